@@ -1,0 +1,429 @@
+use std::{collections::HashSet, sync::LazyLock};
+
+use chrono::TimeDelta;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Context, Memory, Outcome, Past, Probing, Target,
+    item::{Item, bad_item},
+    listing::group,
+    probing::{ASKING, JUDGING},
+    walls,
+};
+use crate::{
+    expr::{Expr, Reads, Value, parse_json, value::why_unreadable},
+    model::{
+        Details, Finding, Time, Verdict, say,
+        setting::{Both, Conflicts, List},
+        text::clip,
+    },
+    sources::{Answer, Probe, Rows, Seen},
+    time::{Hours, Limit, Lookback},
+};
+
+pub const FIELDS: &[&str] = &["id", "url", "title", "published_at"];
+
+const DEFAULT_KEEP: TimeDelta = TimeDelta::hours(24);
+/// A longer column, such as the post's body, is not kept for after the item has left.
+const LONGEST_KEPT_VALUE: usize = 2048;
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(from = "Both<Preset, Reach>")]
+pub struct Content {
+    rules: Preset,
+    reach: Reach,
+}
+
+/// How to ask a platform about a post, and how to read its answer.
+#[derive(Clone, Deserialize, JsonSchema)]
+pub struct Preset {
+    /// Default: a GET of the item's `url`.
+    probe: Option<Probe>,
+    /// The post was deleted or taken down.
+    gone_when: Option<Expr>,
+    /// The post exists, but the public cannot see it.
+    hidden_when: Option<Expr>,
+    /// The answer is a captcha or a login wall, and proves nothing.
+    blocked_when: Option<Expr>,
+    /// The answer is the post. If given, anything else is unknown.
+    live_when: Option<Expr>,
+    /// Statuses outside 2xx, or exit codes, that the conditions should judge.
+    #[serde(default)]
+    accept_status: List<u16>,
+    /// Requests at once to one host. Default: 8.
+    concurrency: Option<usize>,
+    /// Requests a second to one host; 0 for no limit. Default: 10.
+    rate: Option<f64>,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+struct Reach {
+    /// Supplies the probe and conditions that the job leaves out.
+    #[allow(dead_code, reason = "the loader merges the preset in; this declares the key")]
+    preset: Option<String>,
+    /// Audit only items this young. Default: all.
+    published_within: Option<Lookback>,
+    /// How long an item is still probed after it leaves the source. Default: "24h".
+    keep: Option<Limit>,
+}
+
+impl From<Both<Preset, Reach>> for Content {
+    fn from(both: Both<Preset, Reach>) -> Self {
+        Content { rules: both.first, reach: both.second }
+    }
+}
+
+/// An item, kept because a platform's own list omits exactly the posts that it deleted.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Kept {
+    item: Box<str>,
+    left_at: Option<Time>,
+}
+
+/// A verdict's reason, and what was seen that led to it.
+type Ruling = (&'static str, String);
+
+impl Preset {
+    fn probing(&self) -> Probing<'_> {
+        static OWN_URL: LazyLock<Probe> = LazyLock::new(Probe::of_item_url);
+        Probing { probe: self.probe.as_ref().unwrap_or(&OWN_URL), concurrency: self.concurrency, rate: self.rate }
+    }
+
+    pub fn check(&self, conflicts: &mut Conflicts) {
+        self.probing().check(ASKING, conflicts);
+        for (key, condition) in [
+            ("gone_when", &self.gone_when),
+            ("hidden_when", &self.hidden_when),
+            ("blocked_when", &self.blocked_when),
+            ("live_when", &self.live_when),
+        ] {
+            condition.iter().for_each(|condition| condition.check(key, JUDGING, conflicts));
+        }
+    }
+}
+
+impl Content {
+    pub(super) fn probing(&self) -> Probing<'_> {
+        self.rules.probing()
+    }
+
+    pub(super) fn check(&self, conflicts: &mut Conflicts) {
+        self.rules.check(conflicts);
+        let judged =
+            self.rules.gone_when.is_some() || self.rules.live_when.is_some() || self.rules.hidden_when.is_some();
+        let always_passes = !judged && !self.probing().probe.speaks_for_itself();
+        conflicts.add_if(
+            always_passes,
+            "probe",
+            "this probe needs `gone_when` or `live_when` to tell what its rows mean",
+        );
+    }
+
+    pub(super) fn plan(&self, rows: Rows, past: &dyn Past, context: &Context) -> Outcome {
+        let tabular = rows.tabular;
+        let (groups, mut outcome) = group(rows, context, Item::subject);
+        // An inline item that leaves was removed by hand.
+        let listed_by_hand = context.listing.source.as_ref().is_some_and(|source| source.is_inline());
+        let keep =
+            self.reach.keep.map_or(Some(DEFAULT_KEEP), |keep| keep.0).filter(|keep| !keep.is_zero() && !listed_by_hand);
+        for group in &groups {
+            let kept =
+                keep.and(group.only().ok()).map(|item| Kept { item: worth_keeping(&item.row).into(), left_at: None });
+            self.add(&group.subject, group.only(), kept, &mut outcome, context);
+        }
+
+        let listed: HashSet<&str> = groups.iter().map(|group| group.subject.as_str()).collect();
+        let mut left: Vec<_> = past
+            .subjects()
+            .filter(|(subject, _)| !listed.contains(subject) && !outcome.excluded.contains(*subject))
+            .collect();
+        left.sort_unstable_by_key(|&(subject, _)| subject);
+        for (subject, memory) in left {
+            let (Memory::Content(kept), Some(keep)) = (memory, keep) else { continue };
+            let left_at = kept.left_at.or(outcome.whole.then_some(context.now));
+            if left_at.is_none_or(|left_at| context.now - left_at < keep) {
+                let item = parse_json(&kept.item).map(|row| Item { row, context, tabular });
+                self.add(
+                    subject,
+                    item.as_ref().map_err(String::clone),
+                    Some(Kept { left_at, ..kept.clone() }),
+                    &mut outcome,
+                    context,
+                );
+            }
+        }
+        outcome
+    }
+
+    fn add(
+        &self,
+        subject: &str,
+        item: Result<&Item<'_>, String>,
+        kept: Option<Kept>,
+        outcome: &mut Outcome,
+        context: &Context,
+    ) {
+        let target =
+            item.and_then(|item| self.is_recent(item)?.then(|| Target::of(subject.to_owned(), item)).transpose());
+        match target {
+            Ok(Some(mut target)) => {
+                target.memory = Some(kept.map_or(Memory::Nothing, Memory::Content));
+                outcome.targets.push(target);
+            }
+            Ok(None) => drop(outcome.excluded.insert(subject.to_owned())),
+            Err(cause) => outcome.add(bad_item(subject, &cause, context), kept.map(Memory::Content)),
+        }
+    }
+
+    /// An item with no `published_at` is audited: leaving it out would pass it unseen.
+    fn is_recent(&self, item: &Item<'_>) -> Result<bool, String> {
+        let context = item.context;
+        let since = match self.reach.published_within {
+            None => return Ok(true),
+            Some(Lookback::Last(span)) => context.now - span.0,
+            Some(Lookback::Today) => {
+                Hours { windows: &[], zone: context.zone, calendar: &context.calendar }.start_of_day(context.now)
+            }
+        };
+        Ok(item.time("published_at")?.is_none_or(|published| published.time >= since))
+    }
+
+    pub(super) fn judge(
+        &self,
+        target: &Target,
+        answer: &Result<Seen, String>,
+        mut details: Details,
+        context: &Context,
+    ) -> Finding {
+        let language = context.language;
+        let (reason, seen) = match answer {
+            Err(cause) => ("unreachable", cause.clone()),
+            Ok(seen) => {
+                let mut reads = Reads::default();
+                let (reason, why) = self
+                    .rule_by_answer(seen, context)
+                    .unwrap_or_else(|| self.rule_by_conditions(target, seen, &mut reads, context));
+                details = seen.add_facts(details);
+                if reason != "live" {
+                    details = reads.add_to(details).with_some("excerpt", seen.excerpt(200));
+                }
+                (reason, why)
+            }
+        };
+        let subject = &target.subject;
+        let post = match target.field("title").as_ref().and_then(Value::as_str).map(|title| clip(title, 80)) {
+            Some(title) => say!(language, "\"{title}\" ({subject})", "《{title}》（{subject}）"),
+            None => subject.clone(),
+        };
+        let (verdict, summary) = match reason {
+            "live" => (Verdict::Pass, say!(language, "{post} is live", "{post} 可正常访问")),
+            "gone" => (
+                Verdict::Fail,
+                say!(language, "{post} was published and is now gone: {seen}", "{post} 发布后已被删除：{seen}"),
+            ),
+            "hidden" => (
+                Verdict::Fail,
+                say!(language, "{post} was published and is now hidden: {seen}", "{post} 发布后已被隐藏：{seen}"),
+            ),
+            "blocked" => (
+                Verdict::Unknown,
+                say!(
+                    language,
+                    "{post} could not be checked, because access was blocked: {seen}",
+                    "{post} 访问受阻，无法核实：{seen}"
+                ),
+            ),
+            _ => (Verdict::Unknown, say!(language, "{post} could not be checked: {seen}", "{post} 无法核实：{seen}")),
+        };
+        Finding::new(subject, verdict, reason, summary).with_details(details.with_some("title", target.field("title")))
+    }
+
+    /// What the answer settles before any condition is asked.
+    fn rule_by_answer(&self, seen: &Seen, context: &Context) -> Option<Ruling> {
+        let accepted = |code: i32| self.rules.accept_status.iter().any(|&status| i32::from(status) == code);
+        match &seen.answer {
+            Answer::Page(page) if walls::is_cloudflare_challenge(page) => {
+                Some(("blocked", say!(context.language, "a Cloudflare challenge", "Cloudflare 人机验证")))
+            }
+            Answer::Page(page) if !page.is_success() && !accepted(page.status.into()) => {
+                let reason = match page.status {
+                    404 | 410 | 451 => "gone",
+                    401 | 403 | 429 => "blocked",
+                    _ => "unreachable",
+                };
+                Some((reason, format!("HTTP {}", page.status)))
+            }
+            Answer::Exit(ran) if ran.output.exit_code != 0 && !accepted(ran.output.exit_code) => {
+                Some(("unreachable", ran.output.describe()))
+            }
+            _ if seen.is_missing_file() => {
+                Some(("gone", say!(context.language, "the file does not exist", "文件不存在")))
+            }
+            _ => None,
+        }
+    }
+
+    fn rule_by_conditions(&self, target: &Target, seen: &Seen, reads: &mut Reads, context: &Context) -> Ruling {
+        let (language, rules) = (context.language, &self.rules);
+        let (mut scope, mut failure) = (None, None);
+        for (reason, key, condition) in [
+            ("blocked", "blocked_when", &rules.blocked_when),
+            ("gone", "gone_when", &rules.gone_when),
+            ("hidden", "hidden_when", &rules.hidden_when),
+            ("live", "live_when", &rules.live_when),
+        ] {
+            let Some(condition) = condition.as_ref().filter(|_| reason != "live" || failure.is_none()) else {
+                continue;
+            };
+            let scope = scope.get_or_insert_with(|| target.scope(context).with("result", seen.result.clone()));
+            let mut own = Reads::default();
+            let holds = condition.holds_noting(scope, &mut own);
+            let values = own.describe("result", language).unwrap_or_else(|| format!("`{key}`"));
+            reads.extend(own);
+            match holds {
+                Ok(true) => return (reason, values),
+                Ok(false) if reason == "live" => {
+                    return (
+                        "unrecognized",
+                        say!(language, "`live_when` does not hold: {values}", "不满足 `live_when`：{values}"),
+                    );
+                }
+                Ok(false) => {}
+                // If we cannot tell that this is no wall, nothing on it counts.
+                Err(cause) if reason == "blocked" => return ("bad_condition", format!("`{key}`: {cause}")),
+                Err(cause) => failure = failure.or(Some(format!("`{key}`: {cause}"))),
+            }
+        }
+        match (&seen.answer, failure) {
+            (_, Some(cause)) => ("bad_condition", cause),
+            (Answer::Page(page), _) if !page.is_success() => ("unrecognized", format!("HTTP {}", page.status)),
+            (Answer::Exit(ran), _) if ran.output.exit_code != 0 => ("unrecognized", ran.output.describe()),
+            (Answer::Page(page), _) if walls::went_astray(page) => {
+                let url = page.redirected_to().unwrap_or_default();
+                ("redirected", say!(language, "it redirects to {url}", "被重定向到 {url}"))
+            }
+            (Answer::Page(page), _) if walls::has_wall_title(page) => ("blocked", page.title().unwrap_or_default()),
+            _ => ("live", String::new()),
+        }
+    }
+}
+
+fn worth_keeping(row: &Value) -> String {
+    let json = serde_json::to_string(row).unwrap_or_default();
+    let Some(pairs) = row
+        .as_object()
+        .and_then(|map| map.try_iter_pairs())
+        .filter(|_| json.len() > LONGEST_KEPT_VALUE || json.is_empty())
+    else {
+        return json;
+    };
+    let short = |value: &Value| {
+        why_unreadable(value).is_none()
+            && serde_json::to_string(value).is_ok_and(|json| json.len() <= LONGEST_KEPT_VALUE)
+    };
+    serde_json::to_string(&Value::from_pairs(pairs.filter(|(_, value)| short(value)))).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use reqwest::header::HeaderMap;
+
+    use super::*;
+    use crate::{audits::rig::Rig, sources::Page};
+
+    const POST: &str = "https://site.test/posts/1";
+
+    fn judge(keys: &str, status: u16, final_url: &str, body: &str) -> Finding {
+        let mut rig = Rig::new(&format!("kind = 'content'\n{keys}"));
+        let target = rig.run("2027-01-05", &format!(r#"[{{"id": 1, "url": "{POST}"}}]"#)).targets.remove(0);
+        let mut headers = HeaderMap::new();
+        if body == "challenge" {
+            headers.insert("cf-mitigated", body.parse().unwrap());
+        }
+        let moved_from = (final_url != POST).then(|| POST.parse().unwrap());
+        let page = Page::new(status, final_url.parse().unwrap(), moved_from, headers, body.into(), None);
+        rig.audit.judge_answer(&target, &Ok(Seen::of_page(page)), Details::new(), &rig.context("2027-01-05"))
+    }
+
+    #[test]
+    fn the_first_line_that_applies_decides() {
+        let flags = "gone_when = 'result.json.deleted'\nhidden_when = 'result.json.hidden'";
+        for (keys, status, body, reason) in [
+            ("", 200, "hello", "live"),
+            ("", 404, "challenge", "blocked"),
+            (flags, 404, "", "gone"),
+            ("", 410, "", "gone"),
+            ("", 451, "", "gone"),
+            ("", 401, "", "blocked"),
+            ("", 429, "", "blocked"),
+            ("", 500, "", "unreachable"),
+            ("accept_status = [404]", 404, "", "unrecognized"),
+            ("accept_status = [401]\nlive_when = 'result.status == 401'", 401, "", "live"),
+            (flags, 200, r#"{"deleted": true, "hidden": true}"#, "gone"),
+            (flags, 200, r#"{"hidden": "yes"}"#, "hidden"),
+            (flags, 200, r#"{"deleted": "false", "hidden": 0}"#, "live"),
+            (flags, 200, r#"{"deleted": false}"#, "bad_condition"),
+            (flags, 200, "<h1>Verify</h1>", "bad_condition"),
+            ("blocked_when = 'result.json.wall'\ngone_when = 'true'", 200, "{}", "bad_condition"),
+            ("blocked_when = 'true'\ngone_when = 'true'", 200, "", "blocked"),
+            ("live_when = \"result.select('article')\"", 200, "<p>Maintenance", "unrecognized"),
+            ("gone_when = \"'已删除' in result.text\"", 200, "<p>该内容已删除", "gone"),
+            ("", 200, "<title>Just a moment...</title>", "blocked"),
+            ("", 200, "<title>How a captcha works</title>", "live"),
+        ] {
+            assert_eq!(judge(keys, status, POST, body).reason, reason, "{keys} {status} {body}");
+        }
+    }
+
+    #[test]
+    fn a_redirect_to_the_root_or_a_login_is_not_live() {
+        for url in [
+            "https://site.test/",
+            "https://site.test/login?next=1",
+            "https://passport.site.test/x",
+            "https://site.test/404.html",
+        ] {
+            let finding = judge("", 200, url, "Welcome");
+            assert_eq!((&*finding.reason, finding.summary.contains(url)), ("redirected", true), "{url}");
+        }
+        assert_eq!(judge("", 200, "https://site.test/posts/1-how-to-login", "").reason, "live");
+    }
+
+    #[test]
+    fn a_wall_is_shown_in_a_short_excerpt() {
+        let finding = judge("", 403, POST, &format!("<script>x</script><p>请完成验证 {}", "word ".repeat(500)));
+        let excerpt = finding.details.to_map()["excerpt"].as_str().unwrap().to_owned();
+        assert!(excerpt.starts_with("请完成验证") && excerpt.chars().count() <= 201, "{excerpt}");
+    }
+
+    #[test]
+    fn an_item_that_leaves_is_probed_a_while_longer() {
+        let items =
+            r#"[{"id": "new", "published_at": "2027-01-05 07:00"}, {"id": "old", "published_at": "2027-01-01"}]"#;
+        let probed = |rig: &mut Rig, now, items| {
+            rig.run(now, items).targets.into_iter().map(|target| target.subject).collect::<Vec<_>>()
+        };
+        let mut rig = Rig::new("kind = 'content'");
+        assert_eq!(probed(&mut rig, "2027-01-05 08:00", items), ["new", "old"]);
+        assert_eq!(probed(&mut rig, "2027-01-05 09:00", "[]"), ["new", "old"]);
+        assert_eq!(probed(&mut rig, "2027-01-06 08:59", "[]"), ["new", "old"]);
+        assert!(probed(&mut rig, "2027-01-06 09:00", "[]").is_empty());
+
+        let mut rig = Rig::new("kind = 'content'\npublished_within = 'today'");
+        assert_eq!(probed(&mut rig, "2027-01-05 08:00", items), ["new"]);
+        assert_eq!(probed(&mut rig, "2027-01-05 23:00", "[]"), ["new"]);
+        assert!(probed(&mut rig, "2027-01-06 00:00", "[]").is_empty());
+    }
+
+    #[test]
+    fn an_item_that_where_leaves_out_is_not_kept() {
+        let mut rig = Rig::new("kind = 'content'\nwhere = 'item.published'");
+        assert_eq!(rig.run("2027-01-05 08:00", r#"[{"id": 1, "published": 1}]"#).targets.len(), 1);
+        assert!(rig.run("2027-01-05 09:00", r#"[{"id": 1, "published": 0}]"#).targets.is_empty());
+        assert_eq!(
+            rig.reasons("2027-01-05 10:00", r#"[{"id": 1, "published": 1}, {"id": "1", "published": 1}]"#),
+            ["1 bad_item"]
+        );
+    }
+}

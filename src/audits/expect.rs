@@ -1,0 +1,134 @@
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{
+    Context, Outcome, Probing, Target,
+    item::{Item, bad_item},
+    listing::group,
+    probing::{ASKING, JUDGING},
+};
+use crate::{
+    expr::{Expr, InText, Reads, Template},
+    model::{Details, Finding, Verdict, say, setting::Conflicts, text::excerpt},
+    sources::{Answer, Probe, Rows, Seen},
+};
+
+pub const FIELDS: &[&str] = &["id", "url", "title"];
+
+#[derive(Clone, Deserialize, JsonSchema)]
+pub struct Expect {
+    probe: Probe,
+    /// What must hold of `result`.
+    expect: Expr,
+    /// The summary when it does not.
+    message: Option<Template<InText>>,
+    /// What no answer means. Default: "unknown"; a health check wants "fail".
+    #[serde(default)]
+    unreachable: Unreachable,
+    /// Requests at once to one host. Default: 8.
+    concurrency: Option<usize>,
+    /// Requests a second to one host; 0 for no limit. Default: 10.
+    rate: Option<f64>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Unreachable {
+    #[default]
+    Unknown,
+    Fail,
+}
+
+pub(super) fn without_source(context: &Context) -> Outcome {
+    Outcome { targets: vec![Target::whole_job(context)], whole: true, ..Outcome::default() }
+}
+
+pub(super) fn plan(rows: Rows, context: &Context) -> Outcome {
+    let (groups, mut outcome) = group(rows, context, Item::subject);
+    for group in groups {
+        match group.only().and_then(|item| Target::of(group.subject.clone(), item)) {
+            Ok(target) => outcome.targets.push(target),
+            Err(cause) => outcome.add(bad_item(&group.subject, &cause, context), None),
+        }
+    }
+    outcome
+}
+
+impl Expect {
+    pub(super) fn probing(&self) -> Probing<'_> {
+        Probing { probe: &self.probe, concurrency: self.concurrency, rate: self.rate }
+    }
+
+    pub(super) fn check(&self, has_source: bool, conflicts: &mut Conflicts) {
+        let (asking, judging) = if has_source { (ASKING, JUDGING) } else { (&[][..], &JUDGING[..1]) };
+        self.probing().check(asking, conflicts);
+        self.expect.check("expect", judging, conflicts);
+        self.message.iter().for_each(|message| message.check("message", judging, conflicts));
+    }
+
+    pub(super) fn judge(
+        &self,
+        target: &Target,
+        answer: &Result<Seen, String>,
+        details: Details,
+        context: &Context,
+    ) -> Finding {
+        let (subject, language) = (&target.subject, context.language);
+        let seen = match answer {
+            Ok(seen) => seen,
+            Err(cause) => return self.no_answer(subject, cause, context).with_details(details.with("problem", cause)),
+        };
+        let scope = target.scope(context).with("result", seen.result.clone());
+        let mut reads = Reads::default();
+        let holds = self.expect.holds_noting(&scope, &mut reads);
+        let details = reads.add_to(seen.add_facts(details));
+        let found = match (holds, &seen.answer) {
+            (Ok(true), _) => {
+                let summary = say!(language, "{subject} is as expected", "{subject} 符合预期");
+                return Finding::new(subject, Verdict::Pass, "confirmed", summary).with_details(details);
+            }
+            (Ok(false), _) => reads.describe("result", language),
+            // Its absence is an answer, though the size or hash that the condition asks for is none.
+            (Err(_), _) if seen.is_missing_file() => Some(say!(language, "the file does not exist", "文件不存在")),
+            // A gateway's error page is not the service's answer.
+            (Err(_), Answer::Page(page)) if page.status >= 500 => {
+                return self
+                    .no_answer(subject, &format!("HTTP {}", page.status), context)
+                    .with_details(details.with_some("excerpt", seen.excerpt(200)));
+            }
+            (Err(cause), _) => {
+                let summary = say!(
+                    language,
+                    "{subject} could not be checked: `expect`: {cause}",
+                    "{subject} 无法核实：`expect`：{cause}"
+                );
+                return Finding::new(subject, Verdict::Unknown, "bad_condition", summary)
+                    .with_details(details.with_some("excerpt", seen.excerpt(200)));
+            }
+        };
+        let summary = self.message.as_ref().and_then(|message| message.render(&scope).ok()).unwrap_or_else(|| {
+            let (expected, found) = (excerpt(&self.expect.to_string(), 200), found.unwrap_or_default());
+            say!(
+                language,
+                "{subject} is not as expected: {found} (expected {expected})",
+                "{subject} 不符合预期：{found}（预期 {expected}）"
+            )
+        });
+        Finding::new(subject, Verdict::Fail, "unmet", summary)
+            .with_details(details.with("expect", self.expect.to_string()))
+    }
+
+    fn no_answer(&self, subject: &str, cause: &str, context: &Context) -> Finding {
+        let (verdict, summary) = match self.unreachable {
+            Unreachable::Fail => (
+                Verdict::Fail,
+                say!(context.language, "{subject} does not answer: {cause}", "{subject} 没有响应：{cause}"),
+            ),
+            Unreachable::Unknown => (
+                Verdict::Unknown,
+                say!(context.language, "{subject} could not be checked: {cause}", "{subject} 无法核实：{cause}"),
+            ),
+        };
+        Finding::new(subject, verdict, "unreachable", summary)
+    }
+}

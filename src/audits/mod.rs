@@ -1,0 +1,226 @@
+//! The rules. Each is pure: (items, what was seen, memory, now) -> (findings, memory).
+
+mod content;
+mod expect;
+mod item;
+mod listing;
+mod probing;
+mod purpose;
+mod staleness;
+mod stuck;
+mod walls;
+
+use std::{
+    collections::HashSet,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use chrono_tz::Tz;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use content::Preset;
+pub use listing::Listing;
+pub use probing::{Probing, Target};
+
+use crate::{
+    expr::Scope,
+    model::{Details, Finding, Language, Level, Secrets, Time, setting::Conflicts},
+    sources::{Rows, Seen, Setting, log::LogFiles},
+    time::{Calendar, Schedule, Span, TimeReader},
+};
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[schemars(tag = "kind")]
+pub enum Audit {
+    /// Is what was published still there?
+    Content(Box<content::Content>),
+    /// Did each scheduled task succeed on time?
+    Staleness(staleness::Staleness),
+    /// Is running work getting anywhere?
+    Stuck(stuck::Stuck),
+    /// Has each agent produced anything?
+    Purpose(purpose::Purpose),
+    /// Is this true?
+    Expect(Box<expect::Expect>),
+}
+
+/// What is the same for every job of a kind.
+pub struct Kind {
+    pub name: &'static str,
+    pub level: Level,
+    pub schedule: Schedule,
+    pub allow_empty: bool,
+    pub fields: &'static [&'static str],
+}
+
+const fn kind(name: &'static str, level: Level, every: Span, fields: &'static [&'static str]) -> Kind {
+    Kind { name, level, schedule: Schedule::Every(every), allow_empty: true, fields }
+}
+
+impl Audit {
+    pub fn kind(&self) -> Kind {
+        match self {
+            Audit::Content(_) => kind("content", Level::P2, Span::hours(1), content::FIELDS),
+            Audit::Staleness(_) => {
+                Kind { allow_empty: false, ..kind("staleness", Level::P3, Span::minutes(1), staleness::FIELDS) }
+            }
+            Audit::Stuck(_) => kind("stuck", Level::P3, Span::minutes(5), stuck::FIELDS),
+            Audit::Purpose(_) => kind("purpose", Level::P3, Span::hours(2), purpose::FIELDS),
+            Audit::Expect(_) => kind("expect", Level::P2, Span::minutes(5), expect::FIELDS),
+        }
+    }
+
+    pub fn check(&self, listing: &Listing, conflicts: &mut Conflicts) {
+        listing.check(&self.kind(), matches!(self, Audit::Expect(_)), conflicts);
+        match self {
+            Audit::Content(audit) => audit.check(conflicts),
+            Audit::Staleness(audit) => audit.check(conflicts),
+            Audit::Stuck(audit) => audit.check(conflicts),
+            Audit::Purpose(audit) => audit.check(conflicts),
+            Audit::Expect(audit) => audit.check(listing.source.is_some(), conflicts),
+        }
+    }
+
+    /// Judges what the rows alone settle, and lists what needs a probe.
+    pub fn judge(&self, rows: Option<Rows>, past: &dyn Past, context: &Context) -> Outcome {
+        let Some(rows) = rows else { return expect::without_source(context) };
+        if rows.items.is_empty() && rows.flaws.is_empty() && !context.listing.allows_empty(&self.kind()) {
+            return Outcome::blind(listing::empty_source(context));
+        }
+        match self {
+            Audit::Content(audit) => audit.plan(rows, past, context),
+            Audit::Staleness(audit) => audit.judge(rows, past, context),
+            Audit::Stuck(audit) => {
+                let dir = audit.log_dir();
+                let logs =
+                    LogFiles { dir: dir.unwrap_or(&context.dir), confined: dir.is_some(), private: &context.private };
+                audit.judge(rows, &logs, past, context)
+            }
+            Audit::Purpose(audit) => audit.judge(rows, past, context),
+            Audit::Expect(_) => expect::plan(rows, context),
+        }
+    }
+
+    /// Whether `judge` looks at files.
+    pub fn reads_logs(&self) -> bool {
+        matches!(self, Audit::Stuck(_))
+    }
+
+    pub fn probing(&self) -> Option<Probing<'_>> {
+        match self {
+            Audit::Content(audit) => Some(audit.probing()),
+            Audit::Expect(audit) => Some(audit.probing()),
+            Audit::Staleness(_) | Audit::Stuck(_) | Audit::Purpose(_) => None,
+        }
+    }
+
+    /// Judges a target by its probe's answer, or by why there was none.
+    pub fn judge_answer(
+        &self,
+        target: &Target,
+        answer: &Result<Seen, String>,
+        asked: Details,
+        context: &Context,
+    ) -> Finding {
+        match self {
+            Audit::Expect(audit) => audit.judge(target, answer, asked, context),
+            Audit::Content(audit) => audit.judge(target, answer, asked, context),
+            _ => item::bad_item(&target.subject, "this kind of job has no probe", context),
+        }
+    }
+}
+
+/// One run of one job, as a rule sees it.
+pub struct Context {
+    pub job: Arc<str>,
+    pub now: Time,
+    /// The job's zone.
+    pub zone: Tz,
+    pub language: Language,
+    pub calendar: Arc<Calendar>,
+    pub listing: Arc<Listing>,
+    pub times: TimeReader,
+    pub scope: Scope,
+    pub secrets: Arc<Secrets>,
+    /// The job file's folder.
+    pub dir: Arc<Path>,
+    /// The folder of the file that gave the probe.
+    pub probe_dir: Arc<Path>,
+    /// Files and folders that hold our own secrets.
+    pub private: Arc<[PathBuf]>,
+}
+
+impl Context {
+    pub fn setting(&self, dir: &Arc<Path>) -> Setting {
+        Setting { scope: self.scope.clone(), dir: dir.clone(), zone: self.times.zone }
+    }
+
+    fn show_time(&self, time: Time) -> String {
+        crate::time::show_time(time, self.zone)
+    }
+
+    fn show_span(&self, span: chrono::TimeDelta) -> String {
+        crate::time::show_span(span, self.language)
+    }
+}
+
+/// What a rule keeps about a subject from run to run. Stored, so variants and fields are only added.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Memory {
+    #[default]
+    Nothing,
+    Content(content::Kept),
+    Staleness(staleness::History),
+    Stuck(Box<stuck::Trail>),
+    Purpose(purpose::Owner),
+}
+
+/// What earlier runs of the job left behind.
+pub trait Past {
+    fn memory(&self, subject: &str) -> &Memory;
+    fn subjects(&self) -> Box<dyn Iterator<Item = (&str, &Memory)> + '_>;
+    fn is_dismissed(&self, subject: &str) -> bool;
+}
+
+#[derive(Debug)]
+pub struct Judged {
+    pub finding: Finding,
+    /// `None` keeps what is remembered.
+    pub memory: Option<Memory>,
+}
+
+#[derive(Default)]
+pub struct Outcome {
+    pub judged: Vec<Judged>,
+    /// The subjects still to be probed.
+    pub targets: Vec<Target>,
+    /// An `unknown` about the job as a whole.
+    pub trouble: Option<Finding>,
+    /// The source was read whole and every row identified, so a subject that is not here has left.
+    pub whole: bool,
+    /// Subjects that the source still lists, but that are disabled, too old, or outside `where`.
+    pub excluded: HashSet<String>,
+    /// A subject's leaving is news even with no incident open.
+    pub announces_departures: bool,
+}
+
+impl Outcome {
+    pub fn blind(trouble: Finding) -> Outcome {
+        Outcome { trouble: Some(trouble), ..Outcome::default() }
+    }
+
+    pub fn findings(&self) -> impl Iterator<Item = &Finding> {
+        self.trouble.iter().chain(self.judged.iter().map(|judged| &judged.finding))
+    }
+
+    fn add(&mut self, finding: Finding, memory: Option<Memory>) {
+        self.judged.push(Judged { finding, memory });
+    }
+}
+
+#[cfg(test)]
+pub mod rig;

@@ -1,0 +1,158 @@
+//! The commands, a file each: parse, call, print.
+
+mod check;
+mod client;
+mod history;
+mod init;
+mod output;
+mod process;
+mod run;
+mod status;
+mod test_sink;
+mod validate;
+mod verbs;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use clap::{Args, CommandFactory, Parser, Subcommand};
+
+use crate::{
+    config::{self, Config, Needs, Problems},
+    model::{Time, Verdict},
+    time::{self, TimeReader},
+};
+
+const EXIT_STATUS: &str = "Exit status: 0 all well; 1 something failed; 2 bad usage or configuration; \
+                           3 nothing failed but something is unknown, or the daemon cannot be reached.";
+
+/// Checks that automated work really happened, and alerts when it did not.
+#[derive(Parser)]
+#[command(name = "roundsman", version, after_help = EXIT_STATUS)]
+struct Cli {
+    #[command(flatten)]
+    common: Common,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Args)]
+struct Common {
+    /// The main file [default: roundsman.toml in ~/.config/roundsman, then /etc/roundsman]
+    #[arg(long, short, global = true, env = "ROUNDSMAN_CONFIG", value_name = "FILE", display_order = 100)]
+    config: Option<PathBuf>,
+    /// Print JSON, for scripts
+    #[arg(long, global = true, display_order = 101)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Write a working configuration and starter jobs
+    Init(init::Init),
+    /// Load everything, and list each job with its sinks and next runs
+    Validate(validate::Validate),
+    /// Run audits now and print the findings; record and send nothing
+    Check(check::Check),
+    /// Run the daemon
+    Run(run::Run),
+    /// Send a marked sample to sinks, and print each answer
+    TestSink(test_sink::TestSink),
+    /// Show jobs, open incidents and unsent alerts
+    Status,
+    /// Show past incidents and who was told
+    History(history::History),
+    /// Stop an incident's reminders and escalation until its reason changes
+    Ack(verbs::OnIncident),
+    /// End an incident as intended; its subject stays quiet until it has passed again
+    Dismiss(verbs::OnIncident),
+    /// Hold alerts for a time
+    Silence(verbs::Silence),
+    /// End a silence
+    Unsilence(verbs::Unsilence),
+    /// Try parked alerts again
+    Resend(verbs::Resend),
+    /// Print the JSON Schema of the TOML files, for editors
+    Schema,
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Exit {
+    Well = 0,
+    Failed = 1,
+    Usage = 2,
+    Unknown = 3,
+}
+
+impl From<Verdict> for Exit {
+    fn from(worst: Verdict) -> Exit {
+        match worst {
+            Verdict::Pass => Exit::Well,
+            Verdict::Fail => Exit::Failed,
+            Verdict::Unknown => Exit::Unknown,
+        }
+    }
+}
+
+/// Why a command could not do its work.
+enum Stop {
+    Config(Problems),
+    Usage(String),
+    Unreachable(String),
+}
+
+impl From<anyhow::Error> for Stop {
+    fn from(error: anyhow::Error) -> Stop {
+        Stop::Usage(format!("{error:#}"))
+    }
+}
+
+type Done = Result<Exit, Stop>;
+
+impl Common {
+    fn load(&self, needs: Needs<'_>) -> Result<Config, Stop> {
+        config::load(&config::locate(self.config.clone()).map_err(Stop::Usage)?, needs).map_err(Stop::Config)
+    }
+}
+
+/// The time of an `--at`, or now.
+fn time_or_now(text: Option<&str>, config: &Config) -> Result<Time, Stop> {
+    let Some(text) = text else { return Ok(time::now()) };
+    let read = TimeReader::in_zone(config.zone).read_text(text).ok().flatten();
+    read.map(|read| read.time)
+        .ok_or_else(|| Stop::Usage(format!("`{text}` is not a time; write it like \"2027-01-05 08:00\"")))
+}
+
+pub fn main() -> ExitCode {
+    let Cli { common, command } = Cli::parse();
+    let done = process::run_async(matches!(command, Command::Run(_)), dispatch(command, &common));
+    ExitCode::from(done.unwrap_or_else(|stop| output::explain(stop, common.json)) as u8)
+}
+
+async fn dispatch(command: Command, common: &Common) -> Done {
+    match command {
+        Command::Init(init) => init.run(common),
+        Command::Validate(validate) => validate.run(common),
+        Command::Check(check) => check.run(common).await,
+        Command::Run(run) => run.run(common).await,
+        Command::TestSink(test) => test.run(common).await,
+        Command::Status => status::run(common).await,
+        Command::History(history) => history.run(common).await,
+        Command::Ack(verb) => verb.ack(common).await,
+        Command::Dismiss(verb) => verb.dismiss(common).await,
+        Command::Silence(verb) => verb.run(common).await,
+        Command::Unsilence(verb) => verb.run(common).await,
+        Command::Resend(verb) => verb.run(common).await,
+        Command::Schema => {
+            output::json(&config::schema());
+            Ok(Exit::Well)
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "roundsman", &mut script);
+            output::line(String::from_utf8_lossy(&script).trim_end());
+            Ok(Exit::Well)
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Data goes to standard output, and everything else to standard error.
+
+use std::io::{IsTerminal, Write};
+
+use chrono_tz::Tz;
+use comfy_table::{Cell, Color, ContentArrangement, Table, presets};
+use serde_json::{Value, json};
+
+use super::{Exit, Stop};
+use crate::{model::text::one_line, time::show_time};
+
+/// A reader that has gone, as after `| head`, is no error.
+pub fn line(text: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stdout().lock(), "{text}");
+}
+
+pub fn remark(text: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stderr().lock(), "{text}");
+}
+
+pub fn json(value: &impl serde::Serialize) {
+    let mut out = std::io::BufWriter::new(std::io::stdout().lock());
+    let _ = serde_json::to_writer_pretty(&mut out, value).map(|()| writeln!(out));
+}
+
+fn colour(word: &str) -> Option<Color> {
+    match word {
+        _ if std::env::var_os("NO_COLOR").is_some() => None,
+        "fail" | "failed" | "P1" | "P2" => Some(Color::Red),
+        "unknown" | "P3" => Some(Color::Yellow),
+        "pass" | "delivered" => Some(Color::Green),
+        _ => None,
+    }
+}
+
+/// On a terminal long cells wrap; elsewhere each row is one line.
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header);
+    if std::io::stdout().is_terminal() {
+        table.set_content_arrangement(ContentArrangement::Dynamic);
+    }
+    let cell = |text: String| colour(&text).into_iter().fold(Cell::new(one_line(&text)), Cell::fg);
+    for row in rows {
+        table.add_row(row.map(cell));
+    }
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    line(table.trim_fmt());
+}
+
+/// A field of the daemon's JSON as a cell.
+pub fn text(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Null => "-".into(),
+        other => other.to_string(),
+    }
+}
+
+pub fn time(value: &Value, zone: Tz) -> String {
+    value.as_str().and_then(|text| text.parse().ok()).map_or("-".into(), |time| show_time(time, zone))
+}
+
+pub fn zone(value: &Value) -> Tz {
+    value.as_str().and_then(|name| name.parse().ok()).unwrap_or(chrono_tz::UTC)
+}
+
+pub fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+pub fn explain(stop: Stop, as_json: bool) -> Exit {
+    let (exit, message, problems) = match stop {
+        Stop::Config(problems) => {
+            remark(&problems);
+            (Exit::Usage, format!("the configuration has {}", count(problems.len(), "problem")), Some(problems))
+        }
+        Stop::Usage(message) => (Exit::Usage, message, None),
+        Stop::Unreachable(message) => (Exit::Unknown, message, None),
+    };
+    remark(format_args!("roundsman: {}", one_line(&message)));
+    if as_json {
+        json(&json!({ "error": message, "problems": problems.unwrap_or_default() }));
+    }
+    exit
+}

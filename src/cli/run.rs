@@ -1,0 +1,118 @@
+use std::sync::Arc;
+
+use anyhow::Context;
+use tokio::{
+    net::{TcpListener, TcpSocket},
+    signal::unix::{SignalKind, signal},
+    sync::mpsc,
+};
+
+use super::{Common, Done, Exit, Stop, output};
+use crate::{
+    config::{Config, Needs},
+    engine::Engine,
+    scheduler::{self, Order, Vitals},
+    server,
+};
+
+#[derive(clap::Args)]
+pub struct Run {
+    /// Run every job once, record, try each unsent alert once, and exit
+    #[arg(long)]
+    once: bool,
+}
+
+/// SIGHUP reloads, and SIGTERM or SIGINT stops. A second stop does not wait for the first.
+fn listen_for_signals() -> anyhow::Result<mpsc::UnboundedReceiver<Order>> {
+    let (mut hangup, mut terminate, mut interrupt) =
+        (signal(SignalKind::hangup())?, signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    // Handled, so that a write past a file size limit is an error and not the end of us.
+    let _ = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
+    let (orders, inbox) = mpsc::unbounded_channel();
+    tokio::spawn(async move {
+        let mut stopping = false;
+        loop {
+            let order = tokio::select! {
+                _ = hangup.recv() => Order::Reload,
+                _ = terminate.recv() => Order::Stop,
+                _ = interrupt.recv() => Order::Stop,
+            };
+            if matches!(order, Order::Stop) && std::mem::replace(&mut stopping, true) {
+                std::process::exit(0);
+            }
+            let _ = orders.send(order);
+        }
+    });
+    Ok(inbox)
+}
+
+async fn told_to_stop(orders: &mut mpsc::UnboundedReceiver<Order>) {
+    while let Some(Order::Reload) = orders.recv().await {}
+}
+
+fn bind(config: &Config) -> anyhow::Result<TcpListener> {
+    let address = config.server.listen.0;
+    let listen = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(4096)
+    };
+    listen().with_context(|| format!("cannot listen on {address} (`listen` under [server])"))
+}
+
+impl Run {
+    pub(super) async fn run(self, common: &Common) -> Done {
+        // First of all: until then, a SIGHUP would end the process.
+        let mut orders = listen_for_signals()?;
+        let config = common.load(Needs::Everything)?;
+        if self.once {
+            return tokio::select! {
+                done = once(config, common.json) => done,
+                () = told_to_stop(&mut orders) => Err(Stop::Unreachable("stopped before the runs were over".into())),
+            };
+        }
+        let engine = Engine::open(config).await?;
+        let (vitals, listener) = (Arc::new(Vitals::default()), bind(&engine.config())?);
+        let address = listener.local_addr().context("cannot listen")?;
+        server::start(listener, engine.clone(), vitals.clone())?;
+
+        let open: i64 =
+            engine.store.open_by_level().await.context("cannot read the store")?.iter().map(|(_, count)| count).sum();
+        tracing::info!(
+            "roundsman {} runs {}; status page at http://{address}/",
+            env!("CARGO_PKG_VERSION"),
+            output::count(engine.config().jobs.len(), "job")
+        );
+        if open > 0 {
+            tracing::info!(
+                "{} still open from before, and not announced again; see `roundsman status`",
+                output::count(open as usize, "incident")
+            );
+        }
+        scheduler::serve(engine, vitals, orders).await?;
+        Ok(Exit::Well)
+    }
+}
+
+async fn once(config: Config, as_json: bool) -> Done {
+    config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    let engine = Engine::open(config).await?;
+    let tally = scheduler::once(engine.clone()).await;
+    let backlogs = engine.store.backlogs().await.context("cannot read the store")?;
+    let unsent: i64 = backlogs.values().map(|backlog| backlog.pending + backlog.parked).sum();
+    engine.store.close().await;
+    if as_json {
+        output::json(
+            &serde_json::json!({ "pass": tally.pass, "fail": tally.fail, "unknown": tally.unknown, "unsent": unsent }),
+        );
+    }
+    tracing::info!(
+        "{} fail, {} unknown, {} pass; {} unsent",
+        tally.fail,
+        tally.unknown,
+        tally.pass,
+        output::count(unsent as usize, "alert")
+    );
+    Ok(tally.worst().into())
+}

@@ -1,0 +1,410 @@
+//! The one loader, the same for start, reload and `validate`.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{
+    Config, Problems, Profile, Server, Settings, de,
+    expand::{Environment, Expander},
+    files,
+    job::{self, Inherited, JobKeys, ReadJob},
+    links,
+    node::{Data, Node, Place},
+    presets::Presets,
+    secrets,
+};
+use crate::{
+    audits::Preset,
+    incidents::Policy,
+    model::{
+        OWN_JOB, Secrets,
+        setting::{Both, Conflicts},
+        text::{did_you_mean, suggest},
+    },
+    sinks::{Channel, Sink, SinkKeys},
+    time::Zone,
+};
+
+/// What a command needs. The rest is not read, so it cannot fail for lack of a secret.
+#[derive(Clone, Copy)]
+pub enum Needs<'a> {
+    Everything,
+    /// These jobs, or all if none is named.
+    Jobs(&'a [String]),
+    /// These sinks, or all if none is named.
+    Sinks(&'a [String]),
+    /// Only what it takes to find the daemon.
+    Daemon,
+}
+
+/// What `[defaults]` may hold.
+pub type Defaults = Both<DefaultKind, Both<JobKeys, Policy>>;
+
+#[derive(Deserialize, JsonSchema)]
+pub struct DefaultKind {
+    #[allow(dead_code, reason = "it is read from each job that inherits it")]
+    kind: Option<String>,
+}
+
+pub fn load(path: &Path, needs: Needs<'_>) -> Result<Config, Problems> {
+    load_in(path, needs, &|name| std::env::var_os(name).map(|value| value.to_string_lossy().into_owned()))
+}
+
+pub(super) fn load_in(path: &Path, needs: Needs<'_>, environment: Environment<'_>) -> Result<Config, Problems> {
+    let expander = Expander { environment, files: Vec::new() };
+    let mut loader = Loader {
+        needs,
+        expander,
+        problems: Problems::default(),
+        secrets: Secrets::default(),
+        watched: vec![path.to_owned()],
+    };
+    let config = files::read(path, &mut loader.problems).and_then(|main| loader.assemble(path, main));
+    config.filter(|_| loader.problems.is_empty()).ok_or(loader.problems)
+}
+
+struct Loader<'a> {
+    needs: Needs<'a>,
+    expander: Expander<'a>,
+    problems: Problems,
+    /// Those outside the jobs. Every job hides these as well as its own.
+    secrets: Secrets,
+    watched: Vec<PathBuf>,
+}
+
+fn is_among(names: &[String], name: &str) -> bool {
+    names.is_empty() || names.iter().any(|wanted| wanted == name)
+}
+
+impl Loader<'_> {
+    fn assemble(&mut self, path: &Path, mut main: Node) -> Option<Config> {
+        let wants_jobs = matches!(self.needs, Needs::Everything | Needs::Jobs(_));
+        let mut sink_tables = main.take_tables("sinks", &mut self.problems);
+        let mut job_files = vec![JobFile::take_from(&mut main, &mut self.problems)];
+        let server = main.take("server");
+        for (key, needed) in [("heartbeat_url", matches!(self.needs, Needs::Everything)), ("include", wants_jobs)] {
+            if !needed {
+                main.take(key);
+            }
+        }
+        self.expand(&mut main);
+        if let Some(include) = main.get("include") {
+            for path in files::included(include, &mut self.watched, &mut self.problems) {
+                job_files.extend(self.read_included(&path));
+            }
+        }
+        // What the parser made of a broken file would only give misleading errors.
+        let all_parsed = job_files.iter().all(|file| file.parsed);
+        job_files.retain(|file| file.parsed);
+        if main.failed.get() {
+            sink_tables.clear();
+        }
+
+        let settings = self.read_settings(&main);
+        let server = server.filter(|_| !main.failed.get()).map(|node| self.read_server(node)).unwrap_or_default();
+        let declared_sinks: Vec<String> = sink_tables.iter().map(|(name, _)| name.clone()).collect();
+        let sinks = self.read_sinks(sink_tables);
+        secrets::collect_url(main.get("heartbeat_url"), &mut self.secrets);
+        self.expander.files.iter().for_each(|(_, value)| self.secrets.add_possible(value));
+
+        let mut config = self.start_config(path, settings, server, sinks);
+        if wants_jobs {
+            let (jobs, declared_jobs) = self.read_jobs(job_files, &config);
+            if all_parsed {
+                self.check_links(&jobs, &declared_jobs, &declared_sinks, &mut config);
+            }
+            add_jobs(jobs, &mut config);
+        }
+        self.check_named(path, &config, &declared_sinks);
+        let credentials = (self.expander.environment)("CREDENTIALS_DIRECTORY").map(PathBuf::from);
+        let tokens = [super::ADMIN_TOKEN_FILE, super::REPORT_TOKEN_FILE].map(|name| config.state_dir().join(name));
+        let config_files = self.watched.iter().filter(|path| path.is_file()).cloned();
+        config.private = self
+            .expander
+            .files
+            .iter()
+            .map(|(path, _)| path.clone())
+            .chain(credentials)
+            .chain(tokens)
+            .chain(config_files)
+            .collect();
+        config.watched = std::mem::take(&mut self.watched);
+        config.watched.sort_unstable();
+        config.watched.dedup();
+        Some(config)
+    }
+
+    fn expand(&mut self, node: &mut Node) {
+        self.expander.expand(node, &mut self.problems);
+    }
+
+    fn read_included(&mut self, path: &Path) -> Option<JobFile> {
+        self.watched.push(path.to_owned());
+        let mut root = files::read(path, &mut self.problems)?;
+        let file = JobFile::take_from(&mut root, &mut self.problems);
+        for (key, node) in root.entries().iter().filter(|_| file.parsed) {
+            let close = did_you_mean(key, JobFile::TABLES);
+            self.problems.add(&node.place, format!("`{key}` cannot stand in an included file, which holds [jobs.NAME], [presets.NAME] and [defaults]{close}"));
+        }
+        Some(file)
+    }
+
+    fn read_settings(&mut self, main: &Node) -> Settings {
+        let Some(table) = main.table().filter(|_| !main.failed.get()) else { return Settings::default() };
+        table.known.borrow_mut().extend([&JobFile::TABLES[..], &["sinks", "server"]]);
+        secrets::collect(main, &mut self.secrets);
+        self.read_checked(main, Settings::check).unwrap_or_default()
+    }
+
+    fn read_server(&mut self, mut node: Node) -> Server {
+        for (key, needed) in [
+            ("admin_token", matches!(self.needs, Needs::Everything | Needs::Daemon)),
+            ("report_token", matches!(self.needs, Needs::Everything)),
+        ] {
+            if !needed {
+                node.take(key);
+            }
+        }
+        // A client may not need the token, or may have it from elsewhere.
+        let mut trouble = Problems::default();
+        if let (Needs::Daemon, Some(mut token)) = (self.needs, node.get("admin_token").cloned()) {
+            self.expander.expand(&mut token, &mut trouble);
+        }
+        let withholds_admin_token = !trouble.is_empty() && node.take("admin_token").is_some();
+        self.expand(&mut node);
+        secrets::collect(&node, &mut self.secrets);
+        Server { withholds_admin_token, ..self.read_checked(&node, Server::check).unwrap_or_default() }
+    }
+
+    fn read_checked<T: serde::de::DeserializeOwned>(
+        &mut self,
+        node: &Node,
+        check: impl FnOnce(&T, &mut Conflicts),
+    ) -> Option<T> {
+        let settings = de::read(node, &mut self.problems);
+        de::report_unknown_keys(node, &mut self.problems);
+        let mut conflicts = Conflicts::default();
+        check(settings.as_ref()?, &mut conflicts);
+        node.report(conflicts, &mut self.problems);
+        settings
+    }
+
+    fn read_sinks(&mut self, tables: Vec<(String, Node)>) -> Vec<(String, Both<Channel, SinkKeys>, Place)> {
+        let mut sinks = Vec::new();
+        for (name, mut node) in tables {
+            if !matches!(self.needs, Needs::Everything)
+                && !matches!(self.needs, Needs::Sinks(names) if is_among(names, &name))
+            {
+                continue;
+            }
+            job::check_name(&name, &node.place, &mut self.problems);
+            self.expand(&mut node);
+            secrets::collect(&node, &mut self.secrets);
+            secrets::collect_url(node.get("url"), &mut self.secrets);
+            let check = |sink: &Both<Channel, SinkKeys>, conflicts: &mut Conflicts| {
+                sink.first.check(conflicts);
+                sink.second.check(conflicts);
+            };
+            sinks.extend(self.read_checked(&node, check).map(|sink| (name, sink, node.place)));
+        }
+        sinks
+    }
+
+    fn start_config(
+        &mut self,
+        path: &Path,
+        mut settings: Settings,
+        server: Server,
+        sinks: Vec<(String, Both<Channel, SinkKeys>, Place)>,
+    ) -> Config {
+        let (secrets, language) = (Arc::new(std::mem::take(&mut self.secrets)), settings.language);
+        let zone = settings.timezone.unwrap_or_else(Zone::of_host).0;
+        let sink = |(name, Both { first: channel, second: keys }, place): (String, _, Place)| {
+            (
+                name.clone(),
+                Arc::new(Sink { name, channel, keys, language, secrets: secrets.clone(), dir: place.file.dir.clone() }),
+            )
+        };
+        Config {
+            path: path.to_owned(),
+            store: settings.store_path(path.parent().unwrap_or(path), self.expander.environment),
+            calendar: std::mem::take(&mut settings.calendar).into(),
+            settings,
+            server,
+            zone,
+            sinks: sinks.into_iter().map(sink).collect(),
+            jobs: BTreeMap::new(),
+            disabled: BTreeMap::new(),
+            own: Profile::plain(OWN_JOB, "self", zone).into(),
+            depended_on: HashMap::new(),
+            secrets,
+            private: Arc::default(),
+            watched: Vec::new(),
+            warnings: Problems::default(),
+        }
+    }
+
+    fn read_presets(&mut self, files: &mut [JobFile]) -> Presets {
+        let (mut presets, mut places) = (Presets::default(), HashMap::new());
+        for (name, node) in files.iter_mut().flat_map(|file| std::mem::take(&mut file.presets)) {
+            self.check_unique("preset", &name, &node.place, &mut places);
+            let mut whole = presets.define(&name, node, &mut self.problems);
+            if matches!(self.needs, Needs::Everything) {
+                self.expand(&mut whole);
+                self.read_checked(&whole, Preset::check);
+            }
+        }
+        presets
+    }
+
+    fn read_jobs(&mut self, mut files: Vec<JobFile>, config: &Config) -> (Vec<ReadJob>, HashSet<String>) {
+        let mut presets = self.read_presets(&mut files);
+        let (mut jobs, mut places) = (Vec::new(), HashMap::new());
+        for file in files {
+            let defaults = file.defaults.map(|node| self.read_defaults(node));
+            for (name, mut node) in file.jobs {
+                job::check_name(&name, &node.place, &mut self.problems);
+                if !self.check_unique("job", &name, &node.place, &mut places)
+                    || matches!(self.needs, Needs::Jobs(names) if !is_among(names, &name))
+                {
+                    continue;
+                }
+                if let Some(defaults) = &defaults {
+                    inherit(&name, &mut node, defaults);
+                }
+                if let Some(mut preset) = node.get("preset").cloned() {
+                    self.expand(&mut preset);
+                    presets.apply(&preset, &mut node, &mut self.problems);
+                }
+                self.expand_job(&mut node);
+                jobs.push(job::read(
+                    &name,
+                    node,
+                    &Inherited { zone: config.zone, secrets: &config.secrets },
+                    &mut self.problems,
+                ));
+            }
+        }
+        (jobs, places.into_keys().collect())
+    }
+
+    /// A job that is switched off does not need its secrets, unless it is asked for by name.
+    fn expand_job(&mut self, node: &mut Node) {
+        match node.get("enabled").map(|enabled| &enabled.data) {
+            Some(Data::Flag(false)) if !matches!(self.needs, Needs::Jobs([_, ..])) => {
+                self.expander.expand(node, &mut Problems::default())
+            }
+            _ => self.expand(node),
+        }
+    }
+
+    /// Checks them, and returns the keys that jobs may inherit, still unexpanded.
+    fn read_defaults(&mut self, mut defaults: Node) -> Node {
+        let mut trial = defaults.clone();
+        self.expand(&mut trial);
+        self.read_checked::<Defaults>(&trial, |_, _| {});
+        let known = trial.table().map(|table| table.known.borrow().concat()).unwrap_or_default();
+        if let Data::Table(table) = &mut defaults.data {
+            table.entries.retain(|(key, _)| known.contains(&key.as_str()));
+        }
+        defaults
+    }
+
+    fn check_unique(&mut self, what: &str, name: &str, place: &Place, places: &mut HashMap<String, Place>) -> bool {
+        let Some(first) = places.get(name) else { return places.insert(name.to_owned(), place.clone()).is_none() };
+        self.problems.add(
+            place,
+            format!("there is already a {what} `{name}`, at {}:{}", first.file.path.display(), first.line()),
+        );
+        false
+    }
+
+    fn check_links(
+        &mut self,
+        jobs: &[ReadJob],
+        declared_jobs: &HashSet<String>,
+        declared_sinks: &[String],
+        config: &mut Config,
+    ) {
+        links::check_dependencies(jobs, declared_jobs, &mut self.problems);
+        let mut warnings = Problems::default();
+        match self.needs {
+            Needs::Everything => jobs
+                .iter()
+                .for_each(|read| links::check_sinks(read, config, declared_sinks, &mut self.problems, &mut warnings)),
+            Needs::Jobs(names) => {
+                for name in names.iter().filter(|name| !declared_jobs.contains(*name)) {
+                    self.problems.add_for_file(
+                        &config.path,
+                        format!("no job `{name}`{}", suggest(name, declared_jobs.iter().map(String::as_str))),
+                    );
+                }
+            }
+            Needs::Sinks(_) | Needs::Daemon => {}
+        }
+        config.warnings = warnings;
+    }
+
+    fn check_named(&mut self, path: &Path, config: &Config, declared_sinks: &[String]) {
+        let Needs::Sinks(names) = self.needs else { return };
+        for name in names.iter().filter(|name| !declared_sinks.contains(name) && !config.sinks.contains_key(*name)) {
+            self.problems.add_for_file(
+                path,
+                format!("no sink `{name}`{}", suggest(name, declared_sinks.iter().map(String::as_str))),
+            );
+        }
+    }
+}
+
+/// The tables that may stand in any file.
+struct JobFile {
+    /// It had no syntax error.
+    parsed: bool,
+    defaults: Option<Node>,
+    jobs: Vec<(String, Node)>,
+    presets: Vec<(String, Node)>,
+}
+
+impl JobFile {
+    const TABLES: [&str; 3] = ["jobs", "presets", "defaults"];
+
+    fn take_from(root: &mut Node, problems: &mut Problems) -> JobFile {
+        let (parsed, defaults) = (!root.failed.get(), root.take("defaults"));
+        JobFile {
+            parsed,
+            defaults,
+            jobs: root.take_tables("jobs", problems),
+            presets: root.take_tables("presets", problems),
+        }
+    }
+}
+
+fn inherit(name: &str, job: &mut Node, defaults: &Node) {
+    // Defaults may name one of the file's own jobs as what the others depend on.
+    let names_this_job = |entry: &Node| entry.text().is_some_and(|text| text.split('/').next() == Some(name));
+    let is_the_dependency = job.get("depends_on").is_none()
+        && defaults.get("depends_on").is_some_and(|list| list.items().iter().any(names_this_job));
+    job.fill_from(defaults, &["labels"]);
+    if is_the_dependency {
+        job.take("depends_on");
+    }
+}
+
+fn add_jobs(jobs: Vec<ReadJob>, config: &mut Config) {
+    for ReadJob { profile, job, enabled, .. } in jobs {
+        for dependency in &profile.depends_on {
+            let ways = config.depended_on.entry(dependency.job.clone()).or_default();
+            ways.extend((!ways.contains(dependency)).then(|| dependency.clone()));
+        }
+        match job.map(Arc::new) {
+            Some(job) if enabled => drop(config.jobs.insert(profile.name.clone(), job)),
+            job => drop(config.disabled.insert(profile.name.clone(), job)),
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! Assembles every part's settings: text in, a checked whole out.
+
+mod de;
+mod expand;
+mod files;
+mod job;
+mod links;
+mod load;
+mod node;
+mod presets;
+mod problem;
+mod schema;
+mod secrets;
+mod top;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    path::PathBuf,
+    sync::Arc,
+};
+
+use chrono_tz::Tz;
+
+pub use files::{is_config_file, locate};
+pub use job::{Job, Profile};
+pub use load::{Needs, load};
+pub use problem::Problems;
+pub use schema::schema;
+pub use top::{Server, Settings};
+
+use crate::{
+    incidents::Dependency,
+    model::{Level, OWN_JOB, Secrets},
+    sinks::Sink,
+    time::{Calendar, Hours, Window},
+};
+
+/// The prefix of the subjects under which roundsman reports on its sinks.
+pub const SINK_SUBJECT: &str = "sink/";
+
+/// In the state folder, for tokens that the configuration does not set.
+pub const ADMIN_TOKEN_FILE: &str = "admin-token";
+pub const REPORT_TOKEN_FILE: &str = "report-token";
+
+pub struct Config {
+    /// The main file.
+    pub path: PathBuf,
+    pub settings: Settings,
+    pub server: Server,
+    pub zone: Tz,
+    pub calendar: Arc<Calendar>,
+    /// The SQLite file.
+    pub store: PathBuf,
+    pub sinks: BTreeMap<String, Arc<Sink>>,
+    /// The enabled ones.
+    pub jobs: BTreeMap<Arc<str>, Arc<Job>>,
+    /// Without the job if it lacks a secret, which a disabled one may.
+    pub disabled: BTreeMap<Arc<str>, Option<Arc<Job>>>,
+    /// The job under which roundsman reports its own troubles.
+    pub own: Arc<Profile>,
+    /// For each job, the ways in which others depend on it.
+    pub depended_on: HashMap<String, Vec<Dependency>>,
+    pub secrets: Arc<Secrets>,
+    /// Files and folders that hold our own secrets.
+    pub private: Arc<[PathBuf]>,
+    /// The files and folders that were read, for `reload_on_save`.
+    pub watched: Vec<PathBuf>,
+    pub warnings: Problems,
+}
+
+impl Config {
+    pub fn profile(&self, job: &str) -> Option<&Arc<Profile>> {
+        if job == OWN_JOB { Some(&self.own) } else { self.jobs.get(job).map(|job| &job.profile) }
+    }
+
+    /// The sinks for an alert of this level.
+    pub fn route(&self, profile: &Profile, level: Level, subject: Option<&str>) -> Vec<&Arc<Sink>> {
+        let chosen = |sink: &&Arc<Sink>| {
+            let named = profile.sinks.as_ref().map(|names| names.contains(&sink.name));
+            profile.also_sinks.contains(&sink.name) || named.unwrap_or_else(|| sink.volunteers(level, &profile.labels))
+        };
+        if *profile.name != *OWN_JOB {
+            return self.sinks.values().filter(chosen).collect();
+        }
+        // News of a broken sink goes through the others, and through any of them if none is meant for it.
+        let broken = subject.and_then(|subject| subject.strip_prefix(SINK_SUBJECT));
+        let others = self.sinks.values().filter(|sink| !sink.acts() && Some(sink.name.as_str()) != broken);
+        let meant: Vec<_> = others.clone().filter(chosen).collect();
+        if meant.iter().any(|sink| sink.reaches_people()) { meant } else { others.collect() }
+    }
+
+    pub fn hours<'a>(&'a self, windows: &'a [Window], zone: Tz) -> Hours<'a> {
+        Hours { windows, zone, calendar: &self.calendar }
+    }
+
+    /// The folder of the store, its lock and the generated tokens.
+    pub fn state_dir(&self) -> &std::path::Path {
+        self.store.parent().unwrap_or(&self.store)
+    }
+}
+
+#[cfg(test)]
+pub fn settings_from_text<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, Problems> {
+    let mut problems = Problems::default();
+    let root = node::parse("test.toml".into(), text.to_owned(), &mut problems);
+    let settings = de::read(&root, &mut problems);
+    de::report_unknown_keys(&root, &mut problems);
+    settings.filter(|_| problems.is_empty()).ok_or(problems)
+}
+
+#[cfg(test)]
+pub mod tests;

@@ -1,0 +1,36 @@
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+
+use super::{Server, Settings, job::JobKeys, load::Defaults};
+use crate::{
+    audits::{Audit, Listing, Preset},
+    incidents::Policy,
+    model::setting::Both,
+    sinks::{Channel, SinkKeys},
+};
+
+/// A roundsman configuration file. An included one holds only `jobs`, `presets` and `defaults`.
+#[derive(JsonSchema)]
+#[schemars(title = "roundsman", deny_unknown_fields)]
+#[allow(dead_code, reason = "it only describes the layout that the loader takes apart by hand")]
+struct ConfigFile {
+    #[schemars(flatten)]
+    settings: Settings,
+    server: Option<Server>,
+    /// Where alerts go, by name.
+    sinks: Option<BTreeMap<String, Both<Channel, SinkKeys>>>,
+    /// The audits, by name.
+    jobs: Option<BTreeMap<String, JobTable>>,
+    /// Rules for a platform, by name. They are laid over a built-in preset of the same name.
+    presets: Option<BTreeMap<String, Preset>>,
+    /// Keys for every job in this file.
+    defaults: Option<Defaults>,
+}
+
+type JobTable = Both<Both<Audit, Listing>, Both<JobKeys, Policy>>;
+
+/// The JSON Schema of the TOML files.
+pub fn schema() -> serde_json::Value {
+    schemars::schema_for!(ConfigFile).to_value()
+}

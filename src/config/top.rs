@@ -1,0 +1,160 @@
+//! The keys at the top of the main file, and `[server]`.
+
+use std::{
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    path::{Path, PathBuf},
+    str::FromStr,
+};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::expand::Environment;
+use crate::{
+    model::{
+        Language,
+        setting::{Conflicts, List, Secret, resolve_path, text_setting},
+    },
+    time::{Calendar, Span, Zone},
+    transport::{CaFile, address::parse_web_url},
+};
+
+const SHORTEST_TOKEN: usize = 8;
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Settings {
+    /// More files of jobs: folders (their *.toml), files or globs.
+    #[allow(dead_code, reason = "the loader reads it from the tree, for its line numbers")]
+    include: List<String>,
+    /// Default: the host's.
+    pub(super) timezone: Option<Zone>,
+    /// Of alert text and pages.
+    pub language: Language,
+    /// "sqlite:PATH". Default: roundsman.db in the state folder.
+    store: Option<Secret>,
+    /// How long history is kept. Default: "30d".
+    retention: Option<Span>,
+    /// Fetched every minute while audits and delivery make progress.
+    heartbeat_url: Option<Secret>,
+    /// For `heartbeat_url`.
+    pub ca_file: Option<CaFile>,
+    /// Reload when a file is saved. SIGHUP always reloads.
+    pub reload_on_save: bool,
+    pub(super) calendar: Calendar,
+}
+
+impl Settings {
+    pub(super) fn check(&self, conflicts: &mut Conflicts) {
+        if let Some(Err(wrong)) = self.heartbeat_url().map(|url| parse_web_url(url.expose())) {
+            conflicts.add("heartbeat_url", format!("`heartbeat_url` {wrong}"));
+        }
+        conflicts.add_if(self.retention.is_some_and(Span::is_zero), "retention", "`retention` must be above zero");
+        let is_sqlite = |store: &Secret| {
+            store.expose().strip_prefix("sqlite:").is_some_and(|path| !path.is_empty() && !path.contains(":memory:"))
+        };
+        conflicts.add_if(
+            !self.store.as_ref().is_none_or(is_sqlite),
+            "store",
+            "`store` must be a SQLite file, as in \"sqlite:state/roundsman.db\"",
+        );
+    }
+
+    pub fn retention(&self) -> Span {
+        self.retention.unwrap_or(Span::hours(30 * 24))
+    }
+
+    /// An empty one, as `${VAR:-}` gives, is none.
+    pub fn heartbeat_url(&self) -> Option<&Secret> {
+        self.heartbeat_url.as_ref().filter(|url| !url.expose().is_empty())
+    }
+
+    pub(super) fn store_path(&self, dir: &Path, environment: Environment<'_>) -> PathBuf {
+        if let Some(path) = self.store.as_ref().and_then(|store| store.expose().strip_prefix("sqlite:")) {
+            return resolve_path(dir, path.strip_prefix("//").unwrap_or(path));
+        }
+        let folder = |name| environment(name).filter(|value| value.starts_with('/'));
+        let given = folder("STATE_DIRECTORY").map(|list| PathBuf::from(list.split(':').next().unwrap_or_default()));
+        let users = || {
+            folder("XDG_STATE_HOME")
+                .map_or_else(|| resolve_path(dir, "~/.local/state"), PathBuf::from)
+                .join("roundsman")
+        };
+        given.unwrap_or_else(users).join("roundsman.db")
+    }
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Server {
+    /// Default: "127.0.0.1:8787".
+    pub listen: Listen,
+    /// Where people reach the status page, for links in alerts.
+    pub public_url: Option<String>,
+    /// Does everything. Default: generated into the state folder.
+    pub admin_token: Option<Secret>,
+    /// Only reports on tasks. Default: generated into the state folder.
+    pub report_token: Option<Secret>,
+    /// For a client: `admin_token` is set, from a variable or file that it does not have.
+    #[serde(skip)]
+    pub withholds_admin_token: bool,
+}
+
+impl Server {
+    pub(super) fn check(&self, conflicts: &mut Conflicts) {
+        if let Some(Err(wrong)) = self.public_url.as_deref().map(parse_web_url) {
+            conflicts.add("public_url", format!("`public_url` {wrong}"));
+        }
+        for (key, token) in [("admin_token", &self.admin_token), ("report_token", &self.report_token)] {
+            let usable = |token: &Secret| {
+                token.expose().len() >= SHORTEST_TOKEN && token.expose().bytes().all(|byte| byte.is_ascii_graphic())
+            };
+            conflicts.add_if(
+                !token.as_ref().is_none_or(usable),
+                key,
+                &format!("`{key}` must be at least {SHORTEST_TOKEN} ASCII characters, with no spaces"),
+            );
+        }
+        let same = self.admin_token.is_some() && self.admin_token == self.report_token;
+        conflicts.add_if(
+            same,
+            "report_token",
+            "the two tokens must differ, or whatever reports could silence its own alarm",
+        );
+    }
+
+    pub fn incident_url(&self, incident: i64) -> Option<String> {
+        Some(format!("{}/incidents/{incident}", self.public_url.as_ref()?.trim().trim_end_matches('/')))
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Listen(pub SocketAddr);
+
+text_setting!(Listen, "an address and port, such as \"127.0.0.1:8787\"");
+
+impl Default for Listen {
+    fn default() -> Self {
+        Listen((Ipv4Addr::LOCALHOST, 8787).into())
+    }
+}
+
+impl FromStr for Listen {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let address = text.trim().replace("localhost:", "127.0.0.1:").parse().map(Listen);
+        address.map_err(|_| format!("`{text}` is not an address and port, such as \"127.0.0.1:8787\""))
+    }
+}
+
+impl Listen {
+    /// Where a client on this machine finds it.
+    pub fn local_url(self) -> String {
+        let mut address = self.0;
+        if address.ip().is_unspecified() {
+            address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+        }
+        format!("http://{address}")
+    }
+}

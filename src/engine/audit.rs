@@ -1,0 +1,125 @@
+//! A job's findings: reads its source, applies its rule and makes its probes. It records nothing.
+
+use std::{panic::AssertUnwindSafe, sync::Arc};
+
+use futures_util::FutureExt;
+use tokio::{sync::Mutex, time::Instant};
+
+use super::probes;
+use crate::{
+    audits::{Context, Outcome},
+    config::{Config, Job},
+    expr::{Scope, Value},
+    incidents::Ledger,
+    model::{Details, Finding, Time, say},
+    sources::Rows,
+    time::TimeReader,
+};
+
+/// More rows than this take long enough to hold up an async thread.
+const QUICK_ROWS: usize = 200;
+
+/// Follows a run, for `check`.
+pub trait Observer: Send + Sync {
+    /// `explain` shows how the job reads one of the rows.
+    fn listed(&self, rows: &Rows, explain: &dyn Fn(&Value) -> Details);
+    /// Whether `probed` wants each answer in full.
+    fn is_verbose(&self) -> bool;
+    fn probing(&self, subjects: usize);
+    fn probed(&self, subject: &str, answer: Option<Details>);
+}
+
+pub(super) fn off_async_if<T>(is_heavy: bool, work: impl FnOnce() -> T) -> T {
+    if is_heavy { tokio::task::block_in_place(work) } else { work() }
+}
+
+fn context(job: &Job, config: &Config, now: Time) -> Context {
+    let keys = job.listing.source.as_ref().map(|source| &source.keys);
+    let zone = keys.and_then(|keys| keys.timezone).map_or(job.profile.zone, |zone| zone.0);
+    let times = TimeReader { zone, format: keys.and_then(|keys| keys.time_format.clone()) };
+    Context {
+        job: job.profile.name.clone(),
+        now,
+        zone: job.profile.zone,
+        language: config.settings.language,
+        calendar: config.calendar.clone(),
+        listing: job.listing.clone(),
+        scope: Scope::new(now, times.clone()),
+        times,
+        secrets: job.secrets.clone(),
+        dir: job.dir.clone(),
+        probe_dir: job.probe_dir.clone(),
+        private: config.private.clone(),
+    }
+}
+
+pub async fn run(
+    job: &Arc<Job>,
+    config: &Config,
+    now: Time,
+    ledger: &Mutex<Ledger>,
+    observer: Option<Arc<dyn Observer>>,
+) -> Outcome {
+    let context = Arc::new(context(job, config, now));
+    // A fault of ours on one job's data must show as that job being blind, not as silence.
+    let mut outcome =
+        AssertUnwindSafe(find(job, &context, ledger, observer)).catch_unwind().await.unwrap_or_else(|_| {
+            let name = &context.job;
+            Outcome::blind(Finding::blind(
+                "internal_error",
+                say!(
+                    context.language,
+                    "{name} hit a fault in roundsman itself; see its log",
+                    "{name} 遇到 roundsman 内部错误，请查看日志"
+                ),
+            ))
+        });
+    let findings = outcome.judged.iter_mut().map(|judged| &mut judged.finding).chain(&mut outcome.trouble);
+    off_async_if(findings.size_hint().0 > QUICK_ROWS, || findings.for_each(|finding| finding.tidy(&job.secrets)));
+    outcome
+}
+
+async fn find(
+    job: &Arc<Job>,
+    context: &Arc<Context>,
+    ledger: &Mutex<Ledger>,
+    observer: Option<Arc<dyn Observer>>,
+) -> Outcome {
+    let deadline = Instant::now() + job.timeout.to_std();
+    let rows = match read_source(job, context, deadline).await {
+        Ok(rows) => rows,
+        Err(cause) => {
+            let name = &context.job;
+            let summary =
+                say!(context.language, "{name} cannot read its source: {cause}", "{name} 无法读取数据源：{cause}");
+            return Outcome::blind(
+                Finding::blind("source_error", summary).with_details(Details::new().with("problem", cause)),
+            );
+        }
+    };
+    rows.iter()
+        .zip(&observer)
+        .for_each(|(rows, observer)| observer.listed(rows, &|row| job.listing.explain(row, context)));
+    let mut outcome = {
+        let ledger = ledger.lock().await;
+        let count = rows.as_ref().map_or(0, |rows| rows.items.len());
+        off_async_if(count + ledger.size() > QUICK_ROWS || (count > 0 && job.audit.reads_logs()), || {
+            let mut outcome = job.audit.judge(rows, &*ledger, context);
+            // Those that the last runs did not reach go first, the longest waiting before the others.
+            outcome.targets.sort_by_cached_key(|target| ledger.waiting_since(&target.subject).unwrap_or(Time::MAX_UTC));
+            outcome
+        })
+    };
+    if let Some(probing) = job.audit.probing() {
+        let targets = std::mem::take(&mut outcome.targets);
+        outcome.judged.append(&mut probes::probe_all(targets, job, &probing, context, deadline, observer).await);
+    }
+    outcome
+}
+
+async fn read_source(job: &Job, context: &Context, deadline: Instant) -> Result<Option<Rows>, String> {
+    let Some(source) = &job.listing.source else { return Ok(None) };
+    let (setting, columns) = (context.setting(&job.dir), || job.listing.columns(&job.audit.kind()));
+    let read = tokio::time::timeout_at(deadline, source.read(&setting, &columns)).await;
+    read.unwrap_or_else(|_| Err(format!("no complete answer within the job's `timeout` ({})", job.timeout))).map(Some)
+}

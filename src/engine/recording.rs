@@ -1,0 +1,236 @@
+//! Takes a step of a job's ledger and stores it: each change in one transaction with its alert.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use chrono::TimeDelta;
+
+use super::{Desk, Engine, Slot, audit::off_async_if, lock};
+use crate::{
+    audits::Outcome,
+    config::{Config, Job, Profile},
+    incidents::{Change, Ledger, Notice, Surroundings},
+    model::{Alert, Time},
+    store::{Counter, JobRecord, RunRecord, Write},
+    time,
+};
+
+/// A big run is stored in parts, so that other jobs do not wait behind it.
+const CHUNK: usize = 1000;
+/// How long its first alerts wait for its last, should those never be stored.
+const REST_OF_RUN: TimeDelta = TimeDelta::minutes(2);
+
+pub fn alert_of(notice: &Notice, subject: Option<&str>, profile: &Profile, config: &Config, now: Time) -> Alert {
+    let evidence = notice.evidence.clone();
+    Alert {
+        id: uuid::Uuid::new_v4().simple().to_string(),
+        incident: notice.incident.to_string(),
+        event: notice.event,
+        level: notice.level,
+        job: profile.name.to_string(),
+        kind: profile.kind.clone(),
+        subject: subject.map(str::to_owned),
+        verdict: evidence.verdict,
+        reason: evidence.reason.into_owned(),
+        summary: evidence.summary,
+        details: evidence.details,
+        labels: profile.labels.clone(),
+        since: notice.since,
+        at: now,
+        url: config.server.incident_url(notice.incident),
+        description: profile.description.clone(),
+        runbook: profile.runbook.clone(),
+        timezone: profile.zone,
+    }
+}
+
+/// A step in the making. The ledger stays locked until the store agrees with it, so a step must
+/// never be dropped half way.
+pub(super) struct Step<'a> {
+    engine: &'a Engine,
+    desk: &'a Desk,
+    ledger: tokio::sync::MutexGuard<'a, Ledger>,
+    pub config: Arc<Config>,
+    pub now: Time,
+    changes: Vec<Change>,
+    /// Stored with the last of the changes.
+    pub write: Write,
+}
+
+impl Engine {
+    pub(super) async fn begin<'a>(&'a self, desk: &'a Desk) -> Step<'a> {
+        let ledger = desk.ledger.lock().await;
+        Step {
+            engine: self,
+            desk,
+            ledger,
+            config: self.config(),
+            now: time::now(),
+            changes: Vec::new(),
+            write: Write::default(),
+        }
+    }
+
+    pub(super) async fn record_run(
+        &self,
+        job: &Job,
+        desk: &Desk,
+        outcome: Outcome,
+        run: RunRecord,
+        slot: Slot,
+    ) -> bool {
+        let (profile, mut step) = (&job.profile, self.begin(desk).await);
+        // Begun under a definition that a reload has since replaced.
+        if step.config.jobs.get(&profile.name).is_none_or(|current| current.fingerprint != job.fingerprint) {
+            return false;
+        }
+        lock(&self.holds).note_run(profile, run.started_at);
+        step.take(profile, outcome.judged.len(), |ledger, around| Some(ledger.settle(outcome, around)));
+        let record = JobRecord {
+            kind: profile.kind.clone(),
+            labels: profile.labels.clone(),
+            fingerprint: job.fingerprint,
+            runs: lock(&desk.record).runs + 1,
+            last_run: Some(run.started_at),
+            next_run: Some(if slot.next > step.now {
+                slot.next
+            } else {
+                job.schedule.next(slot.next, step.now, profile.zone)
+            }),
+            lag: (run.started_at - slot.due).max(TimeDelta::zero()),
+            tally: run.tally,
+        };
+        step.write.run(&profile.name, record.runs, &run);
+        step.commit(profile, Some(record)).await.is_ok()
+    }
+
+    /// Sends the reminders, escalations and held alerts that have come due.
+    pub async fn tend(&self, job: &Arc<str>) {
+        let desk = self.desk(job);
+        let mut step = self.begin(&desk).await;
+        if let Some(profile) = step.config.profile(job).cloned() {
+            step.take(&profile, 0, |ledger, around| Some(ledger.tend(around)));
+            let _ = step.commit(&profile, None).await;
+        }
+    }
+
+    /// Records roundsman's findings about itself. `judge` sees what it found before.
+    pub async fn watch_self(&self, judge: impl FnOnce(&Ledger) -> Outcome) {
+        let profile = self.config().own.clone();
+        let desk = self.desk(&profile.name);
+        let mut step = self.begin(&desk).await;
+        step.take(&profile, 0, |ledger, around| Some(ledger.settle(judge(ledger), around)));
+        let _ = step.commit(&profile, None).await;
+    }
+
+    pub(super) async fn retire(&self, profile: &Profile, desk: &Desk) -> anyhow::Result<()> {
+        let mut step = self.begin(desk).await;
+        let is_known = !lock(&desk.record).kind.is_empty();
+        if !is_known || step.config.profile(&profile.name).is_some() {
+            return Ok(());
+        }
+        step.take(profile, 0, |ledger, around| Some(ledger.retire(around)));
+        step.write.forget_job(&profile.name);
+        step.commit(profile, Some(JobRecord::default())).await
+    }
+}
+
+impl Step<'_> {
+    /// Moves the ledger. `incoming` is the number of findings. Returns false if `step` declined.
+    pub fn take(
+        &mut self,
+        profile: &Profile,
+        incoming: usize,
+        step: impl FnOnce(&mut Ledger, &Surroundings<'_>) -> Option<Vec<Change>>,
+    ) -> bool {
+        let (config, store) = (&self.config, &self.engine.store);
+        let hold = lock(&self.engine.holds).on(profile, config, self.now);
+        let around = Surroundings {
+            job: &profile.name,
+            level: profile.level,
+            policy: &profile.policy,
+            language: config.settings.language,
+            now: self.now,
+            new_id: &|| store.next_id(Counter::Incident),
+            is_held: &|subject| hold.covers(subject),
+            route: &|level, subject| {
+                config.route(profile, level, subject).into_iter().map(|sink| sink.name.clone()).collect()
+            },
+        };
+        let changes = off_async_if(incoming + self.ledger.size() > CHUNK, || step(&mut self.ledger, &around));
+        changes.map(|changes| self.changes = changes).is_some()
+    }
+
+    /// Stores the step, with the job's new record if it has one.
+    pub async fn commit(mut self, profile: &Profile, record: Option<JobRecord>) -> anyhow::Result<()> {
+        let mut told = BTreeSet::new();
+        let stored = self.store(profile, record, &mut told).await;
+        if let Err(error) = &stored {
+            // The store is the truth. What it lacks will be found, and told, again.
+            tracing::error!("job {}: {error:#}", profile.name);
+            let truth = self.engine.store.ledgers(Some(&profile.name)).await;
+            *self.ledger = truth.ok().and_then(|mut ledgers| ledgers.remove(&*profile.name)).unwrap_or_default();
+        }
+        lock(&self.engine.holds).note(profile, &self.ledger, &self.engine.config(), time::now());
+        told.iter().for_each(|sink| self.engine.outbox.wake(sink));
+        stored
+    }
+
+    async fn store(
+        &mut self,
+        profile: &Profile,
+        mut record: Option<JobRecord>,
+        told: &mut BTreeSet<String>,
+    ) -> anyhow::Result<()> {
+        let (store, name) = (&self.engine.store, &*profile.name);
+        let is_chunked = self.changes.len() > CHUNK;
+        // Subjects are found again, at the next start, through their job's row.
+        if lock(&self.desk.record).kind.is_empty() && !self.changes.is_empty() && (is_chunked || record.is_none()) {
+            let first =
+                JobRecord { kind: profile.kind.clone(), labels: profile.labels.clone(), ..JobRecord::default() };
+            let mut write = Write::default();
+            write.job(name, &first);
+            store.write(write).await?;
+            *lock(&self.desk.record) = first;
+        }
+        let mut changes = std::mem::take(&mut self.changes).into_iter();
+        while changes.len() > CHUNK {
+            let mut write = Write::default();
+            changes
+                .by_ref()
+                .take(CHUNK)
+                .for_each(|change| self.add(change, profile, Some(self.now + REST_OF_RUN), &mut write, told));
+            store.write(write).await?;
+        }
+        let mut write = std::mem::take(&mut self.write);
+        changes.for_each(|change| self.add(change, profile, None, &mut write, told));
+        if is_chunked {
+            write.release_alerts(Some(name));
+        }
+        if let Some(record) = record.as_ref().filter(|record| !record.kind.is_empty()) {
+            write.job(name, record);
+        }
+        store.write(write).await?;
+        if let Some(record) = record.take() {
+            *lock(&self.desk.record) = record;
+        }
+        Ok(())
+    }
+
+    fn add(
+        &self,
+        mut change: Change,
+        profile: &Profile,
+        not_before: Option<Time>,
+        write: &mut Write,
+        told: &mut BTreeSet<String>,
+    ) {
+        write.change(&profile.name, &change, self.now);
+        let Some(mut notice) = change.notice.take() else { return };
+        let (event, verdict) = (notice.event, notice.evidence.verdict);
+        notice.sinks.retain(|(name, _)| self.config.sinks.get(name).is_some_and(|sink| sink.wants(event, verdict)));
+        let alert = alert_of(&notice, change.subject(), profile, &self.config, self.now);
+        tracing::debug!("job {}: incident {} {event}: {}", profile.name, notice.incident, alert.summary);
+        write.alert(self.engine.store.next_id(Counter::Alert), notice.incident, &alert, &notice.sinks, not_before);
+        told.extend(notice.sinks.into_iter().map(|(name, _)| name));
+    }
+}

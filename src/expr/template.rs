@@ -1,0 +1,227 @@
+use std::{borrow::Cow, collections::BTreeSet, marker::PhantomData, sync::Arc};
+
+use minijinja::Environment;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Deserializer};
+
+use super::{
+    ENVIRONMENT, Scope,
+    condition::check_variables,
+    explain,
+    place::{InPath, Place, is_glob},
+    translate::Translation,
+    value::quote,
+};
+use crate::model::setting::{Conflicts, Marked};
+
+/// Text with `{{ … }}` in it.
+#[derive(Clone)]
+pub struct Template<P> {
+    /// The whole text if it is constant, else the part before the first value.
+    start: Arc<str>,
+    is_glob: bool,
+    body: Body,
+    place: PhantomData<P>,
+}
+
+#[derive(Clone)]
+enum Body {
+    Constant,
+    Compiled(Arc<Compiled>),
+    /// Kept until `check`, because some keys may hold another program's `{{ }}`.
+    Broken {
+        text: Arc<str>,
+        cause: String,
+    },
+}
+
+struct Compiled {
+    environment: Environment<'static>,
+    variables: BTreeSet<String>,
+    text: Arc<str>,
+}
+
+impl<P: Place> Template<P> {
+    pub fn compile(marked: &str) -> Self {
+        let written: String = Marked::pieces(marked).filter_map(|piece| piece.written()).collect();
+        let text: Arc<str> = Marked::plain(marked).into();
+        let constant =
+            Template { start: text.clone(), is_glob: is_glob(&text), body: Body::Constant, place: PhantomData };
+        let built = if written.contains("{{") || written.contains("{%") {
+            Translation::of::<P>(marked).and_then(|translation| Template::build(translation, text.clone()))
+        } else {
+            // A value inside JSON or a form still needs escaping.
+            let escaped = Translation::escape_constant::<P>(marked);
+            return escaped
+                .map_or_else(|| constant.clone(), |start| Template { start: start.into(), ..constant.clone() });
+        };
+        built.unwrap_or_else(|cause| Template { body: Body::Broken { text, cause }, ..constant })
+    }
+
+    fn build(translation: Translation, text: Arc<str>) -> Result<Template<P>, String> {
+        let mut environment = ENVIRONMENT.clone();
+        environment.add_template_owned("", translation.source).map_err(|error| explain(&error))?;
+        let used = environment.get_template("").map(|template| template.undeclared_variables(false));
+        let is_global = |name: &String| ENVIRONMENT.globals().any(|(global, _)| global == name);
+        let variables = used.unwrap_or_default().into_iter().filter(|name| !is_global(name)).collect();
+        let is_glob = is_glob(&translation.fixed);
+        Ok(match translation.start {
+            Some(start) => {
+                let body = Body::Compiled(Compiled { environment, variables, text }.into());
+                Template { start: start.into(), is_glob, body, place: PhantomData }
+            }
+            None => Template { start: translation.fixed.into(), is_glob, body: Body::Constant, place: PhantomData },
+        })
+    }
+
+    /// Reports bad syntax, and variables other than `now` and the `allowed` ones.
+    pub fn check(&self, key: &str, allowed: &[&str], conflicts: &mut Conflicts) {
+        match &self.body {
+            Body::Constant => {}
+            Body::Compiled(compiled) => check_variables(&compiled.variables, key, allowed, conflicts),
+            Body::Broken { cause, .. } => conflicts.add(
+                key,
+                format!("bad template: {cause}; for a literal `{{{{`, wrap it in {{% raw %}}…{{% endraw %}}"),
+            ),
+        }
+    }
+
+    /// Takes the text literally unless it is a template over `now` alone.
+    pub fn keep_foreign_braces(&mut self) {
+        self.start = match &self.body {
+            Body::Broken { text, .. } => text.clone(),
+            Body::Compiled(compiled) if compiled.variables.iter().any(|name| name != "now") => compiled.text.clone(),
+            _ => return,
+        };
+        self.body = Body::Constant;
+    }
+
+    pub fn constant(&self) -> Option<&str> {
+        matches!(self.body, Body::Constant).then_some(&self.start)
+    }
+
+    /// The text before the first value: the part that data cannot change.
+    pub fn fixed_start(&self) -> &str {
+        &self.start
+    }
+
+    pub fn render(&self, scope: &Scope) -> Result<String, String> {
+        match &self.body {
+            Body::Constant => Ok(self.start.to_string()),
+            Body::Compiled(compiled) => {
+                let template = compiled.environment.get_template("");
+                template.and_then(|template| template.render(scope.to_value())).map_err(|error| explain(&error))
+            }
+            Body::Broken { cause, .. } => Err(cause.clone()),
+        }
+    }
+}
+
+impl Template<InPath> {
+    pub fn is_glob(&self) -> bool {
+        self.is_glob
+    }
+
+    /// Renders a path that stays inside its fixed folder.
+    pub fn render_path(&self, scope: &Scope) -> Result<String, String> {
+        let path = self.render(scope)?;
+        if self.constant().is_some() || self.start.is_empty() {
+            return Ok(path);
+        }
+        let folder = self.start.rfind('/').map_or("", |end| &self.start[..=end]);
+        let rest = path.strip_prefix(folder).unwrap_or(&path);
+        if rest.split('/').any(|step| step == "..") {
+            return Err(format!("the path {} would leave its folder", quote(&rest.into())));
+        }
+        Ok(path)
+    }
+}
+
+impl<'de, P: Place> Deserialize<'de> for Template<P> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        Marked::deserialize(from).map(|marked| Template::compile(&marked.0))
+    }
+}
+
+impl<P> JsonSchema for Template<P> {
+    fn schema_name() -> Cow<'static, str> {
+        "Template".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "type": "string", "description": "text, with Jinja expressions in {{ }}" })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        expr::{InBody, InText, InUrl, Record},
+        model::setting::{VALUE_END, VALUE_START},
+        testing::{at, check},
+        time::TimeReader,
+    };
+
+    fn scope(text: &str) -> Scope {
+        let item = Record::of([("x", text.into()), ("list", vec![1, 2].into())]);
+        Scope::new(at("2027-01-05 08:00"), TimeReader::in_zone(chrono_tz::UTC)).with("item", item)
+    }
+
+    fn render<P: Place>(template: &str, text: &str) -> Result<String, String> {
+        Template::<P>::compile(template).render(&scope(text))
+    }
+
+    const AWKWARD: &str = r#"(['"\\{}%#?&=/.@ \n$汉a]|\{\{|\.\.){1,8}"#;
+
+    #[test]
+    fn a_value_stays_one_part_of_its_url() {
+        check(AWKWARD, |text| match render::<InUrl>("https://h.test/p/{{ item.x }}?q={{ item.x }}", &text) {
+            Ok(url) => {
+                let url = url::Url::parse(&url).unwrap();
+                assert_eq!(url.path_segments().unwrap().count(), 2, "{url}");
+                assert_eq!(url.query_pairs().collect::<Vec<_>>(), [("q".into(), text.into())]);
+            }
+            Err(_) => assert!(matches!(text.trim(), "" | "." | "..")),
+        });
+        assert_eq!(render::<InUrl>("{{ item.x }}", "https://h.test/a?b=c").unwrap(), "https://h.test/a?b=c");
+    }
+
+    #[test]
+    fn json_bodies_round_trip_with_or_without_quotes() {
+        check(AWKWARD, |text| {
+            let template = format!(
+                r#"{{"a": "Alert \"{{{{ item.x }}}}\"", "b": {{{{ item.x }}}}, "c": {{{{ item.x | tojson }}}}, "d": "{VALUE_START}{text}{VALUE_END}"}}"#
+            );
+            let body: serde_json::Value = serde_json::from_str(&render::<InBody>(&template, &text).unwrap()).unwrap();
+            assert_eq!(body, serde_json::json!({"a": format!("Alert \"{text}\""), "b": text, "c": text, "d": text}));
+        });
+    }
+
+    #[test]
+    fn a_supplied_value_is_never_a_template() {
+        check(AWKWARD, |text| {
+            let supplied = format!("{VALUE_START}{text}{VALUE_END}");
+            assert_eq!(render::<InText>(&supplied, "").unwrap(), text);
+            assert_eq!(render::<InText>(&format!("{supplied}{{{{ '{supplied}' }}}}"), "").unwrap(), text.repeat(2));
+        });
+    }
+
+    #[test]
+    fn a_value_cannot_climb_out_of_a_path() {
+        let path = |template: &str, text| Template::<InPath>::compile(template).render_path(&scope(text));
+        assert_eq!(path("../out/{{ item.x }}.json", "a/b").unwrap(), "../out/a/b.json");
+        assert!(path("../out/{{ item.x }}.json", "../a").is_err());
+        assert!(path("out/.{{ item.x }}", "./a").is_err());
+        assert_eq!(path("out/{{ item.x }}/*", "*").unwrap(), "out/[*]/*");
+    }
+
+    #[test]
+    fn statements_work_and_are_strict() {
+        let template = "{% for n in item.list if n > 0 -%} {{ n }}{{ ',' if not loop.last }}{% endfor %}{% raw %}{{x}}{% endraw %}";
+        assert_eq!(render::<InText>(template, "").unwrap(), "1,2{{x}}");
+        assert_eq!(render::<InText>("{% if item.x %}yes{% else %}no{% endif %}", "false").unwrap(), "no");
+        assert!(render::<InText>("{% if item.y is not none %}{% endif %}", "").unwrap_err().contains("item.y"));
+        assert!(render::<InText>("{{ item.x", "").is_err());
+    }
+}

@@ -1,0 +1,107 @@
+//! What goes into a step of the ledger, and what comes out.
+
+use super::{
+    Entry, Evidence, Open, Policy,
+    incident::{FLAP_PASSES, FLAP_RUNS, FLAP_SWITCHES},
+};
+use crate::model::{Details, Event, Finding, Language, Level, Time, Verdict, say};
+
+/// The subject under which the job as a whole is kept. No item's id is empty.
+pub const WHOLE_JOB: &str = "";
+
+/// What a step needs to know of the world outside the job.
+pub struct Surroundings<'a> {
+    pub job: &'a str,
+    pub level: Level,
+    pub policy: &'a Policy,
+    pub language: Language,
+    pub now: Time,
+    pub new_id: &'a dyn Fn() -> i64,
+    pub is_held: &'a dyn Fn(Option<&str>) -> bool,
+    /// The sinks for an alert of this level about this subject.
+    pub route: &'a dyn Fn(Level, Option<&str>) -> Vec<String>,
+}
+
+/// An alert, less what the job's definition adds.
+#[derive(Debug)]
+pub struct Notice {
+    pub incident: i64,
+    pub event: Event,
+    pub level: Level,
+    pub since: Time,
+    pub evidence: Evidence,
+    /// Each sink, and whether this is the first it hears of the incident.
+    pub sinks: Vec<(String, bool)>,
+}
+
+#[derive(Debug)]
+pub struct Ended {
+    pub incident: Open,
+    pub event: Event,
+}
+
+/// What a step did to one subject. It is stored whole or not at all.
+#[derive(Debug, Default)]
+pub struct Change {
+    /// Empty for the job as a whole.
+    pub key: String,
+    /// `None` when the subject is forgotten.
+    pub entry: Option<Entry>,
+    /// A finding that differs from the recorded one.
+    pub finding: Option<Finding>,
+    pub ended: Option<Ended>,
+    pub notice: Option<Notice>,
+}
+
+impl Change {
+    pub fn subject(&self) -> Option<&str> {
+        subject_of(&self.key)
+    }
+
+    /// Its end goes to exactly those who heard of it, whatever is being held.
+    pub(super) fn end_incident(&mut self, incident: Option<Open>, event: Event, evidence: impl FnOnce() -> Evidence) {
+        let Some(incident) = incident else { return };
+        let sinks: Vec<_> = incident.audience.iter().map(|sink| (sink.clone(), false)).collect();
+        self.notice = (!sinks.is_empty()).then(|| Notice {
+            incident: incident.id,
+            event,
+            level: incident.level,
+            since: incident.since,
+            evidence: evidence(),
+            sinks,
+        });
+        self.ended = Some(Ended { incident, event });
+    }
+
+    pub(super) fn drop_incident(&mut self, incident: Option<Open>, reason: &'static str, summary: String) {
+        self.end_incident(incident, Event::Dropped, || dropped(reason, summary));
+    }
+}
+
+pub fn subject_of(key: &str) -> Option<&str> {
+    Some(key).filter(|key| *key != WHOLE_JOB)
+}
+
+/// Never a `pass`: nothing has been shown to be well.
+pub fn dropped(reason: &'static str, summary: String) -> Evidence {
+    Evidence { verdict: Verdict::Unknown, reason: reason.into(), summary, details: Details::new() }
+}
+
+pub fn announce(open: &mut Open, event: Event, subject: Option<&str>, around: &Surroundings<'_>) -> Notice {
+    open.mark_told(event, around.policy, around.now);
+    let sinks: Vec<_> = (around.route)(open.level, subject)
+        .into_iter()
+        .map(|sink| (sink.clone(), !open.audience.contains(&sink)))
+        .collect();
+    open.audience.extend(sinks.iter().filter(|(_, first)| *first).map(|(sink, _)| sink.clone()));
+    let mut evidence = open.evidence.clone();
+    if event == Event::Flapping {
+        let (name, last) = (subject.unwrap_or(around.job), &evidence.summary);
+        evidence.summary = say!(
+            around.language,
+            "{name} keeps failing and recovering ({FLAP_SWITCHES} switches within {FLAP_RUNS} runs), and stays open until it passes {FLAP_PASSES} times in a row; last failure: {last}",
+            "{name} 反复失败又恢复（{FLAP_RUNS} 次检查内切换 {FLAP_SWITCHES} 次），连续通过 {FLAP_PASSES} 次后才会解除；最近一次失败：{last}",
+        );
+    }
+    Notice { incident: open.id, event, level: open.level, since: open.since, evidence, sinks }
+}

@@ -1,0 +1,100 @@
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Change, Open, Surroundings,
+    blindness::BlindSpots,
+    incident::{Failure, Incident, Track},
+};
+use crate::{
+    audits::Memory,
+    model::{Event, Finding, Reason, Time, Verdict},
+};
+
+/// One subject's state. It is stored as JSON, so fields are only ever added.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Entry {
+    pub(super) track: Track,
+    pub(super) memory: Memory,
+    /// The last finding that was recorded.
+    shown: Option<(Verdict, Reason)>,
+    /// Counted up to the threshold only, so that a lasting unknown is no change.
+    pub(super) unknown_runs: u32,
+    /// For the job as a whole: runs in a row that verified nothing.
+    pub(super) barren_runs: u32,
+    /// It is, or was, among the subjects of the open blindness incident.
+    pub(super) listed: bool,
+    /// Since when runs have ended without reaching it.
+    pub(super) waiting_since: Option<Time>,
+    /// Of the last recorded summary and details.
+    #[serde(skip)]
+    digest: u64,
+}
+
+impl Entry {
+    pub fn open(&self) -> Option<&Open> {
+        self.track.open()
+    }
+
+    /// The common case, worth a shortcut: it passed, and passes again in the same way.
+    pub(super) fn is_unmoved_by(&self, finding: &Finding, memory: Option<&Memory>) -> bool {
+        let same = self
+            .shown
+            .as_ref()
+            .is_some_and(|(verdict, reason)| *verdict == finding.verdict && *reason == finding.reason);
+        same && finding.verdict == Verdict::Pass
+            && self.track.is_settled()
+            && memory.is_none_or(|memory| *memory == self.memory)
+    }
+
+    pub(super) fn observe(
+        &mut self,
+        finding: Finding,
+        memory: Option<Memory>,
+        spots: &mut BlindSpots,
+        change: &mut Change,
+        around: &Surroundings<'_>,
+    ) {
+        let policy = around.policy;
+        let remembers_more =
+            memory.filter(|memory| *memory != self.memory).map(|memory| self.memory = memory).is_some();
+        let is_unknown = finding.verdict == Verdict::Unknown && self.track.incident != Incident::Dismissed;
+        self.count_unknown(is_unknown.then_some(&finding), policy.unknown_runs, spots);
+        self.waiting_since = (finding.reason == Finding::NOT_REACHED).then(|| self.waiting_since.unwrap_or(around.now));
+        match finding.verdict {
+            Verdict::Fail => {
+                let is_news = self.track.open().is_some_and(|open| open.evidence.reason != finding.reason);
+                let failure =
+                    Failure { evidence: (&finding).into(), level: around.level, fail_runs: policy.fail_runs, is_news };
+                self.track.fail(failure, around.now, around.new_id);
+            }
+            Verdict::Pass if finding.reason != Finding::NOT_DUE => {
+                let resolved = self.track.pass(around.level, policy.recover_runs, around.now, around.new_id);
+                change.end_incident(resolved, Event::Resolved, || (&finding).into());
+            }
+            Verdict::Pass | Verdict::Unknown => {}
+        }
+        change.finding = (self.shows_anew(&finding) || remembers_more).then_some(finding);
+    }
+
+    pub(super) fn count_unknown(&mut self, unknown: Option<&Finding>, threshold: u32, spots: &mut BlindSpots) {
+        self.unknown_runs = if unknown.is_some() { (self.unknown_runs + 1).min(threshold) } else { 0 };
+        if let Some(finding) = unknown.filter(|_| self.unknown_runs == threshold) {
+            spots.add(finding, !std::mem::replace(&mut self.listed, true));
+        }
+    }
+
+    /// Notes the finding as the recorded one, and says whether it differs. A pass differs only by its
+    /// reason: writing down every changing detail of every healthy subject would be most of our work.
+    pub(super) fn shows_anew(&mut self, finding: &Finding) -> bool {
+        let hash =
+            || BuildHasherDefault::<DefaultHasher>::default().hash_one((&finding.summary, finding.details.as_json()));
+        let digest = if finding.verdict == Verdict::Pass { 0 } else { hash() };
+        let shown = Some((finding.verdict, finding.reason.clone()));
+        let differs = self.shown != shown || self.digest != digest;
+        (self.shown, self.digest) = (shown, digest);
+        differs
+    }
+}

@@ -1,0 +1,278 @@
+//! All that is known about one job's subjects, and what a run changes about it.
+
+use std::collections::{HashMap, HashSet};
+
+use super::{
+    Change, Entry, Open, Policy, Surroundings,
+    blindness::{BlindSpots, sight_restored},
+    change::{WHOLE_JOB, announce, dropped, subject_of},
+    incident::{Failure, Incident, Track},
+};
+use crate::{
+    audits::{Judged, Memory, Outcome, Past},
+    model::{Event, Finding, Tally, Time, Verdict, say},
+};
+
+#[derive(Debug, Default)]
+pub struct Ledger(HashMap<Box<str>, Entry>);
+
+impl Extend<(String, Entry)> for Ledger {
+    fn extend<I: IntoIterator<Item = (String, Entry)>>(&mut self, entries: I) {
+        self.0.extend(entries.into_iter().map(|(key, entry)| (key.into(), entry)));
+    }
+}
+
+impl Ledger {
+    /// Takes in a run. Only what differs from before comes back as a change.
+    pub fn settle(&mut self, outcome: Outcome, around: &Surroundings<'_>) -> Vec<Change> {
+        let tally: Tally = outcome.findings().map(|finding| finding.verdict).collect();
+        let departures = self.departures(&outcome, around);
+        let (mut changes, mut spots) = (Vec::new(), BlindSpots::default());
+        self.0.reserve(outcome.judged.len().saturating_sub(self.0.len()));
+        for Judged { finding, memory } in outcome.judged {
+            let key = finding.subject.clone().unwrap_or_default();
+            if self.0.get(&*key).is_some_and(|entry| entry.is_unmoved_by(&finding, memory.as_ref())) {
+                continue;
+            }
+            changes.extend(
+                self.step(key, around, |entry, change| entry.observe(finding, memory, &mut spots, change, around)),
+            );
+        }
+        changes.extend(departures);
+        self.settle_sight(outcome.trouble, spots, tally, &mut changes, around);
+        changes
+    }
+
+    /// Sends what time, or the end of a hold, has made due.
+    pub fn tend(&mut self, around: &Surroundings<'_>) -> Vec<Change> {
+        let is_due = |open: &Open| open.due(around.policy, around.now).is_some();
+        let mut due: Vec<_> = self
+            .open()
+            .filter(|(key, open)| is_due(open) && !(around.is_held)(subject_of(key)))
+            .map(|(key, open)| (open.id, key.to_owned()))
+            .collect();
+        due.sort_unstable();
+        due.into_iter().filter_map(|(_, key)| self.step(key, around, |_, _| {})).collect()
+    }
+
+    pub fn ack(&mut self, incident: i64, around: &Surroundings<'_>) -> Option<Vec<Change>> {
+        let key = self.key_of(incident)?;
+        let acknowledge =
+            |entry: &mut Entry, _: &mut Change| entry.track.open_mut().into_iter().for_each(|open| open.acked = true);
+        Some(self.step(key, around, acknowledge).into_iter().collect())
+    }
+
+    pub fn dismiss(&mut self, incident: i64, note: Option<&str>, around: &Surroundings<'_>) -> Option<Vec<Change>> {
+        let key = self.key_of(incident)?;
+        let name = subject_of(&key).unwrap_or(around.job);
+        let note = note.map(|note| format!("{}{note}", around.language.pick(": ", "："))).unwrap_or_default();
+        let summary = say!(
+            around.language,
+            "{name} was dismissed as intended{note}",
+            "{name} 已被标记为预期情况，不再告警{note}"
+        );
+        let dismiss = |entry: &mut Entry, change: &mut Change| {
+            change.drop_incident(entry.track.end(Incident::Dismissed), "dismissed", summary)
+        };
+        Some(self.step(key, around, dismiss).into_iter().collect())
+    }
+
+    /// Forgets everything, because the job is gone from the configuration or disabled.
+    pub fn retire(&mut self, around: &Surroundings<'_>) -> Vec<Change> {
+        let job = around.job;
+        let forget = |(key, mut entry): (Box<str>, Entry)| {
+            let name = subject_of(&key).unwrap_or(job);
+            let summary = say!(
+                around.language,
+                "{name} is no longer audited: the job {job} was removed or disabled",
+                "{name} 不再巡检：任务 {job} 已被删除或停用"
+            );
+            let mut change = Change { key: key.into(), ..Change::default() };
+            change.drop_incident(entry.track.end(Incident::Clear), "job_removed", summary);
+            change
+        };
+        self.0.drain().map(forget).collect()
+    }
+
+    /// When a reminder or escalation is next due, and whether one is overdue because it is held.
+    pub fn agenda(&self, policy: &Policy, now: Time) -> (Option<Time>, bool) {
+        let nudges = self.open().filter_map(|(_, open)| open.next_nudge(policy)).map(|(time, _)| time);
+        (nudges.filter(|&time| time > now).min(), self.has_due(policy, now, |_| true))
+    }
+
+    /// Whether something should be told about one of these subjects.
+    pub fn has_due(&self, policy: &Policy, now: Time, among: impl Fn(Option<&str>) -> bool) -> bool {
+        self.open().any(|(key, open)| open.due(policy, now).is_some() && among(subject_of(key)))
+    }
+
+    /// Whether this subject is failing, or with `None`, whether any is.
+    pub fn is_failing(&self, subject: Option<&str>) -> bool {
+        match subject {
+            Some(subject) => self.0.get(subject).is_some_and(|entry| entry.track.is_failing()),
+            None => self.0.iter().any(|(key, entry)| **key != *WHOLE_JOB && entry.track.is_failing()),
+        }
+    }
+
+    pub fn size(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Since when runs have ended without reaching this subject.
+    pub fn waiting_since(&self, subject: &str) -> Option<Time> {
+        self.0.get(subject)?.waiting_since
+    }
+
+    fn open(&self) -> impl Iterator<Item = (&str, &Open)> {
+        self.0.iter().filter_map(|(key, entry)| Some((&**key, entry.track.open()?)))
+    }
+
+    fn key_of(&self, incident: i64) -> Option<String> {
+        self.open().find(|(_, open)| open.id == incident).map(|(key, _)| key.to_owned())
+    }
+
+    /// Edits one entry, then tells what is due about it.
+    fn step(
+        &mut self,
+        key: String,
+        around: &Surroundings<'_>,
+        edit: impl FnOnce(&mut Entry, &mut Change),
+    ) -> Option<Change> {
+        let entry = self.0.entry(key.as_str().into()).or_default();
+        let before = entry.clone();
+        let mut change = Change { key, ..Change::default() };
+        edit(entry, &mut change);
+        if let Some(open) = entry.track.open_mut()
+            && let Some(event) = open.due(around.policy, around.now).filter(|_| !(around.is_held)(change.subject()))
+        {
+            change.notice = Some(announce(open, event, change.subject(), around));
+        }
+        (*entry != before || change.finding.is_some()).then(|| Change { entry: Some(entry.clone()), ..change })
+    }
+
+    fn departures(&mut self, outcome: &Outcome, around: &Surroundings<'_>) -> Vec<Change> {
+        if !outcome.whole {
+            return Vec::new();
+        }
+        let present: HashSet<&str> = outcome.findings().filter_map(|finding| finding.subject.as_deref()).collect();
+        // News of a departure waits out a hold, and is dropped if the subject comes back meanwhile.
+        let must_wait = |key: &str, entry: &Entry| {
+            outcome.announces_departures
+                && entry.track.open().is_none_or(|open| open.told.is_none())
+                && (around.is_held)(Some(key))
+        };
+        let mut left: Vec<_> = self
+            .0
+            .extract_if(|key, entry| **key != *WHOLE_JOB && !present.contains(&**key) && !must_wait(key, entry))
+            .collect();
+        left.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
+        let depart = |(subject, mut entry): (Box<str>, Entry)| {
+            let (reason, summary) = match outcome.excluded.contains(&*subject) {
+                true => (
+                    "excluded",
+                    say!(
+                        around.language,
+                        "{subject} is no longer audited: it is disabled, or the job no longer selects it",
+                        "{subject} 不再巡检：已被停用，或不再属于任务的巡检范围"
+                    ),
+                ),
+                false => (
+                    "left_source",
+                    say!(
+                        around.language,
+                        "{subject} is no longer audited: the source no longer lists it",
+                        "{subject} 不再巡检：已从数据源中消失"
+                    ),
+                ),
+            };
+            let announces = outcome.announces_departures && entry.track.incident != Incident::Dismissed;
+            let mut incident = entry.track.end(Incident::Clear);
+            if announces {
+                let open = incident.get_or_insert_with(|| {
+                    Open::new((around.new_id)(), around.now, around.level, dropped(reason, summary.clone()))
+                });
+                if open.audience.is_empty() {
+                    open.audience = (around.route)(open.level, Some(&subject));
+                }
+            }
+            let mut change = Change { key: subject.into(), ..Change::default() };
+            change.drop_incident(incident, reason, summary);
+            change
+        };
+        left.into_iter().map(depart).collect()
+    }
+
+    fn settle_sight(
+        &mut self,
+        trouble: Option<Finding>,
+        mut spots: BlindSpots,
+        tally: Tally,
+        changes: &mut Vec<Change>,
+        around: &Surroundings<'_>,
+    ) {
+        let threshold = around.policy.unknown_runs;
+        let barren = tally.unknown > 0 && tally.pass + tally.fail == 0;
+        let mut sees_again = false;
+        let change = self.step(WHOLE_JOB.into(), around, |entry, change| {
+            entry.barren_runs = if barren { (entry.barren_runs + 1).min(threshold) } else { 0 };
+            let was_troubled = entry.unknown_runs > 0;
+            entry.count_unknown(trouble.as_ref(), threshold, &mut spots);
+            let restored = || sight_restored(around.job, around.language);
+            let untroubled =
+                || Finding { subject: None, ..Finding::new("", Verdict::Pass, "verified", restored().summary) };
+            change.finding =
+                trouble.or_else(|| was_troubled.then(untroubled)).filter(|finding| entry.shows_anew(finding));
+            match spots.evidence(around.job, tally, around.language) {
+                Some(evidence) => {
+                    let level = if entry.barren_runs >= threshold { around.level } else { around.policy.unknown_level };
+                    if spots.grew && entry.track.incident == Incident::Dismissed {
+                        entry.track.end(Incident::Clear);
+                    }
+                    let is_news = spots.grew || entry.track.open().is_some_and(|open| level < open.level);
+                    entry.track.fail(Failure { evidence, level, fail_runs: 1, is_news }, around.now, around.new_id);
+                }
+                // A run that verified nothing does not show that the job can see.
+                None if barren || entry.track == Track::default() => {}
+                None => {
+                    let was_blind = entry.track.incident != Incident::Clear;
+                    let resolved = entry.track.pass(
+                        around.policy.unknown_level,
+                        around.policy.recover_runs,
+                        around.now,
+                        around.new_id,
+                    );
+                    change.end_incident(resolved, Event::Resolved, restored);
+                    sees_again = was_blind && entry.track.incident == Incident::Clear;
+                }
+            }
+        });
+        changes.extend(change);
+        if sees_again {
+            self.unlist_all(changes);
+        }
+    }
+
+    /// A subject appears once in a run's changes, so those already there are amended.
+    fn unlist_all(&mut self, changes: &mut Vec<Change>) {
+        changes.iter_mut().filter_map(|change| change.entry.as_mut()).for_each(|entry| entry.listed = false);
+        let changed: HashSet<String> = changes.iter().map(|change| change.key.clone()).collect();
+        for (key, entry) in &mut self.0 {
+            if std::mem::take(&mut entry.listed) && !changed.contains(&**key) {
+                changes.push(Change { key: key.to_string(), entry: Some(entry.clone()), ..Change::default() });
+            }
+        }
+    }
+}
+
+impl Past for Ledger {
+    fn memory(&self, subject: &str) -> &Memory {
+        self.0.get(subject).map_or(&Memory::Nothing, |entry| &entry.memory)
+    }
+
+    fn subjects(&self) -> Box<dyn Iterator<Item = (&str, &Memory)> + '_> {
+        Box::new(self.0.iter().filter_map(|(key, entry)| Some((subject_of(key)?, &entry.memory))))
+    }
+
+    fn is_dismissed(&self, subject: &str) -> bool {
+        self.0.get(subject).is_some_and(|entry| entry.track.incident == Incident::Dismissed)
+    }
+}

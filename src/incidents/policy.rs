@@ -1,0 +1,71 @@
+use chrono::TimeDelta;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::{
+    model::{Level, setting::Conflicts},
+    time::{Limit, Span},
+};
+
+/// When findings become alerts, and how insistent those are.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Policy {
+    /// Failures in a row that open an incident.
+    pub fail_runs: u32,
+    /// Passes in a row that resolve it.
+    pub recover_runs: u32,
+    /// Runs for which a subject may be unknown before the job is reported blind.
+    pub unknown_runs: u32,
+    /// The level of that report while other subjects can still be verified.
+    pub unknown_level: Level,
+    /// How often an open incident is repeated. Default: P1 "30m", P2 "4h", P3 "24h", P4 "never".
+    pub remind: Option<Limit>,
+    /// Raises the level of an incident that nobody has acknowledged.
+    pub escalate: Option<Escalation>,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Escalation {
+    pub after: Span,
+    pub to: Level,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Policy {
+            fail_runs: 1,
+            recover_runs: 1,
+            unknown_runs: 2,
+            unknown_level: Level::P3,
+            remind: None,
+            escalate: None,
+        }
+    }
+}
+
+impl Policy {
+    pub fn check(&self, level: Level, conflicts: &mut Conflicts) {
+        for (key, runs) in
+            [("fail_runs", self.fail_runs), ("recover_runs", self.recover_runs), ("unknown_runs", self.unknown_runs)]
+        {
+            conflicts.add_if(runs == 0, key, &format!("`{key}` must be at least 1"));
+        }
+        let too_often = self.remind.and_then(|remind| remind.0).is_some_and(|every| every < TimeDelta::seconds(1));
+        conflicts.add_if(too_often, "remind", "`remind` must be at least \"1s\", or \"never\"");
+        if let Some(escalation) = self.escalate.filter(|escalation| escalation.to >= level.max(self.unknown_level)) {
+            conflicts.add("escalate.to", format!("{} is no more urgent than the job's level, {level}", escalation.to));
+        }
+    }
+
+    pub fn remind_every(&self, level: Level) -> Option<TimeDelta> {
+        let by_level = match level {
+            Level::P1 => Some(TimeDelta::minutes(30)),
+            Level::P2 => Some(TimeDelta::hours(4)),
+            Level::P3 => Some(TimeDelta::hours(24)),
+            Level::P4 => None,
+        };
+        self.remind.map_or(by_level, |remind| remind.0)
+    }
+}

@@ -1,0 +1,139 @@
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::{Map, Value, value::RawValue};
+
+use super::{Secrets, Time, stamp, text};
+
+/// Small enough that one alert always fits a 20 kB request.
+const MAX_BYTES: usize = 8_000;
+
+/// The evidence behind a finding: a JSON object, kept as text because a run holds many.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Details(String);
+
+impl Details {
+    pub fn new() -> Self {
+        Details::default()
+    }
+
+    pub fn with(mut self, key: &str, value: impl Serialize) -> Self {
+        let opening = if self.0.pop().is_some() { ',' } else { '{' };
+        self.0.push(opening);
+        self.0.push_str(&Value::from(key).to_string());
+        self.0.push(':');
+        self.0.push_str(&serde_json::to_string(&value).unwrap_or_else(|_| "null".into()));
+        self.0.push('}');
+        self
+    }
+
+    /// Adds the key only when there is a value.
+    pub fn with_some(self, key: &str, value: Option<impl Serialize>) -> Self {
+        match value {
+            Some(value) => self.with(key, value),
+            None => self,
+        }
+    }
+
+    /// Adds a time, or null.
+    pub fn with_time(self, key: &str, time: impl Into<Option<Time>>) -> Self {
+        self.with(key, time.into().map(stamp))
+    }
+
+    pub fn as_json(&self) -> &str {
+        if self.0.is_empty() { "{}" } else { &self.0 }
+    }
+
+    pub fn from_json(json: &str) -> Self {
+        Details(if json == "{}" { String::new() } else { json.to_owned() })
+    }
+
+    pub fn to_map(&self) -> Map<String, Value> {
+        serde_json::from_str(self.as_json()).unwrap_or_default()
+    }
+
+    /// Removes secrets, and shortens what is too large.
+    pub fn tidy(&mut self, secrets: &Secrets) {
+        if self.0.len() <= MAX_BYTES && !secrets.may_be_in_json(&self.0) {
+            return;
+        }
+        let mut value = Value::Object(self.to_map());
+        edit_texts(&mut value, &|text| *text = secrets.scrub(text).into_owned());
+        let mut json = value.to_string();
+        let mut room = 512;
+        while json.len() > MAX_BYTES && room > 0 {
+            edit_texts(&mut value, &|long| *long = text::clip(long, room.max(16)).into_owned());
+            shorten_collections(&mut value, (room / 4).max(1));
+            json = value.to_string();
+            room /= 2;
+        }
+        *self = if json.len() > MAX_BYTES {
+            Details::new().with("omitted", "too large")
+        } else {
+            Details::from_json(&json)
+        };
+    }
+}
+
+fn edit_texts(value: &mut Value, edit: &dyn Fn(&mut String)) {
+    match value {
+        Value::String(text) => edit(text),
+        Value::Array(items) => items.iter_mut().for_each(|item| edit_texts(item, edit)),
+        Value::Object(map) => {
+            for (mut key, mut item) in std::mem::take(map) {
+                edit(&mut key);
+                edit_texts(&mut item, edit);
+                map.insert(key, item);
+            }
+        }
+        _ => {}
+    }
+}
+
+fn shorten_collections(value: &mut Value, most: usize) {
+    match value {
+        Value::Array(items) => {
+            items.truncate(most);
+            items.iter_mut().for_each(|item| shorten_collections(item, most));
+        }
+        Value::Object(map) => {
+            *map = std::mem::take(map).into_iter().take(most.max(16)).collect();
+            map.values_mut().for_each(|item| shorten_collections(item, most));
+        }
+        _ => {}
+    }
+}
+
+impl Serialize for Details {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        // Through a map, not as raw text: templates serialize this too.
+        self.to_map().serialize(to)
+    }
+}
+
+impl<'de> Deserialize<'de> for Details {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        Ok(Details::from_json(<Box<RawValue>>::deserialize(from)?.get()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn builds_an_object() {
+        assert_eq!(Details::new().as_json(), "{}");
+        let details = Details::new().with("a\"", 1).with_some("b", None::<u8>).with("c", "\n");
+        assert_eq!(details.as_json(), r#"{"a\"":1,"c":"\n"}"#);
+    }
+
+    #[test]
+    fn tidying_bounds_the_size_and_removes_secrets() {
+        let mut secrets = Secrets::default();
+        secrets.add("pass\"word-123");
+        let mut details = Details::new().with("echo", "got pass\"word-123").with("rows", vec!["汉".repeat(900); 500]);
+        details.tidy(&secrets);
+        assert!(details.as_json().len() <= MAX_BYTES);
+        assert_eq!(details.to_map()["echo"], "got ***");
+        assert!(details.to_map()["rows"][0].as_str().unwrap().starts_with('汉'));
+    }
+}

@@ -1,0 +1,31 @@
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The language of alert text and pages.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Language {
+    #[default]
+    En,
+    Zh,
+}
+
+impl Language {
+    pub fn pick<T>(self, en: T, zh: T) -> T {
+        match self {
+            Language::En => en,
+            Language::Zh => zh,
+        }
+    }
+}
+
+/// Formats one of two sentences. They stand side by side so that neither is forgotten.
+macro_rules! say {
+    ($language:expr, $en:literal, $zh:literal $(,)?) => {
+        match $language {
+            $crate::model::Language::En => format!($en),
+            $crate::model::Language::Zh => format!($zh),
+        }
+    };
+}
+pub(crate) use say;

@@ -1,0 +1,51 @@
+//! Fetches `heartbeat_url`, so that someone else notices when we cannot say that we are in trouble.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use chrono::TimeDelta;
+
+use super::Chore;
+use crate::{config::Config, engine::Engine, sinks, time};
+
+const EVERY: Duration = Duration::from_secs(60);
+/// A sink that fails for less than this is only being retried.
+const SINK_PATIENCE: TimeDelta = TimeDelta::seconds(30);
+
+#[derive(Default)]
+pub struct Heartbeat {
+    last: Option<Instant>,
+    fetching: Chore,
+}
+
+/// A sink is in trouble, and no other is left through which a person would hear of that.
+fn delivery_has_stopped(engine: &Engine, config: &Config) -> bool {
+    let is_stuck = |name: &str| {
+        engine
+            .outbox
+            .trouble(name)
+            .is_some_and(|trouble| trouble.refused || time::now() - trouble.since >= SINK_PATIENCE)
+    };
+    let (stuck, working): (Vec<_>, Vec<_>) = config.sinks.values().partition(|sink| is_stuck(&sink.name));
+    !stuck.is_empty() && !working.iter().any(|sink| sink.reaches_people())
+}
+
+impl Heartbeat {
+    /// Call while audits make progress.
+    pub fn beat(&mut self, engine: &Arc<Engine>) {
+        let config = engine.config();
+        let Some(url) = config.settings.heartbeat_url().cloned() else { return };
+        if self.last.is_some_and(|last| last.elapsed() < EVERY) || delivery_has_stopped(engine, &config) {
+            return;
+        }
+        self.last = Some(Instant::now());
+        self.fetching.start(async move {
+            let fetched = tokio::time::timeout(EVERY / 3, sinks::ping(&url, config.settings.ca_file.as_ref())).await;
+            if let Err(cause) = fetched.unwrap_or_else(|_| Err("no answer".into())) {
+                tracing::warn!("cannot fetch `heartbeat_url`: {}", config.secrets.scrub(&cause));
+            }
+        });
+    }
+}

@@ -1,0 +1,128 @@
+//! Fills in the page templates. Every value is escaped; no template marks anything as safe.
+
+use std::sync::LazyLock;
+
+use axum::{
+    http::{HeaderMap, StatusCode, Uri},
+    response::{Html, IntoResponse, Response},
+};
+use minijinja::{Environment, State, Value, context, value::Serde};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+
+use super::{App, Refusal};
+use crate::{
+    model::{Event, Language, Time, say, stamp},
+    sinks::wording::{event_name, is_link},
+    time::{self, show_span, show_time},
+};
+
+macro_rules! templates {
+    ($($name:literal),*) => { [$(($name, include_str!(concat!("templates/", $name)))),*] };
+}
+
+static PAGES: LazyLock<Environment<'static>> = LazyLock::new(|| {
+    let mut pages = Environment::new();
+    for (name, source) in templates!(
+        "base.html",
+        "parts.html",
+        "style.css",
+        "overview.html",
+        "job.html",
+        "incident.html",
+        "history.html",
+        "login.html",
+        "error.html"
+    ) {
+        pages.add_template(name, source).expect("the built-in templates are valid");
+    }
+    pages.add_function("say", |state: &State, en: Value, zh: Value| language(state).pick(en, zh));
+    pages.add_filter("when", when);
+    pages.add_filter("ago", ago);
+    pages.add_filter("word", word);
+    pages.add_filter("encode", |text: &str| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string());
+    pages.add_filter("shown", |value: Value| {
+        value.as_str().map_or_else(|| serde_json::to_string_pretty(&value).unwrap_or_default(), str::to_owned)
+    });
+    pages.add_test("link", |value: Value| value.as_str().is_some_and(is_link));
+    pages
+});
+
+fn language(state: &State) -> Language {
+    if state.lookup("language").is_some_and(|language| language.as_str() == Some("zh")) {
+        Language::Zh
+    } else {
+        Language::En
+    }
+}
+
+fn when(state: &State, time: &str) -> String {
+    let zone = state.lookup("zone").and_then(|zone| zone.as_str()?.parse().ok()).unwrap_or(chrono_tz::UTC);
+    time.parse().map(|time| show_time(time, zone)).unwrap_or_default()
+}
+
+fn ago(state: &State, time: &str) -> String {
+    let (elapsed, language) = (time::now() - time.parse::<Time>().unwrap_or_default(), language(state));
+    let span = show_span(chrono::TimeDelta::seconds(elapsed.num_seconds().abs()), language);
+    if elapsed.num_seconds() < 0 {
+        say!(language, "in {span}", "{span}后")
+    } else {
+        say!(language, "{span} ago", "{span}前")
+    }
+}
+
+/// A verdict, event, delivery state or verb, in the reader's language.
+fn word(state: &State, code: &str) -> String {
+    let language = language(state);
+    let (en, zh) = match code {
+        "pass" => (code, "通过"),
+        "fail" => (code, "失败"),
+        "unknown" => (code, "未知"),
+        "pending" => ("waiting", "等待发送"),
+        "parked" => (code, "已搁置"),
+        "sent" => (code, "已送达"),
+        "aside" => ("to be mentioned in the next message", "将在下一条消息中提及"),
+        "noted" => ("mentioned in a later message", "已在后续消息中提及"),
+        "skipped" => ("overtaken by a later alert", "已被后续告警取代"),
+        "discarded" | "discard" => ("discarded", "已丢弃"),
+        "ack" => ("acknowledged", "已确认"),
+        "dismiss" => ("dismissed", "已忽略"),
+        "silence" => ("silenced", "已静默"),
+        "unsilence" => ("ended", "已取消静默"),
+        "resend" => ("resent", "已重发"),
+        _ => return Event::parse(code).map_or(code, |event| event_name(event, language)).to_owned(),
+    };
+    language.pick(en, zh).to_owned()
+}
+
+impl App {
+    /// The path under which a proxy serves us, from `public_url`. A browser that came directly needs none.
+    pub(super) fn base_path(&self, headers: &HeaderMap) -> String {
+        let config = self.engine.config();
+        let public = config.server.public_url.as_deref().and_then(|url| url::Url::parse(url).ok());
+        public
+            .filter(|_| self.caller(headers) != super::access::Caller::Local)
+            .map(|url| url.path().trim_end_matches('/').to_owned())
+            .unwrap_or_default()
+    }
+
+    pub(super) fn page(&self, name: &str, headers: &HeaderMap, uri: &Uri, content: Value) -> Response {
+        let config = self.engine.config();
+        let frame = context! {
+            language => Serde(config.settings.language),
+            zone => config.zone.name(),
+            now => stamp(time::now()),
+            base => self.base_path(headers),
+            here => uri.path_and_query().map_or("/", |here| here.as_str()),
+            form_key => self.form_key(headers),
+        };
+        match PAGES.get_template(name).and_then(|template| template.render(context! { ..content, ..frame })) {
+            Ok(html) => Html(html).into_response(),
+            Err(error) => Refusal(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
+        }
+    }
+
+    pub(super) fn error_page(&self, headers: &HeaderMap, Refusal(status, message): Refusal) -> Response {
+        (status, self.page("error.html", headers, &Uri::default(), context! { message, status => status.as_u16() }))
+            .into_response()
+    }
+}

@@ -1,0 +1,92 @@
+//! The daemon's state, as `status`, the pages and the metrics show it.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use crate::{
+    config::{Config, Job},
+    engine::Engine,
+    model::{Tally, Verdict, stamp},
+    store,
+};
+
+#[derive(Serialize)]
+pub struct JobStatus {
+    pub name: String,
+    pub kind: String,
+    pub schedule: String,
+    pub last_run: Option<String>,
+    pub next_run: Option<String>,
+    #[serde(flatten)]
+    pub tally: Tally,
+    /// How late its last run started.
+    pub lag_ms: i64,
+}
+
+#[derive(Serialize)]
+pub struct SinkStatus {
+    pub name: String,
+    /// None for a sink that has left the configuration with alerts undelivered.
+    pub kind: Option<&'static str>,
+    pub pending: i64,
+    pub parked: i64,
+    pub last_error: Option<String>,
+    pub oldest: Option<String>,
+    #[serde(skip)]
+    pub oldest_age_seconds: f64,
+}
+
+impl JobStatus {
+    pub fn of(job: &Job, engine: &Engine) -> JobStatus {
+        let record = engine.record(&job.profile.name);
+        JobStatus {
+            name: job.profile.name.to_string(),
+            kind: job.profile.kind.clone(),
+            schedule: job.schedule.to_string(),
+            last_run: record.last_run.map(stamp),
+            next_run: record.next_run.map(stamp),
+            tally: record.tally,
+            lag_ms: record.lag.num_milliseconds(),
+        }
+    }
+
+    /// A job that has not run has verified nothing.
+    pub fn verdict(&self) -> Verdict {
+        if self.last_run.is_some() { self.tally.worst() } else { Verdict::Unknown }
+    }
+}
+
+pub fn jobs(engine: &Engine, config: &Config) -> Vec<JobStatus> {
+    config.jobs.values().map(|job| JobStatus::of(job, engine)).collect()
+}
+
+pub async fn sinks(engine: &Engine, config: &Config) -> store::Result<Vec<SinkStatus>> {
+    let (backlogs, now) = (engine.store.backlogs().await?, crate::time::now());
+    let names: BTreeSet<&String> = config.sinks.keys().chain(backlogs.keys()).collect();
+    let status = |name: &String| {
+        let (backlog, kind) =
+            (backlogs.get(name).copied().unwrap_or_default(), config.sinks.get(name).map(|sink| sink.channel.name()));
+        let (pending, parked, last_error) = match kind {
+            Some(_) => (backlog.pending, backlog.parked, engine.outbox.trouble(name).map(|trouble| trouble.error)),
+            None => (
+                0,
+                backlog.pending + backlog.parked,
+                Some(format!(
+                    "no longer in the configuration; put it back, or run `roundsman resend {name} --discard`"
+                )),
+            ),
+        };
+        let oldest_age_seconds = backlog.oldest.map_or(0.0, |oldest| (now - oldest).as_seconds_f64().max(0.0));
+        SinkStatus {
+            name: name.clone(),
+            kind,
+            pending,
+            parked,
+            last_error,
+            oldest: backlog.oldest.map(stamp),
+            oldest_age_seconds,
+        }
+    };
+    Ok(names.into_iter().map(status).collect())
+}

@@ -1,0 +1,176 @@
+use std::{
+    collections::BTreeMap,
+    fs::{self, Metadata},
+    io::{self, ErrorKind},
+    path::{Path, PathBuf},
+};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Limits, Rows, Setting};
+use crate::{
+    expr::{InPath, MAX_ITEMS, Record, Template, Value},
+    model::{
+        Time,
+        setting::{Conflicts, resolve_path},
+    },
+    transport::blocking,
+};
+
+#[derive(Clone, Deserialize, JsonSchema)]
+pub struct FilesReader {
+    /// A glob such as "backups/*/*.gz"; `**` descends. A folder stands for the files in it.
+    path: Template<InPath>,
+}
+
+impl FilesReader {
+    pub(super) fn check(&self, variables: &[&str], conflicts: &mut Conflicts) {
+        check_path(&self.path, variables, conflicts);
+    }
+
+    pub(super) fn pattern(&self, setting: &Setting) -> Result<Pattern, String> {
+        Pattern::render(&self.path, setting)
+    }
+}
+
+pub(super) fn check_path(path: &Template<InPath>, variables: &[&str], conflicts: &mut Conflicts) {
+    path.check("path", variables, conflicts);
+    if let Some(Err(wrong)) = path.constant().map(|text| Pattern::new(Path::new("/"), text, path.is_glob())) {
+        conflicts.add("path", wrong);
+    }
+}
+
+/// A path, or a fixed folder and the glob's steps below it.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Pattern {
+    pub fixed: PathBuf,
+    steps: Vec<glob::Pattern>,
+}
+
+/// Files by path, so in a stable order.
+pub type Found = BTreeMap<PathBuf, Metadata>;
+
+impl Pattern {
+    pub(super) fn render(path: &Template<InPath>, setting: &Setting) -> Result<Pattern, String> {
+        let text = path.render_path(&setting.scope).map_err(|cause| format!("`path`: {cause}"))?;
+        Pattern::new(&setting.dir, &text, path.is_glob())
+    }
+
+    pub fn new(dir: &Path, text: &str, is_glob: bool) -> Result<Pattern, String> {
+        let wild = text.find(['*', '?', '[']).filter(|_| is_glob);
+        let (fixed, rest) =
+            text.split_at(wild.map_or(text.len(), |wild| text[..wild].rfind('/').map_or(0, |slash| slash + 1)));
+        let steps = rest.split('/').filter(|step| !step.is_empty()).map(glob::Pattern::new);
+        let steps =
+            steps.collect::<Result<_, _>>().map_err(|error| format!("`{text}` is not a valid glob: {}", error.msg))?;
+        Ok(Pattern { fixed: resolve_path(dir, fixed), steps })
+    }
+
+    pub(super) fn is_glob(&self) -> bool {
+        !self.steps.is_empty()
+    }
+
+    pub fn shown(&self) -> String {
+        self.steps.iter().fold(self.fixed.clone(), |path, step| path.join(step.as_str())).display().to_string()
+    }
+
+    /// A missing or unreadable folder is an error, never an empty list: a disk may not be mounted.
+    pub fn find(&self, keep_going: &dyn Fn() -> Result<(), String>) -> Result<Found, String> {
+        let start = fs::metadata(&self.fixed).map_err(|error| cannot_read(&self.fixed, &error))?;
+        let mut walk = Walk { found: Found::new(), keep_going };
+        match (&self.steps[..], start.is_dir()) {
+            ([], false) => drop(walk.found.insert(self.fixed.clone(), start)),
+            ([], true) => walk.descend(&self.fixed, &[glob::Pattern::new("*").map_err(|error| error.msg)?])?,
+            (_, false) => return Err(format!("{} is not a folder", self.fixed.display())),
+            (steps, true) => walk.descend(&self.fixed, steps)?,
+        }
+        Ok(walk.found)
+    }
+
+    pub(super) async fn list(self, limits: Limits) -> Result<Rows, String> {
+        blocking(move || {
+            let columns = Record::columns(["path", "name", "dir", "size", "modified"]);
+            let name = |path: Option<&Path>| {
+                // `..` has no name of its own.
+                let real = path.filter(|path| path.file_name().is_none()).and_then(|path| path.canonicalize().ok());
+                Value::from(real.as_deref().or(path).and_then(Path::file_name).map(|name| name.to_string_lossy()))
+            };
+            let row = |(path, file): (PathBuf, Metadata)| {
+                let values = vec![
+                    path.to_string_lossy().into(),
+                    name(Some(&path)),
+                    name(path.parent()),
+                    file.len().into(),
+                    modified(&file),
+                ];
+                Record::row(&columns, values)
+            };
+            Ok(Rows::of(self.find(&|| limits.check_time())?.into_iter().map(row).collect()))
+        })
+        .await
+    }
+}
+
+struct Walk<'a> {
+    found: Found,
+    keep_going: &'a dyn Fn() -> Result<(), String>,
+}
+
+impl Walk<'_> {
+    fn descend(&mut self, dir: &Path, steps: &[glob::Pattern]) -> Result<(), String> {
+        let Some((step, rest)) = steps.split_first() else { return Ok(()) };
+        let recursive = step.as_str() == "**";
+        if recursive {
+            self.descend(dir, rest)?;
+        }
+        let as_in_a_shell = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+        let Some(entries) = unless_gone(fs::read_dir(dir), dir)? else { return Ok(()) };
+        for entry in entries {
+            (self.keep_going)()?;
+            let entry = entry.map_err(|error| cannot_read(dir, &error))?;
+            let name = entry.file_name();
+            // Only root can read the second, and it stands at the top of every mounted disk.
+            if !step.matches_with(&name.to_string_lossy(), as_in_a_shell) || name == "lost+found" {
+                continue;
+            }
+            let path = entry.path();
+            let Some(target) = unless_gone(fs::metadata(&path), &path)? else { continue };
+            if !target.is_dir() {
+                if rest.is_empty() {
+                    self.found.insert(path, target);
+                }
+            } else if !recursive {
+                self.descend(&path, rest)?;
+            } else if !path.is_symlink() {
+                self.descend(&path, steps)?;
+            }
+            if self.found.len() > MAX_ITEMS {
+                return Err("there are more than the limit of 1,000,000 files".into());
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Files come and go while we look. Any other error, such as "permission denied", is not absence.
+pub(super) fn unless_gone<T>(outcome: io::Result<T>, path: &Path) -> Result<Option<T>, String> {
+    match outcome {
+        Ok(found) => Ok(Some(found)),
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+        Err(error) => Err(cannot_read(path, &error)),
+    }
+}
+
+pub(super) fn cannot_read(path: &Path, error: &io::Error) -> String {
+    format!("cannot read {}: {error}", path.display())
+}
+
+pub(super) fn modified_at(file: &Metadata) -> Option<Time> {
+    use std::os::unix::fs::MetadataExt;
+    Time::from_timestamp(file.mtime(), (file.mtime_nsec() / 1_000_000 * 1_000_000) as u32)
+}
+
+pub(super) fn modified(file: &Metadata) -> Value {
+    modified_at(file).map(|time| time.to_rfc3339_opts(chrono::SecondsFormat::AutoSi, true)).into()
+}

@@ -1,0 +1,257 @@
+use std::collections::{BTreeMap, HashSet};
+
+use reqwest::{
+    Method, StatusCode,
+    header::{CONTENT_TYPE, HeaderMap, HeaderValue, LOCATION},
+};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use url::{Position, Url};
+
+use super::{Limits, Page, Rows, Seen, Setting, formats::Encoding};
+use crate::{
+    expr::{
+        Expr, InBody, InText, InUrl, Scope, Template,
+        value::{as_text, is_given, quote},
+    },
+    model::setting::{ByteSize, Conflicts, List},
+    transport::{
+        CaFile, address, blocking,
+        http::{self, Chosen},
+    },
+};
+
+const MAX_REDIRECTS: usize = 10;
+const MAX_PAGES: usize = 10_000;
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct HttpReader {
+    /// In a probe, the item's `url` by default.
+    url: Option<Template<InUrl>>,
+    /// Default: GET, or POST with a `body`.
+    method: Option<String>,
+    headers: BTreeMap<String, Template<InText>>,
+    body: Option<Template<InBody>>,
+    /// The hosts that get `headers` when data chooses the host: "example.com" or "*.example.com".
+    hosts: List<String>,
+    /// In a source: the next page's URL, or none after the last.
+    next: Option<Expr>,
+    /// For a server that declares none, or the wrong one.
+    encoding: Option<Encoding>,
+    ca_file: Option<CaFile>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct HttpRequest {
+    url: Url,
+    chosen: Chosen,
+    /// In the order of the reader's `headers`.
+    header_values: Box<[String]>,
+    body: Option<Box<str>>,
+}
+
+impl HttpRequest {
+    pub fn authority(&self) -> &str {
+        &self.url[Position::BeforeHost..Position::AfterPort]
+    }
+
+    pub fn shown(&self) -> String {
+        address::show(&self.url)
+    }
+}
+
+impl HttpReader {
+    pub(super) fn of_item_url() -> Self {
+        HttpReader::default()
+    }
+
+    pub(super) fn is_paged(&self) -> bool {
+        self.next.is_some()
+    }
+
+    /// Whether the configuration settles the scheme, host and port, whatever the data says.
+    fn has_fixed_origin(&self) -> bool {
+        let ends_host = |start: &str| start.split_once("://").is_some_and(|(_, rest)| rest.contains(['/', '?', '#']));
+        self.url.as_ref().is_some_and(|url| url.constant().is_some() || ends_host(url.fixed_start()))
+    }
+
+    pub(super) fn check(&self, variables: &[&str], conflicts: &mut Conflicts) {
+        match &self.url {
+            Some(url) => url.check("url", variables, conflicts),
+            None => conflicts.add_if(!variables.contains(&"item"), "url", "`url` is missing"),
+        }
+        if let Some(url) = self.url.as_ref().filter(|_| self.has_fixed_origin())
+            && let Err(wrong) = address::parse_web_url(url.fixed_start())
+        {
+            conflicts.add("url", format!("`url` {wrong}"));
+        }
+        if let Err(wrong) = self.method() {
+            conflicts.add("method", wrong);
+        }
+        for (name, value) in &self.headers {
+            value.check(&format!("headers.{name}"), variables, conflicts);
+        }
+        http::check_headers(&self.headers, |value| value.fixed_start(), conflicts);
+        if let Some(body) = &self.body {
+            body.check("body", variables, conflicts);
+        }
+        if let Some(next) = &self.next {
+            next.check("next", &["result"], conflicts);
+        }
+        let unsent = !self.has_fixed_origin() && self.hosts.is_empty() && variables.contains(&"item");
+        conflicts.add_if(
+            unsent && !self.headers.is_empty(),
+            "headers",
+            "the URL's host comes from data, so `headers` go only to the probe's `hosts`; add hosts = [\"example.com\"]",
+        );
+        let is_host = |host: &String| !host.is_empty() && !host.contains(['/', ' ']);
+        conflicts.add_if(
+            !self.hosts.iter().all(is_host),
+            "hosts",
+            "write each host without a scheme or path, like \"example.com\"",
+        );
+    }
+
+    fn method(&self) -> Result<Method, String> {
+        let default = if self.body.is_some() { "POST" } else { "GET" };
+        let name = self.method.as_deref().unwrap_or(default).to_ascii_uppercase();
+        Method::from_bytes(name.as_bytes()).map_err(|_| format!("`{name}` is not an HTTP method"))
+    }
+
+    pub(super) fn request(&self, scope: &Scope, own_url: Option<&str>) -> Result<HttpRequest, String> {
+        let text = match &self.url {
+            Some(url) => url.render(scope).map_err(|cause| format!("`url`: {cause}"))?,
+            None => own_url.ok_or("there is no `url`; add that column, or name it in `fields`")?.to_owned(),
+        };
+        let url = address::parse_web_url(&text).map_err(|wrong| format!("the URL {} {wrong}", quote(&text.into())))?;
+        let chosen = if self.has_fixed_origin() { Chosen::ByConfig } else { Chosen::ByData };
+        if chosen == Chosen::ByData {
+            address::check_untrusted(&url)?;
+        }
+        let header_value = |(name, value): (&String, &Template<InText>)| {
+            let value = value.render(scope).map_err(|cause| format!("the header `{name}`: {cause}"))?;
+            http::header(name, &value).map(|_| value)
+        };
+        let body = self.body.as_ref().map(|body| body.render(scope)).transpose();
+        Ok(HttpRequest {
+            url,
+            chosen,
+            header_values: self.headers.iter().map(header_value).collect::<Result<_, _>>()?,
+            body: body.map_err(|cause| format!("`body`: {cause}"))?.map(Into::into),
+        })
+    }
+
+    fn lists_host(&self, url: &Url) -> bool {
+        let (host, authority) = (url.host_str().unwrap_or_default(), &url[Position::BeforeHost..Position::AfterPort]);
+        self.hosts.iter().map(|listed| listed.to_ascii_lowercase()).any(|listed| match listed.strip_prefix('*') {
+            Some(suffix) => suffix.starts_with('.') && host.ends_with(suffix),
+            None => listed == host || listed == authority,
+        })
+    }
+
+    fn header_map(&self, request: &HttpRequest) -> Result<HeaderMap, String> {
+        if request.chosen == Chosen::ByData && !self.lists_host(&request.url) {
+            return Ok(HeaderMap::new());
+        }
+        self.headers.keys().zip(&request.header_values).map(|(name, value)| http::header(name, value)).collect()
+    }
+
+    /// Follows redirects by hand: reqwest would take custom headers and the body to any host.
+    pub(super) async fn fetch(&self, request: &HttpRequest, most: ByteSize) -> Result<Page, String> {
+        let (mut url, mut chosen, mut method) = (request.url.clone(), request.chosen, self.method()?);
+        let (mut headers, mut body) = (self.header_map(request)?, request.body.as_deref());
+        for _ in 0..=MAX_REDIRECTS {
+            let client = http::client_for(&url, self.ca_file.as_ref(), chosen)?;
+            let mut sending = client.request(method.clone(), url.clone());
+            if let Some(body) = body {
+                sending = sending.header(CONTENT_TYPE, content_type(body)).body(body.to_owned());
+            }
+            let mut response = sending.headers(headers.clone()).send().await.map_err(http::describe)?;
+            let status = response.status();
+            let location =
+                response.headers().get(LOCATION).filter(|_| matches!(status.as_u16(), 301..=303 | 307 | 308));
+            let Some(location) = location else {
+                let bytes =
+                    if method == Method::HEAD { Vec::new() } else { http::read_body(&mut response, most).await? };
+                let moved_from = (url != request.url).then(|| request.url.clone());
+                let headers = std::mem::take(response.headers_mut());
+                return Ok(Page::new(status.as_u16(), url, moved_from, headers, bytes, self.encoding));
+            };
+            let next = url
+                .join(&String::from_utf8_lossy(location.as_bytes()))
+                .map_err(|error| format!("a redirect's target is no URL: {error}"))?;
+            if !matches!(status, StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT)
+                && method != Method::HEAD
+            {
+                (method, body) = (Method::GET, None);
+            }
+            if next.origin() != url.origin() {
+                address::check_untrusted(&next)?;
+                if body.is_some() {
+                    return Err(format!(
+                        "the request's body is not sent on to {}",
+                        next.origin().ascii_serialization()
+                    ));
+                }
+                (chosen, headers) = (Chosen::ByData, HeaderMap::new());
+            }
+            url = next;
+        }
+        Err(format!("more than {MAX_REDIRECTS} redirects"))
+    }
+
+    pub(super) async fn list(&self, setting: &Setting, pick: Option<&Expr>, limits: Limits) -> Result<Rows, String> {
+        let first = self.request(&setting.scope, None)?;
+        let (mut request, mut all, mut room) = (first.clone(), Rows::default(), limits.max_size.0);
+        let mut visited = HashSet::new();
+        while visited.insert(request.url.clone()) && visited.len() <= MAX_PAGES {
+            let on_page =
+                |cause: String| if visited.len() > 1 { format!("page {}: {cause}", visited.len()) } else { cause };
+            let page = self.fetch(&request, limits.max_size).await.map_err(on_page)?;
+            room = room.checked_sub(page.size() as u64).ok_or_else(|| limits.too_large("the sum of the pages"))?;
+            let (scope, pick, next) = (setting.scope.clone(), pick.cloned(), self.next.clone());
+            let (rows, next) = blocking(move || read_page(page, &scope, pick, next)).await.map_err(on_page)?;
+            all.append(rows)?;
+            let Some(url) = next else { return Ok(all) };
+            request.chosen = if url.origin() == first.url.origin() { first.chosen } else { Chosen::ByData };
+            if request.chosen == Chosen::ByData {
+                address::check_untrusted(&url)?;
+            }
+            request.url = url;
+        }
+        Err(match visited.len() {
+            pages if pages > MAX_PAGES => format!("there are more than the limit of {MAX_PAGES} pages"),
+            pages => format!("after page {pages}, `next` leads back to a page that was already read"),
+        })
+    }
+}
+
+fn content_type(body: &str) -> HeaderValue {
+    HeaderValue::from_static(match body.trim_start() {
+        json if json.starts_with(['{', '[']) => "application/json",
+        form if form.contains('=') && !form.contains(' ') => "application/x-www-form-urlencoded",
+        _ => "text/plain; charset=utf-8",
+    })
+}
+
+/// A page's items, and where the next page is.
+fn read_page(page: Page, scope: &Scope, pick: Option<Expr>, next: Option<Expr>) -> Result<(Rows, Option<Url>), String> {
+    let (status, url) = (page.status, page.url.clone());
+    let own_rows = if pick.is_none() && page.is_success() { Some(page.rows()?) } else { None };
+    let seen = Seen::of_page(page);
+    if !(200..300).contains(&status) {
+        return Err(format!("HTTP {status}{}", seen.excerpt(160).map(|text| format!(": {text}")).unwrap_or_default()));
+    }
+    let rows = match pick {
+        Some(pick) => Rows::picked(&pick, scope, seen.result.clone())?,
+        None => own_rows.unwrap_or_default(),
+    };
+    let Some(next) = next else { return Ok((rows, None)) };
+    let target = next.eval(&scope.with("result", seen.result)).map_err(|cause| format!("`next`: {cause}"))?;
+    if !is_given(&target) || !target.is_true() {
+        return Ok((rows, None));
+    }
+    let joined = as_text(&target).ok().filter(|_| target.as_str().is_some()).and_then(|text| url.join(&text).ok());
+    Ok((rows, Some(joined.ok_or_else(|| format!("`next` gave {}, which is not a URL", quote(&target)))?)))
+}

@@ -1,0 +1,31 @@
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::Rows;
+use crate::expr::Value;
+
+#[derive(Clone, Deserialize, JsonSchema)]
+pub struct InlineReader {
+    /// Tables of fields, or plain ids or URLs.
+    #[schemars(with = "Vec<serde_json::Value>")]
+    items: Vec<Item>,
+}
+
+/// Kept in the compact form that the other readers give.
+#[derive(Clone, Deserialize)]
+#[serde(try_from = "serde_json::Value")]
+struct Item(Value);
+
+impl TryFrom<serde_json::Value> for Item {
+    type Error = String;
+
+    fn try_from(json: serde_json::Value) -> Result<Self, String> {
+        crate::expr::parse_json(&json.to_string()).map(Item)
+    }
+}
+
+impl InlineReader {
+    pub(super) fn list(&self) -> Rows {
+        Rows::of(self.items.iter().map(|item| item.0.clone()).collect())
+    }
+}

@@ -1,0 +1,128 @@
+//! Readers. The same ones serve as a job's `source`, which lists items, and as its `probe`, which
+//! looks at one of them.
+
+mod command;
+mod file;
+mod files;
+pub mod formats;
+mod http;
+mod inline;
+pub mod log;
+mod page;
+mod probe;
+mod rows;
+mod source;
+mod sql;
+mod systemd;
+
+use std::{path::Path, sync::Arc};
+
+use chrono_tz::Tz;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tokio::{sync::Semaphore, time::Instant};
+
+pub use command::CommandLine;
+pub use files::Pattern;
+pub use page::Page;
+pub use probe::{Answer, Probe, Request, Seen};
+pub use rows::Rows;
+pub use source::Source;
+pub use sql::Connections;
+
+use crate::{
+    expr::Scope,
+    model::setting::{ByteSize, Conflicts},
+    time::Span,
+};
+
+const DEFAULT_TIMEOUT: Span = Span::seconds(30);
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[schemars(tag = "kind")]
+enum Reader {
+    /// A read-only query on SQLite, PostgreSQL, MySQL or MariaDB.
+    Sql(sql::SqlReader),
+    /// An HTTP request.
+    Http(http::HttpReader),
+    /// The contents of a file, or of each file that a glob matches.
+    File(file::FileReader),
+    /// The names, sizes and times of the files that a glob matches.
+    Files(files::FilesReader),
+    /// A program's output.
+    Command(CommandLine),
+    /// Items written in the configuration.
+    Inline(inline::InlineReader),
+    /// systemd timers, and how their services last ran.
+    Systemd(systemd::SystemdReader),
+}
+
+impl Reader {
+    fn check(&self, variables: &[&str], conflicts: &mut Conflicts) {
+        match self {
+            Reader::Sql(reader) => reader.check(variables, conflicts),
+            Reader::Http(reader) => reader.check(variables, conflicts),
+            Reader::File(reader) => reader.check(variables, conflicts),
+            Reader::Files(reader) => reader.check(variables, conflicts),
+            Reader::Command(reader) => reader.check(variables, conflicts),
+            Reader::Systemd(reader) => reader.check(conflicts),
+            Reader::Inline(_) => {}
+        }
+    }
+
+    /// Waits for a turn. Without this, 10,000 jobs due together would run out of threads, processes
+    /// or file descriptors. The wait does not count against the reader's `timeout`.
+    async fn turn(&self) -> Option<tokio::sync::SemaphorePermit<'static>> {
+        static SOCKETS: Semaphore = Semaphore::const_new(4096);
+        static PROCESSES: Semaphore = Semaphore::const_new(256);
+        static QUERIES: Semaphore = Semaphore::const_new(128);
+        let turns = match self {
+            Reader::Http(_) => &SOCKETS,
+            Reader::Command(_) | Reader::Systemd(_) => &PROCESSES,
+            Reader::Sql(_) => &QUERIES,
+            Reader::File(_) | Reader::Files(_) | Reader::Inline(_) => return None,
+        };
+        turns.acquire().await.ok()
+    }
+}
+
+/// What a read needs to know about its run.
+#[derive(Clone)]
+pub struct Setting {
+    pub scope: Scope,
+    /// Where relative paths start.
+    pub dir: Arc<Path>,
+    /// The zone of times that name none.
+    pub zone: Tz,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Limits {
+    timeout: Span,
+    deadline: Instant,
+    max_size: ByteSize,
+}
+
+impl Limits {
+    fn starting_now(timeout: Span, max_size: ByteSize) -> Self {
+        Limits { timeout, deadline: Instant::now() + timeout.to_std(), max_size }
+    }
+
+    fn too_slow(&self) -> String {
+        format!("no complete answer within `timeout` ({})", self.timeout)
+    }
+
+    fn too_large(&self, what: impl std::fmt::Display) -> String {
+        format!("{what} is larger than `max_size` ({})", self.max_size)
+    }
+
+    /// For blocking work, which goes on after its future is dropped unless it asks.
+    fn check_time(&self) -> Result<(), String> {
+        if Instant::now() < self.deadline { Ok(()) } else { Err(self.too_slow()) }
+    }
+
+    async fn enforce<T>(&self, read: impl Future<Output = Result<T, String>>) -> Result<T, String> {
+        tokio::time::timeout_at(self.deadline, read).await.unwrap_or_else(|_| Err(self.too_slow()))
+    }
+}

@@ -1,0 +1,199 @@
+use std::{
+    ffi::{CStr, CString, c_char, c_int, c_void},
+    fs::{self, File},
+    io::Read,
+    path::{Path, PathBuf},
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::SystemTime,
+};
+
+use libsqlite3_sys as ffi;
+use sqlx::{
+    AssertSqlSafe, ConnectOptions, Connection, Executor, Row, SqlSafeStr, SqliteConnection, Statement, TypeInfo,
+    ValueRef,
+    sqlite::{SqliteConnectOptions, SqliteRow},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{Param, binary, check_param_count, collect, describe, server_time_limit};
+use crate::{
+    expr::Value,
+    sources::{Limits, Rows, files::cannot_read},
+    transport::blocking,
+};
+
+/// How a database in WAL mode looked while nobody had it open.
+type AtRest = Option<(SystemTime, u64)>;
+
+pub(super) async fn query(path: &Path, sql: &str, params: &[Param], limits: Limits) -> Result<Rows, String> {
+    check_single_statement(sql)?;
+    // Opening a resting WAL database, even read-only, creates -wal and -shm files. As ours they could
+    // lock out its owner, and under systemd we may not create them at all. So it is read as immutable,
+    // and read again if it did not stay so.
+    loop {
+        let before = at_rest(path.to_owned()).await?;
+        let rows = query_once(path, sql, params, before.is_some(), limits).await;
+        if before.is_none() || at_rest(path.to_owned()).await? == before {
+            return rows;
+        }
+    }
+}
+
+async fn at_rest(path: PathBuf) -> Result<AtRest, String> {
+    blocking(move || {
+        let real = path.canonicalize().map_err(|error| cannot_read(&path, &error))?;
+        let mut wal = real.clone().into_os_string();
+        wal.push("-wal");
+        if fs::exists(&wal).unwrap_or(true) {
+            return Ok(None);
+        }
+        let metadata = fs::metadata(&real).map_err(|error| cannot_read(&path, &error))?;
+        if !metadata.is_file() {
+            return Err(format!("{} is not a regular file", path.display()));
+        }
+        Ok(metadata.modified().ok().filter(|_| uses_wal(&real)).map(|modified| (modified, metadata.len())))
+    })
+    .await
+}
+
+/// The databases being queried, and whether as immutable. Closing any descriptor of a file releases
+/// all of this process's locks on it, so a header is read by hand only while no query relies on one.
+fn in_use() -> MutexGuard<'static, Vec<(PathBuf, bool)>> {
+    static IN_USE: Mutex<Vec<(PathBuf, bool)>> = Mutex::new(Vec::new());
+    IN_USE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn uses_wal(real: &Path) -> bool {
+    let in_use = in_use();
+    if let Some((_, immutable)) = in_use.iter().find(|(open, _)| open == real) {
+        return *immutable;
+    }
+    let mut header = [0; 20];
+    File::open(real).and_then(|mut file| file.read_exact(&mut header)).is_ok() && header[18] == 2
+}
+
+struct InUse((PathBuf, bool));
+
+impl InUse {
+    fn new(path: &Path, immutable: bool) -> Self {
+        let entry = (path.canonicalize().unwrap_or_else(|_| path.to_owned()), immutable);
+        in_use().push(entry.clone());
+        InUse(entry)
+    }
+}
+
+impl Drop for InUse {
+    fn drop(&mut self) {
+        let mut in_use = in_use();
+        if let Some(place) = in_use.iter().position(|entry| *entry == self.0) {
+            in_use.swap_remove(place);
+        }
+    }
+}
+
+async fn query_once(path: &Path, sql: &str, params: &[Param], immutable: bool, limits: Limits) -> Result<Rows, String> {
+    let _in_use = InUse::new(path, immutable);
+    let options = SqliteConnectOptions::new()
+        .filename(path)
+        .read_only(true)
+        .immutable(immutable)
+        .busy_timeout(server_time_limit(limits))
+        .pragma("query_only", "ON")
+        .row_buffer_size(512)
+        .disable_statement_logging();
+    let mut connection =
+        options.connect().await.map_err(|error| format!("cannot open {}: {}", path.display(), describe(error)))?;
+    // Dropping the future does not stop a query; this does.
+    let abandoned = CancellationToken::new();
+    let _cancel_on_drop = abandoned.clone().drop_guard();
+    restrict(&mut connection, abandoned, limits).await.map_err(describe)?;
+
+    let refused = |cause: String| match cause.contains("not authorized") || cause.contains("authorization denied") {
+        true => "the query does more than read; only SELECT is allowed".to_owned(),
+        false => cause,
+    };
+    let statement = connection.prepare(AssertSqlSafe(sql).into_sql_str()).await.map_err(describe).map_err(refused)?;
+    // SQLite would read a missing value as NULL.
+    check_param_count(statement.parameters().and_then(|count| count.right()).unwrap_or_default(), params)?;
+    let query = params.iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, param| param.bind(query));
+    let rows = collect(query.fetch(&mut connection), limits, cell).await.map_err(refused)?;
+    connection.close().await.map_err(describe)?;
+    Ok(rows)
+}
+
+async fn restrict(connection: &mut SqliteConnection, abandoned: CancellationToken, limits: Limits) -> sqlx::Result<()> {
+    let mut handle = connection.lock_handle().await?;
+    handle.set_progress_handler(1000, move || !abandoned.is_cancelled());
+    let database = handle.as_raw_handle().as_ptr();
+    // SAFETY: the lock keeps sqlx's worker off the handle, and the callback keeps no state.
+    unsafe {
+        // Read-only mode alone still lets VACUUM INTO create a file, and ATTACH read another.
+        ffi::sqlite3_set_authorizer(database, Some(only_reading), std::ptr::null_mut());
+        ffi::sqlite3_limit(database, ffi::SQLITE_LIMIT_LENGTH, limits.max_size.0.clamp(1 << 20, 1 << 30) as c_int);
+    }
+    Ok(())
+}
+
+unsafe extern "C" fn only_reading(
+    _: *mut c_void,
+    action: c_int,
+    name: *const c_char,
+    _: *const c_char,
+    _: *const c_char,
+    _: *const c_char,
+) -> c_int {
+    // SAFETY: for a pragma, SQLite passes its name as a C string.
+    let is_harmless_pragma = || !name.is_null() && unsafe { CStr::from_ptr(name) } == c"data_version";
+    match action {
+        ffi::SQLITE_SELECT | ffi::SQLITE_READ | ffi::SQLITE_FUNCTION | ffi::SQLITE_RECURSIVE => ffi::SQLITE_OK,
+        // Full-text tables ask for this one.
+        ffi::SQLITE_PRAGMA if is_harmless_pragma() => ffi::SQLITE_OK,
+        _ => ffi::SQLITE_DENY,
+    }
+}
+
+/// sqlx would run every statement in the text.
+fn check_single_statement(sql: &str) -> Result<(), String> {
+    // SAFETY: the text is a valid C string, which SQLite only reads.
+    let is_complete = |text: &str| {
+        CString::new(format!("{text}\n")).is_ok_and(|text| unsafe { ffi::sqlite3_complete(text.as_ptr()) } != 0)
+    };
+    let ends_a_statement = sql.match_indices(';').any(|(end, _)| is_complete(&sql[..=end]));
+    // The whole is complete only if nothing but comments follows its last semicolon.
+    let statements =
+        sql.match_indices(';').filter(|&(end, _)| is_complete(&sql[..=end]) && !is_complete(&sql[..end])).count();
+    if statements > 1 || (ends_a_statement && !is_complete(sql)) {
+        Err("the query has more than one statement".into())
+    } else {
+        Ok(())
+    }
+}
+
+/// By the value's own type: a column's is only a suggestion, and an expression has none.
+fn cell(row: &SqliteRow, index: usize) -> sqlx::Result<(Value, usize)> {
+    let raw = row.try_get_raw(index)?;
+    Ok(match raw.type_info().name() {
+        _ if raw.is_null() => (Value::from(()), 0),
+        "INTEGER" => (row.try_get_unchecked::<i64, _>(index)?.into(), 0),
+        "REAL" => (row.try_get_unchecked::<f64, _>(index)?.into(), 0),
+        kind => {
+            let bytes: &[u8] = row.try_get_unchecked(index)?;
+            (if kind == "BLOB" { binary(bytes) } else { String::from_utf8_lossy(bytes).as_ref().into() }, bytes.len())
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::check_single_statement;
+
+    #[test]
+    fn counts_statements_as_sqlite_does() {
+        for one in ["SELECT 1", "SELECT ';' ; -- done; really", "SELECT 1;;", "SELECT 1 /* ; */"] {
+            assert!(check_single_statement(one).is_ok(), "{one}");
+        }
+        for two in ["SELECT 1; SELECT 2", "SELECT 1; DELETE FROM t;"] {
+            assert!(check_single_statement(two).is_err(), "{two}");
+        }
+    }
+}

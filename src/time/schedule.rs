@@ -1,0 +1,186 @@
+use std::{fmt, str::FromStr, sync::Arc};
+
+use chrono::TimeDelta;
+use chrono_tz::Tz;
+use croner::parser::{CronParser, FixedTimeRule, Year};
+
+use super::Span;
+use crate::model::{Time, setting::text_setting};
+
+/// A cron line, following daylight saving as crontab does.
+#[derive(Debug, Clone)]
+pub struct Cron {
+    text: Arc<str>,
+    /// Due whenever any of these is.
+    patterns: Arc<[croner::Cron]>,
+}
+
+text_setting!(Cron, "crontab's five fields, or @daily and its kin");
+
+impl Cron {
+    /// Also takes six fields, seconds first, as many schedulers store them, and several lines joined by `|`.
+    pub fn from_data(text: &str) -> Result<Cron, String> {
+        let text = text.trim();
+        let parser = CronParser::builder()
+            .year(Year::Disallowed)
+            .sloppy_ranges(true)
+            // Otherwise `30 2,14 * * *` is skipped in spring and runs twice in autumn.
+            .fixed_time_rule(FixedTimeRule::NoWildcard)
+            .build();
+        let patterns = text.split('|').map(|line| parser.parse(line.trim())).collect::<Result<_, _>>();
+        let patterns = patterns.map_err(|error| format!("`{text}` is not a cron schedule: {error}"))?;
+        let cron = Cron { text: text.into(), patterns };
+        match cron.next_after(Time::UNIX_EPOCH, Tz::UTC) {
+            Some(_) => Ok(cron),
+            None => Err(format!("the schedule `{text}` never comes due")),
+        }
+    }
+
+    pub fn next_after(&self, time: Time, zone: Tz) -> Option<Time> {
+        let next = |pattern: &croner::Cron| pattern.find_next_occurrence(&time.with_timezone(&zone), false).ok();
+        self.patterns.iter().filter_map(next).min().map(|slot| slot.to_utc())
+    }
+
+    pub fn last_before(&self, time: Time, zone: Tz) -> Option<Time> {
+        let last = |pattern: &croner::Cron| pattern.find_previous_occurrence(&time.with_timezone(&zone), false).ok();
+        self.patterns.iter().filter_map(last).max().map(|slot| slot.to_utc())
+    }
+}
+
+impl FromStr for Cron {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let fields = text.split_whitespace().count();
+        if fields != 5 && !text.trim_start().starts_with('@') {
+            return Err(format!(
+                "`{text}` has {fields} fields; a cron schedule has five: minute, hour, day, month, weekday"
+            ));
+        }
+        Cron::from_data(text)
+    }
+}
+
+impl fmt::Display for Cron {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+/// When a job runs.
+#[derive(Debug, Clone)]
+pub enum Schedule {
+    Every(Span),
+    Cron(Cron),
+}
+
+text_setting!(Schedule, "a duration such as \"5m\", crontab's five fields, or @daily and its kin");
+
+impl Schedule {
+    /// The first slot after `now`, given that `slot` was one.
+    pub fn next(&self, slot: Time, now: Time, zone: Tz) -> Time {
+        match self {
+            // Count from the slot, not the finish: a slow run would otherwise shift every later one.
+            Schedule::Every(Span(every)) => {
+                let every = every.num_milliseconds();
+                let passed = (now - slot).num_milliseconds().max(0) / every;
+                slot + TimeDelta::milliseconds((passed + 1) * every)
+            }
+            Schedule::Cron(cron) => cron.next_after(now.max(slot), zone).unwrap_or(now + TimeDelta::days(36_500)),
+        }
+    }
+}
+
+impl FromStr for Schedule {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        match text.strip_prefix("every ").unwrap_or(text).parse::<Span>() {
+            Ok(every) if every < Span::seconds(1) => Err("the shortest schedule is \"1s\"".into()),
+            Ok(every) => Ok(Schedule::Every(every)),
+            Err(_) if text.contains(['*', '@']) || text.split_whitespace().count() >= 5 => {
+                text.parse().map(Schedule::Cron)
+            }
+            Err(error) => Err(error),
+        }
+    }
+}
+
+impl fmt::Display for Schedule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Schedule::Every(every) => write!(f, "every {every}"),
+            Schedule::Cron(cron) => cron.fmt(f),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use chrono_tz::{America::New_York, Europe::Berlin};
+
+    use super::*;
+    use crate::{
+        model::stamp,
+        testing::{at, check},
+    };
+
+    fn slots(cron: &str, zone: Tz, from: &str, count: usize) -> Vec<String> {
+        let cron: Cron = cron.parse().unwrap();
+        let all = std::iter::successors(Some(at(from)), |&last| cron.next_after(last, zone));
+        all.skip(1).take(count).map(stamp).collect()
+    }
+
+    #[test]
+    fn a_daily_slot_keeps_its_wall_time_across_a_clock_change() {
+        assert_eq!(slots("0 7 * * *", New_York, "2024-03-09 12:00", 1), ["2024-03-10T11:00:00Z"]);
+    }
+
+    #[test]
+    fn a_repeated_time_runs_once() {
+        for cron in ["30 2 * * *", "30 2,23 * * *"] {
+            let day = slots(cron, Berlin, "2024-10-26 22:00", 2);
+            assert_eq!(day[0], "2024-10-27T00:30:00Z");
+            assert!(day[1].as_str() > "2024-10-27T22:00:00Z", "{day:?}");
+        }
+    }
+
+    #[test]
+    fn a_skipped_time_runs_at_the_end_of_the_gap() {
+        assert_eq!(slots("30 2,14 * * *", Berlin, "2027-03-27 23:00", 1), ["2027-03-28T01:00:00Z"]);
+        assert_eq!(slots("0 2 * * *", Berlin, "2027-03-22 12:00", 7).len(), 7);
+    }
+
+    #[test]
+    fn day_of_month_and_weekday_are_ored() {
+        let days = slots("0 0 13 * 5", Tz::UTC, "2027-01-07 00:00", 2);
+        assert_eq!(days, ["2027-01-08T00:00:00Z", "2027-01-13T00:00:00Z"]);
+    }
+
+    #[test]
+    fn impossible_schedules_are_refused() {
+        let error = |text: &str| text.parse::<Schedule>().unwrap_err();
+        assert!(error("0 0 30 2 *").contains("never comes due"));
+        assert!(error("* * * * * *").contains("has 6 fields"));
+        assert!(error("500ms").contains("shortest"));
+        assert!(error("@reboot").contains("not a cron schedule"));
+    }
+
+    #[test]
+    fn an_interval_counts_from_its_slot() {
+        let schedule: Schedule = "10m".parse().unwrap();
+        let next = schedule.next(at("2027-01-05 08:00"), at("2027-01-05 08:34"), Tz::UTC);
+        assert_eq!(next, at("2027-01-05 08:40"));
+    }
+
+    #[test]
+    fn due_times_only_move_forward() {
+        let crons = ["30 2 * * *", "*/15 * * * *", "0 1-3 * * *", "@daily", "7m"];
+        check((0..crons.len(), 0..20_000i64, 0..2usize), |(cron, seconds, change)| {
+            let schedule: Schedule = crons[cron].parse().unwrap();
+            let now = at(["2024-10-26 22:00", "2024-03-30 22:00"][change]) + TimeDelta::seconds(seconds);
+            assert!(schedule.next(now, now, Berlin) > now);
+        });
+    }
+}

@@ -1,0 +1,227 @@
+use std::{fmt, str::FromStr, time::Duration};
+
+use chrono::TimeDelta;
+
+use crate::model::{Language, setting::text_setting};
+
+const DAY: f64 = 86_400.0;
+/// Far beyond any real interval, and far within what date arithmetic can hold.
+const LONGEST_SECONDS: f64 = 100.0 * 366.0 * DAY;
+
+/// A length of time, never negative.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Span(pub TimeDelta);
+
+text_setting!(Span, "a duration such as \"90s\", \"1h30m\" or \"7d\"");
+
+impl Span {
+    pub const fn seconds(count: i64) -> Span {
+        Span(TimeDelta::seconds(count))
+    }
+
+    pub const fn minutes(count: i64) -> Span {
+        Span::seconds(count * 60)
+    }
+
+    pub const fn hours(count: i64) -> Span {
+        Span::seconds(count * 3600)
+    }
+
+    pub fn from_seconds(seconds: f64) -> Result<Span, String> {
+        if !(0.0..=LONGEST_SECONDS).contains(&seconds) {
+            return Err("a duration must be between zero and 100 years".into());
+        }
+        Ok(Span(TimeDelta::milliseconds((seconds * 1000.0).round() as i64)))
+    }
+
+    pub fn to_std(self) -> Duration {
+        self.0.to_std().unwrap_or_default()
+    }
+
+    pub fn is_zero(self) -> bool {
+        self.0.is_zero()
+    }
+
+    /// A duration as data spells it: also bare seconds, `01:30:00`, `1 day 02:00:00` and `PT90M`.
+    pub fn from_data(text: &str) -> Result<Span, String> {
+        let text = text.trim();
+        if let Ok(seconds) = text.parse() {
+            return Span::from_seconds(seconds);
+        }
+        if let Some(iso) = text.strip_prefix('P') {
+            // Lower case only after the T: before it, M is months, which `parse` refuses.
+            let (days, time) = iso.split_once('T').unwrap_or((iso, ""));
+            return format!("{days}{}", time.to_lowercase()).parse().map_err(|_| not_a_duration(text));
+        }
+        if !text.contains(':') {
+            return text.parse();
+        }
+        let (days, clock) = text.rsplit_once(' ').unwrap_or(("", text));
+        match clock.split(':').collect::<Vec<_>>()[..] {
+            [h, m, s] => format!("{days} {h}h {m}m {s}s").parse().map_err(|_| not_a_duration(text)),
+            [_, _] => Err(format!("`{text}` could be hours or minutes; write it as H:MM:SS or like 1h30m")),
+            _ => Err(not_a_duration(text)),
+        }
+    }
+}
+
+fn not_a_duration(text: &str) -> String {
+    format!("`{text}` is not a duration; write it like \"90s\", \"15m\", \"1h30m\" or \"7d\"")
+}
+
+fn unit_seconds(unit: &str) -> Option<f64> {
+    Some(match unit.to_lowercase().as_str() {
+        "ms" | "msec" | "millis" | "millisecond" | "milliseconds" | "毫秒" => 0.001,
+        "s" | "sec" | "secs" | "second" | "seconds" | "秒" | "秒钟" => 1.0,
+        "m" | "min" | "mins" | "minute" | "minutes" | "分" | "分钟" => 60.0,
+        "h" | "hr" | "hrs" | "hour" | "hours" | "时" | "小时" | "个小时" => 3600.0,
+        "d" | "day" | "days" | "天" | "日" => DAY,
+        "w" | "wk" | "week" | "weeks" | "周" | "星期" => 7.0 * DAY,
+        _ => return None,
+    })
+}
+
+impl FromStr for Span {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut rest = text.trim();
+        if rest.parse::<f64>().is_ok_and(|number| number.is_finite() && number >= 0.0) {
+            return Err(format!("`{rest}` has no unit; write \"{rest}s\", \"{rest}m\" or \"{rest}h\""));
+        }
+        let mut seconds = 0.0;
+        loop {
+            let (number, after) = split_while(rest, |c| c.is_ascii_digit() || c == '.');
+            let (unit, after) = split_while(after.trim_start(), char::is_alphabetic);
+            let count: f64 = number.parse().map_err(|_| not_a_duration(text))?;
+            if unit == "M" {
+                return Err(format!(
+                    "`{number}M` could be minutes or months; write \"{number}m\" for minutes, or use days"
+                ));
+            }
+            if ["mo", "mon", "y", "年", "月", "个月"].iter().any(|start| unit.starts_with(start)) {
+                return Err(format!("`{text}`: months and years vary in length; use days, or a cron schedule"));
+            }
+            seconds += count * unit_seconds(unit).ok_or_else(|| not_a_duration(text))?;
+            rest = after.trim_start_matches(|c: char| c.is_whitespace() || c == ',');
+            if rest.is_empty() {
+                return Span::from_seconds(seconds);
+            }
+        }
+    }
+}
+
+fn split_while(text: &str, belongs: impl Fn(char) -> bool) -> (&str, &str) {
+    text.split_at(text.find(|c| !belongs(c)).unwrap_or(text.len()))
+}
+
+impl fmt::Display for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&show_span(self.0, Language::En))
+    }
+}
+
+/// A length of time for people, in its two largest units: `1h 31m`.
+pub fn show_span(span: TimeDelta, language: Language) -> String {
+    let millis = span.num_milliseconds().max(0);
+    if (1..1000).contains(&millis) {
+        return format!("{millis}{}", language.pick("ms", " 毫秒"));
+    }
+    let seconds = millis / 1000;
+    let parts = [
+        (seconds / 86_400, language.pick("d", " 天")),
+        (seconds / 3600 % 24, language.pick("h", " 小时")),
+        (seconds / 60 % 60, language.pick("m", " 分钟")),
+        (seconds % 60, language.pick("s", " 秒")),
+    ];
+    let largest = parts.iter().position(|&(count, _)| count > 0).unwrap_or(3);
+    let (count, unit) = parts[largest];
+    match parts.get(largest + 1) {
+        Some(&(less, small)) if less > 0 => format!("{count}{unit} {less}{small}"),
+        _ => format!("{count}{unit}"),
+    }
+}
+
+/// A duration, or `"never"`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Limit(pub Option<TimeDelta>);
+
+text_setting!(Limit, "a duration such as \"30m\", or \"never\"");
+
+impl FromStr for Limit {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.trim().eq_ignore_ascii_case("never") {
+            return Ok(Limit(None));
+        }
+        text.parse().map(|Span(span)| Limit(Some(span)))
+    }
+}
+
+/// How far back something counts.
+#[derive(Clone, Copy)]
+pub enum Lookback {
+    Today,
+    Last(Span),
+}
+
+text_setting!(Lookback, "a duration such as \"24h\", or \"today\"");
+
+impl FromStr for Lookback {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.trim().eq_ignore_ascii_case("today") { Ok(Lookback::Today) } else { text.parse().map(Lookback::Last) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::check;
+
+    #[test]
+    fn reads_every_spelling() {
+        for text in ["90m", "1h30m", "1.5h", "1 hour 30 minutes", "1H 30min", "5400s", "1小时30分钟"] {
+            assert_eq!(text.parse(), Ok(Span::minutes(90)), "{text}");
+        }
+        for text in ["5400", "5400.0", "01:30:00", "0 days 01:30:00", "PT1H30M", "90m"] {
+            assert_eq!(Span::from_data(text), Ok(Span::minutes(90)), "{text}");
+        }
+        assert_eq!(Span::from_data("1 day, 2:00:00"), Ok(Span::hours(26)));
+        assert_eq!(Span::from_data("P1DT2H"), Ok(Span::hours(26)));
+    }
+
+    #[test]
+    fn refuses_the_ambiguous_with_a_hint() {
+        let error = |text: &str| text.parse::<Span>().unwrap_err();
+        assert!(error("5M").contains("\"5m\""));
+        assert!(error("30").contains("\"30s\""));
+        assert!(error("1 month").contains("use days"));
+        assert!(error("").contains("not a duration"));
+        assert!(error("-5m").contains("not a duration"));
+        assert!(Span::from_data("1:30").unwrap_err().contains("hours or minutes"));
+        assert!(Span::from_data("P1M").is_err());
+        assert!(Span::from_data("NaN").is_err());
+    }
+
+    #[test]
+    fn reads_back_what_it_shows() {
+        check((0..400i64, 0..24i64), |(days, hours)| {
+            let span = Span::hours(days * 24 + hours);
+            for language in [Language::En, Language::Zh] {
+                assert_eq!(show_span(span.0, language).parse(), Ok(span));
+            }
+        });
+    }
+
+    #[test]
+    fn any_text_gives_an_error_or_a_sane_span() {
+        check("[0-9.:PTDHMhmsdwe, 天-]{0,14}", |text| {
+            if let Ok(span) = Span::from_data(&text) {
+                assert!((0.0..=LONGEST_SECONDS).contains(&span.0.as_seconds_f64()));
+            }
+        });
+    }
+}

@@ -1,0 +1,18 @@
+//! The ways out of the process that sources and sinks share.
+
+pub mod address;
+pub mod http;
+pub mod process;
+mod trust;
+
+pub use trust::CaFile;
+
+/// Runs work that blocks, or that computes for long, off the async threads.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(outcome) => outcome,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        // Cancelled: the runtime is shutting down, and this task with it.
+        Err(_) => std::future::pending().await,
+    }
+}

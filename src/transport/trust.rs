@@ -1,0 +1,26 @@
+use std::{path::PathBuf, sync::Arc};
+
+use serde::{Deserialize, Deserializer, de};
+
+use crate::model::setting::{ConfigPath, text_schema};
+
+/// Certificates to trust besides the system's. Read at load, so that a reload picks up new ones.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct CaFile {
+    pub path: PathBuf,
+    pub pem: Arc<[u8]>,
+}
+
+text_schema!(CaFile, "a PEM file of certificates to trust besides the system's");
+
+impl<'de> Deserialize<'de> for CaFile {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let ConfigPath(path) = ConfigPath::deserialize(from)?;
+        let shown = path.display();
+        let pem = std::fs::read(&path).map_err(|error| de::Error::custom(format!("cannot read {shown}: {error}")))?;
+        match reqwest::Certificate::from_pem_bundle(&pem) {
+            Ok(certificates) if !certificates.is_empty() => Ok(CaFile { path, pem: pem.into() }),
+            _ => Err(de::Error::custom(format!("{shown} holds no PEM certificate"))),
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! The status page in a real browser, through WebDriver.
+
+use std::process::Command;
+
+use crate::support::{
+    http::{fetch, try_fetch},
+    servers::{Spawned, is_root},
+    site::{ADMIN, LOG_SINK, TASKS_JOB},
+    *,
+};
+
+struct Browser {
+    session: String,
+    _driver: Spawned,
+}
+
+impl Browser {
+    fn open() -> Browser {
+        let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let home = tempfile::tempdir().unwrap();
+        let mut args = [
+            "--headless",
+            "--disable-gpu",
+            "--disable-quic",
+            "--no-first-run",
+            "--disable-background-networking",
+            "--disable-component-update",
+            "--disable-sync",
+            "--no-proxy-server",
+        ]
+        .map(String::from)
+        .to_vec();
+        args.extend([
+            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.*".into(),
+            format!("--user-data-dir={}/profile", home.path().display()),
+        ]);
+        args.extend(is_root().then(|| "--no-sandbox".into()));
+        let driver = Spawned::new(
+            Command::new("chromedriver").arg(format!("--port={port}")).env("HOME", home.path()),
+            home,
+            rustix::process::Signal::KILL,
+        );
+        let url = format!("http://127.0.0.1:{port}");
+        wait_until("chromedriver", || try_fetch("GET", &format!("{url}/status"), &[], "").is_ok());
+        let wanted = json!({ "capabilities": { "alwaysMatch": { "goog:chromeOptions": { "args": args } } } });
+        let session = fetch("POST", &format!("{url}/session"), &[], &wanted.to_string()).json();
+        Browser {
+            session: format!(
+                "{url}/session/{}",
+                session["value"]["sessionId"].as_str().unwrap_or_else(|| panic!("{session}"))
+            ),
+            _driver: driver,
+        }
+    }
+
+    fn post(&self, path: &str, body: Value) -> Value {
+        fetch("POST", &format!("{}/{path}", self.session), &[], &body.to_string()).json()["value"].clone()
+    }
+
+    fn eval(&self, expression: &str) -> Value {
+        self.post("execute/sync", json!({ "script": format!("return {expression}"), "args": [] }))
+    }
+
+    #[track_caller]
+    fn on(&self, selector: &str, action: &str, body: Value) {
+        let find = || {
+            self.post("element", json!({ "using": "css selector", "value": selector }))["element-6066-11e4-a52e-4f735466cecf"].as_str().map(str::to_owned)
+        };
+        assert_eq!(self.post(&format!("element/{}/{action}", wait_for(selector, find)), body), Value::Null);
+    }
+
+    #[track_caller]
+    fn shows(&self, words: &str) {
+        wait_until(words, || self.eval("document.body.innerText").as_str().is_some_and(|text| text.contains(words)));
+    }
+
+    fn emulate(&self, command: &str, params: Value) {
+        self.post("goog/cdp/execute", json!({ "cmd": format!("Emulation.{command}"), "params": params }));
+    }
+}
+
+#[test]
+#[ignore = "needs Chromium and ChromeDriver"]
+fn on_call_signs_in_acknowledges_and_silences_on_a_phone() {
+    let subject = format!("<script>document.title='owned'</script>{}", "x".repeat(200));
+    let site = Site::new(&format!("{LOG_SINK}{TASKS_JOB}"));
+    site.tasks(&[&subject], &["sync"]);
+    let (daemon, browser) = (site.start(), Browser::open());
+    daemon.settles("cron");
+    browser.emulate(
+        "setDeviceMetricsOverride",
+        json!({ "width": 375, "height": 700, "deviceScaleFactor": 1, "mobile": true }),
+    );
+    for path in ["/history", "/jobs/cron", "/incidents/1", "/"] {
+        browser.post("url", json!({ "url": site.url(path) }));
+        browser.shows("<script>document.title='owned'</script>");
+        let facts = "[document.documentElement.scrollWidth, document.scripts.length, performance.getEntriesByType('resource').length, document.querySelectorAll('[value=ack]').length]";
+        assert_eq!(browser.eval(facts), json!([375, 0, 0, 0]), "{path}");
+    }
+    browser.shows("1 incident is open");
+    assert!(browser.eval("document.querySelectorAll('.timeline .fail').length").as_u64() >= Some(2));
+    let background = |scheme: &str| {
+        browser
+            .emulate("setEmulatedMedia", json!({ "features": [{ "name": "prefers-color-scheme", "value": scheme }] }));
+        browser.eval("getComputedStyle(document.body).backgroundColor")
+    };
+    assert_ne!(background("dark"), background("light"));
+
+    browser.on(".incident .summary", "click", json!({}));
+    browser.shows("log: opened (P3)");
+    browser.on(".controls a", "click", json!({}));
+    browser.on("[name=token]", "value", json!({ "text": format!("{ADMIN}\n") }));
+    browser.on("[name=note]", "value", json!({ "text": "我来处理" }));
+    browser.on("[value=ack]", "click", json!({}));
+    browser.shows("我来处理");
+    assert_eq!(daemon.status()["incidents"][0]["acked"], true);
+    browser.on("[value=silence]", "click", json!({}));
+    wait_until("the silence", || daemon.status()["silences"][0]["subject"] == *subject);
+}

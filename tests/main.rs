@@ -1,0 +1,22 @@
+//! Drives the real program against real servers on loopback. A module a topic.
+
+mod support;
+
+mod access;
+mod acting;
+mod audits;
+mod browser;
+mod databases;
+mod delivery;
+mod docs;
+mod email;
+mod feishu;
+mod files;
+mod first_run;
+mod limits;
+mod on_call;
+mod presets;
+mod probes;
+mod service;
+mod store;
+mod week;

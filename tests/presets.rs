@@ -1,0 +1,218 @@
+//! Each preset against stand-ins for its platform's answers. The pages are written for these tests,
+//! from the platforms' documented markers; none was captured from a live site.
+
+use crate::support::*;
+
+/// (status, body or redirect target, expected reason)
+type Case<'a> = (u16, &'a str, &'a str);
+
+/// `path` is the post's URL on the stand-in, with `{n}` for the case's number. A preset whose host
+/// is fixed gets `probe` laid over it, as a user's override would.
+fn assert_cases(preset: &str, path: &str, probe: Option<&str>, cases: &[Case<'_>]) {
+    let answers: Vec<(u16, String)> = cases.iter().map(|&(status, body, _)| (status, body.to_owned())).collect();
+    let server = Server::new(move |request| {
+        let number = request.path.split("7000").nth(1).and_then(|rest| rest[..2].parse::<usize>().ok());
+        match number.map(|number| (number, &answers[number])) {
+            Some((_, (302, target))) => Reply::redirect(target),
+            Some((number, (status, body))) if body.contains("gbk") => Reply::new(
+                *status,
+                encoding_rs::GBK.encode(&body.replace("{n}", &format!("7000{number:02}"))).0.into_owned(),
+            ),
+            Some((number, (status, body))) => Reply::new(*status, body.replace("{n}", &format!("7000{number:02}"))),
+            None => Reply::new(200, "<p>你访问的页面不见了"),
+        }
+    });
+    let item = |number: usize| json!({ "id": format!("7000{number:02}"), "url": server.url(&path.replace("{n}", &format!("7000{number:02}"))) });
+    let overlay = probe
+        .map(|probe| format!("[presets.{preset}]\nprobe = {{ url = '{}' }}\n", server.url(probe)))
+        .unwrap_or_default();
+    let site = Site::new(&format!(
+        "{overlay}[jobs.posts]\nkind = 'content'\npreset = '{preset}'\nrate = 0\nsource = {{ kind = 'file', path = 'posts.json' }}"
+    ));
+    site.write("posts.json", (0..cases.len()).map(item).collect::<Value>().to_string());
+    let findings = site.findings(&[]);
+    assert_eq!(findings.len(), cases.len());
+    for (finding, (status, body, reason)) in findings.iter().zip(cases) {
+        assert_eq!(
+            finding["reason"],
+            *reason,
+            "{preset}: {status} {}: {}",
+            &body[..body.floor_char_boundary(120)],
+            finding["summary"]
+        );
+    }
+}
+
+#[test]
+fn wechat() {
+    let notice = |text: &str| {
+        format!(
+            "<script>var tip = '违规';</script><div class='weui-msg'><h2 class='weui-msg__title'>\n {text} </h2></div>"
+        )
+    };
+    let quoting = format!(
+        "<script>{}</script><div id='js_article'>{}<p>环境异常",
+        "/* 违规 */".repeat(340_000),
+        notice("该内容已被发布者删除")
+    );
+    assert_cases(
+        "wechat",
+        "/s/{n}",
+        None,
+        &[
+            (200, &quoting, "live"),
+            (200, &notice("该内容已被发布者删除"), "gone"),
+            (200, &format!("<meta charset=gbk>{}", notice("此内容因违规无法查看")), "gone"),
+            (200, &notice("此账号已自主注销"), "gone"),
+            (200, &notice("根据作者隐私设置，无法查看该内容"), "hidden"),
+            (200, "<div class='mesg-block'>该内容暂时无法查看</div>", "hidden"),
+            (200, &notice("环境异常"), "blocked"),
+            (302, "/mp/wappoc_appmsgcaptcha?x=1", "blocked"),
+            (200, &notice("该公众号已迁移"), "unrecognized"),
+        ],
+    );
+}
+
+#[test]
+fn xiaohongshu() {
+    let state =
+        |note: &str| format!(r#"<script>window.__INITIAL_STATE__={{"note":{{"noteDetailMap":{{{note}}}}}}}</script>"#);
+    assert_cases(
+        "xiaohongshu",
+        "/explore/{n}?xsec_token=t",
+        None,
+        &[
+            (200, &state(r#""{n}":{"note":{"noteId":"{n}"}}"#), "live"),
+            (200, &state(r#""{n}":{"note":{}}"#), "unrecognized"),
+            (302, "/404?errorCode=-510001", "unrecognized"),
+            (302, "/404/sec_abc?error_code=300031", "blocked"),
+            (302, "/login?redirectPath=x", "blocked"),
+            (461, "", "blocked"),
+            (404, "", "unrecognized"),
+        ],
+    );
+}
+
+#[test]
+fn zhihu() {
+    let page = |answers: &str| {
+        format!(
+            r#"<p>你似乎来到了没有知识存在的荒原</p><script id="js-initialData">{{"initialState":{{"entities":{{"answers":{{{answers}}}}}}}}}</script>"#
+        )
+    };
+    assert_cases(
+        "zhihu",
+        "/question/1/answer/{n}",
+        None,
+        &[
+            (200, &page(r#""{n}":{"id":"{n}"}"#), "live"),
+            (200, &page(""), "gone"),
+            (404, "", "gone"),
+            (403, "<meta id='zh-zse-ck'>", "blocked"),
+            (200, "<title>安全验证 - 知乎</title>", "blocked"),
+            (302, "/signin?next=x", "blocked"),
+        ],
+    );
+}
+
+#[test]
+fn weibo() {
+    assert_cases(
+        "weibo",
+        "/",
+        Some("/ajax/statuses/show?id={{ fields.id }}"),
+        &[
+            (200, r#"{"ok": 1, "text": "该微博不存在"}"#, "live"),
+            (200, r#"{"ok": 0, "error_code": 20101}"#, "gone"),
+            (200, r#"{"ok": 0, "errno": "20112"}"#, "hidden"),
+            (200, r#"{"ok": 0, "error_code": 1}"#, "unrecognized"),
+            (200, r#"{"ok": -100}"#, "blocked"),
+            (432, "", "blocked"),
+            (302, "/visitor/visitor?entry=miniblog", "blocked"),
+        ],
+    );
+}
+
+#[test]
+fn wordpress() {
+    assert_cases(
+        "wordpress",
+        "/wp-json/wp/v2/posts/{n}",
+        None,
+        &[
+            (200, r#"{"id": 1, "status": "publish"}"#, "live"),
+            (403, r#"{"code": "rest_post_incorrect_password"}"#, "live"),
+            (404, r#"{"code": "rest_post_invalid_id"}"#, "gone"),
+            (401, r#"{"code": "rest_forbidden"}"#, "hidden"),
+            (404, r#"{"code": "rest_no_route"}"#, "unrecognized"),
+            (401, r#"{"code": "rest_not_logged_in"}"#, "unrecognized"),
+            (403, "<h1>Firewall</h1>", "blocked"),
+            (404, "<h1>Not found</h1>", "bad_condition"),
+        ],
+    );
+}
+
+#[test]
+fn github() {
+    let cases = [
+        (200, r#"{"id": 1}"#, "live"),
+        (404, "{}", "gone"),
+        (410, "{}", "gone"),
+        (451, "{}", "gone"),
+        (403, "{}", "blocked"),
+        (200, "<p>Sign in", "bad_condition"),
+    ];
+    assert_cases("github", "/repos/o/r/issues/{n}", None, &cases);
+}
+
+#[test]
+fn mastodon() {
+    let cases = [
+        (200, r#"{"id": "{n}"}"#, "live"),
+        (404, r#"{"error": "Record not found"}"#, "gone"),
+        (404, "nginx", "bad_condition"),
+        (401, "{}", "blocked"),
+    ];
+    assert_cases("mastodon", "/@user/{n}", None, &cases);
+}
+
+#[test]
+fn bluesky() {
+    assert_cases(
+        "bluesky",
+        "/",
+        Some("/xrpc/app.bsky.feed.getPostThread?uri={{ fields.id }}"),
+        &[
+            (200, r#"{"thread": {"$type": "app.bsky.feed.defs#threadViewPost", "post": {}}}"#, "live"),
+            (400, r#"{"error": "NotFound"}"#, "gone"),
+            (200, r#"{"thread": {"$type": "app.bsky.feed.defs#notFoundPost"}}"#, "gone"),
+            (200, r#"{"thread": {"$type": "app.bsky.feed.defs#blockedPost"}}"#, "hidden"),
+            (400, r#"{"error": "InvalidRequest"}"#, "unrecognized"),
+        ],
+    );
+}
+
+#[test]
+fn hackernews() {
+    let cases = [
+        (200, r#"{"id": 1}"#, "live"),
+        (200, r#"{"id": 1, "deleted": true}"#, "gone"),
+        (200, r#"{"id": 1, "dead": true}"#, "hidden"),
+        (200, "null", "unrecognized"),
+        (200, "<p>Wall", "bad_condition"),
+    ];
+    assert_cases("hackernews", "/", Some("/v0/item/{{ fields.id }}.json"), &cases);
+}
+
+#[test]
+fn youtube() {
+    let cases = [
+        (200, r#"{"title": "t"}"#, "live"),
+        (401, "Unauthorized", "live"),
+        (404, "", "gone"),
+        (403, "", "blocked"),
+        (400, "", "unreachable"),
+        (200, "<p>Consent", "bad_condition"),
+    ];
+    assert_cases("youtube", "/watch?v={n}", Some("/oembed?format=json&url={{ fields.url }}"), &cases);
+}

@@ -1,0 +1,84 @@
+use std::time::Duration;
+
+use crate::support::{
+    site::{LOG_SINK, TASKS_JOB},
+    *,
+};
+
+#[test]
+fn a_locked_store_is_waited_for_in_silence() {
+    let hook = Hook::new();
+    let site = Site::new(&format!("{}{TASKS_JOB}", hook.sink("hook")));
+    site.tasks(&[] as &[&str], &["a", "b"]);
+    let daemon = site.start();
+    daemon.runs("cron", 1);
+    let mut intruder = site.sqlite("state/roundsman.db");
+    intruder.execute("BEGIN IMMEDIATE");
+    site.tasks(&["a"], &["b"]);
+    // The lock is the fault under test.
+    std::thread::sleep(Duration::from_secs(10));
+    assert_eq!(daemon.page("/api/v1/status").status, 200);
+    intruder.execute("ROLLBACK");
+    daemon.runs("cron", 3);
+    hook.expect(&["a opened"]);
+}
+
+#[test]
+#[ignore = "needs libfaketime"]
+fn a_store_that_stays_unwritable_is_reported_without_it() {
+    let hook = Hook::new();
+    let site = Site::new(&format!("{}{TASKS_JOB}", hook.sink("hook"))).with_movable_clock();
+    site.tasks(&[] as &[&str], &["a"]);
+    let daemon = site.start();
+    let mut intruder = site.sqlite("state/roundsman.db");
+    intruder.execute("BEGIN IMMEDIATE");
+    wait_until("a failed write", || site.read("stderr.log").contains("cannot write to the store"));
+    site.set_clock(now() + chrono::TimeDelta::minutes(1));
+    hook.expect(&["store opened"]);
+    assert_eq!(daemon.page("/healthz").status, 503);
+    intruder.execute("ROLLBACK");
+    hook.expect(&["store opened", "store resolved"]);
+    wait_until("health", || daemon.page("/healthz").status == 200);
+}
+
+#[test]
+fn retention_keeps_open_incidents_and_unsent_alerts() {
+    let dead = Hook::new();
+    dead.server.stop();
+    let unsent = TASKS_JOB.replace("cron", "unsent") + "sinks = ['dead']\nwhere = \"item.id == 'ends'\"";
+    let site =
+        Site::new(&format!("retention = '2s'\n{LOG_SINK}{}levels = ['P1']\n{TASKS_JOB}{unsent}", dead.sink("dead")));
+    site.tasks(&["stays", "ends"], &[]);
+    let daemon = site.start();
+    let history =
+        || sorted(lines(list(&daemon.api("GET", "history", "").json()["incidents"]), &["job", "subject", "ended_as"]));
+    wait_until("three incidents", || history().len() == 3);
+    site.tasks(&["stays"], &["ends"]);
+    wait_until("pruning", || history().len() == 2);
+    daemon.runs("cron", 2);
+    assert_eq!(history(), ["cron stays -", "unsent ends resolved"]);
+    assert_eq!(site.sqlite("state/roundsman.db").count("SELECT COUNT(*) FROM alerts"), 3);
+    // A pruned incident's number is not given out again.
+    site.tasks(&["stays", "new"], &["ends"]);
+    assert_eq!(daemon.incident("new"), "4");
+}
+
+#[test]
+fn a_steady_job_does_not_grow_the_store() {
+    let site = Site::new(&format!("{LOG_SINK}{TASKS_JOB}"));
+    site.tasks(&[] as &[&str], &["a", "b"]);
+    site.run(&["run", "--once"]).exits(0);
+    let mut store = site.sqlite("state/roundsman.db");
+    store.execute("UPDATE subjects SET seen_at = 1; UPDATE jobs SET runs = 60");
+    site.run(&["run", "--once"]).exits(0);
+    assert_eq!((store.count("SELECT MAX(seen_at) FROM subjects"), store.count("SELECT COUNT(*) FROM runs")), (1, 1));
+}
+
+#[test]
+fn a_store_from_a_later_release_is_left_alone() {
+    let site = Site::new(LOG_SINK);
+    site.run(&["run", "--once"]).exits(0);
+    site.sqlite("state/roundsman.db")
+        .execute("INSERT INTO _sqlx_migrations VALUES (9999, 'later', CURRENT_TIMESTAMP, 1, x'00', 0)");
+    assert!(site.run(&["run"]).exits(2).stderr.contains("from a later roundsman"));
+}
