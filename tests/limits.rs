@@ -59,7 +59,7 @@ fn hostile_answers_are_unknown_and_delay_no_other_job() {
     });
     daemon.runs("cron", 2);
     assert!(daemon.entry("jobs", "waiting")["last_run"].is_null());
-    assert!(daemon.peak_mib() < 512, "{} MiB", daemon.peak_mib());
+    assert!(daemon.memory_mib("VmHWM") < 512, "{} MiB", daemon.memory_mib("VmHWM"));
     for (job, cause) in [
         ("bomb", "max_size"),
         ("endless_source", "256 MiB"),

@@ -4,7 +4,6 @@ use std::{
     time::Duration,
 };
 
-use chrono::Timelike;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -119,7 +118,8 @@ impl Worker {
         let closed_at =
             |time: Time| !sink.keys.hours.is_empty() && !config.hours(&sink.keys.hours, config.zone).contains(time);
         if closed_at(now) {
-            return Ok(Some(began + Duration::from_secs((60 - now.second()).into())));
+            // Soon, and not at the opening: sleeps do not follow the wall clock.
+            return Ok(Some(began + Duration::from_secs(1)));
         }
         if !is_last && !self.may_start_message(sink) && self.next_retry().is_some_and(|retry| retry > began) {
             return Ok(self.next_retry());

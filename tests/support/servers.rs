@@ -144,6 +144,7 @@ impl Database {
                 &format!("--datadir={folder}/data"),
                 &format!("--tmpdir={folder}"),
                 "--innodb-log-file-size=4M",
+                "--character-set-server=utf8mb4",
             ]);
             command
         };
@@ -155,7 +156,6 @@ impl Database {
             "--socket=socket",
             "--skip-grant-tables",
             "--skip-name-resolve",
-            "--character-set-server=utf8mb4",
         ]);
         Database::ready(format!("mysql://app@{address}:13306/test"), Spawned::new(&mut server, dir, Signal::KILL))
     }

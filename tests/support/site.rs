@@ -256,9 +256,11 @@ impl Daemon<'_> {
         wait_until("the reload", || outcomes() != before);
     }
 
-    pub fn peak_mib(&self) -> u64 {
+    /// `VmRSS` or `VmHWM`.
+    pub fn memory_mib(&self, name: &str) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
-        status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse::<u64>().unwrap() / 1024
+        status.split(&format!("{name}:")).nth(1).unwrap().split_whitespace().next().unwrap().parse::<u64>().unwrap()
+            / 1024
     }
 
     #[track_caller]
