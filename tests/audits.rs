@@ -254,6 +254,26 @@ fn claims_are_checked_against_the_database_and_the_file() {
 }
 
 #[test]
+fn an_error_in_place_of_an_answer_confirms_nothing() {
+    let wall = Server::new(|_| Reply::new(401, "<h1>Sign in</h1>"));
+    let job = |name: &str, probe: &str, expect: &str| {
+        format!("[jobs.{name}]\nkind = 'expect'\nprobe = {{ {probe} }}\nexpect = \"{expect}\"\n")
+    };
+    let (cat, page) =
+        ("kind = 'command', argv = ['cat', 'app.log']", format!("kind = 'http', url = '{}'", wall.url("/")));
+    let jobs = [
+        job("a", cat, "'ERROR' not in result.stdout"),
+        job("b", cat, "result.exit_code == 0"),
+        job("c", &page, "not result.select('.error')"),
+        job("d", &page, "result.status == 401"),
+        "[jobs.e]\nkind = 'stuck'\nsource = { kind = 'file', path = 'export.csv' }".into(),
+    ];
+    let site = Site::new(&jobs.concat());
+    site.write("export.csv", "ERROR: permission denied for table tasks\n");
+    assert_eq!(site.reasons(&[]), ["a unreachable", "b unmet", "c unreachable", "d confirmed", "- source_error"]);
+}
+
+#[test]
 fn the_starter_checks_work_once_they_are_filled_in() {
     let api = Server::new(|request| match (request.path.as_str(), request.header("authorization")) {
         ("/health", _) => Reply::new(200, "ok"),

@@ -156,6 +156,7 @@ fn the_alerts_of_a_removed_sink_stay_visible_until_they_are_discarded() {
     site.configure(&format!("{}{TASKS_JOB}", other.sink("other")));
     let daemon = site.start();
     assert_eq!(daemon.entry("sinks", "dead")["parked"], 1);
+    other.expect(&["a opened", "sink/dead opened"]);
     site.run(&["resend", "dead"]).exits(2);
     site.run(&["resend", "dead", "--discard"]).exits(0);
     assert!(daemon.entry("sinks", "dead").is_null());

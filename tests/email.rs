@@ -73,4 +73,17 @@ fn one_dead_mailbox_does_not_silence_the_others() {
     let site = Site::new(&smtp.sink().replace("to = [", "to = ['left@example.com', "));
     assert!(site.run(&["test-sink"]).exits(1).stdout.contains("left@example.com"));
     assert_eq!(smtp.wait_for(1)[0]["rcpt"], json!(["oncall@example.com"]));
+
+    let hook = Hook::new();
+    site.configure(&format!(
+        "{}{}levels = ['P2']\n{TASKS_JOB}",
+        smtp.sink().replace("to = [", "to = ['left@example.com', "),
+        hook.sink("hook")
+    ));
+    site.tasks(&["a"], &[]);
+    site.run(&["run", "--once"]).exits(1);
+    site.tasks(&[] as &[&str], &["a"]);
+    site.run(&["run", "--once"]).exits(0);
+    assert_eq!(lines(&smtp.wait_for(3)[1..], &["subject"]), ["[P3] cron: a", "[resolved] cron: a"]);
+    assert_eq!(hook.events(), ["sink/mail opened"]);
 }

@@ -140,6 +140,20 @@ fn outside_a_sinks_hours_alerts_wait_and_brief_ones_become_a_line() {
 }
 
 #[test]
+fn what_passed_while_the_daemon_was_down_is_not_escalated() {
+    let hook = Hook::new();
+    let job = "[jobs.slow]\nkind = 'expect'\nschedule = '1s'\nprobe = { kind = 'command', argv = ['./look'] }\nexpect = 'result.exit_code == 0'";
+    let site = Site::new(&format!("{}{job}\nescalate = {{ after = '1s', to = 'P1' }}", hook.sink("hook")));
+    site.script("look", "test -e mended && sleep 3");
+    site.run(&["run", "--once"]).exits(1);
+    site.write("mended", "");
+    let due = now() + chrono::TimeDelta::seconds(1);
+    wait_until("its slot to be missed", || now() > due);
+    let _daemon = site.start();
+    hook.expect(&["slow opened", "slow resolved"]);
+}
+
+#[test]
 fn a_dependent_is_held_and_looks_again_before_it_speaks() {
     let hook = Hook::new();
     let check = |name: &str, keys: &str| {

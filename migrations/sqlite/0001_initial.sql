@@ -105,11 +105,11 @@ CREATE TABLE deliveries (
 ) WITHOUT ROWID;
 CREATE INDEX deliveries_waiting ON deliveries (sink, alert) WHERE done_at IS NULL;
 
--- A row stands while a sink is in trouble.
+-- A row stands while a sink is in trouble. `ailment` is 0 for down, 1 for refusing, 2 for partly delivering.
 CREATE TABLE sinks (
     name    TEXT PRIMARY KEY,
     since   BIGINT NOT NULL,
-    refused BIGINT NOT NULL,
+    ailment BIGINT NOT NULL,
     error   TEXT NOT NULL
 ) WITHOUT ROWID;
 

@@ -279,7 +279,8 @@ impl Content {
             let scope = scope.get_or_insert_with(|| target.scope(context).with("result", seen.result.clone()));
             let mut own = Reads::default();
             let holds = condition.holds_noting(scope, &mut own);
-            let values = own.describe("result", language).unwrap_or_else(|| format!("`{key}`"));
+            let values =
+                own.describe("result", language).or_else(|| seen.excerpt(80)).unwrap_or_else(|| format!("`{key}`"));
             reads.extend(own);
             match holds {
                 Ok(true) => return (reason, values),
@@ -303,7 +304,7 @@ impl Content {
                 let url = page.redirected_to().unwrap_or_default();
                 ("redirected", say!(language, "it redirects to {url}", "被重定向到 {url}"))
             }
-            (Answer::Page(page), _) if walls::has_wall_title(page) => ("blocked", page.title().unwrap_or_default()),
+            (Answer::Page(page), _) => walls::wall_sign(page).map_or(("live", String::new()), |sign| ("blocked", sign)),
             _ => ("live", String::new()),
         }
     }
@@ -370,6 +371,7 @@ mod tests {
             ("live_when = \"result.select('article')\"", 200, "<p>Maintenance", "unrecognized"),
             ("gone_when = \"'已删除' in result.text\"", 200, "<p>该内容已删除", "gone"),
             ("", 200, "<title>Just a moment...</title>", "blocked"),
+            ("", 200, "<div class=g-recaptcha></div>Please verify you are human", "blocked"),
             ("", 200, "<title>How a captcha works</title>", "live"),
         ] {
             assert_eq!(judge(keys, status, POST, body).reason, reason, "{keys} {status} {body}");

@@ -8,8 +8,8 @@ use super::{
     probing::{ASKING, JUDGING},
 };
 use crate::{
-    expr::{Expr, InText, Reads, Template},
-    model::{Details, Finding, Verdict, say, setting::Conflicts, text::excerpt},
+    expr::{Expr, InText, Reads, Scope, Template},
+    model::{Details, Finding, Language, Verdict, say, setting::Conflicts, text::excerpt},
     sources::{Answer, Probe, Rows, Seen},
 };
 
@@ -37,6 +37,43 @@ enum Unreachable {
     #[default]
     Unknown,
     Fail,
+}
+
+/// What a condition makes of an answer.
+pub enum Assessment {
+    Holds,
+    /// With what was found instead, in words.
+    Unmet(Option<String>),
+    /// What came is an error, and not an answer to the question.
+    NoAnswer(String),
+    Unreadable(String),
+}
+
+pub fn assess(expect: &Expr, seen: Option<&Seen>, scope: &Scope, reads: &mut Reads, language: Language) -> Assessment {
+    let holds = expect.holds_noting(scope, reads);
+    // "No ERROR in the output" is also true of a command that failed, and of a login page. So unless
+    // the condition asks how it went, an error proves nothing; only "not found" may still refute.
+    let ignores = |path| !expect.paths().any(|read| read == path);
+    match (holds, seen.map(|seen| &seen.answer)) {
+        (Ok(_), Some(Answer::Exit(ran))) if ran.output.exit_code != 0 && ignores("result.exit_code") => {
+            Assessment::NoAnswer(ran.output.describe())
+        }
+        (Ok(holds), Some(Answer::Page(page)))
+            if !page.is_success() && ignores("result.status") && (holds || !matches!(page.status, 404 | 410)) =>
+        {
+            Assessment::NoAnswer(format!("HTTP {}", page.status))
+        }
+        (Ok(true), _) => Assessment::Holds,
+        (Ok(false), _) => Assessment::Unmet(reads.describe("result", language)),
+        // Its absence is an answer, though the size or hash that the condition asks for is none.
+        (Err(_), _) if seen.is_some_and(Seen::is_missing_file) => {
+            Assessment::Unmet(Some(say!(language, "the file does not exist", "文件不存在")))
+        }
+        (Err(_), Some(Answer::Page(page))) if page.status >= 500 => {
+            Assessment::NoAnswer(format!("HTTP {}", page.status))
+        }
+        (Err(cause), _) => Assessment::Unreadable(cause),
+    }
 }
 
 pub(super) fn without_source(context: &Context) -> Outcome {
@@ -80,23 +117,20 @@ impl Expect {
         };
         let scope = target.scope(context).with("result", seen.result.clone());
         let mut reads = Reads::default();
-        let holds = self.expect.holds_noting(&scope, &mut reads);
+        let assessment = assess(&self.expect, Some(seen), &scope, &mut reads, language);
         let details = reads.add_to(seen.add_facts(details));
-        let found = match (holds, &seen.answer) {
-            (Ok(true), _) => {
+        let found = match assessment {
+            Assessment::Holds => {
                 let summary = say!(language, "{subject} is as expected", "{subject} 符合预期");
                 return Finding::new(subject, Verdict::Pass, "confirmed", summary).with_details(details);
             }
-            (Ok(false), _) => reads.describe("result", language),
-            // Its absence is an answer, though the size or hash that the condition asks for is none.
-            (Err(_), _) if seen.is_missing_file() => Some(say!(language, "the file does not exist", "文件不存在")),
-            // A gateway's error page is not the service's answer.
-            (Err(_), Answer::Page(page)) if page.status >= 500 => {
+            Assessment::Unmet(found) => found,
+            Assessment::NoAnswer(cause) => {
                 return self
-                    .no_answer(subject, &format!("HTTP {}", page.status), context)
+                    .no_answer(subject, &cause, context)
                     .with_details(details.with_some("excerpt", seen.excerpt(200)));
             }
-            (Err(cause), _) => {
+            Assessment::Unreadable(cause) => {
                 let summary = say!(
                     language,
                     "{subject} could not be checked: `expect`: {cause}",

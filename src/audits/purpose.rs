@@ -92,8 +92,12 @@ impl Purpose {
     }
 
     pub(super) fn judge(&self, rows: Rows, past: &dyn Past, context: &Context) -> Outcome {
-        let owner_of =
-            |item: &Item<'_>| Ok(item.as_subject(item.text("owner")?.unwrap_or_else(|| context.job.to_string())));
+        let is_wanted =
+            self.subjects.as_ref().is_none_or(|subjects| subjects.iter().any(|subject| **subject == *context.job));
+        let owner_of = |item: &Item<'_>| match item.text("owner")? {
+            None if !is_wanted && !item.has("owner") => Err(item.lacks("owner")),
+            owner => Ok(item.as_subject(owner.unwrap_or_else(|| context.job.to_string()))),
+        };
         let (mut groups, mut outcome) = group(rows, context, owner_of);
         self.add_idle_owners(&mut groups, &outcome.excluded, past);
         // It stands in until the source shows an owner, and so is not remembered as one.
@@ -108,6 +112,8 @@ impl Purpose {
                 let problem = row.and_then(|item| output.add(&item, since)).err();
                 output.problem = output.problem.or(problem);
             }
+            // A row that could not be read may be this owner's output.
+            output.problem = output.problem.or_else(|| outcome.trouble.as_ref().map(|trouble| trouble.summary.clone()));
             let remembered = if let Memory::Purpose(owner) = past.memory(&subject) { owner.last_output } else { None };
             let owner = Owner { last_output: output.last.map(|last| last.time).or(remembered) };
             let finding = self.judge_owner(&subject, &output, owner, is_due, context);
@@ -272,6 +278,13 @@ mod tests {
             Rig::new("kind = 'purpose'\nsubjects = ['coder']").reasons("2027-01-04 18:00", YESTERDAYS),
             ["coder zero_output"]
         );
+    }
+
+    #[test]
+    fn a_row_that_may_be_anyones_accuses_nobody() {
+        let mut rig = Rig::new("kind = 'purpose'\nsubjects = ['a', 'b']");
+        let items = r#"[{"owner": "a", "at": "2027-01-05"}, {"agent": "b", "at": "2027-01-05"}]"#;
+        assert_eq!(rig.reasons("2027-01-05 08:00", items), ["- bad_item", "a productive", "b bad_item"]);
     }
 
     #[test]

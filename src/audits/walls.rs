@@ -1,11 +1,17 @@
 //! Answers that look like success and are not the page that was asked for.
 
+use std::sync::LazyLock;
+
 use url::Url;
 
 use crate::sources::Page;
 
+const SMALL_PAGE: usize = 16 << 10;
+/// In characters. A page with more than this is a post that happens to have a comment form.
+const FEW_WORDS: usize = 160;
+
 /// Whole titles only: a live post may well be about captchas.
-const WALL_TITLES: [&str; 16] = [
+const WALL_TITLES: [&str; 19] = [
     "just a moment",
     "attention required! | cloudflare",
     "captcha",
@@ -15,6 +21,9 @@ const WALL_TITLES: [&str; 16] = [
     "human verification",
     "verify you are human",
     "access denied",
+    "404 not found",
+    "403 forbidden",
+    "page not found",
     "安全验证",
     "验证码",
     "人机验证",
@@ -48,9 +57,20 @@ pub fn is_cloudflare_challenge(page: &Page) -> bool {
     page.header("cf-mitigated").is_some_and(|value| value.eq_ignore_ascii_case("challenge"))
 }
 
-pub fn has_wall_title(page: &Page) -> bool {
-    page.title()
-        .is_some_and(|title| WALL_TITLES.contains(&title.to_lowercase().trim_end_matches(['.', '…', '?', '!', ' '])))
+/// What gives away a wall that came with HTTP 200: its title, or that it says next to nothing else.
+pub fn wall_sign(page: &Page) -> Option<String> {
+    static CHALLENGE: LazyLock<regex::bytes::Regex> = LazyLock::new(|| {
+        let signs = "(?i-u:g-recaptcha|h-captcha|cf-turnstile|geetest|verify (that )?you are (a )?human|complete the captcha)|完成验证|输入验证码";
+        regex::bytes::Regex::new(signs).expect("a valid pattern")
+    });
+    let title = page
+        .title()
+        .filter(|title| WALL_TITLES.contains(&title.to_lowercase().trim_end_matches(['.', '…', '?', '!', ' '])));
+    title.or_else(|| {
+        let text =
+            (page.size() < SMALL_PAGE && CHALLENGE.is_match(page.bytes())).then(|| page.text().as_str()).flatten()?;
+        (text.chars().count() < FEW_WORDS).then(|| if text.is_empty() { "captcha".into() } else { text.to_owned() })
+    })
 }
 
 /// Whether a redirect ended at the site's root, a login page or an error page.

@@ -72,7 +72,17 @@ impl Run {
                 () = told_to_stop(&mut orders) => Err(Stop::Unreachable("stopped before the runs were over".into())),
             };
         }
-        let engine = Engine::open(config).await?;
+        // Opening waits for a store that is locked, and that must not make us deaf.
+        let (mut opening, mut reload_later) = (std::pin::pin!(Engine::open(config)), false);
+        let engine = loop {
+            tokio::select! {
+                engine = &mut opening => break engine?,
+                order = orders.recv() => if let Some(Order::Reload) = order { reload_later = true } else { return Ok(Exit::Well) },
+            }
+        };
+        if reload_later {
+            let _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::HUP);
+        }
         let (vitals, listener) = (Arc::new(Vitals::default()), bind(&engine.config())?);
         let address = listener.local_addr().context("cannot listen")?;
         server::start(listener, engine.clone(), vitals.clone())?;

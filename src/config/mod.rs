@@ -30,7 +30,7 @@ pub use top::{Server, Settings};
 
 use crate::{
     incidents::Dependency,
-    model::{Level, OWN_JOB, Secrets},
+    model::{Level, OWN_JOB, Secrets, Time},
     sinks::Sink,
     time::{Calendar, Hours, Window},
 };
@@ -82,11 +82,20 @@ impl Config {
         if *profile.name != *OWN_JOB {
             return self.sinks.values().filter(chosen).collect();
         }
-        // News of a broken sink goes through the others, and through any of them if none is meant for it.
+        // News of a broken sink goes through the others, and through any of them unless one that is
+        // meant for it reaches a person at any hour.
         let broken = subject.and_then(|subject| subject.strip_prefix(SINK_SUBJECT));
         let others = self.sinks.values().filter(|sink| !sink.acts() && Some(sink.name.as_str()) != broken);
         let meant: Vec<_> = others.clone().filter(chosen).collect();
-        if meant.iter().any(|sink| sink.reaches_people()) { meant } else { others.collect() }
+        if meant.iter().any(|sink| sink.reaches_people() && sink.keys.hours.is_empty()) {
+            meant
+        } else {
+            others.collect()
+        }
+    }
+
+    pub fn is_open(&self, sink: &Sink, time: Time) -> bool {
+        sink.keys.hours.is_empty() || self.hours(&sink.keys.hours, self.zone).contains(time)
     }
 
     pub fn hours<'a>(&'a self, windows: &'a [Window], zone: Tz) -> Hours<'a> {

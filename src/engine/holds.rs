@@ -78,12 +78,13 @@ impl Holds {
 
     /// What a job saw while its dependency was down has probably passed with it, so it must look again.
     fn has_stale_evidence(&self, profile: &Profile) -> bool {
-        let seen = self.evidence_from.get(&profile.name);
+        // After a start, nothing says when the dependency recovered.
+        let Some(seen) = self.evidence_from.get(&profile.name) else { return !profile.depends_on.is_empty() };
         profile
             .depends_on
             .iter()
             .filter_map(|dependency| self.recovered_at.get(dependency))
-            .any(|recovered| seen.is_none_or(|seen| seen < recovered))
+            .any(|recovered| seen < recovered)
     }
 
     fn has_failing_dependency(&self, profile: &Profile) -> bool {
@@ -125,10 +126,11 @@ impl Holds {
         );
     }
 
-    pub fn take_due(&mut self, config: &Config, now: Time) -> Due {
+    pub fn take_due(&mut self, config: &Config, now: Time, is_catching_up: impl Fn(&str) -> bool) -> Due {
         let mut due = Due::default();
         for (name, agenda) in &self.agendas {
-            let Some(profile) = config.profile(name) else { continue };
+            // What was open before the downtime may have passed during it.
+            let Some(profile) = config.profile(name).filter(|_| !is_catching_up(name)) else { continue };
             let hold_changed = agenda.withheld_by.as_ref().is_some_and(|hold| *hold != self.on(profile, config, now));
             if hold_changed || agenda.next_nudge.is_some_and(|time| time <= now) {
                 due.tend.push(name.clone());

@@ -88,6 +88,7 @@ impl Engine {
     /// Brings each job's agenda and dependents up to date with the configuration, and ends the
     /// incidents of jobs that have left it. It raises no other alert.
     pub async fn review_all(&self) {
+        self.outbox.count_stranded().await;
         let desks: Vec<_> = lock(&self.desks).iter().map(|(name, desk)| (name.clone(), desk.clone())).collect();
         for (name, desk) in desks {
             let ledger = desk.ledger.lock().await;
@@ -117,8 +118,8 @@ impl Engine {
     }
 
     /// The jobs to `tend` now, and those to run now because what they depend on has recovered.
-    pub fn due(&self, now: Time) -> holds::Due {
-        lock(&self.holds).take_due(&self.config(), now)
+    pub fn due(&self, now: Time, is_catching_up: impl Fn(&str) -> bool) -> holds::Due {
+        lock(&self.holds).take_due(&self.config(), now, is_catching_up)
     }
 
     /// Runs a job for a slot and records it. Returns nothing if it was abandoned or could not be stored.

@@ -10,6 +10,7 @@ use crate::{
     config::{Config, Job, Profile},
     incidents::{Change, Ledger, Notice, Surroundings},
     model::{Alert, Time},
+    sinks::Sink,
     store::{Counter, JobRecord, RunRecord, Write},
     time,
 };
@@ -204,7 +205,7 @@ impl Step<'_> {
         let mut write = std::mem::take(&mut self.write);
         changes.for_each(|change| self.add(change, profile, None, &mut write, told));
         if is_chunked {
-            write.release_alerts(Some(name));
+            write.release_alerts(name);
         }
         if let Some(record) = record.as_ref().filter(|record| !record.kind.is_empty()) {
             write.job(name, record);
@@ -227,7 +228,10 @@ impl Step<'_> {
         write.change(&profile.name, &change, self.now);
         let Some(mut notice) = change.notice.take() else { return };
         let (event, verdict) = (notice.event, notice.evidence.verdict);
-        notice.sinks.retain(|(name, _)| self.config.sinks.get(name).is_some_and(|sink| sink.wants(event, verdict)));
+        let wants = |sink: &Sink, is_first| {
+            if is_first { sink.wants_first(event, verdict) } else { sink.wants(event, verdict) }
+        };
+        notice.sinks.retain(|(name, is_first)| self.config.sinks.get(name).is_some_and(|sink| wants(sink, *is_first)));
         let alert = alert_of(&notice, change.subject(), profile, &self.config, self.now);
         tracing::debug!("job {}: incident {} {event}: {}", profile.name, notice.incident, alert.summary);
         write.alert(self.engine.store.next_id(Counter::Alert), notice.incident, &alert, &notice.sinks, not_before);

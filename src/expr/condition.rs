@@ -198,6 +198,8 @@ mod tests {
             "item.last_run | age == duration('1h')",
             "item.last_run > now - duration('2h')",
             r"item.text is matching('^\d+$')",
+            "now - duration('1h') == item.last_run and (now - 60) is string and now - item.last_run == 3600",
+            "item.rows | selectattr('id', '==', '2') | list | length == 1",
             "item.text[1:] == '5' and item.rows[-1].id == 2",
             "item.rows | selectattr('ok', 'defined') | list | length == 1",
         ] {

@@ -95,6 +95,7 @@ impl Rewriter {
                 _ if source.contains("{{") => "; write the expression without {{ }}",
                 _ if source.contains("&&") || source.contains("||") => "; write `and`, `or` and `not`",
                 _ if source.contains(" = ") => "; compare with `==`",
+                _ if source.parse::<crate::time::Span>().is_ok() => "; text needs quotes of its own, as in \"'1h'\"",
                 _ => "",
             };
             format!("{}{hint}", explain(&error))

@@ -2,6 +2,7 @@
 
 use std::{cell::RefCell, cmp::Ordering};
 
+use chrono::{SecondsFormat, TimeDelta};
 use minijinja::{
     Environment, Error, State, Value,
     value::{Rest, ValueKind},
@@ -32,6 +33,12 @@ pub fn register(environment: &mut Environment<'static>) {
     environment.add_function("_math", math);
     environment.add_function("_join", join);
     environment.add_filter("_having", having);
+    // As `selectattr` and `select` call them.
+    let tests = [("==", "eq"), ("==", "equalto"), ("!=", "ne"), ("<", "lt"), ("<=", "le"), (">", "gt"), (">=", "ge")];
+    for (operator, name) in tests.into_iter().flat_map(|(operator, name)| [(operator, name), (operator, operator)]) {
+        environment.add_test(name, move |state: &State, a: &Value, b: &Value| compare(state, a, operator, b));
+    }
+    environment.add_test("in", contains);
 }
 
 /// Runs an evaluation, and also returns each value that it read, with its path.
@@ -127,7 +134,9 @@ fn soft(value: Value) -> Value {
 }
 
 fn instant(state: &State, value: &Value) -> Option<Time> {
-    let text = value.as_str().filter(|text| to_number(&(*text).into()).is_none() && text.len() < 64)?;
+    let text = value
+        .as_str()
+        .filter(|text| text.len() < 64 && text.contains(|c: char| c.is_ascii_digit()) && to_number(value).is_none())?;
     Some(Clock::of(state).ok()?.times.read_text(text).ok()??.time)
 }
 
@@ -171,8 +180,9 @@ fn defined(a: &Value, b: &Value) -> Result<(), Error> {
 fn compare(state: &State, a: &Value, operator: &str, b: &Value) -> Result<bool, Error> {
     defined(a, b)?;
     Ok(match operator {
-        "==" => equal(a, b),
-        "!=" => !equal(a, b),
+        "==" | "!=" => {
+            (equal(a, b) || instant(state, a).is_some_and(|time| Some(time) == instant(state, b))) == (operator == "==")
+        }
         "<" => order(state, a, b)?.is_lt(),
         "<=" => order(state, a, b)?.is_le(),
         ">" => order(state, a, b)?.is_gt(),
@@ -218,6 +228,18 @@ fn math(state: &State, a: &Value, operator: &str, b: &Value) -> Result<Value, Er
             _ => Err(cannot()),
         };
     };
+    // A time that is moved stays a time, so that it can be bound to a query or put in a URL.
+    let moved = match (instant(state, a), operator, instant(state, b)) {
+        (Some(time), "+", None) => Some((time, &y, 1e3)),
+        (Some(time), "-", None) => Some((time, &y, -1e3)),
+        (None, "+", Some(time)) => Some((time, &x, 1e3)),
+        _ => None,
+    };
+    if let Some((time, seconds, to_millis)) = moved {
+        let by = as_number(seconds).ok().and_then(|seconds| TimeDelta::try_milliseconds((seconds * to_millis) as i64));
+        let moved = by.and_then(|by| time.checked_add_signed(by)).ok_or_else(cannot)?;
+        return Ok(moved.to_rfc3339_opts(SecondsFormat::AutoSi, true).into());
+    }
     let whole = |number: &Value| number.as_i64().filter(|_| number.is_integer());
     let exact = whole(&x).zip(whole(&y)).and_then(|(x, y)| match operator {
         "+" => x.checked_add(y),

@@ -196,7 +196,7 @@ impl Open {
         }
         if flaps {
             self.start_flapping();
-        } else if failure.is_news && (!self.flapping || more_urgent) {
+        } else if more_urgent || (failure.is_news && (!self.flapping || self.acked)) {
             self.news.get_or_insert(Event::Changed);
         }
     }

@@ -214,7 +214,7 @@ impl Ledger {
         let mut sees_again = false;
         let change = self.step(WHOLE_JOB.into(), around, |entry, change| {
             entry.barren_runs = if barren { (entry.barren_runs + 1).min(threshold) } else { 0 };
-            let was_troubled = entry.unknown_runs > 0;
+            let (was_troubled, is_troubled) = (entry.unknown_runs > 0, trouble.is_some());
             entry.count_unknown(trouble.as_ref(), threshold, &mut spots);
             let restored = || sight_restored(around.job, around.language);
             let untroubled =
@@ -227,11 +227,14 @@ impl Ledger {
                     if spots.grew && entry.track.incident == Incident::Dismissed {
                         entry.track.end(Incident::Clear);
                     }
-                    let is_news = spots.grew || entry.track.open().is_some_and(|open| level < open.level);
+                    let is_news = spots.grew;
                     entry.track.fail(Failure { evidence, level, fail_runs: 1, is_news }, around.now, around.new_id);
                 }
-                // A run that verified nothing does not show that the job can see.
-                None if barren || entry.track == Track::default() => {}
+                // New unknowns in place of the old ones do not show that the job can see.
+                None if is_troubled
+                    || tally.unknown > tally.pass + tally.fail
+                    || (was_troubled && tally.unknown > 0) => {}
+                None if entry.track == Track::default() => {}
                 None => {
                     let was_blind = entry.track.incident != Incident::Clear;
                     let resolved = entry.track.pass(

@@ -152,6 +152,10 @@ fn a_subject_leaves_only_from_a_source_read_whole() {
 #[test]
 fn blindness_is_one_incident() {
     assert_eq!(Replay::new("").runs("UP PP UP PP"), NOTHING);
+    assert_eq!(
+        Replay::new("").runs("! ! UPP UPP PPP"),
+        ["1: job opened P2", "3: job changed P3", "4: job resolved P2+P3"]
+    );
     assert_eq!(Replay::new("").runs("! ! ! UU PP"), ["1: job opened P2", "4: job resolved P2"]);
     assert_eq!(
         Replay::new("").runs("UPP UPP UUP UUP UPP UUP UUP UUU UUU PPP"),

@@ -12,6 +12,7 @@ use std::{
     },
 };
 
+use futures_util::future::join_all;
 use tokio::sync::{Notify, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -30,6 +31,7 @@ pub struct Outbox {
     store: Arc<Store>,
     config: LiveConfig,
     lines: Mutex<HashMap<String, Arc<Line>>>,
+    stranded: watch::Sender<Vec<String>>,
     workers: TaskTracker,
     closing: CancellationToken,
 }
@@ -52,10 +54,6 @@ impl Line {
 
 impl Outbox {
     pub async fn open(store: Arc<Store>, config: LiveConfig) -> anyhow::Result<Outbox> {
-        // The rest of a run that a crash cut short is not coming.
-        let mut write = Write::default();
-        write.release_alerts(None);
-        store.write(write).await?;
         let troubles = store.sink_troubles().await?.into_iter();
         let lines = troubles
             .map(|(sink, trouble)| (sink, Line { trouble: Some(trouble).into(), ..Line::default() }.into()))
@@ -64,6 +62,7 @@ impl Outbox {
             store,
             config,
             lines: Mutex::new(lines),
+            stranded: Default::default(),
             workers: TaskTracker::new(),
             closing: CancellationToken::new(),
         })
@@ -105,6 +104,7 @@ impl Outbox {
         write.sink_trouble(sink, None);
         self.store.write(write).await?;
         *self.line(sink).trouble() = None;
+        self.count_stranded().await;
         self.resend(sink);
         Ok(())
     }
@@ -113,11 +113,22 @@ impl Outbox {
         self.line(sink).trouble().clone()
     }
 
-    /// For `run --once`: tries once what is waiting, parked alerts too.
-    pub async fn flush(&self) {
+    /// For `run --once`: tries once what waits for these sinks, parked alerts too.
+    pub async fn flush(&self, sinks: impl Iterator<Item = &String>) {
         self.closing.cancel();
-        self.start();
-        self.close().await;
+        join_all(sinks.inspect(|sink| self.resend(sink)).map(|sink| self.worker(sink).run())).await;
+    }
+
+    /// The sinks that have left the configuration with alerts undelivered, as last counted.
+    pub fn stranded(&self) -> Vec<String> {
+        self.stranded.borrow().clone()
+    }
+
+    pub async fn count_stranded(&self) {
+        if let Ok(backlogs) = self.store.backlogs().await {
+            let config = self.config.borrow().clone();
+            self.stranded.send_replace(backlogs.into_keys().filter(|sink| !config.sinks.contains_key(sink)).collect());
+        }
     }
 
     /// Lets each worker try once more what is waiting, and waits for them.

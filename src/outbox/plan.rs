@@ -55,10 +55,10 @@ pub fn plan(waiting: Vec<Waiting>, now: Time, outside_hours: impl Fn(Time) -> bo
         }
     }
     for (blocked, mut queue) in incidents.into_values() {
-        if let [first, .., last] = &queue[..]
+        if let Some(first) = queue.first()
             && !blocked
             && first.is_first
-            && last.event.is_end()
+            && first.is_over
             && outside_hours(first.created_at)
         {
             plan.to_set_aside.push(first.alert);
@@ -133,6 +133,7 @@ mod tests {
             level,
             created_at: Time::from_timestamp(alert, 0).unwrap(),
             is_first: event == Event::Opened,
+            is_over: alerts.iter().any(|other| other.0 == incident && other.1.is_end()),
             not_before: Time::UNIX_EPOCH,
             state: DeliveryState::Pending,
             message: None,

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     model::Time,
     sinks::{Message, SendError, Sink},
-    store::{DeliveryState, SinkTrouble, Store, Waiting, Write},
+    store::{Ailment, DeliveryState, SinkTrouble, Store, Waiting, Write},
     time,
 };
 
@@ -45,6 +45,7 @@ pub struct Worker {
     closing: CancellationToken,
     setbacks: HashMap<String, Setback>,
     next_send: Instant,
+    started_at: Time,
 }
 
 impl Worker {
@@ -63,6 +64,7 @@ impl Worker {
             closing,
             setbacks: HashMap::new(),
             next_send: Instant::now(),
+            started_at: time::now(),
         }
     }
 
@@ -115,9 +117,9 @@ impl Worker {
             self.store.write(write).await?;
         }
         let (config, now, began) = (self.config.borrow().clone(), time::now(), Instant::now());
-        let closed_at =
-            |time: Time| !sink.keys.hours.is_empty() && !config.hours(&sink.keys.hours, config.zone).contains(time);
+        let closed_at = |time: Time| !config.is_open(sink, time);
         if closed_at(now) {
+            self.line.trouble().iter_mut().for_each(|trouble| trouble.is_current = false);
             // Soon, and not at the opening: sleeps do not follow the wall clock.
             return Ok(Some(began + Duration::from_secs(1)));
         }
@@ -141,7 +143,9 @@ impl Worker {
         if !self.send_ready(sink, &mut plan, is_last).await? {
             return Ok(Some(Instant::now()));
         }
-        if !plan.has_parked && self.setbacks.is_empty() {
+        // A dead mailbox leaves nothing waiting, and is known to be mended only when a mail reaches it.
+        let is_partial = self.line.trouble().as_ref().is_some_and(|trouble| trouble.ailment == Ailment::Partial);
+        if !plan.has_parked && self.setbacks.is_empty() && !is_partial {
             self.set_trouble(None).await?;
         }
         Ok(self.next_retry().into_iter().chain(plan.recheck_at.map(|time| Instant::now() + time::until(time))).min())
@@ -170,7 +174,13 @@ impl Worker {
     /// Plans the backlog, and records what need not be sent.
     async fn look(&mut self, closed_at: impl Fn(Time) -> bool) -> anyhow::Result<Plan> {
         let now = time::now();
-        let plan = plan(self.store.waiting(&self.name).await?, now, closed_at);
+        let mut waiting = self.store.waiting(&self.name).await?;
+        // The rest of a run that a crash cut short is not coming.
+        waiting
+            .iter_mut()
+            .filter(|delivery| delivery.created_at < self.started_at)
+            .for_each(|delivery| delivery.not_before = now);
+        let plan = plan(waiting, now, closed_at);
         self.setbacks.retain(|id, _| plan.tried.iter().any(|parcel| parcel.id == *id));
         let mut write = Write::default();
         write.mark(&self.name, &plan.to_skip, DeliveryState::Skipped, None, now);
@@ -225,13 +235,19 @@ impl Worker {
         let (name, now, count) = (self.name.as_str(), time::now(), parcel.alerts.len());
         let failures = self.setbacks.remove(&parcel.id).map_or(0, |setback| setback.failures) + 1;
         let earlier = self.line.trouble().clone();
-        let trouble = |refused: bool, error: &str| match &earlier {
-            Some(earlier) if earlier.refused && !refused => earlier.clone(),
-            _ => SinkTrouble {
-                since: earlier.as_ref().map_or(now, |earlier| earlier.since),
-                refused,
-                error: error.to_owned(),
-            },
+        let trouble = |ailment: Ailment, error: &str| match &earlier {
+            Some(earlier) if earlier.ailment == Ailment::Refusing && ailment != Ailment::Refusing => earlier.clone(),
+            _ => {
+                let since = earlier
+                    .as_ref()
+                    .filter(|earlier| earlier.ailment != Ailment::Partial || ailment == Ailment::Partial);
+                SinkTrouble {
+                    since: since.map_or(now, |earlier| earlier.since),
+                    ailment,
+                    error: error.to_owned(),
+                    is_current: true,
+                }
+            }
         };
         let mut write = Write::default();
         let (state, trouble) = match &sent {
@@ -239,7 +255,16 @@ impl Worker {
                 tracing::debug!("sink {name}: delivered {count} alerts");
                 write.mark(name, &parcel.alerts, DeliveryState::Sent, None, now);
                 write.mark(name, &parcel.meanwhile, DeliveryState::Noted, None, now);
-                (DeliveryState::Sent, earlier.clone().filter(|earlier| earlier.refused || !self.setbacks.is_empty()))
+                (
+                    DeliveryState::Sent,
+                    earlier.clone().filter(|earlier| earlier.ailment == Ailment::Refusing || !self.setbacks.is_empty()),
+                )
+            }
+            Err(SendError::Partial(cause)) => {
+                tracing::error!("sink {name}: delivered, but not to everyone: {cause}");
+                write.mark(name, &parcel.alerts, DeliveryState::Sent, Some(cause), now);
+                write.mark(name, &parcel.meanwhile, DeliveryState::Noted, None, now);
+                (DeliveryState::Sent, Some(trouble(Ailment::Partial, cause)))
             }
             Err(SendError::Permanent(cause)) => {
                 tracing::error!(
@@ -247,7 +272,7 @@ impl Worker {
                 );
                 write.mark(name, &parcel.alerts, DeliveryState::Parked, Some(cause), now);
                 write.mark(name, &parcel.meanwhile, DeliveryState::Aside, None, now);
-                (DeliveryState::Parked, Some(trouble(true, cause)))
+                (DeliveryState::Parked, Some(trouble(Ailment::Refusing, cause)))
             }
             Err(SendError::Transient { cause, retry_after, answered }) => {
                 let wait = backoff(failures, *retry_after);
@@ -259,7 +284,7 @@ impl Worker {
                     requested: retry_after.is_some(),
                 };
                 self.setbacks.insert(parcel.id.clone(), setback);
-                (DeliveryState::Pending, Some(trouble(false, cause)))
+                (DeliveryState::Pending, Some(trouble(Ailment::Down, cause)))
             }
         };
         self.store.write(write).await?;

@@ -8,7 +8,13 @@ use std::{
 use chrono::TimeDelta;
 
 use super::Chore;
-use crate::{config::Config, engine::Engine, sinks, time};
+use crate::{
+    config::Config,
+    engine::Engine,
+    sinks,
+    store::{Ailment, SinkTrouble},
+    time,
+};
 
 const EVERY: Duration = Duration::from_secs(60);
 /// A sink that fails for less than this is only being retried.
@@ -22,13 +28,15 @@ pub struct Heartbeat {
 
 /// A sink is in trouble, and no other is left through which a person would hear of that.
 fn delivery_has_stopped(engine: &Engine, config: &Config) -> bool {
-    let is_stuck = |name: &str| {
-        engine
-            .outbox
-            .trouble(name)
-            .is_some_and(|trouble| trouble.refused || time::now() - trouble.since >= SINK_PATIENCE)
+    let now = time::now();
+    let is_stuck = |trouble: SinkTrouble| match trouble.ailment {
+        Ailment::Refusing => true,
+        Ailment::Down => now - trouble.since >= SINK_PATIENCE,
+        Ailment::Partial => false,
     };
-    let (stuck, working): (Vec<_>, Vec<_>) = config.sinks.values().partition(|sink| is_stuck(&sink.name));
+    let open = config.sinks.values().filter(|sink| config.is_open(sink, now));
+    let (stuck, working): (Vec<_>, Vec<_>) =
+        open.partition(|sink| engine.outbox.trouble(&sink.name).is_some_and(is_stuck));
     !stuck.is_empty() && !working.iter().any(|sink| sink.reaches_people())
 }
 

@@ -111,8 +111,13 @@ pub async fn once(engine: Arc<Engine>) -> Tally {
             .collect(),
     );
     let tally = runs.finish().await;
+    // The subjects that a run did not list may have reminders due too.
+    for job in engine.due(time::now(), |_| false).tend {
+        engine.tend(&job).await;
+    }
+    engine.outbox.flush(config.sinks.keys()).await;
     engine.watch_self(|ledger| self_watch::judge(&engine, &self_watch::Symptoms::default(), ledger)).await;
-    engine.outbox.flush().await;
+    engine.outbox.flush(config.sinks.keys().filter(|sink| engine.outbox.trouble(sink).is_none())).await;
     tally
 }
 
@@ -120,11 +125,11 @@ impl Daemon {
     fn new(engine: Arc<Engine>, vitals: Arc<Vitals>) -> Daemon {
         Daemon {
             runs: runs::Runs::new(engine.clone()),
+            store_alarm: store_alarm::StoreAlarm::resume(&engine.config()),
             engine,
             vitals,
             timetable: Default::default(),
             heartbeat: Default::default(),
-            store_alarm: Default::default(),
             watching: Chore::default(),
             pruning: Chore::default(),
             next_pruning: Instant::now(),
@@ -179,7 +184,7 @@ impl Daemon {
     /// Once a second.
     fn keep_house(&mut self) {
         let (engine, now) = (self.engine.clone(), time::now());
-        let due = engine.due(now);
+        let due = engine.due(now, |job| self.runs.is_on_first_run(job));
         due.tend.into_iter().for_each(|job| self.runs.tend(job));
         let extra_runs = due
             .run

@@ -1,4 +1,4 @@
-//! The runs in progress. A job never overlaps itself, and waits only for what it depends on.
+//! The runs in progress. A job never overlaps itself, and waits only for a dependency that is due with it.
 
 use std::{
     collections::HashMap,
@@ -59,9 +59,13 @@ impl Runs {
         self.running.contains_key(job)
     }
 
+    pub fn is_on_first_run(&self, job: &str) -> bool {
+        self.is_running(job) && !self.overruns.contains_key(job)
+    }
+
     pub fn launch(&mut self, due: Vec<(Arc<Job>, Slot)>) {
         // All are entered before any starts, so that each finds the ones that it depends on.
-        let mut starting = Vec::with_capacity(due.len());
+        let (mut starting, earlier) = (Vec::with_capacity(due.len()), self.launched);
         for (job, slot) in due {
             if let Some(running) =
                 self.running.get_mut(&job.profile.name).filter(|running| !running.abandon.is_cancelled())
@@ -86,8 +90,11 @@ impl Runs {
         for (job, slot, replaced) in starting {
             let dependencies =
                 job.profile.depends_on.iter().filter_map(|dependency| self.running.get(&*dependency.job));
-            let before: Vec<CancellationToken> =
-                dependencies.map(|running| running.done.clone()).chain(replaced).collect();
+            let before: Vec<CancellationToken> = dependencies
+                .filter(|running| running.number > earlier)
+                .map(|running| running.done.clone())
+                .chain(replaced)
+                .collect();
             let Some(running) = self.running.get(&job.profile.name) else { continue };
             let (engine, number, began, abandon) =
                 (self.engine.clone(), running.number, running.began.clone(), running.abandon.clone());

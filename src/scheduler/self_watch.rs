@@ -13,7 +13,7 @@ use crate::{
     engine::Engine,
     incidents::Ledger,
     model::{Details, Finding, Time, Verdict, say},
-    store::SinkTrouble,
+    store::{Ailment, SinkTrouble},
     time::{self, show_time},
 };
 
@@ -39,7 +39,17 @@ pub fn judge(engine: &Engine, symptoms: &Symptoms, ledger: &Ledger) -> Outcome {
     let watched: BTreeSet<&str> = suspects.chain(late).collect();
     let schedules =
         watched.into_iter().filter_map(|name| schedule(name, symptoms.overruns.get(name).copied(), &config));
-    let findings = sinks.chain([reload(symptoms.rejected_reload.as_deref(), &config)]).chain(schedules);
+    let findings = sinks
+        .chain(
+            engine
+                .outbox
+                .stranded()
+                .into_iter()
+                .filter(|name| !config.sinks.contains_key(name))
+                .map(|name| stranded(&name, &config)),
+        )
+        .chain([reload(symptoms.rejected_reload.as_deref(), &config)])
+        .chain(schedules);
     let judged = findings.map(|mut finding| {
         finding.tidy(&config.secrets);
         Judged { finding, memory: None }
@@ -49,7 +59,7 @@ pub fn judge(engine: &Engine, symptoms: &Symptoms, ledger: &Ledger) -> Outcome {
 
 fn sink(name: &str, trouble: Option<SinkTrouble>, config: &Config, now: Time) -> Finding {
     let (subject, language) = (format!("{SINK_SUBJECT}{name}"), config.settings.language);
-    let Some(SinkTrouble { since, refused, error }) = trouble else {
+    let Some(SinkTrouble { since, ailment, error, is_current }) = trouble else {
         return Finding::new(
             &subject,
             Verdict::Pass,
@@ -58,8 +68,8 @@ fn sink(name: &str, trouble: Option<SinkTrouble>, config: &Config, now: Time) ->
         );
     };
     let when = show_time(since, config.zone);
-    let (verdict, reason, summary) = match refused {
-        true => (
+    let (verdict, reason, summary) = match ailment {
+        Ailment::Refusing => (
             Verdict::Fail,
             "sink_refused",
             say!(
@@ -68,7 +78,16 @@ fn sink(name: &str, trouble: Option<SinkTrouble>, config: &Config, now: Time) ->
                 "通知渠道 {name} 拒收告警，告警已搁置，修复后请重载配置或执行 `roundsman resend`：{error}"
             ),
         ),
-        false if now - since >= SINK_DOWN_AFTER => (
+        Ailment::Partial => (
+            Verdict::Fail,
+            "sink_refused",
+            say!(
+                language,
+                "the sink {name} does not reach every recipient: {error}",
+                "通知渠道 {name} 未能送达所有收件人：{error}"
+            ),
+        ),
+        Ailment::Down if is_current && now - since >= SINK_DOWN_AFTER => (
             Verdict::Fail,
             "sink_down",
             say!(
@@ -77,7 +96,7 @@ fn sink(name: &str, trouble: Option<SinkTrouble>, config: &Config, now: Time) ->
                 "通知渠道 {name} 自 {when} 起无法送达，告警正在排队：{error}"
             ),
         ),
-        false => (
+        Ailment::Down => (
             Verdict::Pass,
             Finding::NOT_DUE,
             say!(language, "the sink {name} is being retried: {error}", "正在重试通知渠道 {name}：{error}"),
@@ -85,6 +104,15 @@ fn sink(name: &str, trouble: Option<SinkTrouble>, config: &Config, now: Time) ->
     };
     Finding::new(&subject, verdict, reason, summary)
         .with_details(Details::new().with_time("failing_since", since).with("error", error))
+}
+
+fn stranded(name: &str, config: &Config) -> Finding {
+    let summary = say!(
+        config.settings.language,
+        "the sink {name} was removed with alerts undelivered; see `roundsman status`, then put it back or run `roundsman resend {name} --discard`",
+        "通知渠道 {name} 已被删除，但仍有告警未送达；请查看 `roundsman status`，然后恢复该渠道或执行 `roundsman resend {name} --discard`",
+    );
+    Finding::new(&format!("{SINK_SUBJECT}{name}"), Verdict::Fail, "sink_removed", summary)
 }
 
 fn reload(problems: Option<&[String]>, config: &Config) -> Finding {

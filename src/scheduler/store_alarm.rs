@@ -1,17 +1,18 @@
 //! The one alert that cannot go through the outbox: that the store cannot be written.
 
-use std::sync::Arc;
+use std::{fs, os::unix::fs::symlink, path::PathBuf, sync::Arc};
 
 use chrono::TimeDelta;
 use tokio::task::JoinHandle;
 
 use crate::{
+    config::Config,
     engine::{Engine, alert_of},
     incidents::{Evidence, Notice},
     model::{Alert, Details, Event, Time, Verdict, say},
     outbox::backoff,
     sinks::{Message, SendError},
-    store::Counter,
+    store::state_dir::beside,
     time::{self, show_time},
 };
 
@@ -19,7 +20,6 @@ const SUBJECT: &str = "store";
 /// A backup may lock the store for a few seconds, and nobody is woken for that.
 const PATIENCE: TimeDelta = TimeDelta::seconds(30);
 
-#[derive(Default)]
 pub struct StoreAlarm {
     open: Option<Open>,
     /// The latest send to each sink, which the next waits for.
@@ -32,7 +32,24 @@ struct Open {
     last_told: Time,
 }
 
+/// Lets the next start send the end of an alarm that outlived its daemon, if it could be written.
+fn marker(config: &Config) -> PathBuf {
+    beside(&config.store, ".alarm")
+}
+
+impl Open {
+    /// Its time is its number, since the store cannot record that one was given out.
+    fn since(since: Time) -> Open {
+        Open { incident: since.timestamp_millis(), since, last_told: since }
+    }
+}
+
 impl StoreAlarm {
+    pub fn resume(config: &Config) -> StoreAlarm {
+        let since = fs::read_link(marker(config)).ok().and_then(|target| target.to_str()?.parse().ok());
+        StoreAlarm { open: since.map(time::from_millis).map(Open::since), sending: Vec::new() }
+    }
+
     /// Returns the failure while it has lasted long enough to count.
     pub fn check(&mut self, engine: &Arc<Engine>) -> Option<String> {
         let (config, now) = (engine.config(), time::now());
@@ -64,11 +81,13 @@ impl StoreAlarm {
             ),
             _ => return failure.map(|failure| failure.cause),
         };
-        let open = self.open.take().unwrap_or_else(|| Open {
-            incident: engine.store.next_id(Counter::Incident),
-            since: now,
-            last_told: now,
-        });
+        let open = self.open.take().unwrap_or_else(|| Open::since(now));
+        // A link needs no block, so it can be made on a full disk.
+        let _ = if failure.is_some() {
+            symlink(open.incident.to_string(), marker(&config))
+        } else {
+            fs::remove_file(marker(&config))
+        };
         let evidence = Evidence { verdict, reason: reason.into(), summary, details: Details::new() };
         let notice = Notice {
             incident: open.incident,
@@ -102,7 +121,7 @@ async fn deliver(engine: Arc<Engine>, name: String, message: Message, earlier: O
         let Some(sink) = engine.config().sinks.get(&name).cloned() else { return };
         match sink.send(&message).await {
             Ok(_) => return,
-            Err(SendError::Permanent(cause)) => {
+            Err(SendError::Permanent(cause) | SendError::Partial(cause)) => {
                 return tracing::error!("sink {name}: refused the alert about the store: {cause}");
             }
             Err(SendError::Transient { retry_after, .. }) => tokio::time::sleep(backoff(failures, retry_after)).await,

@@ -153,10 +153,10 @@ impl Email {
                 sent => drop(sent?),
             }
         }
-        if refused.is_empty() {
-            Ok("accepted for each recipient".into())
-        } else {
-            Err(SendError::Permanent(refused.join("; ")))
+        match refused.len() {
+            0 => Ok("accepted for each recipient".into()),
+            count if count < self.to.len() => Err(SendError::Partial(refused.join("; "))),
+            _ => Err(SendError::Permanent(refused.join("; "))),
         }
     }
 }

@@ -102,6 +102,8 @@ pub enum SendError {
     },
     /// A refusal that retrying cannot cure.
     Permanent(String),
+    /// Some recipients have it, and the others refused it for good. Sending again would only repeat it.
+    Partial(String),
 }
 
 impl SendError {
@@ -114,7 +116,7 @@ impl SendError {
     }
 
     pub fn cause(&self) -> &str {
-        let (SendError::Transient { cause, .. } | SendError::Permanent(cause)) = self;
+        let (SendError::Transient { cause, .. } | SendError::Permanent(cause) | SendError::Partial(cause)) = self;
         cause
     }
 }
@@ -175,7 +177,7 @@ impl Sink {
 
     /// Whether a person can be expected to notice what it gets.
     pub fn reaches_people(&self) -> bool {
-        !self.acts() && !matches!(self.channel, Channel::Log(_))
+        !self.acts() && !matches!(self.channel, Channel::Log(_)) && self.wants(Event::Opened, Verdict::Fail)
     }
 
     /// Whether it takes the alerts of a job that names no sinks.
@@ -189,6 +191,12 @@ impl Sink {
             Some(events) => events.contains(&event),
             None => !self.acts() || (event, verdict) == (Event::Opened, Verdict::Fail),
         }
+    }
+
+    /// An incident may begin for a sink with another event, and that is its opening all the same.
+    pub fn wants_first(&self, event: Event, verdict: Verdict) -> bool {
+        self.wants(event, verdict)
+            || (self.keys.events.is_some() && !event.is_end() && self.wants(Event::Opened, verdict))
     }
 
     pub fn appetite(&self) -> Appetite {
@@ -226,6 +234,7 @@ impl Sink {
         match sent.unwrap_or_else(|_| Err(SendError::unanswered(format!("no answer within {timeout}")))) {
             Ok(answer) => Ok(clean(answer)),
             Err(SendError::Permanent(cause)) => Err(SendError::Permanent(clean(cause))),
+            Err(SendError::Partial(cause)) => Err(SendError::Partial(clean(cause))),
             Err(SendError::Transient { cause, retry_after, answered }) => {
                 Err(SendError::Transient { cause: clean(cause), retry_after, answered })
             }

@@ -65,6 +65,9 @@ impl FileReader {
                 newest.map_or((pattern.fixed, None), |(path, file)| (path, Some(file)))
             } else {
                 let metadata = unless_gone(fs::metadata(&pattern.fixed), &pattern.fixed)?;
+                if let Some(folder) = pattern.folder.filter(|_| metadata.is_none()) {
+                    fs::metadata(&folder).map_err(|error| cannot_read(&folder, &error))?;
+                }
                 (pattern.fixed, metadata)
             };
             Ok(FileFacts::new(path, metadata, parsing, Arc::default(), limits))

@@ -46,6 +46,8 @@ pub(super) fn check_path(path: &Template<InPath>, variables: &[&str], conflicts:
 pub struct Pattern {
     pub fixed: PathBuf,
     steps: Vec<glob::Pattern>,
+    /// The folder that a template names before any value. If that is missing, so is every file.
+    pub(super) folder: Option<PathBuf>,
 }
 
 /// Files by path, so in a stable order.
@@ -54,17 +56,27 @@ pub type Found = BTreeMap<PathBuf, Metadata>;
 impl Pattern {
     pub(super) fn render(path: &Template<InPath>, setting: &Setting) -> Result<Pattern, String> {
         let text = path.render_path(&setting.scope).map_err(|cause| format!("`path`: {cause}"))?;
-        Pattern::new(&setting.dir, &text, path.is_glob())
+        let folder = path
+            .fixed_start()
+            .rsplit_once('/')
+            .filter(|_| path.constant().is_none())
+            .map(|(folder, _)| resolve_path(&setting.dir, &format!("{folder}/")));
+        Ok(Pattern { folder, ..Pattern::new(&setting.dir, &text, path.is_glob())? })
     }
 
     pub fn new(dir: &Path, text: &str, is_glob: bool) -> Result<Pattern, String> {
+        if is_glob
+            && text.split('{').skip(1).any(|rest| rest.split_once('}').is_some_and(|(inside, _)| inside.contains(',')))
+        {
+            return Err("a glob has *, ? and […], but not {a,b}; match more, and choose with `where`".into());
+        }
         let wild = text.find(['*', '?', '[']).filter(|_| is_glob);
         let (fixed, rest) =
             text.split_at(wild.map_or(text.len(), |wild| text[..wild].rfind('/').map_or(0, |slash| slash + 1)));
         let steps = rest.split('/').filter(|step| !step.is_empty()).map(glob::Pattern::new);
         let steps =
             steps.collect::<Result<_, _>>().map_err(|error| format!("`{text}` is not a valid glob: {}", error.msg))?;
-        Ok(Pattern { fixed: resolve_path(dir, fixed), steps })
+        Ok(Pattern { fixed: resolve_path(dir, fixed), steps, folder: None })
     }
 
     pub(super) fn is_glob(&self) -> bool {

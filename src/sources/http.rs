@@ -86,6 +86,14 @@ impl HttpReader {
         {
             conflicts.add("url", format!("`url` {wrong}"));
         }
+        let placeholder = |part: &str| {
+            part.split_once('}').is_some_and(|(name, _)| {
+                !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "._".contains(c))
+            })
+        };
+        let has_single_braces =
+            self.url.as_ref().is_some_and(|url| url.fixed_start().split('{').skip(1).any(placeholder));
+        conflicts.add_if(has_single_braces, "url", "a value goes into a URL with double braces, as in {{ item.id }}");
         if let Err(wrong) = self.method() {
             conflicts.add("method", wrong);
         }
@@ -124,6 +132,9 @@ impl HttpReader {
             Some(url) => url.render(scope).map_err(|cause| format!("`url`: {cause}"))?,
             None => own_url.ok_or("there is no `url`; add that column, or name it in `fields`")?.to_owned(),
         };
+        if text.split_whitespace().skip(1).any(|word| word.contains("://")) {
+            return Err(format!("{} is more than one URL", quote(&text.into())));
+        }
         let url = address::parse_web_url(&text).map_err(|wrong| format!("the URL {} {wrong}", quote(&text.into())))?;
         let chosen = if self.has_fixed_origin() { Chosen::ByConfig } else { Chosen::ByData };
         if chosen == Chosen::ByData {
@@ -237,7 +248,7 @@ fn content_type(body: &str) -> HeaderValue {
 
 /// A page's items, and where the next page is.
 fn read_page(page: Page, scope: &Scope, pick: Option<Expr>, next: Option<Expr>) -> Result<(Rows, Option<Url>), String> {
-    let (status, url) = (page.status, page.url.clone());
+    let (status, url, links_on) = (page.status, page.url.clone(), page.next_link().is_some());
     let own_rows = if pick.is_none() && page.is_success() { Some(page.rows()?) } else { None };
     let seen = Seen::of_page(page);
     if !(200..300).contains(&status) {
@@ -247,7 +258,10 @@ fn read_page(page: Page, scope: &Scope, pick: Option<Expr>, next: Option<Expr>) 
         Some(pick) => Rows::picked(&pick, scope, seen.result.clone())?,
         None => own_rows.unwrap_or_default(),
     };
-    let Some(next) = next else { return Ok((rows, None)) };
+    let Some(next) = next else {
+        let advice = "there are more pages; set next = \"result.next_link\" to read them, or next = \"none\" to audit only the first";
+        return if links_on { Err(advice.into()) } else { Ok((rows, None)) };
+    };
     let target = next.eval(&scope.with("result", seen.result)).map_err(|cause| format!("`next`: {cause}"))?;
     if !is_given(&target) || !target.is_true() {
         return Ok((rows, None));

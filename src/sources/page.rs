@@ -52,6 +52,10 @@ impl Page {
         (200..300).contains(&self.status)
     }
 
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
     pub fn size(&self) -> usize {
         self.bytes.len()
     }
@@ -134,7 +138,7 @@ impl Page {
     }
 
     /// The target of `Link: <…>; rel="next"`.
-    fn next_link(&self) -> Option<&str> {
+    pub(super) fn next_link(&self) -> Option<&str> {
         let headers = self.headers.get_all("link").iter().filter_map(|value| value.to_str().ok());
         let mut links = headers.flat_map(|header| header.split('<')).filter_map(|link| link.split_once('>'));
         let is_next = |parameter: &str| {

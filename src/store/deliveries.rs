@@ -57,6 +57,8 @@ pub struct Waiting {
     pub created_at: Time,
     /// The sink has not heard of the incident before.
     pub is_first: bool,
+    /// Its incident has ended, whether or not the sink is to hear of that.
+    pub is_over: bool,
     /// Its run is still being stored.
     pub not_before: Time,
     pub state: DeliveryState,
@@ -74,17 +76,28 @@ pub struct Backlog {
 #[derive(Debug, Clone, PartialEq)]
 pub struct SinkTrouble {
     pub since: Time,
-    /// It has refused something for good, as opposed to being down.
-    pub refused: bool,
+    pub ailment: Ailment,
     pub error: String,
+    /// It has failed since the daemon started, and since its `hours` last opened.
+    pub is_current: bool,
 }
 
-type WaitingRow = (i64, i64, String, String, i64, i64, i64, String, Option<String>, Option<i64>);
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Ailment {
+    Down = 0,
+    /// It has refused something for good.
+    Refusing = 1,
+    /// It delivers, but not to every recipient.
+    Partial = 2,
+}
+
+type WaitingRow = (i64, i64, String, String, i64, i64, i64, String, Option<String>, Option<i64>, Option<i64>);
 
 impl Records {
     /// In the order in which the alerts were raised.
     pub async fn waiting(&self, sink: &str) -> Result<Vec<Waiting>> {
-        let sql = "SELECT d.alert, a.incident, a.event, a.level, a.created_at, d.is_first, d.not_before, d.state, d.message, d.message_at \
+        let sql = "SELECT d.alert, a.incident, a.event, a.level, a.created_at, d.is_first, d.not_before, d.state, d.message, d.message_at, \
+                   (SELECT ended_at FROM incidents WHERE id = a.incident) \
                    FROM deliveries d JOIN alerts a ON a.id = d.alert WHERE d.sink = $1 AND d.done_at IS NULL ORDER BY d.alert";
         let rows: Vec<WaitingRow> = sqlx::query_as(sql).bind(sink).fetch_all(&self.pool).await?;
         let waiting = |(
@@ -98,6 +111,7 @@ impl Records {
             state,
             message,
             message_at,
+            ended_at,
         ): WaitingRow| Waiting {
             alert,
             incident,
@@ -105,6 +119,7 @@ impl Records {
             level: level.parse().unwrap_or(Level::P1),
             created_at: from_millis(created_at),
             is_first: is_first != 0,
+            is_over: ended_at.is_some(),
             not_before: from_millis(not_before),
             state: [DeliveryState::Parked, DeliveryState::Aside]
                 .into_iter()
@@ -153,11 +168,17 @@ impl Records {
 
     pub async fn sink_troubles(&self) -> Result<HashMap<String, SinkTrouble>> {
         let rows: Vec<(String, i64, i64, String)> =
-            sqlx::query_as("SELECT name, since, refused, error FROM sinks").fetch_all(&self.pool).await?;
+            sqlx::query_as("SELECT name, since, ailment, error FROM sinks").fetch_all(&self.pool).await?;
         Ok(rows
             .into_iter()
-            .map(|(name, since, refused, error)| {
-                (name, SinkTrouble { since: from_millis(since), refused: refused != 0, error })
+            .map(|(name, since, stored, error)| {
+                (name, {
+                    let ailment = [Ailment::Refusing, Ailment::Partial]
+                        .into_iter()
+                        .find(|&ailment| ailment as i64 == stored)
+                        .unwrap_or(Ailment::Down);
+                    SinkTrouble { since: from_millis(since), ailment, error, is_current: false }
+                })
             })
             .collect())
     }
@@ -184,10 +205,10 @@ impl Write {
         self.count(Counter::Alert, id);
     }
 
-    /// Lets go the alerts that waited for the rest of their run: one job's, or everyone's.
-    pub fn release_alerts(&mut self, job: Option<&str>) {
+    /// Lets go a job's alerts that waited for the rest of their run.
+    pub fn release_alerts(&mut self, job: &str) {
         let sql = "UPDATE deliveries SET not_before = 0 WHERE done_at IS NULL AND not_before > 0 \
-                   AND ($1 IS NULL OR EXISTS (SELECT 1 FROM alerts WHERE id = alert AND job = $1))";
+                   AND EXISTS (SELECT 1 FROM alerts WHERE id = alert AND job = $1)";
         self.statement(sql, args![job]);
     }
 
@@ -232,7 +253,7 @@ impl Write {
         if let Some(trouble) = trouble {
             self.statement(
                 "INSERT INTO sinks VALUES ($1, $2, $3, $4)",
-                args![sink, trouble.since, trouble.refused, trouble.error.as_str()],
+                args![sink, trouble.since, trouble.ailment as i64, trouble.error.as_str()],
             );
         }
     }

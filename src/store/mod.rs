@@ -22,7 +22,7 @@ use sqlx::{
     AnyConnection, AnyPool, ConnectOptions, any::AnyConnectOptions, any::AnyPoolOptions, migrate::MigrateError,
 };
 
-pub use deliveries::{DeliveryState, SinkTrouble, Waiting};
+pub use deliveries::{Ailment, DeliveryState, SinkTrouble, Waiting};
 pub use history::{Action, IncidentQuery, IncidentRecord, RunRecord, SubjectQuery};
 pub use ledgers::JobRecord;
 pub use write::Write;

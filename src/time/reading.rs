@@ -110,7 +110,7 @@ impl TimeReader {
             (_, Some(parts)) => {
                 let (mark, year) = (&parts[1], if parts[2].len() == 4 { "%Y" } else { "%y" });
                 format!(
-                    "may have the day or the month first; set the source's `time_format` to \
+                    "is in a form that has the day first in some places and the month in others; set the source's `time_format` to \
                      \"%d{mark}%m{mark}{year}\" or \"%m{mark}%d{mark}{year}\""
                 )
             }
@@ -123,11 +123,17 @@ impl TimeReader {
         if number == 0.0 {
             return Ok(None);
         }
+        if let Some(TimeFormat::Pattern(pattern)) = &self.format
+            && let Some(read) = self.by_pattern(&number.to_string(), pattern)
+        {
+            return plausible(read);
+        }
         if self.format == Some(TimeFormat::Excel) && (1.0..1e6).contains(&number) {
             let seconds = TimeDelta::seconds(((number - 25_569.0) * 86_400.0).round() as i64);
             return plausible(self.assumed(Time::UNIX_EPOCH.naive_utc() + seconds));
         }
-        if number.fract() == 0.0 && ((1.9e7..2.2e7).contains(&number) || (1.9e13..2.2e13).contains(&number)) {
+        // As Unix times these would be in the 1970s, or six centuries from now.
+        if number.fract() == 0.0 && [1e7, 1e11, 1e13].iter().any(|scale| (1.9..2.2).contains(&(number / scale))) {
             let digits = format!("{:0<14}", number as u64);
             let wall = NaiveDateTime::parse_from_str(&digits, "%Y%m%d%H%M%S").map_err(|_| NOT_A_TIME)?;
             return plausible(self.assumed(wall));
@@ -283,6 +289,7 @@ mod tests {
             "Tue Jan  5 08:00:00 UTC 2027",
             "Tue 2027-01-05 08:00:00 UTC",
             "20270105160000",
+            "202701051600",
             "1799136000",
             "1799136000.0",
             "1799136000000",

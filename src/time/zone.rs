@@ -31,7 +31,9 @@ impl FromStr for Zone {
         let any_case = || TZ_VARIANTS.into_iter().find(|zone| zone.name().eq_ignore_ascii_case(name));
         name.parse().ok().or_else(any_case).map(Zone).ok_or_else(|| {
             let close = text::did_you_mean(name, TZ_VARIANTS.iter().map(|zone| zone.name()));
-            let hint = if close.is_empty() { "; use a name such as Asia/Shanghai or UTC" } else { &close };
+            // An abbreviation such as CST means several zones, and its nearest spelling is none of them.
+            let hint =
+                if close.is_empty() || name.len() <= 4 { "; use a name such as Asia/Shanghai or UTC" } else { &close };
             format!("`{name}` is not a time zone{hint}")
         })
     }

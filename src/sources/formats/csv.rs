@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     expr::{Record, Value, same_name, unreadable},
-    model::setting::text_setting,
+    model::{setting::text_setting, text::excerpt},
     sources::Rows,
 };
 
@@ -138,7 +138,10 @@ pub(super) fn read(text: &str, damaged: bool, parsing: &Parsing, wanted: &[Strin
         if is_last && record.iter().any(|cell| cell.contains('\n')) && text.matches('"').count() % 2 == 1 {
             return Err(format!("a quote on line {} is never closed", line()));
         }
-        if width(&record) > header.len() {
+        if is_last && record.len() < names.len() && !text.ends_with(['\n', '\r']) {
+            // No line break yet: its writer is still at it.
+            rows.unfinished = true;
+        } else if width(&record) > header.len() {
             let (found, named) = (width(&record), header.len());
             rows.add_flaw(format!("line {} has {found} cells and the header {named}; quote the cell that holds the delimiter, or set `header_row`", line()));
         } else if damaged && record.iter().any(|cell| cell.contains('\u{fffd}')) {
@@ -151,6 +154,13 @@ pub(super) fn read(text: &str, damaged: bool, parsing: &Parsing, wanted: &[Strin
             };
             rows.push(Record::row(&columns, padded.zip(&names).zip(&twice).map(value).collect::<Vec<Value>>()))?;
         }
+    }
+    // An error message that was saved in place of the export must not read as an empty table.
+    if rows.items.is_empty() && !wanted.is_empty() && layout.fit.0 == 0 {
+        return Err(format!(
+            "there is no header with a column that the job reads; the file has '{}'",
+            excerpt(&names.join(","), 80)
+        ));
     }
     Ok(rows)
 }

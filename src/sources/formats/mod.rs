@@ -88,6 +88,9 @@ impl Parsing {
         // DOS programs end a file with Ctrl-Z.
         let text = decoded.text.trim_end_matches('\x1a');
         match format {
+            Format::Jsonl if text.lines().next().is_some_and(|first| first.trim() == "[") => {
+                Err("this is one JSON list, not JSON Lines; set format = \"json\"".into())
+            }
             Format::Jsonl => json::lines(text, decoded.damaged).map(Contents::Rows),
             Format::Csv => csv::read(text, decoded.damaged, self, columns).map(Contents::Rows),
             Format::Json | Format::Toml if decoded.damaged => Err(format!("the file {DAMAGED}")),
