@@ -5,9 +5,15 @@ use std::io::{IsTerminal, Write};
 use chrono_tz::Tz;
 use comfy_table::{Cell, Color, ContentArrangement, Table, presets};
 use serde_json::{Value, json};
+use unicode_width::UnicodeWidthStr;
 
 use super::{Exit, Stop};
 use crate::{model::text::one_line, time::show_time};
+
+/// Laying out more rows than this takes longer than auditing them.
+const LONGEST_WRAPPED: usize = 2000;
+/// One long URL does not push every other row apart.
+const WIDEST_COLUMN: usize = 60;
 
 /// A reader that has gone, as after `| head`, is no error.
 pub fn line(text: impl std::fmt::Display) {
@@ -35,11 +41,12 @@ fn colour(word: &str) -> Option<Color> {
 
 /// On a terminal long cells wrap; elsewhere each row is one line.
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(header);
-    if std::io::stdout().is_terminal() {
-        table.set_content_arrangement(ContentArrangement::Dynamic);
+    let rows: Vec<[String; N]> = rows.into_iter().collect();
+    if !std::io::stdout().is_terminal() || rows.len() > LONGEST_WRAPPED {
+        return plain_table(&header.map(str::to_owned), &rows);
     }
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header).set_content_arrangement(ContentArrangement::Dynamic);
     let cell = |text: String| colour(&text).into_iter().fold(Cell::new(one_line(&text)), Cell::fg);
     for row in rows {
         table.add_row(row.map(cell));
@@ -48,6 +55,22 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
         column.set_padding((0, 2));
     }
     line(table.trim_fmt());
+}
+
+fn plain_table<const N: usize>(header: &[String; N], rows: &[[String; N]]) {
+    let all = || [header].into_iter().chain(rows);
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        all().map(|row| one_line(&row[column]).width()).max().unwrap_or_default().min(WIDEST_COLUMN)
+    });
+    let mut out = std::io::BufWriter::new(std::io::stdout().lock());
+    for row in all() {
+        let mut line = String::new();
+        for (cell, width) in row.iter().map(|cell| one_line(cell)).zip(widths) {
+            line.push_str(&cell);
+            line.extend(std::iter::repeat_n(' ', width.saturating_sub(cell.width()) + 2));
+        }
+        let _ = writeln!(out, "{}", line.trim_end());
+    }
 }
 
 /// A field of the daemon's JSON as a cell.

@@ -49,8 +49,8 @@ pub struct Change {
     pub entry: Option<Entry>,
     /// A finding that differs from the recorded one.
     pub finding: Option<Finding>,
-    pub ended: Option<Ended>,
-    pub notice: Option<Notice>,
+    pub ended: Option<Box<Ended>>,
+    pub notice: Option<Box<Notice>>,
 }
 
 impl Change {
@@ -62,15 +62,18 @@ impl Change {
     pub(super) fn end_incident(&mut self, incident: Option<Open>, event: Event, evidence: impl FnOnce() -> Evidence) {
         let Some(incident) = incident else { return };
         let sinks: Vec<_> = incident.audience.iter().map(|sink| (sink.clone(), false)).collect();
-        self.notice = (!sinks.is_empty()).then(|| Notice {
-            incident: incident.id,
-            event,
-            level: incident.level,
-            since: incident.since,
-            evidence: evidence(),
-            sinks,
+        self.notice = (!sinks.is_empty()).then(|| {
+            Notice {
+                incident: incident.id,
+                event,
+                level: incident.level,
+                since: incident.since,
+                evidence: evidence(),
+                sinks,
+            }
+            .into()
         });
-        self.ended = Some(Ended { incident, event });
+        self.ended = Some(Ended { incident, event }.into());
     }
 
     pub(super) fn drop_incident(&mut self, incident: Option<Open>, reason: &'static str, summary: String) {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Change, Open, Surroundings,
     blindness::BlindSpots,
-    incident::{Failure, Incident, Track},
+    incident::{Failure, Incident, Track, is_default},
 };
 use crate::{
     audits::Memory,
@@ -21,12 +21,16 @@ pub struct Entry {
     /// The last finding that was recorded.
     shown: Option<(Verdict, Reason)>,
     /// Counted up to the threshold only, so that a lasting unknown is no change.
+    #[serde(skip_serializing_if = "is_default")]
     pub(super) unknown_runs: u32,
     /// For the job as a whole: runs in a row that verified nothing.
+    #[serde(skip_serializing_if = "is_default")]
     pub(super) barren_runs: u32,
     /// It is, or was, among the subjects of the open blindness incident.
+    #[serde(skip_serializing_if = "is_default")]
     pub(super) listed: bool,
     /// Since when runs have ended without reaching it.
+    #[serde(skip_serializing_if = "is_default")]
     pub(super) waiting_since: Option<Time>,
     /// Of the last recorded summary and details.
     #[serde(skip)]

@@ -10,6 +10,11 @@ pub const FLAP_SWITCHES: u32 = 5;
 pub const FLAP_RUNS: u32 = 20;
 pub const FLAP_PASSES: u32 = 5;
 
+/// Most subjects are well, and what is left out is not written for each of them.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
 /// What an alert says.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Evidence {
@@ -69,12 +74,15 @@ pub struct Told {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Track {
+    #[serde(skip_serializing_if = "is_default")]
     pub incident: Incident,
     /// One bit a run, the newest lowest: whether it differed from the one before.
+    #[serde(skip_serializing_if = "is_default")]
     switches: u32,
     /// `None` before the first pass or failure.
     was_failing: Option<bool>,
     /// The last failure, while switches are being counted. The fifth may be a pass.
+    #[serde(skip_serializing_if = "is_default")]
     last_failure: Option<Box<Evidence>>,
 }
 

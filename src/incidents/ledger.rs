@@ -144,7 +144,7 @@ impl Ledger {
         if let Some(open) = entry.track.open_mut()
             && let Some(event) = open.due(around.policy, around.now).filter(|_| !(around.is_held)(change.subject()))
         {
-            change.notice = Some(announce(open, event, change.subject(), around));
+            change.notice = Some(announce(open, event, change.subject(), around).into());
         }
         (*entry != before || change.finding.is_some()).then(|| Change { entry: Some(entry.clone()), ..change })
     }

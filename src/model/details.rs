@@ -15,14 +15,19 @@ impl Details {
         Details::default()
     }
 
-    pub fn with(mut self, key: &str, value: impl Serialize) -> Self {
-        let opening = if self.0.pop().is_some() { ',' } else { '{' };
-        self.0.push(opening);
-        self.0.push_str(&Value::from(key).to_string());
-        self.0.push(':');
-        self.0.push_str(&serde_json::to_string(&value).unwrap_or_else(|_| "null".into()));
-        self.0.push('}');
-        self
+    pub fn with(self, key: &str, value: impl Serialize) -> Self {
+        let mut json = self.0.into_bytes();
+        let opening = if json.pop().is_some() { b',' } else { b'{' };
+        json.reserve(96usize.saturating_sub(json.len()));
+        json.push(opening);
+        let _ = serde_json::to_writer(&mut json, key);
+        json.push(b':');
+        let before = json.len();
+        if serde_json::to_writer(&mut json, &value).is_err() {
+            json.splice(before.., *b"null");
+        }
+        json.push(b'}');
+        Details(String::from_utf8(json).unwrap_or_default())
     }
 
     /// Adds the key only when there is a value.
@@ -104,8 +109,11 @@ fn shorten_collections(value: &mut Value, most: usize) {
 
 impl Serialize for Details {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        // Through a map, not as raw text: templates serialize this too.
-        self.to_map().serialize(to)
+        match serde_json::from_str::<&RawValue>(self.as_json()) {
+            // A template needs real values, and JSON can take the text as it is.
+            Ok(raw) if !minijinja::value::serializing_for_value() => raw.serialize(to),
+            _ => self.to_map().serialize(to),
+        }
     }
 }
 

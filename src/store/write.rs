@@ -58,13 +58,9 @@ pub(super) struct Bulk {
 
 impl Bulk {
     pub fn sql(&self, rows: usize, width: usize) -> String {
-        let row = |row: usize| {
-            format!(
-                "({})",
-                (1..=width).map(|column| format!("${}", row * width + column)).collect::<Vec<_>>().join(",")
-            )
-        };
-        format!("{} VALUES {} {}", self.before, (0..rows).map(row).collect::<Vec<_>>().join(","), self.after)
+        // Not $1, $2, …: SQLite looks each such name up in a list, which takes the square of their number.
+        let row = format!("({})", vec!["?"; width].join(","));
+        format!("{} VALUES {} {}", self.before, vec![row; rows].join(","), self.after)
     }
 }
 

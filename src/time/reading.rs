@@ -76,6 +76,9 @@ impl TimeReader {
 
     /// `None` for the values that systems write for "never": zero, and the zero date.
     pub fn read_text(&self, text: &str) -> Reading {
+        if let Some(wall) = plain_wall_time(text).filter(|wall| self.format.is_none() && wall.year() > 1) {
+            return plausible(self.assumed(wall));
+        }
         let spaced = text.replace(['\u{a0}', '\u{202f}', '\u{3000}'], " ");
         let text = spaced.trim();
         if text.is_empty() || text.starts_with("0000-00-00") || text.starts_with("0001-01-01") {
@@ -217,6 +220,18 @@ impl TimeReader {
     fn assumed(&self, wall: NaiveDateTime) -> ReadTime {
         ReadTime { time: instant(self.zone, wall), assumed: Some(self.zone) }
     }
+}
+
+/// `2027-01-05 08:00:00`, which is how databases write nearly every time that we read.
+fn plain_wall_time(text: &str) -> Option<NaiveDateTime> {
+    let fits = |(byte, form): (u8, u8)| if form == b'0' { byte.is_ascii_digit() } else { byte == form };
+    let text = Some(text).filter(|text| text.len() == 19 && text.bytes().zip(*b"0000-00-00 00:00:00").all(fits))?;
+    let number = |from: usize| text[from..from + 2].parse().ok();
+    NaiveDate::from_ymd_opt(text[..4].parse().ok()?, number(5)?, number(8)?)?.and_hms_opt(
+        number(11)?,
+        number(14)?,
+        number(17)?,
+    )
 }
 
 fn exact(time: DateTime<FixedOffset>) -> ReadTime {

@@ -1,6 +1,6 @@
 use std::str::FromStr;
 
-use chrono::{NaiveDateTime, TimeDelta, TimeZone};
+use chrono::{NaiveDateTime, TimeDelta, TimeZone, Timelike};
 use chrono_tz::{TZ_VARIANTS, Tz};
 
 use crate::model::{Time, setting::text_setting, text};
@@ -49,5 +49,6 @@ pub(super) fn instant(zone: Tz, wall: NaiveDateTime) -> Time {
 
 /// A time for people: `2027-01-05 16:00 CST`.
 pub fn show_time(time: Time, zone: Tz) -> String {
-    time.with_timezone(&zone).format("%Y-%m-%d %H:%M %Z").to_string()
+    let local = time.with_timezone(&zone);
+    format!("{} {:02}:{:02} {}", local.date_naive(), local.hour(), local.minute(), local.offset())
 }
