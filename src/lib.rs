@@ -16,6 +16,7 @@ mod server;
 mod sinks;
 mod sources;
 mod store;
+mod tasks;
 #[cfg(test)]
 mod testing;
 mod time;

@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// Where a job's items come from, and what their fields are.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Default, Deserialize, JsonSchema)]
 pub struct Listing {
     pub source: Option<Source>,
     /// Audit only the items for which this holds.

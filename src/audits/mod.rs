@@ -8,6 +8,7 @@ mod probing;
 mod purpose;
 mod staleness;
 mod stuck;
+mod task;
 mod walls;
 
 use std::{
@@ -21,8 +22,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use content::Preset;
+pub use expect::{Assessment, assess};
 pub use listing::Listing;
 pub use probing::{Probing, Target};
+pub use task::{Activity, Circumstances, Mishap, Pulse, Sign, TaskRules, is_run_failure};
 
 use crate::{
     expr::Scope,
@@ -134,6 +137,7 @@ impl Audit {
 }
 
 /// One run of one job, as a rule sees it.
+#[derive(Clone)]
 pub struct Context {
     pub job: Arc<str>,
     pub now: Time,
@@ -154,6 +158,35 @@ pub struct Context {
 }
 
 impl Context {
+    /// For a task, which has no source.
+    pub fn of_task(
+        job: &Arc<str>,
+        now: Time,
+        zone: Tz,
+        language: Language,
+        calendar: &Arc<Calendar>,
+        dir: &Arc<Path>,
+        secrets: &Arc<Secrets>,
+    ) -> Context {
+        let (times, job, calendar, secrets) =
+            (TimeReader::in_zone(zone), job.clone(), calendar.clone(), secrets.clone());
+        let (scope, listing, private) = (Scope::new(now, times.clone()), Arc::default(), Arc::default());
+        Context {
+            job,
+            now,
+            zone,
+            language,
+            calendar,
+            listing,
+            times,
+            scope,
+            secrets,
+            dir: dir.clone(),
+            probe_dir: dir.clone(),
+            private,
+        }
+    }
+
     pub fn setting(&self, dir: &Arc<Path>) -> Setting {
         Setting { scope: self.scope.clone(), dir: dir.clone(), zone: self.times.zone }
     }
@@ -177,6 +210,7 @@ pub enum Memory {
     Staleness(staleness::History),
     Stuck(Box<stuck::Trail>),
     Purpose(purpose::Owner),
+    Task(Box<Pulse>),
 }
 
 /// What earlier runs of the job left behind.

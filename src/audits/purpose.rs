@@ -143,6 +143,57 @@ impl Purpose {
         groups.extend(owners.into_iter().map(|owner| Group { subject: owner.to_owned(), rows: Vec::new() }));
     }
 
+    /// How many outputs a task must report, if it is to be asked for any.
+    pub(super) fn asks_for(&self) -> Option<usize> {
+        self.min_outputs.map(|least| least as usize)
+    }
+
+    pub(super) fn check_for_task(&self, most: usize, conflicts: &mut Conflicts) {
+        conflicts.add_if(self.subjects.is_some(), "subjects", "a task's subjects are its `instances`");
+        conflicts.add_if(
+            self.asks_for().is_some_and(|least| least > most),
+            "min_outputs",
+            &format!("a task can be asked for at most {most} outputs"),
+        );
+        for (key, is_set) in
+            [("window", self.window.is_some()), ("active", !self.active.is_empty()), ("warmup", self.warmup.is_some())]
+        {
+            conflicts.add_if(
+                is_set && self.min_outputs.is_none(),
+                key,
+                &format!("`{key}` is about output, so it needs `min_outputs`"),
+            );
+        }
+    }
+
+    /// For a task that reports its output: its finding, and when to look again.
+    pub(super) fn judge_reported(
+        &self,
+        subject: &str,
+        outputs: &[Time],
+        first_seen: Time,
+        context: &Context,
+    ) -> Option<(Finding, Option<Time>)> {
+        self.min_outputs?;
+        let ((since, is_due), now) = (self.period(context), context.now);
+        // Nothing could be reported before the task was set up, so it first gets its full time.
+        let (allowed, expires) = match self.lookback() {
+            Lookback::Last(span) => (span, outputs.first().map(|&oldest| oldest + span.0)),
+            Lookback::Today => (self.warmup.unwrap_or(DEFAULT_WARMUP), None),
+        };
+        let output =
+            Output { count: outputs.iter().filter(|&&time| time >= since).count() as f64, ..Output::default() };
+        let finding = self.judge_owner(
+            subject,
+            &output,
+            Owner { last_output: outputs.last().copied() },
+            is_due && now > first_seen + allowed.0,
+            context,
+        );
+        let moments = expires.into_iter().chain([first_seen + allowed.0, now + Span::minutes(1).0]);
+        Some((finding, moments.filter(|&time| time >= now).min()))
+    }
+
     fn lookback(&self) -> Lookback {
         self.window.unwrap_or(if self.active.is_empty() { Lookback::Last(Span::hours(24)) } else { Lookback::Today })
     }

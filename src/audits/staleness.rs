@@ -14,7 +14,7 @@ use crate::{
     expr::value::{as_flag, as_span},
     model::{Details, Finding, Time, Verdict, say, setting::Conflicts},
     sources::Rows,
-    time::{Cron, ReadTime, Span, Zone, show_time},
+    time::{Cron, ReadTime, Schedule, Span, Zone, show_time},
 };
 
 pub const FIELDS: &[&str] = &["id", "last_success", "interval", "cron", "timezone", "created_at", "enabled", "delay"];
@@ -88,7 +88,7 @@ impl Staleness {
             }
             let judged = newest.map(|task| {
                 history.last_success = task.last_success.map(|read| read.time).or(history.last_success);
-                self.judge_task(&subject, &task, history, context)
+                self.judge_task(&subject, &task, history, context).map(|(finding, _)| finding)
             });
             let finding = match (judged, problem) {
                 // A good row can prove a success. It cannot prove that the bad one was none.
@@ -184,7 +184,42 @@ impl Staleness {
         Some((slot, slot + self.allowance(gap)))
     }
 
-    fn judge_task(&self, subject: &str, task: &Task, history: History, context: &Context) -> Result<Finding, String> {
+    pub(super) fn schedule(&self) -> Option<Schedule> {
+        self.interval.map(Schedule::Every).or(self.cron.clone().map(Schedule::Cron))
+    }
+
+    /// For a task that reports in: its finding and deadline, if it has a rhythm.
+    pub(super) fn judge_reported(
+        &self,
+        subject: &str,
+        first_seen: Time,
+        last_success: Option<Time>,
+        context: &Context,
+    ) -> Option<(Finding, Option<Time>)> {
+        let rhythm = self
+            .interval
+            .map(|interval| Rhythm::Every(interval.0))
+            .or(self.cron.clone().map(|cron| Rhythm::Cron(cron, context.zone)));
+        let task = Task {
+            last_success: None,
+            created_at: None,
+            enabled: true,
+            rhythm,
+            delay: TimeDelta::zero(),
+            last_result: None,
+        };
+        let (finding, deadline) =
+            self.judge_task(subject, &task, History { first_seen, last_success }, context).ok()?;
+        Some((finding, Some(deadline)))
+    }
+
+    fn judge_task(
+        &self,
+        subject: &str,
+        task: &Task,
+        history: History,
+        context: &Context,
+    ) -> Result<(Finding, Time), String> {
         let rhythm =
             task.rhythm.as_ref().ok_or("it has no `interval` or `cron`; give one in the item or on the job")?;
         // The earlier of the two: a creation time that keeps advancing must not put off the alert.
@@ -253,7 +288,7 @@ impl Staleness {
             ),
         };
         let details = note_zone(details, task.last_success).with_some("last_result", task.last_result.as_ref());
-        Ok(Finding::new(subject, verdict, reason, summary).with_details(details))
+        Ok((Finding::new(subject, verdict, reason, summary).with_details(details), deadline))
     }
 }
 

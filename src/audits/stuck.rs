@@ -24,6 +24,8 @@ use crate::{
 pub const FIELDS: &[&str] = &["id", "started_at", "progress", "heartbeat_at", "log", "note", "owner"];
 
 const PROGRESS_KEPT: usize = 20;
+const SLOW_MINUTES: i64 = 120;
+const STALL_MINUTES: i64 = 30;
 
 #[derive(Clone, Deserialize, JsonSchema)]
 pub struct Stuck {
@@ -60,6 +62,21 @@ struct Work {
     progress: Option<f64>,
     heartbeat_at: Option<Time>,
     log: Option<String>,
+    note: Option<String>,
+    owner: Option<String>,
+}
+
+/// The output that came with a run's reports, in place of a log.
+struct Reported<'a>(&'a [String]);
+
+impl Logs for Reported<'_> {
+    fn last_change(&self, _: &str) -> Result<Option<Time>, String> {
+        Ok(None)
+    }
+
+    fn tail(&self, _: Option<&str>) -> Result<Vec<String>, String> {
+        Ok(self.0.to_vec())
+    }
 }
 
 impl Work {
@@ -69,6 +86,8 @@ impl Work {
             progress: item.read("progress", as_progress)?,
             heartbeat_at: item.time("heartbeat_at")?.map(|read| read.time),
             log: item.text("log")?,
+            note: item.remark("note"),
+            owner: item.remark("owner"),
         })
     }
 }
@@ -80,18 +99,31 @@ impl Trail {
             Memory::Stuck(trail) if started_at.is_none() || trail.started_at == started_at => Trail::clone(trail),
             _ => Trail { first_seen: now, started_at, progress: Vec::new(), heartbeat_at: None, idle_beats: 0 },
         };
-        if work.heartbeat_at.is_some() && work.heartbeat_at != trail.heartbeat_at {
-            trail.idle_beats += u32::from(trail.heartbeat_at.is_some());
-            trail.heartbeat_at = work.heartbeat_at;
+        trail.take(work.heartbeat_at, work.progress, now);
+        trail
+    }
+
+    fn take(&mut self, heartbeat_at: Option<Time>, progress: Option<f64>, now: Time) {
+        if heartbeat_at.is_some() && heartbeat_at != self.heartbeat_at {
+            self.idle_beats += u32::from(self.heartbeat_at.is_some());
+            self.heartbeat_at = heartbeat_at;
         }
         if let Some(progress) =
-            work.progress.filter(|&progress| trail.progress.last().is_none_or(|&(_, last)| last != progress))
+            progress.filter(|&progress| self.progress.last().is_none_or(|&(_, last)| last != progress))
         {
-            trail.progress.push((now, progress));
-            trail.progress.drain(..trail.progress.len().saturating_sub(PROGRESS_KEPT));
-            trail.idle_beats = 0;
+            self.progress.push((now, progress));
+            self.progress.drain(..self.progress.len().saturating_sub(PROGRESS_KEPT));
+            self.idle_beats = 0;
         }
-        trail
+    }
+
+    pub(super) fn starting(now: Time) -> Trail {
+        Trail { first_seen: now, started_at: Some(now), progress: Vec::new(), heartbeat_at: Some(now), idle_beats: 0 }
+    }
+
+    /// A report from the run itself.
+    pub(super) fn beat(&mut self, progress: Option<f64>, now: Time) {
+        self.take(Some(now), progress, now);
     }
 
     fn start(&self) -> Time {
@@ -128,11 +160,11 @@ impl Stuck {
         let (groups, mut outcome) = group(rows, context, Item::subject);
         for group in groups {
             let subject = &group.subject;
-            match group.only().and_then(|item| Ok((item, Work::read(item)?))) {
-                Ok((item, work)) => {
+            match group.only().and_then(Work::read) {
+                Ok(work) => {
                     let trail = Trail::after(past.memory(subject), &work, context.now);
                     let finding = self
-                        .judge_work(subject, item, &work, &trail, logs)
+                        .judge_work(subject, &work, &trail, logs, context)
                         .unwrap_or_else(|cause| bad_item(subject, &cause, context));
                     outcome.add(finding, Some(Memory::Stuck(trail.into())));
                 }
@@ -142,15 +174,57 @@ impl Stuck {
         outcome
     }
 
+    pub fn max_runtime(&self) -> Option<TimeDelta> {
+        limit(self.max_runtime, None)
+    }
+
+    /// For a run that reports in: its finding, and when one of the limits next passes.
+    pub(super) fn judge_reported(
+        &self,
+        subject: &str,
+        trail: &Trail,
+        note: Option<&str>,
+        tail: &[String],
+        context: &Context,
+    ) -> (Finding, Option<Time>) {
+        let (started_at, progress) =
+            (Some(ReadTime { time: trail.start(), assumed: None }), trail.progress.last().copied());
+        let (note, heartbeat_at) = (note.map(str::to_owned), trail.heartbeat_at);
+        let work = Work {
+            started_at,
+            progress: progress.map(|(_, progress)| progress),
+            heartbeat_at,
+            log: None,
+            note,
+            owner: None,
+        };
+        let finding = self
+            .judge_work(subject, &work, trail, &Reported(tail), context)
+            .unwrap_or_else(|cause| bad_item(subject, &cause, context));
+        let limits = [
+            (Some(trail.start()), self.max_runtime()),
+            (Some(trail.start()), limit(self.slow_after, Some(SLOW_MINUTES))),
+            (progress.map(|(since, _)| since), limit(self.stall_after, Some(STALL_MINUTES))),
+            (heartbeat_at, limit(self.silent_after, None)),
+        ];
+        (
+            finding,
+            limits
+                .into_iter()
+                .filter_map(|(from, limit)| Some(from? + limit?))
+                .filter(|&time| time >= context.now)
+                .min(),
+        )
+    }
+
     fn judge_work(
         &self,
         subject: &str,
-        item: &Item<'_>,
         work: &Work,
         trail: &Trail,
         logs: &dyn Logs,
+        context: &Context,
     ) -> Result<Finding, String> {
-        let context = item.context;
         let trouble = match self
             .too_long(subject, work, trail, context)
             .or_else(|| self.stalled(subject, work, trail, context))
@@ -160,7 +234,7 @@ impl Stuck {
         };
         let details = Details::new().with_time("started_at", trail.start()).with("progress", work.progress);
         let details =
-            details.with_some("heartbeat_at", work.heartbeat_at.map(stamp)).with_some("owner", item.remark("owner"));
+            details.with_some("heartbeat_at", work.heartbeat_at.map(stamp)).with_some("owner", work.owner.as_ref());
         let details = note_zone(details, work.started_at);
         let Some((reason, summary)) = trouble else {
             let at = work.progress.map(|progress| format!(" ({})", percent(progress))).unwrap_or_default();
@@ -169,8 +243,8 @@ impl Stuck {
         };
         let history: Vec<_> =
             trail.progress.iter().map(|&(at, progress)| json!({ "at": stamp(at), "progress": progress })).collect();
-        let tail = work.log.as_ref().map(|log| logs.tail(log).unwrap_or_else(|cause| vec![format!("({cause})")]));
-        let snapshot = json!({ "progress": history, "note": item.remark("note"), "log": work.log, "log_tail": tail });
+        let tail = logs.tail(work.log.as_deref()).unwrap_or_else(|cause| vec![format!("({cause})")]);
+        let snapshot = json!({ "progress": history, "note": work.note, "log": work.log, "log_tail": tail });
         Ok(Finding::new(subject, Verdict::Fail, reason, summary).with_details(details.with("snapshot", snapshot)))
     }
 
@@ -189,7 +263,8 @@ impl Stuck {
         }
         let least = self.min_progress.unwrap_or(50.0);
         let progress = work.progress.or(max_runtime.is_none().then_some(0.0)).filter(|&progress| progress < least)?;
-        let (running, after) = limit(self.slow_after, Some(120)).filter(|&after| running > after).map(shown)?;
+        let (running, after) =
+            limit(self.slow_after, Some(SLOW_MINUTES)).filter(|&after| running > after).map(shown)?;
         let (progress, least) = (percent(progress), percent(least));
         let summary = match work.progress {
             Some(_) => say!(
@@ -208,7 +283,7 @@ impl Stuck {
 
     fn stalled(&self, subject: &str, work: &Work, trail: &Trail, context: &Context) -> Trouble {
         let &(since, progress) = trail.progress.last().filter(|_| work.progress.is_some())?;
-        let after = limit(self.stall_after, Some(30)).filter(|&after| context.now - since >= after)?;
+        let after = limit(self.stall_after, Some(STALL_MINUTES)).filter(|&after| context.now - since >= after)?;
         if work.heartbeat_at.is_some() && trail.idle_beats < self.stall_beats.unwrap_or(3) {
             return None;
         }
@@ -275,7 +350,7 @@ mod tests {
             Ok((path != "missing").then(|| at(&format!("2027-01-05 {path}"))))
         }
 
-        fn tail(&self, _: &str) -> Result<Vec<String>, String> {
+        fn tail(&self, _: Option<&str>) -> Result<Vec<String>, String> {
             Ok(vec!["waiting for a lock".into()])
         }
     }

@@ -2,13 +2,15 @@
 
 use std::{io::ErrorKind, time::Duration};
 
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::Method;
 use serde_json::Value;
+use tokio::time::{Instant, sleep, timeout};
 use url::Url;
 
 use super::{Common, Stop};
 use crate::{
-    config::{ADMIN_TOKEN_FILE, Needs},
+    config::{ADMIN_TOKEN_FILE, Config, Needs, REPORT_TOKEN_FILE},
     model::{setting::Secret, text::excerpt},
     store::state_dir::read_token,
     transport::{
@@ -17,7 +19,10 @@ use crate::{
     },
 };
 
-const TIMEOUT: Duration = Duration::from_secs(40);
+/// An answer may take as long as a task's checks do, so it is the daemon's health that is timed.
+const HEALTH_EVERY: Duration = Duration::from_secs(3);
+const HEALTH_WITHIN: Duration = Duration::from_secs(5);
+const RETRY_EVERY: Duration = Duration::from_millis(500);
 
 pub struct Client {
     base: Url,
@@ -25,8 +30,40 @@ pub struct Client {
     token: Result<Secret, String>,
 }
 
+/// What the daemon said.
+pub struct Reply {
+    pub status: u16,
+    pub body: Value,
+}
+
+pub fn segment(text: &str) -> String {
+    utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
+}
+
+fn token_in(config: &Config, key: &str, set: Option<&Secret>, file: &str) -> Result<Secret, String> {
+    if config.server.withheld.contains(&key) {
+        return Err(format!("`{key}` comes from a variable or file that is not available here; set $ROUNDSMAN_TOKEN"));
+    }
+    set.cloned().map_or_else(|| read_token(config.state_dir(), file), Ok).map_err(|error| {
+        let fix = if error.kind() == ErrorKind::PermissionDenied { "use sudo, or set" } else { "set" };
+        format!("cannot read {} ({error}); {fix} $ROUNDSMAN_TOKEN", config.state_dir().join(file).display())
+    })
+}
+
 impl Client {
-    pub fn find(common: &Common) -> Result<Client, Stop> {
+    pub fn of_admin(common: &Common) -> Result<Client, Stop> {
+        Client::find(common, |config| {
+            token_in(config, "admin_token", config.server.admin_token.as_ref(), ADMIN_TOKEN_FILE)
+        })
+    }
+
+    pub fn of_reporter(common: &Common) -> Result<Client, Stop> {
+        Client::find(common, |config| {
+            token_in(config, "report_token", config.server.report_token.as_ref(), REPORT_TOKEN_FILE)
+        })
+    }
+
+    fn find(common: &Common, token_of: impl Fn(&Config) -> Result<Secret, String>) -> Result<Client, Stop> {
         let variable = |name| std::env::var(name).ok().filter(|value| !value.trim().is_empty());
         let given = variable("ROUNDSMAN_TOKEN").map(|token| Secret::new(token.trim().to_owned()));
         let (url, token) = match variable("ROUNDSMAN_URL") {
@@ -34,25 +71,7 @@ impl Client {
             Some(url) => (url, given.ok_or_else(|| "set $ROUNDSMAN_TOKEN".to_owned())),
             None => {
                 let config = common.load(Needs::Daemon)?;
-                let generated = || {
-                    read_token(config.state_dir(), ADMIN_TOKEN_FILE).map_err(|error| {
-                        let fix = if error.kind() == ErrorKind::PermissionDenied { "use sudo, or set" } else { "set" };
-                        format!(
-                            "cannot read {} ({error}); {fix} $ROUNDSMAN_TOKEN",
-                            config.state_dir().join(ADMIN_TOKEN_FILE).display()
-                        )
-                    })
-                };
-                let token = match (given, &config.server.admin_token, config.server.withholds_admin_token) {
-                    (Some(token), ..) => Ok(token),
-                    (_, Some(token), _) => Ok(token.clone()),
-                    (_, _, true) => Err(
-                        "`admin_token` comes from a variable or file that is not available here; set $ROUNDSMAN_TOKEN"
-                            .into(),
-                    ),
-                    _ => generated(),
-                };
-                (config.server.listen.local_url(), token)
+                (config.server.listen.local_url(), given.map_or_else(|| token_of(&config), Ok))
             }
         };
         let base = address::parse_web_url(&format!("{}/", url.trim().trim_end_matches('/')))
@@ -60,38 +79,78 @@ impl Client {
         Ok(Client { base, token })
     }
 
-    /// `path` is below `/api/v1/`, and is already encoded.
+    /// `path` is below `/api/v1/`, and is already encoded. A refusal is an error.
     pub async fn call(&self, method: Method, path: &str, body: Option<Value>) -> Result<Value, Stop> {
-        let unreachable = |cause: String| {
-            Stop::Unreachable(format!("cannot reach the daemon at {}: {cause}", address::show(&self.base)))
-        };
-        let url = self.base.join(&format!("api/v1/{path}")).map_err(|error| Stop::Usage(error.to_string()))?;
-        let mut request =
-            http::client_for(&url, None, Chosen::ByConfig).map_err(unreachable)?.request(method, url).timeout(TIMEOUT);
-        if let Ok(token) = &self.token {
-            request = request.bearer_auth(token.expose());
+        let reply = self.send(method, path, body.as_ref(), None).await.map_err(Stop::Unreachable)?;
+        self.accepted(reply)
+    }
+
+    pub fn accepted(&self, Reply { status, body }: Reply) -> Result<Value, Stop> {
+        match (status, &self.token) {
+            (200..300, _) => Ok(body),
+            (401, Err(why)) => Err(Stop::Usage(format!("this takes a token: {why}"))),
+            _ => Err(Stop::Usage(body["error"].as_str().unwrap_or_default().to_owned())),
         }
-        if let Some(body) = &body {
-            request = request.json(body);
-        }
-        let response = request.send().await.map_err(|error| unreachable(http::describe(error)))?;
-        let status = response.status();
-        let bytes = response.bytes().await.map_err(|error| unreachable(http::describe(error)))?;
-        let not_ours = || {
-            unreachable(format!(
-                "something else answered, with HTTP {status}: {}",
-                excerpt(&String::from_utf8_lossy(&bytes), 80)
-            ))
-        };
-        let answer: Value = serde_json::from_slice(&bytes).map_err(|_| not_ours())?;
-        match (answer["error"].as_str(), &self.token) {
-            _ if status.is_success() && answer.is_object() => Ok(answer),
-            (Some(_), Err(why)) if status.as_u16() == 401 => {
-                Err(Stop::Usage(format!("this takes the admin token: {why}")))
+    }
+
+    /// For a POST that is safe to repeat: tries again until the daemon has been away for this long.
+    pub async fn insist(
+        &self,
+        path: &str,
+        body: &Value,
+        request_key: Option<&str>,
+        patience: Duration,
+    ) -> Result<Reply, String> {
+        let mut deadline = None;
+        loop {
+            match self.send(Method::POST, path, Some(body), request_key).await {
+                Err(_)
+                    if Instant::now() < *deadline.get_or_insert(Instant::now() + patience) && !patience.is_zero() =>
+                {
+                    sleep(RETRY_EVERY).await
+                }
+                outcome => return outcome,
             }
-            (Some(error), _) if status.is_client_error() => Err(Stop::Usage(error.to_owned())),
-            (Some(error), _) => Err(Stop::Unreachable(error.to_owned())),
-            (None, _) => Err(not_ours()),
         }
+    }
+
+    /// An error means that the daemon cannot be reached, or cannot record anything.
+    pub async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+        request_key: Option<&str>,
+    ) -> Result<Reply, String> {
+        let client = http::client_for(&self.base, None, Chosen::ByConfig)?;
+        let mut request = client.request(method, format!("{}api/v1/{path}", self.base));
+        request = self.token.iter().fold(request, |request, token| request.bearer_auth(token.expose()));
+        request = body.iter().fold(request, |request, body| request.json(body));
+        request = request_key.iter().fold(request, |request, key| request.header("idempotency-key", *key));
+        let exchange = async {
+            let response = request.send().await.map_err(http::describe)?;
+            let (status, bytes) = (response.status(), response.bytes().await.map_err(http::describe)?);
+            match serde_json::from_slice::<Value>(&bytes)
+                .ok()
+                .filter(|body| body.is_object() && (status.is_success() || body["error"].is_string()))
+            {
+                Some(body) if status.is_server_error() => Err(body["error"].as_str().unwrap_or_default().to_owned()),
+                Some(body) => Ok(Reply { status: status.as_u16(), body }),
+                None => Err(format!(
+                    "something else answered, with HTTP {status}: {}",
+                    excerpt(&String::from_utf8_lossy(&bytes), 80)
+                )),
+            }
+        };
+        let until_unhealthy = async {
+            let look = || timeout(HEALTH_WITHIN, client.get(format!("{}healthz", self.base)).send());
+            sleep(HEALTH_EVERY).await;
+            while look().await.is_ok_and(|answer| answer.is_ok_and(|answer| answer.status().is_success())) {
+                sleep(HEALTH_EVERY).await;
+            }
+            Err("it does not answer".to_owned())
+        };
+        let outcome = tokio::select! { outcome = exchange => outcome, outcome = until_unhealthy => outcome };
+        outcome.map_err(|cause| format!("cannot reach the daemon at {}: {cause}", address::show(&self.base)))
     }
 }

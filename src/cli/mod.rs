@@ -1,18 +1,26 @@
 //! The commands, a file each: parse, call, print.
 
 mod check;
+mod child;
 mod client;
+mod exec;
 mod history;
+mod import;
 mod init;
 mod output;
 mod process;
+mod reporting;
 mod run;
+mod runs;
 mod status;
 mod test_sink;
 mod validate;
 mod verbs;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{
+    path::PathBuf,
+    process::{ExitCode, ExitStatus},
+};
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
 
@@ -71,6 +79,25 @@ enum Command {
     Unsilence(verbs::Unsilence),
     /// Try parked alerts again
     Resend(verbs::Resend),
+    /// Run a command as a task: report its start, signs of life and exit status
+    Exec(exec::Exec),
+    /// Report on a task, or on one of its runs
+    Report(reporting::Report),
+    /// Ask for the go-ahead for a run
+    Begin(reporting::Begin),
+    /// Record a step of a run's evidence
+    Evidence(reporting::Evidence),
+    /// Hand a run in, and wait for its verdict
+    Finish(reporting::Finish),
+    /// List the latest attempt of each key
+    Runs(runs::Runs),
+    /// Print a run's receipt
+    Show(runs::Show),
+    /// Settle a run that needs a person
+    Decide(runs::Decide),
+    /// Print tasks for what another scheduler runs; change nothing
+    #[command(subcommand)]
+    Import(import::Import),
     /// Print the JSON Schema of the TOML files, for editors
     Schema,
     /// Print a shell's completion script
@@ -79,10 +106,26 @@ enum Command {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Exit {
-    Well = 0,
-    Failed = 1,
-    Usage = 2,
-    Unknown = 3,
+    Well,
+    Failed,
+    Usage,
+    Unknown,
+    Replayed,
+    /// As a command that we ran ended.
+    Like(ExitStatus),
+}
+
+impl From<Exit> for ExitCode {
+    fn from(exit: Exit) -> ExitCode {
+        ExitCode::from(match exit {
+            Exit::Well => 0,
+            Exit::Failed => 1,
+            Exit::Usage => 2,
+            Exit::Unknown => 3,
+            Exit::Replayed => 4,
+            Exit::Like(status) => child::end_like(status),
+        })
+    }
 }
 
 impl From<Verdict> for Exit {
@@ -100,6 +143,8 @@ enum Stop {
     Config(Problems),
     Usage(String),
     Unreachable(String),
+    /// The daemon understood, and said no.
+    Refused(String),
 }
 
 impl From<anyhow::Error> for Stop {
@@ -127,7 +172,7 @@ fn time_or_now(text: Option<&str>, config: &Config) -> Result<Time, Stop> {
 pub fn main() -> ExitCode {
     let Cli { common, command } = Cli::parse();
     let done = process::run_async(matches!(command, Command::Run(_)), dispatch(command, &common));
-    ExitCode::from(done.unwrap_or_else(|stop| output::explain(stop, common.json)) as u8)
+    done.unwrap_or_else(|stop| output::explain(stop, common.json)).into()
 }
 
 async fn dispatch(command: Command, common: &Common) -> Done {
@@ -144,6 +189,15 @@ async fn dispatch(command: Command, common: &Common) -> Done {
         Command::Silence(verb) => verb.run(common).await,
         Command::Unsilence(verb) => verb.run(common).await,
         Command::Resend(verb) => verb.run(common).await,
+        Command::Exec(exec) => exec.run(common).await,
+        Command::Report(report) => report.run(common).await,
+        Command::Begin(begin) => begin.run(common).await,
+        Command::Evidence(evidence) => evidence.run(common).await,
+        Command::Finish(finish) => finish.run(common).await,
+        Command::Runs(runs) => runs.run(common).await,
+        Command::Show(show) => show.run(common).await,
+        Command::Decide(decide) => decide.run(common).await,
+        Command::Import(import) => import.run(common),
         Command::Schema => {
             output::json(&config::schema());
             Ok(Exit::Well)

@@ -105,6 +105,7 @@ pub fn explain(stop: Stop, as_json: bool) -> Exit {
             (Exit::Usage, format!("the configuration has {}", count(problems.len(), "problem")), Some(problems))
         }
         Stop::Usage(message) => (Exit::Usage, message, None),
+        Stop::Refused(message) => (Exit::Failed, message, None),
         Stop::Unreachable(message) => (Exit::Unknown, message, None),
     };
     remark(format_args!("roundsman: {}", one_line(&message)));

@@ -13,6 +13,7 @@ use crate::{
     engine::Engine,
     scheduler::{self, Order, Vitals},
     server,
+    tasks::Tasks,
 };
 
 #[derive(clap::Args)]
@@ -85,14 +86,15 @@ impl Run {
         }
         let (vitals, listener) = (Arc::new(Vitals::default()), bind(&engine.config())?);
         let address = listener.local_addr().context("cannot listen")?;
-        server::start(listener, engine.clone(), vitals.clone())?;
+        server::start(listener, engine.clone(), Tasks::start(engine.clone()).await, vitals.clone())?;
 
         let open: i64 =
             engine.store.open_by_level().await.context("cannot read the store")?.iter().map(|(_, count)| count).sum();
         tracing::info!(
-            "roundsman {} runs {}; status page at http://{address}/",
+            "roundsman {} has {} and {}; status page at http://{address}/",
             env!("CARGO_PKG_VERSION"),
-            output::count(engine.config().jobs.len(), "job")
+            output::count(engine.config().jobs.len(), "job"),
+            output::count(engine.config().tasks.len(), "task")
         );
         if open > 0 {
             tracing::info!(

@@ -6,10 +6,10 @@ use super::{
     client::Client,
     output::{self, list, text, time},
 };
-use crate::{incidents::Silence, model::text::one_line};
+use crate::{config::TASK_KIND, incidents::Silence, model::text::one_line};
 
 pub(super) async fn run(common: &Common) -> Done {
-    let status = Client::find(common)?.call(Method::GET, "status", None).await?;
+    let status = Client::of_admin(common)?.call(Method::GET, "status", None).await?;
     if !status["jobs"].is_array() {
         return Err(Stop::Unreachable("what answered is not a roundsman daemon".into()));
     }
@@ -20,7 +20,8 @@ pub(super) async fn run(common: &Common) -> Done {
     }
     let (jobs, incidents) = (list(&status["jobs"]), list(&status["incidents"]));
     let is_failing = incidents.iter().any(|incident| incident["verdict"] == "fail");
-    let is_unsure = jobs.iter().any(|job| job["unknown"] != 0 || job["last_run"].is_null());
+    let is_unsure =
+        jobs.iter().any(|job| job["unknown"] != 0 || (job["last_run"].is_null() && job["kind"] != TASK_KIND));
     Ok(match () {
         () if is_failing => Exit::Failed,
         () if is_unsure || !incidents.is_empty() || !status["daemon"]["stalled"].is_null() => Exit::Unknown,

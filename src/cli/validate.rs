@@ -4,9 +4,9 @@ use serde_json::json;
 
 use super::{Common, Done, Exit, output, time_or_now};
 use crate::{
-    config::{Config, Job, Needs},
+    config::{Config, Needs, Profile},
     model::{Time, stamp},
-    time::show_time,
+    time::{Schedule, show_time},
 };
 
 #[derive(clap::Args)]
@@ -19,15 +19,15 @@ pub struct Validate {
     next: u16,
 }
 
-fn sinks<'a>(job: &Job, config: &'a Config) -> Vec<&'a str> {
-    let routed = job.profile.levels().flat_map(|(_, level)| config.route(&job.profile, level, None));
+fn sinks<'a>(profile: &Profile, config: &'a Config) -> Vec<&'a str> {
+    let routed = profile.levels().flat_map(|(_, level)| config.route(profile, level, None));
     routed.map(|sink| sink.name.as_str()).collect::<BTreeSet<_>>().into_iter().collect()
 }
 
 impl Validate {
-    fn next_runs(&self, job: &Job, after: Time) -> Vec<Time> {
-        let slots = std::iter::successors(Some(after), |&slot| Some(job.schedule.next(slot, slot, job.profile.zone)));
-        slots.skip(1).take(self.next.into()).take_while(|slot| (*slot - after).num_days() < 366 * 1000).collect()
+    fn next_runs(&self, profile: &Profile, schedule: Option<&Schedule>, after: Time) -> impl Iterator<Item = Time> {
+        let slots = std::iter::successors(Some(after), move |&slot| Some(schedule?.next(slot, slot, profile.zone)));
+        slots.skip(1).take(self.next.into()).take_while(move |slot| (*slot - after).num_days() < 366 * 1000)
     }
 
     pub(super) fn run(self, common: &Common) -> Done {
@@ -35,44 +35,40 @@ impl Validate {
         let after = time_or_now(self.at.as_deref(), &config)?;
         config.warnings.iter().for_each(|warning| output::remark(format_args!("warning: {warning}")));
         let disabled: Vec<&str> = config.disabled.keys().map(|name| &**name).collect();
+        let jobs = config.jobs.values().map(|job| (&job.profile, Some(job.schedule.clone())));
+        let all = jobs.chain(config.tasks.values().map(|task| (&task.profile, task.rules.schedule())));
         if common.json {
-            let jobs = config.jobs.values().map(|job| {
-                let (profile, next) = (&job.profile, self.next_runs(job, after).into_iter().map(stamp).collect::<Vec<_>>());
-                json!({ "name": profile.name, "kind": profile.kind, "level": profile.level, "schedule": job.schedule.to_string(), "sinks": sinks(job, &config), "next": next })
+            let jobs = all.map(|(profile, schedule)| {
+                let next: Vec<_> = self.next_runs(profile, schedule.as_ref(), after).map(stamp).collect();
+                let schedule = schedule.map(|schedule| schedule.to_string());
+                json!({ "name": profile.name, "kind": profile.kind, "level": profile.level, "schedule": schedule, "sinks": sinks(profile, &config), "next": next })
             });
             output::json(
                 &json!({ "jobs": jobs.collect::<Vec<_>>(), "disabled": disabled, "warnings": config.warnings }),
             );
             return Ok(Exit::Well);
         }
-        let rows = config.jobs.values().map(|job| {
-            let (profile, next) = (
-                &job.profile,
-                self.next_runs(job, after)
-                    .into_iter()
-                    .map(|time| show_time(time, job.profile.zone))
-                    .collect::<Vec<_>>(),
-            );
+        let rows = all.map(|(profile, schedule)| {
+            let next: Vec<_> =
+                self.next_runs(profile, schedule.as_ref(), after).map(|time| show_time(time, profile.zone)).collect();
+            let schedule = schedule.map_or("-".into(), |schedule| schedule.to_string());
             [
                 profile.name.to_string(),
                 profile.kind.clone(),
                 profile.level.to_string(),
-                job.schedule.to_string(),
-                sinks(job, &config).join(", "),
+                schedule,
+                sinks(profile, &config).join(", "),
                 next.join(", "),
             ]
         });
-        if !config.jobs.is_empty() {
+        if config.jobs.len() + config.tasks.len() > 0 {
             output::table(["JOB", "KIND", "LEVEL", "SCHEDULE", "SINKS", "NEXT"], rows);
         }
         if !disabled.is_empty() {
             output::line(format_args!("disabled: {}", disabled.join(", ")));
         }
-        output::line(format_args!(
-            "valid: {}, {}",
-            output::count(config.jobs.len(), "job"),
-            output::count(config.sinks.len(), "sink")
-        ));
+        let counts = [(config.jobs.len(), "job"), (config.tasks.len(), "task"), (config.sinks.len(), "sink")];
+        output::line(format_args!("valid: {}", counts.map(|(number, noun)| output::count(number, noun)).join(", ")));
         Ok(Exit::Well)
     }
 }

@@ -33,7 +33,7 @@ async fn call(
     body: Value,
     describe: impl FnOnce(&Value) -> String,
 ) -> Done {
-    let answer = Client::find(common)?.call(method, path, Some(body)).await?;
+    let answer = Client::of_admin(common)?.call(method, path, Some(body)).await?;
     if common.json {
         output::json(&answer)
     } else {

@@ -44,7 +44,7 @@ const MISPLACED: [(&[&str], &str); 3] = [
         "on the job itself",
     ),
     (
-        &["include", "language", "store", "retention", "heartbeat_url", "reload_on_save"],
+        &["include", "language", "store", "retention", "heartbeat_url", "reload_on_save", "startup_grace"],
         "at the top of the main file, above every [table]",
     ),
 ];

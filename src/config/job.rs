@@ -56,11 +56,33 @@ pub struct JobKeys {
     mute: List<Window>,
 }
 
+impl JobKeys {
+    pub(super) fn check(&self, conflicts: &mut Conflicts) {
+        conflicts.add_if(self.timeout.is_some_and(Span::is_zero), "timeout", "`timeout` must be above zero");
+        let labels_size: usize = self.labels.iter().map(|(key, value)| key.len() + value.len()).sum();
+        conflicts.add_if(
+            labels_size > MAX_CARRIED_BYTES,
+            "labels",
+            "`labels` go into every alert, and may have 2,000 bytes in all",
+        );
+    }
+
+    pub(super) fn is_enabled(&self) -> bool {
+        self.enabled.unwrap_or(true)
+    }
+
+    pub(super) fn level(&self) -> Option<Level> {
+        self.level
+    }
+}
+
 /// The part of a job that turns findings into alerts.
 pub struct Profile {
     pub name: Arc<str>,
     pub kind: String,
     pub level: Level,
+    /// For a task: the level of a run that failed.
+    pub failure_level: Option<Level>,
     pub zone: Tz,
     pub policy: Policy,
     pub sinks: Option<Vec<String>>,
@@ -78,13 +100,14 @@ impl Profile {
         Profile::new(name, kind, Level::P2, zone, Policy::default(), JobKeys::default())
     }
 
-    fn new(name: &str, kind: &str, level: Level, zone: Tz, policy: Policy, keys: JobKeys) -> Profile {
+    pub(super) fn new(name: &str, kind: &str, level: Level, zone: Tz, policy: Policy, keys: JobKeys) -> Profile {
         let carried = |text: String| clip_bytes(text.trim(), MAX_CARRIED_BYTES).into_owned();
         Profile {
             name: name.into(),
             kind: kind.to_owned(),
             level: keys.level.unwrap_or(level),
             zone: keys.timezone.map_or(zone, |zone| zone.0),
+            failure_level: None,
             policy,
             sinks: keys.sinks.map(|names| names.0),
             also_sinks: keys.also_sinks.0,
@@ -99,7 +122,10 @@ impl Profile {
     /// The levels that it can raise, each with the key that sets it.
     pub fn levels(&self) -> impl Iterator<Item = (&'static str, Level)> {
         let escalation = self.policy.escalate.map(|escalation| ("escalate", escalation.to));
-        [("level", self.level), ("unknown_level", self.policy.unknown_level)].into_iter().chain(escalation)
+        [("level", self.level), ("unknown_level", self.policy.unknown_level)]
+            .into_iter()
+            .chain(self.failure_level.map(|level| ("level", level)))
+            .chain(escalation)
     }
 }
 
@@ -132,7 +158,7 @@ pub(super) struct ReadJob {
 }
 
 pub(super) fn check_name(name: &str, place: &Place, problems: &mut Problems) {
-    if name == OWN_JOB || name.starts_with("tasks.") {
+    if name == OWN_JOB || name.starts_with(super::TASK_PREFIX) {
         problems.add(place, format!("the name `{name}` is reserved"));
     } else if name.trim() != name
         || name.trim_matches('.').is_empty()
@@ -151,15 +177,9 @@ pub(super) fn read(name: &str, node: Node, inherited: &Inherited<'_>, problems: 
     de::report_unknown_keys(&node, problems);
 
     let mut conflicts = Conflicts::default();
-    conflicts.add_if(keys.timeout.is_some_and(Span::is_zero), "timeout", "`timeout` must be above zero");
-    let labels_size: usize = keys.labels.iter().map(|(key, value)| key.len() + value.len()).sum();
-    conflicts.add_if(
-        labels_size > MAX_CARRIED_BYTES,
-        "labels",
-        "`labels` go into every alert, and may have 2,000 bytes in all",
-    );
+    keys.check(&mut conflicts);
     let (schedule, timeout, enabled) =
-        (keys.schedule.take(), keys.timeout.unwrap_or(DEFAULT_TIMEOUT), keys.enabled.unwrap_or(true));
+        (keys.schedule.take(), keys.timeout.unwrap_or(DEFAULT_TIMEOUT), keys.is_enabled());
     let kind = audit.as_ref().map(Audit::kind);
     let (kind_name, level) = kind.as_ref().map_or(("", policy.unknown_level), |kind| (kind.name, kind.level));
     let profile = Arc::new(Profile::new(name, kind_name, level, inherited.zone, policy, keys));

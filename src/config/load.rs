@@ -18,6 +18,7 @@ use super::{
     node::{Data, Node, Place},
     presets::Presets,
     secrets,
+    task::{self, CONTRACT_KEYS, TASK_PREFIX},
 };
 use crate::{
     audits::Preset,
@@ -69,6 +70,30 @@ pub(super) fn load_in(path: &Path, needs: Needs<'_>, environment: Environment<'_
     config.filter(|_| loader.problems.is_empty()).ok_or(loader.problems)
 }
 
+/// Whether the files give a task a contract, or cannot be parsed well enough to say that they do not.
+/// It needs no secret, and files that cannot be read show nothing.
+pub fn shows_contract(path: &Path, task: &str) -> bool {
+    let ignored = &mut Problems::default();
+    let Some(mut main) = files::read(path, ignored) else { return false };
+    let mut roots = Vec::new();
+    if let Some(mut include) = main.take("include") {
+        Expander { environment: &|name| std::env::var(name).ok(), files: Vec::new() }.expand(&mut include, ignored);
+        roots.extend(
+            files::included(&include, &mut Vec::new(), ignored).iter().filter_map(|path| files::read(path, ignored)),
+        );
+    }
+    roots.push(main);
+    let binds = |table: &Node| {
+        table
+            .entries()
+            .iter()
+            .any(|(key, value)| CONTRACT_KEYS.contains(&key.as_str()) && !matches!(value.data, Data::Flag(false)))
+    };
+    roots.iter().any(|root| {
+        root.get("tasks").and_then(|tasks| tasks.get(task)).is_some_and(|table| root.failed.get() || binds(table))
+    })
+}
+
 struct Loader<'a> {
     needs: Needs<'a>,
     expander: Expander<'a>,
@@ -115,7 +140,7 @@ impl Loader<'_> {
 
         let mut config = self.start_config(path, settings, server, sinks);
         if wants_jobs {
-            let (jobs, declared_jobs) = self.read_jobs(job_files, &config);
+            let (jobs, declared_jobs) = self.read_jobs(job_files, &mut config);
             if all_parsed {
                 self.check_links(&jobs, &declared_jobs, &declared_sinks, &mut config);
             }
@@ -150,7 +175,7 @@ impl Loader<'_> {
         let file = JobFile::take_from(&mut root, &mut self.problems);
         for (key, node) in root.entries().iter().filter(|_| file.parsed) {
             let close = did_you_mean(key, JobFile::TABLES);
-            self.problems.add(&node.place, format!("`{key}` cannot stand in an included file, which holds [jobs.NAME], [presets.NAME] and [defaults]{close}"));
+            self.problems.add(&node.place, format!("`{key}` cannot stand in an included file, which holds [jobs.NAME], [tasks.NAME], [presets.NAME] and [defaults]{close}"));
         }
         Some(file)
     }
@@ -163,23 +188,16 @@ impl Loader<'_> {
     }
 
     fn read_server(&mut self, mut node: Node) -> Server {
-        for (key, needed) in [
-            ("admin_token", matches!(self.needs, Needs::Everything | Needs::Daemon)),
-            ("report_token", matches!(self.needs, Needs::Everything)),
-        ] {
-            if !needed {
-                node.take(key);
-            }
+        let mut withheld = Vec::new();
+        for key in ["admin_token", "report_token"].into_iter().filter(|_| !matches!(self.needs, Needs::Everything)) {
+            // A client may not need this token, or may have it from elsewhere.
+            let mut trouble = Problems::default();
+            node.get(key).cloned().iter_mut().for_each(|token| self.expander.expand(token, &mut trouble));
+            withheld.extend((!trouble.is_empty()).then(|| node.take(key)).map(|_| key));
         }
-        // A client may not need the token, or may have it from elsewhere.
-        let mut trouble = Problems::default();
-        if let (Needs::Daemon, Some(mut token)) = (self.needs, node.get("admin_token").cloned()) {
-            self.expander.expand(&mut token, &mut trouble);
-        }
-        let withholds_admin_token = !trouble.is_empty() && node.take("admin_token").is_some();
         self.expand(&mut node);
         secrets::collect(&node, &mut self.secrets);
-        Server { withholds_admin_token, ..self.read_checked(&node, Server::check).unwrap_or_default() }
+        Server { withheld, ..self.read_checked(&node, Server::check).unwrap_or_default() }
     }
 
     fn read_checked<T: serde::de::DeserializeOwned>(
@@ -240,6 +258,7 @@ impl Loader<'_> {
             zone,
             sinks: sinks.into_iter().map(sink).collect(),
             jobs: BTreeMap::new(),
+            tasks: BTreeMap::new(),
             disabled: BTreeMap::new(),
             own: Profile::plain(OWN_JOB, "self", zone).into(),
             depended_on: HashMap::new(),
@@ -263,7 +282,7 @@ impl Loader<'_> {
         presets
     }
 
-    fn read_jobs(&mut self, mut files: Vec<JobFile>, config: &Config) -> (Vec<ReadJob>, HashSet<String>) {
+    fn read_jobs(&mut self, mut files: Vec<JobFile>, config: &mut Config) -> (Vec<ReadJob>, HashSet<String>) {
         let mut presets = self.read_presets(&mut files);
         let (mut jobs, mut places) = (Vec::new(), HashMap::new());
         for file in files {
@@ -290,8 +309,36 @@ impl Loader<'_> {
                     &mut self.problems,
                 ));
             }
+            for (name, node) in file.tasks {
+                job::check_name(&name, &node.place, &mut self.problems);
+                if self.check_unique("task", &format!("{TASK_PREFIX}{name}"), &node.place, &mut places)
+                    && matches!(self.needs, Needs::Everything)
+                {
+                    jobs.push(self.read_task(&name, node, defaults.clone(), config));
+                }
+            }
         }
         (jobs, places.into_keys().collect())
+    }
+
+    fn read_task(&mut self, name: &str, mut node: Node, defaults: Option<Node>, config: &mut Config) -> ReadJob {
+        if let Some(mut defaults) = defaults {
+            ["kind", "schedule", "timeout"].into_iter().for_each(|only_for_jobs| drop(defaults.take(only_for_jobs)));
+            inherit(&format!("{TASK_PREFIX}{name}"), &mut node, &defaults);
+        }
+        self.expand_job(&mut node);
+        let (read, task) =
+            task::read(name, node, &Inherited { zone: config.zone, secrets: &config.secrets }, &mut self.problems);
+        if let Some(task) = task.filter(|_| read.enabled) {
+            if let Some(other) = config.tasks.values().find(|other| task.uuid.is_some() && other.uuid == task.uuid) {
+                self.problems.add(
+                    &read.node.get("uuid").unwrap_or(&read.node).place,
+                    format!("the task `{}` has the same `uuid`", other.name),
+                );
+            }
+            config.tasks.insert(name.to_owned(), task.into());
+        }
+        read
     }
 
     /// A job that is switched off does not need its secrets, unless it is asked for by name.
@@ -339,6 +386,12 @@ impl Loader<'_> {
                 .iter()
                 .for_each(|read| links::check_sinks(read, config, declared_sinks, &mut self.problems, &mut warnings)),
             Needs::Jobs(names) => {
+                for name in names.iter().filter(|name| name.starts_with(TASK_PREFIX) && declared_jobs.contains(*name)) {
+                    self.problems.add_for_file(
+                        &config.path,
+                        format!("`{name}` reports in, so there is nothing to run; see `roundsman status`"),
+                    );
+                }
                 for name in names.iter().filter(|name| !declared_jobs.contains(*name)) {
                     self.problems.add_for_file(
                         &config.path,
@@ -368,11 +421,12 @@ struct JobFile {
     parsed: bool,
     defaults: Option<Node>,
     jobs: Vec<(String, Node)>,
+    tasks: Vec<(String, Node)>,
     presets: Vec<(String, Node)>,
 }
 
 impl JobFile {
-    const TABLES: [&str; 3] = ["jobs", "presets", "defaults"];
+    const TABLES: [&str; 4] = ["jobs", "tasks", "presets", "defaults"];
 
     fn take_from(root: &mut Node, problems: &mut Problems) -> JobFile {
         let (parsed, defaults) = (!root.failed.get(), root.take("defaults"));
@@ -380,6 +434,7 @@ impl JobFile {
             parsed,
             defaults,
             jobs: root.take_tables("jobs", problems),
+            tasks: root.take_tables("tasks", problems),
             presets: root.take_tables("presets", problems),
         }
     }
@@ -404,6 +459,7 @@ fn add_jobs(jobs: Vec<ReadJob>, config: &mut Config) {
         }
         match job.map(Arc::new) {
             Some(job) if enabled => drop(config.jobs.insert(profile.name.clone(), job)),
+            None if enabled => {}
             job => drop(config.disabled.insert(profile.name.clone(), job)),
         }
     }

@@ -11,6 +11,7 @@ mod presets;
 mod problem;
 mod schema;
 mod secrets;
+mod task;
 mod top;
 
 use std::{
@@ -23,9 +24,10 @@ use chrono_tz::Tz;
 
 pub use files::{is_config_file, locate};
 pub use job::{Job, Profile};
-pub use load::{Needs, load};
+pub use load::{Needs, load, shows_contract};
 pub use problem::Problems;
 pub use schema::schema;
+pub use task::{Check, Contract, EvidenceKind, TASK_KIND, TASK_PREFIX, Task};
 pub use top::{Server, Settings};
 
 use crate::{
@@ -54,6 +56,8 @@ pub struct Config {
     pub sinks: BTreeMap<String, Arc<Sink>>,
     /// The enabled ones.
     pub jobs: BTreeMap<Arc<str>, Arc<Job>>,
+    /// The enabled ones, by their names without the prefix.
+    pub tasks: BTreeMap<String, Arc<Task>>,
     /// Without the job if it lacks a secret, which a disabled one may.
     pub disabled: BTreeMap<Arc<str>, Option<Arc<Job>>>,
     /// The job under which roundsman reports its own troubles.
@@ -70,7 +74,20 @@ pub struct Config {
 
 impl Config {
     pub fn profile(&self, job: &str) -> Option<&Arc<Profile>> {
-        if job == OWN_JOB { Some(&self.own) } else { self.jobs.get(job).map(|job| &job.profile) }
+        match job.strip_prefix(TASK_PREFIX) {
+            Some(task) => self.tasks.get(task).map(|task| &task.profile),
+            None if job == OWN_JOB => Some(&self.own),
+            None => self.jobs.get(job).map(|job| &job.profile),
+        }
+    }
+
+    /// Of every job and task, and our own.
+    pub fn profiles(&self) -> impl Iterator<Item = &Arc<Profile>> {
+        self.jobs
+            .values()
+            .map(|job| &job.profile)
+            .chain(self.tasks.values().map(|task| &task.profile))
+            .chain([&self.own])
     }
 
     /// The sinks for an alert of this level.

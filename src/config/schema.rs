@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 
-use super::{Server, Settings, job::JobKeys, load::Defaults};
+use super::{Server, Settings, job::JobKeys, load::Defaults, task::TaskTable};
 use crate::{
     audits::{Audit, Listing, Preset},
     incidents::Policy,
@@ -10,7 +10,7 @@ use crate::{
     sinks::{Channel, SinkKeys},
 };
 
-/// A roundsman configuration file. An included one holds only `jobs`, `presets` and `defaults`.
+/// A roundsman configuration file. An included one holds only `jobs`, `tasks`, `presets` and `defaults`.
 #[derive(JsonSchema)]
 #[schemars(title = "roundsman", deny_unknown_fields)]
 #[allow(dead_code, reason = "it only describes the layout that the loader takes apart by hand")]
@@ -22,6 +22,8 @@ struct ConfigFile {
     sinks: Option<BTreeMap<String, Both<Channel, SinkKeys>>>,
     /// The audits, by name.
     jobs: Option<BTreeMap<String, JobTable>>,
+    /// Work that reports in, by name.
+    tasks: Option<BTreeMap<String, TaskTable>>,
     /// Rules for a platform, by name. They are laid over a built-in preset of the same name.
     presets: Option<BTreeMap<String, Preset>>,
     /// Keys for every job in this file.

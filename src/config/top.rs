@@ -42,6 +42,8 @@ pub struct Settings {
     /// Reload when a file is saved. SIGHUP always reloads.
     pub reload_on_save: bool,
     pub(super) calendar: Calendar,
+    /// How long a task has to report after a deadline that passed while the daemon was down. Default: "2m".
+    startup_grace: Option<Span>,
 }
 
 impl Settings {
@@ -58,6 +60,10 @@ impl Settings {
             "store",
             "`store` must be a SQLite file, as in \"sqlite:state/roundsman.db\"",
         );
+    }
+
+    pub fn startup_grace(&self) -> Span {
+        self.startup_grace.unwrap_or(Span::minutes(2))
     }
 
     pub fn retention(&self) -> Span {
@@ -95,9 +101,9 @@ pub struct Server {
     pub admin_token: Option<Secret>,
     /// Only reports on tasks. Default: generated into the state folder.
     pub report_token: Option<Secret>,
-    /// For a client: `admin_token` is set, from a variable or file that it does not have.
+    /// For a client: the tokens that are set from a variable or file that it does not have.
     #[serde(skip)]
-    pub withholds_admin_token: bool,
+    pub withheld: Vec<&'static str>,
 }
 
 impl Server {

@@ -6,7 +6,7 @@ use std::{
 };
 
 use crate::{
-    config::{Config, Profile},
+    config::{Config, Profile, TASK_KIND},
     incidents::{Dependency, Ledger, Silence},
     model::Time,
 };
@@ -78,6 +78,10 @@ impl Holds {
 
     /// What a job saw while its dependency was down has probably passed with it, so it must look again.
     fn has_stale_evidence(&self, profile: &Profile) -> bool {
+        // A task is not run by us, so it cannot be asked to look again.
+        if profile.kind == TASK_KIND {
+            return false;
+        }
         // After a start, nothing says when the dependency recovered.
         let Some(seen) = self.evidence_from.get(&profile.name) else { return !profile.depends_on.is_empty() };
         profile

@@ -16,7 +16,7 @@ use std::{
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-pub use recording::alert_of;
+pub use recording::{Step, alert_of};
 pub use verbs::{NewSilence, VerbError};
 
 use crate::{
@@ -39,7 +39,7 @@ pub struct Engine {
 /// One job's state. The store has the same, except while `ledger` is locked.
 #[derive(Default)]
 struct Desk {
-    ledger: tokio::sync::Mutex<Ledger>,
+    ledger: Arc<tokio::sync::Mutex<Ledger>>,
     record: Mutex<JobRecord>,
 }
 
@@ -61,7 +61,7 @@ impl Engine {
         let mut ledgers = store.ledgers(None).await?;
         let desk = |(name, record): (String, JobRecord)| {
             let ledger = ledgers.remove(&name).unwrap_or_default();
-            (name.into(), Arc::new(Desk { ledger: ledger.into(), record: record.into() }))
+            (name.into(), Arc::new(Desk { ledger: Arc::new(ledger.into()), record: record.into() }))
         };
         let desks = Mutex::new(store.jobs().await?.into_iter().map(desk).collect());
         let holds = Mutex::new(holds::Holds::new(store.silences(time::now()).await?));
@@ -78,6 +78,10 @@ impl Engine {
 
     pub fn config(&self) -> Arc<Config> {
         self.config.borrow().clone()
+    }
+
+    pub fn watch_config(&self) -> watch::Receiver<Arc<Config>> {
+        self.config.subscribe()
     }
 
     /// Puts a new configuration in force. `review_all` must follow.
@@ -100,7 +104,7 @@ impl Engine {
             drop(ledger);
             let record = lock(&desk.record).clone();
             let profile = Profile { labels: record.labels, ..Profile::plain(&name, &record.kind, config.zone) };
-            let _ = self.retire(&profile, &desk).await;
+            let _ = self.retire(&profile).await;
         }
     }
 
@@ -131,6 +135,6 @@ impl Engine {
             abandon.run_until_cancelled(Box::pin(audit::run(job, &config, started_at, &desk.ledger, None))).await?;
         let tally = outcome.findings().map(|finding| finding.verdict).collect();
         let run = RunRecord { started_at, took_ms: began.elapsed().as_millis() as i64, tally };
-        self.record_run(job, &desk, outcome, run, slot).await.then_some(tally)
+        self.record_run(job, outcome, run, slot).await.then_some(tally)
     }
 }

@@ -46,10 +46,10 @@ pub fn alert_of(notice: &Notice, subject: Option<&str>, profile: &Profile, confi
 
 /// A step in the making. The ledger stays locked until the store agrees with it, so a step must
 /// never be dropped half way.
-pub(super) struct Step<'a> {
+pub struct Step<'a> {
     engine: &'a Engine,
-    desk: &'a Desk,
-    ledger: tokio::sync::MutexGuard<'a, Ledger>,
+    desk: Arc<Desk>,
+    ledger: tokio::sync::OwnedMutexGuard<Ledger>,
     pub config: Arc<Config>,
     pub now: Time,
     changes: Vec<Change>,
@@ -58,8 +58,9 @@ pub(super) struct Step<'a> {
 }
 
 impl Engine {
-    pub(super) async fn begin<'a>(&'a self, desk: &'a Desk) -> Step<'a> {
-        let ledger = desk.ledger.lock().await;
+    pub async fn begin(&self, job: &Arc<str>) -> Step<'_> {
+        let desk = self.desk(job);
+        let ledger = desk.ledger.clone().lock_owned().await;
         Step {
             engine: self,
             desk,
@@ -71,15 +72,8 @@ impl Engine {
         }
     }
 
-    pub(super) async fn record_run(
-        &self,
-        job: &Job,
-        desk: &Desk,
-        outcome: Outcome,
-        run: RunRecord,
-        slot: Slot,
-    ) -> bool {
-        let (profile, mut step) = (&job.profile, self.begin(desk).await);
+    pub(super) async fn record_run(&self, job: &Job, outcome: Outcome, run: RunRecord, slot: Slot) -> bool {
+        let (profile, mut step) = (&job.profile, self.begin(&job.profile.name).await);
         // Begun under a definition that a reload has since replaced.
         if step.config.jobs.get(&profile.name).is_none_or(|current| current.fingerprint != job.fingerprint) {
             return false;
@@ -90,7 +84,8 @@ impl Engine {
             kind: profile.kind.clone(),
             labels: profile.labels.clone(),
             fingerprint: job.fingerprint,
-            runs: lock(&desk.record).runs + 1,
+            runs: lock(&step.desk.record).runs + 1,
+            reports: 0,
             last_run: Some(run.started_at),
             next_run: Some(if slot.next > step.now {
                 slot.next
@@ -106,8 +101,7 @@ impl Engine {
 
     /// Sends the reminders, escalations and held alerts that have come due.
     pub async fn tend(&self, job: &Arc<str>) {
-        let desk = self.desk(job);
-        let mut step = self.begin(&desk).await;
+        let mut step = self.begin(job).await;
         if let Some(profile) = step.config.profile(job).cloned() {
             step.take(&profile, 0, |ledger, around| Some(ledger.tend(around)));
             let _ = step.commit(&profile, None).await;
@@ -117,15 +111,14 @@ impl Engine {
     /// Records roundsman's findings about itself. `judge` sees what it found before.
     pub async fn watch_self(&self, judge: impl FnOnce(&Ledger) -> Outcome) {
         let profile = self.config().own.clone();
-        let desk = self.desk(&profile.name);
-        let mut step = self.begin(&desk).await;
+        let mut step = self.begin(&profile.name).await;
         step.take(&profile, 0, |ledger, around| Some(ledger.settle(judge(ledger), around)));
         let _ = step.commit(&profile, None).await;
     }
 
-    pub(super) async fn retire(&self, profile: &Profile, desk: &Desk) -> anyhow::Result<()> {
-        let mut step = self.begin(desk).await;
-        let is_known = !lock(&desk.record).kind.is_empty();
+    pub(super) async fn retire(&self, profile: &Profile) -> anyhow::Result<()> {
+        let mut step = self.begin(&profile.name).await;
+        let is_known = !lock(&step.desk.record).kind.is_empty();
         if !is_known || step.config.profile(&profile.name).is_some() {
             return Ok(());
         }
@@ -148,6 +141,7 @@ impl Step<'_> {
         let around = Surroundings {
             job: &profile.name,
             level: profile.level,
+            failure_level: profile.failure_level.unwrap_or(profile.level),
             policy: &profile.policy,
             language: config.settings.language,
             now: self.now,
@@ -158,7 +152,24 @@ impl Step<'_> {
             },
         };
         let changes = off_async_if(incoming + self.ledger.size() > CHUNK, || step(&mut self.ledger, &around));
-        changes.map(|changes| self.changes = changes).is_some()
+        let Some(changes) = changes else { return false };
+        // Rows are stored in no set order, so a subject that changes twice has its last state in both.
+        for earlier in &mut self.changes {
+            changes
+                .iter()
+                .filter(|change| change.key == earlier.key)
+                .for_each(|change| earlier.entry.clone_from(&change.entry));
+        }
+        if self.changes.is_empty() {
+            self.changes = changes
+        } else {
+            self.changes.extend(changes)
+        }
+        true
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
     }
 
     /// Stores the step, with the job's new record if it has one.

@@ -9,7 +9,7 @@ use super::{Engine, lock};
 use crate::{
     incidents::Silence,
     model::{
-        Labels, OWN_JOB,
+        Labels,
         text::{excerpt, suggest},
     },
     store::{Action, Counter, IncidentQuery, Write},
@@ -25,7 +25,9 @@ pub enum VerbError {
     #[error("{0}")]
     Invalid(String),
     #[error("{0}")]
-    TooLate(String),
+    Conflict(String),
+    #[error("{0}")]
+    TooLarge(String),
     #[error("{0:#}")]
     Store(#[from] anyhow::Error),
 }
@@ -72,9 +74,8 @@ impl Engine {
         let found = self.store.incidents(IncidentQuery { id: Some(incident), ..IncidentQuery::default() }).await?.pop();
         let job: Arc<str> =
             found.ok_or_else(|| VerbError::NotFound(format!("there is no incident {incident}")))?.job.into();
-        let over = || VerbError::TooLate(format!("incident {incident} has already ended"));
-        let desk = self.desk(&job);
-        let mut step = self.begin(&desk).await;
+        let over = || VerbError::Conflict(format!("incident {incident} has already ended"));
+        let mut step = self.begin(&job).await;
         let profile = step.config.profile(&job).cloned().ok_or_else(over)?;
         let is_open = step.take(&profile, 0, |ledger, around| match action.verb.as_str() {
             "ack" => ledger.ack(incident, around),
@@ -113,14 +114,16 @@ impl Engine {
         if let Some(job) = job.as_deref().filter(|job| config.profile(job).is_none()) {
             return Err(VerbError::NotFound(format!(
                 "no job `{job}`{}",
-                suggest(job, config.jobs.keys().map(|name| &**name).chain([OWN_JOB]))
+                suggest(job, config.profiles().map(|profile| &*profile.name))
             )));
         }
 
         let mut silence =
             Silence { id: String::new(), job, subject, labels, from: from.unwrap_or(now), until, note: None };
-        let mut profiles = config.jobs.values().map(|job| &job.profile).chain([&config.own]);
-        if !silence.labels.is_empty() && !profiles.any(|profile| silence.covers(&profile.name, &profile.labels)) {
+
+        if !silence.labels.is_empty()
+            && !config.profiles().any(|profile| silence.covers(&profile.name, &profile.labels))
+        {
             return Err(VerbError::NotFound("no job has those labels".into()));
         }
         let id = self.store.next_id(Counter::Silence);

@@ -13,6 +13,8 @@ pub const WHOLE_JOB: &str = "";
 pub struct Surroundings<'a> {
     pub job: &'a str,
     pub level: Level,
+    /// For a task's run that failed, as opposed to one that is late.
+    pub failure_level: Level,
     pub policy: &'a Policy,
     pub language: Language,
     pub now: Time,

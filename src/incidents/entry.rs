@@ -8,7 +8,7 @@ use super::{
     incident::{Failure, Incident, Track, is_default},
 };
 use crate::{
-    audits::Memory,
+    audits::{Memory, is_run_failure},
     model::{Event, Finding, Reason, Time, Verdict},
 };
 
@@ -19,7 +19,7 @@ pub struct Entry {
     pub(super) track: Track,
     pub(super) memory: Memory,
     /// The last finding that was recorded.
-    shown: Option<(Verdict, Reason)>,
+    pub(super) shown: Option<(Verdict, Reason)>,
     /// Counted up to the threshold only, so that a lasting unknown is no change.
     #[serde(skip_serializing_if = "is_default")]
     pub(super) unknown_runs: u32,
@@ -69,9 +69,9 @@ impl Entry {
         self.waiting_since = (finding.reason == Finding::NOT_REACHED).then(|| self.waiting_since.unwrap_or(around.now));
         match finding.verdict {
             Verdict::Fail => {
+                let level = if is_run_failure(&finding.reason) { around.failure_level } else { around.level };
                 let is_news = self.track.open().is_some_and(|open| open.evidence.reason != finding.reason);
-                let failure =
-                    Failure { evidence: (&finding).into(), level: around.level, fail_runs: policy.fail_runs, is_news };
+                let failure = Failure { evidence: (&finding).into(), level, fail_runs: policy.fail_runs, is_news };
                 self.track.fail(failure, around.now, around.new_id);
             }
             Verdict::Pass if finding.reason != Finding::NOT_DUE => {

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::{
-    Change, Entry, Open, Policy, Surroundings,
+    Change, Entry, Evidence, Open, Policy, Surroundings,
     blindness::{BlindSpots, sight_restored},
     change::{WHOLE_JOB, announce, dropped, subject_of},
     incident::{Failure, Incident, Track},
@@ -41,6 +41,54 @@ impl Ledger {
         changes.extend(departures);
         self.settle_sight(outcome.trouble, spots, tally, &mut changes, around);
         changes
+    }
+
+    /// Takes in one finding, with no bearing on the other subjects.
+    pub fn observe(&mut self, finding: Finding, memory: Option<Memory>, around: &Surroundings<'_>) -> Vec<Change> {
+        let key = finding.subject.clone().unwrap_or_default();
+        self.step(key, around, |entry, change| {
+            entry.observe(finding, memory, &mut BlindSpots::default(), change, around)
+        })
+        .into_iter()
+        .collect()
+    }
+
+    pub fn remember(&mut self, subject: &str, memory: Memory, around: &Surroundings<'_>) -> Vec<Change> {
+        self.step(subject.to_owned(), around, |entry, _| entry.memory = memory).into_iter().collect()
+    }
+
+    /// Ends a subject's incident whatever the thresholds, and forgets the subject.
+    pub fn conclude(&mut self, subject: &str, event: Event, evidence: Evidence) -> Vec<Change> {
+        let Some(mut entry) = self.0.remove(subject) else { return Vec::new() };
+        let mut change = Change { key: subject.to_owned(), ..Change::default() };
+        change.end_incident(entry.track.end(Incident::Clear), event, || evidence);
+        vec![change]
+    }
+
+    /// One alert, of an incident that is over as it opens. Like any such, a hold leaves it untold.
+    pub fn mention(&self, event: Event, finding: &Finding, around: &Surroundings<'_>) -> Vec<Change> {
+        let (subject, key) = (finding.subject.as_deref(), finding.subject.clone().unwrap_or_default());
+        let mut incident = Open::new((around.new_id)(), around.now, around.level, finding.into());
+        if event == Event::Completed || !(around.is_held)(subject) {
+            incident.audience = (around.route)(around.level, subject);
+        }
+        let mut change = Change { entry: self.0.get(&*key).cloned(), key, ..Change::default() };
+        change.end_incident(Some(incident), event, || finding.into());
+        change.ended.iter_mut().for_each(|ended| ended.event = Event::Completed);
+        vec![change]
+    }
+
+    pub fn open_reason(&self, subject: &str) -> Option<&str> {
+        Some(&self.0.get(subject)?.open()?.evidence.reason)
+    }
+
+    /// The verdict and reason that were last recorded.
+    pub fn shown(&self, subject: &str) -> Option<(Verdict, &str)> {
+        self.0.get(subject)?.shown.as_ref().map(|(verdict, reason)| (*verdict, &**reason))
+    }
+
+    pub fn tally(&self) -> Tally {
+        self.0.keys().filter_map(|subject| Some(self.shown(subject)?.0)).collect()
     }
 
     /// Sends what time, or the end of a hold, has made due.

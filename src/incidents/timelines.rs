@@ -40,6 +40,7 @@ impl Replay {
         let around = Surroundings {
             job: "job",
             level: Level::P2,
+            failure_level: Level::P2,
             policy: &self.policy,
             language: Language::En,
             now: Time::UNIX_EPOCH + TimeDelta::minutes(self.minute),

@@ -17,10 +17,12 @@ pub enum Event {
     Flapping,
     Resolved,
     Dropped,
+    /// A task's run has completed. It stands alone, and goes only to sinks that list it.
+    Completed,
 }
 
 impl Event {
-    pub const ALL: [Event; 7] = [
+    pub const ALL: [Event; 8] = [
         Event::Opened,
         Event::Changed,
         Event::Reminder,
@@ -28,6 +30,7 @@ impl Event {
         Event::Flapping,
         Event::Resolved,
         Event::Dropped,
+        Event::Completed,
     ];
 
     pub fn as_str(self) -> &'static str {
@@ -39,6 +42,7 @@ impl Event {
             Event::Flapping => "flapping",
             Event::Resolved => "resolved",
             Event::Dropped => "dropped",
+            Event::Completed => "completed",
         }
     }
 
@@ -47,7 +51,7 @@ impl Event {
     }
 
     pub fn is_end(self) -> bool {
-        matches!(self, Event::Resolved | Event::Dropped)
+        matches!(self, Event::Resolved | Event::Dropped | Event::Completed)
     }
 }
 

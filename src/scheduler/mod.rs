@@ -139,7 +139,7 @@ impl Daemon {
 
     fn describe(&self) -> String {
         let config = self.engine.config();
-        format!("{} jobs, {} sinks", config.jobs.len(), config.sinks.len())
+        format!("{} jobs, {} tasks, {} sinks", config.jobs.len(), config.tasks.len(), config.sinks.len())
     }
 
     fn adopt(&mut self, config: &Config) {

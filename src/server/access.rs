@@ -88,6 +88,10 @@ impl App {
         self.tokens.admin(&self.engine.config()).is_ok_and(|token| same(token.expose(), given))
     }
 
+    pub(super) fn is_report_token(&self, given: &str) -> bool {
+        self.tokens.report(&self.engine.config()).is_ok_and(|token| same(token.expose(), given))
+    }
+
     pub(super) fn caller(&self, headers: &HeaderMap) -> Caller {
         let config = self.engine.config();
         let bearer = header(headers, "authorization")
@@ -96,9 +100,7 @@ impl App {
         let is_proxied = PROXY_HEADERS.iter().any(|name| headers.contains_key(*name));
         match bearer.map(|(_, token)| token.trim()) {
             Some(given) if self.is_admin_token(given) => Caller::Admin,
-            Some(given) if self.tokens.report(&config).is_ok_and(|token| same(token.expose(), given)) => {
-                Caller::Reporter
-            }
+            Some(given) if self.is_report_token(given) => Caller::Reporter,
             Some(_) => Caller::WrongToken,
             None if config.server.listen.0.ip().is_loopback()
                 && !is_proxied
@@ -168,13 +170,20 @@ fn refusal(caller: Caller) -> Refusal {
             Refusal(StatusCode::FORBIDDEN, "the report token cannot do this; it takes the admin token".into())
         }
         Caller::WrongToken => Refusal(StatusCode::UNAUTHORIZED, "wrong token".into()),
-        _ => Refusal(StatusCode::UNAUTHORIZED, "this takes the admin token, as `Authorization: Bearer TOKEN`".into()),
+        _ => Refusal(StatusCode::UNAUTHORIZED, "this takes a token, as `Authorization: Bearer TOKEN`".into()),
     }
 }
 
 pub(super) async fn readers_only(State(app): Shared, request: Request, next: Next) -> Result<Response, Refusal> {
     match app.caller(request.headers()) {
         Caller::Admin | Caller::Local => Ok(next.run(request).await),
+        other => Err(refusal(other)),
+    }
+}
+
+pub(super) async fn reporters_only(State(app): Shared, request: Request, next: Next) -> Result<Response, Refusal> {
+    match app.caller(request.headers()) {
+        Caller::Admin | Caller::Reporter => Ok(next.run(request).await),
         other => Err(refusal(other)),
     }
 }

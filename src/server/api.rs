@@ -20,17 +20,17 @@ use crate::{
     store::{IncidentQuery, IncidentRecord},
 };
 
-type Answer = Result<Response, Refusal>;
+pub(super) type Answer = Result<Response, Refusal>;
 
 const DEFAULT_HISTORY: u32 = 50;
 const LONGEST_HISTORY: u32 = 5000;
 
-fn reply(body: impl Serialize) -> Answer {
+pub(super) fn reply(body: impl Serialize) -> Answer {
     Ok(Json(body).into_response())
 }
 
 /// A body may be left out.
-fn read<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
+pub(super) fn read<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
     let json = if body.trim_ascii().is_empty() { b"{}" } else { body };
     serde_json::from_slice(json).map_err(|error| {
         Refusal(StatusCode::BAD_REQUEST, format!("the body is not the JSON that was expected: {error}"))
@@ -90,7 +90,7 @@ pub async fn history(State(app): Shared, query: Result<Query<HistoryQuery>, Quer
     }) {
         return Err(Refusal(
             StatusCode::NOT_FOUND,
-            format!("no job `{job}`{}", did_you_mean(job, config.jobs.keys().map(|name| &**name))),
+            format!("no job `{job}`{}", did_you_mean(job, config.profiles().map(|profile| &*profile.name))),
         ));
     }
     let actions = if job.is_none() { store.actions(limit).await? } else { Vec::new() };

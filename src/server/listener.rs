@@ -5,11 +5,12 @@ use std::{sync::Arc, time::Duration};
 use axum::{
     Router,
     body::{Body, HttpBody},
-    extract::Request,
+    extract::{Request, State},
     http::{HeaderValue, StatusCode},
     middleware::Next,
     response::{IntoResponse, Response},
 };
+use futures_util::TryStreamExt;
 use hyper::server::conn::http1;
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
@@ -17,7 +18,8 @@ use hyper_util::{
 };
 use tokio::{net::TcpListener, sync::Semaphore, time::timeout};
 
-use super::{MAX_BODY, Refusal};
+use super::{Refusal, Shared, access::Caller, pings};
+use crate::{model::setting::ByteSize, tasks::MAX_FILE_BYTES};
 
 /// For the head, and again for the body. An idle connection is closed after it too.
 const READ_WITHIN: Duration = Duration::from_secs(5);
@@ -25,6 +27,21 @@ const MAX_HEAD: usize = 32 << 10;
 const MAX_CONNECTIONS: usize = 2048;
 /// After this a connection takes no more requests, and a client that does not read is cut off.
 const CONNECTION_LIFE: Duration = Duration::from_secs(600);
+
+/// How large a body may be, how much of its end is kept, and how long it may take.
+#[derive(Clone, Copy)]
+struct Allowance {
+    most: usize,
+    kept: usize,
+    within: Duration,
+}
+
+const USUAL: Allowance = Allowance { most: 64 << 10, kept: usize::MAX, within: READ_WITHIN };
+/// Scripts pipe whole logs into a ping, and its verdict must not be lost for that.
+const PING: Allowance = Allowance { most: 10 << 20, kept: pings::BODY_KEPT, within: Duration::from_secs(10) };
+/// A file grows by a third in Base64.
+const EVIDENCE: Allowance =
+    Allowance { most: MAX_FILE_BYTES * 3 / 2, kept: usize::MAX, within: Duration::from_secs(60) };
 
 /// The pages have no scripts, load nothing, and may not be framed.
 const HEADERS: [(&str, &str); 4] = [
@@ -61,10 +78,23 @@ pub async fn serve(listener: TcpListener, router: Router) {
     }
 }
 
-pub async fn guard(request: Request, next: Next) -> Response {
+/// Reads the whole body first, so that no handler waits for a client.
+pub async fn guard(State(app): Shared, request: Request, next: Next) -> Response {
     let (head, body) = request.into_parts();
-    let mut response = match read(body).await {
-        Ok(body) => next.run(Request::from_parts(head, body)).await,
+    let allowance = match head.uri.path() {
+        ping if ping.starts_with("/ping/") => PING,
+        evidence
+            if evidence.ends_with("/evidence")
+                && matches!(app.caller(&head.headers), Caller::Admin | Caller::Reporter) =>
+        {
+            EVIDENCE
+        }
+        _ => USUAL,
+    };
+    let too_slow = || Refusal(StatusCode::REQUEST_TIMEOUT, "the request's body came too slowly".into());
+    let mut response = match timeout(allowance.within, read(body, allowance)).await.unwrap_or_else(|_| Err(too_slow()))
+    {
+        Ok(body) => next.run(Request::from_parts(head, body.into())).await,
         Err(refusal) => ([("connection", "close")], refusal).into_response(),
     };
     for (name, value) in HEADERS {
@@ -73,13 +103,24 @@ pub async fn guard(request: Request, next: Next) -> Response {
     response
 }
 
-async fn read(body: Body) -> Result<Body, Refusal> {
-    let too_large = || Refusal(StatusCode::PAYLOAD_TOO_LARGE, format!("a request's body may have {MAX_BODY} bytes"));
-    if body.size_hint().lower() > MAX_BODY as u64 {
+async fn read(body: Body, Allowance { most, kept, .. }: Allowance) -> Result<Vec<u8>, Refusal> {
+    let too_large =
+        || Refusal(StatusCode::PAYLOAD_TOO_LARGE, format!("this request's body may have {}", ByteSize(most as u64)));
+    if body.size_hint().lower() > most as u64 {
         return Err(too_large());
     }
-    let read = timeout(READ_WITHIN, axum::body::to_bytes(body, MAX_BODY)).await;
-    read.map_err(|_| Refusal(StatusCode::REQUEST_TIMEOUT, "the request's body came too slowly".into()))?
-        .map(Body::from)
-        .map_err(|_| too_large())
+    let (mut chunks, mut end, mut size) = (body.into_data_stream(), Vec::new(), 0);
+    while let Some(chunk) = chunks
+        .try_next()
+        .await
+        .map_err(|_| Refusal(StatusCode::BAD_REQUEST, "the request's body was cut short".into()))?
+    {
+        size += chunk.len();
+        if size > most {
+            return Err(too_large());
+        }
+        end.extend_from_slice(&chunk);
+        end.drain(..end.len().saturating_sub(kept));
+    }
+    Ok(end)
 }

@@ -49,7 +49,7 @@ pub async fn serve(State(app): Shared) -> Result<Response, Refusal> {
     });
     add(registry, "findings", "Findings of each job's last run", verdicts);
     let last_runs =
-        config.jobs.keys().filter_map(|name| Some((of_job(name), engine.record(name).last_run?.timestamp() as f64)));
+        jobs.iter().filter_map(|job| Some((of_job(&job.name), engine.record(&job.name).last_run?.timestamp() as f64)));
     add(registry, "last_run_timestamp_seconds", "When each job's last run started", last_runs);
     add(
         registry,

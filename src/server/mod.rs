@@ -6,8 +6,10 @@ mod listener;
 mod metrics;
 mod page_forms;
 mod pages;
+mod pings;
 mod render;
 pub mod status;
+mod task_api;
 
 use std::sync::Arc;
 
@@ -17,19 +19,19 @@ use axum::{
     http::StatusCode,
     middleware,
     response::{IntoResponse, Response},
-    routing::{delete, get, post},
+    routing::{any, delete, get, post},
 };
 use tokio::net::TcpListener;
 
 use crate::{
     engine::{Engine, VerbError},
     scheduler::Vitals,
+    tasks::Tasks,
 };
-
-const MAX_BODY: usize = 64 << 10;
 
 pub struct App {
     engine: Arc<Engine>,
+    tasks: Arc<Tasks>,
     vitals: Arc<Vitals>,
     tokens: access::Tokens,
 }
@@ -37,8 +39,8 @@ pub struct App {
 type Shared = State<Arc<App>>;
 
 /// Starts answering, in the background.
-pub fn start(listener: TcpListener, engine: Arc<Engine>, vitals: Arc<Vitals>) -> anyhow::Result<()> {
-    let app = Arc::new(App { tokens: access::Tokens::new(&engine.config())?, engine, vitals });
+pub fn start(listener: TcpListener, engine: Arc<Engine>, tasks: Arc<Tasks>, vitals: Arc<Vitals>) -> anyhow::Result<()> {
+    let app = Arc::new(App { tokens: access::Tokens::new(&engine.config())?, engine, tasks, vitals });
     let readable = Router::new().route("/api/v1/status", get(api::status)).route("/metrics", get(metrics::serve));
     let admin = Router::new()
         .route("/api/v1/history", get(api::history))
@@ -47,22 +49,35 @@ pub fn start(listener: TcpListener, engine: Arc<Engine>, vitals: Arc<Vitals>) ->
         .route("/api/v1/incidents/{id}/dismiss", post(api::dismiss))
         .route("/api/v1/silences", get(api::silences).post(api::silence))
         .route("/api/v1/silences/{id}", delete(api::unsilence))
-        .route("/api/v1/resend", post(api::resend));
+        .route("/api/v1/resend", post(api::resend))
+        .route("/api/v1/runs/{id}/decide", post(task_api::decide));
+    let reporting = Router::new()
+        .route("/api/v1/tasks/{name}/report", post(task_api::report))
+        .route("/api/v1/runs", get(task_api::list).post(task_api::begin))
+        .route("/api/v1/runs/{id}", get(task_api::show))
+        .route("/api/v1/runs/{id}/report", post(task_api::progress))
+        .route("/api/v1/runs/{id}/evidence", post(task_api::add_evidence))
+        .route("/api/v1/runs/{id}/evidence/{step}", get(task_api::evidence_file))
+        .route("/api/v1/runs/{id}/finish", post(task_api::finish));
     let pages = Router::new()
         .route("/", get(pages::overview))
         .route("/jobs/{name}", get(pages::job))
         .route("/incidents/{id}", get(pages::incident))
-        .route("/history", get(pages::history));
+        .route("/history", get(pages::history))
+        .route("/runs/{id}", get(pages::run))
+        .route("/runs/{id}/evidence/{step}", get(task_api::evidence_file));
     let router = Router::new()
         .merge(readable.route_layer(middleware::from_fn_with_state(app.clone(), access::readers_only)))
         .merge(admin.route_layer(middleware::from_fn_with_state(app.clone(), access::admins_only)))
         .merge(pages.route_layer(middleware::from_fn_with_state(app.clone(), pages::readers_only)))
+        .merge(reporting.route_layer(middleware::from_fn_with_state(app.clone(), access::reporters_only)))
+        .route("/ping/{*path}", any(pings::ping))
         .route("/login", get(page_forms::login_page).post(page_forms::login))
         .route("/act", post(page_forms::act))
         .route("/healthz", get(health))
         .fallback(async || Refusal(StatusCode::NOT_FOUND, "not found".into()))
-        .layer(DefaultBodyLimit::max(MAX_BODY))
-        .layer(middleware::from_fn(listener::guard))
+        .layer(DefaultBodyLimit::disable())
+        .layer(middleware::from_fn_with_state(app.clone(), listener::guard))
         .with_state(app);
     tokio::spawn(listener::serve(listener, router));
     Ok(())
@@ -88,7 +103,8 @@ impl From<VerbError> for Refusal {
         let status = match error {
             VerbError::NotFound(_) => StatusCode::NOT_FOUND,
             VerbError::Invalid(_) => StatusCode::BAD_REQUEST,
-            VerbError::TooLate(_) => StatusCode::CONFLICT,
+            VerbError::Conflict(_) => StatusCode::CONFLICT,
+            VerbError::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
             VerbError::Store(_) => StatusCode::SERVICE_UNAVAILABLE,
         };
         Refusal(status, error.to_string())

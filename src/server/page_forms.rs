@@ -10,7 +10,10 @@ use minijinja::context;
 use serde::Deserialize;
 
 use super::{App, Refusal, Shared, access::same, parse_id, to_the_end};
-use crate::engine::{NewSilence, VerbError};
+use crate::{
+    engine::{NewSilence, VerbError},
+    tasks::Decision,
+};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -67,9 +70,13 @@ pub async fn act(State(app): Shared, headers: HeaderMap, Form(fields): Form<Fiel
     if fields.verb == "logout" {
         return ([("set-cookie", app.session_cookie(&headers, false))], back).into_response();
     }
-    let engine = app.engine.clone();
+    let (engine, tasks) = (app.engine.clone(), app.tasks.clone());
     let verb = async move {
         let Fields { verb, id, job, subject, sink, duration, note, .. } = fields;
+        let decisions = [("complete", Decision::Complete), ("retry", Decision::Retry), ("abandon", Decision::Abandon)];
+        if let Some((_, decision)) = decisions.into_iter().find(|(name, _)| *name == verb) {
+            return tasks.decide(&id, decision, &note.unwrap_or_default()).await.map(drop);
+        }
         let id = parse_id(&id).map_err(|Refusal(_, message)| VerbError::NotFound(message));
         match verb.as_str() {
             "ack" => engine.ack(id?, note.as_deref()).await,

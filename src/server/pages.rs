@@ -17,6 +17,7 @@ use super::{
     status::{self, JobStatus},
 };
 use crate::{
+    config::TASK_PREFIX,
     model::{Tally, Verdict, stamp},
     store::{IncidentQuery, SubjectQuery},
 };
@@ -75,7 +76,7 @@ pub async fn overview(State(app): Shared, headers: HeaderMap, uri: Uri, Query(br
         let mut jobs = status::jobs(engine, &config);
         let mut tally = Tally::default();
         jobs.iter().for_each(|job| tally.add(job.tally));
-        let (job_count, unrun) = (jobs.len(), jobs.iter().filter(|job| job.last_run.is_none()).count());
+        let (job_count, unrun) = (jobs.len(), jobs.iter().filter(|job| job.is_unrun()).count());
         let search = browsing.q.trim().to_lowercase();
         jobs.retain(|job| job.name.to_lowercase().contains(&search));
         jobs.sort_by_key(JobStatus::verdict);
@@ -122,10 +123,16 @@ pub async fn job(
         let open = store
             .incidents(IncidentQuery { job: Some(&name), open: true, limit: Some(11), ..IncidentQuery::default() })
             .await?;
+        let task_runs = match name.strip_prefix(TASK_PREFIX) {
+            Some(task) => app.tasks.list(Some(task), None, PAGE).await?,
+            None => Vec::new(),
+        };
         let silences: Vec<_> =
             engine.silences().into_iter().filter(|silence| silence.covers(&name, &profile.labels)).collect();
         Ok(context! {
-            status => Serde(config.jobs.get(&*name).map(|job| JobStatus::of(job, engine))),
+            status => Serde(JobStatus::of(&name, engine, &config)),
+            task_runs => Serde(task_runs),
+            reports => Serde(store.reports(&name).await?),
             level => profile.level.as_str(),
             description => profile.description.as_deref(),
             runbook => profile.runbook.as_deref(),
@@ -155,6 +162,10 @@ pub async fn incident(State(app): Shared, headers: HeaderMap, uri: Uri, Path(id)
         })
     })
     .await
+}
+
+pub async fn run(State(app): Shared, headers: HeaderMap, uri: Uri, Path(id): Path<String>) -> Response {
+    show(&app, "run.html", &headers, &uri, async { Ok(context! { run => Serde(app.tasks.show(&id).await?) }) }).await
 }
 
 pub async fn history(State(app): Shared, headers: HeaderMap, uri: Uri, Query(browsing): Query<Browsing>) -> Response {

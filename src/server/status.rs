@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use crate::{
-    config::{Config, Job},
+    config::{Config, TASK_KIND, TASK_PREFIX},
     engine::Engine,
     model::{Tally, Verdict, stamp},
     store,
@@ -15,7 +15,7 @@ use crate::{
 pub struct JobStatus {
     pub name: String,
     pub kind: String,
-    pub schedule: String,
+    pub schedule: Option<String>,
     pub last_run: Option<String>,
     pub next_run: Option<String>,
     #[serde(flatten)]
@@ -38,27 +38,36 @@ pub struct SinkStatus {
 }
 
 impl JobStatus {
-    pub fn of(job: &Job, engine: &Engine) -> JobStatus {
-        let record = engine.record(&job.profile.name);
-        JobStatus {
-            name: job.profile.name.to_string(),
-            kind: job.profile.kind.clone(),
-            schedule: job.schedule.to_string(),
+    /// For a job or a task, by the name that its alerts have.
+    pub fn of(name: &str, engine: &Engine, config: &Config) -> Option<JobStatus> {
+        let (profile, schedule) = match name.strip_prefix(TASK_PREFIX) {
+            Some(task) => config.tasks.get(task).map(|task| (&task.profile, task.rules.schedule()))?,
+            None => config.jobs.get(name).map(|job| (&job.profile, Some(job.schedule.clone())))?,
+        };
+        let record = engine.record(name);
+        Some(JobStatus {
+            name: name.to_owned(),
+            kind: profile.kind.clone(),
+            schedule: schedule.map(|schedule| schedule.to_string()),
             last_run: record.last_run.map(stamp),
             next_run: record.next_run.map(stamp),
             tally: record.tally,
             lag_ms: record.lag.num_milliseconds(),
-        }
+        })
     }
 
-    /// A job that has not run has verified nothing.
+    /// A job that has not run has verified nothing. A task is judged by its silence too.
+    pub fn is_unrun(&self) -> bool {
+        self.last_run.is_none() && self.kind != TASK_KIND
+    }
+
     pub fn verdict(&self) -> Verdict {
-        if self.last_run.is_some() { self.tally.worst() } else { Verdict::Unknown }
+        if self.is_unrun() { Verdict::Unknown } else { self.tally.worst() }
     }
 }
 
 pub fn jobs(engine: &Engine, config: &Config) -> Vec<JobStatus> {
-    config.jobs.values().map(|job| JobStatus::of(job, engine)).collect()
+    config.profiles().filter_map(|profile| JobStatus::of(&profile.name, engine, config)).collect()
 }
 
 pub async fn sinks(engine: &Engine, config: &Config) -> store::Result<Vec<SinkStatus>> {

@@ -189,6 +189,7 @@ impl Sink {
     pub fn wants(&self, event: Event, verdict: Verdict) -> bool {
         match &self.keys.events {
             Some(events) => events.contains(&event),
+            None if event == Event::Completed => false,
             None => !self.acts() || (event, verdict) == (Event::Opened, Verdict::Fail),
         }
     }

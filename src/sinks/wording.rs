@@ -46,7 +46,7 @@ pub fn defuse(text: &str) -> String {
 
 fn tone_of(alert: &Alert) -> Tone {
     match alert.event {
-        Event::Resolved => Tone::Resolved,
+        Event::Resolved | Event::Completed => Tone::Resolved,
         Event::Dropped => Tone::Dropped,
         _ => Tone::Open(alert.level),
     }
@@ -61,6 +61,7 @@ pub fn event_name(event: Event, language: Language) -> &'static str {
         Event::Flapping => language.pick("flapping", "反复波动"),
         Event::Resolved => language.pick("resolved", "已恢复"),
         Event::Dropped => language.pick("no longer audited", "不再巡检"),
+        Event::Completed => language.pick("completed", "已完成"),
     }
 }
 
@@ -211,6 +212,12 @@ impl<'a> Wording<'a> {
             lines.extend(
                 tail.iter().filter_map(|line| line.as_str()).map(|line| say!(language, "Log: {line}", "日志：{line}")),
             );
+        }
+        if let Some(output) =
+            details.get("output").and_then(|output| output.as_array()).filter(|_| !alert.event.is_end())
+        {
+            let end = output[output.len().saturating_sub(LOG_LINES)..].iter().filter_map(|line| line.as_str());
+            lines.extend(end.filter(|_| output.len() > 1).map(|line| say!(language, "Output: {line}", "输出：{line}")));
         }
         lines.extend(alert.description.clone().filter(|_| !alert.event.is_end()));
         lines.extend(

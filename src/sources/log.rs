@@ -18,7 +18,8 @@ const TAIL_BYTES: u64 = 16 << 10;
 pub trait Logs {
     /// `None` if there is no such file.
     fn last_change(&self, path: &str) -> Result<Option<Time>, String>;
-    fn tail(&self, path: &str) -> Result<Vec<String>, String>;
+    /// The last lines; none for work without a log.
+    fn tail(&self, path: Option<&str>) -> Result<Vec<String>, String>;
 }
 
 /// Logs on this machine. Their paths come from data and their lines go into alerts, so they are
@@ -52,8 +53,8 @@ impl Logs for LogFiles<'_> {
         Ok(unless_gone(fs::metadata(&path), &path)?.as_ref().and_then(modified_at))
     }
 
-    fn tail(&self, path: &str) -> Result<Vec<String>, String> {
-        let Some(path) = self.locate(path)? else { return Ok(Vec::new()) };
+    fn tail(&self, path: Option<&str>) -> Result<Vec<String>, String> {
+        let Some(path) = path.map(|path| self.locate(path)).transpose()?.flatten() else { return Ok(Vec::new()) };
         let mut bytes = Vec::new();
         let read = File::open(&path).and_then(|mut file| {
             let start = file.metadata()?.len().saturating_sub(TAIL_BYTES);
@@ -63,7 +64,14 @@ impl Logs for LogFiles<'_> {
         let cut = read.map_err(|error| cannot_read(&path, &error))? > 0;
         let first_whole = bytes.iter().position(|&byte| byte == b'\n').filter(|_| cut).map_or(0, |end| end + 1);
         let text = decode_file(&bytes[first_whole..], None).text;
-        let lines: Vec<&str> = text.split(['\n', '\r']).filter(|line| !line.trim().is_empty()).collect();
-        Ok(lines[lines.len().saturating_sub(TAIL_LINES)..].iter().map(|line| excerpt(line, 240)).collect())
+        Ok(last_lines(&text))
     }
+}
+
+/// The end of some output, fit for an alert.
+pub fn last_lines(text: &str) -> Vec<String> {
+    let lines = text.rsplit(['\n', '\r']).filter(|line| !line.trim().is_empty()).take(TAIL_LINES);
+    let mut lines: Vec<String> = lines.map(|line| excerpt(line, 240)).collect();
+    lines.reverse();
+    lines
 }

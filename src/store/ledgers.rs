@@ -18,9 +18,9 @@ use crate::{
 const RUNS_KEPT: i64 = 60;
 
 static JOB: Bulk = Bulk {
-    before: "INSERT INTO jobs (name, kind, labels, fingerprint, runs, last_run, next_run, lag, pass, fail, unknown)",
+    before: "INSERT INTO jobs (name, kind, labels, fingerprint, runs, last_run, next_run, lag, pass, fail, unknown, reports)",
     after: "ON CONFLICT (name) DO UPDATE SET kind = excluded.kind, labels = excluded.labels, fingerprint = excluded.fingerprint, \
-            runs = excluded.runs, last_run = excluded.last_run, next_run = excluded.next_run, lag = excluded.lag, \
+            runs = excluded.runs, last_run = excluded.last_run, next_run = excluded.next_run, lag = excluded.lag, reports = excluded.reports, \
             pass = excluded.pass, fail = excluded.fail, unknown = excluded.unknown",
 };
 static RUN: Bulk = Bulk {
@@ -48,7 +48,7 @@ static INCIDENT: Bulk = Bulk {
             ended_at = excluded.ended_at, ended_as = excluded.ended_as",
 };
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct JobRecord {
     pub kind: String,
     pub labels: Labels,
@@ -60,9 +60,11 @@ pub struct JobRecord {
     /// How late its last run started.
     pub lag: TimeDelta,
     pub tally: Tally,
+    /// For a task: how many plain reports it has had.
+    pub reports: i64,
 }
 
-type JobRow = (String, String, String, i64, i64, Option<i64>, Option<i64>, i64, i64, i64, i64);
+type JobRow = (String, String, String, i64, i64, Option<i64>, Option<i64>, i64, i64, i64, i64, i64);
 
 pub(super) fn tally(pass: i64, fail: i64, unknown: i64) -> Tally {
     Tally { pass: pass.cast_unsigned(), fail: fail.cast_unsigned(), unknown: unknown.cast_unsigned() }
@@ -70,26 +72,27 @@ pub(super) fn tally(pass: i64, fail: i64, unknown: i64) -> Tally {
 
 impl Records {
     pub async fn jobs(&self) -> Result<HashMap<String, JobRecord>> {
-        let sql =
-            "SELECT name, kind, labels, fingerprint, runs, last_run, next_run, lag, pass, fail, unknown FROM jobs";
+        let sql = "SELECT name, kind, labels, fingerprint, runs, last_run, next_run, lag, pass, fail, unknown, reports FROM jobs";
         let rows: Vec<JobRow> = sqlx::query_as(sql).fetch_all(&self.pool).await?;
-        let record = |(name, kind, labels, fingerprint, runs, last_run, next_run, lag, pass, fail, unknown): JobRow| {
-            let (last_run, next_run, lag) =
-                (last_run.map(from_millis), next_run.map(from_millis), TimeDelta::milliseconds(lag));
-            Ok((
-                name,
-                JobRecord {
-                    kind,
-                    labels: from_json(&labels)?,
-                    fingerprint,
-                    runs,
-                    last_run,
-                    next_run,
-                    lag,
-                    tally: tally(pass, fail, unknown),
-                },
-            ))
-        };
+        let record =
+            |(name, kind, labels, fingerprint, runs, last_run, next_run, lag, pass, fail, unknown, reports): JobRow| {
+                let (last_run, next_run, lag) =
+                    (last_run.map(from_millis), next_run.map(from_millis), TimeDelta::milliseconds(lag));
+                Ok((
+                    name,
+                    JobRecord {
+                        kind,
+                        labels: from_json(&labels)?,
+                        fingerprint,
+                        runs,
+                        last_run,
+                        next_run,
+                        lag,
+                        tally: tally(pass, fail, unknown),
+                        reports,
+                    },
+                ))
+            };
         rows.into_iter().map(record).collect()
     }
 
@@ -109,7 +112,7 @@ impl Records {
 
 impl Write {
     pub fn job(&mut self, name: &str, record: &JobRecord) {
-        let JobRecord { kind, labels, fingerprint, runs, last_run, next_run, lag, tally } = record;
+        let JobRecord { kind, labels, fingerprint, runs, last_run, next_run, lag, tally, reports } = record;
         let (labels, lag) = (to_json(labels), lag.num_milliseconds());
         self.row(
             &JOB,
@@ -124,7 +127,8 @@ impl Write {
                 lag,
                 tally.pass,
                 tally.fail,
-                tally.unknown
+                tally.unknown,
+                *reports
             ],
         );
     }
@@ -146,6 +150,7 @@ impl Write {
 
     pub fn forget_job(&mut self, name: &str) {
         self.statement("DELETE FROM jobs WHERE name = $1", args![name]);
+        self.statement("DELETE FROM reports WHERE job = $1", args![name]);
         self.statement("DELETE FROM runs WHERE job = $1", args![name]);
     }
 

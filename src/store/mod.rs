@@ -6,6 +6,7 @@ mod ledgers;
 mod retention;
 mod silences;
 pub mod state_dir;
+mod task_runs;
 mod write;
 mod writer;
 
@@ -25,6 +26,7 @@ use sqlx::{
 pub use deliveries::{Ailment, DeliveryState, SinkTrouble, Waiting};
 pub use history::{Action, IncidentQuery, IncidentRecord, RunRecord, SubjectQuery};
 pub use ledgers::JobRecord;
+pub use task_runs::{RunIndex, Runs};
 pub use write::Write;
 pub use writer::WriteFailure;
 

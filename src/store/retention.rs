@@ -33,6 +33,7 @@ impl Store {
         })
         .await?;
         let mut write = Write::default();
+        write.prune_task_runs(before, crate::time::now());
         write.statement("DELETE FROM silences WHERE ends_at < $1", args![before]);
         write.statement("DELETE FROM actions WHERE incident IS NULL AND at < $1", args![before]);
         self.write(write).await

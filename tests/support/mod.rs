@@ -19,7 +19,7 @@ pub use serde_json::{Value, json};
 pub use site::{Daemon, Site};
 
 /// Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(40);
+const PATIENCE: Duration = Duration::from_secs(90);
 
 pub static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
 

@@ -157,7 +157,10 @@ impl Database {
             "--skip-grant-tables",
             "--skip-name-resolve",
         ]);
-        Database::ready(format!("mysql://app@{address}:13306/test"), Spawned::new(&mut server, dir, Signal::KILL))
+        let database =
+            Database::ready(format!("mysql://app@{address}:13306/test"), Spawned::new(&mut server, dir, Signal::KILL));
+        database.execute("ALTER DATABASE test CHARACTER SET utf8mb4");
+        database
     }
 
     #[track_caller]

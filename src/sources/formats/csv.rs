@@ -198,7 +198,7 @@ mod tests {
         for text in [
             "name,share,note\na,1.5,\"x, y\"\nb,2,\n",
             "name;share;note\r\na;1,5;x, y\r\n;;\r\nb;2;\r\n",
-            "name\tshare\tnote\ra\t1.5\tx, y\rb\t2",
+            "name\tshare\tnote\ra\t1.5\tx, y\rb\t2\r",
             "sep=;\nname;share;note\na;1,5;x, y\nb;2;\n",
             "Tasks, by name\n\nExported,2027-01-05,\nname,share,note,\na, 1.5 ,\"x, y\",\n# paused\nname,share,note,\nb,2,,\n\n",
             "Weekly report;;\n;;\nname;share;note\na;1,5;x, y\nb;2;\n",

@@ -1,0 +1,238 @@
+//! Runs the user's command in front of us: its input, output, signals and exit status pass through.
+
+use std::{
+    ffi::OsString,
+    fs::File,
+    io::{self, ErrorKind, IsTerminal, PipeReader, Read, Write},
+    os::{fd::AsFd, unix::process::ExitStatusExt},
+    process::ExitStatus,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    thread::JoinHandle,
+    time::{Duration, Instant},
+};
+
+use futures_util::future::select_all;
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use tokio::signal::unix::{self, SignalKind};
+
+use super::output;
+
+const TAIL_BYTES: usize = 8 << 10;
+const FORWARDED: [Signal; 6] = [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM, Signal::USR1, Signal::USR2];
+/// After the exit, output that stays open and idle belongs to something left in the background.
+const LINGER: Duration = Duration::from_millis(200);
+const KILL_AFTER: Duration = Duration::from_secs(10);
+
+/// The end of the output, and how much there has been.
+#[derive(Default)]
+struct Seen {
+    tail: Vec<u8>,
+    bytes: u64,
+    /// How many copiers are waiting for our own reader.
+    writing: usize,
+}
+
+#[derive(Clone, Default)]
+pub struct Tail(Arc<Mutex<Seen>>);
+
+impl Tail {
+    fn seen(&self) -> MutexGuard<'_, Seen> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.seen().bytes
+    }
+
+    /// From the start of a line where there is one: half of a secret would not be recognised as one.
+    pub fn text(&self) -> String {
+        let seen = self.seen();
+        let is_cut = seen.bytes > seen.tail.len() as u64;
+        let start = seen
+            .tail
+            .trim_ascii_end()
+            .iter()
+            .position(|&byte| byte == b'\n')
+            .filter(|_| is_cut)
+            .map_or(0, |end| end + 1);
+        String::from_utf8_lossy(&seen.tail[start..]).replace('\0', "")
+    }
+
+    fn add(&self, chunk: &[u8]) {
+        let mut seen = self.seen();
+        seen.bytes += chunk.len() as u64;
+        seen.tail.extend_from_slice(&chunk[chunk.len().saturating_sub(TAIL_BYTES)..]);
+        let excess = seen.tail.len().saturating_sub(TAIL_BYTES);
+        seen.tail.drain(..excess);
+    }
+
+    /// When our reader goes away the pipe is closed, so that the command gets its SIGPIPE.
+    fn copy(self, mut from: PipeReader, mut to: File) -> JoinHandle<()> {
+        std::thread::spawn(move || {
+            let mut chunk = vec![0; 128 << 10];
+            loop {
+                let read = match from.read(&mut chunk) {
+                    Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+                    Ok(0) | Err(_) => return,
+                    Ok(read) => &chunk[..read],
+                };
+                self.add(read);
+                self.seen().writing += 1;
+                let written = to.write_all(read);
+                self.seen().writing -= 1;
+                if written.is_err() {
+                    return;
+                }
+            }
+        })
+    }
+}
+
+pub struct Ended {
+    pub status: ExitStatus,
+    /// We stopped it.
+    pub was_stopped: bool,
+    /// Someone asked us, and through us the command, to stop.
+    pub was_interrupted: bool,
+}
+
+/// As a shell gives it: 128 plus the number of a signal.
+pub fn code(status: ExitStatus) -> i32 {
+    status.code().unwrap_or(128 + status.signal().unwrap_or_default())
+}
+
+/// Dies of the command's signal if it had one, since a parent can tell the difference.
+pub fn end_like(status: ExitStatus) -> u8 {
+    if let Some(signal) = status.signal().filter(|_| !status.core_dumped()) {
+        // SAFETY: both calls take any signal number, and nothing is left to do in this process.
+        unsafe {
+            libc::signal(signal, libc::SIG_DFL);
+            libc::raise(signal);
+        }
+    }
+    code(status) as u8
+}
+
+/// Whether our own parent had us ignore it, as nohup does. The command must inherit that.
+fn is_ignored(signal: Signal) -> bool {
+    // SAFETY: a zeroed sigaction is valid, and with no new action the call only reads.
+    unsafe {
+        let mut current: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal.as_raw(), std::ptr::null(), &mut current) == 0 && current.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// The signals that would have gone to the command.
+pub struct Signals(Vec<(Signal, unix::Signal)>);
+
+impl Signals {
+    pub fn listen() -> Signals {
+        let wanted = FORWARDED.into_iter().filter(|&signal| !is_ignored(signal));
+        Signals(
+            wanted
+                .filter_map(|signal| Some((signal, unix::signal(SignalKind::from_raw(signal.as_raw())).ok()?)))
+                .collect(),
+        )
+    }
+
+    pub async fn next(&mut self) -> Signal {
+        if self.0.is_empty() {
+            return std::future::pending().await;
+        }
+        select_all(
+            self.0
+                .iter_mut()
+                .map(|(signal, stream)| Box::pin(async { stream.recv().await.map_or(*signal, |()| *signal) })),
+        )
+        .await
+        .0
+    }
+}
+
+/// Runs it to its end, or stops it when `stop` completes. One that cannot start ends with 126 or 127.
+pub async fn run(
+    argv: &[OsString],
+    env: &[(&str, OsString)],
+    tail: &Tail,
+    signals: &mut Signals,
+    stop: impl Future<Output = ()>,
+) -> Ended {
+    supervise(argv, env, tail, signals, stop).await.unwrap_or_else(|error| {
+        let complaint = format!("roundsman: cannot run {}: {error}", argv[0].display());
+        output::remark(&complaint);
+        tail.add(complaint.as_bytes());
+        let code = if error.kind() == ErrorKind::NotFound { 127 } else { 126 };
+        Ended { status: ExitStatus::from_raw(code << 8), was_stopped: false, was_interrupted: false }
+    })
+}
+
+async fn supervise(
+    argv: &[OsString],
+    env: &[(&str, OsString)],
+    tail: &Tail,
+    signals: &mut Signals,
+    stop: impl Future<Output = ()>,
+) -> io::Result<Ended> {
+    // On a terminal it must stay in the foreground group to read, and there the terminal signals it itself.
+    let on_terminal = io::stdin().is_terminal() || File::open("/dev/tty").is_ok();
+    let ours = [io::stdout().as_fd().try_clone_to_owned()?, io::stderr().as_fd().try_clone_to_owned()?].map(File::from);
+    let ((from_stdout, stdout), (from_stderr, stderr)) = (io::pipe()?, io::pipe()?);
+    // After `2>&1` the two are one stream, and must keep their order.
+    let stderr = if same_file(&ours[0], &ours[1]) { stdout.try_clone().inspect(|_| drop(stderr))? } else { stderr };
+    let mut command = tokio::process::Command::new(&argv[0]);
+    command.args(&argv[1..]).envs(env.iter().cloned()).stdout(stdout).stderr(stderr);
+    if !on_terminal {
+        command.process_group(0);
+    }
+    let mut child = command.spawn()?;
+    drop(command);
+    let copiers: Vec<_> =
+        [from_stdout, from_stderr].into_iter().zip(ours).map(|(from, to)| tail.clone().copy(from, to)).collect();
+    let pid = child.id().and_then(|id| Pid::from_raw(id as i32));
+    let send =
+        |signal| pid.map(|pid| if on_terminal { kill_process(pid, signal) } else { kill_process_group(pid, signal) });
+
+    let (mut was_stopped, mut was_interrupted) = (false, false);
+    let (mut stop, mut last_chance) = (std::pin::pin!(stop), std::pin::pin!(tokio::time::sleep(Duration::MAX)));
+    let status = loop {
+        tokio::select! {
+            status = child.wait() => break status?,
+            signal = signals.next() => {
+                was_interrupted |= signal != Signal::USR1 && signal != Signal::USR2;
+                if !(on_terminal && is_in_foreground() && [Signal::INT, Signal::QUIT].contains(&signal)) {
+                    send(signal);
+                }
+            }
+            () = &mut stop, if !was_stopped => {
+                was_stopped = true;
+                send(Signal::TERM);
+                last_chance.set(tokio::time::sleep(KILL_AFTER));
+            }
+            () = &mut last_chance => {
+                send(Signal::KILL);
+                last_chance.set(tokio::time::sleep(Duration::MAX));
+            }
+        }
+    };
+    if was_stopped && !on_terminal {
+        // What it started must not go on beside the next attempt.
+        send(Signal::KILL);
+    }
+    let (mut bytes, mut active_at) = (tail.bytes(), Instant::now());
+    while !copiers.iter().all(JoinHandle::is_finished) && active_at.elapsed() < LINGER {
+        tokio::time::sleep(Duration::from_millis(1)).await;
+        if tail.bytes() != bytes || tail.seen().writing > 0 {
+            (bytes, active_at) = (tail.bytes(), Instant::now());
+        }
+    }
+    Ok(Ended { status, was_stopped, was_interrupted })
+}
+
+fn same_file(a: &File, b: &File) -> bool {
+    use std::os::unix::fs::MetadataExt;
+    a.metadata().ok().zip(b.metadata().ok()).is_some_and(|(a, b)| (a.dev(), a.ino()) == (b.dev(), b.ino()))
+}
+
+fn is_in_foreground() -> bool {
+    File::open("/dev/tty").is_ok_and(|terminal| rustix::termios::tcgetpgrp(terminal) == Ok(rustix::process::getpgrp()))
+}

@@ -1,0 +1,168 @@
+//! Plain reports: pings, and `roundsman report` without a run.
+
+use serde::Serialize;
+
+use super::{Outcome, Run, Tasks, run::Doer, subject_of, turn::Turn};
+use crate::{
+    audits::{Activity, Mishap, Sign},
+    engine::VerbError,
+    model::{Verdict, stamp, text::excerpt},
+    sources::log::last_lines,
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Event {
+    Start,
+    Success,
+    Fail,
+    Log,
+}
+
+pub struct Report {
+    pub event: Event,
+    pub instance: Option<String>,
+    /// Pairs an end with its start.
+    pub rid: Option<String>,
+    pub exit_code: Option<i32>,
+    /// How long it ran, where its start never reached us.
+    pub runtime_ms: Option<i64>,
+    pub sign: Sign,
+    /// The title of something that it produced.
+    pub output: Option<String>,
+}
+
+impl Turn<'_> {
+    /// Removes secrets from what a client sent, and bounds it.
+    pub(super) fn clean(&self, sign: Sign) -> Sign {
+        let scrub = |text: String| self.task.secrets.scrub(&text).into_owned();
+        let said = |text: Option<String>| text.filter(|text| !text.trim().is_empty()).map(scrub);
+        Sign { note: said(sign.note).map(|note| excerpt(&note, 500)), text: said(sign.text), ..sign }
+    }
+
+    pub(super) fn title(&self, output: &str) -> Option<String> {
+        Some(excerpt(&self.task.secrets.scrub(output), 200)).filter(|title| !title.is_empty())
+    }
+
+    fn keep(&mut self, subject: &str, report: &Report) {
+        #[derive(Serialize)]
+        struct Kept<'a> {
+            at: String,
+            instance: &'a str,
+            event: Event,
+            exit_code: Option<i32>,
+            progress: Option<f64>,
+            note: Option<&'a str>,
+            output: Option<&'a str>,
+            text: Option<&'a str>,
+        }
+        let (Report { event, exit_code, sign, output, .. }, at) = (report, stamp(self.now()));
+        let kept = Kept {
+            at,
+            instance: subject,
+            event: *event,
+            exit_code: *exit_code,
+            progress: sign.progress,
+            note: sign.note.as_deref(),
+            output: output.as_deref(),
+            text: sign.text.as_deref(),
+        };
+        self.record.reports += 1;
+        self.step.write.report(&self.task.profile.name, self.record.reports, &kept);
+    }
+
+    fn end_plain_run(&mut self, subject: &str, report: &Report) {
+        let (now, language, least) = (self.now(), self.context.language, self.task.rules.min_runtime);
+        // A failure ends whatever is running; a success, only its own run.
+        let activity = self.pulse(subject).end_run(report.rid.as_deref().filter(|_| report.event == Event::Success));
+        let took = report
+            .runtime_ms
+            .and_then(chrono::TimeDelta::try_milliseconds)
+            .or(activity.as_ref().map(|activity| now - activity.started_at));
+        let mishap = match report.event {
+            Event::Success => took
+                .zip(least)
+                .filter(|(took, least)| *took < least.0)
+                .map(|(took, least)| Mishap::too_quick(subject, took, least, language)),
+            _ => {
+                let mut said = report
+                    .sign
+                    .text
+                    .as_deref()
+                    .map(last_lines)
+                    .or(activity.map(|activity| activity.tail))
+                    .unwrap_or_default();
+                said.extend(report.sign.note.clone());
+                Some(Mishap::failed(subject, report.exit_code, &said, language))
+            }
+        };
+        self.count_run(
+            subject,
+            if mishap.is_some() { Verdict::Fail } else { Verdict::Pass },
+            now - took.unwrap_or_default(),
+        );
+        match mishap {
+            Some(mishap) => self.pulse(subject).fail(mishap),
+            None => self.pulse(subject).succeed(now),
+        }
+    }
+}
+
+impl Tasks {
+    /// Returns once the report is on disk. A success under a contract begins a run, which is returned.
+    pub async fn report(&self, name: &str, report: Report) -> Outcome<Option<Run>> {
+        let mut turn = self.turn(name).await?;
+        let (task, now) = (turn.task.clone(), turn.now());
+        let (subject, contract) = (subject_of(&task, report.instance.as_deref())?, &task.contract);
+        let report = Report {
+            sign: turn.clean(report.sign),
+            output: report.output.and_then(|output| turn.title(&output)),
+            ..report
+        };
+        if report.event == Event::Success && contract.binds() && (contract.guards_start() || contract.after.is_empty())
+        {
+            return Err(VerbError::Conflict(format!(
+                "`{name}` has a contract, so a report cannot complete it; use `roundsman exec`, or `begin` and `finish`"
+            )));
+        }
+        turn.keep(subject, &report);
+        let mut verifying = None;
+        match report.event {
+            Event::Start => turn.pulse(subject).running = Some((report.rid.clone(), Activity::starting(now))),
+            Event::Log => {
+                let running = &mut turn.pulse(subject).running;
+                // Progress shows that something is running, even if it never said that it started.
+                if report.sign.progress.is_some() {
+                    running.get_or_insert_with(|| (report.rid.clone(), Activity::starting(now)));
+                }
+                running.iter_mut().for_each(|(_, activity)| activity.take(&report.sign, now));
+            }
+            Event::Success if contract.binds() => {
+                let pulse = turn.pulse(subject);
+                let started = pulse.end_run(report.rid.as_deref());
+                let too_quick = started
+                    .as_ref()
+                    .zip(task.rules.min_runtime)
+                    .is_some_and(|(activity, least)| now - activity.started_at < least.0);
+                let mut run = Run::new(name, subject, None, now);
+                run.start(Vec::new(), now);
+                // With no start, its work is whatever is newer than the last success.
+                run.activity =
+                    started.unwrap_or_else(|| Activity::starting(pulse.last_success.unwrap_or(pulse.first_seen)));
+                run.activity.take(&report.sign, now);
+                run.outputs.extend(report.output.clone());
+                run.hand_in(if too_quick { Doer::TooQuick } else { Doer::Done });
+                turn.save(&mut run);
+                self.verify(&run);
+                verifying = Some(run);
+            }
+            Event::Success | Event::Fail => turn.end_plain_run(subject, &report),
+        }
+        // Under a contract, output counts only with a run that completes.
+        if report.output.is_some() && !contract.binds() && report.event != Event::Fail {
+            turn.pulse(subject).produce(1, &task.rules, now);
+        }
+        turn.commit().await?;
+        Ok(verifying)
+    }
+}

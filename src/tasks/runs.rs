@@ -1,0 +1,356 @@
+//! What a doer, or a person, asks of a run.
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde::Deserialize;
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+use super::{
+    Decision, Outcome, Run, State, Tasks, checks,
+    machine::{Admission, admit},
+    run::{Doer, Evidence, Params, RanCommand, Stage, StoredFile},
+    subject_of,
+    turn::Turn,
+};
+use crate::{
+    audits::Sign,
+    config::EvidenceKind,
+    engine::VerbError,
+    expr::value::as_progress,
+    model::text::{clip_bytes, excerpt, is_unprintable},
+    store::{Action, Runs},
+    time::Span,
+};
+
+const DEFAULT_LEASE: Span = Span::hours(1);
+const SHORTEST_LEASE: Span = Span::seconds(5);
+const MAX_NAME_BYTES: usize = 200;
+const MAX_STEPS: usize = 50;
+const MAX_OUTPUTS: usize = 2000;
+const MAX_TEXT_BYTES: usize = 16 << 10;
+pub const MAX_FILE_BYTES: usize = 8 << 20;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Begin {
+    pub task: String,
+    key: Option<String>,
+    #[serde(default)]
+    params: Params,
+    instance: Option<String>,
+    /// A shorter lease, for a client that renews it and keeps to `timeout_ms`.
+    lease: Option<Span>,
+}
+
+pub enum Begun {
+    GoAhead(Run),
+    Replayed(Run),
+    Precheck(Run),
+    /// Why, and the run that stands in the way.
+    Refused(&'static str, Run),
+}
+
+/// With nothing in it, it only renews the lease.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Progress {
+    pub progress: Option<Value>,
+    pub note: Option<String>,
+    pub output: Option<String>,
+    /// The end of what the command has printed.
+    pub text: Option<String>,
+}
+
+impl Progress {
+    pub fn sign(&self) -> Outcome<Sign> {
+        let read = |value: &Value| {
+            as_progress(&minijinja::value::Serde(value).into())
+                .map_err(|wrong| VerbError::Invalid(format!("`progress` {wrong}")))
+        };
+        Ok(Sign {
+            progress: self.progress.as_ref().map(read).transpose()?,
+            note: self.note.clone(),
+            text: self.text.clone(),
+        })
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NewEvidence {
+    step: String,
+    ok: Option<bool>,
+    text: Option<String>,
+    file: Option<NewFile>,
+    command: Option<RanCommand>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct NewFile {
+    #[serde(default)]
+    name: String,
+    base64: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Finish {
+    params: Params,
+    claim: Value,
+    /// Default: true, unless `exit_code` or `timed_out` says otherwise.
+    ok: Option<bool>,
+    exit_code: Option<i32>,
+    timed_out: bool,
+    /// How long it ran, where this report comes late.
+    runtime_ms: Option<i64>,
+    note: Option<String>,
+    text: Option<String>,
+}
+
+fn check_name(what: &str, name: &str) -> Outcome<()> {
+    let is_name = !name.trim().is_empty() && name.len() <= MAX_NAME_BYTES && !name.contains(is_unprintable);
+    if is_name {
+        Ok(())
+    } else {
+        Err(VerbError::Invalid(format!("{what} must have 1 to {MAX_NAME_BYTES} bytes, on one line")))
+    }
+}
+
+fn answer_for(run: Run) -> Begun {
+    if run.went_ahead { Begun::GoAhead(run) } else { Begun::Precheck(run) }
+}
+
+impl Tasks {
+    /// `request_key` makes a repeat of this call get the same answer.
+    pub async fn begin(&self, begin: Begin, request_key: Option<String>) -> Outcome<Begun> {
+        let Begin { task: name, key, params, instance, lease } = begin;
+        key.iter().try_for_each(|key| check_name("a key", key))?;
+        request_key.iter().try_for_each(|key| check_name("an Idempotency-Key", key))?;
+        let (mut turn, store) = (self.turn(&name).await?, &self.engine.store);
+        let (task, now) = (turn.task.clone(), turn.now());
+        if task.contract.once && key.is_none() {
+            return Err(VerbError::Invalid(format!("`{name}` runs once for each key, so it needs one")));
+        }
+        let earlier = match &request_key {
+            Some(request_key) => store.task_runs::<Run>(Runs::Requested(&name, request_key)).await?.pop(),
+            None => None,
+        };
+        if let Some(earlier) = earlier {
+            drop(turn);
+            if earlier.begun_with != params || key.is_some_and(|key| key != earlier.key) {
+                return Err(VerbError::Conflict("that Idempotency-Key was used for another request".into()));
+            }
+            let run = self.wait_for(&earlier.id, |run| !run.checking).await?;
+            // A go-ahead that has since lapsed must not start the work a second time.
+            return Ok(match run.state {
+                State::Completed => Begun::Replayed(run),
+                State::Executing => Begun::GoAhead(run),
+                _ if run.went_ahead => Begun::Refused("over", run),
+                _ => Begun::Precheck(run),
+            });
+        }
+
+        let mut run = Run::new(&name, subject_of(&task, instance.as_deref())?, key, now);
+        let latest = if run.keyed {
+            store.task_runs::<Run>(Runs::OfKey(&name, &run.key)).await?.into_iter().next()
+        } else {
+            None
+        };
+        match (admit(latest.as_ref(), &params), latest) {
+            (Admission::Replay, Some(latest)) => return Ok(Begun::Replayed(latest)),
+            (Admission::Refuse(reason), Some(latest)) => return Ok(Begun::Refused(reason, latest)),
+            (_, latest) => latest.iter().for_each(|latest| run.follow(latest)),
+        }
+
+        let longest =
+            task.contract.lease.map(|lease| lease.0).or(task.rules.stuck.max_runtime()).unwrap_or(DEFAULT_LEASE.0);
+        run.lease_ms = lease.map_or(longest, |lease| lease.0.min(longest).max(SHORTEST_LEASE.0)).num_milliseconds();
+        run.plain = !run.keyed && !task.contract.binds();
+        run.activity.stops_itself = lease.is_some() && !run.plain && !task.contract.requeues();
+        (run.request_key, run.begun_with, run.params) = (request_key, params.clone(), params);
+
+        let (mut made, id) = (Vec::new(), run.id.clone());
+        let _busy = self.busy(&id);
+        if !task.contract.before.is_empty() {
+            // The stored row holds the key meanwhile.
+            turn.save(&mut run);
+            let language = turn.context.language;
+            turn.commit().await?;
+            made = checks::make(Stage::Before, &task, &run, language).await;
+            turn = self.turn(&name).await?;
+        }
+        run.start(made, turn.now());
+        if run.went_ahead {
+            self.timers.renew(&run.id, run.lease_ms);
+            self.follow(&mut turn, &mut run);
+        } else {
+            turn.end(&mut run);
+        }
+        turn.commit().await?;
+        self.verdicts.send_replace(());
+        Ok(answer_for(run))
+    }
+
+    /// A turn of the run's task, and the run as it stands in that turn.
+    pub(super) async fn turn_for(&self, id: &str) -> Outcome<(Turn<'_>, Run)> {
+        let turn = self.turn(&self.find(id).await?.task).await?;
+        Ok((turn, self.find(id).await?))
+    }
+
+    async fn refuse_if_superseded(&self, run: &Run) -> Outcome<()> {
+        match self.engine.store.task_runs::<Run>(Runs::OfKey(&run.task, &run.key)).await?.first() {
+            Some(latest) if latest.seq > run.seq => {
+                Err(VerbError::Conflict(format!("this attempt has been superseded by {}", latest.id)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn executing(&self, id: &str) -> Outcome<(Turn<'_>, Run)> {
+        let (turn, run) = self.turn_for(id).await?;
+        if run.state != State::Executing {
+            self.refuse_if_superseded(&run).await?;
+            let reason = run.reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
+            return Err(VerbError::Conflict(format!(
+                "this run is {}{reason}, and takes no more reports",
+                run.state.as_str()
+            )));
+        }
+        self.timers.renew(id, run.lease_ms);
+        Ok((turn, run))
+    }
+
+    pub async fn progress(&self, id: &str, progress: Progress) -> Outcome<Run> {
+        let sign = progress.sign()?;
+        let (mut turn, mut run) = self.executing(id).await?;
+        if sign.progress.is_none() && sign.note.is_none() && sign.text.is_none() && progress.output.is_none() {
+            return Ok(run);
+        }
+        run.activity.take(&turn.clean(sign), turn.now());
+        if let Some(title) = progress.output.and_then(|output| turn.title(&output)) {
+            if run.plain {
+                let (task, now) = (turn.task.clone(), turn.now());
+                turn.pulse(&run.instance).produce(1, &task.rules, now);
+            } else if run.outputs.len() < MAX_OUTPUTS {
+                run.outputs.push(title);
+            }
+        }
+        self.follow(&mut turn, &mut run);
+        turn.commit().await.map(|()| run)
+    }
+
+    /// A step that is recorded again replaces the earlier record.
+    pub async fn add_evidence(&self, id: &str, new: NewEvidence) -> Outcome<Run> {
+        let NewEvidence { step, ok, text, file, command } = new;
+        check_name("a step", &step)?;
+        let decode = |file: &NewFile| match STANDARD.decode(&file.base64) {
+            Ok(bytes) if bytes.len() <= MAX_FILE_BYTES => Ok(StoredFile {
+                name: excerpt(&file.name, 200),
+                size: bytes.len(),
+                sha256: hex::encode(Sha256::digest(&bytes)),
+            }),
+            Ok(_) => Err(VerbError::TooLarge("an evidence file may have 8 MiB".into())),
+            Err(_) => Err(VerbError::Invalid("`file.base64` is not Base64".into())),
+        };
+        let stored = file.as_ref().map(decode).transpose()?;
+        let kind = match (&stored, &command) {
+            (Some(_), Some(_)) => return Err(VerbError::Invalid("a step has a file or a command, not both".into())),
+            (Some(_), None) => EvidenceKind::File,
+            (None, Some(_)) => EvidenceKind::Command,
+            (None, None) => EvidenceKind::Text,
+        };
+        let (mut turn, mut run) = self.executing(id).await?;
+        run.evidence.retain(|earlier| earlier.step != step);
+        if run.evidence.len() >= MAX_STEPS {
+            return Err(VerbError::Invalid(format!("a run may record {MAX_STEPS} steps")));
+        }
+        let secrets = turn.task.secrets.clone();
+        let clean = |text: &String| clip_bytes(&secrets.scrub(text), MAX_TEXT_BYTES).into_owned();
+        let ok = ok.unwrap_or(true) && command.as_ref().is_none_or(|command| command.exit_code == 0);
+        let command = command.map(|command| RanCommand {
+            argv: command.argv.iter().take(100).map(|word| excerpt(&clean(word), 300)).collect(),
+            ..command
+        });
+        turn.step.write.evidence_file(id, &step, file.map(|file| file.base64));
+        run.evidence.push(Evidence {
+            step,
+            kind,
+            ok,
+            text: text.as_ref().map(clean),
+            file: stored,
+            command,
+            at: turn.now(),
+        });
+        run.activity.take(&Sign::default(), turn.now());
+        self.follow(&mut turn, &mut run);
+        turn.commit().await.map(|()| run)
+    }
+
+    /// Hands the work in, and waits for the verdict. A repeat only waits.
+    pub async fn finish(&self, id: &str, finish: Finish) -> Outcome<Run> {
+        let (turn, mut run) = self.turn_for(id).await?;
+        self.refuse_if_superseded(&run).await?;
+        if let Some((name, _)) =
+            finish.params.iter().find(|(name, value)| run.params.get(*name).is_some_and(|given| given != *value))
+        {
+            return Err(VerbError::Conflict(format!(
+                "`finish` may add params, not change them: {}",
+                excerpt(name, 80)
+            )));
+        }
+        // With nothing to verify, a doer that was only out of touch may still say how it went.
+        if run.state != State::Executing && !(run.plain && run.state == State::Failed && run.doer == Some(Doer::Lost)) {
+            drop(turn);
+            return self.wait_for(id, |run| !run.is_live()).await;
+        }
+        let now = turn.now();
+        let took =
+            finish.runtime_ms.and_then(chrono::TimeDelta::try_milliseconds).unwrap_or(now - run.activity.started_at);
+        let took = took.min(now - run.activity.started_at);
+        run.hand_in(match () {
+            () if finish.timed_out => Doer::TimedOut,
+            () if finish.ok == Some(false) || finish.exit_code.is_some_and(|code| code != 0) => Doer::Failed,
+            () if turn.task.rules.min_runtime.is_some_and(|least| took < least.0) => Doer::TooQuick,
+            () => Doer::Done,
+        });
+        let sign = turn.clean(Sign { progress: None, note: finish.note, text: finish.text });
+        run.activity.take(&sign, now);
+        run.activity.tail.extend(sign.note);
+        run.params.extend(finish.params);
+        (run.claim, run.exit_code) = (finish.claim, finish.exit_code);
+        self.hand_in(turn, run).await?;
+        self.wait_for(id, |run| !run.is_live()).await
+    }
+
+    pub async fn decide(&self, id: &str, decision: Decision, note: &str) -> Outcome<Run> {
+        let note = Some(excerpt(note, 500))
+            .filter(|note| !note.is_empty())
+            .ok_or_else(|| VerbError::Invalid("a decision needs a note that says why".into()))?;
+        let (mut turn, mut run) = self.turn_for(id).await?;
+        self.refuse_if_superseded(&run).await?;
+        if !run.decide(decision, note.clone(), turn.now()) {
+            return Err(VerbError::Conflict(format!(
+                "this run is {}, so there is nothing to decide",
+                run.state.as_str()
+            )));
+        }
+        let target = format!("{} {} of {}", format!("{decision:?}").to_lowercase(), run.key, run.task);
+        turn.step.write.action(None, &Action { at: turn.now(), verb: "decide".into(), target, note: Some(note) });
+        turn.end(&mut run);
+        turn.commit().await.map(|()| run)
+    }
+
+    pub async fn wait_for(&self, id: &str, is_ready: impl Fn(&Run) -> bool) -> Outcome<Run> {
+        let mut verdicts = self.verdicts.subscribe();
+        loop {
+            let run = self.find(id).await?;
+            if is_ready(&run) {
+                return Ok(run);
+            }
+            // Nothing will come of a run whose task has been removed.
+            self.task(&run.task)?;
+            let _ = tokio::time::timeout(std::time::Duration::from_secs(5), verdicts.changed()).await;
+        }
+    }
+}

@@ -1,0 +1,269 @@
+//! One change to a task: its pulses, its runs, their incidents and alerts, in one transaction.
+
+use std::{collections::HashMap, sync::Arc};
+
+use chrono::TimeDelta;
+
+use super::{Outcome, Run, State, Tasks, timers::Sleeper, wording};
+use crate::{
+    audits::{Circumstances, Context, Memory, Past, Pulse, is_run_failure},
+    config::Task,
+    engine::Step,
+    incidents::Evidence,
+    model::{Event, Finding, Tally, Time, Verdict, say},
+    store::{JobRecord, RunRecord},
+    time::Span,
+};
+
+/// An open incident's words are brought up to date this often, and working hours are looked at.
+const REFRESH: TimeDelta = TimeDelta::minutes(1);
+
+pub(super) struct Turn<'a> {
+    tasks: &'a Tasks,
+    pub task: Arc<Task>,
+    pub step: Step<'a>,
+    pub context: Context,
+    pub record: JobRecord,
+    /// The pulses that this turn has touched, and whether a run of theirs has ended.
+    pulses: HashMap<String, (Pulse, bool)>,
+}
+
+impl Tasks {
+    pub(super) async fn turn(&self, name: &str) -> Outcome<Turn<'_>> {
+        let step = self.engine.begin(&self.task(name)?.profile.name).await;
+        // Again, since a reload may have come while we waited.
+        let task = self.task(name)?;
+        let profile = &task.profile;
+        let context = Context::of_task(
+            &profile.name,
+            step.now,
+            profile.zone,
+            step.config.settings.language,
+            &step.config.calendar,
+            &task.dir,
+            &task.secrets,
+        );
+        Ok(Turn { tasks: self, record: self.engine.record(&profile.name), task, step, context, pulses: HashMap::new() })
+    }
+
+    /// Looks at every instance with no report in hand: at a deadline, a start or a reload.
+    pub(super) async fn review(&self, name: &str, startup_grace: Option<Span>) {
+        let Ok(mut turn) = self.turn(name).await else { return };
+        let (task, language) = (turn.task.clone(), turn.context.language);
+        let unlisted = turn.step.ledger().subjects().filter(|(subject, memory)| {
+            matches!(memory, Memory::Task(_)) && !task.subjects().iter().any(|listed| listed == subject)
+        });
+        for subject in unlisted.map(|(subject, _)| subject.to_owned()).collect::<Vec<_>>() {
+            let summary = say!(
+                language,
+                "{subject} is no longer audited: it is not among the task's instances",
+                "{subject} 不再巡检：已不在任务的实例列表中"
+            );
+            turn.conclude(&subject, Event::Dropped, Finding::new(&subject, Verdict::Unknown, "excluded", summary));
+        }
+        task.subjects().iter().for_each(|subject| _ = turn.pulse(subject));
+        let _ = turn.commit_with(startup_grace).await;
+    }
+}
+
+impl Turn<'_> {
+    pub fn now(&self) -> Time {
+        self.step.now
+    }
+
+    fn stored_pulse(&self, subject: &str) -> Pulse {
+        if let Memory::Task(pulse) = self.step.ledger().memory(subject) {
+            Pulse::clone(pulse)
+        } else {
+            Pulse::new(self.now())
+        }
+    }
+
+    pub fn pulse(&mut self, subject: &str) -> &mut Pulse {
+        let stored = self.stored_pulse(subject);
+        &mut self.pulses.entry(subject.to_owned()).or_insert((stored, false)).0
+    }
+
+    /// Notes that a run has ended, for the thresholds and the timeline.
+    pub fn count_run(&mut self, subject: &str, verdict: Verdict, started_at: Time) {
+        self.pulse(subject);
+        self.pulses.entry(subject.to_owned()).and_modify(|(_, has_ended)| *has_ended = true);
+        self.record.runs += 1;
+        let run = RunRecord {
+            started_at,
+            took_ms: (self.now() - started_at).num_milliseconds(),
+            tally: Tally::from_iter([verdict]),
+        };
+        self.step.write.run(&self.task.profile.name, self.record.runs, &run);
+    }
+
+    /// Whether the run's troubles are its key's. Otherwise they are its instance's.
+    pub fn has_own_subject(&self, run: &Run) -> bool {
+        run.keyed || self.task.contract.requeues()
+    }
+
+    pub fn key_subject(&self, run: &Run) -> String {
+        if self.task.subjects().contains(&run.key) { format!("key {}", run.key) } else { run.key.clone() }
+    }
+
+    pub fn observe(&mut self, mut finding: Finding) {
+        finding.tidy(&self.task.secrets);
+        self.step.take(&self.task.profile, 1, |ledger, around| Some(ledger.observe(finding, None, around)));
+    }
+
+    /// Ends the subject's incident, if it has one, and forgets the subject.
+    pub fn conclude(&mut self, subject: &str, event: Event, mut finding: Finding) {
+        finding.tidy(&self.task.secrets);
+        self.step
+            .take(&self.task.profile, 0, |ledger, _| Some(ledger.conclude(subject, event, Evidence::from(&finding))));
+    }
+
+    pub fn save(&mut self, run: &mut Run) {
+        run.changed_at = self.now();
+        self.step.write.task_run(&run.index(self.task.contract.keep_keys), run);
+    }
+
+    /// Stores a run that has just ended, with all that follows from its end.
+    pub fn end(&mut self, run: &mut Run) {
+        let (task, now) = (self.task.clone(), self.now());
+        let summary = wording::summary(run, &task, self.context.language);
+        run.summary = Some(task.secrets.scrub(&summary).into_owned());
+        self.save(run);
+        self.tasks.timers.end_lease(&run.id);
+        self.tasks.timers.set(Sleeper::Run(run.id.clone()), run.watch.map(|watch| watch.next));
+
+        let subject = if self.has_own_subject(run) { self.key_subject(run) } else { run.instance.clone() };
+        let finding = |verdict, reason| {
+            Finding::new(&subject, verdict, reason, summary.clone()).with_details(wording::details(run))
+        };
+        let is_listed = task.subjects().contains(&run.instance);
+        if is_listed {
+            self.pulse(&run.instance).running.take_if(|(id, _)| id.as_ref() == Some(&run.id));
+        }
+        match (run.state, run.reason.as_deref()) {
+            (State::Completed, reason) => {
+                if is_listed {
+                    self.count_run(&run.instance, Verdict::Pass, run.activity.started_at);
+                    let (has_own_subject, pulse) = (self.has_own_subject(run), self.pulse(&run.instance));
+                    // One key's success says nothing about an earlier run that had none.
+                    let unanswered = pulse
+                        .mishap
+                        .take()
+                        .filter(|(mishap, _)| has_own_subject && !run.verified && mishap.run.is_some());
+                    pulse.succeed(now);
+                    pulse.mishap = unanswered;
+                    pulse.produce(run.outputs.len(), &task.rules, now);
+                }
+                if self.has_own_subject(run) {
+                    self.conclude(&subject, Event::Resolved, finding(Verdict::Pass, "completed"));
+                }
+                if reason == Some("doer_failed") {
+                    self.mention(Event::Opened, finding(Verdict::Unknown, "doer_failed"));
+                }
+                self.mention(Event::Completed, finding(Verdict::Pass, "completed"));
+            }
+            (_, Some("abandoned")) if self.has_own_subject(run) => {
+                self.conclude(&subject, Event::Dropped, finding(Verdict::Unknown, "abandoned"))
+            }
+            (_, Some("abandoned")) if is_listed => {
+                if self
+                    .pulse(&run.instance)
+                    .mishap
+                    .take_if(|(mishap, _)| mishap.run.as_ref() == Some(&run.id))
+                    .is_some()
+                {
+                    self.conclude(&subject, Event::Dropped, finding(Verdict::Unknown, "abandoned"));
+                }
+            }
+            // The incident, if there is one, stands until an attempt completes.
+            (State::Pending, _) | (_, Some("interrupted" | "abandoned")) => {}
+            _ => {
+                if is_listed {
+                    self.count_run(&run.instance, Verdict::Fail, run.activity.started_at);
+                }
+                if self.has_own_subject(run) {
+                    self.observe(wording::mishap(run).finding(&subject));
+                } else if is_listed {
+                    self.pulse(&run.instance).fail(wording::mishap(run));
+                }
+            }
+        }
+    }
+
+    /// An alert that stands alone: no incident stays open for it.
+    fn mention(&mut self, event: Event, mut finding: Finding) {
+        let (config, profile) = (&self.step.config, &self.task.profile);
+        if config.route(profile, profile.level, None).iter().any(|sink| sink.wants(event, finding.verdict)) {
+            finding.tidy(&self.task.secrets);
+            self.step.take(profile, 0, |ledger, around| Some(ledger.mention(event, &finding, around)));
+        }
+    }
+
+    pub async fn commit(self) -> Outcome<()> {
+        self.commit_with(None).await
+    }
+
+    /// Judges every instance, feeds the ledger those that this turn touched, and sets the next timer.
+    async fn commit_with(mut self, startup_grace: Option<Span>) -> Outcome<()> {
+        let (task, now) = (self.task.clone(), self.now());
+        let is_key = |subject: &str| !task.subjects().iter().any(|listed| listed == subject);
+        let has_failed_key = self
+            .step
+            .ledger()
+            .subjects()
+            .any(|(subject, _)| is_key(subject) && self.step.ledger().is_failing(Some(subject)));
+        let (mut deadlines, mut wakes) = (Vec::new(), Vec::new());
+        for subject in task.subjects() {
+            let (mut pulse, has_ended) =
+                self.pulses.remove(subject).unwrap_or_else(|| (self.stored_pulse(subject), false));
+            let open_reason = self.step.ledger().open_reason(subject).map(str::to_owned);
+            let needs_person = pulse
+                .mishap
+                .as_ref()
+                .is_some_and(|(mishap, _)| !matches!(&*mishap.reason, "run_failed" | "too_quick" | "retryable"));
+            let around = Circumstances {
+                open_reason: open_reason.as_deref(),
+                fail_runs: if needs_person { 1 } else { task.fail_runs },
+                has_failed_key,
+                startup_grace,
+            };
+            let reading = task.rules.read(subject, &mut pulse, &around, &self.context);
+            deadlines.extend(reading.deadline);
+            let mut finding = reading.finding;
+            let is_late = finding.verdict == Verdict::Fail && !is_run_failure(&finding.reason);
+            wakes.extend(reading.look_again.into_iter().chain(is_late.then_some(now + REFRESH)));
+
+            // Thresholds and flapping count runs, so looking again at the same state must not count.
+            let is_news = self.step.ledger().shown(subject).is_none_or(|(verdict, reason)| {
+                verdict != finding.verdict
+                    || (reason != finding.reason && (open_reason.is_none() || reason == Finding::NOT_DUE))
+                    || is_late
+            });
+            finding.tidy(&task.secrets);
+            let memory = Memory::Task(pulse.into());
+            self.step.take(&task.profile, 1, |ledger, around| {
+                Some(if has_ended || is_news {
+                    ledger.observe(finding, Some(memory), around)
+                } else {
+                    ledger.remember(subject, memory, around)
+                })
+            });
+        }
+        self.tasks.timers.set(Sleeper::Task(task.name.clone()), wakes.into_iter().min());
+
+        let before = self.tasks.engine.record(&task.profile.name);
+        let (kind, labels) = (task.profile.kind.clone(), task.profile.labels.clone());
+        let has_reported = !self.step.write.is_empty();
+        let last_run = if has_reported { Some(now) } else { before.last_run };
+        let record = JobRecord {
+            kind,
+            labels,
+            last_run,
+            next_run: deadlines.into_iter().min(),
+            tally: self.step.ledger().tally(),
+            ..self.record
+        };
+        let changed = (record != before).then_some(record);
+        Ok(self.step.commit(&task.profile, changed).await?)
+    }
+}

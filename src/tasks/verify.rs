@@ -1,0 +1,220 @@
+//! What the daemon does with a run by itself: its lease, stop-loss, the `after` checks, and `watch`.
+
+use chrono::TimeDelta;
+
+use super::{
+    Outcome, Run, State, Tasks, checks,
+    run::{Checked, Doer, Stage, Watch},
+    timers::Sleeper,
+    turn::Turn,
+    wording,
+};
+use crate::{
+    audits::is_run_failure,
+    engine::VerbError,
+    model::{Event, Finding, Time, Verdict, say},
+    time,
+};
+
+const WATCH_EVERY: TimeDelta = TimeDelta::hours(1);
+const AFTER_AN_ERROR: TimeDelta = TimeDelta::seconds(10);
+
+/// While it lives, a reload leaves the run alone.
+pub(super) struct Busy<'a>(&'a Tasks, &'a str);
+
+impl Drop for Busy<'_> {
+    fn drop(&mut self) {
+        self.0.timers.set_busy(self.1, false);
+    }
+}
+
+impl Tasks {
+    pub(super) fn busy<'a>(&'a self, id: &'a str) -> Busy<'a> {
+        self.timers.set_busy(id, true);
+        Busy(self, id)
+    }
+
+    /// Takes up a run that the last daemon left.
+    pub(super) async fn resume(&self, run: &Run, now: Time) {
+        if run.state == State::Executing {
+            self.timers.renew(&run.id, run.lease_ms);
+        }
+        if !run.checking {
+            // A doer that could not reach us is given time to, before it is called stuck.
+            let grace = self.engine.config().settings.startup_grace().0.min(TimeDelta::milliseconds(run.lease_ms));
+            return self.timers.set(
+                Sleeper::Run(run.id.clone()),
+                Some(if run.state == State::Executing { now + grace } else { now }),
+            );
+        }
+        if let Ok((mut turn, mut run)) = self.turn_for(&run.id).await
+            && run.checking
+        {
+            run.interrupt(now);
+            turn.end(&mut run);
+            let _ = turn.commit().await;
+        }
+    }
+
+    /// Stores a run that is executing, judges whether it is stuck, and sets its timer.
+    pub(super) fn follow(&self, turn: &mut Turn<'_>, run: &mut Run) {
+        let (task, now) = (turn.task.clone(), turn.now());
+        let mut wake = now + TimeDelta::from_std(self.timers.lease_left(&run.id)).unwrap_or_default();
+        if turn.has_own_subject(run) {
+            let subject = turn.key_subject(run);
+            let (finding, look_again) = run.activity.judge(&subject, &task.rules.stuck, &turn.context);
+            wake = look_again.map_or(wake, |time| time.min(wake));
+            if finding.verdict == Verdict::Fail {
+                let snapshot = finding.details.clone();
+                let requeues = task.contract.requeues();
+                if requeues {
+                    run.snapshot = Some(snapshot.clone());
+                    run.requeue(&task.contract, now);
+                }
+                // Out of attempts, its end has an alert of its own.
+                if run.state != State::NeedsHuman {
+                    turn.observe(Finding { details: snapshot.with("run", &run.id), ..finding });
+                }
+                if requeues {
+                    return turn.end(run);
+                }
+            } else if !task.contract.requeues()
+                && turn.step.ledger().open_reason(&subject).is_some_and(|reason| !is_run_failure(reason))
+                && run.attempt == 1
+            {
+                // It is moving again. An earlier attempt's failure stands until one completes.
+                turn.conclude(&subject, Event::Resolved, finding);
+            }
+        } else if task.subjects().contains(&run.instance) {
+            let running = &mut turn.pulse(&run.instance).running;
+            if running.as_ref().is_none_or(|(_, latest)| latest.started_at <= run.activity.started_at) {
+                *running = Some((Some(run.id.clone()), run.activity.clone()));
+            }
+        }
+        turn.save(run);
+        self.timers.set(Sleeper::Run(run.id.clone()), Some(wake));
+    }
+
+    /// Commits a run whose doer has ended. With no checks to make, its verdict is in the same commit.
+    pub(super) async fn hand_in(&self, mut turn: Turn<'_>, mut run: Run) -> Outcome<()> {
+        let task = turn.task.clone();
+        if task.contract.after.is_empty() {
+            run.conclude(Vec::new(), &task.contract, turn.now());
+            turn.end(&mut run);
+            turn.commit().await?;
+            self.verdicts.send_replace(());
+            return Ok(());
+        }
+        if task.subjects().contains(&run.instance) {
+            turn.pulse(&run.instance).running.take_if(|(id, _)| id.as_ref() == Some(&run.id));
+        }
+        turn.save(&mut run);
+        self.verify(&run);
+        turn.commit().await
+    }
+
+    /// Has the `after` checks made as soon as this turn is over, whether or not the doer waits.
+    pub(super) fn verify(&self, run: &Run) {
+        self.timers.set(Sleeper::Run(run.id.clone()), Some(Time::UNIX_EPOCH));
+    }
+
+    pub(super) async fn wake(&self, id: &str) {
+        let _busy = self.busy(id);
+        // A run whose task has gone is taken up again if it comes back.
+        if let Err(error @ VerbError::Store(_)) = self.attend(id).await {
+            tracing::error!("run {id}: {error}");
+            self.timers.set(Sleeper::Run(id.to_owned()), Some(time::now() + AFTER_AN_ERROR));
+        }
+    }
+
+    async fn attend(&self, id: &str) -> Outcome<()> {
+        let (mut turn, mut run) = self.turn_for(id).await?;
+        let (task, language, now) = (turn.task.clone(), turn.context.language, turn.now());
+        let stage = match (run.state, run.watch) {
+            (State::Executing, _) => {
+                // Stop-loss first: with `max_runtime` as its lease, a stuck run meets both at once.
+                let is_lost = self.timers.lease_left(id).is_zero();
+                let is_requeued = task.contract.requeues()
+                    && run.activity.judge("", &task.rules.stuck, &turn.context).0.verdict == Verdict::Fail;
+                if is_lost && !is_requeued {
+                    run.hand_in(Doer::Lost);
+                    return self.hand_in(turn, run).await;
+                }
+                self.follow(&mut turn, &mut run);
+                return turn.commit().await;
+            }
+            (State::Verifying, _) => Stage::After,
+            (_, Some(watch)) if watch.next <= now => Stage::Watch,
+            (_, watch) => {
+                self.timers.set(Sleeper::Run(run.id), watch.map(|watch| watch.next));
+                return Ok(());
+            }
+        };
+        drop(turn);
+        let made = checks::make(stage, &task, &run, language).await;
+        let (mut turn, mut run) = self.turn_for(id).await?;
+        match stage {
+            Stage::After if run.state == State::Verifying => {
+                let now = turn.now();
+                run.conclude(made, &task.contract, now);
+                let until = task.contract.watch.filter(|_| run.verified).map(|watch| now + watch.0);
+                run.watch = until.map(|until| Watch { next: until.min(now + WATCH_EVERY), until, unsure: false });
+                turn.end(&mut run);
+            }
+            Stage::Watch => self.take_watch(&mut turn, &mut run, made),
+            _ => {}
+        }
+        turn.commit().await?;
+        self.verdicts.send_replace(());
+        Ok(())
+    }
+
+    /// The key stays completed whatever is seen: the work was done, and must not be done again.
+    fn take_watch(&self, turn: &mut Turn<'_>, run: &mut Run, made: Vec<Checked>) {
+        let Some(watch) = run.watch else { return };
+        let (now, language, subject) = (turn.now(), turn.context.language, turn.key_subject(run));
+        let worst =
+            made.iter().min_by_key(|check| check.verdict).filter(|check| check.verdict != Verdict::Pass).cloned();
+        run.checks.retain(|check| check.stage != Stage::Watch);
+        run.checks.extend(made);
+        let unsure = worst.as_ref().is_some_and(|check| check.verdict == Verdict::Unknown);
+        run.watch = (now < watch.until).then(|| Watch { next: watch.until.min(now + WATCH_EVERY), unsure, ..watch });
+        let name = wording::name(run, language);
+        let finding = |verdict, reason, summary| {
+            Finding::new(&subject, verdict, reason, summary).with_details(wording::details(run))
+        };
+        match worst {
+            None => turn.conclude(
+                &subject,
+                Event::Resolved,
+                finding(
+                    Verdict::Pass,
+                    "completed",
+                    say!(language, "{name} passes its checks again", "{name} 已重新通过检查"),
+                ),
+            ),
+            Some(Checked { verdict: Verdict::Fail, name: check, summary: seen, .. }) => {
+                let summary = say!(
+                    language,
+                    "{name} was completed, but the check \"{check}\" no longer holds: {seen}",
+                    "{name} 曾通过核实，但检查“{check}”现已不成立：{seen}"
+                );
+                turn.observe(finding(Verdict::Fail, "unverified", summary));
+            }
+            // One look that fails is nothing to wake anyone for.
+            Some(Checked { name: check, summary: seen, .. })
+                if watch.unsure && turn.step.ledger().open_reason(&subject).is_none() =>
+            {
+                let summary = say!(
+                    language,
+                    "{name} was completed, but the check \"{check}\" can no longer be made: {seen}",
+                    "{name} 曾通过核实，但检查“{check}”现已无法进行：{seen}"
+                );
+                turn.observe(finding(Verdict::Fail, "outcome_unknown", summary));
+            }
+            Some(_) => {}
+        }
+        turn.save(run);
+        self.timers.set(Sleeper::Run(run.id.clone()), run.watch.map(|watch| watch.next));
+    }
+}

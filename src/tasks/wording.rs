@@ -1,0 +1,130 @@
+//! A run's outcome, in a sentence and as an alert's evidence.
+
+use super::{
+    machine::missing_evidence,
+    run::{Doer, Run, State},
+};
+use crate::{
+    audits::Mishap,
+    config::Task,
+    model::{Details, Language, Verdict, say},
+};
+
+pub fn name(run: &Run, language: Language) -> String {
+    let (instance, key) = (&run.instance, &run.key);
+    if run.keyed { say!(language, "{instance} {key}", "{instance}（{key}）") } else { instance.clone() }
+}
+
+fn doer(run: &Run, language: Language) -> String {
+    match run.doer {
+        Some(Doer::Failed) => {
+            Mishap::failed("", run.exit_code, &run.activity.tail, language).summary.trim_start().to_owned()
+        }
+        Some(Doer::TooQuick) => say!(language, "ended sooner than `min_runtime`", "运行时间短于 `min_runtime`"),
+        Some(Doer::TimedOut) => say!(language, "timed out", "运行超时"),
+        Some(Doer::Lost) => say!(language, "stopped reporting before it finished", "未结束就停止了报告"),
+        Some(Doer::Done) => say!(language, "said it was done", "声称已完成"),
+        None => say!(language, "got stuck", "已卡住"),
+    }
+}
+
+/// The first part of the contract that does not hold.
+fn breach(run: &Run, task: &Task, language: Language) -> Option<String> {
+    let missing = Some(missing_evidence(run, &task.contract).join(", "))
+        .filter(|missing| !missing.is_empty() && run.doer == Some(Doer::Done));
+    let failed_step = run.evidence.iter().find(|evidence| !evidence.ok).map(|evidence| &evidence.step);
+    let check = run.checks.iter().filter(|check| check.verdict != Verdict::Pass).min_by_key(|check| check.verdict);
+    let check = check.map(|check| {
+        let (name, seen) = (&check.name, &check.summary);
+        match check.verdict {
+            Verdict::Fail => say!(language, "the check \"{name}\" failed: {seen}", "检查“{name}”未通过：{seen}"),
+            _ => say!(language, "the check \"{name}\" could not be made: {seen}", "检查“{name}”无法进行：{seen}"),
+        }
+    });
+    let missing =
+        missing.map(|missing| say!(language, "evidence is missing or empty: {missing}", "证据缺失或为空：{missing}"));
+    missing.or(failed_step.map(|step| say!(language, "its step {step} failed", "步骤 {step} 失败"))).or(check)
+}
+
+pub fn summary(run: &Run, task: &Task, language: Language) -> String {
+    let (name, doer, id, attempt) = (name(run, language), doer(run, language), &run.id, run.attempt);
+    let breach = breach(run, task, language);
+    let but = breach.as_ref().map(|breach| say!(language, ", and {breach}", "，且{breach}")).unwrap_or_default();
+    let (breach, note) = (breach.unwrap_or_default(), run.decision.as_deref().unwrap_or_default());
+    let what = match (run.state, run.reason.as_deref().unwrap_or_default()) {
+        (State::Completed, "decided") => {
+            say!(language, "{name} was declared complete by a person: {note}", "{name} 已由人工确认完成：{note}")
+        }
+        (State::Completed, "doer_failed") => {
+            say!(
+                language,
+                "{name} passed its checks although it {doer}; make sure that they are not looking at an earlier run's work",
+                "{name} {doer}，但通过了检查；请确认检查看到的不是之前某次运行的结果"
+            )
+        }
+        (State::Completed, _) if run.verified => {
+            say!(language, "{name} is completed and verified", "{name} 已完成并通过核实")
+        }
+        (State::Completed, _) => say!(language, "{name} is completed", "{name} 已完成"),
+        (_, "decided") => say!(language, "{name} may be tried again: {note}", "{name} 已获准重试：{note}"),
+        (_, "abandoned") => say!(language, "{name} was abandoned: {note}", "{name} 已被放弃：{note}"),
+        (_, "interrupted") => say!(
+            language,
+            "{name} was not started, because roundsman stopped during its checks",
+            "{name} 未启动：检查期间 roundsman 已停止"
+        ),
+        (_, "requeued") => say!(language, "{name} got stuck, and is pending again", "{name} 已卡住，已重新排队"),
+        (_, "precheck") => say!(language, "{name} was not started, because {breach}", "{name} 未启动：{breach}"),
+        (_, "no_evidence" | "unverified") => {
+            say!(language, "{name} said it was done, but {breach}", "{name} 声称已完成，但{breach}")
+        }
+        (_, "outcome_unknown") => say!(
+            language,
+            "{name} may or may not have been done: it {doer}{but}",
+            "{name} 是否完成无法确定：{doer}{but}"
+        ),
+        (_, "attempts_exhausted") => say!(
+            language,
+            "{name} has used up its attempts; in attempt {attempt} it {doer}{but}",
+            "{name} 的尝试次数已用完；第 {attempt} 次{doer}{but}"
+        ),
+        _ => format!("{name} {doer}{but}"),
+    };
+    match run.state {
+        State::NeedsHuman => say!(
+            language,
+            "{what}; it waits for `roundsman decide {id}`",
+            "{what}；等待人工处理：`roundsman decide {id}`"
+        ),
+        _ => what,
+    }
+}
+
+pub fn details(run: &Run) -> Details {
+    let details = Details::new()
+        .with("run", &run.id)
+        .with("key", &run.key)
+        .with("attempt", run.attempt)
+        .with("state", run.state)
+        .with("verified", run.verified);
+    let details = details
+        .with("params", &run.params)
+        .with_some("exit_code", run.exit_code)
+        .with_some("output", Some(&run.activity.tail).filter(|tail| !tail.is_empty()));
+    details.with("checks", &run.checks)
+}
+
+/// A run that did not complete, as its alert has it.
+pub fn mishap(run: &Run) -> Mishap {
+    let reason = match run.reason.as_deref() {
+        Some("retryable") if run.doer == Some(Doer::Failed) => "run_failed",
+        Some("retryable") if run.doer == Some(Doer::TooQuick) => "too_quick",
+        reason => reason.unwrap_or("run_failed"),
+    };
+    Mishap {
+        reason: reason.into(),
+        summary: run.summary.clone().unwrap_or_default(),
+        details: details(run),
+        run: Some(run.id.clone()),
+    }
+}

@@ -1,0 +1,265 @@
+//! Work under a contract: each way in which "done" has been untrue.
+
+use std::sync::{Arc, Mutex};
+
+use crate::support::{
+    http::fetch,
+    site::{REPORTER, Ran},
+    *,
+};
+
+/// The work appends its key to `posts`, and the check looks for it there.
+pub const POST: &str = "echo \"$ROUNDSMAN_KEY\" >> posts";
+pub const IS_LISTED: &str = "[[tasks.publish.after]]\nname = 'post is listed'\nprobe = { kind = 'command', argv = ['cat', 'posts'] }\nexpect = 'run.key in result.stdout'\n";
+
+pub fn publishing(hook: &Hook, keys: &str, checks: &str) -> Site {
+    let site = Site::new(&format!("{}[tasks.publish]\n{keys}\n{checks}", hook.sink("hook")));
+    site.write("posts", "");
+    site
+}
+
+pub fn exec(site: &Site, key: &str, script: &str) -> Ran {
+    site.run(&["exec", "publish", "--key", key, "--receipt", "receipt.json", "--", "sh", "-c", script])
+}
+
+pub fn receipt(site: &Site, keys: &[&str]) -> String {
+    lines(&[serde_json::from_str(&site.read("receipt.json")).unwrap()], keys).remove(0)
+}
+
+pub fn begin(site: &Site, key: &str) -> String {
+    site.run(&["begin", "publish", "--key", key]).exits(0).json()["run"].as_str().unwrap().to_owned()
+}
+
+pub fn post(site: &Site, path: &str, body: &str) -> http::Fetched {
+    fetch("POST", &site.url(&format!("/api/v1/{path}")), &[("authorization", &format!("Bearer {REPORTER}"))], body)
+}
+
+#[track_caller]
+pub fn told(hook: &Hook, daemon: &Daemon, count: usize) -> Vec<String> {
+    hook.wait_for(count);
+    daemon.drains();
+    lines(&hook.alerts(), &["event", "level", "reason"])
+}
+
+#[test]
+fn work_does_not_start_while_its_tool_server_is_down() {
+    let (hook, tools) = (Hook::new(), Server::new(|_| Reply::new(200, "up")));
+    let before = format!(
+        "[[tasks.publish.before]]\nname = 'tools are up'\nprobe = {{ kind = 'http', url = '{}' }}\nexpect = 'result.status == 200'\n",
+        tools.url("/")
+    );
+    let site = publishing(&hook, "max_attempts = 1", &(before + IS_LISTED));
+    let daemon = site.start();
+    tools.stop();
+    for _ in 0..2 {
+        assert!(exec(&site, "a", POST).exits(1).stderr.contains("tools are up"));
+    }
+    assert_eq!((site.read("posts"), told(&hook, &daemon, 1)), (String::new(), vec!["opened P2 precheck".to_owned()]));
+    tools.start();
+    exec(&site, "a", POST).exits(0);
+    assert_eq!(receipt(&site, &["attempt", "state", "verified"]), "1 completed true");
+    assert_eq!(hook.wait_for(2)[1]["event"], "resolved");
+}
+
+#[test]
+fn work_does_not_start_on_the_wrong_account() {
+    let (hook, platform) = (Hook::new(), Server::new(|_| Reply::json(200, json!({ "account_id": "personal" }))));
+    let before = format!(
+        "[[tasks.publish.before]]\nname = 'right account'\nprobe = {{ kind = 'http', url = '{}' }}\nexpect = 'result.json.account_id == run.params.account'",
+        platform.url("/me")
+    );
+    let site = publishing(&hook, "once = true", &before);
+    let daemon = site.start();
+    site.run(&["exec", "publish", "--key", "a", "--param", "account=brand", "--", "sh", "-c", POST]).exits(1);
+    assert_eq!(told(&hook, &daemon, 1), ["opened P2 precheck"]);
+    assert_eq!(post(&site, "runs", r#"{"task": "publish", "key": "b"}"#).status, 412);
+    assert!(site.run(&["exec", "publish", "--", "sh", "-c", POST]).exits(2).stderr.contains("key"));
+    assert_eq!((site.read("posts").as_str(), daemon.page(&format!("/ping/{REPORTER}/publish")).status), ("", 409));
+}
+
+#[test]
+fn a_timeout_that_is_retried_posts_once() {
+    let hook = Hook::new();
+    let site = publishing(&hook, "once = true\nmax_runtime = '2s'", IS_LISTED);
+    let daemon = site.start();
+    for _ in 0..4 {
+        exec(&site, "a", &format!("{POST}; exec sleep 600")).exits(0);
+    }
+    assert_eq!(
+        (site.read("posts"), receipt(&site, &["replayed", "verified", "reason"])),
+        ("a\n".into(), "true true doer_failed".into())
+    );
+    site.run(&["begin", "publish", "--key", "a"]).exits(4);
+    assert_eq!(told(&hook, &daemon, 1), ["opened P3 doer_failed"]);
+}
+
+#[test]
+fn an_unknown_outcome_waits_for_a_person() {
+    let hook = Hook::new();
+    let site = publishing(&hook, "once = true", IS_LISTED);
+    let daemon = site.start();
+    exec(&site, "a", "exit 1").exits(3);
+    let run = receipt(&site, &["run"]);
+    exec(&site, "a", POST).exits(1);
+    assert_eq!(
+        (site.read("posts"), told(&hook, &daemon, 1)),
+        (String::new(), vec!["opened P2 outcome_unknown".to_owned()])
+    );
+    assert_eq!(post(&site, &format!("runs/{run}/decide"), r#"{"decision": "complete", "note": "mine"}"#).status, 403);
+    site.run(&["decide", &run, "--retry", "--note", "not there"]).exits(0);
+    exec(&site, "a", "exit 1").exits(3);
+    assert_eq!(post(&site, &format!("runs/{run}/report"), "{}").status, 409);
+    site.run(&["decide", &receipt(&site, &["run"]), "--complete", "--note", "posted by hand"]).exits(0);
+    exec(&site, "a", POST).exits(0);
+    assert_eq!(receipt(&site, &["attempt", "ok", "verified", "replayed"]), "2 true false true");
+    wait_until("the incident to end", || list(&daemon.status()["incidents"]).is_empty());
+}
+
+#[test]
+fn a_review_with_no_evidence_does_not_pass() {
+    let hook = Hook::new();
+    let site = publishing(&hook, "evidence = { screenshot = 'file', tests = 'command' }", "");
+    let daemon = site.start();
+    site.write("empty.png", "");
+    site.write("shot.png", "<script>pixels</script>");
+    let review = |key, file, tests, code| {
+        let run = begin(&site, key);
+        site.run(&["evidence", &run, "screenshot", "--file", file]);
+        site.run(&["evidence", &run, "tests", "--", "sh", "-c", tests]);
+        site.run(&["finish", &run]).exits(code).json()
+    };
+    let receipts = [
+        site.run(&["finish", &begin(&site, "none")]).exits(1).json(),
+        review("empty", "empty.png", "echo 9 passed", 1),
+        review("red", "shot.png", "echo 1 failed; exit 1", 1),
+        review("green", "shot.png", "echo '<b>9 passed'", 0),
+    ];
+    assert_eq!(
+        lines(&receipts, &["state", "reason", "verified"]),
+        [
+            "needs_human no_evidence false",
+            "needs_human no_evidence false",
+            "needs_human unverified false",
+            "completed - false"
+        ]
+    );
+    assert_eq!(told(&hook, &daemon, 3), ["opened P2 no_evidence", "opened P2 no_evidence", "opened P2 unverified"]);
+    let run = receipts[3]["run"].as_str().unwrap();
+    let page = daemon.page(&format!("/runs/{run}")).body;
+    assert!(page.contains("shot.png") && page.contains("9 passed") && !page.contains("<b>9"), "{page}");
+    let file = daemon.api("GET", &format!("runs/{run}/evidence/screenshot"), "");
+    assert_eq!(
+        (file.body.as_str(), file.headers["content-type"].to_str().unwrap()),
+        ("<script>pixels</script>", "application/octet-stream")
+    );
+}
+
+#[test]
+fn retests_are_capped_and_one_that_passes_completes_its_key_everywhere() {
+    let hook = Hook::new();
+    let site = publishing(&hook, "idempotent = true\nretry_unverified = true", IS_LISTED);
+    let daemon = site.start();
+    for _ in 0..15 {
+        exec(&site, "deep", "echo try >> tries").exits(1);
+    }
+    assert_eq!(site.read("tries").lines().count(), 3);
+    assert_eq!(told(&hook, &daemon, 1).last().unwrap().split(' ').next_back(), Some("attempts_exhausted"));
+
+    let first = begin(&site, "mended");
+    site.run(&["finish", &first]).exits(1);
+    exec(&site, "mended", POST).exits(0);
+    assert_eq!(site.run(&["show", &first]).json()["key_state"], "completed");
+    assert_eq!(
+        lines(list(&site.run(&["runs", "--json"]).json()["runs"]), &["key", "attempt", "state"]),
+        ["mended 2 completed", "deep 3 needs_human"]
+    );
+    assert_eq!(lines(list(&daemon.status()["incidents"]), &["reason"]), ["attempts_exhausted"]);
+    assert!(daemon.page("/jobs/tasks.publish").body.contains("mended"));
+}
+
+#[test]
+fn a_claimed_commit_is_read_back() {
+    let hook = Hook::new();
+    let checks = "[[tasks.publish.after]]\nname = 'one row'\nexpect = 'run.claim.affected_rows == 1'\n\
+        [[tasks.publish.after]]\nname = 'row carries the key'\nexpect = 'result.rows | length == 1'\n\
+        probe = { kind = 'sql', url = 'sqlite:app.db', query = 'SELECT id FROM orders WHERE op = ?', params = ['run.key'] }";
+    let site = publishing(&hook, "once = true", checks);
+    site.sqlite("app.db").execute("CREATE TABLE orders (id, op); INSERT INTO orders VALUES (1, 'real')");
+    let daemon = site.start();
+    let claim = r#"echo '{"claim": {"affected_rows": 1}}' > "$ROUNDSMAN_RESULT""#;
+    exec(&site, "x' OR '1'='1", claim).exits(1);
+    assert_eq!(receipt(&site, &["state", "reason"]), "needs_human unverified");
+    exec(&site, "real", claim).exits(0);
+    assert_eq!(told(&hook, &daemon, 1), ["opened P2 unverified"]);
+}
+
+#[test]
+fn a_completed_run_is_announced_to_who_asks_and_is_watched() {
+    let (hook, supervisor, listed) =
+        (Hook::new(), Hook::new(), Arc::new(Mutex::new(vec![json!([]), json!([7]), json!([])])));
+    let platform = Server::new(move |_| Reply::json(200, listed.lock().unwrap().pop().unwrap_or(json!([]))));
+    let after = format!(
+        "[[tasks.publish.after]]\nname = 'listed'\nprobe = {{ kind = 'http', url = '{}' }}\nexpect = 'run.params.note in result.json'\npoll_for = '8s'\n{}events = ['completed']",
+        platform.url("/"),
+        supervisor.sink("supervisor")
+    );
+    let site = publishing(&hook, "watch = '3s'", &after);
+    let daemon = site.start();
+    let run = begin(&site, "a");
+    site.run(&["finish", &run, "--param", "note:=7"]).exits(0);
+    site.run(&["finish", &run, "--param", "note:=7"]).exits(0);
+    assert_eq!(lines(&supervisor.wait_for(1), &["event", "job"]), ["completed tasks.publish"]);
+    assert_eq!(lines(&hook.wait_for(1), &["event", "level"]), ["opened P2"]);
+    daemon.drains();
+    assert_eq!(supervisor.alerts().len(), 1);
+}
+
+#[test]
+fn a_stuck_idempotent_run_is_stopped_and_requeued() {
+    let hook = Hook::new();
+    let site = publishing(&hook, "idempotent = true\nmax_runtime = '2s'\non_stuck = 'requeue'", IS_LISTED);
+    let _daemon = site.start();
+    exec(&site, "a", "echo halfway; exec sleep 600").exits(1);
+    let pending = site.run(&["runs", "--state", "pending", "--json"]).json();
+    assert_eq!(lines(list(&pending["runs"]), &["key", "reason"]), ["a requeued"]);
+    assert!(pending["runs"][0]["snapshot"].to_string().contains("halfway"), "{pending}");
+    exec(&site, "a", POST).exits(0);
+    assert_eq!(receipt(&site, &["attempt", "state"]), "2 completed");
+}
+
+#[test]
+fn bad_requests_are_refused_and_params_stay_data() {
+    let (hook, platform) = (Hook::new(), Server::new(|_| Reply::new(200, "ok")));
+    let before = format!(
+        "[[tasks.publish.before]]\nname = 'account'\nprobe = {{ kind = 'http', url = '{}' }}\nexpect = 'result.status == 200'",
+        platform.url("/users/{{ run.params.id }}/notes?q={{ run.params.id }}")
+    );
+    let site = publishing(&hook, "", &before);
+    let daemon = site.start();
+    let opening = |key: &str, id: &str| json!({ "task": "publish", "key": key, "params": { "id": id } }).to_string();
+    let run = post(&site, "runs", &opening("a", "../x?y=1&z#")).json()["run"].as_str().unwrap().to_owned();
+    assert_eq!(post(&site, "runs", &opening("b", "..")).status, 412);
+    let asked: Vec<_> = platform.requests().into_iter().map(|request| request.path).collect();
+    assert_eq!(asked, ["/users/..%2Fx%3Fy%3D1%26z%23/notes?q=..%2Fx%3Fy%3D1%26z%23"]);
+
+    assert_eq!(
+        fetch("POST", &site.url("/api/v1/runs"), &[("authorization", "Bearer wrong")], &opening("c", "1")).status,
+        401
+    );
+    assert_eq!(fetch("POST", &site.url("/api/v1/runs"), &[], &opening("c", "1")).status, 401);
+    for (path, body, status) in [
+        ("runs".to_owned(), r#"{"task": "other"}"#.to_owned(), 404),
+        ("runs".into(), r#"{"task": "#.into(), 400),
+        ("runs".into(), opening("c", &"x".repeat(100_000)), 413),
+        ("runs".into(), opening("a", "other"), 409),
+        ("runs/r_none/finish".into(), "{}".into(), 404),
+        (format!("runs/{run}/finish"), r#"{"verified": true}"#.into(), 400),
+        (format!("runs/{run}/finish"), r#"{"params": {"id": "other"}}"#.into(), 409),
+    ] {
+        let answer = post(&site, &path, &body);
+        assert_eq!((answer.status, answer.json()["error"].is_string()), (status, true), "{path}: {}", answer.body);
+    }
+    site.write("large", vec![1; 9 << 20]);
+    assert!(site.run(&["evidence", &run, "dump", "--file", "large"]).exits(2).stderr.contains("8 MiB"));
+    assert_eq!(daemon.api("GET", &format!("runs/{run}"), "").json()["state"], "executing");
+}
