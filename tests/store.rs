@@ -82,3 +82,29 @@ fn a_store_from_a_later_release_is_left_alone() {
         .execute("INSERT INTO _sqlx_migrations VALUES (9999, 'later', CURRENT_TIMESTAMP, 1, x'00', 0)");
     assert!(site.run(&["run"]).exits(2).stderr.contains("from a later roundsman"));
 }
+
+/// Each dump has an acked incident whose alert was never sent, and a past silence. From format 2, it has two keys.
+#[test]
+fn a_store_of_each_released_format_opens_whole() {
+    for format in 1..=std::fs::read_dir(repository("migrations/sqlite")).unwrap().count() {
+        let hook = Hook::new();
+        let lasting = "retention = '36500d'\n[defaults]\nremind = 'never'\n[tasks.publish]\nonce = true\n";
+        let site = Site::new(&format!("{lasting}{}{TASKS_JOB}", hook.sink("hook")));
+        site.tasks(&["a"], &[]);
+        site.write("state/.keep", "");
+        let dump = std::fs::read_to_string(repository(&format!("tests/stores/{format}.sql"))).unwrap();
+        site.sqlite("state/roundsman.db").execute(&dump);
+        let daemon = site.start();
+        daemon.settles("cron");
+        let incident = daemon.api("GET", "incidents/1", "").json();
+        assert_eq!(lines(list(&incident["actions"]), &["verb", "note"]), ["ack looking"]);
+        assert_eq!(lines(&[incident], &["subject", "acked", "ended_at"]), ["a true -"]);
+        assert_eq!(lines(list(&daemon.api("GET", "history", "").json()["actions"]), &["verb"]), ["silence"]);
+        site.tasks(&[] as &[&str], &["a"]);
+        let events = || hook.events().into_iter().filter(|event| event.starts_with("a ")).collect::<Vec<_>>();
+        wait_until("the incident to resolve", || events().len() > 1);
+        assert_eq!(events(), ["a opened", "a resolved"]);
+        let begun = ["done", "open"].map(|key| site.run(&["begin", "publish", "--key", key]).code);
+        assert_eq!(begun, if format == 1 { [0, 0] } else { [4, 1] });
+    }
+}

@@ -116,6 +116,33 @@ fn pings_speak_the_healthchecks_protocol() {
 }
 
 #[test]
+#[ignore = "needs curl"]
+fn curl_lines_written_for_healthchecks_work() {
+    let hook = Hook::new();
+    let site = Site::new(&format!("{}{BACKUP}uuid = '{UUID}'", hook.sink("hook")));
+    let _daemon = site.start();
+    let script = r#"set -e
+        curl -fsS -m 10 --retry 5 -o /dev/null $URL/start
+        seq 300000 | curl -fsS -m 10 --data-binary @- $URL/log
+        m=$(echo broken; exit 3) || curl -fsS -m 10 --retry 5 --data-raw "$m" $URL/$?
+        curl -fsS -I -o /dev/null $URL"#;
+    let mut shell = std::process::Command::new("sh");
+    shell.args(["-c", script]).env("no_proxy", "*").env("URL", site.url(&format!("/ping/{UUID}")));
+    assert_eq!(site::Ran::of(&mut shell).exits(0).stdout, "OKOK");
+    hook.expect(&["backup opened", "backup resolved"]);
+    assert_eq!(hook.alerts()[0]["summary"], "backup failed with exit status 3: broken");
+}
+
+#[test]
+fn exec_holds_no_output_in_memory() {
+    let site = Site::new(&format!("{LOG_SINK}{BACKUP}"));
+    let _daemon = site.start();
+    let script = "head -c 1G /dev/zero; grep VmHWM /proc/$PPID/status >&2";
+    let ran = site::Ran::of(site.command(&["exec", "backup", "--", "sh", "-c", script]).stdout(Stdio::null())).exits(0);
+    assert!(ran.stderr.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() < 128 << 10, "{}", ran.stderr);
+}
+
+#[test]
 fn one_instance_does_not_hide_the_silence_of_another() {
     let hook = Hook::new();
     let site = Site::new(&format!("{}[tasks.backup]\ninterval = '4s'\ninstances = ['db1', 'db2']", hook.sink("hook")));
