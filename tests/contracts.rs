@@ -228,6 +228,58 @@ fn a_stuck_idempotent_run_is_stopped_and_requeued() {
 }
 
 #[test]
+fn an_old_failed_key_does_not_hide_a_later_silence() {
+    let hook = Hook::new();
+    let site = publishing(&hook, "interval = '3s'", IS_LISTED);
+    let daemon = site.start();
+    exec(&site, "a", "true").exits(1);
+    exec(&site, "b", POST).exits(0);
+    assert_eq!(told(&hook, &daemon, 2), ["opened P2 unverified", "opened P3 stale"]);
+}
+
+#[test]
+fn only_its_own_decision_or_the_next_verified_run_ends_the_trouble_of_a_run_with_no_key() {
+    for keys in ["", "idempotent = true\non_stuck = 'requeue'"] {
+        let site = publishing(&Hook::new(), keys, IS_LISTED);
+        let daemon = site.start();
+        let unkeyed = |script| site.run(&["exec", "publish", "--receipt", "receipt.json", "--", "sh", "-c", script]);
+        unkeyed("true").exits(1);
+        let older = receipt(&site, &["run"]);
+        unkeyed("true").exits(1);
+        site.run(&["decide", &older, "--complete", "--note", "seen"]).exits(0);
+        exec(&site, "other", POST).exits(0);
+        assert_eq!(lines(list(&daemon.status()["incidents"]), &["subject", "reason"]), ["publish unverified"]);
+        unkeyed(POST).exits(0);
+        assert_eq!(daemon.status()["incidents"], json!([]));
+    }
+}
+
+#[test]
+fn a_ping_cannot_skip_the_checks() {
+    let hook = Hook::new();
+    let site = publishing(&hook, "", &IS_LISTED.replace("run.key", "\"post\""));
+    let daemon = site.start();
+    assert_eq!(daemon.page(&format!("/ping/{REPORTER}/publish")).status, 200);
+    assert_eq!(told(&hook, &daemon, 1), ["opened P2 unverified"]);
+    site.write("posts", "post");
+    assert_eq!(daemon.page(&format!("/ping/{REPORTER}/publish/fail")).status, 200);
+    assert_eq!(sorted(told(&hook, &daemon, 3))[1..], ["opened P3 doer_failed", "resolved P2 on_time"]);
+}
+
+#[test]
+fn a_key_outlives_retention_however_it_was_completed() {
+    let before = "[[tasks.publish.before]]\nexpect = \"run.key != 'by-hand'\"\n";
+    let site = Site::new(&format!("retention = '1s'\n{}[tasks.publish]\n{before}{IS_LISTED}", site::LOG_SINK));
+    let daemon = site.start();
+    exec(&site, "by-hand", POST).exits(1);
+    site.run(&["decide", &receipt(&site, &["run"]), "--complete", "--note", "done by hand"]).exits(0);
+    exec(&site, "a", POST).exits(0);
+    site.run(&["exec", "publish", "--", "sh", "-c", POST]).exits(0);
+    wait_until("pruning", || list(&daemon.api("GET", "runs", "").json()["runs"]).len() < 3);
+    assert_eq!(["by-hand", "a"].map(|key| site.run(&["begin", "publish", "--key", key]).code), [4, 4]);
+}
+
+#[test]
 fn bad_requests_are_refused_and_params_stay_data() {
     let (hook, platform) = (Hook::new(), Server::new(|_| Reply::new(200, "ok")));
     let before = format!(

@@ -57,6 +57,14 @@ fn exec_passes_on_signals_and_dies_as_its_command_does() {
 }
 
 #[test]
+fn exec_does_not_wait_for_what_its_command_left_behind() {
+    let site = Site::new(&format!("{LOG_SINK}{BACKUP}"));
+    let _daemon = site.start();
+    let ran = site.run(&["exec", "backup", "--", "sh", "-c", "(while echo tick; do sleep 0.05; done) & echo last"]);
+    assert!(ran.exits(0).stdout.contains("last"));
+}
+
+#[test]
 fn a_failed_run_alerts_once_with_its_output_and_the_next_success_resolves_it() {
     let hook = Hook::new();
     let site = Site::new(&format!("{}{}[tasks.clock]\ninterval = '4s'", hook.sink("hook"), BACKUP.replace("1h", "2s")));

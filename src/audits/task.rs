@@ -150,6 +150,11 @@ impl Mishap {
         Mishap { reason: "too_quick".into(), summary, details, run: None }
     }
 
+    /// Whether it is more than a failure that the next success makes good.
+    pub fn needs_person(&self) -> bool {
+        !matches!(&*self.reason, "run_failed" | "too_quick" | "retryable")
+    }
+
     pub fn finding(&self, subject: &str) -> Finding {
         Finding { reason: self.reason.clone().into(), ..Finding::new(subject, Verdict::Fail, "", self.summary.clone()) }
             .with_details(self.details.clone())
@@ -165,6 +170,9 @@ pub struct Pulse {
     pub running: Option<(Option<String>, Activity)>,
     /// The last bad end since a success, and how many there have been.
     pub mishap: Option<(Mishap, u32)>,
+    /// One of its keys has failed since its last success.
+    #[serde(default)]
+    pub key_has_failed: bool,
     outputs: Vec<Time>,
     /// Set while a deadline that passed with the daemon down is unanswered: when its grace ends.
     grace_until: Option<Time>,
@@ -184,7 +192,7 @@ pub struct Circumstances<'a> {
     /// The reason of the subject's open incident.
     pub open_reason: Option<&'a str>,
     pub fail_runs: u32,
-    /// A failed key already says that the task is not succeeding.
+    /// The incident of one of the task's keys is open.
     pub has_failed_key: bool,
     /// The daemon has just started, with this `startup_grace`.
     pub startup_grace: Option<Span>,
@@ -197,6 +205,7 @@ impl Pulse {
             last_success: None,
             running: None,
             mishap: None,
+            key_has_failed: false,
             outputs: Vec::new(),
             grace_until: None,
         }
@@ -211,7 +220,7 @@ impl Pulse {
     }
 
     pub fn succeed(&mut self, now: Time) {
-        (self.last_success, self.mishap, self.grace_until) = (Some(now), None, None);
+        (self.last_success, self.mishap, self.key_has_failed, self.grace_until) = (Some(now), None, false, None);
     }
 
     pub fn fail(&mut self, mishap: Mishap) {
@@ -249,11 +258,20 @@ impl TaskRules {
     pub fn read(&self, subject: &str, pulse: &mut Pulse, around: &Circumstances<'_>, context: &Context) -> Reading {
         let (now, language) = (context.now, context.language);
         let stuck = pulse.running.as_ref().map(|(_, activity)| activity.judge(subject, &self.stuck, context));
-        let stale = self.staleness.judge_reported(subject, pulse.first_seen, pulse.last_success, context);
+        let mut stale = self.staleness.judge_reported(subject, pulse.first_seen, pulse.last_success, context);
         let deadline = stale.as_ref().and_then(|(_, deadline)| *deadline);
         let idle = self.purpose.judge_reported(subject, &pulse.outputs, pulse.first_seen, context);
-        let stale = stale.filter(|(finding, _)| {
-            finding.verdict != Verdict::Fail || !around.has_failed_key || around.open_reason == Some(&finding.reason)
+        // The failed key already says that this instance is not succeeding.
+        let explained = stale.take_if(|(finding, _)| {
+            finding.verdict == Verdict::Fail
+                && pulse.key_has_failed
+                && around.has_failed_key
+                && around.open_reason != Some(&finding.reason)
+        });
+        let explained = explained.map(|(finding, _)| Finding {
+            verdict: Verdict::Pass,
+            reason: Finding::NOT_DUE.into(),
+            ..finding
         });
         let mut look_again = [&stuck, &stale, &idle]
             .into_iter()
@@ -298,15 +316,18 @@ impl TaskRules {
             }
             (None, None) => {
                 pulse.grace_until = None;
-                let succeeded = pulse.last_success.map(|time| {
+                let succeeded = explained.or_else(|| {
+                    let time = pulse.last_success?;
                     let when = context.show_time(time);
-                    Finding::new(
-                        subject,
-                        Verdict::Pass,
-                        "on_time",
-                        say!(language, "{subject} last succeeded at {when}", "{subject} 最近一次成功于 {when}"),
+                    Some(
+                        Finding::new(
+                            subject,
+                            Verdict::Pass,
+                            "on_time",
+                            say!(language, "{subject} last succeeded at {when}", "{subject} 最近一次成功于 {when}"),
+                        )
+                        .with_details(Details::new().with_time("last_success", time)),
                     )
-                    .with_details(Details::new().with_time("last_success", time))
                 });
                 match findings.iter().position(|finding| finding.reason != Finding::NOT_DUE) {
                     _ if owes_output => findings.pop().unwrap_or_else(waiting),

@@ -21,6 +21,8 @@ const TAIL_BYTES: usize = 8 << 10;
 const FORWARDED: [Signal; 6] = [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM, Signal::USR1, Signal::USR2];
 /// After the exit, output that stays open and idle belongs to something left in the background.
 const LINGER: Duration = Duration::from_millis(200);
+const LONGEST_LINGER: Duration = Duration::from_secs(1);
+const MOST_IN_PIPES: u64 = 4 << 20;
 const KILL_AFTER: Duration = Duration::from_secs(10);
 
 /// The end of the output, and how much there has been.
@@ -218,14 +220,35 @@ async fn supervise(
         // What it started must not go on beside the next attempt.
         send(Signal::KILL);
     }
-    let (mut bytes, mut active_at) = (tail.bytes(), Instant::now());
-    while !copiers.iter().all(JoinHandle::is_finished) && active_at.elapsed() < LINGER {
+    // `stop` also keeps in touch with the daemon, which must go on while a slow reader catches up.
+    let keep_in_touch = async {
+        if !was_stopped {
+            stop.await;
+        }
+        std::future::pending().await
+    };
+    tokio::select! { () = drain(&copiers, tail) => {}, () = keep_in_touch => {}, _ = signals.next() => was_interrupted = true }
+    Ok(Ended { status, was_stopped, was_interrupted })
+}
+
+/// Passes on what the command left in its pipes, however slow our reader, but does not wait for its orphans.
+async fn drain(copiers: &[JoinHandle<()>], tail: &Tail) {
+    let (mut bytes, mut active_at, mut blocked_at) = (tail.bytes(), Instant::now(), Instant::now());
+    let most = bytes + MOST_IN_PIPES;
+    while !copiers.iter().all(JoinHandle::is_finished)
+        && active_at.elapsed() < LINGER
+        && blocked_at.elapsed() < LONGEST_LINGER
+        && bytes < most
+    {
         tokio::time::sleep(Duration::from_millis(1)).await;
-        if tail.bytes() != bytes || tail.seen().writing > 0 {
+        let is_blocked = tail.seen().writing > 0;
+        if is_blocked {
+            blocked_at = Instant::now();
+        }
+        if is_blocked || tail.bytes() != bytes {
             (bytes, active_at) = (tail.bytes(), Instant::now());
         }
     }
-    Ok(Ended { status, was_stopped, was_interrupted })
 }
 
 fn same_file(a: &File, b: &File) -> bool {

@@ -68,8 +68,9 @@ impl Exec {
             }
             found => found?,
         };
+        let (mut opened, mut signals) = (self.opening.send(&client, Some(LEASE)).await, Signals::listen());
         loop {
-            let go_ahead = match self.opening.send(&client, Some(LEASE)).await {
+            let go_ahead = match opened {
                 Ok(Reply { status: 201, body }) => body,
                 Ok(Reply { status, body }) if body["run"].is_string() => {
                     let why = if status == 200 {
@@ -87,7 +88,7 @@ impl Exec {
                 }
                 Err(cause) => return self.run_unannounced(&client, &cause).await,
             };
-            let (ended, finished) = self.attempt(&client, &go_ahead).await?;
+            let (ended, finished) = self.attempt(&client, &go_ahead, &mut signals).await?;
             let receipt = match finished {
                 Ok(receipt) => receipt,
                 Err(cause) if go_ahead["contract"] == true => {
@@ -113,7 +114,11 @@ impl Exec {
             }
             warn("trying again");
             self.opening.key = receipt["key"].as_str().map(str::to_owned);
-            sleep(PULSE).await;
+            let again = async {
+                sleep(PULSE).await;
+                self.opening.send(&client, Some(LEASE)).await
+            };
+            opened = tokio::select! { opened = again => opened, _ = signals.next() => return Ok(verdict(&receipt)) };
         }
     }
 
@@ -124,7 +129,12 @@ impl Exec {
     }
 
     /// Runs the command under a go-ahead, and hands it in.
-    async fn attempt(&self, client: &Client, go_ahead: &Value) -> Result<(Ended, Result<Value, String>), Stop> {
+    async fn attempt(
+        &self,
+        client: &Client,
+        go_ahead: &Value,
+        signals: &mut Signals,
+    ) -> Result<(Ended, Result<Value, String>), Stop> {
         let (id, is_bound) = (go_ahead["run"].as_str().unwrap_or_default(), go_ahead["contract"] == true);
         let result = tempfile::NamedTempFile::with_prefix("roundsman-result-")
             .inspect_err(|error| warn(&format!("there is no $ROUNDSMAN_RESULT: {error}")))
@@ -132,12 +142,12 @@ impl Exec {
         let mut env =
             vec![("ROUNDSMAN_RUN", id.into()), ("ROUNDSMAN_KEY", go_ahead["key"].as_str().unwrap_or_default().into())];
         env.extend(result.iter().map(|file| ("ROUNDSMAN_RESULT", file.path().into())));
-        let (tail, mut signals, began) = (Tail::default(), Signals::listen(), Instant::now());
+        let (tail, began) = (Tail::default(), Instant::now());
         let time_is_up = sleep(go_ahead["timeout_ms"].as_u64().map_or(Duration::MAX, Duration::from_millis));
         let stop = async {
             tokio::select! { () = time_is_up => {}, () = keep_in_touch(client, go_ahead, &tail) => {} }
         };
-        let ended = child::run(&self.command, &env, &tail, &mut signals, stop).await;
+        let ended = child::run(&self.command, &env, &tail, signals, stop).await;
 
         let code = child::code(ended.status);
         let timed_out = ended.was_stopped || (is_bound && code == TIMED_OUT);
@@ -187,6 +197,10 @@ impl Exec {
             if ended.was_interrupted { Duration::ZERO } else { PLAIN_PATIENCE },
         );
         let reported = tokio::select! { reported = client.insist(&path, &report, None, patience) => reported, _ = signals.next() => Err("interrupted".into()) };
+        if let Ok(Reply { status: 409, body }) = &reported {
+            warn(&format!("the command ran unchecked: {}", output::text(&body["error"])));
+            return Ok(Exit::Unknown);
+        }
         match reported
             .and_then(|Reply { status, body }| if status == 200 { Ok(body) } else { Err(output::text(&body["error"])) })
         {

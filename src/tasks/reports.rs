@@ -109,7 +109,7 @@ impl Turn<'_> {
 }
 
 impl Tasks {
-    /// Returns once the report is on disk. A success under a contract begins a run, which is returned.
+    /// Returns once the report is on disk. An end under a contract begins a run, which is returned.
     pub async fn report(&self, name: &str, report: Report) -> Outcome<Option<Run>> {
         let mut turn = self.turn(name).await?;
         let (task, now) = (turn.task.clone(), turn.now());
@@ -119,8 +119,8 @@ impl Tasks {
             output: report.output.and_then(|output| turn.title(&output)),
             ..report
         };
-        if report.event == Event::Success && contract.binds() && (contract.guards_start() || contract.after.is_empty())
-        {
+        let can_verify = !contract.guards_start() && !contract.after.is_empty();
+        if report.event == Event::Success && contract.binds() && !can_verify {
             return Err(VerbError::Conflict(format!(
                 "`{name}` has a contract, so a report cannot complete it; use `roundsman exec`, or `begin` and `finish`"
             )));
@@ -137,9 +137,11 @@ impl Tasks {
                 }
                 running.iter_mut().for_each(|(_, activity)| activity.take(&report.sign, now));
             }
-            Event::Success if contract.binds() => {
+            Event::Success | Event::Fail if can_verify => {
                 let pulse = turn.pulse(subject);
-                let started = pulse.end_run(report.rid.as_deref());
+                let took = report.runtime_ms.and_then(chrono::TimeDelta::try_milliseconds);
+                let timed = took.and_then(|took| now.checked_sub_signed(took.abs())).map(Activity::starting);
+                let started = pulse.end_run(report.rid.as_deref()).or(timed);
                 let too_quick = started
                     .as_ref()
                     .zip(task.rules.min_runtime)
@@ -151,7 +153,12 @@ impl Tasks {
                     started.unwrap_or_else(|| Activity::starting(pulse.last_success.unwrap_or(pulse.first_seen)));
                 run.activity.take(&report.sign, now);
                 run.outputs.extend(report.output.clone());
-                run.hand_in(if too_quick { Doer::TooQuick } else { Doer::Done });
+                run.exit_code = report.exit_code;
+                run.hand_in(match report.event {
+                    Event::Fail => Doer::Failed,
+                    _ if too_quick => Doer::TooQuick,
+                    _ => Doer::Done,
+                });
                 turn.save(&mut run);
                 self.verify(&run);
                 verifying = Some(run);

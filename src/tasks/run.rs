@@ -203,7 +203,7 @@ impl Run {
         };
         // A key that is forgotten can run again, so one that awaits anything never is.
         let keep_until = match self.state {
-            State::Completed | State::Failed if self.keyed && self.attempts_used() > 0 => {
+            State::Completed | State::Failed if self.keyed && (self.attempts_used() > 0 || self.decision.is_some()) => {
                 Some(self.changed_at + keep_keys.0)
             }
             State::Completed | State::Failed => Some(self.changed_at),

@@ -324,10 +324,10 @@ impl Tasks {
     }
 
     pub async fn decide(&self, id: &str, decision: Decision, note: &str) -> Outcome<Run> {
-        let note = Some(excerpt(note, 500))
+        let (mut turn, mut run) = self.turn_for(id).await?;
+        let note = Some(excerpt(&turn.task.secrets.scrub(note), 500))
             .filter(|note| !note.is_empty())
             .ok_or_else(|| VerbError::Invalid("a decision needs a note that says why".into()))?;
-        let (mut turn, mut run) = self.turn_for(id).await?;
         self.refuse_if_superseded(&run).await?;
         if !run.decide(decision, note.clone(), turn.now()) {
             return Err(VerbError::Conflict(format!(

@@ -26,6 +26,8 @@ pub(super) struct Turn<'a> {
     pub record: JobRecord,
     /// The pulses that this turn has touched, and whether a run of theirs has ended.
     pulses: HashMap<String, (Pulse, bool)>,
+    /// The runs that this turn stores, each with its lease.
+    saved: Vec<(String, i64)>,
 }
 
 impl Tasks {
@@ -43,7 +45,15 @@ impl Tasks {
             &task.dir,
             &task.secrets,
         );
-        Ok(Turn { tasks: self, record: self.engine.record(&profile.name), task, step, context, pulses: HashMap::new() })
+        Ok(Turn {
+            tasks: self,
+            record: self.engine.record(&profile.name),
+            task,
+            step,
+            context,
+            pulses: HashMap::new(),
+            saved: Vec::new(),
+        })
     }
 
     /// Looks at every instance with no report in hand: at a deadline, a start or a reload.
@@ -120,6 +130,7 @@ impl Turn<'_> {
 
     pub fn save(&mut self, run: &mut Run) {
         run.changed_at = self.now();
+        self.saved.push((run.id.clone(), run.lease_ms));
         self.step.write.task_run(&run.index(self.task.contract.keep_keys), run);
     }
 
@@ -132,7 +143,10 @@ impl Turn<'_> {
         self.tasks.timers.end_lease(&run.id);
         self.tasks.timers.set(Sleeper::Run(run.id.clone()), run.watch.map(|watch| watch.next));
 
-        let subject = if self.has_own_subject(run) { self.key_subject(run) } else { run.instance.clone() };
+        // With no key, only a requeued run is ever taken up again. The others' troubles end with the next run.
+        let was_stuck = run.snapshot.is_some() || self.step.ledger().open_reason(&self.key_subject(run)).is_some();
+        let has_own_subject = run.keyed || was_stuck;
+        let subject = if has_own_subject { self.key_subject(run) } else { run.instance.clone() };
         let finding = |verdict, reason| {
             Finding::new(&subject, verdict, reason, summary.clone()).with_details(wording::details(run))
         };
@@ -144,17 +158,17 @@ impl Turn<'_> {
             (State::Completed, reason) => {
                 if is_listed {
                     self.count_run(&run.instance, Verdict::Pass, run.activity.started_at);
-                    let (has_own_subject, pulse) = (self.has_own_subject(run), self.pulse(&run.instance));
-                    // One key's success says nothing about an earlier run that had none.
-                    let unanswered = pulse
-                        .mishap
-                        .take()
-                        .filter(|(mishap, _)| has_own_subject && !run.verified && mishap.run.is_some());
+                    let pulse = self.pulse(&run.instance);
+                    // A decision is about its own run, and a key's success does not verify a run that had none.
+                    let unanswered = pulse.mishap.take().filter(|(mishap, _)| {
+                        mishap.run.as_ref() != Some(&run.id)
+                            && (run.decision.is_some() || (run.keyed && mishap.needs_person()))
+                    });
                     pulse.succeed(now);
                     pulse.mishap = unanswered;
                     pulse.produce(run.outputs.len(), &task.rules, now);
                 }
-                if self.has_own_subject(run) {
+                if has_own_subject {
                     self.conclude(&subject, Event::Resolved, finding(Verdict::Pass, "completed"));
                 }
                 if reason == Some("doer_failed") {
@@ -162,7 +176,7 @@ impl Turn<'_> {
                 }
                 self.mention(Event::Completed, finding(Verdict::Pass, "completed"));
             }
-            (_, Some("abandoned")) if self.has_own_subject(run) => {
+            (_, Some("abandoned")) if has_own_subject => {
                 self.conclude(&subject, Event::Dropped, finding(Verdict::Unknown, "abandoned"))
             }
             (_, Some("abandoned")) if is_listed => {
@@ -180,8 +194,9 @@ impl Turn<'_> {
             _ => {
                 if is_listed {
                     self.count_run(&run.instance, Verdict::Fail, run.activity.started_at);
+                    self.pulse(&run.instance).key_has_failed |= has_own_subject;
                 }
-                if self.has_own_subject(run) {
+                if has_own_subject {
                     self.observe(wording::mishap(run).finding(&subject));
                 } else if is_listed {
                     self.pulse(&run.instance).fail(wording::mishap(run));
@@ -217,10 +232,7 @@ impl Turn<'_> {
             let (mut pulse, has_ended) =
                 self.pulses.remove(subject).unwrap_or_else(|| (self.stored_pulse(subject), false));
             let open_reason = self.step.ledger().open_reason(subject).map(str::to_owned);
-            let needs_person = pulse
-                .mishap
-                .as_ref()
-                .is_some_and(|(mishap, _)| !matches!(&*mishap.reason, "run_failed" | "too_quick" | "retryable"));
+            let needs_person = pulse.mishap.as_ref().is_some_and(|(mishap, _)| mishap.needs_person());
             let around = Circumstances {
                 open_reason: open_reason.as_deref(),
                 fail_runs: if needs_person { 1 } else { task.fail_runs },
@@ -264,6 +276,12 @@ impl Turn<'_> {
             ..self.record
         };
         let changed = (record != before).then_some(record);
-        Ok(self.step.commit(&task.profile, changed).await?)
+        let stored = self.step.commit(&task.profile, changed).await;
+        // The store still has these runs as they were, so something must come back to them.
+        for (id, lease_ms) in self.saved.into_iter().filter(|_| stored.is_err()) {
+            self.tasks.timers.renew(&id, lease_ms);
+            self.tasks.timers.set(Sleeper::Run(id), Some(crate::time::now() + super::verify::AFTER_AN_ERROR));
+        }
+        Ok(stored?)
     }
 }

@@ -17,7 +17,9 @@ use crate::{
 };
 
 const WATCH_EVERY: TimeDelta = TimeDelta::hours(1);
-const AFTER_AN_ERROR: TimeDelta = TimeDelta::seconds(10);
+/// A watch does not end on one look that could not be made.
+const SECOND_LOOK: TimeDelta = TimeDelta::minutes(5);
+pub(super) const AFTER_AN_ERROR: TimeDelta = TimeDelta::seconds(10);
 
 /// While it lives, a reload leaves the run alone.
 pub(super) struct Busy<'a>(&'a Tasks, &'a str);
@@ -131,6 +133,14 @@ impl Tasks {
         let (mut turn, mut run) = self.turn_for(id).await?;
         let (task, language, now) = (turn.task.clone(), turn.context.language, turn.now());
         let stage = match (run.state, run.watch) {
+            // Its go-ahead could not be stored, so none was given.
+            _ if run.checking => {
+                run.interrupt(now);
+                turn.end(&mut run);
+                turn.commit().await?;
+                self.verdicts.send_replace(());
+                return Ok(());
+            }
             (State::Executing, _) => {
                 // Stop-loss first: with `max_runtime` as its lease, a stuck run meets both at once.
                 let is_lost = self.timers.lease_left(id).is_zero();
@@ -178,7 +188,8 @@ impl Tasks {
         run.checks.retain(|check| check.stage != Stage::Watch);
         run.checks.extend(made);
         let unsure = worst.as_ref().is_some_and(|check| check.verdict == Verdict::Unknown);
-        run.watch = (now < watch.until).then(|| Watch { next: watch.until.min(now + WATCH_EVERY), unsure, ..watch });
+        let next = if now < watch.until { watch.until.min(now + WATCH_EVERY) } else { now + SECOND_LOOK };
+        run.watch = (now < watch.until || (unsure && !watch.unsure)).then_some(Watch { next, unsure, ..watch });
         let name = wording::name(run, language);
         let finding = |verdict, reason, summary| {
             Finding::new(&subject, verdict, reason, summary).with_details(wording::details(run))
