@@ -280,6 +280,38 @@ fn a_key_outlives_retention_however_it_was_completed() {
 }
 
 #[test]
+fn a_retry_gets_the_same_input_or_is_not_made() {
+    let site = publishing(&Hook::new(), "idempotent = true", "");
+    let _daemon = site.start();
+    site.write("input", "rows\n");
+    let work = "exec publish --key $1 -- sh -c 'cat >> $ROUNDSMAN_KEY; test -e $ROUNDSMAN_KEY.once || { touch $ROUNDSMAN_KEY.once; exit 124; }'";
+    for (key, script, code, read) in [
+        ("file", format!("$0 {work} < input"), 0, "rows\nrows\n"),
+        ("pipe", format!("cat input | $0 {work}"), 3, "rows\n"),
+    ] {
+        let mut shell = std::process::Command::new("sh");
+        shell.args(["-c", &script, env!("CARGO_BIN_EXE_roundsman"), key]).current_dir(site.path(""));
+        Ran::of(shell.env("ROUNDSMAN_CONFIG", site.path("roundsman.toml"))).exits(code);
+        assert_eq!(site.read(key), read);
+    }
+}
+
+#[test]
+fn a_key_that_waits_is_an_incident_again_when_its_task_comes_back() {
+    let hook = Hook::new();
+    let site = publishing(&hook, "", IS_LISTED);
+    let (daemon, whole) = (site.start(), site.read("roundsman.toml"));
+    exec(&site, "a", "true").exits(1);
+    hook.wait_for(1);
+    site.configure(&hook.sink("hook"));
+    daemon.reload();
+    hook.wait_for(2);
+    site.write("roundsman.toml", whole);
+    daemon.reload();
+    hook.expect(&["a opened", "a dropped", "a opened"]);
+}
+
+#[test]
 fn bad_requests_are_refused_and_params_stay_data() {
     let (hook, platform) = (Hook::new(), Server::new(|_| Reply::new(200, "ok")));
     let before = format!(

@@ -60,8 +60,49 @@ fn exec_passes_on_signals_and_dies_as_its_command_does() {
 fn exec_does_not_wait_for_what_its_command_left_behind() {
     let site = Site::new(&format!("{LOG_SINK}{BACKUP}"));
     let _daemon = site.start();
-    let ran = site.run(&["exec", "backup", "--", "sh", "-c", "(while echo tick; do sleep 0.05; done) & echo last"]);
-    assert!(ran.exits(0).stdout.contains("last"));
+    let script = "(until test -e go; do echo tick; sleep 0.05; done; echo survived) &";
+    let out = std::fs::File::create(site.path("out")).unwrap();
+    assert!(
+        site.command(&["exec", "backup", "--", "sh", "-c", script])
+            .stdout(out)
+            .stderr(Stdio::null())
+            .status()
+            .unwrap()
+            .success()
+    );
+    site.write("go", "");
+    wait_until("the orphan's output", || site.read("out").contains("survived"));
+}
+
+#[test]
+fn output_that_cannot_be_written_fails_the_run() {
+    let hook = Hook::new();
+    let site = Site::new(&format!("{}{BACKUP}", hook.sink("hook")));
+    let _daemon = site.start();
+    let full = std::fs::File::options().write(true).open("/dev/full").unwrap();
+    site::Ran::of(site.command(&["exec", "backup", "--", "echo", "dump"]).stdout(full)).exits(1);
+    assert!(hook.wait_for(1)[0]["summary"].as_str().unwrap().contains("No space left"));
+}
+
+#[test]
+fn a_generated_token_in_the_output_is_masked() {
+    let hook = Hook::new();
+    let site = Site::new("");
+    site.configure(&format!("{}{BACKUP}[server]\nlisten = '{}'", hook.sink("hook"), site.address));
+    let _daemon = site.start();
+    site.run(&["exec", "backup", "--", "sh", "-c", "echo /ping/$(cat state/report-token)/x; exit 1"]).exits(1);
+    assert_eq!(hook.wait_for(1)[0]["details"]["output"], json!(["/ping/***/x"]));
+}
+
+#[test]
+fn with_no_configuration_the_command_still_runs() {
+    let site = Site::new("");
+    let ran = site::Ran::of(
+        site.command(&["--config", "missing.toml", "exec", "backup", "--", "echo", "ran"])
+            .env_remove("ROUNDSMAN_CONFIG"),
+    )
+    .exits(0);
+    assert!(ran.stdout == "ran\n" && ran.stderr.contains("without reporting"), "{}", ran.stderr);
 }
 
 #[test]
@@ -115,7 +156,8 @@ fn pings_speak_the_healthchecks_protocol() {
     let daemon = site.start();
     assert!(hook.wait_for(1)[0]["details"]["output"].to_string().contains("the end"));
     assert_eq!(fetch("POST", &site.url(&format!("/ping/{UUID}/")), &[], "").status, 200);
-    hook.expect(&["backup opened", "backup resolved"]);
+    // The kill may have come between a send and its record, which repeats the alert.
+    wait_until("the resolution", || hook.events().last().unwrap() == "backup resolved");
 
     let refused = ["other", "backup/256", "backup/pause", "backup?rid=1"].map(|path| ping(&site, path, "").status);
     assert_eq!(refused, [404, 400, 404, 400]);
@@ -168,6 +210,7 @@ fn a_success_can_be_too_quick_and_a_run_too_long() {
         Site::new(&format!("{}{BACKUP}min_runtime = '1h'\n[tasks.index]\nmax_runtime = '1s'", hook.sink("hook")));
     let _daemon = site.start();
     site.run(&["exec", "backup", "--", "true"]).exits(0);
+    ping(&site, "backup", "");
     ping(&site, "index/start", "");
     assert_eq!(told(&hook, 2), ["opened P2 backup too_quick", "opened P3 index overrun"]);
     ping(&site, "index", "");

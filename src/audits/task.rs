@@ -127,8 +127,10 @@ pub struct Mishap {
 
 impl Mishap {
     pub fn failed(subject: &str, exit_code: Option<i32>, said: &[String], language: Language) -> Mishap {
-        let status =
-            exit_code.map(|code| say!(language, " with exit status {code}", "，退出码 {code}")).unwrap_or_default();
+        let status = exit_code
+            .filter(|&code| code != 0)
+            .map(|code| say!(language, " with exit status {code}", "，退出码 {code}"))
+            .unwrap_or_default();
         let last = said.last().map(|last| format!("{}{last}", language.pick(": ", "："))).unwrap_or_default();
         let summary = say!(language, "{subject} failed{status}{last}", "{subject} 运行失败{status}{last}");
         Mishap {

@@ -3,7 +3,7 @@
 use std::{
     ffi::OsString,
     fs::File,
-    io::{self, ErrorKind, IsTerminal, PipeReader, Read, Write},
+    io::{self, ErrorKind, IsTerminal, PipeReader, Read, Seek, Write},
     os::{fd::AsFd, unix::process::ExitStatusExt},
     process::ExitStatus,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
@@ -32,6 +32,8 @@ struct Seen {
     bytes: u64,
     /// How many copiers are waiting for our own reader.
     writing: usize,
+    /// Why output could not be written, such as a full disk.
+    lost: Option<io::Error>,
 }
 
 #[derive(Clone, Default)]
@@ -69,11 +71,11 @@ impl Tail {
     }
 
     /// When our reader goes away the pipe is closed, so that the command gets its SIGPIPE.
-    fn copy(self, mut from: PipeReader, mut to: File) -> JoinHandle<()> {
+    fn copy(self, from: Arc<PipeReader>, mut to: File) -> JoinHandle<()> {
         std::thread::spawn(move || {
             let mut chunk = vec![0; 128 << 10];
             loop {
-                let read = match from.read(&mut chunk) {
+                let read = match (&*from).read(&mut chunk) {
                     Err(error) if error.kind() == ErrorKind::Interrupted => continue,
                     Ok(0) | Err(_) => return,
                     Ok(read) => &chunk[..read],
@@ -82,7 +84,10 @@ impl Tail {
                 self.seen().writing += 1;
                 let written = to.write_all(read);
                 self.seen().writing -= 1;
-                if written.is_err() {
+                if let Err(error) = written {
+                    if error.kind() != ErrorKind::BrokenPipe {
+                        self.seen().lost = Some(error);
+                    }
                     return;
                 }
             }
@@ -188,15 +193,20 @@ async fn supervise(
     }
     let mut child = command.spawn()?;
     drop(command);
-    let copiers: Vec<_> =
-        [from_stdout, from_stderr].into_iter().zip(ours).map(|(from, to)| tail.clone().copy(from, to)).collect();
+    let pipes = [from_stdout, from_stderr].map(Arc::new);
+    let still_open = pipes.each_ref().map(Arc::downgrade);
+    let copiers = pipes
+        .into_iter()
+        .zip(&ours)
+        .map(|(from, to)| Ok(tail.clone().copy(from, to.try_clone()?)))
+        .collect::<io::Result<Vec<_>>>()?;
     let pid = child.id().and_then(|id| Pid::from_raw(id as i32));
     let send =
         |signal| pid.map(|pid| if on_terminal { kill_process(pid, signal) } else { kill_process_group(pid, signal) });
 
     let (mut was_stopped, mut was_interrupted) = (false, false);
     let (mut stop, mut last_chance) = (std::pin::pin!(stop), std::pin::pin!(tokio::time::sleep(Duration::MAX)));
-    let status = loop {
+    let mut status = loop {
         tokio::select! {
             status = child.wait() => break status?,
             signal = signals.next() => {
@@ -228,6 +238,19 @@ async fn supervise(
         std::future::pending().await
     };
     tokio::select! { () = drain(&copiers, tail) => {}, () = keep_in_touch => {}, _ = signals.next() => was_interrupted = true }
+    // What it left in the background would die of SIGPIPE when we exit.
+    for (from, to) in still_open.iter().zip(ours).filter_map(|(from, to)| Some((from.upgrade()?.try_clone().ok()?, to)))
+    {
+        let _ = tokio::process::Command::new("cat").stdin(from).stdout(to).stderr(std::process::Stdio::null()).spawn();
+    }
+    // The command wrote to a pipe, so it could not know.
+    let lost = tail.seen().lost.take();
+    if let Some(error) = lost {
+        let complaint = format!("roundsman: cannot write the command's output: {error}");
+        output::remark(&complaint);
+        tail.add(format!("\n{complaint}").as_bytes());
+        status = if status.success() { ExitStatus::from_raw(1 << 8) } else { status };
+    }
     Ok(Ended { status, was_stopped, was_interrupted })
 }
 
@@ -247,6 +270,37 @@ async fn drain(copiers: &[JoinHandle<()>], tail: &Tail) {
         }
         if is_blocked || tail.bytes() != bytes {
             (bytes, active_at) = (tail.bytes(), Instant::now());
+        }
+    }
+}
+
+/// Our standard input as it was before the first attempt.
+pub enum Input {
+    /// A terminal, or a pipe that had nothing.
+    Endless,
+    File(File, u64),
+    Stream,
+}
+
+impl Input {
+    pub fn note() -> Input {
+        let Ok(mut file) = io::stdin().as_fd().try_clone_to_owned().map(File::from) else { return Input::Endless };
+        let mut pipe = libc::pollfd { fd: libc::STDIN_FILENO, events: libc::POLLIN, revents: 0 };
+        // SAFETY: one valid pollfd, and no waiting.
+        let is_empty = unsafe { libc::poll(&mut pipe, 1, 0) } == 1 && pipe.revents == libc::POLLHUP;
+        match file.stream_position() {
+            _ if is_empty || file.is_terminal() => Input::Endless,
+            Ok(start) => Input::File(file, start),
+            Err(_) => Input::Stream,
+        }
+    }
+
+    /// Returns whether another attempt would get the same input.
+    pub fn rewind(&mut self) -> bool {
+        match self {
+            Input::Endless => true,
+            Input::File(file, start) => file.seek(io::SeekFrom::Start(*start)).is_ok(),
+            Input::Stream => false,
         }
     }
 }

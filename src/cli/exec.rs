@@ -13,7 +13,7 @@ use tokio::time::sleep;
 
 use super::{
     Common, Done, Exit, Stop,
-    child::{self, Ended, Signals, Tail},
+    child::{self, Ended, Input, Signals, Tail},
     client::{Client, Reply, segment},
     output,
     reporting::{FINISH_PATIENCE, Opening, verdict},
@@ -56,10 +56,16 @@ impl Exec {
             };
             exec.strict || exec.opening.key.is_some() || shows_contract()
         };
-        let client = match Client::of_reporter(common) {
-            // A slip in the daemon's configuration must not stop every cron job on the machine.
-            Err(Stop::Config(problems)) if !is_guarded(&self) => {
-                warn(&format!("running without reporting, because the configuration does not load: {problems}"));
+        // Before any work, so that a bad path stops nothing halfway and no earlier receipt passes for this one.
+        self.keep(&Value::Null)?;
+        let found = Client::of_reporter(common).map_err(|stop| match stop {
+            Stop::Config(problems) => Stop::Usage(problems.to_string()),
+            other => other,
+        });
+        let client = match found {
+            // A slip in the configuration must not stop every cron job on the machine.
+            Err(Stop::Usage(why)) if !is_guarded(&self) => {
+                warn(&format!("running without reporting: {why}"));
                 return Ok(Exit::Like(
                     child::run(&self.command, &[], &Tail::default(), &mut Signals::listen(), std::future::pending())
                         .await
@@ -69,6 +75,7 @@ impl Exec {
             found => found?,
         };
         let (mut opened, mut signals) = (self.opening.send(&client, Some(LEASE)).await, Signals::listen());
+        let mut input = Input::note();
         loop {
             let go_ahead = match opened {
                 Ok(Reply { status: 201, body }) => body,
@@ -110,6 +117,10 @@ impl Exec {
                 warn(receipt["summary"].as_str().unwrap_or_default());
             }
             if receipt["retry"] != true || ended.was_interrupted {
+                return Ok(verdict(&receipt));
+            }
+            if !input.rewind() {
+                warn("not trying again, because piped input cannot be read twice; use `< FILE` or `< /dev/null`");
                 return Ok(verdict(&receipt));
             }
             warn("trying again");

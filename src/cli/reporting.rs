@@ -160,7 +160,9 @@ impl Report {
         if let Some(ok) = ends.filter(|_| path.starts_with("runs/")) {
             answer = receipt_of(
                 &client,
-                client.insist(&format!("{path}/finish"), &json!({ "ok": ok }), None, FINISH_PATIENCE).await,
+                client
+                    .insist(&format!("{path}/finish"), &json!({ "ok": ok, "note": self.note }), None, FINISH_PATIENCE)
+                    .await,
             )?;
         }
         if common.json {

@@ -92,6 +92,18 @@ impl App {
         self.tokens.report(&self.engine.config()).is_ok_and(|token| same(token.expose(), given))
     }
 
+    /// A traced script prints its ping URL, and generated tokens are not among the configuration's secrets.
+    pub(super) fn without_tokens(&self, body: &[u8]) -> String {
+        if body.is_empty() {
+            return String::new();
+        }
+        let config = self.engine.config();
+        let tokens = [self.tokens.report(&config), self.tokens.admin(&config)].into_iter().flatten();
+        tokens
+            .filter(|token| token.expose().len() >= 16)
+            .fold(String::from_utf8_lossy(body).into_owned(), |text, token| text.replace(token.expose(), "***"))
+    }
+
     pub(super) fn caller(&self, headers: &HeaderMap) -> Caller {
         let config = self.engine.config();
         let bearer = header(headers, "authorization")

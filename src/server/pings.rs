@@ -42,7 +42,7 @@ fn locate<'a>(app: &App, path: &'a str) -> Result<(String, &'a str), Refusal> {
     }
 }
 
-fn read(suffix: &str, query: &str, body: &[u8]) -> Result<Report, Refusal> {
+fn read(suffix: &str, query: &str, body: String) -> Result<Report, Refusal> {
     let invalid = |what: &str| Refusal(StatusCode::BAD_REQUEST, format!("invalid {what} format"));
     let (event, exit_code) = match suffix {
         "" => (ReportEvent::Success, None),
@@ -65,7 +65,7 @@ fn read(suffix: &str, query: &str, body: &[u8]) -> Result<Report, Refusal> {
     let rid = parameter("rid")
         .map(|rid| hyphenated(&rid).map(|rid| rid.to_string()).ok_or_else(|| invalid("uuid")))
         .transpose()?;
-    let sign = Sign { text: Some(String::from_utf8_lossy(body).into_owned()), ..Sign::default() };
+    let sign = Sign { text: Some(body), ..Sign::default() };
     Ok(Report { event, instance: parameter("instance"), rid, exit_code, runtime_ms: None, sign, output: None })
 }
 
@@ -73,7 +73,7 @@ fn read(suffix: &str, query: &str, body: &[u8]) -> Result<Report, Refusal> {
 pub async fn ping(State(app): Shared, Path(path): Path<String>, RawQuery(query): RawQuery, body: Bytes) -> Response {
     let recorded = async {
         let (name, suffix) = locate(&app, &path)?;
-        let (tasks, report) = (app.tasks.clone(), read(suffix, &query.unwrap_or_default(), &body)?);
+        let (tasks, report) = (app.tasks.clone(), read(suffix, &query.unwrap_or_default(), app.without_tokens(&body))?);
         to_the_end(&app, async move { tasks.report(&name, report).await }).await
     };
     match recorded.await {

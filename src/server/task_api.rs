@@ -55,17 +55,17 @@ pub async fn begin(State(app): Shared, headers: HeaderMap, body: Bytes) -> Answe
 }
 
 pub async fn progress(State(app): Shared, Path(id): Path<String>, body: Bytes) -> Answer {
-    let (tasks, progress) = (app.tasks.clone(), read(&body)?);
+    let (tasks, progress) = (app.tasks.clone(), read(app.without_tokens(&body).as_bytes())?);
     reply(to_the_end(&app, async move { tasks.progress(&id, progress).await }).await?.receipt())
 }
 
 pub async fn add_evidence(State(app): Shared, Path(id): Path<String>, body: Bytes) -> Answer {
-    let (tasks, evidence) = (app.tasks.clone(), read(&body)?);
+    let (tasks, evidence) = (app.tasks.clone(), read(app.without_tokens(&body).as_bytes())?);
     reply(to_the_end(&app, async move { tasks.add_evidence(&id, evidence).await }).await?.receipt())
 }
 
 pub async fn finish(State(app): Shared, Path(id): Path<String>, body: Bytes) -> Answer {
-    let (tasks, finish) = (app.tasks.clone(), read(&body)?);
+    let (tasks, finish) = (app.tasks.clone(), read(app.without_tokens(&body).as_bytes())?);
     reply(to_the_end(&app, async move { tasks.finish(&id, finish).await }).await?.receipt())
 }
 
@@ -77,7 +77,7 @@ struct Decide {
 }
 
 pub async fn decide(State(app): Shared, Path(id): Path<String>, body: Bytes) -> Answer {
-    let (tasks, Decide { decision, note }) = (app.tasks.clone(), read(&body)?);
+    let (tasks, Decide { decision, note }) = (app.tasks.clone(), read(app.without_tokens(&body).as_bytes())?);
     reply(to_the_end(&app, async move { tasks.decide(&id, decision, &note).await }).await?.receipt())
 }
 
@@ -141,7 +141,8 @@ struct PlainReport {
 }
 
 pub async fn report(State(app): Shared, Path(name): Path<String>, body: Bytes) -> Answer {
-    let PlainReport { instance, ok, exit_code, runtime_ms, progress, note, output, text } = read(&body)?;
+    let PlainReport { instance, ok, exit_code, runtime_ms, progress, note, output, text } =
+        read(app.without_tokens(&body).as_bytes())?;
     let event = match (ok, exit_code) {
         (None, None) => ReportEvent::Log,
         (Some(true) | None, Some(0) | None) => ReportEvent::Success,

@@ -146,7 +146,9 @@ impl Store {
 async fn prepare(path: &Path) -> std::result::Result<AnyConnection, MigrateError> {
     let mut connection = options(path, "rw")?.connect().await?;
     // FULL: a delivery that is recorded, and an alert that is queued, must survive a power cut.
-    let pragmas = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8388608; PRAGMA temp_store = MEMORY";
+    // At the default of 1,000 pages, a burst of pings would checkpoint at every other commit.
+    let pragmas = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA wal_autocheckpoint = 8000; \
+                   PRAGMA journal_size_limit = 41943040; PRAGMA temp_store = MEMORY";
     sqlx::raw_sql(pragmas).execute(&mut connection).await?;
     sqlx::migrate!("migrations/sqlite").run(&mut connection).await?;
     Ok(connection)

@@ -79,6 +79,12 @@ impl Turn<'_> {
             .runtime_ms
             .and_then(chrono::TimeDelta::try_milliseconds)
             .or(activity.as_ref().map(|activity| now - activity.started_at));
+        // A repeat of a success that was too quick, as from `curl --retry`, is no better for being untimed.
+        let is_soon = self.record.last_run.zip(least).is_some_and(|(last, least)| now - last < least.0);
+        let was_too_quick = self.pulse(subject).mishap.as_ref().is_some_and(|(mishap, _)| mishap.reason == "too_quick");
+        if report.event == Event::Success && took.is_none() && is_soon && was_too_quick {
+            return;
+        }
         let mishap = match report.event {
             Event::Success => took
                 .zip(least)
@@ -160,7 +166,7 @@ impl Tasks {
                     _ => Doer::Done,
                 });
                 turn.save(&mut run);
-                self.verify(&run);
+
                 verifying = Some(run);
             }
             Event::Success | Event::Fail => turn.end_plain_run(subject, &report),
@@ -170,6 +176,8 @@ impl Tasks {
             turn.pulse(subject).produce(1, &task.rules, now);
         }
         turn.commit().await?;
+        // Only now can the run be found.
+        verifying.iter().for_each(|run| self.verify(run));
         Ok(verifying)
     }
 }

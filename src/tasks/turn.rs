@@ -11,7 +11,7 @@ use crate::{
     engine::Step,
     incidents::Evidence,
     model::{Event, Finding, Tally, Time, Verdict, say},
-    store::{JobRecord, RunRecord},
+    store::{JobRecord, RunRecord, Runs},
     time::Span,
 };
 
@@ -70,6 +70,13 @@ impl Tasks {
                 "{subject} 不再巡检：已不在任务的实例列表中"
             );
             turn.conclude(&subject, Event::Dropped, Finding::new(&subject, Verdict::Unknown, "excluded", summary));
+        }
+        // A task that was removed lost its incidents, but its keys still wait.
+        if turn.step.ledger().subjects().next().is_none() {
+            let waiting = Runs::Latest { task: Some(name), state: Some(State::NeedsHuman.as_str()), limit: 1000 };
+            for run in self.engine.store.task_runs::<Run>(waiting).await.iter().flatten().filter(|run| run.keyed) {
+                turn.observe(wording::mishap(run).finding(&turn.key_subject(run)));
+            }
         }
         task.subjects().iter().for_each(|subject| _ = turn.pulse(subject));
         let _ = turn.commit_with(startup_grace).await;
