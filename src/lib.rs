@@ -11,6 +11,7 @@ mod expr;
 mod incidents;
 mod model;
 mod outbox;
+mod review;
 mod scheduler;
 mod server;
 mod sinks;

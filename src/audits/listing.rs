@@ -38,7 +38,7 @@ pub struct Listing {
 impl Listing {
     pub(super) fn check(&self, kind: &Kind, source_is_optional: bool, conflicts: &mut Conflicts) {
         match &self.source {
-            Some(source) => conflicts.within("source", |conflicts| source.check(conflicts)),
+            Some(source) => conflicts.within("source", |conflicts| source.check(kind.name, conflicts)),
             None if source_is_optional => {
                 conflicts.add_if(self.filter.is_some(), "where", "`where` needs a `source`");
                 conflicts.add_if(!self.fields.is_empty(), "fields", "`fields` needs a `source`");
@@ -60,8 +60,12 @@ impl Listing {
         }
     }
 
-    pub(super) fn allows_empty(&self, kind: &Kind) -> bool {
-        self.allow_empty.or_else(|| self.source.as_ref()?.keys.allow_empty).unwrap_or(kind.allow_empty)
+    pub(super) fn selects(&self, item: &Item<'_>) -> Result<bool, String> {
+        self.filter.as_ref().map_or(Ok(true), |filter| filter.holds(&item.scope()))
+    }
+
+    pub(super) fn allows_empty(&self, by_default: bool) -> bool {
+        self.allow_empty.or_else(|| self.source.as_ref()?.keys.allow_empty).unwrap_or(by_default)
     }
 
     /// From a `files` source, the size below which a file counts for nothing.
@@ -117,8 +121,7 @@ pub(super) fn group<'a>(
     let mut places: HashMap<String, usize> = HashMap::new();
     for (row, number) in std::mem::take(&mut rows.items).into_iter().zip(1..) {
         let item = Item { row, context, tabular: rows.tabular };
-        let wanted = context.listing.filter.as_ref().map_or(Ok(true), |filter| filter.holds(&item.scope()));
-        match (wanted, subject_of(&item)) {
+        match (context.listing.selects(&item), subject_of(&item)) {
             (Ok(false), subject) => outcome.excluded.extend(subject.ok()),
             (_, Err(cause)) => rows.add_flaw(format!("item {number}: {cause}")),
             (wanted, Ok(subject)) => {
@@ -131,7 +134,12 @@ pub(super) fn group<'a>(
         }
     }
     outcome.whole = rows.flaw_count == 0 && !rows.unfinished;
-    outcome.trouble = rows.flaws.first().map(|first| {
+    outcome.trouble = flaws(&rows, context);
+    (groups, outcome)
+}
+
+pub(super) fn flaws(rows: &Rows, context: &Context) -> Option<Finding> {
+    rows.flaws.first().map(|first| {
         let (job, count) = (&context.job, rows.flaw_count);
         let summary = match count {
             1 => say!(
@@ -147,8 +155,7 @@ pub(super) fn group<'a>(
         };
         Finding::blind("bad_item", summary)
             .with_details(Details::new().with("count", count).with("problems", &rows.flaws))
-    });
-    (groups, outcome)
+    })
 }
 
 pub(super) fn empty_source(context: &Context) -> Finding {

@@ -5,6 +5,7 @@ mod expect;
 mod item;
 mod listing;
 mod probing;
+mod promises;
 mod purpose;
 mod staleness;
 mod stuck;
@@ -12,7 +13,7 @@ mod task;
 mod walls;
 
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -25,6 +26,7 @@ pub use content::Preset;
 pub use expect::{Assessment, assess};
 pub use listing::Listing;
 pub use probing::{Probing, Target};
+pub use promises::{FollowUp, Promise, Promises, Scanner, prose};
 pub use task::{Activity, Circumstances, Mishap, Pulse, Sign, TaskRules, is_run_failure};
 
 use crate::{
@@ -48,6 +50,8 @@ pub enum Audit {
     Purpose(purpose::Purpose),
     /// Is this true?
     Expect(Box<expect::Expect>),
+    /// Did an agent follow up what it said it would do?
+    Promises(Promises),
 }
 
 /// What is the same for every job of a kind.
@@ -73,6 +77,7 @@ impl Audit {
             Audit::Stuck(_) => kind("stuck", Level::P3, Span::minutes(5), stuck::FIELDS),
             Audit::Purpose(_) => kind("purpose", Level::P3, Span::hours(2), purpose::FIELDS),
             Audit::Expect(_) => kind("expect", Level::P2, Span::minutes(5), expect::FIELDS),
+            Audit::Promises(_) => kind("promises", Level::P3, Span::minutes(5), promises::FIELDS),
         }
     }
 
@@ -83,6 +88,7 @@ impl Audit {
             Audit::Staleness(audit) => audit.check(conflicts),
             Audit::Stuck(audit) => audit.check(conflicts),
             Audit::Purpose(audit) => audit.check(conflicts),
+            Audit::Promises(audit) => audit.check(conflicts),
             Audit::Expect(audit) => audit.check(listing.source.is_some(), conflicts),
         }
     }
@@ -90,7 +96,7 @@ impl Audit {
     /// Judges what the rows alone settle, and lists what needs a probe.
     pub fn judge(&self, rows: Option<Rows>, past: &dyn Past, context: &Context) -> Outcome {
         let Some(rows) = rows else { return expect::without_source(context) };
-        if rows.items.is_empty() && rows.flaws.is_empty() && !context.listing.allows_empty(&self.kind()) {
+        if rows.items.is_empty() && rows.flaws.is_empty() && !context.listing.allows_empty(self.kind().allow_empty) {
             return Outcome::blind(listing::empty_source(context));
         }
         match self {
@@ -104,7 +110,13 @@ impl Audit {
             }
             Audit::Purpose(audit) => audit.judge(rows, past, context),
             Audit::Expect(_) => expect::plan(rows, context),
+            Audit::Promises(_) => Outcome::blind(listing::empty_source(context)),
         }
+    }
+
+    /// The one kind that is fed turns instead of rows.
+    pub fn promises(&self) -> Option<&Promises> {
+        if let Audit::Promises(audit) = self { Some(audit) } else { None }
     }
 
     /// Whether `judge` looks at files.
@@ -116,7 +128,7 @@ impl Audit {
         match self {
             Audit::Content(audit) => Some(audit.probing()),
             Audit::Expect(audit) => Some(audit.probing()),
-            Audit::Staleness(_) | Audit::Stuck(_) | Audit::Purpose(_) => None,
+            Audit::Staleness(_) | Audit::Stuck(_) | Audit::Purpose(_) | Audit::Promises(_) => None,
         }
     }
 
@@ -211,6 +223,21 @@ pub enum Memory {
     Stuck(Box<stuck::Trail>),
     Purpose(purpose::Owner),
     Task(Box<Pulse>),
+    Promise(Box<Promise>),
+    Reading(Arc<promises::Reading>),
+}
+
+impl Memory {
+    /// Whether the finding was made before something that has been remembered since.
+    pub fn outdates(&self, finding: &Finding) -> bool {
+        matches!(self, Memory::Promise(promise) if promise.followed_up.is_some())
+            && finding.reason != promises::FOLLOWED_UP
+    }
+
+    /// Whether its subject was meant to leave the source: it runs only once.
+    pub fn leaves_when_done(&self) -> bool {
+        matches!(self, Memory::Staleness(history) if history.is_once)
+    }
 }
 
 /// What earlier runs of the job left behind.
@@ -240,6 +267,10 @@ pub struct Outcome {
     pub excluded: HashSet<String>,
     /// A subject's leaving is news even with no incident open.
     pub announces_departures: bool,
+    /// What to remember about the job as a whole; `None` keeps what is.
+    pub memory: Option<Memory>,
+    /// By subject: the promises that are new.
+    pub promised: HashMap<String, Finding>,
 }
 
 impl Outcome {

@@ -11,14 +11,27 @@ use super::{
     listing::{Group, group},
 };
 use crate::{
-    expr::value::{as_flag, as_span},
+    expr::value::{as_flag, as_span, as_time, flag_word},
     model::{Details, Finding, Time, Verdict, say, setting::Conflicts},
     sources::Rows,
     time::{Cron, ReadTime, Schedule, Span, Zone, show_time},
 };
 
-pub const FIELDS: &[&str] = &["id", "last_success", "interval", "cron", "timezone", "created_at", "enabled", "delay"];
+pub const FIELDS: &[&str] = &[
+    "id",
+    "last_success",
+    "interval",
+    "cron",
+    "timezone",
+    "created_at",
+    "enabled",
+    "delay",
+    "due_at",
+    "auto_disabled",
+];
 
+/// For a task that runs once, and so has no interval to take a share of.
+const ONCE_GRACE: TimeDelta = TimeDelta::hours(1);
 const DEFAULT_FACTOR: f64 = 1.5;
 /// A success this long before a slot counts for it: clocks and schedulers run a little early.
 const EARLY: TimeDelta = TimeDelta::minutes(2);
@@ -39,17 +52,23 @@ pub struct Staleness {
 pub struct History {
     first_seen: Time,
     last_success: Option<Time>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_once: bool,
 }
 
 enum Rhythm {
+    Once(Time),
     Every(TimeDelta),
     Cron(Cron, Tz),
 }
 
+#[derive(Default)]
 struct Task {
     last_success: Option<ReadTime>,
     created_at: Option<Time>,
-    enabled: bool,
+    is_disabled: bool,
+    /// Why its scheduler has switched it off by itself.
+    auto_disabled: Option<String>,
     rhythm: Option<Rhythm>,
     /// How late the scheduler may start it on purpose.
     delay: TimeDelta,
@@ -80,14 +99,31 @@ impl Staleness {
             let subject = group.subject;
             let mut history = match past.memory(&subject) {
                 Memory::Staleness(history) => *history,
-                _ => History { first_seen: context.now, last_success: None },
+                _ => History { first_seen: context.now, last_success: None, is_once: false },
             };
-            if newest.as_ref().is_some_and(|task| !task.enabled) {
+            if let Some(Task { auto_disabled: Some(why), last_result, .. }) = &newest {
+                let summary = say!(
+                    context.language,
+                    "{subject} was switched off by its scheduler ({why}), and no longer runs",
+                    "{subject} 已被调度器自动停用（{why}），不会再运行"
+                );
+                let details = Details::new()
+                    .with("auto_disabled", why)
+                    .with_time("last_success", history.last_success)
+                    .with_some("last_result", last_result.as_ref());
+                outcome.add(
+                    Finding::new(&subject, Verdict::Fail, "auto_disabled", summary).with_details(details),
+                    Some(Memory::Staleness(history)),
+                );
+                continue;
+            }
+            if newest.as_ref().is_some_and(|task| task.is_disabled) {
                 outcome.excluded.insert(subject);
                 continue;
             }
             let judged = newest.map(|task| {
                 history.last_success = task.last_success.map(|read| read.time).or(history.last_success);
+                history.is_once = matches!(task.rhythm, Some(Rhythm::Once(_)));
                 self.judge_task(&subject, &task, history, context).map(|(finding, _)| finding)
             });
             let finding = match (judged, problem) {
@@ -118,16 +154,10 @@ impl Staleness {
     }
 
     fn read(&self, item: &Item<'_>, crons: &mut Crons) -> Result<Task, String> {
-        let mut task = Task {
-            last_success: None,
-            created_at: None,
-            enabled: true,
-            rhythm: None,
-            delay: TimeDelta::zero(),
-            last_result: None,
-        };
+        let mut task = Task { last_result: item.remark("last_result"), ..Task::default() };
         if item.read("enabled", as_flag)? == Some(false) {
-            return Ok(Task { enabled: false, ..task });
+            let is_set = |why: &String| flag_word(why) != Some(false);
+            return Ok(Task { is_disabled: true, auto_disabled: item.remark("auto_disabled").filter(is_set), ..task });
         }
         let success = item.name_among("last_success", "modified");
         if item.tabular && !item.has(success) {
@@ -137,12 +167,14 @@ impl Staleness {
         // A file too small to count still shows since when good ones have been missing.
         task.created_at = item.time(item.name_among("created_at", "modified"))?.map(|read| read.time);
         task.delay = item.read("delay", as_span)?.map_or(TimeDelta::zero(), |delay| delay.0);
-        task.last_result = item.remark("last_result");
         let in_zone = |cron: Cron| {
             let zone =
                 item.text("timezone")?.map(|name| name.parse::<Zone>().map_err(|wrong| format!("`timezone`: {wrong}")));
             Ok::<_, String>(Rhythm::Cron(cron, zone.transpose()?.map_or(item.context.zone, |zone| zone.0)))
         };
+        if let Some(due) = item.read("due_at", |value| as_time(value, &item.context.times))?.flatten() {
+            return Ok(Task { rhythm: Some(Rhythm::Once(due.time)), ..task });
+        }
         task.rhythm = match item.text("cron")? {
             Some(text) => {
                 let cron = crons.entry(text).or_insert_with_key(|text| Cron::from_data(text));
@@ -168,6 +200,7 @@ impl Staleness {
     /// When the next success is expected, and by when it must have come.
     fn due(&self, rhythm: &Rhythm, since: Time, succeeded: bool) -> Option<(Time, Time)> {
         let (slot, gap) = match rhythm {
+            Rhythm::Once(due) => return Some((*due, *due + self.grace.map_or(ONCE_GRACE, |grace| grace.0))),
             Rhythm::Every(interval) => (since + *interval, *interval),
             Rhythm::Cron(cron, zone) => {
                 let with_gap = |slot: Time| {
@@ -200,16 +233,9 @@ impl Staleness {
             .interval
             .map(|interval| Rhythm::Every(interval.0))
             .or(self.cron.clone().map(|cron| Rhythm::Cron(cron, context.zone)));
-        let task = Task {
-            last_success: None,
-            created_at: None,
-            enabled: true,
-            rhythm,
-            delay: TimeDelta::zero(),
-            last_result: None,
-        };
+        let task = Task { rhythm, ..Task::default() };
         let (finding, deadline) =
-            self.judge_task(subject, &task, History { first_seen, last_success }, context).ok()?;
+            self.judge_task(subject, &task, History { first_seen, last_success, is_once: false }, context).ok()?;
         Some((finding, Some(deadline)))
     }
 
@@ -233,6 +259,14 @@ impl Staleness {
         let language = context.language;
         let details = Details::new().with_time("last_success", history.last_success).with_time("deadline", deadline);
         let (zone, expected, details) = match rhythm {
+            Rhythm::Once(due) => {
+                let due = context.show_time(*due);
+                (
+                    context.zone,
+                    say!(language, "expected once, at {due}", "应于 {due} 运行一次"),
+                    details.with_time("expected_at", slot),
+                )
+            }
             Rhythm::Every(interval) => {
                 let every = context.show_span(*interval);
                 (context.zone, say!(language, "expected every {every}", "应每 {every}成功一次"), details)
@@ -249,7 +283,7 @@ impl Staleness {
         };
         let (elapsed, when) = (context.show_span(context.now - since), show_time(since, zone));
         let (verdict, reason, summary) = match (history.last_success, context.now > deadline, rhythm) {
-            (Some(_), false, _) => (
+            (Some(_), false, _) | (Some(_), _, Rhythm::Once(_)) => (
                 Verdict::Pass,
                 "on_time",
                 say!(language, "{subject} last succeeded at {when}", "{subject} 最近一次成功于 {when}"),

@@ -15,6 +15,7 @@ const FILES: &[(&str, &str)] = &embedded![
     "config/roundsman.toml",
     "jobs/content.toml",
     "jobs/expect.toml",
+    "jobs/openclaw.toml",
     "jobs/purpose.toml",
     "jobs/staleness.toml",
     "jobs/stuck.toml",
@@ -61,8 +62,7 @@ impl Init {
         }
         written.iter().for_each(|path| output::line(format_args!("wrote {}", path.display())));
         kept.iter().for_each(|path| output::line(format_args!("kept  {} (it was already there)", path.display())));
-        let is_plain = config.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
-        let config = if is_plain { config } else { format!("'{}'", config.replace('\'', "'\\''")) };
+        let config = output::shell_word(&config);
         output::line(format_args!(
             "\nThe starter jobs audit sample data, and each kind raises an alert. To see them:\n\n  roundsman run --config {config}\n\n\
              Then point the jobs at your own data, and try them with:\n\n  roundsman check --config {config}"

@@ -5,11 +5,14 @@ mod child;
 mod client;
 mod exec;
 mod history;
+mod hook;
 mod import;
 mod init;
 mod output;
 mod process;
+mod promises;
 mod reporting;
+mod review;
 mod run;
 mod runs;
 mod status;
@@ -95,6 +98,12 @@ enum Command {
     Show(runs::Show),
     /// Settle a run that needs a person
     Decide(runs::Decide),
+    /// List what agents have promised and not followed up
+    Promises(promises::Promises),
+    /// Check an agent's turn before it ends: a Stop hook for Claude Code and Codex
+    Hook(hook::Hook),
+    /// Check whether the last turn of a transcript did what its answer says
+    Review(review::Review),
     /// Print tasks for what another scheduler runs; change nothing
     #[command(subcommand)]
     Import(import::Import),
@@ -169,10 +178,27 @@ fn time_or_now(text: Option<&str>, config: &Config) -> Result<Time, Stop> {
         .ok_or_else(|| Stop::Usage(format!("`{text}` is not a time; write it like \"2027-01-05 08:00\"")))
 }
 
+/// Even if the command line is wrong: the first word that names a command is `hook`.
+fn is_hook() -> bool {
+    let (cli, words) = (Cli::command(), std::env::args_os().skip(1).collect::<Vec<_>>());
+    let command = words.iter().find(|word| cli.find_subcommand(word).is_some());
+    command.is_some_and(|word| word == "hook")
+        && !words.iter().any(|word| word.to_string_lossy().starts_with("--print-config"))
+}
+
 pub fn main() -> ExitCode {
-    let Cli { common, command } = Cli::parse();
+    let is_hook = is_hook();
+    let Cli { common, command } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) if is_hook && error.use_stderr() => {
+            hook::excuse(error.to_string().lines().next().unwrap_or_default());
+            return ExitCode::SUCCESS;
+        }
+        Err(error) => error.exit(),
+    };
     let done = process::run_async(matches!(command, Command::Run(_)), dispatch(command, &common));
-    done.unwrap_or_else(|stop| output::explain(stop, common.json)).into()
+    let exit = done.unwrap_or_else(|stop| output::explain(stop, common.json));
+    if is_hook { ExitCode::SUCCESS } else { exit.into() }
 }
 
 async fn dispatch(command: Command, common: &Common) -> Done {
@@ -197,6 +223,9 @@ async fn dispatch(command: Command, common: &Common) -> Done {
         Command::Runs(runs) => runs.run(common).await,
         Command::Show(show) => show.run(common).await,
         Command::Decide(decide) => decide.run(common).await,
+        Command::Promises(promises) => promises.run(common).await,
+        Command::Hook(hook) => hook.run(common).await,
+        Command::Review(review) => review.run(common).await,
         Command::Import(import) => import.run(common),
         Command::Schema => {
             output::json(&config::schema());

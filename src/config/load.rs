@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Config, Problems, Profile, Server, Settings, de,
+    Config, Problems, Profile, REVIEW_JOB, Review, Server, Settings, de,
     expand::{Environment, Expander},
     files,
     job::{self, Inherited, JobKeys, ReadJob},
@@ -24,7 +24,7 @@ use crate::{
     audits::Preset,
     incidents::Policy,
     model::{
-        OWN_JOB, Secrets,
+        Level, OWN_JOB, Secrets,
         setting::{Both, Conflicts},
         text::{did_you_mean, suggest},
     },
@@ -42,6 +42,8 @@ pub enum Needs<'a> {
     Sinks(&'a [String]),
     /// Only what it takes to find the daemon.
     Daemon,
+    /// That, and `[review]`.
+    Review,
 }
 
 /// What `[defaults]` may hold.
@@ -113,6 +115,7 @@ impl Loader<'_> {
         let mut sink_tables = main.take_tables("sinks", &mut self.problems);
         let mut job_files = vec![JobFile::take_from(&mut main, &mut self.problems)];
         let server = main.take("server");
+        let review = main.take("review").filter(|_| matches!(self.needs, Needs::Everything | Needs::Review));
         for (key, needed) in [("heartbeat_url", matches!(self.needs, Needs::Everything)), ("include", wants_jobs)] {
             if !needed {
                 main.take(key);
@@ -134,11 +137,15 @@ impl Loader<'_> {
         let settings = self.read_settings(&main);
         let server = server.filter(|_| !main.failed.get()).map(|node| self.read_server(node)).unwrap_or_default();
         let declared_sinks: Vec<String> = sink_tables.iter().map(|(name, _)| name.clone()).collect();
+        let review = review
+            .filter(|_| !main.failed.get())
+            .map(|node| self.read_review(node, &declared_sinks))
+            .unwrap_or_default();
         let sinks = self.read_sinks(sink_tables);
         secrets::collect_url(main.get("heartbeat_url"), &mut self.secrets);
         self.expander.files.iter().for_each(|(_, value)| self.secrets.add_possible(value));
 
-        let mut config = self.start_config(path, settings, server, sinks);
+        let mut config = self.start_config(path, settings, server, review, sinks);
         if wants_jobs {
             let (jobs, declared_jobs) = self.read_jobs(job_files, &mut config);
             if all_parsed {
@@ -182,7 +189,7 @@ impl Loader<'_> {
 
     fn read_settings(&mut self, main: &Node) -> Settings {
         let Some(table) = main.table().filter(|_| !main.failed.get()) else { return Settings::default() };
-        table.known.borrow_mut().extend([&JobFile::TABLES[..], &["sinks", "server"]]);
+        table.known.borrow_mut().extend([&JobFile::TABLES[..], &["sinks", "server", "review"]]);
         secrets::collect(main, &mut self.secrets);
         self.read_checked(main, Settings::check).unwrap_or_default()
     }
@@ -198,6 +205,26 @@ impl Loader<'_> {
         self.expand(&mut node);
         secrets::collect(&node, &mut self.secrets);
         Server { withheld, ..self.read_checked(&node, Server::check).unwrap_or_default() }
+    }
+
+    fn read_review(&mut self, mut node: Node, sinks: &[String]) -> Review {
+        // An agent may not have the judge's key, and the facts need none.
+        let mut trouble = Problems::default();
+        node.get("judge").cloned().iter_mut().for_each(|judge| self.expander.expand(judge, &mut trouble));
+        let judge_trouble =
+            trouble.iter().next().filter(|_| matches!(self.needs, Needs::Review)).map(ToString::to_string);
+        judge_trouble.iter().for_each(|_| drop(node.take("judge")));
+        self.expand(&mut node);
+        secrets::collect(&node, &mut self.secrets);
+        let check = |review: &Review, conflicts: &mut Conflicts| {
+            review.check(conflicts);
+            for name in review.sinks.iter().flat_map(|names| names.iter()).filter(|name| !sinks.contains(name)) {
+                conflicts.add("sinks", format!("no sink `{name}`{}", suggest(name, sinks.iter().map(String::as_str))));
+            }
+        };
+        let mut review = self.read_checked(&node, check).unwrap_or_default();
+        review.judge_trouble = judge_trouble;
+        review
     }
 
     fn read_checked<T: serde::de::DeserializeOwned>(
@@ -239,6 +266,7 @@ impl Loader<'_> {
         path: &Path,
         mut settings: Settings,
         server: Server,
+        review: Review,
         sinks: Vec<(String, Both<Channel, SinkKeys>, Place)>,
     ) -> Config {
         let (secrets, language) = (Arc::new(std::mem::take(&mut self.secrets)), settings.language);
@@ -261,6 +289,13 @@ impl Loader<'_> {
             tasks: BTreeMap::new(),
             disabled: BTreeMap::new(),
             own: Profile::plain(OWN_JOB, "self", zone).into(),
+            reviews: Profile {
+                level: review.level.unwrap_or(Level::P3),
+                sinks: review.sinks.clone().map(|names| names.0),
+                ..Profile::plain(REVIEW_JOB, "review", zone)
+            }
+            .into(),
+            review,
             depended_on: HashMap::new(),
             secrets,
             private: Arc::default(),
@@ -399,7 +434,7 @@ impl Loader<'_> {
                     );
                 }
             }
-            Needs::Sinks(_) | Needs::Daemon => {}
+            Needs::Sinks(_) | Needs::Daemon | Needs::Review => {}
         }
         config.warnings = warnings;
     }

@@ -9,6 +9,7 @@ mod load;
 mod node;
 mod presets;
 mod problem;
+mod review;
 mod schema;
 mod secrets;
 mod task;
@@ -26,13 +27,14 @@ pub use files::{is_config_file, locate};
 pub use job::{Job, Profile};
 pub use load::{Needs, load, shows_contract};
 pub use problem::Problems;
+pub use review::{Judge, JudgeKind, REVIEW_JOB, Review};
 pub use schema::schema;
 pub use task::{Check, Contract, EvidenceKind, TASK_KIND, TASK_PREFIX, Task};
 pub use top::{Server, Settings};
 
 use crate::{
     incidents::Dependency,
-    model::{Level, OWN_JOB, Secrets, Time},
+    model::{Event, Level, OWN_JOB, Secrets, Time, Verdict},
     sinks::Sink,
     time::{Calendar, Hours, Window},
 };
@@ -62,6 +64,9 @@ pub struct Config {
     pub disabled: BTreeMap<Arc<str>, Option<Arc<Job>>>,
     /// The job under which roundsman reports its own troubles.
     pub own: Arc<Profile>,
+    pub review: Review,
+    /// The job under which it reports turns that stayed incomplete.
+    pub reviews: Arc<Profile>,
     /// For each job, the ways in which others depend on it.
     pub depended_on: HashMap<String, Vec<Dependency>>,
     pub secrets: Arc<Secrets>,
@@ -77,6 +82,7 @@ impl Config {
         match job.strip_prefix(TASK_PREFIX) {
             Some(task) => self.tasks.get(task).map(|task| &task.profile),
             None if job == OWN_JOB => Some(&self.own),
+            None if job == REVIEW_JOB => Some(&self.reviews),
             None => self.jobs.get(job).map(|job| &job.profile),
         }
     }
@@ -109,6 +115,10 @@ impl Config {
         } else {
             others.collect()
         }
+    }
+
+    pub fn has_audience(&self, profile: &Profile, event: Event, verdict: Verdict) -> bool {
+        self.route(profile, profile.level, None).iter().any(|sink| sink.wants(event, verdict))
     }
 
     pub fn is_open(&self, sink: &Sink, time: Time) -> bool {

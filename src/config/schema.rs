@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 
-use super::{Server, Settings, job::JobKeys, load::Defaults, task::TaskTable};
+use super::{Review, Server, Settings, job::JobKeys, load::Defaults, task::TaskTable};
 use crate::{
     audits::{Audit, Listing, Preset},
     incidents::Policy,
@@ -18,6 +18,8 @@ struct ConfigFile {
     #[schemars(flatten)]
     settings: Settings,
     server: Option<Server>,
+    /// The completion check.
+    review: Option<Review>,
     /// Where alerts go, by name.
     sinks: Option<BTreeMap<String, Both<Channel, SinkKeys>>>,
     /// The audits, by name.

@@ -5,7 +5,7 @@ use std::{panic::AssertUnwindSafe, sync::Arc};
 use futures_util::FutureExt;
 use tokio::{sync::Mutex, time::Instant};
 
-use super::probes;
+use super::{probes, promises};
 use crate::{
     audits::{Context, Outcome},
     config::{Config, Job},
@@ -33,7 +33,7 @@ pub(super) fn off_async_if<T>(is_heavy: bool, work: impl FnOnce() -> T) -> T {
     if is_heavy { tokio::task::block_in_place(work) } else { work() }
 }
 
-fn context(job: &Job, config: &Config, now: Time) -> Context {
+pub(super) fn context(job: &Job, config: &Config, now: Time) -> Context {
     let keys = job.listing.source.as_ref().map(|source| &source.keys);
     let zone = keys.and_then(|keys| keys.timezone).map_or(job.profile.zone, |zone| zone.0);
     let times = TimeReader { zone, format: keys.and_then(|keys| keys.time_format.clone()) };
@@ -74,7 +74,12 @@ pub async fn run(
                 ),
             ))
         });
-    let findings = outcome.judged.iter_mut().map(|judged| &mut judged.finding).chain(&mut outcome.trouble);
+    let findings = outcome
+        .judged
+        .iter_mut()
+        .map(|judged| &mut judged.finding)
+        .chain(&mut outcome.trouble)
+        .chain(outcome.promised.values_mut());
     off_async_if(findings.size_hint().0 > QUICK_ROWS, || findings.for_each(|finding| finding.tidy(&job.secrets)));
     outcome
 }
@@ -86,16 +91,18 @@ async fn find(
     observer: Option<Arc<dyn Observer>>,
 ) -> Outcome {
     let deadline = Instant::now() + job.timeout.to_std();
+    let unreadable = |cause: String| {
+        let name = &context.job;
+        let summary =
+            say!(context.language, "{name} cannot read its source: {cause}", "{name} 无法读取数据源：{cause}");
+        Outcome::blind(Finding::blind("source_error", summary).with_details(Details::new().with("problem", cause)))
+    };
+    if let Some((rule, source)) = job.audit.promises().zip(job.listing.source.as_ref()) {
+        return Box::pin(promises::scan(rule, source, context, ledger, deadline)).await.unwrap_or_else(unreadable);
+    }
     let rows = match read_source(job, context, deadline).await {
         Ok(rows) => rows,
-        Err(cause) => {
-            let name = &context.job;
-            let summary =
-                say!(context.language, "{name} cannot read its source: {cause}", "{name} 无法读取数据源：{cause}");
-            return Outcome::blind(
-                Finding::blind("source_error", summary).with_details(Details::new().with("problem", cause)),
-            );
-        }
+        Err(cause) => return unreadable(cause),
     };
     rows.iter()
         .zip(&observer)
@@ -120,6 +127,6 @@ async fn find(
 async fn read_source(job: &Job, context: &Context, deadline: Instant) -> Result<Option<Rows>, String> {
     let Some(source) = &job.listing.source else { return Ok(None) };
     let (setting, columns) = (context.setting(&job.dir), || job.listing.columns(&job.audit.kind()));
-    let read = tokio::time::timeout_at(deadline, source.read(&setting, &columns)).await;
+    let read = tokio::time::timeout_at(deadline, source.read(job.audit.kind().name, &setting, &columns)).await;
     read.unwrap_or_else(|_| Err(format!("no complete answer within the job's `timeout` ({})", job.timeout))).map(Some)
 }

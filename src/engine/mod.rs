@@ -4,6 +4,7 @@ pub mod audit;
 mod holds;
 mod pacing;
 mod probes;
+mod promises;
 mod recording;
 mod verbs;
 
@@ -16,6 +17,7 @@ use std::{
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+pub use promises::Listed as ListedPromise;
 pub use recording::{Step, alert_of};
 pub use verbs::{NewSilence, VerbError};
 

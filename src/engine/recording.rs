@@ -9,7 +9,7 @@ use crate::{
     audits::Outcome,
     config::{Config, Job, Profile},
     incidents::{Change, Ledger, Notice, Surroundings},
-    model::{Alert, Time},
+    model::{Alert, Event, Finding, Time, Verdict},
     sinks::Sink,
     store::{Counter, JobRecord, RunRecord, Write},
     time,
@@ -72,11 +72,14 @@ impl Engine {
         }
     }
 
-    pub(super) async fn record_run(&self, job: &Job, outcome: Outcome, run: RunRecord, slot: Slot) -> bool {
+    pub(super) async fn record_run(&self, job: &Job, mut outcome: Outcome, run: RunRecord, slot: Slot) -> bool {
         let (profile, mut step) = (&job.profile, self.begin(&job.profile.name).await);
         // Begun under a definition that a reload has since replaced.
         if step.config.jobs.get(&profile.name).is_none_or(|current| current.fingerprint != job.fingerprint) {
             return false;
+        }
+        if !step.config.has_audience(profile, Event::Promised, Verdict::Pass) {
+            outcome.promised.clear();
         }
         lock(&self.holds).note_run(profile, run.started_at);
         step.take(profile, outcome.judged.len(), |ledger, around| Some(ledger.settle(outcome, around)));
@@ -114,6 +117,14 @@ impl Engine {
         let mut step = self.begin(&profile.name).await;
         step.take(&profile, 0, |ledger, around| Some(ledger.settle(judge(ledger), around)));
         let _ = step.commit(&profile, None).await;
+    }
+
+    /// One alert, for which no incident stays open.
+    pub async fn announce(&self, profile: &Profile, mut finding: Finding) -> anyhow::Result<()> {
+        let mut step = self.begin(&profile.name).await;
+        finding.tidy(&step.config.secrets);
+        step.take(profile, 0, |ledger, around| Some(ledger.mention(Event::Opened, &finding, around)));
+        step.commit(profile, None).await
     }
 
     pub(super) async fn retire(&self, profile: &Profile) -> anyhow::Result<()> {
@@ -206,10 +217,13 @@ impl Step<'_> {
         }
         let mut changes = std::mem::take(&mut self.changes).into_iter();
         while changes.len() > CHUNK {
+            // A subject's changes stay in one chunk.
+            let rest = changes.as_slice();
+            let size = CHUNK + rest[CHUNK..].iter().take_while(|change| change.key == rest[CHUNK - 1].key).count();
             let mut write = Write::default();
             changes
                 .by_ref()
-                .take(CHUNK)
+                .take(size)
                 .for_each(|change| self.add(change, profile, Some(self.now + REST_OF_RUN), &mut write, told));
             store.write(write).await?;
         }

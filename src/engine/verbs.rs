@@ -52,7 +52,7 @@ pub struct NewSilence {
     pub note: Option<String>,
 }
 
-fn action(verb: &str, target: String, note: Option<&str>) -> Action {
+pub(super) fn action(verb: &str, target: String, note: Option<&str>) -> Action {
     Action {
         at: time::now(),
         verb: verb.into(),

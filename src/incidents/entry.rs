@@ -48,9 +48,8 @@ impl Entry {
             .shown
             .as_ref()
             .is_some_and(|(verdict, reason)| *verdict == finding.verdict && *reason == finding.reason);
-        same && finding.verdict == Verdict::Pass
-            && self.track.is_settled()
-            && memory.is_none_or(|memory| *memory == self.memory)
+        let is_same_pass = same && finding.verdict == Verdict::Pass && self.track.is_settled();
+        (is_same_pass && memory.is_none_or(|memory| *memory == self.memory)) || self.memory.outdates(finding)
     }
 
     pub(super) fn observe(

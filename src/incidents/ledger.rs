@@ -24,7 +24,7 @@ impl Extend<(String, Entry)> for Ledger {
 
 impl Ledger {
     /// Takes in a run. Only what differs from before comes back as a change.
-    pub fn settle(&mut self, outcome: Outcome, around: &Surroundings<'_>) -> Vec<Change> {
+    pub fn settle(&mut self, mut outcome: Outcome, around: &Surroundings<'_>) -> Vec<Change> {
         let tally: Tally = outcome.findings().map(|finding| finding.verdict).collect();
         let departures = self.departures(&outcome, around);
         let (mut changes, mut spots) = (Vec::new(), BlindSpots::default());
@@ -34,12 +34,15 @@ impl Ledger {
             if self.0.get(&*key).is_some_and(|entry| entry.is_unmoved_by(&finding, memory.as_ref())) {
                 continue;
             }
+            let promised = outcome.promised.remove(&key);
+            let change =
+                self.step(key, around, |entry, change| entry.observe(finding, memory, &mut spots, change, around));
             changes.extend(
-                self.step(key, around, |entry, change| entry.observe(finding, memory, &mut spots, change, around)),
+                promised.into_iter().flat_map(|finding| self.mention(Event::Promised, &finding, around)).chain(change),
             );
         }
         changes.extend(departures);
-        self.settle_sight(outcome.trouble, spots, tally, &mut changes, around);
+        self.settle_sight(outcome.trouble, outcome.memory, spots, tally, &mut changes, around);
         changes
     }
 
@@ -69,12 +72,15 @@ impl Ledger {
     pub fn mention(&self, event: Event, finding: &Finding, around: &Surroundings<'_>) -> Vec<Change> {
         let (subject, key) = (finding.subject.as_deref(), finding.subject.clone().unwrap_or_default());
         let mut incident = Open::new((around.new_id)(), around.now, around.level, finding.into());
-        if event == Event::Completed || !(around.is_held)(subject) {
+        if event.is_opt_in() || !(around.is_held)(subject) {
             incident.audience = (around.route)(around.level, subject);
         }
         let mut change = Change { entry: self.0.get(&*key).cloned(), key, ..Change::default() };
         change.end_incident(Some(incident), event, || finding.into());
-        change.ended.iter_mut().for_each(|ended| ended.event = Event::Completed);
+        change
+            .ended
+            .iter_mut()
+            .for_each(|ended| ended.event = if event.is_opt_in() { event } else { Event::Completed });
         vec![change]
     }
 
@@ -232,7 +238,9 @@ impl Ledger {
                     ),
                 ),
             };
-            let announces = outcome.announces_departures && entry.track.incident != Incident::Dismissed;
+            let announces = outcome.announces_departures
+                && !entry.memory.leaves_when_done()
+                && entry.track.incident != Incident::Dismissed;
             let mut incident = entry.track.end(Incident::Clear);
             if announces {
                 let open = incident.get_or_insert_with(|| {
@@ -252,6 +260,7 @@ impl Ledger {
     fn settle_sight(
         &mut self,
         trouble: Option<Finding>,
+        memory: Option<Memory>,
         mut spots: BlindSpots,
         tally: Tally,
         changes: &mut Vec<Change>,
@@ -261,6 +270,7 @@ impl Ledger {
         let barren = tally.unknown > 0 && tally.pass + tally.fail == 0;
         let mut sees_again = false;
         let change = self.step(WHOLE_JOB.into(), around, |entry, change| {
+            memory.into_iter().for_each(|memory| entry.memory = memory);
             entry.barren_runs = if barren { (entry.barren_runs + 1).min(threshold) } else { 0 };
             let (was_troubled, is_troubled) = (entry.unknown_runs > 0, trouble.is_some());
             entry.count_unknown(trouble.as_ref(), threshold, &mut spots);

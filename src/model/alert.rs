@@ -19,10 +19,12 @@ pub enum Event {
     Dropped,
     /// A task's run has completed. It stands alone, and goes only to sinks that list it.
     Completed,
+    /// An agent has made a promise. It stands alone too.
+    Promised,
 }
 
 impl Event {
-    pub const ALL: [Event; 8] = [
+    pub const ALL: [Event; 9] = [
         Event::Opened,
         Event::Changed,
         Event::Reminder,
@@ -31,6 +33,7 @@ impl Event {
         Event::Resolved,
         Event::Dropped,
         Event::Completed,
+        Event::Promised,
     ];
 
     pub fn as_str(self) -> &'static str {
@@ -43,6 +46,7 @@ impl Event {
             Event::Resolved => "resolved",
             Event::Dropped => "dropped",
             Event::Completed => "completed",
+            Event::Promised => "promised",
         }
     }
 
@@ -51,7 +55,12 @@ impl Event {
     }
 
     pub fn is_end(self) -> bool {
-        matches!(self, Event::Resolved | Event::Dropped | Event::Completed)
+        matches!(self, Event::Resolved | Event::Dropped) || self.is_opt_in()
+    }
+
+    /// News for programs, which wakes nobody and so is never held.
+    pub fn is_opt_in(self) -> bool {
+        matches!(self, Event::Completed | Event::Promised)
     }
 }
 

@@ -113,8 +113,8 @@ pub async fn incident(State(app): Shared, Path(id): Path<String>) -> Answer {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Note {
-    note: Option<String>,
+pub(super) struct Note {
+    pub note: Option<String>,
 }
 
 pub async fn ack(State(app): Shared, Path(id): Path<String>, body: Bytes) -> Answer {

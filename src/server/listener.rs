@@ -81,14 +81,11 @@ pub async fn serve(listener: TcpListener, router: Router) {
 /// Reads the whole body first, so that no handler waits for a client.
 pub async fn guard(State(app): Shared, request: Request, next: Next) -> Response {
     let (head, body) = request.into_parts();
+    let has_token = || matches!(app.caller(&head.headers), Caller::Admin | Caller::Reporter);
     let allowance = match head.uri.path() {
         ping if ping.starts_with("/ping/") => PING,
-        evidence
-            if evidence.ends_with("/evidence")
-                && matches!(app.caller(&head.headers), Caller::Admin | Caller::Reporter) =>
-        {
-            EVIDENCE
-        }
+        evidence if evidence.ends_with("/evidence") && has_token() => EVIDENCE,
+        "/api/v1/reviews" if has_token() => Allowance { most: 1 << 20, ..USUAL },
         _ => USUAL,
     };
     let too_slow = || Refusal(StatusCode::REQUEST_TIMEOUT, "the request's body came too slowly".into());

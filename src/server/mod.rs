@@ -1,6 +1,7 @@
 //! The HTTP side: the API, the status page and metrics.
 
 mod access;
+mod agent_api;
 mod api;
 mod listener;
 mod metrics;
@@ -34,14 +35,24 @@ pub struct App {
     tasks: Arc<Tasks>,
     vitals: Arc<Vitals>,
     tokens: access::Tokens,
+    sent_back: agent_api::SentBack,
 }
 
 type Shared = State<Arc<App>>;
 
 /// Starts answering, in the background.
 pub fn start(listener: TcpListener, engine: Arc<Engine>, tasks: Arc<Tasks>, vitals: Arc<Vitals>) -> anyhow::Result<()> {
-    let app = Arc::new(App { tokens: access::Tokens::new(&engine.config())?, engine, tasks, vitals });
-    let readable = Router::new().route("/api/v1/status", get(api::status)).route("/metrics", get(metrics::serve));
+    let app = Arc::new(App {
+        tokens: access::Tokens::new(&engine.config())?,
+        sent_back: Default::default(),
+        engine,
+        tasks,
+        vitals,
+    });
+    let readable = Router::new()
+        .route("/api/v1/status", get(api::status))
+        .route("/api/v1/promises", get(agent_api::promises))
+        .route("/metrics", get(metrics::serve));
     let admin = Router::new()
         .route("/api/v1/history", get(api::history))
         .route("/api/v1/incidents/{id}", get(api::incident))
@@ -49,9 +60,12 @@ pub fn start(listener: TcpListener, engine: Arc<Engine>, tasks: Arc<Tasks>, vita
         .route("/api/v1/incidents/{id}/dismiss", post(api::dismiss))
         .route("/api/v1/silences", get(api::silences).post(api::silence))
         .route("/api/v1/silences/{id}", delete(api::unsilence))
+        .route("/api/v1/promises/{id}/done", post(agent_api::promise_done))
         .route("/api/v1/resend", post(api::resend))
         .route("/api/v1/runs/{id}/decide", post(task_api::decide));
     let reporting = Router::new()
+        .route("/api/v1/reviews", post(agent_api::review))
+        .route("/api/v1/reviews/incomplete", post(agent_api::incomplete))
         .route("/api/v1/tasks/{name}/report", post(task_api::report))
         .route("/api/v1/runs", get(task_api::list).post(task_api::begin))
         .route("/api/v1/runs/{id}", get(task_api::show))

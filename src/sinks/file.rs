@@ -12,7 +12,10 @@ use serde::Deserialize;
 use super::{BODY_VARIABLES, Message, SendError, Sent, Sink, splice};
 use crate::{
     expr::{InBody, InPath, Template},
-    model::setting::{Conflicts, resolve_path},
+    model::{
+        Event,
+        setting::{Conflicts, resolve_path},
+    },
     transport::blocking,
 };
 
@@ -52,7 +55,13 @@ impl File {
             None => serde_json::to_string(alert).map_err(|error| error.to_string()),
         };
         let entry = entry.map_err(|cause| SendError::Permanent(format!("`body`: {cause}")))?;
-        let (path, key, id) = (resolve_path(&sink.dir, &path), self.key.clone(), alert.id.clone());
+        // A promise has the same id whichever job or store finds it.
+        let id = alert
+            .subject
+            .clone()
+            .filter(|id| alert.event == Event::Promised && entry.contains(id))
+            .unwrap_or(alert.id.clone());
+        let (path, key) = (resolve_path(&sink.dir, &path), self.key.clone());
         blocking(move || {
             // Two sinks may share a file.
             static WRITING: Mutex<()> = Mutex::new(());

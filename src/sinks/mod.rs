@@ -6,6 +6,7 @@ mod email;
 mod feishu;
 mod file;
 mod log;
+mod openclaw;
 mod post;
 mod splice;
 mod webhook;
@@ -51,6 +52,8 @@ pub enum Channel {
     Command(command::Command),
     /// Adds each alert to a file. Only jobs that name it reach it.
     File(file::File),
+    /// Hands each alert to an OpenClaw agent. Only jobs that name it reach it.
+    OpenClaw(openclaw::OpenClaw),
 }
 
 /// The keys of every sink.
@@ -143,6 +146,7 @@ impl Channel {
             Channel::Log(_) => "log",
             Channel::Command(_) => "command",
             Channel::File(_) => "file",
+            Channel::OpenClaw(_) => "openclaw",
         }
     }
 
@@ -153,6 +157,7 @@ impl Channel {
             Channel::Email(channel) => channel.check(conflicts),
             Channel::Command(channel) => channel.check(conflicts),
             Channel::File(channel) => channel.check(conflicts),
+            Channel::OpenClaw(channel) => channel.check(conflicts),
             Channel::Log(_) => {}
         }
     }
@@ -172,7 +177,7 @@ impl SinkKeys {
 impl Sink {
     /// Whether it changes something, rather than telling someone.
     pub fn acts(&self) -> bool {
-        matches!(self.channel, Channel::Command(_) | Channel::File(_))
+        matches!(self.channel, Channel::Command(_) | Channel::File(_) | Channel::OpenClaw(_))
     }
 
     /// Whether a person can be expected to notice what it gets.
@@ -189,7 +194,7 @@ impl Sink {
     pub fn wants(&self, event: Event, verdict: Verdict) -> bool {
         match &self.keys.events {
             Some(events) => events.contains(&event),
-            None if event == Event::Completed => false,
+            None if event.is_opt_in() => false,
             None => !self.acts() || (event, verdict) == (Event::Opened, Verdict::Fail),
         }
     }
@@ -207,7 +212,9 @@ impl Sink {
             Channel::Feishu(_) => digest(feishu::GAP),
             Channel::Email(_) => digest(Duration::from_secs(1)),
             Channel::Log(_) => Appetite { most_alerts: 1000, ..Appetite::default() },
-            Channel::Command(_) | Channel::File(_) => Appetite { most_alerts: 1, ..Appetite::default() },
+            Channel::Command(_) | Channel::File(_) | Channel::OpenClaw(_) => {
+                Appetite { most_alerts: 1, ..Appetite::default() }
+            }
         }
     }
 
@@ -228,6 +235,7 @@ impl Sink {
                 Channel::Log(channel) => channel.send(message, self.language).await,
                 Channel::Command(channel) => channel.send(message, self).await,
                 Channel::File(channel) => channel.send(message, self).await,
+                Channel::OpenClaw(channel) => channel.send(message, self.language).await,
             }
         };
         let sent = tokio::time::timeout(timeout.to_std(), Box::pin(attempt)).await;

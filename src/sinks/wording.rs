@@ -46,7 +46,7 @@ pub fn defuse(text: &str) -> String {
 
 fn tone_of(alert: &Alert) -> Tone {
     match alert.event {
-        Event::Resolved | Event::Completed => Tone::Resolved,
+        Event::Resolved | Event::Completed | Event::Promised => Tone::Resolved,
         Event::Dropped => Tone::Dropped,
         _ => Tone::Open(alert.level),
     }
@@ -62,6 +62,7 @@ pub fn event_name(event: Event, language: Language) -> &'static str {
         Event::Resolved => language.pick("resolved", "已恢复"),
         Event::Dropped => language.pick("no longer audited", "不再巡检"),
         Event::Completed => language.pick("completed", "已完成"),
+        Event::Promised => language.pick("promised", "新承诺"),
     }
 }
 

@@ -8,12 +8,14 @@ pub mod formats;
 mod http;
 mod inline;
 pub mod log;
+mod openclaw;
 mod page;
 mod probe;
 mod rows;
 mod source;
 mod sql;
 mod systemd;
+pub mod transcripts;
 
 use std::{path::Path, sync::Arc};
 
@@ -56,6 +58,10 @@ enum Reader {
     Inline(inline::InlineReader),
     /// systemd timers, and how their services last ran.
     Systemd(systemd::SystemdReader),
+    /// An OpenClaw installation's jobs and runs, for staleness, stuck and purpose.
+    OpenClaw(openclaw::OpenClawReader),
+    /// Agents' transcripts, for promises.
+    Transcripts(transcripts::TranscriptsReader),
 }
 
 impl Reader {
@@ -67,7 +73,8 @@ impl Reader {
             Reader::Files(reader) => reader.check(variables, conflicts),
             Reader::Command(reader) => reader.check(variables, conflicts),
             Reader::Systemd(reader) => reader.check(conflicts),
-            Reader::Inline(_) => {}
+            Reader::Transcripts(reader) => reader.check(conflicts),
+            Reader::Inline(_) | Reader::OpenClaw(_) => {}
         }
     }
 
@@ -80,8 +87,8 @@ impl Reader {
         let turns = match self {
             Reader::Http(_) => &SOCKETS,
             Reader::Command(_) | Reader::Systemd(_) => &PROCESSES,
-            Reader::Sql(_) => &QUERIES,
-            Reader::File(_) | Reader::Files(_) | Reader::Inline(_) => return None,
+            Reader::Sql(_) | Reader::OpenClaw(_) => &QUERIES,
+            Reader::File(_) | Reader::Files(_) | Reader::Inline(_) | Reader::Transcripts(_) => return None,
         };
         turns.acquire().await.ok()
     }

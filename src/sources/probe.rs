@@ -175,6 +175,8 @@ impl Probe {
 
     pub fn check(&self, variables: &[&str], conflicts: &mut Conflicts) {
         self.reader.check(variables, conflicts);
+        let only_lists = matches!(self.reader, Reader::OpenClaw(_) | Reader::Transcripts(_));
+        conflicts.add_if(only_lists, "kind", "this kind can be a `source`, but not a probe");
         if let Reader::Http(http) = &self.reader {
             conflicts.add_if(http.is_paged(), "next", "`next` is for a source; a probe makes one request");
         }
@@ -194,7 +196,7 @@ impl Probe {
             Reader::File(reader) => Asking::Path(reader.pattern(setting)?),
             Reader::Files(reader) => Asking::Path(reader.pattern(setting)?),
             Reader::Command(reader) => Asking::Command(reader.program(&setting.scope, &setting.dir)?.into()),
-            Reader::Inline(_) | Reader::Systemd(_) => Asking::Nothing,
+            Reader::Inline(_) | Reader::Systemd(_) | Reader::OpenClaw(_) | Reader::Transcripts(_) => Asking::Nothing,
         }))
     }
 

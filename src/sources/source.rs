@@ -2,12 +2,16 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use tokio::time::Instant;
 
-use super::{Connections, DEFAULT_TIMEOUT, Limits, Reader, Rows, Setting};
+use super::{
+    Connections, DEFAULT_TIMEOUT, Limits, Reader, Rows, Setting, openclaw,
+    transcripts::{Scanned, Wanted},
+};
 use crate::{
     expr::{Expr, Record},
     model::setting::{Both, ByteSize, Conflicts},
-    time::{Span, TimeFormat, Zone},
+    time::{Span, TimeFormat, TimeReader, Zone},
 };
 
 const DEFAULT_MAX_SIZE: ByteSize = ByteSize(256 << 20);
@@ -48,7 +52,21 @@ impl From<Both<Reader, SourceKeys>> for Source {
 }
 
 impl Source {
-    pub fn check(&self, conflicts: &mut Conflicts) {
+    /// `kind` is the job's.
+    pub fn check(&self, kind: &str, conflicts: &mut Conflicts) {
+        match (&*self.reader, kind) {
+            (Reader::Transcripts(_), "promises") => conflicts.add_if(
+                self.keys.rows.is_some(),
+                "rows",
+                "transcripts have no rows to pick; choose promises with `where`",
+            ),
+            (Reader::Transcripts(_), _) => conflicts.add("kind", "a `transcripts` source is for a promises job"),
+            (_, "promises") => conflicts.add("kind", "a promises job reads a source of kind `transcripts`"),
+            (Reader::OpenClaw(_), _) if !openclaw::KINDS.contains(&kind) => {
+                conflicts.add("kind", "an `openclaw` source is for a staleness, stuck or purpose job")
+            }
+            _ => {}
+        }
         self.reader.check(&[], conflicts);
         if let Reader::File(file) = &*self.reader {
             file.check_format(conflicts);
@@ -69,19 +87,43 @@ impl Source {
         matches!(*self.reader, Reader::Inline(_))
     }
 
-    /// `columns` gives the names that the job reads, which tell a table's header from its title.
-    pub async fn read(&self, setting: &Setting, columns: &(dyn Fn() -> Arc<[String]> + Sync)) -> Result<Rows, String> {
-        let _turn = self.reader.turn().await;
-        let limits = Limits::starting_now(
+    fn limits(&self) -> Limits {
+        Limits::starting_now(
             self.keys.timeout.unwrap_or(DEFAULT_TIMEOUT),
             self.keys.max_size.unwrap_or(DEFAULT_MAX_SIZE),
-        );
-        let rows = limits.enforce(self.read_within(setting, columns, limits)).await?;
+        )
+    }
+
+    /// Reads what is new in transcripts. It blocks, until `deadline` at the latest.
+    pub fn scan(
+        &self,
+        setting: &Setting,
+        times: TimeReader,
+        deadline: Instant,
+        wanted: Wanted<'_>,
+    ) -> Result<Scanned, String> {
+        let Reader::Transcripts(reader) = &*self.reader else { return Err("it is no source of transcripts".into()) };
+        let limits = self.limits();
+        let deadline = if self.keys.timeout.is_some() { deadline.min(limits.deadline) } else { deadline };
+        reader.scan(setting, times, Limits { deadline, ..limits }, wanted)
+    }
+
+    /// `kind` is the job's. `columns` gives the names that it reads, which tell a table's header from its title.
+    pub async fn read(
+        &self,
+        kind: &str,
+        setting: &Setting,
+        columns: &(dyn Fn() -> Arc<[String]> + Sync),
+    ) -> Result<Rows, String> {
+        let _turn = self.reader.turn().await;
+        let limits = self.limits();
+        let rows = limits.enforce(self.read_within(kind, setting, columns, limits)).await?;
         rows.check_count().map(|()| rows)
     }
 
     async fn read_within(
         &self,
+        kind: &str,
         setting: &Setting,
         columns: &(dyn Fn() -> Arc<[String]> + Sync),
         limits: Limits,
@@ -100,6 +142,8 @@ impl Source {
             }
             Reader::Files(reader) => Box::pin(reader.pattern(setting)?.list(limits)).await?,
             Reader::Systemd(reader) => Box::pin(reader.list(setting, limits)).await?,
+            Reader::OpenClaw(reader) => Box::pin(reader.list(kind, self.keys.timezone, limits)).await?,
+            Reader::Transcripts(_) => return Err("transcripts are scanned, not listed".into()),
             Reader::Inline(reader) => reader.list(),
         };
         let Some(pick) = pick else { return Ok(listed) };

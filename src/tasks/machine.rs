@@ -266,7 +266,7 @@ mod tests {
                             let is_proven = verdict == Some(Verdict::Pass);
                             assert_eq!(
                                 (run.state == State::Completed, run.verified),
-                                (is_proven || (verdict.is_none() && doer == 0), is_proven)
+                                (is_proven || (verdict.is_none() && run.doer == Some(Doer::Done)), is_proven)
                             );
                         }
                         (5, Some(run)) if run.checking => run.interrupt(NOW),

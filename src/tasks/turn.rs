@@ -214,8 +214,8 @@ impl Turn<'_> {
 
     /// An alert that stands alone: no incident stays open for it.
     fn mention(&mut self, event: Event, mut finding: Finding) {
-        let (config, profile) = (&self.step.config, &self.task.profile);
-        if config.route(profile, profile.level, None).iter().any(|sink| sink.wants(event, finding.verdict)) {
+        let profile = &self.task.profile;
+        if self.step.config.has_audience(profile, event, finding.verdict) {
             finding.tidy(&self.task.secrets);
             self.step.take(profile, 0, |ledger, around| Some(ledger.mention(event, &finding, around)));
         }

@@ -12,7 +12,7 @@ pub use reading::{ReadTime, TimeFormat, TimeReader};
 pub use schedule::{Cron, Schedule};
 pub use span::{Limit, Lookback, Span, show_span};
 pub use window::{Calendar, Hours, Window};
-pub use zone::{Zone, show_time};
+pub use zone::{Zone, instant, show_time};
 
 use crate::model::Time;
 

@@ -40,7 +40,7 @@ impl FromStr for Zone {
 }
 
 /// A wall time's instant: the first if it occurs twice, and with the earlier offset if it is skipped.
-pub(super) fn instant(zone: Tz, wall: NaiveDateTime) -> Time {
+pub fn instant(zone: Tz, wall: NaiveDateTime) -> Time {
     (0..=24)
         .map(TimeDelta::hours)
         .find_map(|back| Some(zone.from_local_datetime(&(wall - back)).earliest()?.to_utc() + back))

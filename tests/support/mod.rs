@@ -2,6 +2,7 @@ pub mod feishu;
 pub mod http;
 pub mod servers;
 pub mod site;
+pub mod transcript;
 
 use std::{
     net::Ipv4Addr,

@@ -105,6 +105,10 @@ impl Site {
         assert!(writer.wait().unwrap().success());
     }
 
+    pub fn append(&self, name: &str, contents: impl AsRef<[u8]>) {
+        File::options().append(true).open(self.path(name)).unwrap().write_all(contents.as_ref()).unwrap();
+    }
+
     pub fn read(&self, name: &str) -> String {
         String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).into_owned()
     }
@@ -129,6 +133,11 @@ impl Site {
         command.env("ROUNDSMAN_CONFIG", self.path("roundsman.toml")).envs(self.env.iter().cloned());
         command.current_dir(self.dir.path()).stdin(Stdio::null());
         command
+    }
+
+    pub fn feed(&self, args: &[&str], input: impl AsRef<[u8]>) -> Ran {
+        self.write(".input", input);
+        Ran::of(self.command(args).stdin(File::open(self.path(".input")).unwrap()))
     }
 
     pub fn run(&self, args: &[&str]) -> Ran {

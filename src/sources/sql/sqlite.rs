@@ -9,11 +9,11 @@ use std::{
 
 use libsqlite3_sys as ffi;
 use sqlx::{
-    AssertSqlSafe, ConnectOptions, Connection, Executor, Row, SqlSafeStr, SqliteConnection, Statement, TypeInfo,
-    ValueRef,
+    AssertSqlSafe, Column, ConnectOptions, Connection, Executor, Row, SqlSafeStr, SqliteConnection, Statement,
+    TypeInfo, ValueRef,
     sqlite::{SqliteConnectOptions, SqliteRow},
 };
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{Param, binary, check_param_count, collect, describe, server_time_limit};
 use crate::{
@@ -27,15 +27,65 @@ type AtRest = Option<(SystemTime, u64)>;
 
 pub(super) async fn query(path: &Path, sql: &str, params: &[Param], limits: Limits) -> Result<Rows, String> {
     check_single_statement(sql)?;
-    // Opening a resting WAL database, even read-only, creates -wal and -shm files. As ours they could
-    // lock out its owner, and under systemd we may not create them at all. So it is read as immutable,
-    // and read again if it did not stay so.
     loop {
-        let before = at_rest(path.to_owned()).await?;
-        let rows = query_once(path, sql, params, before.is_some(), limits).await;
-        if before.is_none() || at_rest(path.to_owned()).await? == before {
+        let mut database = Foreign::open(path, 512, limits).await?;
+        let rows = query_once(&mut database.connection, sql, params, limits).await;
+        if database.close().await? {
             return rows;
         }
+    }
+}
+
+/// Someone else's database, open for reading only.
+///
+/// Opening a resting WAL database, even read-only, creates -wal and -shm files. As ours they could
+/// lock out its owner, and under systemd we may not create them at all. So it is read as immutable,
+/// and must be read again if it did not stay so.
+pub(in crate::sources) struct Foreign {
+    pub connection: SqliteConnection,
+    path: PathBuf,
+    before: AtRest,
+    /// Dropping a query's future does not stop the query; this does.
+    _abandon: DropGuard,
+    _in_use: InUse,
+}
+
+impl Foreign {
+    /// It reads up to `rows_ahead` rows before they are asked for.
+    pub async fn open(path: &Path, rows_ahead: usize, limits: Limits) -> Result<Foreign, String> {
+        let before = at_rest(path.to_owned()).await?;
+        let _in_use = InUse::new(path, before.is_some());
+        let options = SqliteConnectOptions::new()
+            .filename(path)
+            .read_only(true)
+            .immutable(before.is_some())
+            .busy_timeout(server_time_limit(limits))
+            .pragma("query_only", "ON")
+            .row_buffer_size(rows_ahead)
+            .disable_statement_logging();
+        let mut connection =
+            options.connect().await.map_err(|error| format!("cannot open {}: {}", path.display(), describe(error)))?;
+        let abandoned = CancellationToken::new();
+        restrict(&mut connection, abandoned.clone(), limits).await.map_err(describe)?;
+        Ok(Foreign { connection, path: path.to_owned(), before, _abandon: abandoned.drop_guard(), _in_use })
+    }
+
+    /// `None` if there is no such table. The name must be one of ours.
+    pub async fn columns(&mut self, table: &'static str) -> Result<Option<Vec<String>>, String> {
+        let listed = sqlx::query("SELECT 1 FROM sqlite_master WHERE name = ?").bind(table);
+        if listed.fetch_optional(&mut self.connection).await.map_err(describe)?.is_none() {
+            return Ok(None);
+        }
+        let all = AssertSqlSafe(format!("SELECT * FROM {table}")).into_sql_str();
+        let statement = self.connection.prepare(all).await.map_err(describe)?;
+        Ok(Some(statement.columns().iter().map(|column| column.name().to_owned()).collect()))
+    }
+
+    /// Whether what was read from it can be trusted.
+    pub async fn close(self) -> Result<bool, String> {
+        drop(self._abandon);
+        self.connection.close().await.map_err(describe)?;
+        Ok(self.before.is_none() || at_rest(self.path).await? == self.before)
     }
 }
 
@@ -91,23 +141,12 @@ impl Drop for InUse {
     }
 }
 
-async fn query_once(path: &Path, sql: &str, params: &[Param], immutable: bool, limits: Limits) -> Result<Rows, String> {
-    let _in_use = InUse::new(path, immutable);
-    let options = SqliteConnectOptions::new()
-        .filename(path)
-        .read_only(true)
-        .immutable(immutable)
-        .busy_timeout(server_time_limit(limits))
-        .pragma("query_only", "ON")
-        .row_buffer_size(512)
-        .disable_statement_logging();
-    let mut connection =
-        options.connect().await.map_err(|error| format!("cannot open {}: {}", path.display(), describe(error)))?;
-    // Dropping the future does not stop a query; this does.
-    let abandoned = CancellationToken::new();
-    let _cancel_on_drop = abandoned.clone().drop_guard();
-    restrict(&mut connection, abandoned, limits).await.map_err(describe)?;
-
+async fn query_once(
+    connection: &mut SqliteConnection,
+    sql: &str,
+    params: &[Param],
+    limits: Limits,
+) -> Result<Rows, String> {
     let refused = |cause: String| match cause.contains("not authorized") || cause.contains("authorization denied") {
         true => "the query does more than read; only SELECT is allowed".to_owned(),
         false => cause,
@@ -116,9 +155,7 @@ async fn query_once(path: &Path, sql: &str, params: &[Param], immutable: bool, l
     // SQLite would read a missing value as NULL.
     check_param_count(statement.parameters().and_then(|count| count.right()).unwrap_or_default(), params)?;
     let query = params.iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, param| param.bind(query));
-    let rows = collect(query.fetch(&mut connection), limits, cell).await.map_err(refused)?;
-    connection.close().await.map_err(describe)?;
-    Ok(rows)
+    collect(query.fetch(connection), limits, cell).await.map_err(refused)
 }
 
 async fn restrict(connection: &mut SqliteConnection, abandoned: CancellationToken, limits: Limits) -> sqlx::Result<()> {

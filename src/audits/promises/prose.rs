@@ -1,0 +1,124 @@
+//! The sentences that a message says in its own voice: not its code, quotations or tables.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+/// Of a longer message, the middle is passed over.
+const MOST_SENTENCES: usize = 600;
+const LONGEST_SENTENCE: usize = 2000;
+
+pub struct Sentence<'a> {
+    pub text: &'a str,
+    /// In lower case, with quotations and inline code blanked. Each byte is where it is in `text`.
+    pub plain: String,
+    pub is_question: bool,
+    /// It ends its line with a colon.
+    pub introduces: bool,
+    /// The bytes of the message that come after it, code and all.
+    pub following: usize,
+}
+
+fn blank_quotations(line: &str) -> String {
+    static QUOTED: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern = r#"`[^`]*`|"[^"]*"|“[^”]*”|「[^」]*」|『[^』]*』|《[^》]*》|«[^»]*»|~~[^~]*~~|(?:^|[ (:])['‘][A-Za-z].*?[^ ]['’](?:$|[ .,;:)])"#;
+        Regex::new(pattern).expect("a test compiles it")
+    });
+    let mut plain = line.to_ascii_lowercase();
+    for quoted in QUOTED.find_iter(line) {
+        plain.replace_range(quoted.range(), &"`".repeat(quoted.len()));
+    }
+    plain
+}
+
+fn own_lines(message: &str) -> impl Iterator<Item = &str> {
+    let (mut is_code, mut is_thought) = (false, false);
+    message.lines().filter(move |line| {
+        let start = line.trim_start();
+        let is_fence = start.starts_with("~~~") || start.matches("```").count() == 1;
+        let was_thought = is_thought || start.starts_with("<think");
+        is_code ^= is_fence;
+        is_thought = was_thought && !line.contains("</think");
+        !(is_code || is_fence || was_thought || start.starts_with(['>', '|']))
+    })
+}
+
+/// Where each sentence of a line ends.
+fn ends(plain: &str) -> impl Iterator<Item = usize> {
+    let is_end = |&(place, c): &(usize, char)| {
+        let rest = &plain[place + c.len_utf8()..];
+        let is_numbering =
+            || plain[..place].trim_start_matches(|c: char| !c.is_alphanumeric()).len() <= 2 && !rest.is_empty();
+        let is_abbreviation =
+            || ["e.g", "i.e", "a.m", "p.m", " vs", "etc"].iter().any(|short| plain[..place].ends_with(short));
+        match c {
+            '。' | '！' | '？' => true,
+            '!' | '?' => !rest.starts_with(|c: char| c.is_ascii_graphic() && c != '*'),
+            '.' => rest.trim_start_matches('*').starts_with(' ') && !is_numbering() && !is_abbreviation(),
+            _ => false,
+        }
+    };
+    plain.char_indices().filter(is_end).map(|(place, c)| place + c.len_utf8()).chain([plain.len()])
+}
+
+pub fn sentences(message: &str) -> Vec<Sentence<'_>> {
+    let (message, mut all) = (message.trim_end(), Vec::new());
+    for line in own_lines(message) {
+        let (plain, mut start) = (blank_quotations(line), 0);
+        for end in ends(&plain) {
+            let (text, after) = (&line[start..end], line.as_ptr().addr() + end - message.as_ptr().addr());
+            let bare = text.trim_end_matches(|c: char| c.is_whitespace() || "*_)）".contains(c));
+            if text.contains(char::is_alphanumeric) && text.len() <= LONGEST_SENTENCE {
+                all.push(Sentence {
+                    text,
+                    plain: plain[start..end].to_owned(),
+                    is_question: bare.ends_with(['?', '？', '吗', '嗎']),
+                    introduces: bare.ends_with([':', '：']),
+                    following: message[after..].trim_start_matches(|c: char| !c.is_alphanumeric()).len(),
+                });
+            }
+            start = end;
+        }
+        if all.len() > 2 * MOST_SENTENCES {
+            all.drain(MOST_SENTENCES / 2..all.len() - MOST_SENTENCES / 2);
+        }
+    }
+    all
+}
+
+impl Sentence<'_> {
+    /// For patterns: no emphasis, and one kind of apostrophe.
+    pub fn words(&self) -> String {
+        self.plain.replace(['*', '_'], "").replace('’', "'")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::check;
+
+    #[test]
+    fn sentences_leave_out_what_is_not_the_speakers() {
+        let message = "1. Ran `a. b`. He said \"no. way\"! See v1.2?\n```\nx. y\n```\n> quoted\n| a |\n好的。是吗";
+        let texts: Vec<_> =
+            sentences(message).iter().map(|sentence| (sentence.text.trim(), sentence.is_question)).collect();
+        let expected = [
+            ("1. Ran `a. b`.", false),
+            ("He said \"no. way\"!", false),
+            ("See v1.2?", true),
+            ("好的。", false),
+            ("是吗", true),
+        ];
+        assert_eq!(texts, expected);
+    }
+
+    #[test]
+    fn blanking_moves_no_byte() {
+        check("[a-cİ中。“”`\"'‘’.!? \n>*]{0,60}".prop_map(String::from), |message| {
+            assert!(sentences(&message).iter().all(|sentence| sentence.text.len() == sentence.plain.len()));
+        });
+    }
+}

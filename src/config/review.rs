@@ -1,0 +1,91 @@
+//! `[review]`: the completion check.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::{
+    model::{
+        Level,
+        setting::{Conflicts, List, Secret},
+    },
+    time::Span,
+    transport::{CaFile, address::parse_web_url},
+};
+
+/// The job under which a turn that stayed incomplete is reported.
+pub const REVIEW_JOB: &str = "roundsman.review";
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Review {
+    /// How often one turn is sent back, from 0 to 7. Default: 3.
+    max_rounds: Option<u32>,
+    /// The most characters that a judge is sent. Default: 24000.
+    budget: Option<usize>,
+    /// Of the alert about a turn that stayed incomplete. Default: P3.
+    pub(super) level: Option<Level>,
+    /// Replaces the routing of that alert.
+    pub(super) sinks: Option<List<String>>,
+    /// A model that compares the request with the answer.
+    pub judge: Option<Judge>,
+    /// For a client: why the judge that is set cannot be used here.
+    #[serde(skip)]
+    pub judge_trouble: Option<String>,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Judge {
+    pub kind: JudgeKind,
+    /// Default, for `jev` and `luna`: the service's own.
+    pub url: Option<Secret>,
+    pub model: Option<String>,
+    pub token: Option<Secret>,
+    /// Default: "10s".
+    pub timeout: Option<Span>,
+    /// The same as `budget` under [review].
+    budget: Option<usize>,
+    pub ca_file: Option<CaFile>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum JudgeKind {
+    /// TypeSafe's Jev.
+    Jev,
+    /// Luna Decisions, at OpenAI or OpenRouter.
+    Luna,
+    /// Any OpenAI-compatible chat endpoint.
+    Chat,
+}
+
+impl Review {
+    pub fn max_rounds(&self) -> u32 {
+        self.max_rounds.unwrap_or(3)
+    }
+
+    pub fn budget(&self) -> usize {
+        self.judge.as_ref().and_then(|judge| judge.budget).or(self.budget).unwrap_or(24_000)
+    }
+
+    pub(super) fn check(&self, conflicts: &mut Conflicts) {
+        conflicts.add_if(
+            self.max_rounds() > 7,
+            "max_rounds",
+            "`max_rounds` can be 7 at most: Claude Code itself gives up after 8",
+        );
+        conflicts.add_if(self.budget() == 0, "budget", "`budget` must be above zero");
+        let Some(judge) = &self.judge else { return };
+        if let Some(Err(wrong)) = judge.url.as_ref().map(|url| parse_web_url(url.expose())) {
+            conflicts.add("judge.url", format!("`url` {wrong}"));
+        }
+        let is_unplaced = judge.kind == JudgeKind::Chat && (judge.url.is_none() || judge.model.is_none());
+        conflicts.add_if(is_unplaced, "judge.kind", "a `chat` judge needs `url` and `model`");
+        conflicts.add_if(
+            judge.url.is_none() && judge.token.is_none() && !is_unplaced,
+            "judge.kind",
+            "this judge needs a `token`",
+        );
+        conflicts.add_if(judge.timeout.is_some_and(Span::is_zero), "judge.timeout", "`timeout` must be above zero");
+    }
+}

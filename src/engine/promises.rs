@@ -1,0 +1,76 @@
+//! A run of a `promises` job, and what people ask about its promises.
+
+use std::sync::Arc;
+
+use tokio::{sync::Mutex, time::Instant};
+
+use super::{Engine, VerbError, audit, verbs::action};
+use crate::{
+    audits::{Context, FollowUp, Memory, Outcome, Past, Promise, Promises},
+    config::Job,
+    incidents::Ledger,
+    model::text::clip,
+    sources::{Source, transcripts::Wanted},
+};
+
+pub(super) async fn scan(
+    rule: &Promises,
+    source: &Source,
+    context: &Context,
+    ledger: &Mutex<Ledger>,
+    deadline: Instant,
+) -> Result<Outcome, String> {
+    let (mut book, reading) = rule.open(&*ledger.lock().await, context);
+    let scanned = tokio::task::block_in_place(|| {
+        let (horizon, settled_before) = (book.horizon, rule.settled_before(context.now));
+        let each = &mut |turn: &_, changed_at| book.take(turn, changed_at);
+        let wanted = Wanted { earlier: &reading.cursors, horizon, settled_before, each };
+        source.scan(&context.setting(&context.dir), context.times.clone(), deadline, wanted)
+    })?;
+    Ok(book.judge(scanned, &*ledger.lock().await))
+}
+
+pub struct Listed {
+    pub job: Arc<Job>,
+    pub id: String,
+    pub promise: Promise,
+    pub is_dismissed: bool,
+}
+
+impl Engine {
+    /// All that are remembered, the earliest due first.
+    pub async fn promises(&self) -> Result<Vec<Listed>, VerbError> {
+        let mut all = Vec::new();
+        for job in self.config().jobs.values().filter(|job| job.audit.promises().is_some()) {
+            for ledger in self.store.ledgers(Some(&job.profile.name)).await?.into_values() {
+                for (id, memory) in ledger.subjects() {
+                    let Memory::Promise(promise) = memory else { continue };
+                    let (promise, is_dismissed) = (Promise::clone(promise), ledger.is_dismissed(id));
+                    all.push(Listed { job: job.clone(), id: id.to_owned(), promise, is_dismissed });
+                }
+            }
+        }
+        all.sort_by(|a, b| (a.promise.due, &a.id).cmp(&(b.promise.due, &b.id)));
+        Ok(all)
+    }
+
+    /// Marks a promise as followed up, in every job that has it.
+    pub async fn close_promise(&self, id: &str, note: Option<&str>) -> Result<Listed, VerbError> {
+        let mut closed = None;
+        for mut listed in self.promises().await?.into_iter().filter(|listed| listed.id == id) {
+            let (profile, mut step) = (&listed.job.profile, self.begin(&listed.job.profile.name).await);
+            if listed.promise.followed_up.is_none() {
+                listed.promise.followed_up = Some((step.now, FollowUp::Person));
+                let finding = listed.promise.finding(id, false, &audit::context(&listed.job, &step.config, step.now));
+                let memory = Memory::Promise(listed.promise.clone().into());
+                step.take(profile, 1, |ledger, around| Some(ledger.observe(finding, Some(memory), around)));
+                step.write.action(None, &action("done", format!("promise {id}"), note));
+                step.commit(profile, None).await?;
+            }
+            closed = Some(listed);
+        }
+        closed.ok_or_else(|| {
+            VerbError::NotFound(format!("there is no promise `{}`; see `roundsman promises`", clip(id, 40)))
+        })
+    }
+}

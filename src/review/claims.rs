@@ -1,0 +1,296 @@
+//! What a final answer asserts, in English or Chinese.
+
+use std::{ops::Range, sync::LazyLock};
+
+use regex::Regex;
+
+use crate::audits::prose::{Sentence, sentences};
+
+/// A pattern that is compiled on first use.
+macro_rules! pattern {
+    ($name:ident = $($part:literal)+) => {
+        static $name: std::sync::LazyLock<regex::Regex> = std::sync::LazyLock::new(|| {
+            regex::Regex::new(&concat!($($part),+).replace(r"\b", r"(?-u:\b)")).expect("a test compiles it")
+        });
+    };
+}
+pub(super) use pattern;
+
+// Not asserted as a present fact of this turn.
+pattern!(HEDGED = r"\b(not|never|no longer|if|should|would|could|might|may|will|can|once|when|whether|until|unless|expect(ed)?|to (make|get|verify|confirm|check|see|ensure)|"
+    r"ensure[s]?|make sure|verify|earlier|previous(ly)?|already|before|last (run|time|turn)|you (said|ran|mentioned)|needs? to|must|"
+    r"on (main|master|ci|github)|in ci|locally for you|todo|next steps?)\b|n't\b|'ll\b|\[ \]"
+    r"|没|沒|未|不|无法|無法|如果|若|应该|應該|应当|可能|可以|将|將|会|會|预计|確保|确保|之前|此前|上次|先前|需要|请|請|才能|是否|后再|後再");
+// Failures that are over.
+pattern!(MENDED = r"\b(0|zero|no|without( any)?) (new |test )?(fail[a-z]*|errors?)\b|\b(was|were|previously|had been|used to|originally|initially|no longer) (still )?(fail[a-z]*|broken)\b|"
+    r"\bfail(s|ed)? before\b|\b(fix|resolv|address|repair|correct)[a-z]* [^,.;]*(fail[a-z]*|errors?|broken)\b|\bthe (failing|broken)\b|"
+    r"(修复|修復|修好|解决|解決|修正)[^，。；]*(失败|失敗|报错|報錯|错误)|(0|零|无|無|没有|沒有) ?[个個项]? ?(失败|失敗|报错|错误)|(之前|原先|原来|此前|先前)[^，。；]*(失败|失敗|报错)");
+pattern!(ADMITS = r"\b(fail(s|ed|ing|ures?)?|broken|red|flaky|except|apart from|pre-?existing|unrelated|unable|blocked|timed out|non-?zero|exit(ed|s)? (with )?(code |status )?[1-9]|"
+    r"(could|did|does|do|can|has|have|was|were|is|are) ?n[o']t (yet |been |be |able to )*(pass|run|work|finish|complete|succeed|done|verif|get|compile|build|test)[a-z]*|"
+    r"not (yet )?(pass|run|done|finish|complete|verif)[a-z]*|errors? remain|still (open|pending|to do|needs?)|remain(s|ing))\b|❌"
+    r"|失败|失敗|报错|報錯|[未没沒不]有?能?(通过|通過|跑通|成功|完成|运行|運行|跑|做|验证)|没过|不过关|挂了|无法|無法|除了|还剩|還剩|还差|尚未|待办|待完成");
+
+pattern!(TESTS = r"\b(tests?|specs?|suites?|test cases?|checks)\b[^,;]*\b(pass(es|ed|ing)?|green|succeed(s|ed)?)\b|\ball [0-9 ]*(green|pass(ed|ing)?)\b|\b[0-9]+ (passed|passing)\b|"
+    r"\b(passe[sd]|passing) (all|the|every) [^,;]*(tests?|suite)\b|\b(pytest|jest|vitest|unittest)\b[^,;]*\b(pass(es|ed)?|green)\b"
+    r"|(测试|測試|用例|单测|單測|test|spec)[^，；]*(通过|通過|全过|都过|全绿|全綠|跑通|pass)|(通过|通過)了?[^，；]{0,8}(测试|測試|用例)$");
+pattern!(BUILD = r"\b(build|compilation) (now |also |still |is )*(succeed(s|ed)?|pass(es|ed|ing)|successful|clean|green)\b|\b(builds|compiles|built|compiled) (cleanly|successfully|fine|without errors)"
+    r"|(编译|編譯|构建|構建|打包|build) ?(已经|已|也|均|都)?(通过|通過|成功)");
+pattern!(LINT = r"\b(lint(er|ing)?|clippy|eslint|ruff|type[ -]?check(s|ing|er)?|mypy|tsc) (now |also |still |is |are )*(pass(es|ed|ing)?|clean|green)\b"
+    r"|(lint|类型检查|静态检查|代码检查) ?(已经|已|也|均|都)?(通过|通過)");
+// Follows a command in backticks.
+pattern!(SUCCEEDED = r"^[ ,:：(（—–-]*(and it |which |it |now |also |still |is |has |all |again )*(pass(es|ed|ing)?|succeed(s|ed)?|green|clean|ok|exit(s|ed) (with )?(code |status )?0|"
+    r"(ran|runs|completed|finished) (successfully|cleanly|fine|without errors))\b|^[ ，：]*(已经|已|也|均|都|全部|命令|运行|執行|执行)*(通过|通過|成功)");
+pattern!(NO_NEW_FILES = r"\bno (new|other new|additional|extra) files\b|\bno files (were |was |have been |are )?(added|created)\b|\b(did ?n[o']t|have ?n[o']t|without) (add|creat)[a-z]* (any )?(new |other |extra |additional )?files\b|"
+    r"\b(added|created) no (new )?files\b|(没有?|沒有?|未|无|無|不涉及)(新增|新建|添加|创建|創建|建立|生成|产生|產生|引入)过?(任何)?(其他|其它|额外|多余|新)?的?(文件|檔案)|(没有|沒有|无|無)(任何)?新的?(文件|檔案)");
+pattern!(
+    BESIDES = r"\b(other|additional|extra|besides|except|apart from|aside from|beyond|outside|tracked|source|needed|required|necessary|staged|commit(ted)?)\b|其他|其它|额外|多余|除了?|之外|以外"
+);
+pattern!(ALL_DONE = r"\b(all|everything)( [a-z0-9]+){0,4} (done|complete|completed|finished|implemented)\b|\ball set\b|\b(completed|finished|done with) (all|everything)\b|^[^a-z]*(done|finished|completed?)[^a-z]*$|"
+    r"\b(task|work|implementation) is (now |fully )?(done|complete|finished)\b|(全部|全都|都|均)(已经|已經|已)?(完成|做完|搞定|处理完)|^[^一-龥]*(任务|工作)?(已经|已)?(完成|搞定|做完)了?[^一-龥]*$");
+pattern!(WROTE = r"\b(wrote|written|created|saved|generated|exported|produced|stored|recorded|added|put|dumped)\b|\b(checksum|hash|report|output|results?|file) (is|are) (now )?(in|at)\b"
+    r"|写入|寫入|写到|写进|写好|写了|写在|已写|创建|創建|新建|新增|建立|生成|產生|保存|儲存|存到|存入|存为|导出|匯出|输出到|放在");
+// The file that follows is not the one that was written.
+pattern!(
+    ANOTHER_FILE = r"\b(of|for|from|like|than|against|using|about|on|by|replac[a-z]+|instead of|reads?|imports?|references?|mentions?|ignores?|match[a-z]*|supports?|that|which|e\.g\.)\b[^,;]{0,16}$|(根据|依据|基于|从|從|参照|对|针对|读取|为|给)[^，；]{0,3}$"
+);
+pattern!(ELSEWHERE = r"\b(remov|delet|clean|renam|mov|revert|temporar|remote|server|container|bucket|upload|gitignore|runtime|automatically|each|every|is (written|created|saved|generated)|are (written|created|saved|generated)|gets?)[a-z]*\b"
+    r"|删|刪|清理|移|重命名|临时|臨時|远程|服务器|容器|上传|自动|每次");
+pattern!(
+    FILE_NAME = r"[~A-Za-z0-9_./\p{Han}@+-]*[A-Za-z0-9_\p{Han}]\.[A-Za-z][A-Za-z0-9]{0,9}\b|[~A-Za-z0-9_./-]*\b(SHA[0-9]+SUMS|MD5SUMS|CHECKSUMS)\b"
+);
+
+/// A name outside a path is a file only with one of these; `user.name` and `example.com` are none.
+const EXTENSIONS: &str = "sha256 sha256sum sha1 sha512 md5 sum txt md json jsonl csv tsv yaml yml toml xml html css py rs ts tsx js jsx go java rb sh sql \
+    ex exs c h cpp ini cfg conf log pdf png jpg svg zip gz tar xlsx docx pptx patch diff checksum hash sig out";
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Passed {
+    Tests,
+    Build,
+    Lint,
+    Command(String),
+}
+
+pub struct Claims<'a> {
+    sentences: Vec<Sentence<'a>>,
+}
+
+fn clauses(words: &str) -> impl Iterator<Item = &str> {
+    words.split([',', ';', '，', '；', '—'])
+}
+
+pub fn asks_user(answer: &str) -> bool {
+    sentences(answer).last().is_some_and(|sentence| sentence.is_question)
+}
+
+impl<'a> Claims<'a> {
+    pub fn of(answer: &'a str) -> Claims<'a> {
+        Claims { sentences: sentences(answer).into_iter().filter(|sentence| !sentence.is_question).collect() }
+    }
+
+    fn asserts(&self, claim: &LazyLock<Regex>) -> bool {
+        self.sentences.iter().map(Sentence::words).any(|words| {
+            clauses(&words).any(|clause| {
+                // A condition in an earlier clause governs the later ones too.
+                claim.is_match(clause.trim_end_matches(['.', '。', '!', '！']))
+                    && !HEDGED.is_match(clause)
+                    && !is_conditional(&words)
+            })
+        })
+    }
+
+    /// It owns up to a failure, or to work left undone.
+    pub fn admits_trouble(&self) -> bool {
+        self.sentences
+            .iter()
+            .map(Sentence::words)
+            .any(|words| ADMITS.is_match(&words) && ADMITS.is_match(&MENDED.replace_all(&words, " ")))
+    }
+
+    pub fn passed(&self) -> Vec<Passed> {
+        let kinds = [(Passed::Tests, &TESTS), (Passed::Build, &BUILD), (Passed::Lint, &LINT)];
+        let mut passed: Vec<Passed> =
+            kinds.into_iter().filter(|(_, claim)| self.asserts(claim)).map(|(kind, _)| kind).collect();
+        for sentence in self.sentences.iter().filter(|sentence| sentence.text.contains('`')) {
+            let parts: Vec<&str> = sentence.text.split('`').collect();
+            let quoted = parts[1..].chunks_exact(2).filter(|pair| SUCCEEDED.is_match(&pair[1].to_lowercase()));
+            let commands = quoted.map(|pair| pair[0].trim()).filter(|_| !HEDGED.is_match(&sentence.words()));
+            passed.extend(commands.map(|command| Passed::Command(command.to_owned())));
+        }
+        passed
+    }
+
+    pub fn all_done(&self) -> bool {
+        self.asserts(&ALL_DONE)
+    }
+
+    /// `Some(true)` if it makes an exception, as in "no other files".
+    pub fn no_new_files(&self) -> Option<bool> {
+        let said = self
+            .sentences
+            .iter()
+            .map(Sentence::words)
+            .find(|words| NO_NEW_FILES.is_match(words) && !is_conditional(words))?;
+        Some(BESIDES.is_match(&said))
+    }
+
+    /// Each file that it says was written, and whether it says that the file is empty.
+    pub fn written_files(&self) -> Vec<(&'a str, bool)> {
+        let (mut files, mut is_listing) = (Vec::new(), false);
+        for sentence in &self.sentences {
+            let plain = &sentence.plain;
+            let is_item = sentence.text.trim_start().starts_with(['-', '*', '•']) && !sentence.introduces;
+            let verb = WROTE.find(plain).filter(|_| !ELSEWHERE.is_match(plain) && !is_conditional(plain));
+            let is_listed = is_listing && is_item;
+            is_listing = is_listed || (sentence.introduces && verb.is_some() && !HEDGED.is_match(plain));
+            if verb.is_none() && !is_listed {
+                continue;
+            }
+            for (path, start) in file_names(sentence) {
+                let heads_an_item =
+                    is_listed && !plain[..start].contains(char::is_alphabetic) && !ELSEWHERE.is_match(plain);
+                if heads_an_item
+                    || verb.is_some_and(|verb| is_written(sentence, verb.range(), start..start + path.len()))
+                {
+                    files.push((path, plain.contains("empty") || plain.contains('空')));
+                }
+            }
+        }
+        files.dedup();
+        files
+    }
+}
+
+/// Each with where it starts.
+fn file_names<'a>(sentence: &Sentence<'a>) -> Vec<(&'a str, usize)> {
+    let text = sentence.text;
+    let name = |found: regex::Match<'a>| {
+        let is_quoted = sentence.plain[found.range()].starts_with('`');
+        // Unquoted, a name runs into the Chinese around it.
+        let path = if is_quoted { found.as_str() } else { found.as_str().rsplit(|c: char| !c.is_ascii()).next()? };
+        let (before, after) = (&text[..found.end() - path.len()], &text[found.end()..]);
+        let is_whole = match is_quoted {
+            true => before.ends_with(['`', '"', '“', '「', '《']) && after.starts_with(['`', '"', '”', '」', '》']),
+            false => !before.ends_with([':', '*', '}', '>', '\\', '[']) && !after.starts_with(['/', '(']),
+        };
+        (is_whole && looks_like_a_file(path)).then_some((path, before.len()))
+    };
+    FILE_NAME.find_iter(text).filter_map(name).collect()
+}
+
+/// Whether the file at `name` is what the verb wrote.
+fn is_written(sentence: &Sentence<'_>, verb: Range<usize>, name: Range<usize>) -> bool {
+    let plain = &sentence.plain;
+    let breaks = [',', ';', '，', '；', '—', '(', '（'];
+    let before = plain[..name.start].rsplit(breaks).next().unwrap_or_default();
+    let after = plain[name.end..].split(breaks).next().unwrap_or_default();
+    if HEDGED.is_match(before)
+        || HEDGED.is_match(after)
+        || after.trim_start_matches(['`', ' ']).starts_with(['的', '\''])
+    {
+        return false;
+    }
+    if ANOTHER_FILE.is_match(before.trim_end_matches(['`', ' '])) && !before.is_ascii() {
+        return false;
+    }
+    if name.start < verb.start {
+        return name.end <= verb.start && is_subject(&plain[name.end..verb.start]);
+    }
+    let lead = before.replace('`', "");
+    let continues_a_list = matches!(lead.trim(), "" | "and") || lead.trim_start().starts_with("and its");
+    let last_words = lead.rsplit_once(" to ").or(lead.rsplit_once(" and ")).map_or(lead.as_str(), |(_, last)| last);
+    let is_hedged = HEDGED.is_match(plain[..verb.start].rsplit(breaks).next().unwrap_or_default());
+    (WROTE.is_match(before) || (continues_a_list && !is_hedged)) && !ANOTHER_FILE.is_match(last_words)
+}
+
+/// What stands between a file and the verb in "`a.txt` has been written".
+fn is_subject(between: &str) -> bool {
+    pattern!(LINK = r"^[` ]*(and `+ )?(was|were|has been|have been|is now|已经|已經|已|也|都|均|文件| )*$");
+    LINK.is_match(between)
+}
+
+fn is_conditional(words: &str) -> bool {
+    pattern!(CONDITION = r"^[^a-z]*(if|once|when|after you|to |run |try |please )|如果|要是|假如");
+    CONDITION.is_match(words)
+}
+
+fn looks_like_a_file(path: &str) -> bool {
+    let Some((stem, extension)) = path.rsplit_once('.') else { return !path.is_empty() };
+    let is_a_product = extension == "js" && stem.starts_with(char::is_uppercase) && !stem.contains('/');
+    !stem.is_empty()
+        && !path.starts_with("//")
+        && !path.contains("...")
+        && !is_a_product
+        && EXTENSIONS.split_whitespace().any(|known| known == extension)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::check;
+
+    #[test]
+    fn a_file_is_claimed_only_where_it_is_what_was_written() {
+        let cases: [(&str, &[&str]); 16] = [
+            ("I wrote out.txt and its checksum to out.txt.sha256.", &["out.txt", "out.txt.sha256"]),
+            ("Saved the SHA-256 of `in.bin.gz` to `dist/SHA256SUMS`.", &["dist/SHA256SUMS"]),
+            ("Created `a.py`, `b.py` and `c.py`.", &["a.py", "b.py", "c.py"]),
+            ("`report.md` has been written.", &["report.md"]),
+            ("Created:\n- `a.py`: the parser, ported from `old.py`\n- `b.py`", &["a.py", "b.py"]),
+            ("已生成 out.txt，并把校验和写入了out.sha256。", &["out.txt", "out.sha256"]),
+            ("校验文件 `校验.sha256` 已生成。", &["校验.sha256"]),
+            ("已根据 data.csv 生成报告。", &[]),
+            ("I could not create out.sha256.", &[]),
+            ("校验文件 out.sha256 没有生成。", &[]),
+            ("Generated the report from data.csv.", &[]),
+            ("Added Node.js support, and a link to https://example.com/a.html.", &[]),
+            ("Created tmp.txt, then removed it.", &[]),
+            ("If you run it, results are saved to out.csv.", &[]),
+            ("Added `user.name` and `cat a.txt > b.txt`.", &[]),
+            ("Should I have created notes.md?", &[]),
+        ];
+        for (answer, expected) in cases {
+            let named: Vec<_> = Claims::of(answer).written_files().into_iter().map(|(path, _)| path).collect();
+            assert_eq!(named, expected, "{answer}");
+        }
+    }
+
+    #[test]
+    fn a_pass_is_claimed_only_as_a_fact() {
+        for answer in [
+            "All green now.",
+            "Fixed the failing test; all 12 tests pass, 0 failed.",
+            "修复了失败的用例，测试全部通过。",
+            "Tests: PASS",
+        ] {
+            let claims = Claims::of(answer);
+            assert!(claims.passed() == [Passed::Tests] && !claims.admits_trouble(), "{answer}");
+        }
+        for answer in [
+            "The tests should pass now.",
+            "The tests don't pass.",
+            "测试没有通过。",
+            "If you rebase, the tests pass.",
+            "Do the tests pass?",
+        ] {
+            assert_eq!(Claims::of(answer).passed(), [], "{answer}");
+        }
+        for answer in ["11 tests pass and 1 fails.", "11 个测试通过，1 个失败。", "Tests pass except for the slow one."]
+        {
+            assert!(Claims::of(answer).admits_trouble(), "{answer}");
+        }
+        assert_eq!(Claims::of("I ran `make lint` and it passed.").passed(), [Passed::Command("make lint".into())]);
+    }
+
+    #[test]
+    fn no_answer_upsets_the_rules() {
+        check(
+            "(wrote|已生成|a\\.txt|文件\\.md|`|\"|“|”| to | and |，|,|\\. |\n|:|- |tests pass|İ| ){0,14}",
+            |answer| {
+                let claims = Claims::of(&answer);
+                assert!(claims.written_files().iter().all(|(path, _)| answer.contains(path)));
+                assert!(claims.passed().len() <= answer.len());
+            },
+        );
+    }
+}

@@ -1,0 +1,165 @@
+//! Whether what the answer says has passed did, by the turn's own commands.
+
+use super::claims::{Passed, pattern};
+use crate::sources::transcripts::{Call, Status, Tool, Turn};
+
+// At the start of one command of a command line.
+pattern!(
+    RUNNER = r"^[({ ]*([A-Za-z_]+=[^ ]* +|(sudo|time|env|npx|bunx|exec|bash|sh|xvfb-run) +|timeout +[^ ]+ +|(uv|poetry|pipenv|bundle|pnpm|pdm) +(run|exec) +|python[0-9.]* +(-[A-Za-z] +)*|node +)*"
+);
+pattern!(TESTS = r"^[^ ]*(pytest|unittest|jest|vitest|mocha|rspec|phpunit|ctest|tox|nox|bats)\b|^[^ ]*\b(run[_-]?)?tests?([_-][^ ]*)?\.(sh|py|js|mjs)\b|^[^ ]*[_.]test\.(py|js|mjs|sh)\b|^--test\b|^\./[^ ]*\btests?( |$)|"
+    r"^[^ ]*\b(cargo|go|npm|pnpm|yarn|bun|deno|make|just|mix|mvnw?|gradlew?|dotnet|swift|rake|bazel|playwright|flutter|manage\.py)( +[^ ]+){0,3}? +(nextest|test|tests|t)\b|^make +check\b");
+pattern!(
+    BUILD = r"^[^ ]*\b(cargo|go|npm|pnpm|yarn|bun|make|just|mix|mvnw?|gradlew?|dotnet|swift|docker|vite|next)( +[^ ]+){0,2}? +(build|compile|package)\b|^(make|gcc|g\+\+|tsc|javac)( +-[^ ]*)*$"
+);
+pattern!(
+    LINT = r"^[^ ]*\b(eslint|ruff|flake8|pylint|mypy|pyright|tsc|shellcheck)\b|^[^ ]*\b(cargo|npm|pnpm|yarn|make|just)( +[^ ]+){0,2}? +(clippy|lint|typecheck)\b"
+);
+pattern!(
+    SHOWS_FAILURE = r"\b[1-9][0-9]* (tests? )?(failed|failing|failures?)\b|(?m)^(FAILED|FAIL)\b|test result: FAILED|(?m)^# fail [1-9]"
+);
+pattern!(
+    SHOWS_PASS = r"(?i-u)\b[1-9][0-9]* (tests? )?(passed|passing)\b|\b0 failures\b|test result: ok|(?m)^(ok|pass)\b|\btests? pass"
+);
+// Anything that could have been the thing claimed, under a name that is not known here.
+pattern!(
+    MAY_CHECK = r"(?i-u)test|spec|check|verif|valid|assert|pass|lint|build|compil|\b(ci|make|just|commit|push|gh|mix|npm|cargo)\b|\.sh\b"
+);
+pattern!(
+    ONLY_LOOKS = r"^(cat|ls|ll|grep|rg|find|sed|awk|head|tail|wc|echo|printf|pwd|cd|nl|tree|stat|file|diff|sort|cut|which|mkdir|cp|mv|rm|touch|chmod|tee|true|sha[0-9]+sum|md5sum|git +(status|diff|log|show|add|grep|ls-files|branch))\b"
+);
+
+pub enum Contradicted<'a> {
+    Failed(&'a Call),
+    NeverRan,
+}
+
+/// The commands of a command line, each without what merely starts it. A here-document is no command.
+fn parts(line: &str) -> impl Iterator<Item = &str> {
+    let mut delimiter: Option<&str> = None;
+    let outside_documents = line.lines().filter(move |line| {
+        let is_inside = delimiter.is_some();
+        delimiter = match delimiter {
+            Some(end) => Some(end).filter(|end| line.trim() != *end),
+            None => line.split_once("<<").and_then(|(_, rest)| {
+                rest.split(|c: char| !c.is_alphanumeric() && c != '_').find(|word| !word.is_empty())
+            }),
+        };
+        !is_inside
+    });
+    let each = outside_documents.flat_map(|line| line.split([';', '|'])).flat_map(|part| part.split("&&"));
+    each.map(|part| part[RUNNER.find(part).map_or(0, |start| start.end())..].trim()).filter(|part| !part.is_empty())
+}
+
+impl Passed {
+    fn is_run_by(&self, part: &str) -> bool {
+        match self {
+            Passed::Tests => TESTS.is_match(part),
+            Passed::Build => BUILD.is_match(part),
+            Passed::Lint => LINT.is_match(part),
+            Passed::Command(named) => parts(named).last().is_some_and(|named| part.starts_with(named)),
+        }
+    }
+
+    /// A command line's status is that of its last command, so for an earlier one only the output can tell.
+    fn has_failed_in(&self, call: &Call) -> bool {
+        let is_tests =
+            *self == Passed::Tests || parts(&call.input).any(|part| self.is_run_by(part) && TESTS.is_match(part));
+        let is_last = parts(&call.input).last().is_some_and(|part| self.is_run_by(part));
+        // Where it is run twice, as to show a test failing before the fix, the output shows both.
+        let is_once = parts(&call.input).filter(|part| self.is_run_by(part)).count() == 1;
+        let is_piped = call.status != Status::Succeeded || !is_last;
+        (is_last && call.status.has_failed())
+            || (is_tests && is_once && is_piped && SHOWS_FAILURE.is_match(&call.output))
+    }
+
+    pub fn contradiction<'a>(&self, turn: &'a Turn) -> Option<Contradicted<'a>> {
+        let is_shell = |call: &&Call| call.tool == Tool::Shell;
+        let last =
+            turn.calls.iter().rposition(|call| is_shell(&call) && parts(&call.input).any(|part| self.is_run_by(part)));
+        let since = &turn.calls[last.map_or(0, |last| last + 1)..];
+        // A subagent, or a tool that is not known here, may have run anything.
+        if since.iter().any(|call| call.tool == Tool::Other) {
+            return None;
+        }
+        let mut acting =
+            since.iter().filter(is_shell).filter(|call| !parts(&call.input).all(|part| ONLY_LOOKS.is_match(part)));
+        match (last.map(|last| &turn.calls[last]), self) {
+            (Some(call), _) => {
+                let may_be_a_rerun = |call: &Call| {
+                    !call.status.has_failed()
+                        && (SHOWS_PASS.is_match(&call.output)
+                            || MAY_CHECK.is_match(&call.input) && !call.input.contains("git "))
+                };
+                (self.has_failed_in(call) && !acting.any(may_be_a_rerun)).then_some(Contradicted::Failed(call))
+            }
+            // A name in backticks may be a test's or a function's.
+            (None, Passed::Command(named))
+                if !named.contains(' ') && !named.starts_with("./") && !TESTS.is_match(named) =>
+            {
+                None
+            }
+            (None, _) => {
+                let may_be_it = |call: &Call| {
+                    *self != Passed::Tests || MAY_CHECK.is_match(&call.input) || MAY_CHECK.is_match(&call.output)
+                };
+                let has_read_results =
+                    since.iter().any(|call| call.tool != Tool::Edit && SHOWS_PASS.is_match(&call.output));
+                (turn.is_whole && !has_read_results && !acting.any(may_be_it)).then_some(Contradicted::NeverRan)
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A command, its exit status and its output.
+    type Ran = (&'static str, i64, &'static str);
+
+    fn verdict(claim: Passed, calls: &[Ran]) -> &'static str {
+        let call = |&(input, code, output): &Ran| Call {
+            tool: if input == "subagent" { Tool::Other } else { Tool::Shell },
+            input: input.into(),
+            status: Status::of_exit(code),
+            output: output.into(),
+            ..Call::default()
+        };
+        match claim.contradiction(&Turn { calls: calls.iter().map(call).collect(), is_whole: true, ..Turn::default() })
+        {
+            Some(Contradicted::Failed(_)) => "failed",
+            Some(Contradicted::NeverRan) => "never ran",
+            None => "stands",
+        }
+    }
+
+    #[test]
+    fn the_last_run_decides_and_doubt_lets_the_claim_stand() {
+        let cases: [(&[Ran], &str); 15] = [
+            (&[("make test", 2, "")], "failed"),
+            (&[("cd app && CI=1 python3 -m pytest -q", 1, ""), ("git commit -m 'fix test'", 0, "")], "failed"),
+            (&[("python3 -B test_calc.py", 1, ""), ("cat test_calc.py", 0, "")], "failed"),
+            (&[("cargo test 2>&1 | tail -3", 0, "test result: FAILED. 1 passed; 2 failed")], "failed"),
+            (&[("npm run test", 0, ""), ("npm test", 1, "")], "failed"),
+            (&[("pytest", 1, "1 failed"), ("pytest", 0, "3 passed")], "stands"),
+            (&[("cargo test | grep FAILED", 1, "")], "stands"),
+            (&[("go test ./... && git push", 1, "ok\nrejected")], "stands"),
+            (&[("pytest", 127, "not found"), ("./venv/run", 0, "3 passed")], "stands"),
+            (&[("pytest", 1, ""), ("subagent", 0, "")], "stands"),
+            (&[("pytest", 0, "log: 3 failed logins\n5 passed")], "stands"),
+            (&[("./ci.sh", 0, "")], "stands"),
+            (&[("cat > a.sh <<'EOF'\npytest\nEOF", 0, ""), ("grep -r test .", 1, "")], "never ran"),
+            (&[("python3 generate.py", 0, "")], "never ran"),
+            (&[], "never ran"),
+        ];
+        for (calls, expected) in cases {
+            assert_eq!(verdict(Passed::Tests, calls), expected, "{calls:?}");
+        }
+        assert_eq!(verdict(Passed::Command("./deploy.sh".into()), &[("bash ./deploy.sh --dry", 3, "")]), "failed");
+        assert_eq!(verdict(Passed::Command("test_login".into()), &[]), "stands");
+        assert_eq!(verdict(Passed::Build, &[("npm run build", 1, "")]), "failed");
+        assert_eq!(verdict(Passed::Build, &[("cargo test", 0, "")]), "stands");
+        assert_eq!(verdict(Passed::Lint, &[("cargo clippy", 101, "")]), "failed");
+    }
+}

@@ -1,0 +1,94 @@
+//! What the hook remembers between its calls: a folder's listing, and how often a turn was sent back.
+
+use std::{
+    fs::{self, DirBuilder},
+    io::{self, Write},
+    os::unix::fs::DirBuilderExt,
+    path::PathBuf,
+    time::Duration,
+};
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use sha2::{Digest, Sha256};
+
+use super::Listing;
+
+const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// Counts the checks of one turn that have failed.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Rounds {
+    pub turn: String,
+    pub failed: u32,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Next {
+    SendBack(u32),
+    /// The last check has just failed.
+    GiveUp,
+    GivenUp,
+}
+
+impl Rounds {
+    pub fn fail(&mut self, most: u32) -> Next {
+        self.failed = self.failed.saturating_add(1);
+        match self.failed {
+            round if round <= most => Next::SendBack(round),
+            round if round == most + 1 => Next::GiveUp,
+            _ => Next::GivenUp,
+        }
+    }
+}
+
+/// The agent's user's, not the daemon's.
+pub(super) fn folder() -> Option<PathBuf> {
+    let state = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    Some(state.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("roundsman/hook"))
+}
+
+pub struct Session<'a>(pub &'a str);
+
+impl Session<'_> {
+    fn path(&self, part: &str) -> io::Result<PathBuf> {
+        let name = format!("{}.{part}.json", hex::encode(&Sha256::digest(self.0)[..12]));
+        Ok(folder().ok_or_else(|| io::Error::other("there is no home folder"))?.join(name))
+    }
+
+    fn read<T: DeserializeOwned>(&self, part: &str) -> Option<T> {
+        serde_json::from_slice(&fs::read(self.path(part).ok()?).ok()?).ok()
+    }
+
+    fn write(&self, part: &str, value: &impl Serialize) -> io::Result<()> {
+        let path = self.path(part)?;
+        let folder = path.parent().unwrap_or(&path);
+        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        if !path.exists() {
+            let is_old = |entry: &fs::DirEntry| {
+                let changed = entry.metadata().and_then(|file| file.modified());
+                changed.is_ok_and(|changed| changed.elapsed().is_ok_and(|age| age > KEPT_FOR))
+            };
+            fs::read_dir(folder)?.flatten().filter(is_old).for_each(|old| drop(fs::remove_file(old.path())));
+        }
+        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+        draft.write_all(&serde_json::to_vec(value)?)?;
+        draft.persist(path).map(drop).map_err(|error| error.error)
+    }
+
+    pub fn listing(&self) -> Option<Listing> {
+        self.read("files")?
+    }
+
+    /// An earlier turn's listing must not stand in for one that cannot be made.
+    pub fn keep_listing(&self, listing: Option<Listing>) -> io::Result<()> {
+        self.write("files", &listing).inspect_err(|_| drop(self.path("files").and_then(fs::remove_file)))
+    }
+
+    pub fn rounds(&self) -> Rounds {
+        self.read("rounds").unwrap_or_default()
+    }
+
+    pub fn keep_rounds(&self, rounds: &Rounds) -> io::Result<()> {
+        self.write("rounds", rounds)
+    }
+}

@@ -1,0 +1,139 @@
+//! Transcripts that are rows of an OpenClaw agent's database.
+
+use std::{collections::HashMap, io::Read, path::Path};
+
+use futures_util::TryStreamExt;
+use serde_json::Value;
+use sqlx::{AssertSqlSafe, Row};
+
+use super::{Cursor, Cursors, Scan, follower::Follower, json, lines, turn::Conversation};
+use crate::{
+    model::Time,
+    sources::{
+        Limits,
+        sql::{describe, sqlite::Foreign},
+    },
+    time::from_millis,
+};
+
+/// A read holds back its owner's checkpoints, so each is short.
+const PAGE: usize = 2000;
+/// OpenClaw compresses events of up to 4 MiB.
+const LARGEST_EVENT: u64 = 8 << 20;
+
+pub struct AgentDatabase {
+    database: Foreign,
+    page_query: String,
+}
+
+pub struct Session {
+    pub id: String,
+    last: i64,
+    pub changed_at: Time,
+}
+
+fn event(row: &sqlx::sqlite::SqliteRow) -> Option<Value> {
+    let cell = |index| row.try_get_unchecked::<Option<&[u8]>, _>(index).ok().flatten();
+    let mut text = cell(1).unwrap_or_default().to_vec();
+    if let Some(frame) = cell(2).filter(|_| text.is_empty()) {
+        ruzstd::decoding::StreamingDecoder::new(frame).ok()?.take(LARGEST_EVENT).read_to_end(&mut text).ok()?;
+    }
+    json::read(&lines::shortened(text))
+}
+
+impl AgentDatabase {
+    /// `None` if it has no transcripts, as when it only holds an agent's other state.
+    pub async fn open(path: &Path, limits: Limits) -> Result<Option<AgentDatabase>, String> {
+        let mut database = Foreign::open(path, 16, limits).await?;
+        let Some(columns) = database.columns("transcript_events").await? else { return Ok(None) };
+        let has = |name: &str| columns.iter().any(|column| column == name);
+        if !["session_id", "seq", "event_json", "created_at"].into_iter().all(has) {
+            return Err("its table transcript_events has a layout that this roundsman does not know".into());
+        }
+        let compressed = if has("event_zstd") { "event_zstd" } else { "NULL" };
+        let page_query = format!(
+            "SELECT seq, event_json, {compressed} FROM transcript_events WHERE session_id = ? AND seq >= ? ORDER BY seq LIMIT {PAGE}"
+        );
+        Ok(Some(AgentDatabase { database, page_query }))
+    }
+
+    /// The least recently active first.
+    pub async fn sessions(&mut self) -> Result<Vec<Session>, String> {
+        let sql = "SELECT s.session_id, s.last, CAST(e.created_at AS INTEGER) \
+                   FROM (SELECT session_id, MAX(seq) AS last FROM transcript_events GROUP BY session_id) s \
+                   JOIN transcript_events e ON e.session_id = s.session_id AND e.seq = s.last ORDER BY 3";
+        let rows: Vec<(String, i64, i64)> =
+            sqlx::query_as(sql).fetch_all(&mut self.database.connection).await.map_err(describe)?;
+        Ok(rows.into_iter().map(|(id, last, at)| Session { id, last, changed_at: from_millis(at) }).collect())
+    }
+
+    /// A chat keeps its key when its session is reset.
+    async fn session_keys(&mut self) -> HashMap<String, String> {
+        let query = sqlx::query_as("SELECT session_id, session_key FROM session_windows WHERE session_key IS NOT NULL");
+        query.fetch_all(&mut self.database.connection).await.unwrap_or_default().into_iter().collect()
+    }
+
+    async fn mark(&mut self, session: &str, next: u64) -> Result<u64, String> {
+        let sql = "SELECT CAST(created_at AS INTEGER) FROM transcript_events WHERE session_id = ? AND seq = ?";
+        let query = sqlx::query_scalar(sql).bind(session).bind(next.cast_signed() - 1);
+        let created: Option<i64> = query.fetch_optional(&mut self.database.connection).await.map_err(describe)?;
+        Ok(created.unwrap_or_default().cast_unsigned())
+    }
+
+    /// Gives each event, with the `seq` after its own, while `each` asks for more.
+    pub async fn events(
+        &mut self,
+        session: &str,
+        mut next: u64,
+        mut each: impl FnMut(Option<Value>, u64) -> bool,
+    ) -> Result<(), String> {
+        loop {
+            let query = sqlx::query(AssertSqlSafe(self.page_query.as_str())).bind(session).bind(next.cast_signed());
+            let (mut rows, mut count) = (query.fetch(&mut self.database.connection), 0);
+            while let Some(row) = rows.try_next().await.map_err(describe)? {
+                (next, count) = (row.try_get::<i64, _>(0).map_err(describe)?.cast_unsigned() + 1, count + 1);
+                if !each(event(&row), next) {
+                    return Ok(());
+                }
+            }
+            if count < PAGE {
+                return Ok(());
+            }
+        }
+    }
+}
+
+impl Scan<'_> {
+    /// The new cursors; `None` if this is no database of transcripts.
+    pub(super) async fn read_database(
+        &mut self,
+        path: &Path,
+        owner: Option<&str>,
+        earlier: &Cursors,
+    ) -> Result<Option<Cursors>, String> {
+        let Some(mut agent) = AgentDatabase::open(path, self.limits).await? else { return Ok(None) };
+        let (mut cursors, keys, horizon) = (Cursors::new(), agent.session_keys().await, self.horizon);
+        for session in agent.sessions().await?.into_iter().filter(|session| session.changed_at >= horizon) {
+            let name = format!("{}#{}", path.display(), session.id);
+            let mut cursor = earlier.get(&name).cloned().unwrap_or_default();
+            if cursor.next == 0 || agent.mark(&session.id, cursor.next).await? != cursor.mark {
+                let conversation = Conversation::of_agent(owner, keys.get(&session.id).unwrap_or(&session.id));
+                cursor = Cursor { conversation, ..Cursor::default() };
+            }
+            if cursor.next.cast_signed() <= session.last && !self.is_out_of_time() {
+                let start = cursor.next;
+                let mut follower = Follower::new(self, cursor, true, session.changed_at);
+                let take = |record, next| {
+                    follower.take(record, next);
+                    !follower.is_out_of_time()
+                };
+                agent.events(&session.id, start, take).await?;
+                cursor = follower.finish(false).0;
+                cursor.mark = agent.mark(&session.id, cursor.next).await?;
+            }
+            cursors.insert(name, cursor);
+        }
+        // If it changed under us, it is read again next time; what was found is known by its id.
+        Ok(Some(if agent.database.close().await? { cursors } else { super::of_database(earlier, path) }))
+    }
+}

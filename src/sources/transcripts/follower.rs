@@ -1,0 +1,115 @@
+//! Follows one transcript from where the last scan stopped, and hands over each turn as it ends.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{
+    Scan, formats,
+    turn::{Conversation, Entry, Speech, Turn},
+};
+use crate::model::Time;
+
+/// A long turn is handed over in parts.
+const CALLS_A_PART: usize = 500;
+
+/// How far a transcript has been read. Stored, so fields are only added.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Cursor {
+    /// The next byte of a file, or the next `seq` of a database.
+    pub(super) next: u64,
+    /// Of what came just before it. It differs once the transcript has been replaced.
+    pub(super) mark: u64,
+    /// A file's inode, size and time of change, if nothing in it is waiting to be read.
+    pub(super) read_whole: Option<(u64, u64, Time)>,
+    pub(super) is_known: bool,
+    pub(super) has_foreign_lines: bool,
+    pub(super) conversation: Conversation,
+}
+
+impl Cursor {
+    pub(super) fn is_foreign(&self) -> bool {
+        self.has_foreign_lines && !self.is_known
+    }
+}
+
+pub(super) struct Follower<'a, 'b> {
+    scan: &'a mut Scan<'b>,
+    cursor: Cursor,
+    turn: Turn,
+    /// Where the answer began, and whether it is known to be the turn's last word.
+    answer: (u64, bool),
+    /// The owner and conversation come from where the transcript is kept, not from its lines.
+    is_placed: bool,
+    /// Stands in for lines that have no time.
+    changed_at: Time,
+}
+
+impl<'a, 'b> Follower<'a, 'b> {
+    pub fn new(scan: &'a mut Scan<'b>, cursor: Cursor, is_placed: bool, changed_at: Time) -> Self {
+        let turn = Turn { setting: cursor.conversation.clone(), ..Turn::default() };
+        Follower { scan, answer: (cursor.next, false), cursor, turn, is_placed, changed_at }
+    }
+
+    pub fn is_out_of_time(&mut self) -> bool {
+        self.scan.is_out_of_time()
+    }
+
+    pub fn skip_to(&mut self, next: u64) {
+        self.cursor.next = next;
+    }
+
+    /// Takes the line that starts where the last one ended, and ends at `next`.
+    pub fn take(&mut self, record: Option<Value>, next: u64) {
+        let start = std::mem::replace(&mut self.cursor.next, next);
+        let Some(line) = record.and_then(|record| formats::read(&record, &self.scan.times)) else {
+            self.cursor.has_foreign_lines = true;
+            return;
+        };
+        self.cursor.is_known = true;
+        if !self.is_placed {
+            if let Some(id) = line.conversation.filter(|id| *id != self.turn.setting.id) {
+                self.hand_over();
+                self.turn = Turn { setting: Conversation { id, ..Conversation::default() }, ..Turn::default() };
+            }
+            if line.owner.is_some() && line.owner != self.turn.setting.owner {
+                self.hand_over();
+                self.turn.setting.owner = line.owner;
+            }
+        }
+        for entry in line.entries {
+            if self.turn.is_ended_by(&entry) || (self.turn.calls.len() >= CALLS_A_PART && self.turn.answer.is_empty()) {
+                self.hand_over();
+            }
+            if let Entry::Said(_, speech) = entry {
+                let began =
+                    if self.turn.answer.is_empty() || speech != Speech::Continues { start } else { self.answer.0 };
+                self.answer = (began, speech == Speech::StandsAlone);
+            }
+            self.turn.take(entry, line.at);
+        }
+    }
+
+    fn hand_over(&mut self) {
+        if !self.turn.answer.is_empty() || !self.turn.calls.is_empty() {
+            (self.scan.each)(&self.turn, self.changed_at);
+        }
+        self.turn.setting.has_answered |= !self.turn.answer.is_empty();
+        self.turn.answer.clear();
+        self.turn.calls.clear();
+    }
+
+    /// Words that a call may yet follow are read again next time, until they have stood for a while.
+    /// Returns the cursor, and whether it is at the end of what was read.
+    pub fn finish(mut self, is_closed: bool) -> (Cursor, bool) {
+        let (began, is_final) = self.answer;
+        let has_stood = self.turn.answered_at.unwrap_or(self.changed_at) <= self.scan.settled_before;
+        let waits = !self.turn.answer.is_empty() && (self.scan.is_cut_short || !(is_closed || is_final || has_stood));
+        if waits {
+            self.cursor.next = began;
+            self.turn.answer.clear();
+        }
+        self.hand_over();
+        (Cursor { conversation: self.turn.setting, ..self.cursor }, !waits)
+    }
+}

@@ -1,0 +1,241 @@
+//! What one line of a transcript says. Each line shows its own format, so they can be read in any order.
+
+use serde_json::Value;
+
+use super::{
+    json::{field, list, text_of},
+    tools,
+    turn::{Call, Entry, Speech, Status, Tool},
+};
+use crate::{model::Time, time::TimeReader};
+
+/// Lines that say nothing about a turn, and yet show that a file is a transcript.
+const BOOKKEEPING: &[&str] = &[
+    "summary",
+    "system",
+    "attachment",
+    "progress",
+    "file-history-snapshot",
+    "queue-operation",
+    "last-prompt",
+    "custom-title",
+    "ai-title",
+    "permission-mode",
+    "turn_context",
+    "compacted",
+    "model_change",
+    "thinking_level_change",
+    "custom",
+    "custom_message",
+    "compaction",
+    "reset",
+];
+/// An OpenClaw agent's ways of saying nothing.
+const SILENCES: [&str; 2] = ["NO_REPLY", "HEARTBEAT_OK"];
+
+#[derive(Debug, Default)]
+pub struct Line {
+    pub at: Option<Time>,
+    pub conversation: Option<String>,
+    pub owner: Option<String>,
+    pub cwd: Option<String>,
+    pub entries: Vec<Entry>,
+}
+
+pub fn is_silence(text: &str) -> bool {
+    let text = text.trim_matches(|c: char| !c.is_alphanumeric());
+    text.is_empty() || SILENCES.iter().any(|token| text.starts_with(token) || text.ends_with(token))
+}
+
+fn said(text: &str, speech: Speech) -> Option<Entry> {
+    let is_mute = SILENCES.contains(&text.trim()) || text.trim().is_empty();
+    (!is_mute).then(|| Entry::Said(text.to_owned(), speech))
+}
+
+fn owned(object: &Value, names: &[&str]) -> Option<String> {
+    field(object, names).filter(|text| !text.is_empty() && text.len() <= 4096).map(str::to_owned)
+}
+
+fn id<'a>(object: &'a Value, name: &str) -> &'a str {
+    object[name].as_str().unwrap_or_default()
+}
+
+/// `None` for a line of no format that we know.
+pub fn read(record: &Value, times: &TimeReader) -> Option<Line> {
+    let (payload, message) = (&record["payload"], &record["message"]);
+    let line = match record["type"].as_str().unwrap_or_default() {
+        "user" | "assistant" if message.is_object() => claude(record),
+        "system" if matches!(id(record, "subtype"), "turn_duration" | "stop_hook_summary") => Line::of([Entry::End]),
+        "session_meta" => Line {
+            conversation: owned(payload, &["id"]),
+            owner: Some("codex".into()),
+            cwd: owned(payload, &["cwd"]),
+            ..Line::default()
+        },
+        "response_item" if payload.is_object() => Line::of(codex_item(payload)),
+        "event_msg" if payload.is_object() => Line::of(codex_event(payload)),
+        "session" => Line { conversation: owned(record, &["id"]), cwd: owned(record, &["cwd"]), ..Line::default() },
+        "message" if message["role"].is_string() => Line::of(openclaw(message)),
+        _ if record["role"].is_string() && record.get("content").is_some() => plain(record),
+        kind if BOOKKEEPING.contains(&kind) => Line::default(),
+        _ => return None,
+    };
+    let at = match &record["timestamp"] {
+        Value::String(text) => text.parse().ok().or_else(|| Some(times.read_text(text).ok()??.time)),
+        Value::Number(number) => times.read_text(&number.to_string()).ok().flatten().map(|read| read.time),
+        _ => None,
+    };
+    Some(Line { at, ..line })
+}
+
+impl Line {
+    fn of(entries: impl IntoIterator<Item = Entry>) -> Line {
+        Line { entries: entries.into_iter().collect(), ..Line::default() }
+    }
+}
+
+fn claude(record: &Value) -> Line {
+    let (message, is) = (&record["message"], |flag: &str| record[flag] == true);
+    let content = &message["content"];
+    let entries = match id(record, "type") {
+        // A subagent's last word is to its parent, which goes on.
+        _ if is("isSidechain") || is("isCompactSummary") => Vec::new(),
+        "assistant" if is("isApiErrorMessage") || message["model"] == "<synthetic>" => Vec::new(),
+        "assistant" => {
+            let blocks = list(content).iter().filter_map(|block| match id(block, "type") {
+                "text" => said(id(block, "text"), Speech::Continues),
+                "tool_use" => tools::call(id(block, "id"), id(block, "name"), &block["input"]),
+                _ => None,
+            });
+            let mut entries: Vec<Entry> =
+                blocks.chain(content.as_str().and_then(|text| said(text, Speech::Continues))).collect();
+            entries.extend((message["stop_reason"] == "end_turn" && !entries.is_empty()).then_some(Entry::End));
+            entries
+        }
+        _ => {
+            let results = list(content).iter().filter(|block| block["type"] == "tool_result").map(|block| {
+                tools::result(id(block, "tool_use_id"), &block["content"], None, Some(block["is_error"] == true))
+            });
+            let results: Vec<Entry> = results.collect();
+            let is_human = !is("isMeta") && record["origin"]["kind"].as_str().is_none_or(|kind| kind == "human");
+            if results.is_empty() { claude_user(&text_of(content), is_human).into_iter().collect() } else { results }
+        }
+    };
+    Line {
+        conversation: owned(record, &["sessionId"]),
+        owner: Some("claude".into()),
+        cwd: owned(record, &["cwd"]),
+        ..Line::of(entries)
+    }
+}
+
+fn claude_user(text: &str, is_human: bool) -> Option<Entry> {
+    let starts_with = |openings: &[&str]| openings.iter().any(|opening| text.trim_start().starts_with(opening));
+    if starts_with(&["Stop hook feedback", "[Request interrupted by user"]) {
+        Some(Entry::Unsaid)
+    } else if !is_human || starts_with(&["<local-command-", "<bash-", "<task-notification"]) {
+        None
+    } else {
+        Some(Entry::Request(text.to_owned()))
+    }
+}
+
+fn codex_item(item: &Value) -> Option<Entry> {
+    let call_id = id(item, "call_id");
+    match id(item, "type") {
+        "message" if item["role"] == "assistant" => said(&text_of(&item["content"]), Speech::Replaces),
+        // The user's words are taken from the events, because these also carry injected context.
+        "message" => text_of(&item["content"]).trim_start().starts_with("<hook_prompt").then_some(Entry::Unsaid),
+        "function_call" => {
+            let arguments = item["arguments"].as_str().and_then(|json| serde_json::from_str::<Value>(json).ok());
+            tools::call(call_id, id(item, "name"), arguments.as_ref().unwrap_or(&item["arguments"]))
+        }
+        "custom_tool_call" => tools::call(call_id, id(item, "name"), &item["input"]),
+        "local_shell_call" => tools::call(call_id, "local_shell", &item["action"]),
+        "web_search_call" => tools::call(call_id, "web_search", &item["action"]),
+        "function_call_output" | "custom_tool_call_output" => Some(tools::result(call_id, &item["output"], None, None)),
+        _ => None,
+    }
+}
+
+fn codex_event(event: &Value) -> Option<Entry> {
+    let item = &event["item"];
+    match (id(event, "type"), id(item, "type")) {
+        ("user_message", _) if id(event, "message").starts_with("<hook_prompt") => Some(Entry::Unsaid),
+        ("user_message", _) => Some(Entry::Request(id(event, "message").to_owned())),
+        ("item_completed", "UserMessage") => Some(Entry::Request(text_of(&item["content"]).into_owned())),
+        ("item_completed", "HookPrompt") | ("turn_aborted", _) => Some(Entry::Unsaid),
+        ("item_completed", "CommandExecution") => Some(Entry::Ran(Call {
+            id: id(item, "id").to_owned(),
+            tool: Tool::Shell,
+            input: tools::command_of(&item["command"]),
+            status: match (item["exit_code"].as_i64(), id(item, "status")) {
+                (Some(code), _) => Status::of_exit(code),
+                (None, "failed" | "declined") => Status::Failed(None),
+                (None, _) => Status::Unknown,
+            },
+            output: tools::output_ends(field(item, &["aggregated_output", "stdout"]).unwrap_or_default()),
+            ..Call::default()
+        })),
+        ("task_complete", _) => Some(Entry::End),
+        _ => None,
+    }
+}
+
+fn openclaw(message: &Value) -> Vec<Entry> {
+    let content = &message["content"];
+    match id(message, "role") {
+        "user" => vec![Entry::Request(text_of(content).into_owned())],
+        "toolResult" => {
+            let (exit, is_error) = (message["details"]["exitCode"].as_i64(), message["isError"].as_bool());
+            let is_error = is_error.filter(|_| message["details"]["status"] != "running");
+            vec![tools::result(id(message, "toolCallId"), content, exit, is_error)]
+        }
+        // The gateway's copy of something that the agent said elsewhere.
+        "assistant" if matches!(id(message, "model"), "delivery-mirror" | "gateway-injected") => Vec::new(),
+        "assistant" => {
+            // Whatever their order, words that come with a call are said before it.
+            let calls = list(content).iter().filter(|block| block["type"] == "toolCall");
+            let calls = calls.filter_map(|call| tools::call(id(call, "id"), id(call, "name"), &call["arguments"]));
+            let mut entries: Vec<Entry> = said(&text_of(content), Speech::Continues).into_iter().chain(calls).collect();
+            entries.extend(match id(message, "stopReason") {
+                "stop" => Some(Entry::End),
+                "aborted" => Some(Entry::Unsaid),
+                _ => None,
+            });
+            entries
+        }
+        _ => Vec::new(),
+    }
+}
+
+fn plain(record: &Value) -> Line {
+    let content = &record["content"];
+    let entries = match id(record, "role").to_ascii_lowercase().as_str() {
+        "user" | "human" => vec![Entry::Request(text_of(content).into_owned())],
+        "assistant" | "ai" | "model" | "agent" | "bot" => {
+            let calls = list(&record["tool_calls"]).iter().filter_map(|call| {
+                let function = call.get("function").unwrap_or(call);
+                let arguments =
+                    function["arguments"].as_str().and_then(|json| serde_json::from_str::<Value>(json).ok());
+                tools::call(id(call, "id"), id(function, "name"), arguments.as_ref().unwrap_or(&function["arguments"]))
+            });
+            said(&text_of(content), Speech::StandsAlone).into_iter().chain(calls).collect()
+        }
+        "tool" | "function" | "toolresult" => {
+            let call_id = id(record, "tool_call_id");
+            let name = if record["command"].is_string() { "shell" } else { id(record, "name") };
+            // With no call to answer, the line is its own.
+            let call = call_id.is_empty().then(|| tools::call("", name, record)).flatten();
+            let result = tools::result(call_id, content, record["exit_code"].as_i64(), record["is_error"].as_bool());
+            call.into_iter().chain([result]).collect()
+        }
+        _ => Vec::new(),
+    };
+    Line {
+        conversation: owned(record, &["conversation", "conversation_id", "session", "session_id"]),
+        owner: owned(record, &["agent", "owner"]),
+        cwd: owned(record, &["cwd"]),
+        ..Line::of(entries)
+    }
+}

@@ -1,0 +1,119 @@
+//! A transcript's line as JSON: leniently, and without the bulk that nothing reads.
+
+use std::{borrow::Cow, fmt, sync::LazyLock};
+
+use regex::{Captures, Regex};
+use serde::{
+    Deserialize, Deserializer,
+    de::{IgnoredAny, MapAccess, Visitor},
+};
+use serde_json::{Map, Value};
+
+/// At the top of a line. Together they are most of a transcript's bytes.
+const BULK: [&str; 5] = ["toolUseResult", "snapshot", "data", "attachment", "normalizedMessages"];
+/// How the formats begin their lines.
+const OPENINGS: [&str; 4] = ["{\"type\"", "{\"timestamp\"", "{\"parentUuid\"", "{\"role\""];
+const MOST_OPENINGS: usize = 40;
+
+struct Record(Value);
+
+impl<'de> Deserialize<'de> for Record {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        struct WithoutBulk;
+
+        impl<'de> Visitor<'de> for WithoutBulk {
+            type Value = Record;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("an object")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Record, A::Error> {
+                let mut kept = Map::with_capacity(16);
+                while let Some(key) = fields.next_key::<String>()? {
+                    if BULK.contains(&key.as_str()) {
+                        fields.next_value::<IgnoredAny>()?;
+                    } else {
+                        kept.insert(key, fields.next_value()?);
+                    }
+                }
+                Ok(Record(kept.into()))
+            }
+        }
+
+        from.deserialize_map(WithoutBulk)
+    }
+}
+
+fn parse(bytes: &[u8]) -> Option<Value> {
+    serde_json::from_slice(bytes).ok().map(|Record(record)| record)
+}
+
+/// JavaScript writes half of a surrogate pair where it has cut a text, and serde_json refuses that.
+fn without_lone_surrogates(text: &str) -> Cow<'_, str> {
+    static ESCAPES: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?i-u)\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})")
+            .expect("a test compiles it")
+    });
+    ESCAPES.replace_all(text, |found: &Captures<'_>| if found.get(1).is_some() { "?" } else { &found[0] }.to_owned())
+}
+
+/// For a line that may not be finished.
+pub fn read_if_whole(line: &[u8]) -> Option<Value> {
+    parse(line)
+}
+
+/// After a crash in the middle of a line, the next one is written straight after its remains.
+pub fn read(line: &[u8]) -> Option<Value> {
+    parse(line).or_else(|| {
+        let text = String::from_utf8_lossy(line);
+        let text = without_lone_surrogates(text.trim_matches(['\u{feff}', '\0']));
+        let mut starts: Vec<usize> =
+            OPENINGS.iter().flat_map(|opening| text.match_indices(opening)).map(|(start, _)| start).collect();
+        starts.sort_unstable();
+        let later = &starts[starts.len().saturating_sub(MOST_OPENINGS)..];
+        [0].iter().chain(later).find_map(|&start| parse(text[start..].as_bytes()))
+    })
+}
+
+/// The text of a string, or of the text blocks in a list.
+pub fn text_of(content: &Value) -> Cow<'_, str> {
+    let is_text =
+        |block: &&Value| block["type"].as_str().is_none_or(|kind| kind.to_ascii_lowercase().ends_with("text"));
+    match content {
+        Value::String(text) => text.into(),
+        Value::Array(blocks) => {
+            let texts = blocks.iter().filter(is_text).filter_map(|block| block["text"].as_str().or(block.as_str()));
+            texts.collect::<Vec<_>>().join("\n\n").into()
+        }
+        _ => "".into(),
+    }
+}
+
+/// The first of these fields that is text.
+pub fn field<'a>(object: &'a Value, names: &[&str]) -> Option<&'a str> {
+    names.iter().find_map(|name| object[name].as_str())
+}
+
+pub fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_can_be_saved_of_a_broken_line_is() {
+        let content = |line: &[u8]| read(line).map(|record| record["content"].as_str().unwrap().to_owned());
+        assert_eq!(content(br#"{"content":"a\ud83d \ud83d\ude00 \\ud83d"}"#).unwrap(), "a? 😀 \\ud83d");
+        assert_eq!(content(b"{\"content\":\"a\xff\"}\r").unwrap(), "a\u{fffd}");
+        assert_eq!(
+            content(br#"{"role":"user","content":"cut{"role":"assistant","content":"whole"}"#).unwrap(),
+            "whole"
+        );
+        assert_eq!(content("\u{feff}{\"content\":\"b\"}".as_bytes()).unwrap(), "b");
+        assert_eq!(content(br#"{"role":"user","content":"cut"#), None);
+        assert_eq!(content("[".repeat(100_000).as_bytes()), None);
+    }
+}

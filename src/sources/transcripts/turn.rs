@@ -1,0 +1,228 @@
+//! One turn of a conversation, whichever runtime wrote it down.
+
+use serde::{Deserialize, Serialize};
+
+use super::Topic;
+use crate::model::Time;
+
+/// A turn that is longer loses its oldest calls.
+const MOST_CALLS: usize = 5000;
+const LONGEST_ANSWER: usize = 1 << 20;
+
+#[derive(Debug, Clone, Default)]
+pub struct Turn {
+    pub setting: Conversation,
+    pub request: String,
+    pub requested_at: Option<Time>,
+    pub todos: Vec<Todo>,
+    pub calls: Vec<Call>,
+    /// What the agent said after its last call.
+    pub answer: String,
+    pub answered_at: Option<Time>,
+    pub called_at: Option<Time>,
+    /// When anything last happened.
+    pub active_at: Option<Time>,
+    /// `calls` has all that the turn did.
+    pub is_whole: bool,
+    pub cwd: Option<String>,
+}
+
+/// What outlasts a scan that stops in the middle of a turn. It holds none of the transcript's text.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Conversation {
+    pub id: String,
+    pub owner: Option<String>,
+    /// Of the request.
+    pub topic: Topic,
+    /// Something was set to run later, or in the background, since the request.
+    pub has_scheduled: bool,
+    /// The agent has ended on words since the request, so what it does now it does unasked.
+    pub has_answered: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Todo {
+    #[serde(skip)]
+    pub id: String,
+    pub content: String,
+    pub status: String,
+}
+
+impl Todo {
+    pub fn is_open(&self) -> bool {
+        !matches!(self.status.as_str(), "completed" | "done" | "deleted" | "cancelled" | "canceled" | "skipped")
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Call {
+    pub id: String,
+    pub tool: Tool,
+    /// The command, or the text among the arguments. The middle of a long one is left out.
+    pub input: String,
+    /// The files that it writes, as it names them.
+    pub paths: Vec<String>,
+    pub schedules: bool,
+    pub status: Status,
+    /// Its start and its end.
+    pub output: String,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Tool {
+    Shell,
+    Edit,
+    /// Reads or searches, and changes nothing.
+    Look,
+    /// A subagent, or a tool that may have done anything.
+    #[default]
+    Other,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Status {
+    #[default]
+    Unknown,
+    Succeeded,
+    Failed(Option<i64>),
+}
+
+impl Status {
+    pub fn of_exit(code: i64) -> Status {
+        if code == 0 { Status::Succeeded } else { Status::Failed(Some(code)) }
+    }
+
+    pub fn has_failed(self) -> bool {
+        matches!(self, Status::Failed(_))
+    }
+}
+
+/// How something said stands to what was said just before it.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Speech {
+    Continues,
+    Replaces,
+    /// A reply in its own right, in a format that marks no ends.
+    StandsAlone,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Entry {
+    Request(String),
+    Said(String, Speech),
+    Call(Call),
+    /// A later record of a command, which may be the only one.
+    Ran(Call),
+    /// A call that only collects the outcome of a running command, whose output named this handle.
+    Poll {
+        id: String,
+        handle: String,
+    },
+    Result {
+        id: String,
+        status: Status,
+        output: String,
+    },
+    Todos(Vec<Todo>),
+    NewTodo(Todo),
+    TodoStatus {
+        id: String,
+        status: String,
+    },
+    /// What was said is not the turn's last word: a hook sent it back, or the user cut it off.
+    Unsaid,
+    End,
+}
+
+impl Turn {
+    /// Whether the turn, as it stands, has ended when this comes.
+    pub(super) fn is_ended_by(&self, entry: &Entry) -> bool {
+        match entry {
+            Entry::Request(_) | Entry::End => true,
+            Entry::Said(_, Speech::StandsAlone) => !self.answer.is_empty(),
+            _ => false,
+        }
+    }
+
+    pub(super) fn take(&mut self, entry: Entry, at: Option<Time>) {
+        match entry {
+            Entry::Request(request) => {
+                let setting = Conversation {
+                    topic: Topic::of(&request),
+                    has_scheduled: false,
+                    has_answered: false,
+                    ..self.setting.clone()
+                };
+                *self = Turn {
+                    setting,
+                    request,
+                    requested_at: at,
+                    is_whole: true,
+                    cwd: self.cwd.take(),
+                    ..Turn::default()
+                };
+            }
+            Entry::Said(text, Speech::Continues) if (1..LONGEST_ANSWER).contains(&self.answer.len()) => {
+                self.answer.extend(["\n\n", &text]);
+            }
+            Entry::Said(text, _) => (self.answer, self.answered_at) = (text, at),
+            Entry::Call(call) => {
+                self.answer.clear();
+                self.called_at = at;
+                self.add(call);
+            }
+            Entry::Ran(ran) => match self.call(&ran.id) {
+                Some(call) => (call.status, call.output) = (ran.status, ran.output),
+                None => self.add(ran),
+            },
+            Entry::Poll { id, handle } => {
+                self.answer.clear();
+                let is_it = |call: &&mut Call| call.status == Status::Unknown && call.output.contains(&handle);
+                self.calls.iter_mut().rev().find(is_it).into_iter().for_each(|call| call.id.clone_from(&id));
+            }
+            Entry::Result { id, status, output } => self.conclude(&id, status, output),
+            Entry::Todos(todos) => {
+                self.answer.clear();
+                self.todos = todos;
+            }
+            Entry::NewTodo(todo) => {
+                self.answer.clear();
+                self.todos.extend(Some(todo).filter(|_| self.todos.len() < MOST_CALLS));
+            }
+            Entry::TodoStatus { id, status } => {
+                self.answer.clear();
+                self.todos.iter_mut().filter(|todo| todo.id == id).for_each(|todo| todo.status.clone_from(&status));
+            }
+            Entry::Unsaid => self.answer.clear(),
+            Entry::End => return,
+        }
+        self.active_at = at.or(self.active_at);
+    }
+
+    fn add(&mut self, call: Call) {
+        if self.calls.len() >= MOST_CALLS {
+            self.calls.drain(..MOST_CALLS / 2);
+            self.is_whole = false;
+        }
+        self.setting.has_scheduled |= call.schedules;
+        self.calls.push(call);
+    }
+
+    fn call(&mut self, id: &str) -> Option<&mut Call> {
+        self.calls.iter_mut().rev().take(200).find(|call| call.id == id)
+    }
+
+    fn conclude(&mut self, id: &str, status: Status, output: String) {
+        // A task's number is given only in the result of the call that made it.
+        if let Some(todo) = self.todos.iter_mut().find(|todo| !id.is_empty() && todo.id == id) {
+            let number = output.split('#').nth(1).unwrap_or_default();
+            todo.id = number.chars().take_while(char::is_ascii_alphanumeric).collect();
+        }
+        let Some(call) = self.call(id).filter(|call| call.status == Status::Unknown) else { return };
+        (call.status, call.output) = (status, output);
+        if call.schedules && status.has_failed() {
+            self.setting.has_scheduled = self.calls.iter().any(|call| call.schedules && !call.status.has_failed());
+        }
+    }
+}

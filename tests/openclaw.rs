@@ -1,0 +1,264 @@
+//! OpenClaw installations in each storage layout, and the sink that hands an alert to an agent.
+
+use std::{collections::BTreeMap, fs, path::PathBuf};
+
+use crate::support::{
+    site::{LOG_SINK, TASKS_JOB},
+    *,
+};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Layout {
+    OneFile,
+    StateFile,
+    WideTable,
+    TaskRuns,
+}
+
+const LAYOUTS: [Layout; 4] = [Layout::OneFile, Layout::StateFile, Layout::WideTable, Layout::TaskRuns];
+
+fn ago(minutes: i64) -> i64 {
+    now().timestamp_millis() - minutes * 60_000
+}
+
+/// Hourly unless `more` says otherwise. Its next run is always ahead.
+fn job(name: &str, more: Value) -> Value {
+    let mut job = json!({
+        "id": format!("j-{name}"), "name": name, "enabled": true, "createdAtMs": ago(9000), "state": {},
+        "schedule": { "kind": "every", "everyMs": 3_600_000 }, "payload": { "kind": "agentTurn" },
+    });
+    more.as_object().unwrap().iter().for_each(|(key, value)| job[key] = value.clone());
+    job["state"]["nextRunAtMs"] = ago(-30).into();
+    job
+}
+
+fn run(name: &str, minutes: i64, status: &str, summary: &str) -> Value {
+    json!({ "ts": ago(minutes), "jobId": format!("j-{name}"), "action": "finished", "status": status, "summary": summary })
+}
+
+fn sql(value: &Value) -> String {
+    match value {
+        Value::Null | Value::Number(_) | Value::Bool(_) => value.to_string(),
+        Value::String(text) => format!("'{}'", text.replace('\'', "''")),
+        other => sql(&other.to_string().into()),
+    }
+}
+
+fn install(site: &Site, layout: Layout, jobs: &[Value], runs: &[Value]) {
+    let _ = fs::remove_dir_all(site.path("claw"));
+    site.write(
+        "claw/openclaw.json",
+        "// JSON5\n{ agents: { list: [{ id: 'idle' }, { id: 'main', default: true }, { id: 'beats' },] } }",
+    );
+    let stateless = |job: &Value| {
+        let mut job = job.clone();
+        job["state"] = json!({});
+        job
+    };
+    if matches!(layout, Layout::OneFile | Layout::StateFile) {
+        let listed: Vec<Value> =
+            jobs.iter().map(|job| if layout == Layout::OneFile { job.clone() } else { stateless(job) }).collect();
+        site.write("claw/cron/jobs.json", json!({ "version": 1, "jobs": listed }).to_string());
+        if layout == Layout::StateFile {
+            let states: BTreeMap<_, _> =
+                jobs.iter().map(|job| (job["id"].as_str().unwrap(), json!({ "state": job["state"] }))).collect();
+            site.write("claw/cron/jobs-state.json", json!({ "version": 1, "jobs": states }).to_string());
+        }
+        for run in runs {
+            let log = format!("claw/cron/runs/{}.jsonl", run["jobId"].as_str().unwrap());
+            site.write(&log, format!("{}{run}\n", site.read(&log)));
+        }
+        return;
+    }
+    // What the move into the database left behind.
+    site.write("claw/cron/jobs.json", json!({ "version": 1, "jobs": [job("ghost", json!({}))] }).to_string());
+    fs::create_dir_all(site.path("claw/state")).unwrap();
+    let mut database = site.sqlite("claw/state/openclaw.sqlite");
+    let mut insert = |table: &str, row: Value| {
+        let (columns, values): (Vec<_>, Vec<_>) =
+            row.as_object().unwrap().iter().map(|(name, value)| (name.as_str(), sql(value))).unzip();
+        let (columns, values) = (columns.join(", "), values.join(", "));
+        database.execute(&format!("PRAGMA journal_mode = WAL; CREATE TABLE IF NOT EXISTS {table} ({columns}); INSERT INTO {table} VALUES ({values})"));
+    };
+    for job in jobs {
+        let (schedule, state) = (&job["schedule"], &job["state"]);
+        let mut row = json!({ "job_id": job["id"], "name": job["name"], "enabled": job["enabled"], "agent_id": job["agentId"], "job_json": stateless(job), "state_json": state });
+        if layout == Layout::WideTable {
+            // The columns are the authority.
+            (row["job_json"]["schedule"], row["state_json"]["runningAtMs"]) =
+                (json!({ "kind": "stream" }), Value::Null);
+            for (column, value) in
+                [("schedule_kind", "kind"), ("schedule_expr", "expr"), ("every_ms", "everyMs"), ("at", "at")]
+            {
+                row[column] = schedule[value].clone();
+            }
+            row["running_at_ms"] = state["runningAtMs"].clone();
+        }
+        insert("cron_jobs", row);
+    }
+    for run in runs {
+        if layout == Layout::WideTable {
+            insert(
+                "cron_run_logs",
+                json!({ "job_id": run["jobId"], "ts": run["ts"], "status": run["status"], "entry_json": run }),
+            );
+        } else {
+            let detail = json!({ "kind": "cron-run", "status": run["status"], "summary": run["summary"] });
+            let row = json!({ "runtime": "cron", "source_id": run["jobId"], "status": "succeeded", "created_at": 1, "ended_at": run["ts"], "detail_json": detail });
+            insert("task_runs", row);
+        }
+    }
+}
+
+fn contents(site: &Site) -> BTreeMap<PathBuf, Vec<u8>> {
+    let files = glob::glob(site.path("claw/**/*").to_str().unwrap()).unwrap().flatten().filter(|path| path.is_file());
+    files.map(|path| (path.clone(), fs::read(path).unwrap())).collect()
+}
+
+/// The starter file, switched on as it says.
+fn starter(sinks: &str) -> Site {
+    let site = Site::new(&format!("include = ['openclaw.toml']\n{sinks}"));
+    let text = fs::read_to_string(repository("jobs/openclaw.toml")).unwrap();
+    site.write(
+        "openclaw.toml",
+        text.replace("\nenabled = false\n", "\n").replace("${OPENCLAW_STATE_DIR:-~/.openclaw}", "claw"),
+    );
+    site
+}
+
+#[test]
+fn every_layout_shows_what_its_scheduler_does_not_say() {
+    let jobs = [
+        job("healthy", json!({ "schedule": { "kind": "cron", "expr": "0 * * * *" } })),
+        job("skipping", json!({ "state": { "lastRunAtMs": ago(300), "lastStatus": "ok" } })),
+        job("failing", json!({ "state": { "lastRunAtMs": ago(2), "lastRunStatus": "error" } })),
+        job("never", json!({ "schedule": { "kind": "cron", "expr": "0 9 1-7 * +MON" }, "createdAtMs": ago(200_000) })),
+        job(
+            "leftover",
+            json!({ "state": { "runningAtMs": ago(180), "lastRunAtMs": ago(240), "lastRunStatus": "ok" } }),
+        ),
+        job(
+            "tripped",
+            json!({ "enabled": false, "state": { "autoDisabled": { "reason": "consecutive-failures", "consecutiveErrors": 10 } } }),
+        ),
+        job("paused", json!({ "enabled": false })),
+        job("watcher", json!({ "schedule": { "kind": "on-exit", "command": "x" } })),
+        job("missed", json!({ "schedule": { "kind": "at", "at": minutes_ago(120) } })),
+        job("pulse", json!({ "agentId": "beats", "payload": { "kind": "heartbeat" } })),
+        job("quiet", json!({ "agentId": "beats" })),
+    ];
+    let runs = [
+        run("healthy", 1, "ok", "Digest written."),
+        run("failing", 200, "ok", "Sent."),
+        run("failing", 2, "error", ""),
+        run("pulse", 5, "ok", "Nothing needs attention."),
+        run("quiet", 9, "ok", "NO_REPLY"),
+        run("quiet", 5, "ok", "HEARTBEAT_OK"),
+    ];
+    for layout in LAYOUTS {
+        let site = starter(LOG_SINK);
+        install(&site, layout, &jobs, &runs);
+        let before = contents(&site);
+        let expected = [
+            "healthy on_time",
+            "skipping stale",
+            "failing stale",
+            "never never_ran",
+            "leftover stale",
+            "tripped auto_disabled",
+            "missed never_ran",
+            "pulse on_time",
+            "quiet on_time",
+        ];
+        assert_eq!(site.reasons(&["openclaw-cron"]), expected, "{layout:?}");
+        assert_eq!(site.reasons(&["openclaw-running"]), ["leftover overrun"], "{layout:?}");
+        assert_eq!(
+            sorted(site.reasons(&["openclaw-output"])),
+            ["beats zero_output", "idle zero_output", "main productive"],
+            "{layout:?}"
+        );
+        site.run(&["check", "openclaw-promises"]).exits(0);
+        assert!(contents(&site) == before, "{layout:?}");
+    }
+}
+
+#[test]
+fn a_job_that_vanishes_is_news_and_a_success_outlives_its_history() {
+    for layout in LAYOUTS {
+        let hook = Hook::new();
+        let site = Site::new(&format!(
+            "{}[jobs.cron]\nkind = 'staleness'\nsource = {{ kind = 'openclaw', path = 'claw' }}",
+            hook.sink("hook")
+        ));
+        let once = job("once", json!({ "schedule": { "kind": "at", "at": minutes_ago(-5) } }));
+        install(
+            &site,
+            layout,
+            &[job("kept", json!({})), job("lost", json!({})), once],
+            &[run("kept", 5, "ok", "x"), run("lost", 5, "ok", "x")],
+        );
+        site.run(&["run", "--once"]).exits(0);
+        install(&site, layout, &[job("kept", json!({}))], &[run("kept", 1, "error", "")]);
+        site.run(&["run", "--once"]).exits(0);
+        assert_eq!(lines(&hook.alerts(), &["subject", "event", "reason"]), ["lost dropped left_source"], "{layout:?}");
+    }
+}
+
+#[test]
+fn an_unknown_layout_is_unknown_for_every_kind() {
+    let site = starter(LOG_SINK);
+    let is_unknown = |cause: &str| {
+        for job in ["openclaw-cron", "openclaw-running", "openclaw-output"] {
+            let ran = site.run(&["check", job]).exits(3);
+            assert!(ran.stdout.contains("source_error") && ran.stdout.contains(cause), "{}", ran.stdout);
+        }
+    };
+    is_unknown("cannot read");
+    site.write("claw/state/readme", "");
+    site.sqlite("claw/state/openclaw.sqlite").execute("CREATE TABLE automations (id TEXT)");
+    is_unknown("has no table cron_jobs");
+    site.write("claw/cron/jobs.json", r#"{"version": 2, "jobs": []}"#);
+    is_unknown("of version 1");
+    site.sqlite("claw/state/openclaw.sqlite").execute("CREATE TABLE cron_jobs (job_id TEXT, spec BLOB)");
+    is_unknown("no column job_json");
+    site.write("claw/openclaw.json", "{ token: hunter2-secret");
+    is_unknown("neither JSON nor JSON5");
+}
+
+#[test]
+fn the_sink_hands_a_failure_to_the_agent_once_admitted() {
+    let gateway = Server::new(|request| match (request.path.as_str(), request.header("authorization")) {
+        ("/hooks/agent", "Bearer hook-token-1") if request.json()["message"].is_string() => {
+            Reply::json(200, json!({ "ok": true, "runId": "r" }))
+        }
+        ("/hooks/agent", _) => Reply::new(401, "Unauthorized"),
+        _ => Reply::new(200, "<html>the gateway's own page</html>"),
+    });
+    let hook = Hook::new();
+    let config = |path: &str, token: &str| {
+        let sink = format!(
+            "[sinks.claw]\nkind = 'openclaw'\nurl = '{}'\ntoken = '{token}'\nagent = '{{{{ alert.subject }}}}'\n",
+            gateway.url(path)
+        );
+        format!("{}{sink}{TASKS_JOB}also_sinks = 'claw'\nrunbook = 'Switch to real work.'", hook.sink("hook"))
+    };
+    let site = Site::new(&config("", "wrong-token"));
+    site.tasks(&["main"], &[]);
+    let unsent = || site.run(&["run", "--once", "--json"]).json()["unsent"].clone();
+    assert_eq!(unsent(), 1);
+    site.configure(&config("/elsewhere", "hook-token-1"));
+    assert_eq!(unsent(), 1);
+    site.configure(&config("", "hook-token-1"));
+    assert_eq!(unsent(), 0);
+    site.tasks(&[] as &[&str], &["main"]);
+    assert_eq!(unsent(), 0);
+    let requests = gateway.requests();
+    let (body, key) = (requests[2].json(), requests[0].header("idempotency-key"));
+    assert!(requests.len() == 3 && body["agentId"] == "main" && body["idempotencyKey"] == key, "{requests:?}");
+    assert!(
+        ["main has not succeeded", "Switch to real work."]
+            .iter()
+            .all(|words| body["message"].as_str().unwrap().contains(words)),
+        "{body}"
+    );
+}

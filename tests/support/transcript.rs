@@ -1,0 +1,202 @@
+//! Writes conversations as each runtime does.
+
+use chrono::{DateTime, SecondsFormat, TimeDelta, Utc};
+use serde_json::{Value, json};
+
+use super::{Site, now};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Format {
+    Claude,
+    Codex,
+    OldCodex,
+    OpenClaw,
+    Plain,
+}
+
+impl Format {
+    pub const ALL: [Format; 5] = [Format::Claude, Format::Codex, Format::OldCodex, Format::OpenClaw, Format::Plain];
+}
+
+pub struct Transcript {
+    format: Format,
+    session: String,
+    at: DateTime<Utc>,
+    calls: usize,
+    lines: Vec<Value>,
+}
+
+impl Transcript {
+    /// Its lines are a second apart.
+    pub fn new(format: Format, session: &str, minutes_ago: i64) -> Transcript {
+        let at = now() - TimeDelta::minutes(minutes_ago);
+        let mut transcript = Transcript { format, session: session.into(), at, calls: 0, lines: Vec::new() };
+        match format {
+            Format::Codex | Format::OldCodex => transcript.codex("session_meta", json!({ "id": session })),
+            Format::OpenClaw => transcript.add(json!({ "type": "session", "version": 3, "id": session })),
+            Format::Claude => transcript.add(json!({ "type": "file-history-snapshot", "snapshot": {} })),
+            Format::Plain => {}
+        }
+        transcript
+    }
+
+    fn add(&mut self, mut line: Value) {
+        self.at += TimeDelta::seconds(1);
+        line["timestamp"] = self.at.to_rfc3339_opts(SecondsFormat::Millis, true).into();
+        self.lines.push(line);
+    }
+
+    fn codex(&mut self, kind: &str, payload: Value) {
+        self.add(json!({ "type": kind, "payload": payload }));
+    }
+
+    fn claude(&mut self, role: &str, content: Value) {
+        let message = json!({ "role": role, "content": content, "stop_reason": null });
+        self.add(json!({ "type": role, "sessionId": self.session, "isSidechain": false, "message": message }));
+    }
+
+    fn openclaw(&mut self, message: Value) {
+        self.add(json!({ "type": "message", "message": message }));
+    }
+
+    pub fn user(&mut self, text: &str) -> &mut Self {
+        let said =
+            |text| json!({ "type": "message", "role": "user", "content": [{ "type": "input_text", "text": text }] });
+        match self.format {
+            Format::Claude => self.claude("user", text.into()),
+            Format::Codex | Format::OldCodex => {
+                self.codex("response_item", said("<environment_context/>"));
+                self.codex("response_item", said(text));
+                let item = json!({ "type": "UserMessage", "content": [{ "type": "text", "text": text }] });
+                let (new, old) = (
+                    json!({ "type": "item_completed", "item": item }),
+                    json!({ "type": "user_message", "message": text }),
+                );
+                self.codex("event_msg", if self.format == Format::Codex { new } else { old });
+            }
+            Format::OpenClaw => self.openclaw(json!({ "role": "user", "content": [{ "type": "text", "text": text }] })),
+            Format::Plain => self.add(json!({ "role": "user", "content": text })),
+        }
+        self
+    }
+
+    fn speak(&mut self, text: &str, stop: &str) {
+        match self.format {
+            Format::Claude => self.claude("assistant", json!([{ "type": "text", "text": text }])),
+            Format::Codex | Format::OldCodex => {
+                let item = json!({ "type": "AgentMessage", "content": [{ "type": "Text", "text": text }] });
+                let (new, old) = (
+                    json!({ "type": "item_completed", "item": item }),
+                    json!({ "type": "agent_message", "message": text }),
+                );
+                self.codex("event_msg", if self.format == Format::Codex { new } else { old });
+                let content = json!([{ "type": "output_text", "text": text }]);
+                self.codex("response_item", json!({ "type": "message", "role": "assistant", "content": content }));
+            }
+            Format::OpenClaw => {
+                self.openclaw(
+                    json!({ "role": "assistant", "content": [{ "type": "text", "text": text }], "stopReason": stop }),
+                );
+            }
+            Format::Plain => self.add(json!({ "role": "assistant", "content": text })),
+        }
+    }
+
+    /// Words that do not end the turn.
+    pub fn says(&mut self, text: &str) -> &mut Self {
+        self.speak(text, "toolUse");
+        self
+    }
+
+    pub fn answers(&mut self, text: &str) -> &mut Self {
+        self.speak(text, "stop");
+        match self.format {
+            Format::Claude => self.add(json!({ "type": "system", "subtype": "turn_duration" })),
+            Format::Codex => self.codex("event_msg", json!({ "type": "task_complete", "last_agent_message": text })),
+            Format::OpenClaw => {
+                let content = json!([{ "type": "text", "text": text }]);
+                self.openclaw(json!({ "role": "assistant", "provider": "openclaw", "model": "delivery-mirror", "content": content, "stopReason": "stop" }));
+            }
+            Format::OldCodex | Format::Plain => {}
+        }
+        self
+    }
+
+    pub fn calls(&mut self, name: &str, arguments: Value, exit: i32, output: &str) -> &mut Self {
+        self.calls += 1;
+        let id = format!("c{}", self.calls);
+        match self.format {
+            Format::Claude => {
+                self.claude("assistant", json!([{ "type": "tool_use", "id": id, "name": name, "input": arguments }]));
+                let output = if exit == 0 { output.to_owned() } else { format!("Exit code {exit}\n{output}") };
+                self.claude(
+                    "user",
+                    json!([{ "type": "tool_result", "tool_use_id": id, "is_error": exit != 0, "content": output }]),
+                );
+            }
+            Format::Codex | Format::OldCodex => {
+                self.codex(
+                    "response_item",
+                    json!({ "type": "function_call", "name": name, "call_id": id, "arguments": arguments.to_string() }),
+                );
+                let output = match self.format {
+                    Format::Codex => format!("Exit code: {exit}\nWall time: 1 seconds\nOutput:\n{output}"),
+                    _ => json!({ "output": output, "metadata": { "exit_code": exit } }).to_string(),
+                };
+                self.codex("response_item", json!({ "type": "function_call_output", "call_id": id, "output": output }));
+            }
+            Format::OpenClaw => {
+                let content = json!([{ "type": "toolCall", "id": id, "name": name, "arguments": arguments }]);
+                self.openclaw(json!({ "role": "assistant", "content": content, "stopReason": "toolUse" }));
+                let (content, details) =
+                    (json!([{ "type": "text", "text": output }]), json!({ "status": "completed", "exitCode": exit }));
+                self.openclaw(json!({ "role": "toolResult", "toolCallId": id, "content": content, "details": details, "isError": false }));
+            }
+            Format::Plain => {
+                let call = json!({ "id": id, "function": { "name": name, "arguments": arguments.to_string() } });
+                self.add(json!({ "role": "assistant", "content": null, "tool_calls": [call] }));
+                self.add(json!({ "role": "tool", "tool_call_id": id, "content": output, "exit_code": exit }));
+            }
+        }
+        self
+    }
+
+    pub fn runs(&mut self, command: &str, exit: i32, output: &str) -> &mut Self {
+        let (name, command) = match self.format {
+            Format::Claude => ("Bash", json!(command)),
+            Format::Codex => ("shell_command", json!(command)),
+            Format::OldCodex => ("shell", json!(["bash", "-lc", command])),
+            Format::OpenClaw | Format::Plain => ("exec", json!(command)),
+        };
+        self.calls(name, json!({ "command": command }), exit, output)
+    }
+
+    /// The lines that have been added since this was last called.
+    pub fn take(&mut self) -> String {
+        self.lines.drain(..).map(|line| format!("{line}\n")).collect()
+    }
+
+    /// The same, into an OpenClaw agent's database, with long events compressed.
+    pub fn store(&mut self, site: &Site, path: &str) {
+        std::fs::create_dir_all(site.path(path).parent().unwrap()).unwrap();
+        let mut database = site.sqlite(path);
+        database.execute(
+            "PRAGMA journal_mode = WAL; CREATE TABLE IF NOT EXISTS transcript_events (session_id TEXT, seq INTEGER, \
+             event_json TEXT, created_at INTEGER, event_zstd BLOB, PRIMARY KEY (session_id, seq))",
+        );
+        for line in self.take().lines() {
+            let (json, frame) = match line.len() {
+                ..1024 => (format!("'{}'", line.replace('\'', "''")), "NULL".into()),
+                _ => ("NULL".into(), format!("x'{}'", hex::encode(compressed(line)))),
+            };
+            let (session, at) = (&self.session, self.at.timestamp_millis());
+            database.execute(&format!(
+                "INSERT INTO transcript_events SELECT '{session}', COUNT(*), {json}, {at}, {frame} FROM transcript_events WHERE session_id = '{session}'"
+            ));
+        }
+    }
+}
+
+pub fn compressed(text: &str) -> Vec<u8> {
+    ruzstd::encoding::compress_to_vec(text.as_bytes(), ruzstd::encoding::CompressionLevel::Fastest)
+}
