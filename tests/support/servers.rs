@@ -32,6 +32,10 @@ impl Spawned {
             command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log).process_group(0).spawn().unwrap();
         Spawned { child, dir, stop_with }
     }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
 }
 
 impl Drop for Spawned {

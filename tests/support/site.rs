@@ -199,6 +199,12 @@ pub fn signal(child: &Child, signal: Signal) {
     kill_process(Pid::from_child(child), signal).unwrap();
 }
 
+/// `VmRSS` or `VmHWM`.
+pub fn memory_kib(process: u32, name: &str) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+    status.split(&format!("{name}:")).nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap()
+}
+
 impl Daemon<'_> {
     pub fn api(&self, method: &str, path: &str, body: &str) -> http::Fetched {
         http::fetch(
@@ -265,11 +271,12 @@ impl Daemon<'_> {
         wait_until("the reload", || outcomes() != before);
     }
 
-    /// `VmRSS` or `VmHWM`.
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn memory_mib(&self, name: &str) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
-        status.split(&format!("{name}:")).nth(1).unwrap().split_whitespace().next().unwrap().parse::<u64>().unwrap()
-            / 1024
+        memory_kib(self.id(), name) / 1024
     }
 
     #[track_caller]

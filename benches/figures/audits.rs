@@ -1,78 +1,17 @@
-//! Measures the figures in docs/figures.md: `cargo bench`, or `cargo bench -- NAME` for one group.
+//! Many jobs, large sources, and the pages over them.
 
-#[allow(dead_code, unused_imports)]
-#[path = "../tests/support/mod.rs"]
-mod support;
+use std::time::{Duration, Instant};
 
-use std::{
-    process::Stdio,
-    time::{Duration, Instant},
+use crate::{
+    measure::{REPEATS, cost, percentile},
+    support::{
+        feishu::Feishu,
+        site::{LOG_SINK, TASKS_JOB},
+        *,
+    },
 };
 
-use support::{
-    feishu::Feishu,
-    site::{LOG_SINK, REPORTER, Ran, TASKS_JOB},
-    *,
-};
-
-const REPEATS: usize = 3;
-
-fn main() {
-    let groups: [(&str, fn()); 9] = [
-        ("idle", idle),
-        ("jobs", jobs),
-        ("storm", storm),
-        ("rows", rows),
-        ("pages", pages),
-        ("status", status),
-        ("pings", pings),
-        ("deadline", deadline),
-        ("exec", exec),
-    ];
-    let wanted: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    for (name, measure) in
-        groups.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name))
-    {
-        println!("{name}:");
-        measure();
-    }
-}
-
-fn percentile<T: Ord + Copy>(values: &mut [T], percent: usize) -> T {
-    values.sort_unstable();
-    values[((values.len() * percent).div_ceil(100)).saturating_sub(1)]
-}
-
-/// The median wall time of a command, and its highest peak of resident memory, from GNU time.
-fn cost(site: &Site, args: &[&str], code: i32, prepare: impl Fn()) -> String {
-    let (mut times, mut peak) = (Vec::new(), 0);
-    for _ in 0..REPEATS {
-        prepare();
-        let mut command = std::process::Command::new("/usr/bin/time");
-        command
-            .args([
-                "--quiet",
-                "--format=%M",
-                "--output=peak",
-                env!("CARGO_BIN_EXE_roundsman"),
-                "--config=roundsman.toml",
-            ])
-            .args(args);
-        let began = Instant::now();
-        let status = command
-            .current_dir(site.path(""))
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .status()
-            .expect("GNU time is not installed");
-        times.push(began.elapsed());
-        assert_eq!(status.code(), Some(code));
-        peak = peak.max(site.read("peak").trim().parse::<u64>().unwrap() / 1024);
-    }
-    format!("{:.2} s, {peak} MiB", percentile(&mut times, 50).as_secs_f64())
-}
-
-fn idle() {
+pub fn idle() {
     let site = Site::new("").with_env("ROUNDSMAN_CONFIG", "config/roundsman.toml").with_env("ROUNDSMAN_PORT", 28_787);
     site.run(&["init"]).exits(0);
     let daemon = site.start();
@@ -84,7 +23,7 @@ fn idle() {
     );
 }
 
-fn jobs() {
+pub fn jobs() {
     const JOBS: usize = 10_000;
     let jobs: String =
         (0..JOBS).map(|n| TASKS_JOB.replace("cron", &format!("job{n}")).replace("'1s'", "'10s'")).collect();
@@ -107,7 +46,7 @@ fn jobs() {
     println!("  {} MiB at the peak", daemon.memory_mib("VmHWM"));
 }
 
-fn storm() {
+pub fn storm() {
     let (hook, feishu) = (Hook::new(), Feishu::new());
     let site = Site::new(&format!("{}{}{}", hook.sink("hook"), feishu.sink(), TASKS_JOB.replace("'1s'", "'1h'")));
     site.tasks(&(0..2000).map(|n| format!("task{n}")).collect::<Vec<_>>(), &[]);
@@ -137,7 +76,7 @@ fn task_table(rows: usize, stale: usize) -> Site {
     site
 }
 
-fn rows() {
+pub fn rows() {
     for rows in [100_000, 1_000_000] {
         let site = task_table(rows, rows / 100);
         let forget = || drop(std::fs::remove_dir_all(site.path("state")));
@@ -148,7 +87,7 @@ fn rows() {
     }
 }
 
-fn pages() {
+pub fn pages() {
     let paragraph = "<section style=\"margin:0 8px;line-height:1.75em\"><p><span style=\"font-size:15px\">巡检任务每天核实已发布的文章是否还在。</span></p></section>";
     let markup = format!("<div id=js_article>{}</div>", paragraph.repeat((1 << 20) / paragraph.len()));
     let page = axum::body::Bytes::from(format!("<script>{}</script>{markup}", "var a = 1;".repeat((2 << 20) / 10)));
@@ -166,7 +105,7 @@ fn pages() {
     }
 }
 
-fn status() {
+pub fn status() {
     let site = task_table(100_000, 1000);
     let daemon = site.start();
     wait_until("the run", || daemon.entry("jobs", "cron")["fail"] == 1000);
@@ -197,51 +136,4 @@ fn status() {
         report(path, &|| assert_eq!(daemon.page(path).status, 200));
     }
     report("roundsman status", &|| drop(site.run(&["status"]).exits(1)));
-}
-
-fn pings() {
-    let tasks: String = (0..1000).map(|n| format!("[tasks.t{n}]\ninterval = '1h'\n")).collect();
-    let site = Site::new(&format!("{LOG_SINK}{tasks}"));
-    let script =
-        format!("request = function() return wrk.format(nil, '/ping/{REPORTER}/t' .. math.random(0, 999)) end");
-    site.write("pings.lua", script);
-    let daemon = site.start();
-    for _ in 0..REPEATS {
-        let mut wrk = std::process::Command::new("wrk");
-        wrk.args(["-t1", "-c128", "-d5s", "--latency", "-s"]).arg(site.path("pings.lua")).arg(site.url("/"));
-        let report = Ran::of(&mut wrk).exits(0).stdout;
-        assert!(!report.contains("Non-2xx") && !report.contains("Socket errors"), "{report}");
-        let figure = |label| report.lines().find_map(|line| line.trim().strip_prefix(label)).unwrap().trim();
-        println!("  {} a second, p99 {}", figure("Requests/sec:"), figure("99%"));
-    }
-    println!("  {} MiB at the peak", daemon.memory_mib("VmHWM"));
-}
-
-fn deadline() {
-    let (hook, interval) = (Hook::new(), Duration::from_secs(1));
-    let site = Site::new(&format!("{}[tasks.beat]\ninterval = '1s'\nfactor = 1\ngrace = '0s'", hook.sink("hook")));
-    let daemon = site.start();
-    let sent = Instant::now();
-    daemon.page(&format!("/ping/{REPORTER}/beat"));
-    let late = hook.server.wait_for(1)[0].at - sent - interval;
-    println!("  the alert arrived {} ms after the deadline", late.as_millis());
-}
-
-fn exec() {
-    let site = Site::new(&format!("{LOG_SINK}[tasks.work]\ninterval = '1h'"));
-    let _daemon = site.start();
-    let time = |_| {
-        let began = Instant::now();
-        site.run(&["exec", "work", "--", "true"]).exits(0);
-        began.elapsed()
-    };
-    let mut times: Vec<Duration> = (0..100).map(time).collect();
-    let [median, p99] = [50, 99].map(|percent| percentile(&mut times, percent).as_millis());
-    println!("  around `true`: {median} ms (median), {p99} ms (p99)");
-    for size in ["1M", "4G"] {
-        println!(
-            "  {size} of output: {}",
-            cost(&site, &["exec", "work", "--", "head", "-c", size, "/dev/zero"], 0, || ())
-        );
-    }
 }

@@ -1,0 +1,42 @@
+//! Measures the figures in docs/figures.md: `cargo bench`, or `cargo bench -- NAME…` for some groups.
+
+#[allow(dead_code, unused_imports)]
+#[path = "../../tests/support/mod.rs"]
+mod support;
+
+mod agents;
+mod audits;
+mod measure;
+mod nginx;
+mod peers;
+mod scale;
+mod tasks;
+
+const GROUPS: &[(&str, fn())] = &[
+    ("peers", peers::compare),
+    ("scale", scale::three_minutes),
+    ("idle", audits::idle),
+    ("jobs", audits::jobs),
+    ("storm", audits::storm),
+    ("rows", audits::rows),
+    ("pages", audits::pages),
+    ("status", audits::status),
+    ("pings", tasks::pings),
+    ("deadline", tasks::deadline),
+    ("exec", tasks::exec),
+    ("hook", agents::hook),
+    ("transcripts", agents::transcripts),
+];
+/// These take long, and run only by name.
+const LONG_GROUPS: &[(&str, fn())] = &[("soak", scale::soak)];
+
+fn main() {
+    let wanted: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let named = wanted.iter().map(|name| {
+        GROUPS.iter().chain(LONG_GROUPS).find(|(group, _)| group == name).unwrap_or_else(|| panic!("no group `{name}`"))
+    });
+    for (name, measure) in if wanted.is_empty() { GROUPS.iter().collect() } else { named.collect::<Vec<_>>() } {
+        println!("{name}:");
+        measure();
+    }
+}

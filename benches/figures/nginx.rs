@@ -1,0 +1,68 @@
+//! The site that is audited: every path is the same page of 2 KB.
+
+use std::{
+    fs,
+    net::{Ipv4Addr, TcpStream},
+    os::unix::fs::PermissionsExt,
+    process::Command,
+};
+
+use rustix::process::Signal;
+
+use crate::support::{own_address, servers::Spawned, wait_until};
+
+/// At the end of the page.
+pub const MARK: &str = "all-is-well";
+pub const PORT: u16 = 18_081;
+/// Here every connection is closed after one answer.
+pub const CLOSING_PORT: u16 = 18_082;
+
+pub struct Nginx {
+    pub address: Ipv4Addr,
+    server: Spawned,
+}
+
+impl Nginx {
+    pub fn start() -> Nginx {
+        let (address, dir) = (own_address(), tempfile::tempdir().unwrap());
+        let filler = "<p>The quick brown fox jumps over the lazy dog.</p>\n".repeat(38);
+        fs::write(
+            dir.path().join("page.html"),
+            format!("<html><head><title>A post</title></head><body>{filler}{MARK}</body></html>"),
+        )
+        .unwrap();
+        fs::set_permissions(dir.path(), PermissionsExt::from_mode(0o755)).unwrap();
+        let folders =
+            ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|name| format!("{name}_temp_path temp;")).concat();
+        let site = "root .; default_type text/html; location / { try_files /page.html =404; }";
+        let config = format!(
+            "daemon off; pid nginx.pid; error_log stderr; events {{ worker_connections 4096; }} \
+             http {{ {folders} open_file_cache max=10; log_format byte '.'; access_log answers.log byte buffer=4k flush=50ms; \
+             server {{ listen {address}:{PORT}; {site} }} \
+             server {{ listen {address}:{CLOSING_PORT}; keepalive_timeout 0; {site} }} }}"
+        );
+        fs::write(dir.path().join("nginx.conf"), config).unwrap();
+        let mut command = Command::new("/usr/sbin/nginx");
+        command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(dir.path());
+        let server = Spawned::new(&mut command, dir, Signal::TERM);
+        wait_until("nginx", || TcpStream::connect((address, PORT)).is_ok());
+        Nginx { address, server }
+    }
+
+    pub fn url(&self, port: u16, post: usize) -> String {
+        format!("http://{}:{port}/posts/{post}", self.address)
+    }
+
+    /// The requests that it has answered.
+    pub fn answers(&self) -> u64 {
+        fs::metadata(self.server.dir.path().join("answers.log")).unwrap().len() / 2
+    }
+}
+
+/// A job that wants the mark on each page that a file lists.
+pub fn content_job(name: &str, schedule: &str) -> String {
+    format!(
+        "[jobs.{name}]\nkind = 'content'\nschedule = '{schedule}'\nrate = 0\nlive_when = \"'{MARK}' in result.body\"\n\
+         source = {{ kind = 'file', path = '{name}.json' }}\n"
+    )
+}
