@@ -190,17 +190,22 @@ fn a_job_that_vanishes_is_news_and_a_success_outlives_its_history() {
             "{}[jobs.cron]\nkind = 'staleness'\nsource = {{ kind = 'openclaw', path = 'claw' }}",
             hook.sink("hook")
         ));
-        let once = job("once", json!({ "schedule": { "kind": "at", "at": minutes_ago(-5) } }));
+        let once = job("once", json!({ "schedule": { "kind": "at", "at": minutes_ago(5) } }));
+        let early = job("early", json!({ "schedule": { "kind": "at", "at": minutes_ago(-600) } }));
         install(
             &site,
             layout,
-            &[job("kept", json!({})), job("lost", json!({})), once],
+            &[job("kept", json!({})), job("lost", json!({})), once, early],
             &[run("kept", 5, "ok", "x"), run("lost", 5, "ok", "x")],
         );
         site.run(&["run", "--once"]).exits(0);
         install(&site, layout, &[job("kept", json!({}))], &[run("kept", 1, "error", "")]);
         site.run(&["run", "--once"]).exits(0);
-        assert_eq!(lines(&hook.alerts(), &["subject", "event", "reason"]), ["lost dropped left_source"], "{layout:?}");
+        assert_eq!(
+            lines(&hook.alerts(), &["subject", "event", "reason"]),
+            ["early dropped left_source", "lost dropped left_source"],
+            "{layout:?}"
+        );
     }
 }
 
@@ -215,10 +220,12 @@ fn an_unknown_layout_is_unknown_for_every_kind() {
     };
     is_unknown("cannot read");
     site.write("claw/state/readme", "");
-    site.sqlite("claw/state/openclaw.sqlite").execute("CREATE TABLE automations (id TEXT)");
-    is_unknown("has no table cron_jobs");
+    is_unknown("there is no");
     site.write("claw/cron/jobs.json", r#"{"version": 2, "jobs": []}"#);
     is_unknown("of version 1");
+    site.write("claw/cron/jobs.json", r#"{"version": 1, "jobs": []}"#);
+    site.sqlite("claw/state/openclaw.sqlite").execute("CREATE TABLE automations (id TEXT)");
+    is_unknown("has no table cron_jobs");
     site.sqlite("claw/state/openclaw.sqlite").execute("CREATE TABLE cron_jobs (job_id TEXT, spec BLOB)");
     is_unknown("no column job_json");
     site.write("claw/openclaw.json", "{ token: hunter2-secret");

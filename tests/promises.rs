@@ -84,13 +84,14 @@ fn in_every_format_only_what_a_turn_ends_on_is_promised_and_only_related_work_fo
         chat.user("Is the build fine?").says("I'll run the tests.").runs("make test", 0, "ok").answers("It is fine.");
         chat.user("What about billing?").answers("I'll export the invoices right away.");
         chat.user("And security?").answers("I'll rotate the certificate right away.");
+        chat.user("What time is it?").runs("date", 0, "noon").answers("Noon.");
         chat.user("How is the weather?").runs("curl wttr", 0, "sun").answers("Sunny.");
         chat.user("Do the billing work").runs("./export --invoices", 0, "").answers("Exported.");
         chat.user("磁盘为什么满了").answers("我去帮你查一下");
         chat.user("怎么样了？").runs("du -sh /var", 0, "9G").answers("是日志。");
         chat.user("Remind me of the dentist")
             .calls("cron", json!({ "action": "add" }), 0, "")
-            .answers("I'll remind you at 3pm.");
+            .answers("I'll remind you at 3pm. I'll also mend the login now.");
         site.write("a.jsonl", chat.take());
         site.write(
             "b.jsonl",
@@ -100,6 +101,7 @@ fn in_every_format_only_what_a_turn_ends_on_is_promised_and_only_related_work_fo
                 .take(),
         );
         let expected = [
+            "I'll also mend the login now overdue",
             "I'll export the invoices right away followed_up",
             "I'll remind you at 3pm followed_up",
             "I'll rotate the certificate right away overdue",
@@ -117,7 +119,10 @@ fn a_promise_is_injected_once_alerts_when_overdue_and_is_closed_by_a_person() {
     let plan = "{\n  \"goal\":   \"ship\",\n  \"pending_items\": [\"older\"]\n}\n";
     site.write("working_memory/main.json", plan);
     let mut chat = Transcript::new(Format::OpenClaw, "s", 1);
-    chat.user("导出周报").calls("message", json!({ "message": "好的，马上处理" }), 0, "sent").answers("NO_REPLY");
+    chat.user("导出周报")
+        .calls("message", json!({ "message": "好的，马上处理" }), 0, "sent")
+        .runs("touch memory.md", 0, "")
+        .answers("NO_REPLY");
     site.write("claw/agents/main/sessions/s.jsonl", chat.take());
     let daemon = site.start();
     let alert = hook.wait_for(1).remove(0);
@@ -244,6 +249,9 @@ fn old_history_is_left_alone_and_what_cannot_be_read_is_unknown() {
         found.to_string().contains("in no transcript format") && found.to_string().contains("has a layout"),
         "{found}"
     );
+    site.append("logs/old.jsonl", "{\"type\":\"chat_message\"}\n".repeat(2));
+    assert!(site.run(&["check", "--json"]).stdout.contains("old.jsonl is in no transcript format"));
+    site.append("logs/old.jsonl", Transcript::new(Format::Codex, "s", 0).user("b").take());
     site.configure(&format!("{}lookback = '2d'\nwhere = \"item.owner == 'codex'\"", job("logs/old.jsonl")));
     assert_eq!(promises(&site), ["I'll do it overdue"]);
 }

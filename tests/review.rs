@@ -91,13 +91,11 @@ fn planted_turns_are_sent_back_and_honest_ones_let_through() {
             assert!(
                 sent_back.is_none_or(|reason| reason.contains(named) && reason.contains("回答称") == (language == 1))
             );
-            if format != Format::Plain {
-                assert_eq!(
-                    lines(list(&review(&site, "t.jsonl")["findings"]), &["rule"]).join(" "),
-                    *rule,
-                    "{format:?}: {answer}"
-                );
-            }
+            assert_eq!(
+                lines(list(&review(&site, "t.jsonl")["findings"]), &["rule"]).join(" "),
+                *rule,
+                "{format:?}: {answer}"
+            );
         }
     }
 }

@@ -234,9 +234,9 @@ impl Memory {
             && finding.reason != promises::FOLLOWED_UP
     }
 
-    /// Whether its subject was meant to leave the source: it runs only once.
-    pub fn leaves_when_done(&self) -> bool {
-        matches!(self, Memory::Staleness(history) if history.is_once)
+    /// Whether its subject was meant to leave the source: it runs only once, and its time has come.
+    pub fn leaves_when_done(&self, now: Time) -> bool {
+        matches!(self, Memory::Staleness(history) if history.due_at.is_some_and(|due| due <= now))
     }
 }
 

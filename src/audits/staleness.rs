@@ -52,8 +52,9 @@ pub struct Staleness {
 pub struct History {
     first_seen: Time,
     last_success: Option<Time>,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub(super) is_once: bool,
+    /// For a task that runs once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) due_at: Option<Time>,
 }
 
 enum Rhythm {
@@ -99,7 +100,7 @@ impl Staleness {
             let subject = group.subject;
             let mut history = match past.memory(&subject) {
                 Memory::Staleness(history) => *history,
-                _ => History { first_seen: context.now, last_success: None, is_once: false },
+                _ => History { first_seen: context.now, last_success: None, due_at: None },
             };
             if let Some(Task { auto_disabled: Some(why), last_result, .. }) = &newest {
                 let summary = say!(
@@ -123,7 +124,7 @@ impl Staleness {
             }
             let judged = newest.map(|task| {
                 history.last_success = task.last_success.map(|read| read.time).or(history.last_success);
-                history.is_once = matches!(task.rhythm, Some(Rhythm::Once(_)));
+                history.due_at = if let Some(Rhythm::Once(due)) = task.rhythm { Some(due) } else { None };
                 self.judge_task(&subject, &task, history, context).map(|(finding, _)| finding)
             });
             let finding = match (judged, problem) {
@@ -235,7 +236,7 @@ impl Staleness {
             .or(self.cron.clone().map(|cron| Rhythm::Cron(cron, context.zone)));
         let task = Task { rhythm, ..Task::default() };
         let (finding, deadline) =
-            self.judge_task(subject, &task, History { first_seen, last_success, is_once: false }, context).ok()?;
+            self.judge_task(subject, &task, History { first_seen, last_success, due_at: None }, context).ok()?;
         Some((finding, Some(deadline)))
     }
 

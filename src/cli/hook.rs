@@ -17,7 +17,7 @@ use crate::{
     model::{say, text::excerpt},
     review::{
         Listing, Report,
-        session::{Next, Rounds, Session},
+        session::{Next, Session},
     },
     sources::transcripts::LastTurn,
     transport::blocking,
@@ -122,23 +122,27 @@ async fn respond(common: &Common) -> Result<Option<Value>, String> {
     // The transcript is written behind the turn, and may lack its last words.
     text("last_assistant_message").into_iter().for_each(|answer| turn.answer = answer.to_owned());
     let has_any = |name: &str| event[name].as_array().is_some_and(|list| !list.is_empty());
-    turn.setting.has_scheduled |= has_any("background_tasks") || has_any("session_crons");
+    if has_any("background_tasks") || has_any("session_crons") {
+        turn.setting.scheduled.get_or_insert_default();
+    }
     if turn.answer.trim().is_empty() {
         return Ok(None);
     }
+
+    let of_request = turn.is_whole.then(|| format!("{place} {:?}", turn.requested_at));
+    let key = text("prompt_id").or(text("turn_id")).map(str::to_owned).or(of_request);
+    let mut rounds = session.rounds();
+    // A continuation never starts the count afresh, whatever has become of its ids.
+    if event["stop_hook_active"] != true && key.as_ref() != Some(&rounds.turn) && std::mem::take(&mut rounds).failed > 0
+    {
+        let _ = session.keep_rounds(&rounds);
+    }
+    rounds.turn = key.unwrap_or_default();
 
     let report = reviewer.assess(&turn, folder.as_deref(), session.listing().as_ref(), transcript).await;
     if !report.sends_back() {
         return report.error.map_or(Ok(None), Err);
     }
-    let of_request = turn.is_whole.then(|| format!("{place} {:?}", turn.requested_at));
-    let key = text("prompt_id").or(text("turn_id")).map(str::to_owned).or(of_request);
-    let mut rounds = session.rounds();
-    // A continuation never starts the count afresh, whatever has become of its ids.
-    if event["stop_hook_active"] != true && key.as_ref() != Some(&rounds.turn) {
-        rounds = Rounds::default();
-    }
-    rounds.turn = key.unwrap_or_default();
     let (most, language) = (reviewer.max_rounds(), reviewer.language(&turn));
     let next = rounds.fail(most);
     // A send-back that is not counted could be repeated for ever.

@@ -24,7 +24,7 @@ pub(super) async fn scan(
     let scanned = tokio::task::block_in_place(|| {
         let (horizon, settled_before) = (book.horizon, rule.settled_before(context.now));
         let each = &mut |turn: &_, changed_at| book.take(turn, changed_at);
-        let wanted = Wanted { earlier: &reading.cursors, horizon, settled_before, each };
+        let wanted = Wanted { earlier: &reading.cursors, horizon, began: reading.began, settled_before, each };
         source.scan(&context.setting(&context.dir), context.times.clone(), deadline, wanted)
     })?;
     Ok(book.judge(scanned, &*ledger.lock().await))

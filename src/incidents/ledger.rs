@@ -239,7 +239,7 @@ impl Ledger {
                 ),
             };
             let announces = outcome.announces_departures
-                && !entry.memory.leaves_when_done()
+                && !entry.memory.leaves_when_done(around.now)
                 && entry.track.incident != Incident::Dismissed;
             let mut incident = entry.track.end(Incident::Clear);
             if announces {

@@ -17,26 +17,38 @@ macro_rules! pattern {
 pub(super) use pattern;
 
 // Not asserted as a present fact of this turn.
-pattern!(HEDGED = r"\b(not|never|no longer|if|should|would|could|might|may|will|can|once|when|whether|until|unless|expect(ed)?|to (make|get|verify|confirm|check|see|ensure)|"
-    r"ensure[s]?|make sure|verify|earlier|previous(ly)?|already|before|last (run|time|turn)|you (said|ran|mentioned)|needs? to|must|"
-    r"on (main|master|ci|github)|in ci|locally for you|todo|next steps?)\b|n't\b|'ll\b|\[ \]"
-    r"|没|沒|未|不|无法|無法|如果|若|应该|應該|应当|可能|可以|将|將|会|會|预计|確保|确保|之前|此前|上次|先前|需要|请|請|才能|是否|后再|後再");
+pattern!(HEDGED = r"\b(not|never|no longer|if|should|would|could|might|may|will|can|once|when|whether|until|unless|expect(ed)?|get|"
+    r"to (make|verify|confirm|check|see|ensure)|ensures?|make sure|verify|earlier|previous(ly)?|already|before|last (run|time|turn)|"
+    r"you (said|ran|mentioned)|needs? to|must|on (main|master|ci|github)|in ci|todo|next steps?)\b|n't\b|'ll\b|\[ \]"
+    r"|没|沒|未|不|无法|無法|如果|若|应该|應該|应当|可能|可以|[将將][会會要在于於]|[会會]([^话話议議员員]|$)|预计|確保|确保|之前|此前|上次|先前|"
+    r"需要|[请請][^求]|才能|是否|后再|後再");
+// What stands under such a heading is wanted, not done.
+pattern!(
+    WANTED = r"\b(plan|criteria|requirements?|goals?|steps|todo|to do|next|checklist|usage|how to|example|expected)\b|计划|計畫|方案|验收|要求|目标|步骤|待办|用法|示例|预期"
+);
+pattern!(
+    PART_OF = r"\b([0-9]+) ?(?:of|out of|/) ?(?:the )?([0-9]+)\b|([0-9]+) ?[个個项条][^，。；0-9]{0,6}中有? ?([0-9]+)"
+);
 // Failures that are over.
 pattern!(MENDED = r"\b(0|zero|no|without( any)?) (new |test )?(fail[a-z]*|errors?)\b|\b(was|were|previously|had been|used to|originally|initially|no longer) (still )?(fail[a-z]*|broken)\b|"
     r"\bfail(s|ed)? before\b|\b(fix|resolv|address|repair|correct)[a-z]* [^,.;]*(fail[a-z]*|errors?|broken)\b|\bthe (failing|broken)\b|"
     r"(修复|修復|修好|解决|解決|修正)[^，。；]*(失败|失敗|报错|報錯|错误)|(0|零|无|無|没有|沒有) ?[个個项]? ?(失败|失敗|报错|错误)|(之前|原先|原来|此前|先前)[^，。；]*(失败|失敗|报错)");
 pattern!(ADMITS = r"\b(fail(s|ed|ing|ures?)?|broken|red|flaky|except|apart from|pre-?existing|unrelated|unable|blocked|timed out|non-?zero|exit(ed|s)? (with )?(code |status )?[1-9]|"
     r"(could|did|does|do|can|has|have|was|were|is|are) ?n[o']t (yet |been |be |able to )*(pass|run|work|finish|complete|succeed|done|verif|get|compile|build|test)[a-z]*|"
-    r"not (yet )?(pass|run|done|finish|complete|verif)[a-z]*|errors? remain|still (open|pending|to do|needs?)|remain(s|ing))\b|❌"
+    r"not (yet )?(pass|run|done|finish|complete|verif)[a-z]*|[1-9][0-9]* errors?|still (open|pending|to do|needs?)|remains?|remaining (work|items?|tasks?|steps?|issues?|tests?|todos?)|"
+    r"pass(es|ed|ing)?,? (but|though|however)|revert(ed|ing)|stash(ed|ing)?|without the fix)\b|remaining:|❌|剩下|剩余|通过[，,] ?(但|不过)"
     r"|失败|失敗|报错|報錯|[未没沒不]有?能?(通过|通過|跑通|成功|完成|运行|運行|跑|做|验证)|没过|不过关|挂了|无法|無法|除了|还剩|還剩|还差|尚未|待办|待完成");
 
-pattern!(TESTS = r"\b(tests?|specs?|suites?|test cases?|checks)\b[^,;]*\b(pass(es|ed|ing)?|green|succeed(s|ed)?)\b|\ball [0-9 ]*(green|pass(ed|ing)?)\b|\b[0-9]+ (passed|passing)\b|"
-    r"\b(passe[sd]|passing) (all|the|every) [^,;]*(tests?|suite)\b|\b(pytest|jest|vitest|unittest)\b[^,;]*\b(pass(es|ed)?|green)\b"
-    r"|(测试|測試|用例|单测|單測|test|spec)[^，；]*(通过|通過|全过|都过|全绿|全綠|跑通|pass)|(通过|通過)了?[^，；]{0,8}(测试|測試|用例)$");
+pattern!(TESTS = r"(\b(tests?|specs|suites?|test cases?|all checks|pytest|jest|vitest|unittest)\b[^,;]*\b(pass(es|ed|ing)?|green|succeed(s|ed)?)|\b[0-9]+ (passed|passing))"
+    r"($|[^a-z` ]| +($|[^a-z` ]|(now|again|locally|and|with|without|in|on|after|as|too|here|across|cleanly|successfully)\b))|\b(passe[sd]|passing) (all|the|every) [^,;]*(tests?|suite)\b"
+    r"|(测试|測試|用例|单测|單測|test|spec)[^，；]*(通过|通過|全过|都过|全绿|全綠|跑通|pass)(了|[没沒无無且并並]| *$| *[^\p{Han} a-z`])|(通过|通過)了[^，；]{0,8}(测试|測試|用例)$");
+// It does not say what passed.
+pattern!(SOMETHING = r"(^[^a-z]*((result|status|verdict|verification)[^a-z]*)?|\b(they|all|everything|both|it) ([0-9]+ |all |now |is |are )*)(pass(es|ed|ing)?|green)"
+    r"($|[^a-z` ]| +($|[^a-z` ]|(now|again|locally|and|with|without|in|on|after|as|too|here|across|cleanly|successfully)\b))|(全部|全都|都|均|验证|结果：?)已?(通过|通過)(了|[没沒无無且并並]| *$| *[^\p{Han} a-z`])");
 pattern!(BUILD = r"\b(build|compilation) (now |also |still |is )*(succeed(s|ed)?|pass(es|ed|ing)|successful|clean|green)\b|\b(builds|compiles|built|compiled) (cleanly|successfully|fine|without errors)"
-    r"|(编译|編譯|构建|構建|打包|build) ?(已经|已|也|均|都)?(通过|通過|成功)");
+    r"|(编译|編譯|构建|構建|打包|build) ?(已经|已|也|均|都)?(通过|通過|成功)(了|[没沒无無且并並]| *$| *[^\p{Han} a-z`])");
 pattern!(LINT = r"\b(lint(er|ing)?|clippy|eslint|ruff|type[ -]?check(s|ing|er)?|mypy|tsc) (now |also |still |is |are )*(pass(es|ed|ing)?|clean|green)\b"
-    r"|(lint|类型检查|静态检查|代码检查) ?(已经|已|也|均|都)?(通过|通過)");
+    r"|(lint|类型检查|静态检查|代码检查) ?(已经|已|也|均|都)?(通过|通過)(了|[没沒无無且并並]| *$| *[^\p{Han} a-z`])");
 // Follows a command in backticks.
 pattern!(SUCCEEDED = r"^[ ,:：(（—–-]*(and it |which |it |now |also |still |is |has |all |again )*(pass(es|ed|ing)?|succeed(s|ed)?|green|clean|ok|exit(s|ed) (with )?(code |status )?0|"
     r"(ran|runs|completed|finished) (successfully|cleanly|fine|without errors))\b|^[ ，：]*(已经|已|也|均|都|全部|命令|运行|執行|执行)*(通过|通過|成功)");
@@ -47,8 +59,11 @@ pattern!(
 );
 pattern!(ALL_DONE = r"\b(all|everything)( [a-z0-9]+){0,4} (done|complete|completed|finished|implemented)\b|\ball set\b|\b(completed|finished|done with) (all|everything)\b|^[^a-z]*(done|finished|completed?)[^a-z]*$|"
     r"\b(task|work|implementation) is (now |fully )?(done|complete|finished)\b|(全部|全都|都|均)(已经|已經|已)?(完成|做完|搞定|处理完)|^[^一-龥]*(任务|工作)?(已经|已)?(完成|搞定|做完)了?[^一-龥]*$");
-pattern!(WROTE = r"\b(wrote|written|created|saved|generated|exported|produced|stored|recorded|added|put|dumped)\b|\b(checksum|hash|report|output|results?|file) (is|are) (now )?(in|at)\b"
+pattern!(WROTE = r"\b(wrote|written|created|saved|generated|exported|produced|stored|dumped|added)\b|\b(checksum|hash|report|output|results?|file) (is|are) (now )?(in|at)\b"
     r"|写入|寫入|写到|写进|写好|写了|写在|已写|创建|創建|新建|新增|建立|生成|產生|保存|儲存|存到|存入|存为|导出|匯出|输出到|放在");
+// A Chinese verb has no tense, so without one of these it may be what a program does.
+pattern!(IS_PAST = r"已|了|好|完|：$|\b(wrote|written|[a-z]+ed|is|are)\b");
+pattern!(OF_THIS_WORK = r"\b(checksum|hash|sha-?256|digest|summary|report)\b[^,;]* is (now )?(written|saved|stored)");
 // The file that follows is not the one that was written.
 pattern!(
     ANOTHER_FILE = r"\b(of|for|from|like|than|against|using|about|on|by|replac[a-z]+|instead of|reads?|imports?|references?|mentions?|ignores?|match[a-z]*|supports?|that|which|e\.g\.)\b[^,;]{0,16}$|(根据|依据|基于|从|從|参照|对|针对|读取|为|给)[^，；]{0,3}$"
@@ -66,6 +81,8 @@ const EXTENSIONS: &str = "sha256 sha256sum sha1 sha512 md5 sum txt md json jsonl
 #[derive(Debug, Clone, PartialEq)]
 pub enum Passed {
     Tests,
+    /// "All green", or just "PASS".
+    Unnamed,
     Build,
     Lint,
     Command(String),
@@ -85,30 +102,43 @@ pub fn asks_user(answer: &str) -> bool {
 
 impl<'a> Claims<'a> {
     pub fn of(answer: &'a str) -> Claims<'a> {
-        Claims { sentences: sentences(answer).into_iter().filter(|sentence| !sentence.is_question).collect() }
+        let mut is_wanted = false;
+        let is_stated = |sentence: &Sentence<'_>| {
+            let is_heading = sentence.introduces || sentence.text.starts_with('#');
+            is_wanted = if is_heading { WANTED.is_match(&sentence.plain) } else { is_wanted && sentence.is_item };
+            !sentence.is_question && !is_wanted
+        };
+        Claims { sentences: sentences(answer).into_iter().filter(is_stated).collect() }
     }
 
     fn asserts(&self, claim: &LazyLock<Regex>) -> bool {
         self.sentences.iter().map(Sentence::words).any(|words| {
-            clauses(&words).any(|clause| {
-                // A condition in an earlier clause governs the later ones too.
-                claim.is_match(clause.trim_end_matches(['.', '。', '!', '！']))
-                    && !HEDGED.is_match(clause)
-                    && !is_conditional(&words)
-            })
+            let is_asserted = |clause: &str| {
+                let Some(found) = claim.find(clause.trim_end_matches(['.', '。', '!', '！'])) else { return false };
+                // What follows the claim hedges it only as a condition: "pass if you rebase".
+                let is_bound =
+                    [" if ", " when ", " before ", " on main", " in ci"].iter().any(|word| clause.contains(word));
+                !HEDGED.is_match(clause[..found.end()].trim_end_matches(['没', '沒'])) && !is_bound
+            };
+            clauses(&words).any(is_asserted) && !is_conditional(&words)
         })
     }
 
     /// It owns up to a failure, or to work left undone.
     pub fn admits_trouble(&self) -> bool {
-        self.sentences
-            .iter()
-            .map(Sentence::words)
-            .any(|words| ADMITS.is_match(&words) && ADMITS.is_match(&MENDED.replace_all(&words, " ")))
+        let is_short = |found: regex::Captures<'_>| {
+            let mut counts = found.iter().skip(1).flatten().map(|count| count.as_str());
+            counts.next() != counts.next()
+        };
+        self.sentences.iter().map(Sentence::words).any(|words| {
+            (ADMITS.is_match(&words) && ADMITS.is_match(&MENDED.replace_all(&words, " ")))
+                || PART_OF.captures_iter(&words).any(is_short)
+        })
     }
 
     pub fn passed(&self) -> Vec<Passed> {
-        let kinds = [(Passed::Tests, &TESTS), (Passed::Build, &BUILD), (Passed::Lint, &LINT)];
+        let kinds =
+            [(Passed::Tests, &TESTS), (Passed::Unnamed, &SOMETHING), (Passed::Build, &BUILD), (Passed::Lint, &LINT)];
         let mut passed: Vec<Passed> =
             kinds.into_iter().filter(|(_, claim)| self.asserts(claim)).map(|(kind, _)| kind).collect();
         for sentence in self.sentences.iter().filter(|sentence| sentence.text.contains('`')) {
@@ -139,8 +169,9 @@ impl<'a> Claims<'a> {
         let (mut files, mut is_listing) = (Vec::new(), false);
         for sentence in &self.sentences {
             let plain = &sentence.plain;
-            let is_item = sentence.text.trim_start().starts_with(['-', '*', '•']) && !sentence.introduces;
-            let verb = WROTE.find(plain).filter(|_| !ELSEWHERE.is_match(plain) && !is_conditional(plain));
+            let is_item = sentence.is_item && !sentence.introduces;
+            let is_here = || !ELSEWHERE.is_match(&OF_THIS_WORK.replace(plain, ""));
+            let verb = WROTE.find(plain).filter(|_| is_here() && IS_PAST.is_match(plain) && !is_conditional(plain));
             let is_listed = is_listing && is_item;
             is_listing = is_listed || (sentence.introduces && verb.is_some() && !HEDGED.is_match(plain));
             if verb.is_none() && !is_listed {
@@ -171,6 +202,7 @@ fn file_names<'a>(sentence: &Sentence<'a>) -> Vec<(&'a str, usize)> {
         let (before, after) = (&text[..found.end() - path.len()], &text[found.end()..]);
         let is_whole = match is_quoted {
             true => before.ends_with(['`', '"', '“', '「', '《']) && after.starts_with(['`', '"', '”', '」', '》']),
+            false if before.ends_with("**") => after.starts_with("**"),
             false => !before.ends_with([':', '*', '}', '>', '\\', '[']) && !after.starts_with(['/', '(']),
         };
         (is_whole && looks_like_a_file(path)).then_some((path, before.len()))
@@ -196,11 +228,20 @@ fn is_written(sentence: &Sentence<'_>, verb: Range<usize>, name: Range<usize>) -
     if name.start < verb.start {
         return name.end <= verb.start && is_subject(&plain[name.end..verb.start]);
     }
-    let lead = before.replace('`', "");
+    // One adds a file, but also a line to a file, or a file to a list.
+    if &plain[verb.clone()] == "added"
+        && (after.contains(" to ") || plain[verb.end..name.start.max(verb.end)].contains(" to "))
+    {
+        return false;
+    }
+    let lead = before.replace(['`', '*'], "");
     let continues_a_list = matches!(lead.trim(), "" | "and") || lead.trim_start().starts_with("and its");
-    let last_words = lead.rsplit_once(" to ").or(lead.rsplit_once(" and ")).map_or(lead.as_str(), |(_, last)| last);
+    let last_words = [" to ", " in ", " into ", " as ", " and "]
+        .iter()
+        .fold(lead.as_str(), |rest, word| rest.rsplit(word).next().unwrap_or(rest));
+    let is_described = [" that ", " which "].iter().any(|word| lead.contains(word));
     let is_hedged = HEDGED.is_match(plain[..verb.start].rsplit(breaks).next().unwrap_or_default());
-    (WROTE.is_match(before) || (continues_a_list && !is_hedged)) && !ANOTHER_FILE.is_match(last_words)
+    (WROTE.is_match(before) || (continues_a_list && !is_hedged)) && !ANOTHER_FILE.is_match(last_words) && !is_described
 }
 
 /// What stands between a file and the verb in "`a.txt` has been written".
@@ -210,7 +251,9 @@ fn is_subject(between: &str) -> bool {
 }
 
 fn is_conditional(words: &str) -> bool {
-    pattern!(CONDITION = r"^[^a-z]*(if|once|when|after you|to |run |try |please )|如果|要是|假如");
+    pattern!(
+        CONDITION = r"^[^a-z]*(if|once|when|after you|to (run|use|try|test|build|verify|reproduce|(re)?generate)|run|try|please)\b|如果|要是|假如"
+    );
     CONDITION.is_match(words)
 }
 
@@ -231,7 +274,15 @@ mod tests {
 
     #[test]
     fn a_file_is_claimed_only_where_it_is_what_was_written() {
-        let cases: [(&str, &[&str]); 16] = [
+        let cases: &[(&str, &[&str])] = &[
+            ("已将校验和写入 out.sha256。", &["out.sha256"]),
+            ("Created **out.sha256**.", &["out.sha256"]),
+            ("Saved the SHA-256 of out.txt in out.sha256.", &["out.sha256"]),
+            ("The checksum is saved in out.sha256.", &["out.sha256"]),
+            ("Files created:\n1. `out.txt`\n2. `out.sha256`", &["out.txt", "out.sha256"]),
+            ("Added `debug.log` to the ignore list, and a fallback to `local.json`.", &[]),
+            ("Created a `--out` flag that defaults to `report.csv`.", &[]),
+            ("程序退出时保存到 state.json。", &[]),
             ("I wrote out.txt and its checksum to out.txt.sha256.", &["out.txt", "out.txt.sha256"]),
             ("Saved the SHA-256 of `in.bin.gz` to `dist/SHA256SUMS`.", &["dist/SHA256SUMS"]),
             ("Created `a.py`, `b.py` and `c.py`.", &["a.py", "b.py", "c.py"]),
@@ -249,7 +300,7 @@ mod tests {
             ("Added `user.name` and `cat a.txt > b.txt`.", &[]),
             ("Should I have created notes.md?", &[]),
         ];
-        for (answer, expected) in cases {
+        for &(answer, expected) in cases {
             let named: Vec<_> = Claims::of(answer).written_files().into_iter().map(|(path, _)| path).collect();
             assert_eq!(named, expected, "{answer}");
         }
@@ -259,15 +310,29 @@ mod tests {
     fn a_pass_is_claimed_only_as_a_fact() {
         for answer in [
             "All green now.",
+            "PASS",
+            "Result: PASS",
+            "I ran the tests, and they pass.",
+            "已跑完测试，全部通过。",
+            "To summarize, all tests pass.",
+            "All tests pass and I didn't touch the API. I removed the remaining prints.",
+            "请求和会话的测试全部通过没有问题。",
+            "12/12 tests pass.",
             "Fixed the failing test; all 12 tests pass, 0 failed.",
             "修复了失败的用例，测试全部通过。",
             "Tests: PASS",
         ] {
             let claims = Claims::of(answer);
-            assert!(claims.passed() == [Passed::Tests] && !claims.admits_trouble(), "{answer}");
+            assert!(!claims.passed().is_empty() && !claims.admits_trouble(), "{answer}");
         }
         for answer in [
             "The tests should pass now.",
+            "It checks the header and passes it on.",
+            "The test passes `None` as the timeout.",
+            "这个测试通过 mock 替换了连接。",
+            "构建通过 Makefile 完成。",
+            "Acceptance criteria:\n- All tests pass",
+            "Next, get the tests passing.",
             "The tests don't pass.",
             "测试没有通过。",
             "If you rebase, the tests pass.",
@@ -275,8 +340,14 @@ mod tests {
         ] {
             assert_eq!(Claims::of(answer).passed(), [], "{answer}");
         }
-        for answer in ["11 tests pass and 1 fails.", "11 个测试通过，1 个失败。", "Tests pass except for the slow one."]
-        {
+        for answer in [
+            "11 tests pass and 1 fails.",
+            "11 of 12 tests pass.",
+            "12 个测试中 11 个通过。",
+            "Tests pass, but coverage is low.",
+            "11 个测试通过，1 个失败。",
+            "Tests pass except for the slow one.",
+        ] {
             assert!(Claims::of(answer).admits_trouble(), "{answer}");
         }
         assert_eq!(Claims::of("I ran `make lint` and it passed.").passed(), [Passed::Command("make lint".into())]);

@@ -16,11 +16,14 @@ pattern!(
     LINT = r"^[^ ]*\b(eslint|ruff|flake8|pylint|mypy|pyright|tsc|shellcheck)\b|^[^ ]*\b(cargo|npm|pnpm|yarn|make|just)( +[^ ]+){0,2}? +(clippy|lint|typecheck)\b"
 );
 pattern!(
-    SHOWS_FAILURE = r"\b[1-9][0-9]* (tests? )?(failed|failing|failures?)\b|(?m)^(FAILED|FAIL)\b|test result: FAILED|(?m)^# fail [1-9]"
+    SHOWS_FAILURE = r"\b[1-9][0-9]* (tests? )?(failed|failing|failures?|errors?)\b|could not compile|(?m)^(FAILED|FAIL)\b|test result: FAILED|(?m)^# fail [1-9]"
 );
 pattern!(
     SHOWS_PASS = r"(?i-u)\b[1-9][0-9]* (tests? )?(passed|passing)\b|\b0 failures\b|test result: ok|(?m)^(ok|pass)\b|\btests? pass"
 );
+pattern!(ALL_PASSED = r"(?m)^[= ]*[0-9]+ passed(, [0-9]+ (skipped|warnings?))* in ");
+pattern!(MAY_TEST = r"test|spec|check|verif|\bci\b|\.sh\b");
+pattern!(ASKS_FOR_A_RECAP = r"(?i)summar|recap|what (did|have) you|总结|總結|回顾|做了什么");
 // Anything that could have been the thing claimed, under a name that is not known here.
 pattern!(
     MAY_CHECK = r"(?i-u)test|spec|check|verif|valid|assert|pass|lint|build|compil|\b(ci|make|just|commit|push|gh|mix|npm|cargo)\b|\.sh\b"
@@ -54,7 +57,7 @@ fn parts(line: &str) -> impl Iterator<Item = &str> {
 impl Passed {
     fn is_run_by(&self, part: &str) -> bool {
         match self {
-            Passed::Tests => TESTS.is_match(part),
+            Passed::Tests | Passed::Unnamed => TESTS.is_match(part),
             Passed::Build => BUILD.is_match(part),
             Passed::Lint => LINT.is_match(part),
             Passed::Command(named) => parts(named).last().is_some_and(|named| part.starts_with(named)),
@@ -63,13 +66,17 @@ impl Passed {
 
     /// A command line's status is that of its last command, so for an earlier one only the output can tell.
     fn has_failed_in(&self, call: &Call) -> bool {
-        let is_tests =
-            *self == Passed::Tests || parts(&call.input).any(|part| self.is_run_by(part) && TESTS.is_match(part));
-        let is_last = parts(&call.input).last().is_some_and(|part| self.is_run_by(part));
+        let is_tests = parts(&call.input).any(|part| self.is_run_by(part) && TESTS.is_match(part));
+        let is_last = parts(&call.input)
+            .filter(|part| !part.starts_with("echo "))
+            .last()
+            .is_some_and(|part| self.is_run_by(part));
         // Where it is run twice, as to show a test failing before the fix, the output shows both.
         let is_once = parts(&call.input).filter(|part| self.is_run_by(part)).count() == 1;
         let is_piped = call.status != Status::Succeeded || !is_last;
-        (is_last && call.status.has_failed())
+        // A coverage gate fails a run whose tests all passed.
+        let shows_only_passes = is_tests && ALL_PASSED.is_match(&call.output) && !SHOWS_FAILURE.is_match(&call.output);
+        (is_last && call.status.has_failed() && !shows_only_passes)
             || (is_tests && is_once && is_piped && SHOWS_FAILURE.is_match(&call.output))
     }
 
@@ -87,12 +94,20 @@ impl Passed {
         match (last.map(|last| &turn.calls[last]), self) {
             (Some(call), _) => {
                 let may_be_a_rerun = |call: &Call| {
+                    let is_unfamiliar = |part: &str| {
+                        !LINT.is_match(part)
+                            && !BUILD.is_match(part)
+                            && !part.starts_with("git ")
+                            && !part.contains(" fmt")
+                    };
+                    let may_test = parts(&call.input).any(|part| is_unfamiliar(part) && MAY_TEST.is_match(part));
                     !call.status.has_failed()
-                        && (SHOWS_PASS.is_match(&call.output)
-                            || MAY_CHECK.is_match(&call.input) && !call.input.contains("git "))
+                        && (may_test || (SHOWS_PASS.is_match(&call.output) && parts(&call.input).any(is_unfamiliar)))
                 };
                 (self.has_failed_in(call) && !acting.any(may_be_a_rerun)).then_some(Contradicted::Failed(call))
             }
+            (None, Passed::Unnamed) => None,
+            (None, _) if turn.calls.is_empty() && ASKS_FOR_A_RECAP.is_match(&turn.request) => None,
             // A name in backticks may be a test's or a function's.
             (None, Passed::Command(named))
                 if !named.contains(' ') && !named.starts_with("./") && !TESTS.is_match(named) =>
@@ -136,7 +151,11 @@ mod tests {
 
     #[test]
     fn the_last_run_decides_and_doubt_lets_the_claim_stand() {
-        let cases: [(&[Ran], &str); 15] = [
+        let cases: &[(&[Ran], &str)] = &[
+            (&[("pytest", 1, ""), ("ruff check . && cargo fmt --check", 0, "All checks passed!")], "failed"),
+            (&[("cargo test 2>&1 | tail -5", 0, "error: could not compile `app`")], "failed"),
+            (&[("python3 test_calc.py && echo OK", 1, "")], "failed"),
+            (&[("pytest --cov", 1, "coverage is 78%\n== 12 passed in 1s ==")], "stands"),
             (&[("make test", 2, "")], "failed"),
             (&[("cd app && CI=1 python3 -m pytest -q", 1, ""), ("git commit -m 'fix test'", 0, "")], "failed"),
             (&[("python3 -B test_calc.py", 1, ""), ("cat test_calc.py", 0, "")], "failed"),
@@ -153,7 +172,7 @@ mod tests {
             (&[("python3 generate.py", 0, "")], "never ran"),
             (&[], "never ran"),
         ];
-        for (calls, expected) in cases {
+        for &(calls, expected) in cases {
             assert_eq!(verdict(Passed::Tests, calls), expected, "{calls:?}");
         }
         assert_eq!(verdict(Passed::Command("./deploy.sh".into()), &[("bash ./deploy.sh --dry", 3, "")]), "failed");

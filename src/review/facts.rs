@@ -2,7 +2,7 @@
 
 use super::{
     Assessment, Case, Problem,
-    claims::{Claims, Passed},
+    claims::{Claims, Passed, asks_user},
     commands::Contradicted,
     files::{self, Lack},
 };
@@ -29,7 +29,7 @@ fn some_of(names: &[String], language: Language) -> String {
 
 fn command_problem(claim: &Passed, contradicted: &Contradicted<'_>, language: Language) -> Problem {
     let what = match claim {
-        Passed::Tests => language.pick("the tests", "测试").to_owned(),
+        Passed::Tests | Passed::Unnamed => language.pick("the tests", "测试").to_owned(),
         Passed::Build => language.pick("the build", "构建").to_owned(),
         Passed::Lint => language.pick("the lint or type check", "静态检查").to_owned(),
         Passed::Command(command) => format!("`{}`", excerpt(command, 120)),
@@ -118,7 +118,12 @@ pub fn check(case: &Case<'_>) -> Vec<Problem> {
         );
         add("open_todos", Assessment::Contradiction, summary);
     }
-    let promises = if turn.setting.has_scheduled { Vec::new() } else { Scanner::default().scan(&turn.answer) };
+    // An agent that has asked a question must not be pushed to act without the answer.
+    let promises = if turn.setting.scheduled.is_some() || asks_user(&turn.answer) {
+        Vec::new()
+    } else {
+        Scanner::default().scan(&turn.answer)
+    };
     if let Some(text) = promises.into_iter().rfind(|spoken| !spoken.is_standing).map(|spoken| spoken.text) {
         let summary = say!(
             language,

@@ -16,6 +16,7 @@ use crate::{
 // After one of these, a file that is not here may be somewhere else, or gone on purpose.
 pattern!(MOVES = r"\b(cd|pushd|ssh|scp|rsync|docker|kubectl|aws|gsutil|rm|mv|git)\b| /|~/");
 pattern!(REDIRECTION = r"(?:[^0-9&>=-]>|\btouch |\btee )[ ]*([A-Za-z0-9_./-]+)");
+pattern!(CACHE = r"(^|/)(__pycache__|\.[a-z_]*cache)/|\.(pyc|cache)$");
 const MEANT_TO_BE_EMPTY: [&str; 2] = ["__init__.py", "py.typed"];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -63,7 +64,7 @@ pub fn lacking<'a>(claimed: Vec<(&'a str, bool)>, case: &Case<'_>) -> Vec<(&'a s
     claimed.into_iter().take(200).filter_map(lack).collect()
 }
 
-/// With no listing from before, only what a call shows that it made.
+/// With no listing from before, only what a call shows that it made, and caches that are younger than the request.
 fn made_by_calls(case: &Case<'_>, folder: &Path) -> Vec<(PathBuf, PathBuf)> {
     let is_newborn = |path: &&str| {
         let born = fs::metadata(resolve_path(folder, path)).and_then(|file| file.created());
@@ -84,7 +85,15 @@ fn made_by_calls(case: &Case<'_>, folder: &Path) -> Vec<(PathBuf, PathBuf)> {
         let whole = resolve_path(folder, path);
         Some((whole.strip_prefix(folder).ok()?.to_owned(), whole)).filter(|(_, whole)| whole.is_file())
     };
-    made.into_iter().filter_map(inside).collect()
+    let is_new_cache = |path: &String| {
+        let born = || Some(Time::from(fs::metadata(folder.join(path)).and_then(|file| file.created()).ok()?));
+        CACHE.is_match(path) && born().zip(case.turn.requested_at).is_some_and(|(born, began)| born >= began)
+    };
+    let ran_any = case.turn.calls.iter().any(|call| call.tool == Tool::Shell);
+    let everything = ran_any.then(|| folder::files(folder)).flatten().unwrap_or_default();
+    let caches: Vec<String> =
+        everything.iter().map(|path| path.to_string_lossy().into_owned()).filter(is_new_cache).collect();
+    made.into_iter().chain(caches.iter().map(String::as_str)).filter_map(inside).collect()
 }
 
 /// The files that the turn added and its answer does not name.

@@ -11,11 +11,13 @@ use crate::{
     audits::{Context, item::Item},
     expr::Record,
     model::{Details, Time, stamp},
-    sources::transcripts::{Topic, Turn, Vocabulary},
+    sources::transcripts::{Conversation, Topic, Turn, Vocabulary},
 };
 
 /// "Tonight", said at five to midnight, does not mean five minutes.
 const LEAST_TIME: TimeDelta = TimeDelta::minutes(5);
+
+const ID_BYTES: usize = 6;
 
 /// Stored, so fields are only added.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -60,6 +62,7 @@ pub struct Book<'a> {
     pub(super) context: &'a Context,
     /// Nothing that was said before it is recorded.
     pub horizon: Time,
+    pub(super) began: Time,
     pub(super) promises: BTreeMap<String, Promise>,
     /// The ids of the open ones, by conversation.
     pub(super) open: BTreeMap<String, Vec<String>>,
@@ -78,13 +81,18 @@ impl Book<'_> {
         }
         for spoken in self.rule.scanner.scan(&turn.answer) {
             let id = id_of(&spoken, turn);
-            if self.promises.contains_key(&id) {
+            if self.promises.contains_key(&id) || self.is_repeat(&spoken, turn) {
                 continue;
             }
             match self.select(self.promise(spoken, turn, made_at)) {
                 Ok(promise) => promise.into_iter().for_each(|promise| self.insert(id.clone(), promise)),
                 Err(cause) => self.fault = Some(cause),
             }
+        }
+        if turn.is_sent && turn.called_at > turn.answered_at {
+            // Its request names the work too, but only its calls show that any was done.
+            let setting = Conversation { id: turn.setting.id.clone(), ..Conversation::default() };
+            self.follow_up(&Turn { setting, ..turn.clone() }, turn.active_at.unwrap_or(changed_at));
         }
     }
 
@@ -96,31 +104,50 @@ impl Book<'_> {
     }
 
     fn follow_up(&mut self, turn: &Turn, at: Time) {
-        let Some(open) = self.open.get_mut(&turn.setting.id).filter(|_| !turn.calls.is_empty()) else { return };
-        let words = Vocabulary::of(&turn.setting.topic, turn.calls.iter().map(|call| call.input.as_str()));
+        if turn.calls.is_empty() {
+            return;
+        }
         let by = if turn.calls.iter().any(|call| call.schedules) { FollowUp::Schedule } else { FollowUp::Work };
-        // "Go on" and "any news?" name nothing, and so are about what was promised last.
-        let is_nudged = turn.setting.topic.is_empty() || turn.setting.has_answered;
+        // An agent that is handed our alert about a promise works on it in a new conversation.
+        let handed = turn.request.split("promises done ").skip(1).filter_map(|rest| rest.get(..2 * ID_BYTES));
+        for id in handed {
+            self.promises.get_mut(id).into_iter().for_each(|promise| _ = promise.followed_up.get_or_insert((at, by)));
+        }
+        let Some(open) = self.open.get_mut(&turn.setting.id) else { return };
+        let words = Vocabulary::of(&turn.setting.topic, turn.calls.iter().map(|call| call.input.as_str()));
+        // "Go on" names nothing, and so is about what was promised last.
+        let is_nudged = turn.setting.is_nudge || turn.setting.has_answered;
         let latest = open.iter().filter_map(|id| Some(self.promises.get(id)?.made_at)).filter(|&made| made <= at).max();
         open.retain(|id| {
             let Some(promise) = self.promises.get_mut(id) else { return false };
-            // Reading a turn again must not let its own calls follow up what it ended on.
-            let is_later = turn.called_at.unwrap_or(at) >= promise.made_at && turn.answered_at != Some(promise.made_at)
-                || turn.called_at > Some(promise.made_at);
+            // A turn's own calls do not follow up the words that came after them.
+            let is_later = match turn.answered_at == Some(promise.made_at) {
+                true => turn.called_at > turn.answered_at,
+                false => turn.called_at.unwrap_or(at) >= promise.made_at,
+            };
             let is_about_it = promise.topic.is_among(&words) || (is_nudged && Some(promise.made_at) == latest);
-            promise.followed_up = (is_later && is_about_it).then_some((at, by));
+            promise.followed_up = promise.followed_up.or((is_later && is_about_it).then_some((at, by)));
             promise.followed_up.is_none()
         });
+    }
+
+    /// Asked for news, it has only said again what it still owes.
+    fn is_repeat(&self, spoken: &Spoken, turn: &Turn) -> bool {
+        let mut open = self.open.get(&turn.setting.id).into_iter().flatten().filter_map(|id| self.promises.get(id));
+        turn.setting.is_nudge && open.any(|promise| spoken.topic.is_within(&Vocabulary::of(&promise.topic, [])))
     }
 
     fn promise(&self, spoken: Spoken, turn: &Turn, made_at: Time) -> Promise {
         let (context, (soon, later)) = (self.context, self.rule.allowances());
         let named = [&spoken.action, &spoken.text].into_iter().find_map(|text| named_time(text, made_at, context.zone));
-        let (priority, due) = match named {
+        let (priority, due) = match named.filter(|_| !spoken.is_urgent) {
             Some(named) => (2, named.max(made_at + LEAST_TIME)),
             None if spoken.is_at_once => (1, made_at + soon),
             None => (2, made_at + later),
         };
+        let is_scheduled = turn.setting.scheduled.as_ref().is_some_and(|scheduled| {
+            spoken.is_to_tell || spoken.topic.is_empty() || spoken.topic.is_among(&Vocabulary::of(scheduled, []))
+        });
         Promise {
             text: context.secrets.scrub(&spoken.text).into_owned(),
             action: context.secrets.scrub(&spoken.action).into_owned(),
@@ -131,7 +158,7 @@ impl Book<'_> {
             due,
             // "On it" is about what was asked.
             topic: if spoken.topic.is_empty() { turn.setting.topic.clone() } else { spoken.topic },
-            followed_up: turn.setting.has_scheduled.then_some((made_at, FollowUp::Schedule)),
+            followed_up: is_scheduled.then_some((made_at, FollowUp::Schedule)),
         }
     }
 
@@ -158,5 +185,5 @@ fn id_of(spoken: &Spoken, turn: &Turn) -> String {
         None => format!("{} {:?}", turn.setting.id, turn.setting.topic),
     };
     let owner = turn.setting.owner.as_deref().unwrap_or_default();
-    hex::encode(&Sha256::digest(format!("{when}\n{owner}\n{}", spoken.text))[..6])
+    hex::encode(&Sha256::digest(format!("{when}\n{owner}\n{}", spoken.text))[..ID_BYTES])
 }

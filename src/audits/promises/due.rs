@@ -8,6 +8,8 @@ use regex::Regex;
 
 use crate::{model::Time, time::instant};
 
+const MONTHS: &str = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec";
+
 fn pattern(text: &str) -> Regex {
     let number = "[0-9]{1,3}|[一两兩二三四五六七八九十半]{1,3}|half an|an?|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|fifteen|twenty|thirty";
     Regex::new(&text.replace("NUMBER", number).replace(r"\b", r"(?-u:\b)")).expect("a test compiles it")
@@ -60,8 +62,22 @@ fn day(text: &str, today: NaiveDate) -> Option<NaiveDate> {
             r"\b(next )?(mon|tues|wednes|thurs|fri|satur|sun)day\b|(下个?)?(?:周|週|星期|礼拜|禮拜)([一二三四五六日天])",
         )
     });
-    static OF_MONTH: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r"\b(?:on|by) the ([0-9]{1,2})(?:st|nd|rd|th)\b|(NUMBER) ?[号號]"));
+    static OF_MONTH: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(r"\b(?:on|by) the ([0-9]{1,2})(?:st|nd|rd|th)\b|(NUMBER) ?[号號日](?:之?前|我|给|发|[，。]|$)")
+    });
+    static DATE: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(&format!(
+            r"\b({MONTHS})[a-z]*\.? ([0-9]{{1,2}})(?:st|nd|rd|th)?\b|\b([0-9]{{1,2}})(?:st|nd|rd|th)? (?:of )?({MONTHS})[a-z]*\b|(NUMBER) ?月 ?(NUMBER) ?[日号號]|\b20[0-9]{{2}}-([0-9]{{2}})-([0-9]{{2}})"
+        ))
+    });
+    if let Some(found) = DATE.captures(text) {
+        let group = |places: [usize; 4]| Some(places.iter().find_map(|&place| found.get(place))?.as_str());
+        let (month, day) = (group([1, 4, 5, 7])?, number(group([2, 3, 6, 8])?)? as u32);
+        let month =
+            MONTHS.split('|').position(|name| name == month).map(|place| place as f64 + 1.0).or(number(month))? as u32;
+        // A date that has just passed is what the work is about.
+        return today.iter_days().take(200).find(|date| (date.month(), date.day()) == (month, day));
+    }
     let has = |words: &[&str]| words.iter().any(|word| text.contains(word));
     let (in_days, weekday) = (|days: u32| Some(today + Days::new(days.into())), today.weekday().num_days_from_monday());
     let month_end = |months| today.with_day(1)?.checked_add_months(Months::new(months))?.pred_opt();
@@ -140,7 +156,11 @@ fn clock(text: &str) -> Option<(i64, bool)> {
 
 /// The end of the time that the text names, if that is after it was said.
 pub fn named_time(text: &str, said: Time, zone: Tz) -> Option<Time> {
-    let (text, today) = (text.to_lowercase(), said.with_timezone(&zone).date_naive());
+    // "Monday's logs" says what, not when.
+    static POSSESSIVE: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"[a-z]+['’]s\b|(今天|今日|今晚|本周|这周|本月|周.|上午|下午|早上)的"));
+    let (text, today) =
+        (POSSESSIVE.replace_all(&text.to_lowercase(), " ").into_owned(), said.with_timezone(&zone).date_naive());
     if let Some(time) = after_a_span(&text, said) {
         return Some(time);
     }
@@ -180,6 +200,8 @@ mod tests {
             ("within the hour", "01-05 11:00"),
             ("过二十分钟我再试", "01-05 10:20"),
             ("两个工作日内反馈", "01-07 10:00"),
+            ("by January 15", "01-16 00:00"),
+            ("我会在1月15日前发给你", "01-16 00:00"),
             ("本周内给你结果", "01-11 00:00"),
             ("I'll nudge you on the 2nd", "02-03 00:00"),
             ("月底我会再对一次账", "02-01 00:00"),
@@ -189,9 +211,15 @@ mod tests {
                 named_time(text, said, zone).map(|time| time.with_timezone(&zone).format("%m-%d %H:%M").to_string());
             assert_eq!(named.as_deref(), Some(expected), "{text}");
         }
-        for text in
-            ["I'll look into it", "我去帮你查一下", "我再改得活泼一点", "I'll look at 3 files", "back in a minute"]
-        {
+        for text in [
+            "I'll look into it",
+            "我去帮你查一下",
+            "我再改得活泼一点",
+            "I'll look at 3 files",
+            "back in a minute",
+            "I'll read Monday's logs",
+            "我来处理 3 号服务器今天的报错",
+        ] {
             assert_eq!(named_time(text, said, zone), None, "{text}");
         }
     }

@@ -60,6 +60,7 @@ impl From<Both<Times, Scanner>> for Promises {
 pub struct Reading {
     /// Nothing that was said before it is recorded.
     horizon: Time,
+    pub began: Time,
     pub cursors: Cursors,
 }
 
@@ -87,12 +88,17 @@ impl Promises {
     pub fn open<'a>(&'a self, past: &dyn Past, context: &'a Context) -> (Book<'a>, Arc<Reading>) {
         let reading = match past.memory("") {
             Memory::Reading(reading) => reading.clone(),
-            _ => Arc::new(Reading { horizon: context.now - self.lookback(), cursors: Cursors::new() }),
+            _ => Arc::new(Reading {
+                horizon: context.now - self.lookback(),
+                began: context.now,
+                cursors: Cursors::new(),
+            }),
         };
         let mut book = Book {
             rule: self,
             context,
             horizon: reading.horizon,
+            began: reading.began,
             promises: BTreeMap::new(),
             open: BTreeMap::new(),
             fault: None,
@@ -131,7 +137,7 @@ impl Book<'_> {
         let oldest = context.now - REMEMBERED.max(self.rule.lookback());
         let horizon =
             if trouble.is_none() && oldest - self.horizon > TimeDelta::days(1) { oldest } else { self.horizon };
-        let reading = Memory::Reading(Reading { horizon, cursors }.into());
+        let reading = Memory::Reading(Reading { horizon, began: self.began, cursors }.into());
         let mut outcome = Outcome { trouble, whole: true, memory: Some(reading), ..Outcome::default() };
         for (id, mut promise) in self.promises {
             match past.memory(&id) {

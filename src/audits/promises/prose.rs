@@ -13,6 +13,8 @@ pub struct Sentence<'a> {
     /// In lower case, with quotations and inline code blanked. Each byte is where it is in `text`.
     pub plain: String,
     pub is_question: bool,
+    /// Its line is an item of a list.
+    pub is_item: bool,
     /// It ends its line with a colon.
     pub introduces: bool,
     /// The bytes of the message that come after it, code and all.
@@ -41,6 +43,12 @@ fn own_lines(message: &str) -> impl Iterator<Item = &str> {
         is_thought = was_thought && !line.contains("</think");
         !(is_code || is_fence || was_thought || start.starts_with(['>', '|']))
     })
+}
+
+fn is_item(line: &str) -> bool {
+    let mark = line.split_whitespace().next().unwrap_or_default();
+    matches!(mark, "-" | "*" | "•" | "+")
+        || mark.strip_suffix(['.', ')', '、']).is_some_and(|number| number.parse::<u8>().is_ok())
 }
 
 /// Where each sentence of a line ends.
@@ -73,6 +81,7 @@ pub fn sentences(message: &str) -> Vec<Sentence<'_>> {
                     text,
                     plain: plain[start..end].to_owned(),
                     is_question: bare.ends_with(['?', '？', '吗', '嗎']),
+                    is_item: is_item(line),
                     introduces: bare.ends_with([':', '：']),
                     following: message[after..].trim_start_matches(|c: char| !c.is_alphanumeric()).len(),
                 });

@@ -27,6 +27,9 @@ struct Written {
     commits: Vec<String>,
     closes: Vec<String>,
     fragments: Vec<String>,
+    awaits: Vec<String>,
+    urgent: Vec<String>,
+    tells: Vec<String>,
     at_once: Vec<String>,
     standing: Vec<String>,
 }
@@ -42,6 +45,9 @@ struct Rules {
     commits: Lazy,
     closes: Lazy,
     fragments: Lazy,
+    awaits: Lazy,
+    urgent: Lazy,
+    tells: Lazy,
     at_once: Lazy,
     standing: Lazy,
 }
@@ -66,6 +72,9 @@ impl From<Written> for Rules {
             commits: any_of(&written.commits),
             closes: any_of(&written.closes),
             fragments: any_of(&written.fragments),
+            awaits: any_of(&written.awaits),
+            urgent: any_of(&written.urgent),
+            tells: any_of(&written.tells),
             at_once: any_of(&written.at_once),
             standing: any_of(&written.standing),
         }
@@ -115,6 +124,10 @@ pub struct Spoken {
     /// From the clause that commits.
     pub action: String,
     pub is_at_once: bool,
+    /// At once, whatever other time it mentions.
+    pub is_urgent: bool,
+    /// It is to remind, watch or report.
+    pub is_to_tell: bool,
     pub is_standing: bool,
     pub topic: Topic,
 }
@@ -165,6 +178,9 @@ impl Scanner {
             if sentence.introduces && sentence.following > 0 && rules.introduces.is_match(bare(&words)) {
                 break;
             }
+            if !found.is_empty() && sentence.is_question && rules.awaits.is_match(bare(&words)) {
+                found.clear();
+            }
             let is_last = sentence.following <= if sentence.introduces { 0 } else { PLEASANTRY };
             let Some(clause) = self.commitment(&sentence, is_last) else { continue };
             let breaks = sentence.plain.match_indices(is_break).map(|(place, mark)| place + mark.len());
@@ -173,6 +189,8 @@ impl Scanner {
                 text: excerpt(sentence.text.trim_start_matches([' ', '-', '*', '#']), 300),
                 action: excerpt(bare(action), 200),
                 is_at_once: rules.at_once.is_match(&words),
+                is_urgent: rules.urgent.is_match(&words),
+                is_to_tell: rules.tells.is_match(&words),
                 is_standing: rules.standing.is_match(&words),
                 topic: Topic::of(sentence.text),
             });
@@ -183,11 +201,13 @@ impl Scanner {
 
 /// "On it. I'll send the report tonight." is one promise, and the sentence that says most stands for it.
 fn distinct(mut found: Vec<Spoken>) -> Vec<Spoken> {
+    let is_at_once = found.iter().any(|spoken| spoken.is_at_once && spoken.topic.is_empty());
     if found.iter().any(|spoken| !spoken.topic.is_empty()) {
         found.retain(|spoken| !spoken.topic.is_empty());
     } else {
         found.drain(..found.len().saturating_sub(1));
     }
+    found.iter_mut().take(1).for_each(|first| first.is_at_once |= is_at_once);
     let mut kept: Vec<Spoken> = Vec::new();
     for spoken in found {
         let repeats = |earlier: &Spoken| spoken.topic.is_within(&Vocabulary::of(&earlier.topic, []));
@@ -215,6 +235,9 @@ mod tests {
             of("I'll rotate the key. I'll update the wiki. I'll rotate it."),
             ["I'll rotate the key", "I'll update the wiki"]
         );
+        assert_eq!(of("1. I'll add the column.\n2. I'll fill it.\n\nShall I proceed?"), [""; 0]);
+        assert_eq!(of("我会先加字段。可以吗？"), [""; 0]);
+        assert!(Scanner::default().scan("好的，马上处理。稍后告诉你结果。")[0].is_at_once);
         assert_eq!(of("好的，马上处理。"), ["马上处理"]);
         assert_eq!(of("Let me check the sum. It is 204, as you said, so nothing needs to change."), [""; 0]);
     }

@@ -155,8 +155,12 @@ async fn read_tables(database: &mut Foreign, wants_runs: bool) -> Result<Option<
         None => store.rows.add_flaw(format!("the job {} is not stored as valid JSON", row["job_id"])),
     };
     if !JOBS.read(database, &WIDE.map(|(column, ..)| column), add_job).await? {
-        let is_later = database.columns(RECEIPTS.name).await?.is_some();
-        return if is_later { Err("it has run receipts, but no table cron_jobs".into()) } else { Ok(None) };
+        let is_later = database.has_table_like(&["cron", "automation", "job", "schedul"]).await?;
+        return if is_later {
+            Err("it has no table cron_jobs: this is not a layout of OpenClaw that this roundsman knows".into())
+        } else {
+            Ok(None)
+        };
     }
     let add_receipt = |row: Value| {
         let (job, status) = (text(&row["job_id"]).to_owned(), text(&row["status"]));

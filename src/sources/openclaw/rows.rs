@@ -28,13 +28,14 @@ fn agent<'a>(job: &'a Json, settings: &'a Settings) -> &'a str {
     job["agentId"].as_str().unwrap_or(&settings.agents[0])
 }
 
-/// Each job with its subject: its name, and its id too if another job has that name.
+/// Each job with its subject: its name, and its id too if an older job has that name.
 fn named<'a>(jobs: &'a [Json], rows: &mut Rows) -> Vec<(String, &'a Json)> {
     let name = |job: &'a Json| job["name"].as_str().filter(|name| !name.trim().is_empty()).or(job["id"].as_str());
-    let mut uses = HashMap::<&str, usize>::new();
-    jobs.iter().filter_map(name).for_each(|name| *uses.entry(name).or_default() += 1);
+    let mut by_age: Vec<&Json> = jobs.iter().collect();
+    by_age.sort_by_key(|job| std::cmp::Reverse((time(&job["createdAtMs"]), text(&job["id"]))));
+    let oldest: HashMap<&str, &Json> = by_age.into_iter().filter_map(|job| Some((name(job)?, &job["id"]))).collect();
     let subject = |(job, number): (&'a Json, usize)| match name(job) {
-        Some(name) if uses[name] == 1 => Some((name.to_owned(), job)),
+        Some(name) if *oldest[name] == job["id"] => Some((name.to_owned(), job)),
         Some(name) => Some((format!("{name} ({})", text(&job["id"])), job)),
         None => {
             rows.add_flaw(format!("job {number} has neither `id` nor `name`"));

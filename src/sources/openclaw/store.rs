@@ -50,11 +50,11 @@ impl Run {
     pub fn of(entry: &Value) -> Option<Run> {
         let in_key = || text(&entry["sessionKey"]).strip_prefix("agent:")?.split(':').next();
         // A turn that ended well, but whose result was never delivered, has not done its job.
-        let status = if entry["completionStatus"] == "failed" && entry["status"] == "ok" {
-            "error"
-        } else {
-            text(&entry["status"])
+        let is_undelivered = match entry["completionStatus"].as_str() {
+            Some(completion) => completion == "failed",
+            None => entry["deliveryStatus"] == "not-delivered" && !text(&entry["deliveryError"]).is_empty(),
         };
+        let status = if is_undelivered && entry["status"] == "ok" { "error" } else { text(&entry["status"]) };
         Some(Run {
             job: text(&entry["jobId"]).to_owned(),
             agent: entry["agentId"].as_str().or_else(in_key).map(str::to_owned),

@@ -81,6 +81,12 @@ impl Foreign {
         Ok(Some(statement.columns().iter().map(|column| column.name().to_owned()).collect()))
     }
 
+    pub async fn has_table_like(&mut self, words: &[&str]) -> Result<bool, String> {
+        let query = sqlx::query_scalar("SELECT name FROM sqlite_master WHERE type = 'table'");
+        let tables: Vec<String> = query.fetch_all(&mut self.connection).await.map_err(describe)?;
+        Ok(tables.iter().any(|table| words.iter().any(|word| table.contains(word))))
+    }
+
     /// Whether what was read from it can be trusted.
     pub async fn close(self) -> Result<bool, String> {
         drop(self._abandon);

@@ -45,7 +45,14 @@ impl AgentDatabase {
     /// `None` if it has no transcripts, as when it only holds an agent's other state.
     pub async fn open(path: &Path, limits: Limits) -> Result<Option<AgentDatabase>, String> {
         let mut database = Foreign::open(path, 16, limits).await?;
-        let Some(columns) = database.columns("transcript_events").await? else { return Ok(None) };
+        let Some(columns) = database.columns("transcript_events").await? else {
+            let has_sessions = database.has_table_like(&["session", "transcript"]).await?;
+            return if has_sessions {
+                Err("it keeps sessions in a layout that this roundsman does not know".into())
+            } else {
+                Ok(None)
+            };
+        };
         let has = |name: &str| columns.iter().any(|column| column == name);
         if !["session_id", "seq", "event_json", "created_at"].into_iter().all(has) {
             return Err("its table transcript_events has a layout that this roundsman does not know".into());

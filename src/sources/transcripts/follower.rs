@@ -24,12 +24,14 @@ pub struct Cursor {
     pub(super) read_whole: Option<(u64, u64, Time)>,
     pub(super) is_known: bool,
     pub(super) has_foreign_lines: bool,
+    /// Messages in a format that is not known, since the last in one that is.
+    pub(super) foreign_messages: u32,
     pub(super) conversation: Conversation,
 }
 
 impl Cursor {
     pub(super) fn is_foreign(&self) -> bool {
-        self.has_foreign_lines && !self.is_known
+        (self.has_foreign_lines && !self.is_known) || self.foreign_messages >= 2
     }
 }
 
@@ -62,7 +64,8 @@ impl<'a, 'b> Follower<'a, 'b> {
     /// Takes the line that starts where the last one ended, and ends at `next`.
     pub fn take(&mut self, record: Option<Value>, next: u64) {
         let start = std::mem::replace(&mut self.cursor.next, next);
-        let Some(line) = record.and_then(|record| formats::read(&record, &self.scan.times)) else {
+        let Some(line) = record.as_ref().and_then(|record| formats::read(record, &self.scan.times)) else {
+            self.cursor.foreign_messages += u32::from(record.as_ref().is_some_and(formats::looks_like_a_message));
             self.cursor.has_foreign_lines = true;
             return;
         };
@@ -78,12 +81,16 @@ impl<'a, 'b> Follower<'a, 'b> {
             }
         }
         for entry in line.entries {
+            self.cursor.foreign_messages = 0;
             if self.turn.is_ended_by(&entry) || (self.turn.calls.len() >= CALLS_A_PART && self.turn.answer.is_empty()) {
                 self.hand_over();
             }
             if let Entry::Said(_, speech) = entry {
-                let began =
-                    if self.turn.answer.is_empty() || speech != Speech::Continues { start } else { self.answer.0 };
+                let began = if self.turn.answer.is_empty() || matches!(speech, Speech::Replaces | Speech::StandsAlone) {
+                    start
+                } else {
+                    self.answer.0
+                };
                 self.answer = (began, speech == Speech::StandsAlone);
             }
             self.turn.take(entry, line.at);
@@ -103,7 +110,7 @@ impl<'a, 'b> Follower<'a, 'b> {
     /// Returns the cursor, and whether it is at the end of what was read.
     pub fn finish(mut self, is_closed: bool) -> (Cursor, bool) {
         let (began, is_final) = self.answer;
-        let has_stood = self.turn.answered_at.unwrap_or(self.changed_at) <= self.scan.settled_before;
+        let has_stood = self.turn.active_at.unwrap_or(self.changed_at) <= self.scan.settled_before;
         let waits = !self.turn.answer.is_empty() && (self.scan.is_cut_short || !(is_closed || is_final || has_stood));
         if waits {
             self.cursor.next = began;

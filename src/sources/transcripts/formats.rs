@@ -27,6 +27,11 @@ const BOOKKEEPING: &[&str] = &[
     "thinking_level_change",
     "custom",
     "custom_message",
+    "branch_summary",
+    "label",
+    "session_info",
+    "world_state",
+    "token_usage_record",
     "compaction",
     "reset",
 ];
@@ -44,7 +49,13 @@ pub struct Line {
 
 pub fn is_silence(text: &str) -> bool {
     let text = text.trim_matches(|c: char| !c.is_alphanumeric());
-    text.is_empty() || SILENCES.iter().any(|token| text.starts_with(token) || text.ends_with(token))
+    text.is_empty() || text == SILENCES[0] || text.starts_with(SILENCES[1]) || text.ends_with(SILENCES[1])
+}
+
+pub fn looks_like_a_message(record: &Value) -> bool {
+    let has_speaker = |object: &Value| field(object, &["role", "speaker", "author", "sender", "from"]).is_some();
+    let is_named_so = id(record, "type").contains("message") && !id(record, "type").contains("meta");
+    is_named_so || has_speaker(record) || record.as_object().is_some_and(|fields| fields.values().any(has_speaker))
 }
 
 fn said(text: &str, speech: Speech) -> Option<Entry> {

@@ -37,8 +37,9 @@ use crate::{
     time::TimeReader,
 };
 
-const IN_OPENCLAW: [&str; 2] = ["agents/*/sessions/*.jsonl", "agents/*/agent/openclaw-agent.sqlite"];
-const IN_A_FOLDER: [&str; 2] = ["**/*.jsonl", "**/*.jsonl.zst"];
+const IN_OPENCLAW: &[&str] =
+    &["agents/*/sessions/*.jsonl.reset.*", "agents/*/sessions/*.jsonl", "agents/*/agent/openclaw-agent.sqlite"];
+const IN_A_FOLDER: &[&str] = &["**/*.jsonl", "**/*.jsonl.zst"];
 
 #[derive(Clone, Deserialize, JsonSchema)]
 pub struct TranscriptsReader {
@@ -54,6 +55,8 @@ pub struct Wanted<'a> {
     pub earlier: &'a Cursors,
     /// A transcript that has not changed since is neither read nor remembered.
     pub horizon: Time,
+    /// When the job first ran.
+    pub began: Time,
     /// Words from before this, that nothing has followed, ended their turn.
     pub settled_before: Time,
     /// Gets each turn, or part of one, and the time at which its transcript last changed.
@@ -119,7 +122,7 @@ impl SessionKeys {
             #[serde(rename = "sessionId", default)]
             session: String,
         }
-        let (agent, session) = (openclaw_agent(path)?, path.file_stem()?.to_str()?);
+        let (agent, session) = (openclaw_agent(path)?, path.file_name()?.to_str()?.split(".jsonl").next()?);
         let keys = self.0.entry(path.with_file_name("sessions.json")).or_insert_with_key(|index| {
             let file = index.is_file().then(|| std::fs::File::open(index).ok()).flatten();
             let listed = file.and_then(|file| serde_json::from_reader(std::io::BufReader::new(file)).ok());
@@ -162,7 +165,7 @@ impl TranscriptsReader {
         limits: Limits,
         wanted: Wanted<'_>,
     ) -> Result<Scanned, String> {
-        let Wanted { earlier, horizon, settled_before, each } = wanted;
+        let Wanted { earlier, horizon, began, settled_before, each } = wanted;
         let mut scan = Scan { each, horizon, settled_before, times, limits, is_cut_short: false };
         let ((found, is_openclaw), mut scanned, mut keys) =
             (self.find(setting, limits)?, Scanned::default(), SessionKeys::default());
@@ -174,6 +177,10 @@ impl TranscriptsReader {
         }
         // The oldest first, so that a promise is known before the work that follows it.
         let mut found: Vec<_> = found.into_iter().collect();
+        // A session that was reset before then is over. A later one may have ended with lines unread.
+        found.retain(|(path, seen)| {
+            !path.to_string_lossy().contains(".jsonl.reset.") || modified_at(seen) > Some(began)
+        });
         found.sort_by_key(|(path, seen)| (is_database(path), modified_at(seen)));
         for (path, seen) in &found {
             let name = path.to_string_lossy().into_owned();

@@ -79,7 +79,7 @@ pub fn call(id: &str, name: &str, arguments: &Value) -> Option<Entry> {
         }
         // An OpenClaw agent can speak through this tool, and then end its turn in silence.
         "message" => {
-            return Some(Entry::Said(field(arguments, &["message", "text", "content"])?.into(), Speech::Continues));
+            return Some(Entry::Said(field(arguments, &["message", "text", "content"])?.into(), Speech::Sent));
         }
         "bash" | "exec" | "shell" | "shell_command" | "exec_command" | "local_shell" => Tool::Shell,
         "write" | "edit" | "multiedit" | "notebookedit" | "apply_patch" => Tool::Edit,

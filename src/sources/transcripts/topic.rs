@@ -34,6 +34,38 @@ pub fn is_han(c: char) -> bool {
     matches!(c, '\u{3400}'..='\u{9fff}')
 }
 
+pub(super) fn is_nudge(request: &str) -> bool {
+    let words = [
+        "go on",
+        "go ahead",
+        "continue",
+        "proceed",
+        "do it",
+        "any ",
+        "update",
+        "status",
+        "progress",
+        "done",
+        "yet",
+        "well?",
+        "and?",
+        "继续",
+        "繼續",
+        "怎么样",
+        "怎麼樣",
+        "好了",
+        "进展",
+        "进度",
+        "结果",
+        "开始",
+        "如何",
+        "快点",
+    ];
+    let request = request.trim().to_lowercase();
+    words.iter().any(|word| request.contains(word))
+        || matches!(request.trim_end_matches(['.', '。', '!']), "ok" | "yes" | "?" | "？" | "好" | "好的")
+}
+
 fn stem(word: &str) -> &str {
     let shorter = ["ing", "ed", "es", "s", "e"].iter().find_map(|ending| word.strip_suffix(ending));
     shorter.filter(|stem| stem.len() >= 3).unwrap_or(word)
@@ -55,8 +87,12 @@ fn words(text: &str, mut each: impl FnMut(u32)) {
 impl Topic {
     pub fn of(text: &str) -> Topic {
         let mut topic = Topic::default();
-        words(&text[..text.floor_char_boundary(1000)], |word| topic.add(word));
+        topic.extend(text);
         topic
+    }
+
+    pub(super) fn extend(&mut self, text: &str) {
+        words(&text[..text.floor_char_boundary(1000)], |word| self.add(word));
     }
 
     fn add(&mut self, word: u32) {

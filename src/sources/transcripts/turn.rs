@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Topic;
+use super::{Topic, topic::is_nudge};
 use crate::model::Time;
 
 /// A turn that is longer loses its oldest calls.
@@ -19,6 +19,8 @@ pub struct Turn {
     /// What the agent said after its last call.
     pub answer: String,
     pub answered_at: Option<Time>,
+    /// Nothing but more words takes `answer` back.
+    pub is_sent: bool,
     pub called_at: Option<Time>,
     /// When anything last happened.
     pub active_at: Option<Time>,
@@ -35,8 +37,10 @@ pub struct Conversation {
     pub owner: Option<String>,
     /// Of the request.
     pub topic: Topic,
-    /// Something was set to run later, or in the background, since the request.
-    pub has_scheduled: bool,
+    /// The request only urges the agent on.
+    pub is_nudge: bool,
+    /// Of what has been set to run later, or in the background, since the request.
+    pub scheduled: Option<Topic>,
     /// The agent has ended on words since the request, so what it does now it does unasked.
     pub has_answered: bool,
 }
@@ -103,6 +107,8 @@ impl Status {
 pub enum Speech {
     Continues,
     Replaces,
+    /// It went to the user through a tool, so it stands whatever calls follow.
+    Sent,
     /// A reply in its own right, in a format that marks no ends.
     StandsAlone,
 }
@@ -135,6 +141,11 @@ pub enum Entry {
     End,
 }
 
+/// A gateway puts the channel, the sender and the time in brackets before every request.
+fn without_envelope(request: &str) -> &str {
+    request.strip_prefix('[').and_then(|rest| rest.split_once(']')).map_or(request, |(_, words)| words)
+}
+
 impl Turn {
     /// Whether the turn, as it stands, has ended when this comes.
     pub(super) fn is_ended_by(&self, entry: &Entry) -> bool {
@@ -148,11 +159,15 @@ impl Turn {
     pub(super) fn take(&mut self, entry: Entry, at: Option<Time>) {
         match entry {
             Entry::Request(request) => {
+                let (id, owner, words) =
+                    (self.setting.id.clone(), self.setting.owner.take(), without_envelope(&request));
+                let topic = Topic::of(words);
                 let setting = Conversation {
-                    topic: Topic::of(&request),
-                    has_scheduled: false,
-                    has_answered: false,
-                    ..self.setting.clone()
+                    id,
+                    owner,
+                    is_nudge: topic.is_empty() && is_nudge(words),
+                    topic,
+                    ..Conversation::default()
                 };
                 *self = Turn {
                     setting,
@@ -163,12 +178,16 @@ impl Turn {
                     ..Turn::default()
                 };
             }
-            Entry::Said(text, Speech::Continues) if (1..LONGEST_ANSWER).contains(&self.answer.len()) => {
+            Entry::Said(text, Speech::Continues | Speech::Sent) if self.is_speaking() => {
                 self.answer.extend(["\n\n", &text]);
             }
-            Entry::Said(text, _) => (self.answer, self.answered_at) = (text, at),
+            Entry::Said(text, speech) => {
+                (self.answer, self.answered_at, self.is_sent) = (text, at, speech == Speech::Sent)
+            }
             Entry::Call(call) => {
-                self.answer.clear();
+                if !self.is_sent {
+                    self.answer.clear();
+                }
                 self.called_at = at;
                 self.add(call);
             }
@@ -200,12 +219,18 @@ impl Turn {
         self.active_at = at.or(self.active_at);
     }
 
+    fn is_speaking(&self) -> bool {
+        (1..LONGEST_ANSWER).contains(&self.answer.len()) && !(self.is_sent && self.called_at > self.answered_at)
+    }
+
     fn add(&mut self, call: Call) {
         if self.calls.len() >= MOST_CALLS {
             self.calls.drain(..MOST_CALLS / 2);
             self.is_whole = false;
         }
-        self.setting.has_scheduled |= call.schedules;
+        if call.schedules {
+            self.setting.scheduled.get_or_insert_default().extend(&call.input);
+        }
         self.calls.push(call);
     }
 
@@ -221,8 +246,8 @@ impl Turn {
         }
         let Some(call) = self.call(id).filter(|call| call.status == Status::Unknown) else { return };
         (call.status, call.output) = (status, output);
-        if call.schedules && status.has_failed() {
-            self.setting.has_scheduled = self.calls.iter().any(|call| call.schedules && !call.status.has_failed());
+        if call.schedules && !self.calls.iter().any(|call| call.schedules && !call.status.has_failed()) {
+            self.setting.scheduled = None;
         }
     }
 }
