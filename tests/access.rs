@@ -37,7 +37,7 @@ fn assert_untouched(daemon: &Daemon<'_>) {
 }
 
 #[test]
-fn only_the_admin_token_changes_anything() {
+pub fn only_the_admin_token_changes_anything() {
     let site = site_with("backup");
     let daemon = site.start();
     daemon.incident("backup");
@@ -164,7 +164,7 @@ fn oversized_and_slow_requests_are_refused() {
 }
 
 #[test]
-fn markup_in_a_subject_stays_text() {
+pub fn markup_in_a_subject_stays_text() {
     let subject = "\"><script>alert(1)</script>\u{1b}[2J";
     let site = site_with(subject);
     let daemon = site.start();
@@ -183,7 +183,7 @@ fn markup_in_a_subject_stays_text() {
 }
 
 #[test]
-fn subjects_are_searched_and_paged_in_either_language() {
+pub fn subjects_are_searched_and_paged_in_either_language() {
     let site = Site::new(&format!("language = 'zh'\n{LOG_SINK}{TASKS_JOB}"));
     let fresh: Vec<String> = (0..120).map(|n| format!("task-{n:03}")).collect();
     site.tasks(&["zz_100%"], &fresh.iter().map(String::as_str).collect::<Vec<_>>());

@@ -72,7 +72,7 @@ pub fn audit_application(site: &Site, url: &str, mut execute: impl FnMut(&str)) 
 }
 
 #[test]
-fn four_kinds_on_sqlite() {
+pub fn four_kinds_read_sqlite_tables() {
     let site = Site::new("");
     let mut database = site.sqlite("app.db");
     database.execute(&application_tables());
@@ -98,7 +98,7 @@ fn an_alert_has_the_documented_shape() {
 }
 
 #[test]
-fn a_broken_source_or_row_resolves_nothing_and_is_reported_once() {
+pub fn a_broken_source_or_row_resolves_nothing_and_is_reported_once() {
     let hook = Hook::new();
     let site = Site::new(&format!("{}{TASKS_JOB}", hook.sink("hook")));
     let once = |code| drop(site.run(&["run", "--once"]).exits(code));

@@ -42,7 +42,7 @@ pub fn told(hook: &Hook, daemon: &Daemon, count: usize) -> Vec<String> {
 }
 
 #[test]
-fn work_does_not_start_while_its_tool_server_is_down() {
+pub fn work_does_not_start_while_its_tool_server_is_down() {
     let (hook, tools) = (Hook::new(), Server::new(|_| Reply::new(200, "up")));
     let before = format!(
         "[[tasks.publish.before]]\nname = 'tools are up'\nprobe = {{ kind = 'http', url = '{}' }}\nexpect = 'result.status == 200'\n",
@@ -62,7 +62,7 @@ fn work_does_not_start_while_its_tool_server_is_down() {
 }
 
 #[test]
-fn work_does_not_start_on_the_wrong_account() {
+pub fn work_does_not_start_on_the_wrong_account() {
     let (hook, platform) = (Hook::new(), Server::new(|_| Reply::json(200, json!({ "account_id": "personal" }))));
     let before = format!(
         "[[tasks.publish.before]]\nname = 'right account'\nprobe = {{ kind = 'http', url = '{}' }}\nexpect = 'result.json.account_id == run.params.account'",
@@ -78,7 +78,7 @@ fn work_does_not_start_on_the_wrong_account() {
 }
 
 #[test]
-fn a_timeout_that_is_retried_posts_once() {
+pub fn a_timeout_that_is_retried_posts_once() {
     let hook = Hook::new();
     let site = publishing(&hook, "once = true\nmax_runtime = '2s'", IS_LISTED);
     let daemon = site.start();
@@ -94,7 +94,7 @@ fn a_timeout_that_is_retried_posts_once() {
 }
 
 #[test]
-fn an_unknown_outcome_waits_for_a_person() {
+pub fn an_unknown_outcome_waits_for_a_person() {
     let hook = Hook::new();
     let site = publishing(&hook, "once = true", IS_LISTED);
     let daemon = site.start();
@@ -116,7 +116,7 @@ fn an_unknown_outcome_waits_for_a_person() {
 }
 
 #[test]
-fn a_review_with_no_evidence_does_not_pass() {
+pub fn a_review_with_no_evidence_does_not_pass() {
     let hook = Hook::new();
     let site = publishing(&hook, "evidence = { screenshot = 'file', tests = 'command' }", "");
     let daemon = site.start();
@@ -155,7 +155,7 @@ fn a_review_with_no_evidence_does_not_pass() {
 }
 
 #[test]
-fn retests_are_capped_and_one_that_passes_completes_its_key_everywhere() {
+pub fn retests_are_capped_and_one_that_passes_completes_its_key_everywhere() {
     let hook = Hook::new();
     let site = publishing(&hook, "idempotent = true\nretry_unverified = true", IS_LISTED);
     let daemon = site.start();
@@ -178,7 +178,7 @@ fn retests_are_capped_and_one_that_passes_completes_its_key_everywhere() {
 }
 
 #[test]
-fn a_claimed_commit_is_read_back() {
+pub fn a_claimed_commit_is_read_back() {
     let hook = Hook::new();
     let checks = "[[tasks.publish.after]]\nname = 'one row'\nexpect = 'run.claim.affected_rows == 1'\n\
         [[tasks.publish.after]]\nname = 'row carries the key'\nexpect = 'result.rows | length == 1'\n\
@@ -194,7 +194,7 @@ fn a_claimed_commit_is_read_back() {
 }
 
 #[test]
-fn a_completed_run_is_announced_to_who_asks_and_is_watched() {
+pub fn a_completed_run_is_announced_to_who_asks_and_is_watched() {
     let (hook, supervisor, listed) =
         (Hook::new(), Hook::new(), Arc::new(Mutex::new(vec![json!([]), json!([7]), json!([])])));
     let platform = Server::new(move |_| Reply::json(200, listed.lock().unwrap().pop().unwrap_or(json!([]))));
@@ -215,7 +215,7 @@ fn a_completed_run_is_announced_to_who_asks_and_is_watched() {
 }
 
 #[test]
-fn a_stuck_idempotent_run_is_stopped_and_requeued() {
+pub fn a_stuck_idempotent_run_is_stopped_and_requeued() {
     let hook = Hook::new();
     let site = publishing(&hook, "idempotent = true\nmax_runtime = '2s'\non_stuck = 'requeue'", IS_LISTED);
     let _daemon = site.start();
@@ -228,7 +228,7 @@ fn a_stuck_idempotent_run_is_stopped_and_requeued() {
 }
 
 #[test]
-fn an_old_failed_key_does_not_hide_a_later_silence() {
+pub fn an_old_failed_key_does_not_hide_a_later_silence() {
     let hook = Hook::new();
     let site = publishing(&hook, "interval = '3s'", IS_LISTED);
     let daemon = site.start();
@@ -238,7 +238,7 @@ fn an_old_failed_key_does_not_hide_a_later_silence() {
 }
 
 #[test]
-fn only_its_own_decision_or_the_next_verified_run_ends_the_trouble_of_a_run_with_no_key() {
+pub fn only_its_own_decision_or_the_next_verified_run_ends_the_trouble_of_a_run_with_no_key() {
     for keys in ["", "idempotent = true\non_stuck = 'requeue'"] {
         let site = publishing(&Hook::new(), keys, IS_LISTED);
         let daemon = site.start();
@@ -255,7 +255,7 @@ fn only_its_own_decision_or_the_next_verified_run_ends_the_trouble_of_a_run_with
 }
 
 #[test]
-fn a_ping_cannot_skip_the_checks() {
+pub fn a_ping_cannot_skip_the_checks() {
     let hook = Hook::new();
     let site = publishing(&hook, "", &IS_LISTED.replace("run.key", "\"post\""));
     let daemon = site.start();
@@ -267,7 +267,7 @@ fn a_ping_cannot_skip_the_checks() {
 }
 
 #[test]
-fn a_key_outlives_retention_however_it_was_completed() {
+pub fn a_key_outlives_retention_however_it_was_completed() {
     let before = "[[tasks.publish.before]]\nexpect = \"run.key != 'by-hand'\"\n";
     let site = Site::new(&format!("retention = '1s'\n{}[tasks.publish]\n{before}{IS_LISTED}", site::LOG_SINK));
     let daemon = site.start();
@@ -280,7 +280,7 @@ fn a_key_outlives_retention_however_it_was_completed() {
 }
 
 #[test]
-fn a_retry_gets_the_same_input_or_is_not_made() {
+pub fn a_retry_gets_the_same_input_or_is_not_made() {
     let site = publishing(&Hook::new(), "idempotent = true", "");
     let _daemon = site.start();
     site.write("input", "rows\n");
@@ -297,7 +297,7 @@ fn a_retry_gets_the_same_input_or_is_not_made() {
 }
 
 #[test]
-fn a_key_that_waits_is_an_incident_again_when_its_task_comes_back() {
+pub fn a_key_that_waits_is_an_incident_again_when_its_task_comes_back() {
     let hook = Hook::new();
     let site = publishing(&hook, "", IS_LISTED);
     let (daemon, whole) = (site.start(), site.read("roundsman.toml"));
@@ -312,7 +312,7 @@ fn a_key_that_waits_is_an_incident_again_when_its_task_comes_back() {
 }
 
 #[test]
-fn bad_requests_are_refused_and_params_stay_data() {
+pub fn bad_requests_are_refused_and_params_stay_data() {
     let (hook, platform) = (Hook::new(), Server::new(|_| Reply::new(200, "ok")));
     let before = format!(
         "[[tasks.publish.before]]\nname = 'account'\nprobe = {{ kind = 'http', url = '{}' }}\nexpect = 'result.status == 200'",

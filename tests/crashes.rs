@@ -18,7 +18,7 @@ fn gate(stage: &str) -> String {
 }
 
 #[test]
-fn fifty_clients_on_one_key_get_one_go_ahead() {
+pub fn fifty_clients_on_one_key_get_one_go_ahead() {
     let site = publishing(&Hook::new(), "once = true", &(gate("before") + IS_LISTED));
     site.write("past-before", "");
     let _daemon = site.start();
@@ -37,7 +37,7 @@ fn fifty_clients_on_one_key_get_one_go_ahead() {
 }
 
 #[test]
-fn a_repeated_request_gets_the_same_answer_after_a_restart() {
+pub fn a_repeated_request_gets_the_same_answer_after_a_restart() {
     let site = publishing(&Hook::new(), "once = true", IS_LISTED);
     let ask = |request| {
         let headers = [("authorization", &*format!("Bearer {REPORTER}")), ("idempotency-key", request)];
@@ -95,7 +95,7 @@ fn kill_at(step: &str, daemon_dies: bool) {
 }
 
 #[test]
-fn a_lease_runs_out_only_while_the_daemon_is_up() {
+pub fn a_lease_runs_out_only_while_the_daemon_is_up() {
     let hook = Hook::new();
     let site = publishing(&hook, "once = true\nlease = '4s'", IS_LISTED);
     let daemon = site.start();

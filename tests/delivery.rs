@@ -7,7 +7,7 @@ use crate::support::{feishu::Feishu, site::TASKS_JOB, *};
 const NONE: &[&str] = &[];
 
 #[test]
-fn an_alert_and_its_recovery_survive_a_dead_receiver_and_kill_9() {
+pub fn an_alert_and_its_recovery_survive_a_dead_receiver_and_kill_9() {
     let hook = Hook::new();
     let site = Site::new(&format!("{}{TASKS_JOB}", hook.sink("hook")));
     site.tasks(&["told"], &["backup"]);
@@ -29,7 +29,7 @@ fn an_alert_and_its_recovery_survive_a_dead_receiver_and_kill_9() {
 }
 
 #[test]
-fn a_crash_between_sending_and_recording_repeats_the_very_same_message() {
+pub fn a_crash_between_sending_and_recording_repeats_the_very_same_message() {
     let attempts = AtomicUsize::new(0);
     let receiver =
         Server::new(
@@ -51,7 +51,7 @@ fn a_crash_between_sending_and_recording_repeats_the_very_same_message() {
 }
 
 #[test]
-fn a_restart_or_an_idle_reload_sends_nothing() {
+pub fn a_restart_or_an_idle_reload_sends_nothing() {
     let hook = Hook::new();
     let site = Site::new(&format!("{}{TASKS_JOB}remind = '1h'", hook.sink("hook")));
     site.tasks(&(0..20).map(|n| format!("task{n}")).collect::<Vec<_>>(), &[]);
@@ -69,7 +69,7 @@ fn a_restart_or_an_idle_reload_sends_nothing() {
 }
 
 #[test]
-fn two_thousand_failures_are_one_feishu_message_and_every_webhook_alert() {
+pub fn two_thousand_failures_are_one_feishu_message_and_every_webhook_alert() {
     let (hook, feishu) = (Hook::new(), Feishu::new());
     let site = Site::new(&format!("{}{}{}", hook.sink("hook"), feishu.sink(), TASKS_JOB.replace("'1s'", "'1h'")));
     site.tasks(&(0..2000).map(|n| format!("任务{n}")).collect::<Vec<_>>(), &[]);
@@ -86,7 +86,7 @@ fn two_thousand_failures_are_one_feishu_message_and_every_webhook_alert() {
 }
 
 #[test]
-fn a_backlog_leaves_merged_and_most_urgent_first() {
+pub fn a_backlog_leaves_merged_and_most_urgent_first() {
     let hook = Hook::new();
     let urgent =
         "[jobs.urgent]\nkind = 'stuck'\nlevel = 'P1'\nschedule = '1s'\nsource = { kind = 'file', path = 'work.json' }";
@@ -123,7 +123,7 @@ fn retry_after_is_heeded() {
 }
 
 #[test]
-fn a_refusal_is_parked_reported_through_the_others_and_sent_on_resend() {
+pub fn a_refusal_is_parked_reported_through_the_others_and_sent_on_resend() {
     let (picky, other) = (Hook::new(), Hook::new());
     let site = Site::new(&format!("{}{}{TASKS_JOB}", picky.sink("picky"), other.sink("other")));
     picky.answer_with(403);
@@ -147,7 +147,7 @@ fn a_refusal_is_parked_reported_through_the_others_and_sent_on_resend() {
 }
 
 #[test]
-fn the_alerts_of_a_removed_sink_stay_visible_until_they_are_discarded() {
+pub fn the_alerts_of_a_removed_sink_stay_visible_until_they_are_discarded() {
     let (dead, other) = (Hook::new(), Hook::new());
     dead.server.stop();
     let site = Site::new(&format!("{}{}{TASKS_JOB}", dead.sink("dead"), other.sink("other")));

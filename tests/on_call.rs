@@ -11,7 +11,7 @@ fn window(open: bool) -> String {
 }
 
 #[test]
-fn an_ack_stops_reminders_and_a_dismissal_ends_the_incident() {
+pub fn an_ack_stops_reminders_and_a_dismissal_ends_the_incident() {
     let hook = Hook::new();
     let site = Site::new(&format!(
         "{}[defaults]\nremind = '1s'\n{}{}where = 'false'",
@@ -53,7 +53,7 @@ fn an_ack_stops_reminders_and_a_dismissal_ends_the_incident() {
 }
 
 #[test]
-fn a_silence_delays_what_is_still_true_and_lets_known_incidents_end() {
+pub fn a_silence_delays_what_is_still_true_and_lets_known_incidents_end() {
     let hook = Hook::new();
     let site = Site::new(&format!("{}{TASKS_JOB}labels = {{ team = 'ops' }}", hook.sink("hook")));
     site.tasks(&["known"], &["brief", "lasting"]);
@@ -82,7 +82,7 @@ fn a_silence_delays_what_is_still_true_and_lets_known_incidents_end() {
 }
 
 #[test]
-fn a_silence_covers_only_its_subject_and_its_time() {
+pub fn a_silence_covers_only_its_subject_and_its_time() {
     let hook = Hook::new();
     let site = Site::new(&format!("{}{TASKS_JOB}", hook.sink("hook")));
     site.tasks(NONE, &["a", "b"]);
@@ -97,7 +97,7 @@ fn a_silence_covers_only_its_subject_and_its_time() {
 }
 
 #[test]
-fn every_kind_is_held_inside_a_mute_window() {
+pub fn every_kind_is_held_inside_a_mute_window() {
     let (hook, gone) = (Hook::new(), Server::new(|_| Reply::new(404, "")));
     let item = format!(
         "{{ id = 'x', owner = 'x', url = '{}', interval = '1h', last_success = '{old}', started_at = '{old}', at = '{old}' }}",
@@ -140,7 +140,7 @@ fn outside_a_sinks_hours_alerts_wait_and_brief_ones_become_a_line() {
 }
 
 #[test]
-fn what_passed_while_the_daemon_was_down_is_not_escalated() {
+pub fn what_passed_while_the_daemon_was_down_is_not_escalated() {
     let hook = Hook::new();
     let job = "[jobs.slow]\nkind = 'expect'\nschedule = '1s'\nprobe = { kind = 'command', argv = ['./look'] }\nexpect = 'result.exit_code == 0'";
     let site = Site::new(&format!("{}{job}\nescalate = {{ after = '1s', to = 'P1' }}", hook.sink("hook")));
@@ -154,7 +154,7 @@ fn what_passed_while_the_daemon_was_down_is_not_escalated() {
 }
 
 #[test]
-fn a_dependent_is_held_and_looks_again_before_it_speaks() {
+pub fn a_dependent_is_held_and_looks_again_before_it_speaks() {
     let hook = Hook::new();
     let check = |name: &str, keys: &str| {
         format!(

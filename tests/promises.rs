@@ -112,7 +112,7 @@ fn in_every_format_only_what_a_turn_ends_on_is_promised_and_only_related_work_fo
 }
 
 #[test]
-fn a_promise_is_injected_once_alerts_when_overdue_and_is_closed_by_a_person() {
+pub fn a_promise_is_injected_once_alerts_when_overdue_and_is_closed_by_a_person() {
     let hook = Hook::new();
     let memory = crate::docs::example("docs/promises.md", "[sinks.memory]").replace("~/.openclaw", "claw");
     let site = Site::new(&format!("{}{memory}schedule = '1s'\ndue_soon = '2s'", hook.sink("hook")));
@@ -193,7 +193,7 @@ fn words_that_a_call_may_yet_follow_are_left_for_the_next_run() {
 }
 
 #[test]
-fn rotation_loses_no_promise_and_repeats_none() {
+pub fn rotation_loses_no_promise_and_repeats_none() {
     let (hook, site) = watched("logs");
     let (mut chat, mut expected) = (Transcript::new(Format::Plain, "s", 10), Vec::new());
     let mut promise = || {

@@ -151,7 +151,7 @@ fn open_todos_an_empty_file_and_a_bare_promise_are_sent_back() {
 }
 
 #[test]
-fn a_turn_is_sent_back_three_times_and_then_the_user_and_the_daemon_are_told() {
+pub fn a_turn_is_sent_back_three_times_and_then_the_user_and_the_daemon_are_told() {
     let hook = Hook::new();
     let site = Site::new(&hook.sink("hook"));
     let daemon = site.start();

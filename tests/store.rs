@@ -6,19 +6,18 @@ use crate::support::{
 };
 
 #[test]
-fn a_locked_store_is_waited_for_in_silence() {
+pub fn a_locked_store_is_waited_for_in_silence() {
     let hook = Hook::new();
     let site = Site::new(&format!("{}{TASKS_JOB}", hook.sink("hook")));
     site.tasks(&[] as &[&str], &["a", "b"]);
     let daemon = site.start();
     daemon.runs("cron", 1);
-    let mut intruder = site.sqlite("state/roundsman.db");
-    intruder.execute("BEGIN IMMEDIATE");
-    site.tasks(&["a"], &["b"]);
-    // The lock is the fault under test.
-    std::thread::sleep(Duration::from_secs(10));
-    assert_eq!(daemon.page("/api/v1/status").status, 200);
-    intruder.execute("ROLLBACK");
+    site.with_store_locked(|| {
+        site.tasks(&["a"], &["b"]);
+        // The lock is the fault under test.
+        std::thread::sleep(Duration::from_secs(10));
+        assert_eq!(daemon.page("/api/v1/status").status, 200);
+    });
     daemon.runs("cron", 3);
     hook.expect(&["a opened"]);
 }
@@ -42,7 +41,7 @@ fn a_store_that_stays_unwritable_is_reported_without_it() {
 }
 
 #[test]
-fn retention_keeps_open_incidents_and_unsent_alerts() {
+pub fn retention_keeps_open_incidents_and_unsent_alerts() {
     let dead = Hook::new();
     dead.server.stop();
     let unsent = TASKS_JOB.replace("cron", "unsent") + "sinks = ['dead']\nwhere = \"item.id == 'ends'\"";
@@ -57,7 +56,11 @@ fn retention_keeps_open_incidents_and_unsent_alerts() {
     wait_until("pruning", || history().len() == 2);
     daemon.runs("cron", 2);
     assert_eq!(history(), ["cron stays -", "unsent ends resolved"]);
-    assert_eq!(site.sqlite("state/roundsman.db").count("SELECT COUNT(*) FROM alerts"), 3);
+    let incidents = daemon.api("GET", "history", "").json();
+    assert_eq!(
+        list(&incidents["incidents"]).iter().map(|incident| list(&incident["deliveries"]).len()).sum::<usize>(),
+        3
+    );
     // A pruned incident's number is not given out again.
     site.tasks(&["stays", "new"], &["ends"]);
     assert_eq!(daemon.incident("new"), "4");
@@ -83,28 +86,61 @@ fn a_store_from_a_later_release_is_left_alone() {
     assert!(site.run(&["run"]).exits(2).stderr.contains("from a later roundsman"));
 }
 
+pub fn formats() -> std::ops::RangeInclusive<usize> {
+    1..=std::fs::read_dir(repository("migrations/sqlite")).unwrap().count()
+}
+
 /// Each dump has an acked incident whose alert was never sent, and a past silence. From format 2, it has two keys.
+pub fn with_old_store(site: Site, hook: &Hook, format: usize) -> Site {
+    let lasting = "retention = '36500d'\n[defaults]\nremind = 'never'\n[tasks.publish]\nonce = true\n";
+    site.configure(&format!("{lasting}{}{TASKS_JOB}", hook.sink("hook")));
+    site.tasks(&["a"], &[]);
+    site.write("state/.keep", "");
+    let dump = std::fs::read_to_string(repository(&format!("tests/stores/{format}.sql"))).unwrap();
+    site.sqlite("state/roundsman.db").execute(&dump);
+    site
+}
+
+pub fn continues_old_store(site: &Site, hook: &Hook, format: usize) {
+    let daemon = site.start();
+    daemon.settles("cron");
+    let incident = daemon.api("GET", "incidents/1", "").json();
+    assert_eq!(lines(list(&incident["actions"]), &["verb", "note"]), ["ack looking"]);
+    assert_eq!(lines(&[incident], &["subject", "acked", "ended_at"]), ["a true -"]);
+    assert_eq!(lines(list(&daemon.api("GET", "history", "").json()["actions"]), &["verb"]), ["silence"]);
+    site.tasks(&[] as &[&str], &["a"]);
+    let events = || hook.events().into_iter().filter(|event| event.starts_with("a ")).collect::<Vec<_>>();
+    wait_until("the incident to resolve", || events().len() > 1);
+    assert_eq!(events(), ["a opened", "a resolved"]);
+    let begun = ["done", "open"].map(|key| site.run(&["begin", "publish", "--key", key]).code);
+    assert_eq!(begun, if format == 1 { [0, 0] } else { [4, 1] });
+}
+
 #[test]
 fn a_store_of_each_released_format_opens_whole() {
-    for format in 1..=std::fs::read_dir(repository("migrations/sqlite")).unwrap().count() {
+    for format in formats() {
         let hook = Hook::new();
-        let lasting = "retention = '36500d'\n[defaults]\nremind = 'never'\n[tasks.publish]\nonce = true\n";
-        let site = Site::new(&format!("{lasting}{}{TASKS_JOB}", hook.sink("hook")));
-        site.tasks(&["a"], &[]);
-        site.write("state/.keep", "");
-        let dump = std::fs::read_to_string(repository(&format!("tests/stores/{format}.sql"))).unwrap();
-        site.sqlite("state/roundsman.db").execute(&dump);
-        let daemon = site.start();
-        daemon.settles("cron");
-        let incident = daemon.api("GET", "incidents/1", "").json();
-        assert_eq!(lines(list(&incident["actions"]), &["verb", "note"]), ["ack looking"]);
-        assert_eq!(lines(&[incident], &["subject", "acked", "ended_at"]), ["a true -"]);
-        assert_eq!(lines(list(&daemon.api("GET", "history", "").json()["actions"]), &["verb"]), ["silence"]);
-        site.tasks(&[] as &[&str], &["a"]);
-        let events = || hook.events().into_iter().filter(|event| event.starts_with("a ")).collect::<Vec<_>>();
-        wait_until("the incident to resolve", || events().len() > 1);
-        assert_eq!(events(), ["a opened", "a resolved"]);
-        let begun = ["done", "open"].map(|key| site.run(&["begin", "publish", "--key", key]).code);
-        assert_eq!(begun, if format == 1 { [0, 0] } else { [4, 1] });
+        continues_old_store(&with_old_store(Site::new(""), &hook, format), &hook, format);
     }
+}
+
+#[test]
+fn a_backup_of_a_live_store_carries_on_where_it_was_taken() {
+    let hook = Hook::new();
+    let site = Site::new(&format!("{}{TASKS_JOB}", hook.sink("hook")));
+    assert!(site.run(&["store", "backup", "copy.db"]).exits(2).stderr.contains("there is no store"));
+    site.tasks(&["a"], &[]);
+    let daemon = site.start();
+    daemon.settles("cron");
+    site.run(&["store", "backup", "copy.db"]).exits(0);
+    assert!(site.run(&["store", "backup", "copy.db"]).exits(2).stderr.contains("not overwritten"));
+    daemon.stop();
+    site.run(&["store", "backup", "at-rest.db"]).exits(0);
+    assert!(!site.path("state/roundsman.db-wal").exists());
+
+    std::fs::rename(site.path("copy.db"), site.path("state/roundsman.db")).unwrap();
+    site.run(&["run", "--once"]).exits(1);
+    site.tasks(&[] as &[&str], &["a"]);
+    site.run(&["run", "--once"]).exits(0);
+    hook.expect(&["a opened", "a resolved"]);
 }

@@ -106,7 +106,7 @@ fn with_no_configuration_the_command_still_runs() {
 }
 
 #[test]
-fn a_failed_run_alerts_once_with_its_output_and_the_next_success_resolves_it() {
+pub fn a_failed_run_alerts_once_with_its_output_and_the_next_success_resolves_it() {
     let hook = Hook::new();
     let site = Site::new(&format!("{}{}[tasks.clock]\ninterval = '4s'", hook.sink("hook"), BACKUP.replace("1h", "2s")));
     let daemon = site.start();
@@ -139,7 +139,7 @@ fn with_the_daemon_down_only_unguarded_work_runs_and_it_is_reported_later() {
 }
 
 #[test]
-fn pings_speak_the_healthchecks_protocol() {
+pub fn pings_speak_the_healthchecks_protocol() {
     let hook = Hook::new();
     let site = Site::new(&format!("{}{BACKUP}uuid = '{UUID}'", hook.sink("hook")));
     let daemon = site.start();
@@ -193,7 +193,7 @@ fn exec_holds_no_output_in_memory() {
 }
 
 #[test]
-fn one_instance_does_not_hide_the_silence_of_another() {
+pub fn one_instance_does_not_hide_the_silence_of_another() {
     let hook = Hook::new();
     let site = Site::new(&format!("{}[tasks.backup]\ninterval = '4s'\ninstances = ['db1', 'db2']", hook.sink("hook")));
     let _daemon = site.start();
@@ -204,7 +204,7 @@ fn one_instance_does_not_hide_the_silence_of_another() {
 }
 
 #[test]
-fn a_success_can_be_too_quick_and_a_run_too_long() {
+pub fn a_success_can_be_too_quick_and_a_run_too_long() {
     let hook = Hook::new();
     let site =
         Site::new(&format!("{}{BACKUP}min_runtime = '1h'\n[tasks.index]\nmax_runtime = '1s'", hook.sink("hook")));
@@ -218,7 +218,7 @@ fn a_success_can_be_too_quick_and_a_run_too_long() {
 }
 
 #[test]
-fn a_deadline_missed_while_the_daemon_was_down_gets_a_grace_and_says_so() {
+pub fn a_deadline_missed_while_the_daemon_was_down_gets_a_grace_and_says_so() {
     let hook = Hook::new();
     let tasks = "[tasks.late]\ninterval = '2s'\n[tasks.back]\ninterval = '2s'";
     let site = Site::new(&format!("startup_grace = '5s'\n{}{tasks}", hook.sink("hook")));

@@ -48,7 +48,7 @@ impl Week<'_> {
 
 #[test]
 #[ignore = "needs libfaketime"]
-fn a_week_of_on_call() {
+pub fn a_week_of_on_call() {
     let (pager, lead, mail) = (Hook::new(), Hook::new(), Hook::new());
     let check = |name: &str, keys: &str| {
         format!(

@@ -6,6 +6,7 @@ mod support;
 
 mod agents;
 mod audits;
+mod faults;
 mod measure;
 mod nginx;
 mod peers;
@@ -24,11 +25,12 @@ const GROUPS: &[(&str, fn())] = &[
     ("pings", tasks::pings),
     ("deadline", tasks::deadline),
     ("exec", tasks::exec),
+    ("failover", faults::failover),
     ("hook", agents::hook),
     ("transcripts", agents::transcripts),
 ];
 /// These take long, and run only by name.
-const LONG_GROUPS: &[(&str, fn())] = &[("soak", scale::soak)];
+const LONG_GROUPS: &[(&str, fn())] = &[("soak", scale::soak), ("campaign", faults::campaign)];
 
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();

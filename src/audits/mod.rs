@@ -265,6 +265,8 @@ pub struct Outcome {
     pub whole: bool,
     /// Subjects that the source still lists, but that are disabled, too old, or outside `where`.
     pub excluded: HashSet<String>,
+    /// Subjects that have not left, though this run says nothing about them.
+    pub unjudged: HashSet<String>,
     /// A subject's leaving is news even with no incident open.
     pub announces_departures: bool,
     /// What to remember about the job as a whole; `None` keeps what is.

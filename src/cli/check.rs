@@ -17,7 +17,7 @@ use crate::{
     incidents::Ledger,
     model::{Details, Finding, Level, Secrets, Tally, Verdict, text::one_line},
     sources::Rows,
-    store::{Records, state_dir},
+    store::Records,
 };
 
 const ITEMS_SHOWN: usize = 100;
@@ -161,18 +161,11 @@ fn print_fact(key: &str, value: &Value) {
 /// What the daemon remembers, if there is a store and we may read it.
 async fn remembered(config: &Config) -> HashMap<String, Ledger> {
     let read = async {
-        let is_in_use = state_dir::beside(&config.store, "-wal").exists();
-        let records = if is_in_use { Records::open(&config.store) } else { Records::open_at_rest(&config.store) };
-        records?.ledgers(None).await
+        let Some(records) = Records::look(config).await? else { return Ok(HashMap::new()) };
+        records.ledgers(None).await
     };
-    if config.store.try_exists().is_ok_and(|exists| !exists) {
-        return HashMap::new();
-    }
     read.await.unwrap_or_else(|error| {
-        output::remark(format_args!(
-            "note: judging without earlier runs, because {} cannot be read: {error}",
-            config.store.display()
-        ));
+        output::remark(format_args!("note: judging without earlier runs, because the store cannot be read: {error}"));
         HashMap::new()
     })
 }

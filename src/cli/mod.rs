@@ -8,6 +8,7 @@ mod history;
 mod hook;
 mod import;
 mod init;
+mod manual;
 mod output;
 mod process;
 mod promises;
@@ -16,6 +17,7 @@ mod review;
 mod run;
 mod runs;
 mod status;
+mod store;
 mod test_sink;
 mod validate;
 mod verbs;
@@ -107,8 +109,13 @@ enum Command {
     /// Print tasks for what another scheduler runs; change nothing
     #[command(subcommand)]
     Import(import::Import),
+    /// Back up the store, or move it into PostgreSQL
+    #[command(subcommand)]
+    Store(store::Store),
     /// Print the JSON Schema of the TOML files, for editors
     Schema,
+    /// Print the manual page
+    Man,
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }
@@ -227,6 +234,11 @@ async fn dispatch(command: Command, common: &Common) -> Done {
         Command::Hook(hook) => hook.run(common).await,
         Command::Review(review) => review.run(common).await,
         Command::Import(import) => import.run(common),
+        Command::Store(store) => store.run(common).await,
+        Command::Man => {
+            output::line(manual::page(Cli::command()).trim_end());
+            Ok(Exit::Well)
+        }
         Command::Schema => {
             output::json(&config::schema());
             Ok(Exit::Well)

@@ -11,8 +11,10 @@ use super::{Common, Done, Exit, Stop, output};
 use crate::{
     config::{Config, Needs},
     engine::Engine,
+    model::Verdict,
     scheduler::{self, Order, Vitals},
     server,
+    store::Duty,
     tasks::Tasks,
 };
 
@@ -21,6 +23,9 @@ pub struct Run {
     /// Run every job once, record, try each unsent alert once, and exit
     #[arg(long)]
     once: bool,
+    /// This instance's name, for jobs and sinks that are pinned to one [default: the host's name]
+    #[arg(long, value_name = "NAME", env = "ROUNDSMAN_NODE", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    node: Option<String>,
 }
 
 /// SIGHUP reloads, and SIGTERM or SIGINT stops. A second stop does not wait for the first.
@@ -67,14 +72,15 @@ impl Run {
         // First of all: until then, a SIGHUP would end the process.
         let mut orders = listen_for_signals()?;
         let config = common.load(Needs::Everything)?;
+        let node = self.node.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned());
         if self.once {
             return tokio::select! {
-                done = once(config, common.json) => done,
+                done = once(config, node, common.json) => done,
                 () = told_to_stop(&mut orders) => Err(Stop::Unreachable("stopped before the runs were over".into())),
             };
         }
         // Opening waits for a store that is locked, and that must not make us deaf.
-        let (mut opening, mut reload_later) = (std::pin::pin!(Engine::open(config)), false);
+        let (mut opening, mut reload_later) = (std::pin::pin!(Engine::open(config, node)), false);
         let engine = loop {
             tokio::select! {
                 engine = &mut opening => break engine?,
@@ -86,6 +92,7 @@ impl Run {
         }
         let (vitals, listener) = (Arc::new(Vitals::default()), bind(&engine.config())?);
         let address = listener.local_addr().context("cannot listen")?;
+        engine.join(Some(address)).await.context("cannot read the store")?;
         server::start(listener, engine.clone(), Tasks::start(engine.clone()).await, vitals.clone())?;
 
         let open: i64 =
@@ -107,9 +114,14 @@ impl Run {
     }
 }
 
-async fn once(config: Config, as_json: bool) -> Done {
+async fn once(config: Config, node: String, as_json: bool) -> Done {
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    let engine = Engine::open(config).await?;
+    let engine = Engine::open(config, node).await?;
+    engine.join(None).await.context("cannot read the store")?;
+    let taken = engine.config().jobs.keys().filter(|job| !engine.has_duty(Duty::Job(job))).count();
+    if taken > 0 {
+        tracing::warn!("{} left to other instances, which hold their leases", output::count(taken, "job"));
+    }
     let tally = scheduler::once(engine.clone()).await;
     let backlogs = engine.store.backlogs().await.context("cannot read the store")?;
     let unsent: i64 = backlogs.values().map(|backlog| backlog.pending + backlog.parked).sum();
@@ -126,5 +138,6 @@ async fn once(config: Config, as_json: bool) -> Done {
         tally.pass,
         output::count(unsent as usize, "alert")
     );
-    Ok(tally.worst().into())
+    // A job that was not run has not been shown to be well.
+    Ok(if taken > 0 { tally.worst().min(Verdict::Unknown) } else { tally.worst() }.into())
 }

@@ -61,6 +61,12 @@ fn print(status: &Value) {
     let sink = |sink: &Value| ["name", "kind", "pending", "parked", "last_error"].map(|key| text(&sink[key]));
     output::table(["SINK", "KIND", "PENDING", "PARKED", "LAST ERROR"], list(&status["sinks"]).iter().map(sink));
 
+    if let instances @ [_, ..] = list(&status["instances"]) {
+        output::line("");
+        let instance = |instance: &Value| ["name", "leases", "digest"].map(|key| text(&instance[key]));
+        output::table(["INSTANCE", "LEASES", "DUTIES"], instances.iter().map(instance));
+    }
+
     let silence = |silence: &Value| {
         let covers =
             serde_json::from_value::<Silence>(silence.clone()).map(|silence| silence.describe()).unwrap_or_default();

@@ -54,11 +54,14 @@ pub struct JobKeys {
     depends_on: List<Dependency>,
     /// Windows in which alerts are held.
     mute: List<Window>,
+    /// Only the instance started with this `--node` runs it.
+    pub(super) node: Option<String>,
 }
 
 impl JobKeys {
     pub(super) fn check(&self, conflicts: &mut Conflicts) {
         conflicts.add_if(self.timeout.is_some_and(Span::is_zero), "timeout", "`timeout` must be above zero");
+        conflicts.add_if(self.node.as_ref().is_some_and(|node| node.trim().is_empty()), "node", "`node` is empty");
         let labels_size: usize = self.labels.iter().map(|(key, value)| key.len() + value.len()).sum();
         conflicts.add_if(
             labels_size > MAX_CARRIED_BYTES,
@@ -135,12 +138,20 @@ pub struct Job {
     pub listing: Arc<Listing>,
     pub schedule: Schedule,
     pub timeout: Span,
+    pub node: Option<String>,
     pub secrets: Arc<Secrets>,
     /// Where relative paths start: the job's own, and its probe's, which a preset may have given.
     pub dir: Arc<Path>,
     pub probe_dir: Arc<Path>,
     /// Differs when the definition does.
     pub fingerprint: i64,
+}
+
+impl Job {
+    /// The node that it is pinned to, if that is not this one.
+    pub fn elsewhere(&self, here: &str) -> Option<&str> {
+        self.node.as_deref().filter(|node| *node != here)
+    }
 }
 
 /// What a job takes from the main file.
@@ -180,6 +191,7 @@ pub(super) fn read(name: &str, node: Node, inherited: &Inherited<'_>, problems: 
     keys.check(&mut conflicts);
     let (schedule, timeout, enabled) =
         (keys.schedule.take(), keys.timeout.unwrap_or(DEFAULT_TIMEOUT), keys.is_enabled());
+    let pinned_to = keys.node.take();
     let kind = audit.as_ref().map(Audit::kind);
     let (kind_name, level) = kind.as_ref().map_or(("", policy.unknown_level), |kind| (kind.name, kind.level));
     let profile = Arc::new(Profile::new(name, kind_name, level, inherited.zone, policy, keys));
@@ -197,6 +209,7 @@ pub(super) fn read(name: &str, node: Node, inherited: &Inherited<'_>, problems: 
             listing: listing.into(),
             schedule: schedule.unwrap_or(kind.schedule),
             timeout,
+            node: pinned_to,
             secrets: own.joined_with(inherited.secrets),
             probe_dir: located
                 .map(|key| key.place.file.dir.clone())

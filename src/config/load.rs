@@ -42,7 +42,9 @@ pub enum Needs<'a> {
     Sinks(&'a [String]),
     /// Only what it takes to find the daemon.
     Daemon,
-    /// That, and `[review]`.
+    /// That, and the store, whose URL may hold a secret.
+    Store,
+    /// What it takes to find the daemon, and `[review]`.
     Review,
 }
 
@@ -121,6 +123,13 @@ impl Loader<'_> {
                 main.take(key);
             }
         }
+        // A client has no need of the database's password.
+        let mut trouble = Problems::default();
+        main.get("store").cloned().iter_mut().for_each(|store| self.expander.expand(store, &mut trouble));
+        let is_sqlite = main.get("store").and_then(Node::text).is_some_and(|store| store.starts_with("sqlite:"));
+        if !trouble.is_empty() && !is_sqlite && matches!(self.needs, Needs::Daemon | Needs::Review | Needs::Sinks(_)) {
+            main.take("store");
+        }
         self.expand(&mut main);
         if let Some(include) = main.get("include") {
             for path in files::included(include, &mut self.watched, &mut self.problems) {
@@ -152,6 +161,10 @@ impl Loader<'_> {
                 self.check_links(&jobs, &declared_jobs, &declared_sinks, &mut config);
             }
             add_jobs(jobs, &mut config);
+        }
+        if config.postgres.is_some() && (config.server.admin_token.is_none() || config.server.report_token.is_none()) {
+            let advice = "set `admin_token` and `report_token` under [server], or each instance generates its own";
+            config.warnings.add_for_file(path, advice.into());
         }
         self.check_named(path, &config, &declared_sinks);
         let credentials = (self.expander.environment)("CREDENTIALS_DIRECTORY").map(PathBuf::from);
@@ -280,6 +293,7 @@ impl Loader<'_> {
         Config {
             path: path.to_owned(),
             store: settings.store_path(path.parent().unwrap_or(path), self.expander.environment),
+            postgres: settings.postgres().cloned(),
             calendar: std::mem::take(&mut settings.calendar).into(),
             settings,
             server,
@@ -358,7 +372,9 @@ impl Loader<'_> {
 
     fn read_task(&mut self, name: &str, mut node: Node, defaults: Option<Node>, config: &mut Config) -> ReadJob {
         if let Some(mut defaults) = defaults {
-            ["kind", "schedule", "timeout"].into_iter().for_each(|only_for_jobs| drop(defaults.take(only_for_jobs)));
+            ["kind", "schedule", "timeout", "node"]
+                .into_iter()
+                .for_each(|only_for_jobs| drop(defaults.take(only_for_jobs)));
             inherit(&format!("{TASK_PREFIX}{name}"), &mut node, &defaults);
         }
         self.expand_job(&mut node);
@@ -434,7 +450,7 @@ impl Loader<'_> {
                     );
                 }
             }
-            Needs::Sinks(_) | Needs::Daemon | Needs::Review => {}
+            Needs::Sinks(_) | Needs::Daemon | Needs::Store | Needs::Review => {}
         }
         config.warnings = warnings;
     }

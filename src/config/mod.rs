@@ -34,7 +34,7 @@ pub use top::{Server, Settings};
 
 use crate::{
     incidents::Dependency,
-    model::{Event, Level, OWN_JOB, Secrets, Time, Verdict},
+    model::{Event, Level, OWN_JOB, Secrets, Time, Verdict, setting::Secret},
     sinks::Sink,
     time::{Calendar, Hours, Window},
 };
@@ -53,8 +53,9 @@ pub struct Config {
     pub server: Server,
     pub zone: Tz,
     pub calendar: Arc<Calendar>,
-    /// The SQLite file.
+    /// The SQLite file. With `postgres`, only its folder is used.
     pub store: PathBuf,
+    pub postgres: Option<Secret>,
     pub sinks: BTreeMap<String, Arc<Sink>>,
     /// The enabled ones.
     pub jobs: BTreeMap<Arc<str>, Arc<Job>>,

@@ -211,6 +211,11 @@ pub(super) fn read(
         "a task is not run by roundsman; say when it should report with `cron` or `interval`",
     );
     conflicts.add_if(node.get("timeout").is_some(), "timeout", "a task has no `timeout`; did you mean `max_runtime`?");
+    conflicts.add_if(
+        keys.node.is_some(),
+        "node",
+        "a task cannot be pinned: any instance takes its reports and makes its checks",
+    );
     let is_name = |name: &String| !name.trim().is_empty() && name.len() <= 200 && !name.contains(is_unprintable);
     conflicts.add_if(!own.instances.iter().all(is_name), "instances", "an instance needs a name, of at most 200 bytes");
     let uuid = own.uuid.as_deref().map(uuid::Uuid::try_parse);

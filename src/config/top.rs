@@ -31,7 +31,7 @@ pub struct Settings {
     pub(super) timezone: Option<Zone>,
     /// Of alert text and pages.
     pub language: Language,
-    /// "sqlite:PATH". Default: roundsman.db in the state folder.
+    /// "sqlite:PATH" or "postgres://…". Default: roundsman.db in the state folder.
     store: Option<Secret>,
     /// How long history is kept. Default: "30d".
     retention: Option<Span>,
@@ -56,10 +56,23 @@ impl Settings {
             store.expose().strip_prefix("sqlite:").is_some_and(|path| !path.is_empty() && !path.contains(":memory:"))
         };
         conflicts.add_if(
-            !self.store.as_ref().is_none_or(is_sqlite),
+            !self.store.as_ref().is_none_or(is_sqlite) && self.postgres().is_none(),
             "store",
-            "`store` must be a SQLite file, as in \"sqlite:state/roundsman.db\"",
+            "`store` must be a SQLite file, as in \"sqlite:state/roundsman.db\", or a postgres:// URL",
         );
+        let is_malformed =
+            self.postgres().is_some_and(|url| url.expose().trim().parse::<sqlx::postgres::PgConnectOptions>().is_err());
+        conflicts.add_if(
+            is_malformed,
+            "store",
+            "`store` is not a valid URL; percent-encode special characters in its password",
+        );
+    }
+
+    pub(super) fn postgres(&self) -> Option<&Secret> {
+        self.store
+            .as_ref()
+            .filter(|url| ["postgres://", "postgresql://"].iter().any(|scheme| url.expose().trim().starts_with(scheme)))
     }
 
     pub fn startup_grace(&self) -> Span {

@@ -62,12 +62,8 @@ impl Holds {
         self.silences.clone()
     }
 
-    pub fn add_silence(&mut self, silence: Silence) {
-        self.silences.push(silence);
-    }
-
-    pub fn remove_silence(&mut self, id: &str) {
-        self.silences.retain(|silence| silence.id != id);
+    pub fn set_silences(&mut self, silences: Vec<Silence>) {
+        self.silences = silences;
     }
 
     pub fn note_run(&mut self, profile: &Profile, began: Time) {

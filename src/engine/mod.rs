@@ -1,11 +1,14 @@
 //! One run, from source to commit; and every other step that changes a job's incidents.
 
 pub mod audit;
+mod cluster;
+mod desk;
 mod holds;
 mod pacing;
 mod probes;
 mod promises;
 mod recording;
+mod shares;
 mod verbs;
 
 use std::{
@@ -17,32 +20,31 @@ use std::{
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+pub use cluster::{Company, News};
+use desk::Desk;
 pub use promises::Listed as ListedPromise;
 pub use recording::{Step, alert_of};
 pub use verbs::{NewSilence, VerbError};
 
 use crate::{
     config::{Config, Job, Profile},
-    incidents::{Ledger, Silence},
+    incidents::Silence,
     model::{Tally, Time},
     outbox::Outbox,
-    store::{JobRecord, RunRecord, Store},
+    store::{Duty, JobRecord, RunRecord, Store},
     time,
 };
 
 pub struct Engine {
     pub store: Arc<Store>,
     pub outbox: Outbox,
+    pub node: String,
     config: watch::Sender<Arc<Config>>,
     desks: Mutex<HashMap<Arc<str>, Arc<Desk>>>,
     holds: Mutex<holds::Holds>,
-}
-
-/// One job's state. The store has the same, except while `ledger` is locked.
-#[derive(Default)]
-struct Desk {
-    ledger: Arc<tokio::sync::Mutex<Ledger>>,
-    record: Mutex<JobRecord>,
+    /// Held while silences are read, so that an older list never replaces a newer.
+    silencing: tokio::sync::Mutex<()>,
+    membership: cluster::Membership,
 }
 
 /// When a run was due, and when the next one is.
@@ -57,25 +59,28 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Engine {
-    pub async fn open(config: Config) -> anyhow::Result<Arc<Engine>> {
-        let store = Arc::new(Store::open(&config.store).await?);
-        let config = watch::Sender::new(Arc::new(config));
-        let mut ledgers = store.ledgers(None).await?;
-        let desk = |(name, record): (String, JobRecord)| {
-            let ledger = ledgers.remove(&name).unwrap_or_default();
-            (name.into(), Arc::new(Desk { ledger: Arc::new(ledger.into()), record: record.into() }))
-        };
-        let desks = Mutex::new(store.jobs().await?.into_iter().map(desk).collect());
-        let holds = Mutex::new(holds::Holds::new(store.silences(time::now()).await?));
-        let engine = Arc::new(Engine {
-            outbox: Outbox::open(store.clone(), config.subscribe()).await?,
+    /// `join` must follow. `node` is this machine's name, for jobs that are pinned to one.
+    pub async fn open(config: Config, node: String) -> anyhow::Result<Arc<Engine>> {
+        let store = Arc::new(Store::open(&config).await?);
+        let (config, mut desks) = (watch::Sender::new(Arc::new(config)), HashMap::new());
+        // From a shared store, each job is read when it is first needed.
+        if store.cluster().is_none() {
+            let mut ledgers = store.ledgers(None).await?;
+            for (name, record) in store.jobs(None).await? {
+                let ledger = Arc::new(ledgers.remove(&name).unwrap_or_default().into());
+                desks.insert(name.into(), Arc::new(Desk { ledger, record: (record, 0).into(), ..Desk::default() }));
+            }
+        }
+        Ok(Arc::new(Engine {
+            outbox: Outbox::open(store.clone(), config.subscribe(), &node).await?,
+            holds: Mutex::new(holds::Holds::new(store.silences(time::now()).await?)),
             store,
+            node,
             config,
-            desks,
-            holds,
-        });
-        engine.review_all().await;
-        Ok(engine)
+            desks: desks.into(),
+            silencing: Default::default(),
+            membership: Default::default(),
+        }))
     }
 
     pub fn config(&self) -> Arc<Config> {
@@ -95,28 +100,38 @@ impl Engine {
     /// incidents of jobs that have left it. It raises no other alert.
     pub async fn review_all(&self) {
         self.outbox.count_stranded().await;
-        let desks: Vec<_> = lock(&self.desks).iter().map(|(name, desk)| (name.clone(), desk.clone())).collect();
-        for (name, desk) in desks {
-            let ledger = desk.ledger.lock().await;
-            let config = self.config();
-            if let Some(profile) = config.profile(&name) {
-                lock(&self.holds).note(profile, &ledger, &config, time::now());
-                continue;
-            }
-            drop(ledger);
-            let record = lock(&desk.record).clone();
-            let profile = Profile { labels: record.labels, ..Profile::plain(&name, &record.kind, config.zone) };
-            let _ = self.retire(&profile).await;
+        for (name, desk) in self.all_desks() {
+            let (ledger, config) = (desk.ledger.lock().await, self.config());
+            config
+                .profile(&name)
+                .into_iter()
+                .for_each(|profile| lock(&self.holds).note(profile, &ledger, &config, time::now()));
+        }
+        // In company, a job has left only once it has left every instance's configuration.
+        if self.store.cluster().is_none() {
+            self.retire_removed().await;
         }
     }
 
-    fn desk(&self, job: &Arc<str>) -> Arc<Desk> {
-        lock(&self.desks).entry(job.clone()).or_default().clone()
+    fn all_desks(&self) -> Vec<(Arc<str>, Arc<Desk>)> {
+        lock(&self.desks).iter().map(|(name, desk)| (name.clone(), desk.clone())).collect()
+    }
+
+    async fn retire_removed(&self) {
+        let config = self.config();
+        for (name, desk) in
+            self.all_desks().into_iter().filter(|(name, desk)| config.profile(name).is_none() && desk.is_recorded())
+        {
+            let record = desk.record();
+            let _ = self
+                .retire(&Profile { labels: record.labels, ..Profile::plain(&name, &record.kind, config.zone) })
+                .await;
+        }
     }
 
     pub fn record(&self, job: &str) -> JobRecord {
         let desk = lock(&self.desks).get(job).cloned();
-        desk.map(|desk| lock(&desk.record).clone()).unwrap_or_default()
+        desk.map(|desk| desk.record()).unwrap_or_default()
     }
 
     pub fn silences(&self) -> Vec<Silence> {
@@ -125,18 +140,34 @@ impl Engine {
 
     /// The jobs to `tend` now, and those to run now because what they depend on has recovered.
     pub fn due(&self, now: Time, is_catching_up: impl Fn(&str) -> bool) -> holds::Due {
-        lock(&self.holds).take_due(&self.config(), now, is_catching_up)
+        lock(&self.holds).take_due(&self.config(), now, |job| is_catching_up(job) || !self.has_duty(Duty::Job(job)))
     }
 
     /// Runs a job for a slot and records it. Returns nothing if it was abandoned or could not be stored.
     pub async fn run(&self, job: &Arc<Job>, slot: Slot, abandon: &CancellationToken) -> Option<Tally> {
-        let (started_at, began, desk) = (time::now(), Instant::now(), self.desk(&job.profile.name));
-        let config = self.config();
-        // Boxed, so that the many runs that wait to be stored do not each keep room for this.
-        let outcome =
-            abandon.run_until_cancelled(Box::pin(audit::run(job, &config, started_at, &desk.ledger, None))).await?;
-        let tally = outcome.findings().map(|finding| finding.verdict).collect();
-        let run = RunRecord { started_at, took_ms: began.elapsed().as_millis() as i64, tally };
-        self.record_run(job, outcome, run, slot).await.then_some(tally)
+        let (name, config) = (&job.profile.name, self.config());
+        let (lease, desk) = (self.store.lease(Duty::Job(name))?, self.desk(name));
+        let recorded = async {
+            self.refresh(name, &desk).await.ok()?;
+            let (started_at, began) = (time::now(), Instant::now());
+            let outcome = match job.elsewhere(&self.node) {
+                Some(node) => audit::node_absent(job, node, &config),
+                // Boxed, so that the many runs that wait to be stored do not each keep room for this.
+                None => {
+                    abandon
+                        .run_until_cancelled(Box::pin(audit::run(job, &config, started_at, &desk.ledger, None)))
+                        .await?
+                }
+            };
+            let tally = outcome.findings().map(|finding| finding.verdict).collect();
+            let run = RunRecord { started_at, took_ms: began.elapsed().as_millis() as i64, tally };
+            Box::pin(self.record_run(job, outcome, run, slot, &lease)).await.then_some(tally)
+        };
+        let recorded = recorded.await;
+        // Gaining it anew makes up for the slot.
+        if let (None, Some(cluster)) = (recorded, self.store.cluster().filter(|_| !abandon.is_cancelled())) {
+            cluster.doubt(&lease);
+        }
+        recorded
     }
 }

@@ -1,17 +1,23 @@
 //! Takes a step of a job's ledger and stores it: each change in one transaction with its alert.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    cell::RefCell,
+    collections::BTreeSet,
+    ops::Range,
+    sync::{Arc, atomic::Ordering},
+};
 
 use chrono::TimeDelta;
+use futures_util::FutureExt;
 
-use super::{Desk, Engine, Slot, audit::off_async_if, lock};
+use super::{Desk, Engine, Slot, audit::off_async_if, desk::UNKNOWN, lock};
 use crate::{
     audits::Outcome,
     config::{Config, Job, Profile},
     incidents::{Change, Ledger, Notice, Surroundings},
     model::{Alert, Event, Finding, Time, Verdict},
     sinks::Sink,
-    store::{Counter, JobRecord, RunRecord, Write},
+    store::{Claim, Counter, Fenced, JobRecord, Lease, RunRecord, Store, Write},
     time,
 };
 
@@ -44,12 +50,43 @@ pub fn alert_of(notice: &Notice, subject: Option<&str>, profile: &Profile, confi
     }
 }
 
+/// Numbers for new incidents, which the pure ledger asks for one at a time.
+#[derive(Default)]
+struct IncidentIds {
+    reserved: Range<i64>,
+    used: usize,
+    failure: Option<sqlx::Error>,
+}
+
+impl IncidentIds {
+    /// From a shared store they come in growing blocks: no gap after one incident, and few trips for thousands.
+    fn next(&mut self, store: &Store) -> i64 {
+        if self.reserved.is_empty() && self.failure.is_none() {
+            let count = if store.cluster().is_some() { (self.used / 4).max(1) } else { 1 };
+            let mut reserving = std::pin::pin!(store.new_ids(Counter::Incident, count));
+            let at_once = reserving.as_mut().now_or_never();
+            match at_once.unwrap_or_else(|| {
+                tokio::task::block_in_place(|| tokio::runtime::Handle::current().block_on(reserving))
+            }) {
+                Ok(first) => self.reserved = first..first + count as i64,
+                Err(error) => self.failure = Some(error),
+            }
+        }
+        self.used += 1;
+        self.reserved.next().unwrap_or_default()
+    }
+}
+
 /// A step in the making. The ledger stays locked until the store agrees with it, so a step must
 /// never be dropped half way.
 pub struct Step<'a> {
     engine: &'a Engine,
     desk: Arc<Desk>,
     ledger: tokio::sync::OwnedMutexGuard<Ledger>,
+    claim: Option<Claim>,
+    /// For a step that only the job's own instance may take.
+    lease: Lease,
+    ids: IncidentIds,
     pub config: Arc<Config>,
     pub now: Time,
     changes: Vec<Change>,
@@ -60,11 +97,18 @@ pub struct Step<'a> {
 impl Engine {
     pub async fn begin(&self, job: &Arc<str>) -> Step<'_> {
         let desk = self.desk(job);
-        let ledger = desk.ledger.clone().lock_owned().await;
+        let mut ledger = desk.ledger.clone().lock_owned().await;
+        let claim = match self.store.cluster() {
+            Some(_) => Box::pin(self.claim(job, &desk, &mut ledger)).await,
+            None => None,
+        };
         Step {
             engine: self,
             desk,
             ledger,
+            claim,
+            lease: Lease::default(),
+            ids: IncidentIds::default(),
             config: self.config(),
             now: time::now(),
             changes: Vec::new(),
@@ -72,8 +116,16 @@ impl Engine {
         }
     }
 
-    pub(super) async fn record_run(&self, job: &Job, mut outcome: Outcome, run: RunRecord, slot: Slot) -> bool {
+    pub(super) async fn record_run(
+        &self,
+        job: &Job,
+        mut outcome: Outcome,
+        run: RunRecord,
+        slot: Slot,
+        lease: &Lease,
+    ) -> bool {
         let (profile, mut step) = (&job.profile, self.begin(&job.profile.name).await);
+        step.lease = lease.clone();
         // Begun under a definition that a reload has since replaced.
         if step.config.jobs.get(&profile.name).is_none_or(|current| current.fingerprint != job.fingerprint) {
             return false;
@@ -86,8 +138,9 @@ impl Engine {
         let record = JobRecord {
             kind: profile.kind.clone(),
             labels: profile.labels.clone(),
-            fingerprint: job.fingerprint,
-            runs: lock(&step.desk.record).runs + 1,
+            // What stands in for a pinned job is another definition, so its node runs it as soon as it is back.
+            fingerprint: if job.elsewhere(&self.node).is_some() { !job.fingerprint } else { job.fingerprint },
+            runs: lock(&step.desk.record).0.runs + 1,
             reports: 0,
             last_run: Some(run.started_at),
             next_run: Some(if slot.next > step.now {
@@ -129,8 +182,7 @@ impl Engine {
 
     pub(super) async fn retire(&self, profile: &Profile) -> anyhow::Result<()> {
         let mut step = self.begin(&profile.name).await;
-        let is_known = !lock(&step.desk.record).kind.is_empty();
-        if !is_known || step.config.profile(&profile.name).is_some() {
+        if !step.desk.is_recorded() || step.config.profile(&profile.name).is_some() {
             return Ok(());
         }
         step.take(profile, 0, |ledger, around| Some(ledger.retire(around)));
@@ -149,6 +201,7 @@ impl Step<'_> {
     ) -> bool {
         let (config, store) = (&self.config, &self.engine.store);
         let hold = lock(&self.engine.holds).on(profile, config, self.now);
+        let ids = RefCell::new(&mut self.ids);
         let around = Surroundings {
             job: &profile.name,
             level: profile.level,
@@ -156,7 +209,7 @@ impl Step<'_> {
             policy: &profile.policy,
             language: config.settings.language,
             now: self.now,
-            new_id: &|| store.next_id(Counter::Incident),
+            new_id: &|| ids.borrow_mut().next(store),
             is_held: &|subject| hold.covers(subject),
             route: &|level, subject| {
                 config.route(profile, level, subject).into_iter().map(|sink| sink.name.clone()).collect()
@@ -188,8 +241,15 @@ impl Step<'_> {
         let mut told = BTreeSet::new();
         let stored = self.store(profile, record, &mut told).await;
         if let Err(error) = &stored {
+            match error.is::<Fenced>() {
+                true => tracing::warn!("job {}: {error}", profile.name),
+                false => tracing::error!("job {}: {error:#}", profile.name),
+            }
             // The store is the truth. What it lacks will be found, and told, again.
-            tracing::error!("job {}: {error:#}", profile.name);
+            self.desk.version.store(UNKNOWN, Ordering::Relaxed);
+            if self.claim.is_some() {
+                return stored;
+            }
             let truth = self.engine.store.ledgers(Some(&profile.name)).await;
             *self.ledger = truth.ok().and_then(|mut ledgers| ledgers.remove(&*profile.name)).unwrap_or_default();
         }
@@ -201,44 +261,58 @@ impl Step<'_> {
     async fn store(
         &mut self,
         profile: &Profile,
-        mut record: Option<JobRecord>,
+        record: Option<JobRecord>,
         told: &mut BTreeSet<String>,
     ) -> anyhow::Result<()> {
-        let (store, name) = (&self.engine.store, &*profile.name);
-        let is_chunked = self.changes.len() > CHUNK;
+        self.ids.failure.take().map_or(Ok(()), Err)?;
+        let (name, is_chunked) = (&*profile.name, self.changes.len() > CHUNK);
         // Subjects are found again, at the next start, through their job's row.
-        if lock(&self.desk.record).kind.is_empty() && !self.changes.is_empty() && (is_chunked || record.is_none()) {
+        if !self.desk.is_recorded() && !self.changes.is_empty() && (is_chunked || record.is_none()) {
             let first =
                 JobRecord { kind: profile.kind.clone(), labels: profile.labels.clone(), ..JobRecord::default() };
-            let mut write = Write::default();
-            write.job(name, &first);
-            store.write(write).await?;
-            *lock(&self.desk.record) = first;
+            self.write_part(name, Write::default(), Some(first), false).await?;
         }
+        // Taken while the job is ours alone, so that an incident's alerts are numbered in order.
+        let alerts = self.changes.iter().filter(|change| change.notice.is_some()).count();
+        let mut alert_ids = self.engine.store.new_ids(Counter::Alert, alerts).await?..;
         let mut changes = std::mem::take(&mut self.changes).into_iter();
         while changes.len() > CHUNK {
             // A subject's changes stay in one chunk.
             let rest = changes.as_slice();
             let size = CHUNK + rest[CHUNK..].iter().take_while(|change| change.key == rest[CHUNK - 1].key).count();
-            let mut write = Write::default();
+            let (mut write, not_before) = (Write::default(), Some(self.now + REST_OF_RUN));
             changes
                 .by_ref()
                 .take(size)
-                .for_each(|change| self.add(change, profile, Some(self.now + REST_OF_RUN), &mut write, told));
-            store.write(write).await?;
+                .for_each(|change| self.add(change, profile, not_before, &mut alert_ids, &mut write, told));
+            self.write_part(name, write, None, false).await?;
         }
         let mut write = std::mem::take(&mut self.write);
-        changes.for_each(|change| self.add(change, profile, None, &mut write, told));
+        changes.for_each(|change| self.add(change, profile, None, &mut alert_ids, &mut write, told));
         if is_chunked {
             write.release_alerts(name);
         }
-        if let Some(record) = record.as_ref().filter(|record| !record.kind.is_empty()) {
-            write.job(name, record);
+        self.write_part(name, write, record, true).await
+    }
+
+    async fn write_part(
+        &mut self,
+        job: &str,
+        mut write: Write,
+        record: Option<JobRecord>,
+        is_last: bool,
+    ) -> anyhow::Result<()> {
+        record.iter().filter(|record| !record.kind.is_empty()).for_each(|record| write.job(job, record));
+        if write.is_empty() {
+            return Ok(());
         }
-        store.write(write).await?;
-        if let Some(record) = record.take() {
-            *lock(&self.desk.record) = record;
-        }
+        write.under(&self.lease);
+        self.claim.iter().for_each(|claim| claim.guard(&mut write, is_last));
+        self.engine.store.write(write).await?;
+        self.claim.iter_mut().for_each(|claim| claim.stored(is_last));
+        let version = self.claim.as_ref().map_or(0, |claim| claim.version);
+        self.desk.version.store(version, Ordering::Relaxed);
+        self.desk.take_record(record.unwrap_or_else(|| self.desk.record()), version);
         Ok(())
     }
 
@@ -247,6 +321,7 @@ impl Step<'_> {
         mut change: Change,
         profile: &Profile,
         not_before: Option<Time>,
+        ids: &mut std::ops::RangeFrom<i64>,
         write: &mut Write,
         told: &mut BTreeSet<String>,
     ) {
@@ -259,7 +334,7 @@ impl Step<'_> {
         notice.sinks.retain(|(name, is_first)| self.config.sinks.get(name).is_some_and(|sink| wants(sink, *is_first)));
         let alert = alert_of(&notice, change.subject(), profile, &self.config, self.now);
         tracing::debug!("job {}: incident {} {event}: {}", profile.name, notice.incident, alert.summary);
-        write.alert(self.engine.store.next_id(Counter::Alert), notice.incident, &alert, &notice.sinks, not_before);
+        write.alert(ids.next().unwrap_or_default(), notice.incident, &alert, &notice.sinks, not_before);
         told.extend(notice.sinks.into_iter().map(|(name, _)| name));
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use chrono::SubsecRound;
 use serde::{Deserialize, Serialize};
 
-use super::{Engine, lock};
+use super::Engine;
 use crate::{
     incidents::Silence,
     model::{
@@ -126,25 +126,26 @@ impl Engine {
         {
             return Err(VerbError::NotFound("no job has those labels".into()));
         }
-        let id = self.store.next_id(Counter::Silence);
+        let id = self.store.new_ids(Counter::Silence, 1).await?;
         let action = action("silence", format!("silence {id}: {} for {duration}", silence.describe()), note.as_deref());
         (silence.id, silence.note) = (id.to_string(), action.note.clone());
         let mut write = Write::default();
         write.silence(id, &silence);
         write.action(None, &action);
         self.store.write(write).await?;
-        lock(&self.holds).add_silence(silence.clone());
+        self.reread_silences().await?;
         Ok(silence)
     }
 
     pub async fn unsilence(&self, id: i64, note: Option<&str>) -> Result<Silence, VerbError> {
+        self.reread_silences().await?;
         let found = self.silences().into_iter().find(|silence| silence.id == id.to_string());
         let silence = found.ok_or_else(|| VerbError::NotFound(format!("there is no silence {id}, or it is over")))?;
         let mut write = Write::default();
         write.unsilence(id);
         write.action(None, &action("unsilence", format!("silence {id}: {}", silence.describe()), note));
         self.store.write(write).await?;
-        lock(&self.holds).remove_silence(&silence.id);
+        self.reread_silences().await?;
         Ok(silence)
     }
 
@@ -176,6 +177,8 @@ impl Engine {
                 note,
             ),
         );
+        // The sink may be another instance's.
+        sinks.iter().filter(|_| !discard).for_each(|sink| write.unpark(sink));
         self.store.write(write).await?;
         for sink in &sinks {
             if discard { self.outbox.discard(sink).await? } else { self.outbox.resend(sink) }

@@ -207,7 +207,11 @@ impl Ledger {
         if !outcome.whole {
             return Vec::new();
         }
-        let present: HashSet<&str> = outcome.findings().filter_map(|finding| finding.subject.as_deref()).collect();
+        let present: HashSet<&str> = outcome
+            .findings()
+            .filter_map(|finding| finding.subject.as_deref())
+            .chain(outcome.unjudged.iter().map(String::as_str))
+            .collect();
         // News of a departure waits out a hold, and is dropped if the subject comes back meanwhile.
         let must_wait = |key: &str, entry: &Entry| {
             outcome.announces_departures

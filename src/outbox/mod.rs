@@ -20,7 +20,7 @@ pub use retry::backoff;
 
 use crate::{
     config::Config,
-    store::{SinkTrouble, Store, Write},
+    store::{self, Duty, SinkTrouble, Store, Write},
     time,
 };
 
@@ -30,6 +30,7 @@ pub type LiveConfig = watch::Receiver<Arc<Config>>;
 pub struct Outbox {
     store: Arc<Store>,
     config: LiveConfig,
+    node: Arc<str>,
     lines: Mutex<HashMap<String, Arc<Line>>>,
     stranded: watch::Sender<Vec<String>>,
     workers: TaskTracker,
@@ -53,7 +54,7 @@ impl Line {
 }
 
 impl Outbox {
-    pub async fn open(store: Arc<Store>, config: LiveConfig) -> anyhow::Result<Outbox> {
+    pub async fn open(store: Arc<Store>, config: LiveConfig, node: &str) -> anyhow::Result<Outbox> {
         let troubles = store.sink_troubles().await?.into_iter();
         let lines = troubles
             .map(|(sink, trouble)| (sink, Line { trouble: Some(trouble).into(), ..Line::default() }.into()))
@@ -61,6 +62,7 @@ impl Outbox {
         Ok(Outbox {
             store,
             config,
+            node: node.into(),
             lines: Mutex::new(lines),
             stranded: Default::default(),
             workers: TaskTracker::new(),
@@ -73,7 +75,7 @@ impl Outbox {
     }
 
     fn worker(&self, sink: &str) -> worker::Worker {
-        worker::Worker::new(sink, self.store.clone(), self.config.clone(), self.line(sink), self.closing.clone())
+        worker::Worker::new(sink, self)
     }
 
     /// Gives every sink a worker, and a fresh start: its settings may just have been mended.
@@ -125,10 +127,29 @@ impl Outbox {
     }
 
     pub async fn count_stranded(&self) {
-        if let Ok(backlogs) = self.store.backlogs().await {
-            let config = self.config.borrow().clone();
-            self.stranded.send_replace(backlogs.into_keys().filter(|sink| !config.sinks.contains_key(sink)).collect());
+        self.store.backlogs().await.iter().for_each(|backlogs| self.note_stranded(backlogs.keys()));
+    }
+
+    fn note_stranded<'a>(&self, backed_up: impl Iterator<Item = &'a String>) {
+        let config = self.config.borrow().clone();
+        self.stranded.send_replace(backed_up.filter(|sink| !config.sinks.contains_key(*sink)).cloned().collect());
+    }
+
+    /// Learns of the alerts that other instances have queued, and of how their sinks are doing.
+    pub async fn look_around(&self) -> store::Result<()> {
+        let (backlogs, mut troubles) = (self.store.backlogs().await?, self.store.sink_troubles().await?);
+        self.note_stranded(backlogs.keys());
+        let config = self.config.borrow().clone();
+        for sink in config.sinks.keys() {
+            let has_news =
+                backlogs.get(sink).map_or_else(|| self.trouble(sink).is_some(), |backlog| backlog.pending > 0);
+            match self.store.lease(Duty::Sink(sink)) {
+                Some(_) if has_news => self.wake(sink),
+                Some(_) => {}
+                None => *self.line(sink).trouble() = troubles.remove(sink),
+            }
         }
+        Ok(())
     }
 
     /// Lets each worker try once more what is waiting, and waits for them.

@@ -8,14 +8,14 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Line, LiveConfig,
+    Line, LiveConfig, Outbox,
     plan::{Parcel, Plan, plan},
     retry::backoff,
 };
 use crate::{
     model::Time,
     sinks::{Message, SendError, Sink},
-    store::{Ailment, DeliveryState, SinkTrouble, Store, Waiting, Write},
+    store::{Ailment, DeliveryState, Duty, Fenced, Lease, SinkTrouble, Store, Waiting, Write},
     time,
 };
 
@@ -41,6 +41,9 @@ pub struct Worker {
     name: String,
     store: Arc<Store>,
     config: LiveConfig,
+    node: Arc<str>,
+    /// For the round in progress.
+    lease: Lease,
     line: Arc<Line>,
     closing: CancellationToken,
     setbacks: HashMap<String, Setback>,
@@ -49,19 +52,15 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub(super) fn new(
-        name: &str,
-        store: Arc<Store>,
-        config: LiveConfig,
-        line: Arc<Line>,
-        closing: CancellationToken,
-    ) -> Worker {
+    pub(super) fn new(name: &str, outbox: &Outbox) -> Worker {
         Worker {
             name: name.to_owned(),
-            store,
-            config,
-            line,
-            closing,
+            store: outbox.store.clone(),
+            config: outbox.config.clone(),
+            node: outbox.node.clone(),
+            line: outbox.line(name),
+            closing: outbox.closing.clone(),
+            lease: Lease::default(),
             setbacks: HashMap::new(),
             next_send: Instant::now(),
             started_at: time::now(),
@@ -72,14 +71,16 @@ impl Worker {
         loop {
             let is_last = self.closing.is_cancelled();
             let sink = self.config.borrow().sinks.get(&self.name).cloned();
-            let wake = match &sink {
-                Some(sink) => self.round(sink, is_last).await.unwrap_or_else(|error| {
+            // It may have left the configuration, or be another instance's. It may come back.
+            let mut wake = None;
+            if let Some((sink, lease)) = sink.as_ref().zip(self.store.lease(Duty::Sink(&self.name))) {
+                self.lease = lease;
+                wake = self.round(sink, is_last).await.unwrap_or_else(|error| {
                     tracing::error!("sink {}: {error:#}", self.name);
                     Some(Instant::now() + Duration::from_secs(5))
-                }),
-                // Removed from the configuration. It may come back.
-                None => None,
-            };
+                });
+                self.lease = Lease::default();
+            }
             if is_last {
                 return;
             }
@@ -89,6 +90,11 @@ impl Worker {
                 () = self.closing.cancelled() => {}
             }
         }
+    }
+
+    async fn record(&self, mut write: Write) -> anyhow::Result<()> {
+        write.under(&self.lease);
+        self.store.write(write).await
     }
 
     async fn gather(&self, sink: Option<&Sink>) {
@@ -114,7 +120,7 @@ impl Worker {
             self.setbacks.clear();
             let mut write = Write::default();
             write.unpark(&self.name);
-            self.store.write(write).await?;
+            self.record(write).await?;
         }
         let (config, now, began) = (self.config.borrow().clone(), time::now(), Instant::now());
         let closed_at = |time: Time| !config.is_open(sink, time);
@@ -185,7 +191,7 @@ impl Worker {
         let mut write = Write::default();
         write.mark(&self.name, &plan.to_skip, DeliveryState::Skipped, None, now);
         write.mark(&self.name, &plan.to_set_aside, DeliveryState::Aside, None, now);
-        self.store.write(write).await.map(|()| plan)
+        self.record(write).await.map(|()| plan)
     }
 
     /// Makes a message of as many leading alerts as fit, and stores that it did so.
@@ -211,7 +217,7 @@ impl Worker {
 
         let mut write = Write::default();
         write.bind_message(&self.name, parcel.alerts.iter().chain(&parcel.meanwhile).copied(), &parcel.id, created_at);
-        self.store.write(write).await?;
+        self.record(write).await?;
         Ok((parcel, message))
     }
 
@@ -229,7 +235,8 @@ impl Worker {
     /// Sends, and only then records: a crash in between repeats the message, under the same id.
     async fn attempt(&mut self, sink: &Sink, parcel: &Parcel, message: &Message) -> anyhow::Result<DeliveryState> {
         sleep_until(self.next_send).await;
-        let sent = sink.send(message).await;
+        anyhow::ensure!(self.lease.is_current(), Fenced);
+        let sent = sink.send_from(&self.node, message).await;
         self.next_send = Instant::now() + sink.appetite().gap;
 
         let (name, now, count) = (self.name.as_str(), time::now(), parcel.alerts.len());
@@ -287,7 +294,7 @@ impl Worker {
                 (DeliveryState::Pending, Some(trouble(Ailment::Down, cause)))
             }
         };
-        self.store.write(write).await?;
+        self.record(write).await?;
         self.set_trouble(trouble).await?;
         Ok(state)
     }
@@ -297,6 +304,6 @@ impl Worker {
         if std::mem::replace(&mut *self.line.trouble(), trouble.clone()) != trouble {
             write.sink_trouble(&self.name, trouble.as_ref());
         }
-        self.store.write(write).await
+        self.record(write).await
     }
 }

@@ -22,8 +22,9 @@ pub use vitals::Vitals;
 
 use crate::{
     config::{Config, Job},
-    engine::{Engine, Slot},
+    engine::{Engine, News, Slot},
     model::{Tally, Time},
+    store::Duty,
     time,
 };
 
@@ -76,6 +77,7 @@ pub async fn serve(
 ) -> anyhow::Result<()> {
     let mut ticks = tick::Ticks::start().await?;
     let mut reloads = reload::Reloads::start(engine.clone());
+    let mut news = engine.follow();
     let mut daemon = Daemon::new(engine, vitals);
     daemon.engine.outbox.start();
     daemon.adopt(&daemon.engine.config());
@@ -91,6 +93,7 @@ pub async fn serve(
             },
             () = ticks.next() => daemon.keep_house(),
             loaded = reloads.next() => daemon.take_reload(loaded),
+            Some(news) = news.recv() => daemon.take_news(&news),
             () = daemon.runs.reap() => {}
             () = tokio::time::sleep(next_due) => {}
         }
@@ -107,6 +110,7 @@ pub async fn once(engine: Arc<Engine>) -> Tally {
         config
             .jobs
             .values()
+            .filter(|job| engine.has_duty(Duty::Job(&job.profile.name)))
             .map(|job| (job.clone(), Slot { due: now, next: job.schedule.next(now, now, job.profile.zone) }))
             .collect(),
     );
@@ -144,12 +148,24 @@ impl Daemon {
 
     fn adopt(&mut self, config: &Config) {
         config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        self.reschedule(config);
+        self.runs.abandon_outdated(config);
+    }
+
+    fn take_news(&mut self, news: &News) {
+        if !news.gained.is_empty() {
+            self.timetable.forget(news.gained.iter());
+            self.runs.forget(news.gained.iter());
+            self.reschedule(&self.engine.config());
+        }
+    }
+
+    fn reschedule(&mut self, config: &Config) {
         let stored = |job: &Job| {
             let record = self.engine.record(&job.profile.name);
             record.next_run.filter(|_| record.fingerprint == job.fingerprint)
         };
         self.timetable.adopt(config.jobs.values(), time::now(), stored);
-        self.runs.abandon_outdated(config);
     }
 
     fn take_reload(&mut self, loaded: reload::Loaded) {
@@ -178,7 +194,9 @@ impl Daemon {
             tracing::warn!("the clock went back by {}; rescheduling", time::Span(lost));
             self.timetable.clock_went_back(now);
         }
-        self.runs.launch(self.timetable.take_due(now));
+        let mut due = self.timetable.take_due(now);
+        due.retain(|(job, _)| self.engine.has_duty(Duty::Job(&job.profile.name)));
+        self.runs.launch(due);
     }
 
     /// Once a second.

@@ -65,9 +65,11 @@ async fn serve(engine: Arc<Engine>, requested: Arc<Notify>, results: mpsc::Sende
         let before = snapshot(old.clone()).await;
         let path = old.path.clone();
         let loaded = blocking(move || load(&path, Needs::Everything)).await.map(|mut config| {
-            if (&config.store, config.server.listen) != (&old.store, old.server.listen) {
+            if (&config.store, &config.postgres, config.server.listen) != (&old.store, &old.postgres, old.server.listen)
+            {
                 tracing::warn!("a change to `store` or `listen` takes effect at the next start");
-                (config.store, config.server.listen) = (old.store.clone(), old.server.listen);
+                (config.store, config.postgres, config.server.listen) =
+                    (old.store.clone(), old.postgres.clone(), old.server.listen);
             }
             engine.replace_config(config);
             engine.outbox.start();

@@ -163,6 +163,14 @@ impl Runs {
         Arc::make_mut(&mut self.overruns).retain(|name, _| config.jobs.contains_key(name));
     }
 
+    /// These jobs have just become ours. A run from when they were ours before can no longer be recorded.
+    pub fn forget<'a>(&mut self, jobs: impl Iterator<Item = &'a Arc<str>>) {
+        for job in jobs {
+            self.running.get(job).iter().for_each(|running| running.abandon.cancel());
+            Arc::make_mut(&mut self.overruns).remove(job);
+        }
+    }
+
     pub fn abandon_all(&self) {
         self.running.values().for_each(|running| running.abandon.cancel());
     }

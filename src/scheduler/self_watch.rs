@@ -10,13 +10,14 @@ use chrono::TimeDelta;
 use crate::{
     audits::{Judged, Outcome, Past},
     config::{Config, SINK_SUBJECT},
-    engine::Engine,
+    engine::{Company, Engine},
     incidents::Ledger,
-    model::{Details, Finding, Time, Verdict, say},
-    store::{Ailment, SinkTrouble},
+    model::{Details, Finding, OWN_JOB, Time, Verdict, say},
+    store::{Ailment, Duty, SinkTrouble},
     time::{self, show_time},
 };
 
+const RELOAD_SUBJECT: &str = "reload";
 const SCHEDULE_SUBJECT: &str = "schedule/";
 const SINK_DOWN_AFTER: TimeDelta = TimeDelta::minutes(10);
 /// A job cannot keep its schedule once this many runs in a row have lasted into the next slot.
@@ -29,32 +30,44 @@ pub struct Symptoms {
     pub overruns: Arc<HashMap<Arc<str>, u32>>,
 }
 
+/// In company, each instance speaks for its own duties, and one of them for what is nobody's.
 pub fn judge(engine: &Engine, symptoms: &Symptoms, ledger: &Ledger) -> Outcome {
-    let (config, now) = (engine.config(), time::now());
-    let sinks = config.sinks.keys().map(|name| sink(name, engine.outbox.trouble(name), &config, now));
+    let (config, now, company) = (engine.config(), time::now(), engine.company());
+    let is_chair = company.as_ref().is_none_or(|company| company.agrees && engine.has_duty(Duty::Job(OWN_JOB)));
+    let own_sinks = config.sinks.keys().filter(|name| engine.has_duty(Duty::Sink(name)));
+    let mut findings: Vec<Finding> =
+        own_sinks.map(|name| sink(name, engine.outbox.trouble(name), &config, now)).collect();
+    let removed = engine.outbox.stranded().into_iter().filter(|name| is_chair && !config.sinks.contains_key(name));
+    findings.extend(removed.map(|name| stranded(&name, &config)));
+    let reload_subject = company
+        .as_ref()
+        .map_or(Some(RELOAD_SUBJECT.into()), |company| Some(format!("{RELOAD_SUBJECT}/{}", company.seat.as_ref()?)));
+    findings.extend(reload_subject.map(|subject| reload(&subject, symptoms.rejected_reload.as_deref(), &config)));
+
     let suspects = ledger
         .subjects()
         .filter_map(|(subject, _)| subject.strip_prefix(SCHEDULE_SUBJECT).filter(|_| ledger.is_failing(Some(subject))));
     let late = symptoms.overruns.iter().filter(|&(_, &overruns)| overruns >= OVERRUNS).map(|(name, _)| &**name);
-    let watched: BTreeSet<&str> = suspects.chain(late).collect();
-    let schedules =
-        watched.into_iter().filter_map(|name| schedule(name, symptoms.overruns.get(name).copied(), &config));
-    let findings = sinks
-        .chain(
-            engine
-                .outbox
-                .stranded()
-                .into_iter()
-                .filter(|name| !config.sinks.contains_key(name))
-                .map(|name| stranded(&name, &config)),
-        )
-        .chain([reload(symptoms.rejected_reload.as_deref(), &config)])
-        .chain(schedules);
-    let judged = findings.map(|mut finding| {
-        finding.tidy(&config.secrets);
-        Judged { finding, memory: None }
+    let watched: BTreeSet<&str> = suspects.chain(late).filter(|name| engine.has_duty(Duty::Job(name))).collect();
+    findings
+        .extend(watched.into_iter().filter_map(|name| schedule(name, symptoms.overruns.get(name).copied(), &config)));
+
+    let subjects = company.iter().flat_map(|company| {
+        ledger.subjects().filter(|(subject, _)| is_another_instances(subject, company, &config, ledger))
     });
-    Outcome { judged: judged.collect(), whole: true, ..Outcome::default() }
+    let unjudged = subjects.map(|(subject, _)| subject.to_owned()).collect();
+    findings.iter_mut().for_each(|finding| finding.tidy(&config.secrets));
+    let judged = findings.into_iter().map(|finding| Judged { finding, memory: None }).collect();
+    Outcome { judged, whole: is_chair, unjudged, ..Outcome::default() }
+}
+
+fn is_another_instances(subject: &str, company: &Company, config: &Config, ledger: &Ledger) -> bool {
+    let is_seated = |seat: &str| company.members.iter().any(|member| seat.strip_prefix('/') == Some(&member.seat));
+    subject.strip_prefix(SINK_SUBJECT).is_some_and(|sink| config.sinks.contains_key(sink))
+        || subject
+            .strip_prefix(SCHEDULE_SUBJECT)
+            .is_some_and(|job| config.jobs.contains_key(job) && ledger.is_failing(Some(subject)))
+        || subject.strip_prefix(RELOAD_SUBJECT).is_some_and(is_seated)
 }
 
 fn sink(name: &str, trouble: Option<SinkTrouble>, config: &Config, now: Time) -> Finding {
@@ -115,11 +128,11 @@ fn stranded(name: &str, config: &Config) -> Finding {
     Finding::new(&format!("{SINK_SUBJECT}{name}"), Verdict::Fail, "sink_removed", summary)
 }
 
-fn reload(problems: Option<&[String]>, config: &Config) -> Finding {
+fn reload(subject: &str, problems: Option<&[String]>, config: &Config) -> Finding {
     let language = config.settings.language;
     let Some(problems @ [first, ..]) = problems else {
         return Finding::new(
-            "reload",
+            subject,
             Verdict::Pass,
             "loaded",
             say!(language, "the configuration is loaded", "配置已成功加载"),
@@ -130,7 +143,7 @@ fn reload(problems: Option<&[String]>, config: &Config) -> Finding {
         "a reload was rejected, so the jobs from before keep running: {first}",
         "配置重载被拒绝，原有任务继续运行：{first}"
     );
-    Finding::new("reload", Verdict::Fail, "reload_rejected", summary)
+    Finding::new(subject, Verdict::Fail, "reload_rejected", summary)
         .with_details(Details::new().with("problems", problems))
 }
 

@@ -119,7 +119,7 @@ async fn deliver(engine: Arc<Engine>, name: String, message: Message, earlier: O
     }
     for failures in 1.. {
         let Some(sink) = engine.config().sinks.get(&name).cloned() else { return };
-        match sink.send(&message).await {
+        match sink.send_from(&engine.node, &message).await {
             Ok(_) => return,
             Err(SendError::Permanent(cause) | SendError::Partial(cause)) => {
                 return tracing::error!("sink {name}: refused the alert about the store: {cause}");

@@ -38,6 +38,11 @@ impl Timetable {
         self.requeue();
     }
 
+    /// Another instance has been running these, so the next `adopt` goes by what is stored.
+    pub fn forget<'a>(&mut self, jobs: impl Iterator<Item = &'a Arc<str>>) {
+        jobs.for_each(|job| drop(self.jobs.remove(job)));
+    }
+
     pub fn clock_went_back(&mut self, now: Time) {
         self.jobs.values_mut().for_each(|(job, due)| *due = within_reach(job, *due, now));
         self.requeue();

@@ -44,6 +44,8 @@ struct Status {
     sinks: Vec<SinkStatus>,
     silences: Vec<Silence>,
     daemon: serde_json::Value,
+    /// Empty unless the store is shared.
+    instances: Vec<status::InstanceStatus>,
 }
 
 pub async fn status(State(app): Shared) -> Answer {
@@ -53,8 +55,10 @@ pub async fn status(State(app): Shared) -> Answer {
         incidents: engine.store.incidents(IncidentQuery { open: true, ..IncidentQuery::default() }).await?,
         sinks: status::sinks(engine, &config).await?,
         silences: engine.silences(),
+        instances: status::instances(engine).await?,
         daemon: json!({
             "version": env!("CARGO_PKG_VERSION"),
+            "node": engine.node,
             "timezone": config.zone,
             "rejected_reload": app.vitals.rejected_reload(),
             "stalled": app.vitals.stall(),

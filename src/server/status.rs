@@ -37,6 +37,27 @@ pub struct SinkStatus {
     pub oldest_age_seconds: f64,
 }
 
+#[derive(Serialize)]
+pub struct InstanceStatus {
+    /// Its node, and the address that it listens on.
+    name: String,
+    /// The jobs, tasks and sinks that it has.
+    leases: i64,
+    /// Of their names in its configuration. Instances share work only while this is the same.
+    digest: String,
+}
+
+pub async fn instances(engine: &Engine) -> store::Result<Vec<InstanceStatus>> {
+    let Some(cluster) = engine.store.cluster() else { return Ok(Vec::new()) };
+    let loads = cluster.loads().await?;
+    let status = |member: store::Member| InstanceStatus {
+        leases: loads.get(&member.id).copied().unwrap_or_default(),
+        name: member.seat,
+        digest: member.digest,
+    };
+    Ok(cluster.members().await?.into_iter().map(status).collect())
+}
+
 impl JobStatus {
     /// For a job or a task, by the name that its alerts have.
     pub fn of(name: &str, engine: &Engine, config: &Config) -> Option<JobStatus> {

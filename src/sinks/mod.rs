@@ -70,6 +70,8 @@ pub struct SinkKeys {
     pub hours: List<Window>,
     /// For one attempt. Default: "20s".
     timeout: Option<Span>,
+    /// Only the instance started with this `--node` sends to it.
+    pub node: Option<String>,
 }
 
 pub struct Sink {
@@ -222,6 +224,14 @@ impl Sink {
     pub fn trim(&self, message: &mut Message) {
         if let Channel::Webhook(webhook) = &self.channel {
             webhook.trim(message, self.language);
+        }
+    }
+
+    /// `node` is the name of the instance that sends.
+    pub async fn send_from(&self, node: &str, message: &Message) -> Sent {
+        match self.keys.node.as_deref().filter(|own| *own != node) {
+            Some(own) => Err(SendError::unanswered(format!("it is pinned to the node {own}, which is not running"))),
+            None => self.send(message).await,
         }
     }
 

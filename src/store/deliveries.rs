@@ -14,8 +14,9 @@ use crate::{
 };
 
 static ALERT: Bulk =
-    Bulk { before: "INSERT INTO alerts (id, incident, job, event, level, created_at, body)", after: "" };
-static DELIVERY: Bulk = Bulk { before: "INSERT INTO deliveries (alert, sink, is_first, not_before)", after: "" };
+    Bulk { key: 1, before: "INSERT INTO alerts (id, incident, job, event, level, created_at, body)", after: "" };
+static DELIVERY: Bulk =
+    Bulk { key: 2, before: "INSERT INTO deliveries (alert, sink, is_first, not_before)", after: "" };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum DeliveryState {

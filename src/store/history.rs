@@ -230,8 +230,11 @@ impl Records {
         let sql = "SELECT subject, severity, reason, summary, details, seen_at FROM subjects \
                    WHERE job = $1 AND severity BETWEEN $2 AND $3 AND (subject <> '' OR severity < 2) \
                    AND ($4 = '%%' OR subject LIKE $4 ESCAPE '!' OR summary LIKE $4 ESCAPE '!') ORDER BY severity, subject LIMIT $5 OFFSET $6";
+        // Only SQLite's LIKE ignores letter case.
+        let sql = AssertSqlSafe(sql.replace("LIKE", if self.is_postgres { "ILIKE" } else { "LIKE" }));
         let (worst, best) = wanted.verdict.map_or((Verdict::Fail, Verdict::Pass), |verdict| (verdict, verdict));
-        let pattern = format!("%{}%", wanted.search.replace('!', "!!").replace('%', "!%").replace('_', "!_"));
+        let pattern =
+            format!("%{}%", wanted.search.replace('\0', " ").replace('!', "!!").replace('%', "!%").replace('_', "!_"));
         let query = sqlx::query_as(sql).bind(wanted.job).bind(worst as i64).bind(best as i64).bind(pattern);
         let rows = query.bind(i64::from(wanted.limit)).bind(i64::from(wanted.offset)).fetch_all(&self.pool).await?;
         let record =

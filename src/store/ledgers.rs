@@ -18,30 +18,36 @@ use crate::{
 const RUNS_KEPT: i64 = 60;
 
 static JOB: Bulk = Bulk {
+    key: 1,
     before: "INSERT INTO jobs (name, kind, labels, fingerprint, runs, last_run, next_run, lag, pass, fail, unknown, reports)",
     after: "ON CONFLICT (name) DO UPDATE SET kind = excluded.kind, labels = excluded.labels, fingerprint = excluded.fingerprint, \
             runs = excluded.runs, last_run = excluded.last_run, next_run = excluded.next_run, lag = excluded.lag, reports = excluded.reports, \
             pass = excluded.pass, fail = excluded.fail, unknown = excluded.unknown",
 };
 static RUN: Bulk = Bulk {
+    key: 2,
     before: "INSERT INTO runs (job, slot, started_at, took, pass, fail, unknown)",
     after: "ON CONFLICT (job, slot) DO UPDATE SET started_at = excluded.started_at, took = excluded.took, \
             pass = excluded.pass, fail = excluded.fail, unknown = excluded.unknown",
 };
 static SUBJECT: Bulk = Bulk {
+    key: 2,
     before: "INSERT INTO subjects (job, subject, state, severity, reason, summary, details, seen_at)",
     after: "ON CONFLICT (job, subject) DO UPDATE SET state = excluded.state, severity = excluded.severity, \
             reason = excluded.reason, summary = excluded.summary, details = excluded.details, seen_at = excluded.seen_at",
 };
 static SUBJECT_STATE: Bulk = Bulk {
+    key: 2,
     before: "INSERT INTO subjects (job, subject, state)",
     after: "ON CONFLICT (job, subject) DO UPDATE SET state = excluded.state",
 };
 static SUBJECT_GONE: Bulk = Bulk {
+    key: 2,
     before: "WITH gone (job, subject) AS (",
     after: ") DELETE FROM subjects WHERE (job, subject) IN (SELECT job, subject FROM gone)",
 };
 static INCIDENT: Bulk = Bulk {
+    key: 1,
     before: "INSERT INTO incidents (id, job, subject, level, verdict, reason, summary, details, since, told, acked, flapping, ended_at, ended_as)",
     after: "ON CONFLICT (id) DO UPDATE SET level = excluded.level, reason = excluded.reason, summary = excluded.summary, \
             details = excluded.details, told = excluded.told, acked = excluded.acked, flapping = excluded.flapping, \
@@ -71,9 +77,18 @@ pub(super) fn tally(pass: i64, fail: i64, unknown: i64) -> Tally {
 }
 
 impl Records {
-    pub async fn jobs(&self) -> Result<HashMap<String, JobRecord>> {
-        let sql = "SELECT name, kind, labels, fingerprint, runs, last_run, next_run, lag, pass, fail, unknown, reports FROM jobs";
-        let rows: Vec<JobRow> = sqlx::query_as(sql).fetch_all(&self.pool).await?;
+    /// All of them, or on PostgreSQL only these.
+    pub async fn jobs(&self, names: Option<&[&str]>) -> Result<HashMap<String, JobRecord>> {
+        let all = "SELECT name, kind, labels, fingerprint, runs, last_run, next_run, lag, pass, fail, unknown, reports FROM jobs";
+        let query = match names {
+            None => sqlx::query_as(all),
+            Some([]) => return Ok(HashMap::new()),
+            Some(names) => {
+                let sql = format!("{all} WHERE name = ANY (ARRAY (SELECT json_array_elements_text($1::json)))");
+                sqlx::query_as(sqlx::AssertSqlSafe(sql)).bind(to_json(&names))
+            }
+        };
+        let rows: Vec<JobRow> = query.fetch_all(&self.pool).await?;
         let record =
             |(name, kind, labels, fingerprint, runs, last_run, next_run, lag, pass, fail, unknown, reports): JobRow| {
                 let (last_run, next_run, lag) =

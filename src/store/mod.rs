@@ -1,16 +1,24 @@
 //! All of our own SQL. Reads use a small pool; writes go through one task that commits in groups.
 
+mod claims;
+mod cluster;
+mod commit;
 mod deliveries;
 mod history;
+mod lease;
 mod ledgers;
+mod postgres;
 mod retention;
 mod silences;
+mod sqlite;
 pub mod state_dir;
 mod task_runs;
+pub mod transfer;
 mod write;
 mod writer;
 
 use std::{
+    fmt::Display,
     fs::File,
     path::Path,
     sync::atomic::{AtomicI64, Ordering},
@@ -18,30 +26,41 @@ use std::{
 };
 
 use anyhow::{Context, anyhow};
-use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
-use sqlx::{
-    AnyConnection, AnyPool, ConnectOptions, any::AnyConnectOptions, any::AnyPoolOptions, migrate::MigrateError,
-};
+use sqlx::{AnyPool, any::AnyPoolOptions, migrate::MigrateError};
 
+pub use claims::Claim;
+pub use cluster::{Cluster, Member};
 pub use deliveries::{Ailment, DeliveryState, SinkTrouble, Waiting};
 pub use history::{Action, IncidentQuery, IncidentRecord, RunRecord, SubjectQuery};
+pub use lease::{Duty, Lease};
 pub use ledgers::JobRecord;
 pub use task_runs::{RunIndex, Runs};
 pub use write::Write;
-pub use writer::WriteFailure;
+pub use writer::{Fenced, WriteFailure};
+
+use crate::{config::Config, model::setting::Secret};
 
 pub type Result<T> = std::result::Result<T, sqlx::Error>;
 
 /// The reading half, which `check` also uses without a daemon.
 pub struct Records {
     pool: AnyPool,
+    is_postgres: bool,
 }
 
 pub struct Store {
     records: Records,
     writer: writer::Writer,
-    counters: [AtomicI64; 3],
-    _lock: File,
+    access: Access,
+}
+
+enum Access {
+    /// This process has the store to itself, and so counts ids in memory.
+    Alone {
+        counters: [AtomicI64; 3],
+        _lock: File,
+    },
+    Shared(Cluster),
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -55,25 +74,19 @@ impl Counter {
     const NAMES: [&str; 3] = ["incident", "alert", "silence"];
 }
 
-fn options(path: &Path, mode: &str) -> Result<AnyConnectOptions> {
-    sqlx::any::install_default_drivers();
-    let path = percent_encode(path.as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC).to_string().replace("%2F", "/");
-    Ok(format!("sqlite://{path}?mode={mode}").parse::<AnyConnectOptions>()?.disable_statement_logging())
-}
-
 impl Records {
-    /// Creates and changes nothing.
-    pub fn open(path: &Path) -> Result<Records> {
-        let pool =
-            AnyPoolOptions::new().max_connections(4).test_before_acquire(false).idle_timeout(Duration::from_secs(60));
-        Ok(Records { pool: pool.connect_lazy_with(options(path, "ro")?) })
-    }
-
-    /// For when no daemon has it open, and even a reader would create files beside it.
-    pub fn open_at_rest(path: &Path) -> Result<Records> {
-        Ok(Records {
-            pool: AnyPoolOptions::new().max_connections(1).connect_lazy_with(options(path, "ro&immutable=true")?),
-        })
+    /// Creates and changes nothing. `None` if there is no store yet.
+    pub async fn look(config: &Config) -> Result<Option<Records>> {
+        let Some(url) = &config.postgres else {
+            let pool =
+                AnyPoolOptions::new().max_connections(1).connect_lazy_with(sqlite::options_to_look(&config.store)?);
+            return Ok(config.store.try_exists().unwrap_or(true).then_some(Records { pool, is_postgres: false }));
+        };
+        // A pool would keep trying, and then not say why it failed.
+        let options = postgres::options(url)?;
+        let exists = sqlx::query_scalar("SELECT to_regclass('subjects') IS NOT NULL");
+        let exists: bool = exists.fetch_one(&mut postgres::connect(&options).await?).await?;
+        Ok(exists.then(|| Records { pool: postgres::pool(options, 1), is_postgres: true }))
     }
 }
 
@@ -85,50 +98,81 @@ impl std::ops::Deref for Store {
     }
 }
 
+fn explain(error: MigrateError, store: &dyn Display) -> anyhow::Error {
+    match error {
+        MigrateError::VersionMissing(version) => {
+            anyhow!("the store {store} has format {version}, from a later roundsman; upgrade this one")
+        }
+        MigrateError::Execute(error) => anyhow!("cannot open the store {store}: {error}"),
+        error => anyhow!("cannot open the store {store}: {error}"),
+    }
+}
+
 impl Store {
-    /// Takes the store for this process alone, creating or upgrading it as needed.
-    pub async fn open(path: &Path) -> anyhow::Result<Store> {
-        let lock = state_dir::lock(path)?;
-        let mut connection = loop {
-            match prepare(path).await {
-                Err(MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _))
-                    if writer::is_busy(&error) =>
-                {
-                    tracing::warn!("the store {} is locked by another program; waiting", path.display());
-                    tokio::time::sleep(Duration::from_millis(500)).await;
-                }
-                Err(MigrateError::VersionMissing(version)) => {
-                    return Err(anyhow!(
-                        "the store {} has format {version}, from a later roundsman; upgrade this one",
-                        path.display()
-                    ));
-                }
-                prepared => {
-                    break prepared.map_err(|error| anyhow!("cannot open the store {}: {error}", path.display()))?;
-                }
-            }
-        };
+    /// Creates or upgrades it as needed.
+    pub async fn open(config: &Config) -> anyhow::Result<Store> {
+        match &config.postgres {
+            Some(url) => Store::share(url).await.map_err(|error| explain(error, &"in PostgreSQL")),
+            None => Store::take(&config.store).await,
+        }
+    }
+
+    async fn take(path: &Path) -> anyhow::Result<Store> {
+        let _lock = state_dir::lock(path)?;
+        let mut connection = sqlite::prepare(path).await.map_err(|error| explain(error, &path.display()))?;
         let stored: Vec<(String, i64)> = sqlx::query_as("SELECT name, value FROM counters")
             .fetch_all(&mut connection)
             .await
             .context("cannot read the store")?;
         let counters = Counter::NAMES
             .map(|name| stored.iter().find(|(stored, _)| stored == name).map_or(0, |&(_, value)| value).into());
-        Ok(Store { records: Records::open(path)?, writer: writer::Writer::start(connection), counters, _lock: lock })
+        let pool =
+            AnyPoolOptions::new().max_connections(4).test_before_acquire(false).idle_timeout(Duration::from_secs(60));
+        Ok(Store {
+            records: Records { pool: pool.connect_lazy_with(sqlite::options(path, "ro")?), is_postgres: false },
+            writer: writer::Writer::start(commit::Link::Sqlite(connection)),
+            access: Access::Alone { counters, _lock },
+        })
     }
 
-    /// An id that has never been given out. `Write::count` makes that last.
-    pub fn next_id(&self, counter: Counter) -> i64 {
-        self.counters[counter as usize].fetch_add(1, Ordering::Relaxed) + 1
+    async fn share(url: &Secret) -> std::result::Result<Store, MigrateError> {
+        let options = postgres::options(url)?;
+        let (connection, pool) = (postgres::prepare(&options).await?, postgres::pool(options.clone(), 8));
+        Ok(Store {
+            records: Records { pool: pool.clone(), is_postgres: true },
+            writer: writer::Writer::start(commit::Link::Postgres(Some(connection), options.clone().into())),
+            access: Access::Shared(Cluster::new(pool, options)),
+        })
     }
 
-    /// Returns once the write is on disk. While the store is locked or the disk is full, it waits.
+    /// `None` if no other instance can be using this store.
+    pub fn cluster(&self) -> Option<&Cluster> {
+        if let Access::Shared(cluster) = &self.access { Some(cluster) } else { None }
+    }
+
+    /// `None` while the duty is not this instance's.
+    pub fn lease(&self, duty: Duty<'_>) -> Option<Lease> {
+        self.cluster().map_or(Some(Lease::default()), |cluster| cluster.lease(&duty.name()))
+    }
+
+    /// The first of this many ids, above all that have been given out. `Write::count` makes that last.
+    pub async fn new_ids(&self, counter: Counter, count: usize) -> Result<i64> {
+        match &self.access {
+            Access::Shared(cluster) if count > 0 => cluster.reserve(counter, count as i64).await,
+            Access::Shared(_) => Ok(0),
+            Access::Alone { counters, .. } => {
+                Ok(counters[counter as usize].fetch_add(count as i64, Ordering::Relaxed) + 1)
+            }
+        }
+    }
+
+    /// Returns once the write is on disk. While the store is locked, full or away, it waits.
     pub async fn write(&self, write: Write) -> anyhow::Result<()> {
         self.writer.write(write).await
     }
 
     pub fn failure(&self) -> Option<WriteFailure> {
-        self.writer.failure()
+        self.cluster().and_then(Cluster::failure).or_else(|| self.writer.failure())
     }
 
     /// How long the writer has been inside one attempt, which is for ever if the disk has hung.
@@ -136,22 +180,14 @@ impl Store {
         self.writer.stuck_for()
     }
 
-    /// Folds the write-ahead log into the store, so that a copy of the one file is whole.
+    /// Gives up every lease, or folds the write-ahead log in so that a copy of the one file is whole.
     pub async fn close(&self) {
+        if let Some(cluster) = self.cluster() {
+            cluster.leave().await;
+        }
         self.records.pool.close().await;
         self.writer.close().await;
     }
-}
-
-async fn prepare(path: &Path) -> std::result::Result<AnyConnection, MigrateError> {
-    let mut connection = options(path, "rw")?.connect().await?;
-    // FULL: a delivery that is recorded, and an alert that is queued, must survive a power cut.
-    // At the default of 1,000 pages, a burst of pings would checkpoint at every other commit.
-    let pragmas = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA wal_autocheckpoint = 8000; \
-                   PRAGMA journal_size_limit = 41943040; PRAGMA temp_store = MEMORY";
-    sqlx::raw_sql(pragmas).execute(&mut connection).await?;
-    sqlx::migrate!("migrations/sqlite").run(&mut connection).await?;
-    Ok(connection)
 }
 
 /// Ids as a list for `IN (…)`. They are numbers, so they can stand in the text.

@@ -36,6 +36,11 @@ impl Store {
         write.prune_task_runs(before, crate::time::now());
         write.statement("DELETE FROM silences WHERE ends_at < $1", args![before]);
         write.statement("DELETE FROM actions WHERE incident IS NULL AND at < $1", args![before]);
+        if self.is_postgres {
+            let is_over = "NOT EXISTS (SELECT 1 FROM task_runs WHERE id = run AND state IN ('checking', 'executing'))";
+            write
+                .statement(format!("DELETE FROM run_leases WHERE expires_at < roundsman_now() AND {is_over}"), args![]);
+        }
         self.write(write).await
     }
 

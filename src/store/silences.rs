@@ -12,7 +12,10 @@ impl Records {
 
 impl Write {
     pub fn silence(&mut self, id: i64, silence: &Silence) {
-        self.statement("INSERT INTO silences VALUES ($1, $2, $3)", args![id, silence.until, to_json(silence)]);
+        self.statement(
+            "INSERT INTO silences VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",
+            args![id, silence.until, to_json(silence)],
+        );
         self.count(Counter::Silence, id);
     }
 

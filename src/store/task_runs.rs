@@ -12,6 +12,7 @@ use crate::model::Time;
 const REPORTS_KEPT: i64 = 200;
 
 static REPORT: Bulk = Bulk {
+    key: 2,
     before: "INSERT INTO reports (job, slot, number, body)",
     after: "ON CONFLICT (job, slot) DO UPDATE SET number = excluded.number, body = excluded.body",
 };

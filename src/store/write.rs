@@ -7,7 +7,7 @@ use sqlx::{Any, any::AnyArguments, query::Query};
 use super::Counter;
 use crate::model::Time;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) enum Arg {
     Number(Option<i64>),
     Text(Option<String>),
@@ -45,6 +45,8 @@ pub(super) use args;
 pub(super) fn bind<'q>(query: Query<'q, Any, AnyArguments>, arg: &Arg) -> Query<'q, Any, AnyArguments> {
     match arg {
         Arg::Number(number) => query.bind(*number),
+        // PostgreSQL's text cannot hold it.
+        Arg::Text(Some(text)) if text.contains('\0') => query.bind(Some(text.replace('\0', " "))),
         Arg::Text(text) => query.bind(text.clone()),
     }
 }
@@ -54,19 +56,28 @@ pub(super) fn bind<'q>(query: Query<'q, Any, AnyArguments>, arg: &Arg) -> Query<
 pub(super) struct Bulk {
     pub before: &'static str,
     pub after: &'static str,
+    /// How many of a row's first values are its key.
+    pub key: usize,
 }
 
 impl Bulk {
-    pub fn sql(&self, rows: usize, width: usize) -> String {
-        // Not $1, $2, …: SQLite looks each such name up in a list, which takes the square of their number.
-        let row = format!("({})", vec!["?"; width].join(","));
-        format!("{} VALUES {} {}", self.before, vec![row; rows].join(","), self.after)
+    pub fn sql(&self, rows: usize, width: usize, is_postgres: bool) -> String {
+        format!("{} VALUES {} {}", self.before, placeholders(rows, width, is_postgres), self.after)
     }
+}
+
+pub(super) fn placeholders(rows: usize, width: usize, is_postgres: bool) -> String {
+    // SQLite takes $1, $2, … too, but looks each up in a list, which takes the square of their number.
+    let mark = |place: usize| if is_postgres { format!("${}", place + 1) } else { "?".into() };
+    let row = |row: usize| format!("({})", (row * width..(row + 1) * width).map(mark).collect::<Vec<_>>().join(","));
+    (0..rows).map(row).collect::<Vec<_>>().join(",")
 }
 
 /// Stored whole or not at all. Its rows go in first, then its statements, in order.
 #[derive(Debug, Default)]
 pub struct Write {
+    /// Each must find one row, or nothing is written.
+    pub(super) guards: Vec<(&'static str, Vec<Arg>)>,
     pub(super) rows: Vec<(&'static Bulk, Vec<Arg>)>,
     pub(super) statements: Vec<(Cow<'static, str>, Vec<Arg>)>,
     pub(super) counters: [i64; 3],

@@ -1,25 +1,21 @@
 //! The one task that writes. What arrives while it commits goes into the next commit, together.
 
 use std::{
-    borrow::Cow,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
 };
 
 use anyhow::anyhow;
-use sqlx::{AnyConnection, AssertSqlSafe, Connection};
 use tokio::sync::{mpsc, oneshot};
 
 use super::{
-    Counter, Result, Write,
-    write::{Arg, Bulk, bind},
+    Result, Write,
+    commit::{Link, is_fenced},
 };
 use crate::{model::Time, time};
 
 /// Keeps a commit short, so that nothing waits long behind it.
 const GROUP_ROWS: usize = 4000;
-/// Rows a statement. Few sizes, so that prepared statements are reused.
-const BATCHES: [usize; 3] = [64, 8, 1];
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Clone)]
@@ -27,6 +23,10 @@ pub struct WriteFailure {
     pub since: Time,
     pub cause: String,
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("another instance has taken over, so nothing was recorded")]
+pub struct Fenced;
 
 #[derive(Default)]
 struct Pulse {
@@ -54,11 +54,11 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub fn start(connection: AnyConnection) -> Writer {
+    pub fn start(link: Link) -> Writer {
         // Unbounded, but each sender waits for its answer before it sends again.
         let (orders, inbox) = mpsc::unbounded_channel();
         let pulse = SharedPulse::default();
-        tokio::spawn(serve(connection, inbox, pulse.clone()));
+        tokio::spawn(serve(link, inbox, pulse.clone()));
         Writer { orders, pulse }
     }
 
@@ -86,7 +86,7 @@ impl Writer {
     }
 }
 
-async fn serve(mut connection: AnyConnection, mut inbox: mpsc::UnboundedReceiver<Order>, pulse: SharedPulse) {
+async fn serve(mut link: Link, mut inbox: mpsc::UnboundedReceiver<Order>, pulse: SharedPulse) {
     let mut closing = None;
     while closing.is_none() {
         let Some(first) = inbox.recv().await else { break };
@@ -103,43 +103,27 @@ async fn serve(mut connection: AnyConnection, mut inbox: mpsc::UnboundedReceiver
             }
             next = (size < GROUP_ROWS).then(|| inbox.try_recv().ok()).flatten();
         }
-        let together = commit_patiently(&mut connection, &writes, &pulse).await;
+        let together = commit_patiently(&mut link, &writes, &pulse).await;
         for (write, done) in writes.chunks(1).zip(waiting) {
             // One bad write must not fail the others of its group.
-            let outcome =
-                if together.is_ok() { Ok(()) } else { commit_patiently(&mut connection, write, &pulse).await };
-            let _ = done.send(outcome.map_err(|error| anyhow!("cannot write to the store: {error}")));
+            let outcome = if together.is_ok() { Ok(()) } else { commit_patiently(&mut link, write, &pulse).await };
+            let explain =
+                |error| if is_fenced(&error) { Fenced.into() } else { anyhow!("cannot write to the store: {error}") };
+            let _ = done.send(outcome.map_err(explain));
         }
     }
-    let _ = connection.close().await;
+    link.close().await;
     closing.map(|done| done.send(()));
 }
 
-fn sqlite_code(error: &sqlx::Error) -> Option<i32> {
-    Some(error.as_database_error()?.code()?.parse::<i32>().ok()? & 0xff)
-}
-
-pub(super) fn is_busy(error: &sqlx::Error) -> bool {
-    matches!(sqlite_code(error), Some(libsqlite3_sys::SQLITE_BUSY | libsqlite3_sys::SQLITE_LOCKED))
-}
-
-/// A fault of the write itself, which waiting cannot cure.
-fn is_refusal(error: &sqlx::Error) -> bool {
-    use libsqlite3_sys::{SQLITE_CONSTRAINT, SQLITE_ERROR, SQLITE_MISMATCH, SQLITE_RANGE, SQLITE_TOOBIG};
-    matches!(
-        sqlite_code(error),
-        Some(SQLITE_ERROR | SQLITE_CONSTRAINT | SQLITE_MISMATCH | SQLITE_RANGE | SQLITE_TOOBIG)
-    )
-}
-
-async fn commit_patiently(connection: &mut AnyConnection, writes: &[Write], pulse: &SharedPulse) -> Result<()> {
+async fn commit_patiently(link: &mut Link, writes: &[Write], pulse: &SharedPulse) -> Result<()> {
     while !writes.is_empty() {
         let began = time::now();
         pulse.lock().attempt_began = Some(Instant::now());
-        let outcome = commit(connection, writes).await;
-        if outcome.is_err() {
-            // By hand: after a full disk SQLite has rolled back by itself, which sqlx would not notice.
-            let _ = sqlx::raw_sql("ROLLBACK").execute(&mut *connection).await;
+        let outcome = link.commit(writes).await;
+        if outcome.as_ref().is_err_and(is_fenced) {
+            *pulse.lock() = Pulse::default();
+            return outcome;
         }
         {
             let mut pulse = pulse.lock();
@@ -156,47 +140,9 @@ async fn commit_patiently(connection: &mut AnyConnection, writes: &[Write], puls
             *pulse = Pulse { failure, attempt_began: None };
         }
         match outcome {
-            Err(error) if !is_refusal(&error) => tokio::time::sleep(RETRY_AFTER).await,
+            Err(error) if !link.has_refused(&error) => tokio::time::sleep(RETRY_AFTER).await,
             settled => return settled,
         }
     }
     Ok(())
-}
-
-async fn commit(connection: &mut AnyConnection, writes: &[Write]) -> Result<()> {
-    sqlx::query("BEGIN IMMEDIATE").execute(&mut *connection).await?;
-    let mut tables: Vec<(&Bulk, Vec<&[Arg]>)> = Vec::new();
-    for (bulk, row) in writes.iter().flat_map(|write| &write.rows) {
-        match tables.iter_mut().find(|(known, _)| std::ptr::eq(*known, *bulk)) {
-            Some((_, rows)) => rows.push(row),
-            None => tables.push((bulk, vec![row])),
-        }
-    }
-    for (bulk, rows) in tables {
-        let mut rest = &rows[..];
-        while let Some(size) = BATCHES.into_iter().find(|&size| size <= rest.len()) {
-            let sql: Arc<str> = bulk.sql(size, rest[0].len()).into();
-            for batch in rest.chunks_exact(size) {
-                batch
-                    .iter()
-                    .copied()
-                    .flatten()
-                    .fold(sqlx::query(AssertSqlSafe(sql.clone())), bind)
-                    .execute(&mut *connection)
-                    .await?;
-            }
-            rest = rest.chunks_exact(size).remainder();
-        }
-    }
-    for (sql, args) in writes.iter().flat_map(|write| &write.statements) {
-        let query = sqlx::query(AssertSqlSafe(&**sql)).persistent(matches!(sql, Cow::Borrowed(_)));
-        args.iter().fold(query, bind).execute(&mut *connection).await?;
-    }
-    for (place, name) in Counter::NAMES.into_iter().enumerate() {
-        if let Some(highest) = writes.iter().map(|write| write.counters[place]).max().filter(|&highest| highest > 0) {
-            let raise = "INSERT INTO counters VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET value = $2 WHERE counters.value < $2";
-            sqlx::query(raise).bind(name).bind(highest).execute(&mut *connection).await?;
-        }
-    }
-    sqlx::query("COMMIT").execute(connection).await.map(drop)
 }

@@ -14,7 +14,7 @@ mod turn;
 mod verify;
 mod wording;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use tokio::sync::watch;
 
@@ -25,9 +25,9 @@ pub use runs::{Begin, Begun, MAX_FILE_BYTES, Progress};
 
 use crate::{
     config::{TASK_PREFIX, Task},
-    engine::{Engine, VerbError},
+    engine::{Engine, News, VerbError},
     model::text::{clip, did_you_mean},
-    store::Runs,
+    store::{Duty, Runs},
     time,
 };
 
@@ -43,7 +43,7 @@ type Outcome<T> = Result<T, VerbError>;
 impl Tasks {
     /// Picks up where the last daemon left off. Call before taking reports.
     pub async fn start(engine: Arc<Engine>) -> Arc<Tasks> {
-        let mut reloads = engine.watch_config();
+        let (mut reloads, mut news) = (engine.watch_config(), engine.follow());
         let tasks = Arc::new(Tasks { engine, timers: Default::default(), verdicts: watch::Sender::new(()) });
         tasks.review_all(true).await;
         tokio::spawn(tasks.clone().keep_time());
@@ -53,19 +53,65 @@ impl Tasks {
                 reviewer.review_all(false).await;
             }
         });
+        let follower = tasks.clone();
+        tokio::spawn(async move {
+            while let Some(news) = news.recv().await {
+                follower.take_news(&news).await;
+            }
+        });
         tasks
+    }
+
+    /// Any instance takes a task's reports, and one keeps its time.
+    fn keeps(&self, task: &str) -> bool {
+        self.engine.has_duty(Duty::Job(&format!("{TASK_PREFIX}{task}")))
+    }
+
+    async fn live_runs(&self) -> Vec<Run> {
+        loop {
+            match self.engine.store.task_runs(Runs::Live).await {
+                Ok(runs) => return runs,
+                Err(error) => tracing::error!("cannot read the runs in progress: {error}"),
+            }
+            if self.engine.store.cluster().is_none() {
+                return Vec::new();
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    async fn take_news(self: &Arc<Self>, news: &News) {
+        let (config, now) = (self.engine.config(), time::now());
+        let tasks: Vec<_> =
+            news.gained.union(&news.changed).filter(|job| job.starts_with(TASK_PREFIX)).cloned().collect();
+        if tasks.is_empty() {
+            return;
+        }
+        for job in tasks {
+            // While nobody kept it, its reports may have found no one to take them.
+            let (this, grace) = (self.clone(), news.gained.contains(&job).then(|| config.settings.startup_grace()));
+            tokio::spawn(async move { this.review(&job[TASK_PREFIX.len()..], grace).await });
+        }
+        for run in self.live_runs().await {
+            let job = format!("{TASK_PREFIX}{}", run.task);
+            if news.gained.contains(&*job) {
+                self.resume(&run, now).await;
+            } else if news.changed.contains(&*job) {
+                self.notice(&run, now);
+            }
+        }
     }
 
     async fn review_all(&self, is_start: bool) {
         let config = self.engine.config();
         let grace = is_start.then(|| config.settings.startup_grace());
         futures_util::future::join_all(config.tasks.values().map(|task| self.review(&task.name, grace))).await;
-        let live = self.engine.store.task_runs::<Run>(Runs::Live).await;
         // After a reload, only the runs of a task that has come back are without a timer.
-        for run in
-            live.inspect_err(|error| tracing::error!("cannot read the runs in progress: {error}")).unwrap_or_default()
-        {
-            if config.tasks.contains_key(&run.task) && (is_start || !self.timers.follows(&run.id)) {
+        for run in self.live_runs().await {
+            if config.tasks.contains_key(&run.task)
+                && self.keeps(&run.task)
+                && (is_start || !self.timers.follows(&run.id))
+            {
                 self.resume(&run, time::now()).await;
             }
         }

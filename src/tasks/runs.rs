@@ -1,5 +1,7 @@
 //! What a doer, or a person, asks of a run.
 
+use std::time::Duration;
+
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::Deserialize;
 use serde_json::Value;
@@ -174,15 +176,21 @@ impl Tasks {
         let _busy = self.busy(&id);
         if !task.contract.before.is_empty() {
             // The stored row holds the key meanwhile.
+            self.renew(&run).await?;
             turn.save(&mut run);
             let language = turn.context.language;
             turn.commit().await?;
             made = checks::make(Stage::Before, &task, &run, language).await;
-            turn = self.turn(&name).await?;
+            let stored;
+            (turn, stored) = self.turn_for(&id).await?;
+            // Another instance has taken us for dead, and freed the key.
+            if !stored.checking {
+                return Ok(Begun::Refused("over", stored));
+            }
         }
         run.start(made, turn.now());
         if run.went_ahead {
-            self.timers.renew(&run.id, run.lease_ms);
+            self.renew(&run).await?;
             self.follow(&mut turn, &mut run);
         } else {
             turn.end(&mut run);
@@ -217,7 +225,7 @@ impl Tasks {
                 run.state.as_str()
             )));
         }
-        self.timers.renew(id, run.lease_ms);
+        self.renew(&run).await?;
         Ok((turn, run))
     }
 
@@ -350,7 +358,9 @@ impl Tasks {
             }
             // Nothing will come of a run whose task has been removed.
             self.task(&run.task)?;
-            let _ = tokio::time::timeout(std::time::Duration::from_secs(5), verdicts.changed()).await;
+            // A verdict that another instance reaches makes no sound here.
+            let pause = Duration::from_millis(if self.engine.store.cluster().is_some() { 250 } else { 5000 });
+            let _ = tokio::time::timeout(pause, verdicts.changed()).await;
         }
     }
 }

@@ -76,6 +76,10 @@ impl Timers {
         };
     }
 
+    pub fn is_busy(&self, run: &str) -> bool {
+        self.state().busy.contains(run)
+    }
+
     /// Whether something will come back to this run.
     pub fn follows(&self, run: &str) -> bool {
         let state = self.state();

@@ -7,11 +7,11 @@ use chrono::TimeDelta;
 use super::{Outcome, Run, State, Tasks, timers::Sleeper, wording};
 use crate::{
     audits::{Circumstances, Context, Memory, Past, Pulse, is_run_failure},
-    config::Task,
+    config::{TASK_PREFIX, Task},
     engine::Step,
     incidents::Evidence,
     model::{Event, Finding, Tally, Time, Verdict, say},
-    store::{JobRecord, RunRecord, Runs},
+    store::{Duty, JobRecord, RunRecord, Runs},
     time::Span,
 };
 
@@ -58,7 +58,9 @@ impl Tasks {
 
     /// Looks at every instance with no report in hand: at a deadline, a start or a reload.
     pub(super) async fn review(&self, name: &str, startup_grace: Option<Span>) {
-        let Ok(mut turn) = self.turn(name).await else { return };
+        let Some(lease) = self.engine.store.lease(Duty::Job(&format!("{TASK_PREFIX}{name}"))) else { return };
+        // If it lapsed while the store was away, the task is looked at afresh, and with grace.
+        let Some(mut turn) = self.turn(name).await.ok().filter(|_| lease.is_current()) else { return };
         let (task, language) = (turn.task.clone(), turn.context.language);
         let unlisted = turn.step.ledger().subjects().filter(|(subject, memory)| {
             matches!(memory, Memory::Task(_)) && !task.subjects().iter().any(|listed| listed == subject)
@@ -79,7 +81,9 @@ impl Tasks {
             }
         }
         task.subjects().iter().for_each(|subject| _ = turn.pulse(subject));
-        let _ = turn.commit_with(startup_grace).await;
+        if turn.commit_with(startup_grace).await.is_err() {
+            self.engine.store.cluster().into_iter().for_each(|cluster| cluster.doubt(&lease));
+        }
     }
 }
 

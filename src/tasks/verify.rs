@@ -19,6 +19,9 @@ use crate::{
 const WATCH_EVERY: TimeDelta = TimeDelta::hours(1);
 /// A watch does not end on one look that could not be made.
 const SECOND_LOOK: TimeDelta = TimeDelta::minutes(5);
+/// How long another instance is left to finish its checks before the run is looked at again.
+const ELSEWHERE: TimeDelta = TimeDelta::seconds(3);
+const JUST_CHANGED: TimeDelta = TimeDelta::seconds(10);
 pub(super) const AFTER_AN_ERROR: TimeDelta = TimeDelta::seconds(10);
 
 /// While it lives, a reload leaves the run alone.
@@ -41,7 +44,11 @@ impl Tasks {
         if run.state == State::Executing {
             self.timers.renew(&run.id, run.lease_ms);
         }
-        if !run.checking {
+        // In company, its checks may be under way on another instance.
+        if !run.checking || self.engine.store.cluster().is_some() {
+            if self.timers.is_busy(&run.id) && run.checking {
+                return;
+            }
             // A doer that could not reach us is given time to, before it is called stuck.
             let grace = self.engine.config().settings.startup_grace().0.min(TimeDelta::milliseconds(run.lease_ms));
             return self.timers.set(
@@ -56,6 +63,31 @@ impl Tasks {
             turn.end(&mut run);
             let _ = turn.commit().await;
         }
+    }
+
+    /// Sets the timer of a run that another instance may have changed.
+    pub(super) fn notice(&self, run: &Run, now: Time) {
+        let is_news = now - run.changed_at < JUST_CHANGED || !self.timers.follows(&run.id);
+        if is_news && !self.timers.is_busy(&run.id) {
+            let soon = if run.state == State::Executing { now } else { now + ELSEWHERE };
+            self.timers.set(Sleeper::Run(run.id.clone()), Some(run.watch.map_or(soon, |watch| watch.next)));
+        }
+    }
+
+    pub(super) async fn renew(&self, run: &Run) -> Outcome<()> {
+        self.timers.renew(&run.id, run.lease_ms);
+        let Some(cluster) = self.engine.store.cluster() else { return Ok(()) };
+        Ok(cluster.renew_run(&run.id, run.lease_ms).await?)
+    }
+
+    /// Learns of renewals that other instances took. Returns whether a live one of them had the last.
+    async fn read_lease(&self, run: &Run) -> Outcome<bool> {
+        let Some(cluster) = self.engine.store.cluster().filter(|_| run.is_live()) else { return Ok(false) };
+        let (left_ms, is_elsewhere) = cluster.run_lease(&run.id).await?;
+        // A lease does not run while the doer could not have reached the store.
+        let excused_ms = run.lease_ms - cluster.steady_for().as_millis() as i64;
+        self.timers.renew(&run.id, left_ms.max(excused_ms).max(0));
+        Ok(is_elsewhere)
     }
 
     /// Stores a run that is executing, judges whether it is stuck, and sets its timer.
@@ -132,7 +164,16 @@ impl Tasks {
     async fn attend(&self, id: &str) -> Outcome<()> {
         let (mut turn, mut run) = self.turn_for(id).await?;
         let (task, language, now) = (turn.task.clone(), turn.context.language, turn.now());
+        if !self.keeps(&run.task) && !run.checking && run.state != State::Verifying {
+            self.timers.end_lease(id);
+            return Ok(());
+        }
+        let is_elsewhere = self.read_lease(&run).await?;
         let stage = match (run.state, run.watch) {
+            _ if run.checking && is_elsewhere => {
+                self.timers.set(Sleeper::Run(run.id), Some(now + ELSEWHERE));
+                return Ok(());
+            }
             // Its go-ahead could not be stored, so none was given.
             _ if run.checking => {
                 run.interrupt(now);
@@ -156,6 +197,7 @@ impl Tasks {
             (State::Verifying, _) => Stage::After,
             (_, Some(watch)) if watch.next <= now => Stage::Watch,
             (_, watch) => {
+                self.timers.end_lease(id);
                 self.timers.set(Sleeper::Run(run.id), watch.map(|watch| watch.next));
                 return Ok(());
             }

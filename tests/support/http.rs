@@ -197,11 +197,12 @@ impl Fetched {
     }
 }
 
+pub static CLIENT: LazyLock<reqwest::Client> = LazyLock::new(|| {
+    let builder = reqwest::Client::builder().no_proxy().tls_certs_only([]).pool_max_idle_per_host(0);
+    builder.redirect(reqwest::redirect::Policy::none()).build().unwrap()
+});
+
 pub fn try_fetch(method: &str, url: &str, headers: &[(&str, &str)], body: &str) -> reqwest::Result<Fetched> {
-    static CLIENT: LazyLock<reqwest::Client> = LazyLock::new(|| {
-        let builder = reqwest::Client::builder().no_proxy().tls_certs_only([]).pool_max_idle_per_host(0);
-        builder.redirect(reqwest::redirect::Policy::none()).build().unwrap()
-    });
     let request = headers
         .iter()
         .fold(CLIENT.request(method.parse().unwrap(), url), |request, (name, value)| request.header(*name, *value));

@@ -1,5 +1,7 @@
+pub mod campaign;
 pub mod feishu;
 pub mod http;
+pub mod receiver;
 pub mod servers;
 pub mod site;
 pub mod transcript;
@@ -30,6 +32,14 @@ pub fn own_address() -> Ipv4Addr {
     let number = NEXT.fetch_add(1, Ordering::Relaxed);
     let process = std::process::id() % 16_000;
     Ipv4Addr::new(127, (1 + process / 64) as u8, (process % 64 * 4 + number / 250 % 4) as u8, (1 + number % 250) as u8)
+}
+
+pub struct OnDrop<F: FnMut()>(pub F);
+
+impl<F: FnMut()> Drop for OnDrop<F> {
+    fn drop(&mut self) {
+        self.0();
+    }
 }
 
 /// Waits for an event, and never just sleeps and hopes.

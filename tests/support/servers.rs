@@ -25,14 +25,21 @@ pub struct Spawned {
     stop_with: Signal,
 }
 
+fn spawn_in(dir: &Path, command: &mut Command) -> Child {
+    let log = File::options().create(true).append(true).open(dir.join("server.log")).unwrap();
+    command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log).process_group(0).spawn().unwrap()
+}
+
 impl Spawned {
     pub fn new(command: &mut Command, dir: tempfile::TempDir, stop_with: Signal) -> Spawned {
-        let log = File::create(dir.path().join("server.log")).unwrap();
-        let child =
-            command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log).process_group(0).spawn().unwrap();
-        Spawned { child, dir, stop_with }
+        Spawned { child: spawn_in(dir.path(), command), dir, stop_with }
     }
 
+    fn stop(&mut self) {
+        let _ = (kill_process_group(Pid::from_child(&self.child), self.stop_with), self.child.wait());
+    }
+
+    #[allow(dead_code, reason = "the benchmarks use it")]
     pub fn id(&self) -> u32 {
         self.child.id()
     }
@@ -40,7 +47,7 @@ impl Spawned {
 
 impl Drop for Spawned {
     fn drop(&mut self) {
-        let _ = (kill_process_group(Pid::from_child(&self.child), self.stop_with), self.child.wait());
+        self.stop();
         if std::thread::panicking() {
             eprintln!(
                 "the server's log:\n{}",
@@ -81,6 +88,7 @@ pub fn write_certificates(dir: &Path, address: Ipv4Addr) {
 pub struct Database {
     pub url: String,
     pub server: Spawned,
+    command: Command,
 }
 
 impl Database {
@@ -94,10 +102,23 @@ impl Database {
         dir
     }
 
-    fn ready(url: String, server: Spawned) -> Database {
+    fn start(url: String, mut command: Command, dir: tempfile::TempDir, stop_with: Signal) -> Database {
+        let database = Database { url, server: Spawned::new(&mut command, dir, stop_with), command };
+        database.wait_until_ready();
+        database
+    }
+
+    fn wait_until_ready(&self) {
         sqlx::any::install_default_drivers();
-        wait_until("the database to start", || RUNTIME.block_on(AnyConnection::connect(&url)).is_ok());
-        Database { url, server }
+        wait_until("the database to start", || RUNTIME.block_on(AnyConnection::connect(&self.url)).is_ok());
+    }
+
+    /// Stops it with no checkpoint, so that it starts again by recovering.
+    pub fn crash_and(&mut self, meanwhile: impl FnOnce()) {
+        self.server.stop();
+        meanwhile();
+        self.server.child = spawn_in(self.server.dir.path(), &mut self.command);
+        self.wait_until_ready();
     }
 
     pub fn postgres() -> Database {
@@ -131,10 +152,7 @@ impl Database {
             "--ssl_cert_file=../cert.pem",
             "--ssl_key_file=../key.pem",
         ]);
-        Database::ready(
-            format!("postgres://app@{address}:15432/postgres"),
-            Spawned::new(&mut server, dir, Signal::QUIT),
-        )
+        Database::start(format!("postgres://app@{address}:15432/postgres"), server, dir, Signal::QUIT)
     }
 
     pub fn mariadb() -> Database {
@@ -161,8 +179,7 @@ impl Database {
             "--skip-grant-tables",
             "--skip-name-resolve",
         ]);
-        let database =
-            Database::ready(format!("mysql://app@{address}:13306/test"), Spawned::new(&mut server, dir, Signal::KILL));
+        let database = Database::start(format!("mysql://app@{address}:13306/test"), server, dir, Signal::KILL);
         database.execute("ALTER DATABASE test CHARACTER SET utf8mb4");
         database
     }

@@ -1,6 +1,7 @@
 //! A temporary installation, and the program running in it.
 
 use std::{
+    cell::RefCell,
     fs::{self, File},
     io::Write,
     net::SocketAddr,
@@ -10,9 +11,9 @@ use std::{
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
-use sqlx::{ConnectOptions, Connection, SqliteConnection, sqlite::SqliteConnectOptions};
+use sqlx::{AnyConnection, ConnectOptions, Connection, SqliteConnection, sqlite::SqliteConnectOptions};
 
-use super::{RUNTIME, http, lines, list, minutes_ago, own_address, wait_for, wait_until};
+use super::{RUNTIME, http, lines, list, minutes_ago, own_address, servers::Database, wait_for, wait_until};
 
 pub const ADMIN: &str = "admin-token-for-tests";
 pub const REPORTER: &str = "report-token-for-tests";
@@ -21,8 +22,14 @@ pub const LOG_SINK: &str = "[sinks.log]\nkind = 'log'\n";
 /// A staleness job over the file that `Site::tasks` writes.
 pub const TASKS_JOB: &str = "[jobs.cron]\nkind = 'staleness'\nschedule = '1s'\ninterval = '1h'\nsource = { kind = 'file', path = 'tasks.json' }\n";
 
+thread_local! {
+    /// While one is set, each new site of this thread gets a database in it, and no SQLite store.
+    pub static POSTGRES: RefCell<Option<Database>> = const { RefCell::new(None) };
+}
+
 pub struct Site {
     dir: tempfile::TempDir,
+    store: String,
     pub address: SocketAddr,
     pub env: Vec<(String, String)>,
 }
@@ -54,7 +61,26 @@ impl Ran {
 
 impl Site {
     pub fn new(config: &str) -> Site {
-        let site = Site { dir: tempfile::tempdir().unwrap(), address: (own_address(), 18_787).into(), env: Vec::new() };
+        let own_database = |server: &Database| {
+            let name = format!("site{}", fastrand::u64(..));
+            server.execute(&format!("CREATE DATABASE {name}"));
+            server.url.replace("15432/postgres", &format!("15432/{name}"))
+        };
+        Site::on(
+            &POSTGRES
+                .with_borrow(|server| server.as_ref().map(own_database))
+                .unwrap_or("sqlite:state/roundsman.db".into()),
+            config,
+        )
+    }
+
+    pub fn on(store: &str, config: &str) -> Site {
+        let site = Site {
+            dir: tempfile::tempdir().unwrap(),
+            store: store.into(),
+            address: (own_address(), 18_787).into(),
+            env: Vec::new(),
+        };
         site.configure(config);
         site
     }
@@ -70,7 +96,8 @@ impl Site {
         self.write(
             "roundsman.toml",
             format!(
-                "store = 'sqlite:state/roundsman.db'\n{zone}{config}\n{}",
+                "store = '{}'\n{zone}{config}\n{}",
+                self.store,
                 if config.contains("[server]") { "" } else { &server }
             ),
         );
@@ -126,6 +153,21 @@ impl Site {
         Sqlite(Some(RUNTIME.block_on(options.connect()).unwrap()))
     }
 
+    /// As another program might, for a backup.
+    pub fn with_store_locked(&self, meanwhile: impl FnOnce()) {
+        let (url, lock) = match self.store.strip_prefix("sqlite:") {
+            Some(file) => (format!("sqlite:{}", self.path(file).display()), "BEGIN IMMEDIATE"),
+            None => (self.store.clone(), "BEGIN; LOCK TABLE jobs, subjects, deliveries IN EXCLUSIVE MODE"),
+        };
+        sqlx::any::install_default_drivers();
+        let intruder = wait_for("the lock", || {
+            let mut intruder = RUNTIME.block_on(AnyConnection::connect(&url)).ok()?;
+            RUNTIME.block_on(sqlx::raw_sql(lock).execute(&mut intruder)).ok().map(|_| intruder)
+        });
+        meanwhile();
+        RUNTIME.block_on(intruder.close()).unwrap();
+    }
+
     /// With a home of its own, and nothing of this process's environment but `PATH`.
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_roundsman"));
@@ -156,14 +198,21 @@ impl Site {
         lines(&self.findings(args), &["subject", "reason"])
     }
 
-    pub fn start(&self) -> Daemon<'_> {
+    /// Does not wait for it to be ready.
+    pub fn spawn(&self) -> Daemon<'_> {
         let log = |name| File::options().create(true).append(true).open(self.path(name)).unwrap();
+        Daemon {
+            site: self,
+            child: self.command(&["run"]).stdout(log("stdout.log")).stderr(log("stderr.log")).spawn().unwrap(),
+        }
+    }
+
+    pub fn start(&self) -> Daemon<'_> {
         let starts = || self.read("stderr.log").matches("status page at").count();
         let before = starts();
-        let child = self.command(&["run"]).stdout(log("stdout.log")).stderr(log("stderr.log")).spawn().unwrap();
-        let mut daemon = Daemon { site: self, child };
+        let mut daemon = self.spawn();
         wait_until("the daemon to start", || {
-            assert!(daemon.child.try_wait().unwrap().is_none(), "the daemon exited");
+            assert!(daemon.is_running(), "the daemon exited");
             starts() > before
         });
         daemon
@@ -269,6 +318,14 @@ impl Daemon<'_> {
         let before = outcomes();
         signal(&self.child, Signal::HUP);
         wait_until("the reload", || outcomes() != before);
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_none()
+    }
+
+    pub fn signal(&self, which: Signal) {
+        signal(&self.child, which);
     }
 
     pub fn id(&self) -> u32 {

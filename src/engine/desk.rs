@@ -1,0 +1,104 @@
+//! One job's state in memory, and keeping it in step with a store that other instances change too.
+
+use std::{
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicI64, Ordering},
+    },
+    time::Duration,
+};
+
+use super::{Engine, lock};
+use crate::{
+    incidents::Ledger,
+    store::{self, Claim, JobRecord},
+    time,
+};
+
+const RETRY_AFTER: Duration = Duration::from_millis(500);
+/// No commit has this version.
+pub(super) const UNKNOWN: i64 = -1;
+
+/// Alone on its store, an instance has the same here as there, except while `ledger` is locked.
+#[derive(Default)]
+pub(super) struct Desk {
+    pub ledger: Arc<tokio::sync::Mutex<Ledger>>,
+    /// The commit that `ledger` is of. It changes only while that is locked.
+    pub version: AtomicI64,
+    /// With the commit that it is of.
+    pub record: Mutex<(JobRecord, i64)>,
+}
+
+impl Desk {
+    pub fn record(&self) -> JobRecord {
+        lock(&self.record).0.clone()
+    }
+
+    pub fn is_recorded(&self) -> bool {
+        !lock(&self.record).0.kind.is_empty()
+    }
+
+    /// Unless a later one is here already.
+    pub fn take_record(&self, record: JobRecord, version: i64) {
+        let mut kept = lock(&self.record);
+        if version >= kept.1 {
+            *kept = (record, version);
+        }
+    }
+}
+
+impl Engine {
+    pub(super) fn desk(&self, job: &str) -> Arc<Desk> {
+        let mut desks = lock(&self.desks);
+        desks.get(job).cloned().unwrap_or_else(|| desks.entry(job.into()).or_default().clone())
+    }
+
+    /// Brings a locked ledger up to a version that was read before this is called.
+    pub(super) async fn catch_up(
+        &self,
+        job: &str,
+        desk: &Desk,
+        ledger: &mut Ledger,
+        version: i64,
+    ) -> store::Result<()> {
+        if desk.version.load(Ordering::Relaxed) == version {
+            return Ok(());
+        }
+        let record = self.store.jobs(Some(&[job])).await?.remove(job).unwrap_or_default();
+        *ledger = self.store.ledgers(Some(job)).await?.remove(job).unwrap_or_default();
+        *lock(&desk.record) = (record, version);
+        desk.version.store(version, Ordering::Relaxed);
+        let config = self.config();
+        config
+            .profile(job)
+            .into_iter()
+            .for_each(|profile| lock(&self.holds).note(profile, ledger, &config, time::now()));
+        Ok(())
+    }
+
+    /// Before a run, whose rule reads what earlier runs remembered.
+    pub(super) async fn refresh(&self, job: &str, desk: &Desk) -> store::Result<()> {
+        let Some(cluster) = self.store.cluster() else { return Ok(()) };
+        let mut ledger = desk.ledger.lock().await;
+        self.catch_up(job, desk, &mut ledger, cluster.version(job).await?).await
+    }
+
+    /// Keeps other instances off the job, and brings its ledger up to date. It waits for a store that is away.
+    pub(super) async fn claim(&self, job: &str, desk: &Desk, ledger: &mut Ledger) -> Option<Claim> {
+        let cluster = self.store.cluster()?;
+        loop {
+            let claiming = async {
+                let claim = cluster.claim(job).await?;
+                self.catch_up(job, desk, ledger, claim.version).await.map(|()| claim)
+            };
+            match claiming.await {
+                Ok(claim) => return Some(claim),
+                Err(error) if self.store.failure().is_none() => {
+                    tracing::warn!("job {job}: cannot read the store: {error}")
+                }
+                Err(_) => {}
+            }
+            tokio::time::sleep(RETRY_AFTER).await;
+        }
+    }
+}
