@@ -279,8 +279,11 @@ impl Content {
             let scope = scope.get_or_insert_with(|| target.scope(context).with("result", seen.result.clone()));
             let mut own = Reads::default();
             let holds = condition.holds_noting(scope, &mut own);
-            let values =
-                own.describe("result", language).or_else(|| seen.excerpt(80)).unwrap_or_else(|| format!("`{key}`"));
+            // Putting a page into words costs more than judging it, and a live one needs none.
+            let is_telling = holds == Ok(reason != "live");
+            let describe =
+                || own.describe("result", language).or_else(|| seen.excerpt(80)).unwrap_or_else(|| format!("`{key}`"));
+            let values = if is_telling { describe() } else { String::new() };
             reads.extend(own);
             match holds {
                 Ok(true) => return (reason, values),

@@ -1,4 +1,8 @@
-use std::{collections::BTreeSet, fmt, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    fmt,
+    sync::{Arc, LazyLock, Mutex, PoisonError, Weak},
+};
 
 use minijinja::{Expression, Value};
 use serde::{Deserialize, Deserializer, de};
@@ -30,7 +34,22 @@ struct Compiled {
 text_schema!(Expr, "a Jinja expression, without {{ }}");
 
 impl Expr {
+    /// Jobs with the same condition share it: compiled, even a short one takes 11 KB.
     pub fn compile(marked: &str) -> Result<Expr, String> {
+        static KNOWN: LazyLock<Mutex<HashMap<String, Weak<Compiled>>>> = LazyLock::new(Mutex::default);
+        let known = || KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(compiled) = known().get(marked).and_then(Weak::upgrade) {
+            return Ok(Expr(compiled));
+        }
+        let (expr, mut known) = (Expr::compile_anew(marked)?, known());
+        if known.len() == known.capacity() {
+            known.retain(|_, compiled| compiled.strong_count() > 0);
+        }
+        known.insert(marked.to_owned(), Arc::downgrade(&expr.0));
+        Ok(expr)
+    }
+
+    fn compile_anew(marked: &str) -> Result<Expr, String> {
         let mut rewriter = Rewriter::default();
         let wrong = |cause: String| format!("bad expression: {}", Marked::masked(&cause));
         let source = rewriter.rewrite(&prepare(marked)).map_err(wrong)?;

@@ -195,7 +195,8 @@ fn contains(needle: &Value, haystack: &Value) -> Result<bool, Error> {
     let cannot = || failure(format!("cannot look for {} in {}", quote(needle), quote(haystack)));
     match haystack.kind() {
         ValueKind::String => {
-            Ok(haystack.as_str().unwrap_or_default().contains(&as_text(needle).map_err(|_| cannot())?))
+            let needle = as_text(needle).map_err(|_| cannot())?;
+            Ok(memchr::memmem::find(haystack.as_str().unwrap_or_default().as_bytes(), needle.as_bytes()).is_some())
         }
         ValueKind::Map => {
             Ok(as_text(needle).is_ok_and(|key| step(haystack, &key.into()).is_some())

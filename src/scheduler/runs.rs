@@ -18,6 +18,8 @@ use crate::{
 /// Past its `timeout` by this much, a run is not going to end.
 const HUNG_AFTER: Duration = Duration::from_secs(300);
 
+const TIDY_EVERY: Duration = Duration::from_secs(60);
+
 struct Running {
     number: u64,
     job: Arc<Job>,
@@ -40,6 +42,7 @@ pub struct Runs {
     tally: Tally,
     /// Findings since memory was last given back.
     churn: u64,
+    tidied_at: Option<Instant>,
 }
 
 impl Runs {
@@ -52,6 +55,7 @@ impl Runs {
             overruns: Arc::default(),
             tally: Tally::default(),
             churn: 0,
+            tidied_at: None,
         }
     }
 
@@ -193,8 +197,12 @@ impl Runs {
 
     /// True once after a stretch of work that may have left much memory free.
     pub fn has_gone_quiet(&mut self) -> bool {
-        let is_due = self.churn > 0 && (self.running.is_empty() || self.churn > 100_000);
-        self.churn = if is_due { 0 } else { self.churn };
+        // Memory that is given back after each small round only has to be fetched again for the next.
+        let is_worth_it = self.churn > 20_000 || self.tidied_at.is_none_or(|last| last.elapsed() > TIDY_EVERY);
+        let is_due = self.churn > 0 && is_worth_it && (self.running.is_empty() || self.churn > 100_000);
+        if is_due {
+            (self.churn, self.tidied_at) = (0, Some(Instant::now()));
+        }
         is_due
     }
 }

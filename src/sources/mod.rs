@@ -16,13 +16,14 @@ mod source;
 mod sql;
 mod systemd;
 pub mod transcripts;
+mod turns;
 
 use std::{path::Path, sync::Arc};
 
 use chrono_tz::Tz;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tokio::{sync::Semaphore, time::Instant};
+use tokio::time::Instant;
 
 pub use command::CommandLine;
 pub use files::Pattern;
@@ -78,16 +79,11 @@ impl Reader {
         }
     }
 
-    /// Waits for a turn. Without this, 10,000 jobs due together would run out of threads, processes
-    /// or file descriptors. The wait does not count against the reader's `timeout`.
     async fn turn(&self) -> Option<tokio::sync::SemaphorePermit<'static>> {
-        static SOCKETS: Semaphore = Semaphore::const_new(4096);
-        static PROCESSES: Semaphore = Semaphore::const_new(256);
-        static QUERIES: Semaphore = Semaphore::const_new(128);
         let turns = match self {
-            Reader::Http(_) => &SOCKETS,
-            Reader::Command(_) | Reader::Systemd(_) => &PROCESSES,
-            Reader::Sql(_) | Reader::OpenClaw(_) => &QUERIES,
+            Reader::Http(_) => &turns::SOCKETS,
+            Reader::Command(_) | Reader::Systemd(_) => &turns::PROCESSES,
+            Reader::Sql(_) | Reader::OpenClaw(_) => &turns::QUERIES,
             Reader::File(_) | Reader::Files(_) | Reader::Inline(_) | Reader::Transcripts(_) => return None,
         };
         turns.acquire().await.ok()

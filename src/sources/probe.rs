@@ -10,6 +10,7 @@ use super::{
     files::Pattern,
     http::{HttpReader, HttpRequest},
     sql::Param,
+    turns::Start,
 };
 use crate::{
     expr::{Record, Value, value::sample},
@@ -201,12 +202,13 @@ impl Probe {
     }
 
     pub async fn ask(&self, request: &Request, setting: &Setting, connections: &Connections) -> Result<Seen, String> {
-        let _turn = self.reader.turn().await;
+        let (_turn, start) = (self.reader.turn().await, Start::at(request.host()).await);
         let limits = Limits::starting_now(
             self.keys.timeout.unwrap_or(DEFAULT_TIMEOUT),
             self.keys.max_size.unwrap_or(DEFAULT_MAX_SIZE),
         );
-        limits.enforce(self.ask_within(request, setting, connections, limits)).await
+        // Boxed, so that the probes that wait for their turn do not each keep room for this.
+        start.of(Box::pin(limits.enforce(self.ask_within(request, setting, connections, limits)))).await
     }
 
     async fn ask_within(

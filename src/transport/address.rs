@@ -54,6 +54,9 @@ pub fn check_untrusted(url: &Url) -> Result<(), String> {
 
 /// The URL without its login, and without query values that look like credentials.
 pub fn show(url: &Url) -> String {
+    if url.query().is_none() && !url.as_str().contains('@') {
+        return url.as_str().to_owned();
+    }
     let mut shown = url.clone();
     let _ = (shown.set_username(""), shown.set_password(None));
     let pairs = url.query().map(|query| {

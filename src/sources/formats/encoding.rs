@@ -38,21 +38,23 @@ pub fn decode_file(bytes: &[u8], given: Option<Encoding>) -> Decoded<'_> {
 
 /// By byte order mark, else as `given`, else by the header, `<meta charset>`, or the bytes.
 pub fn decode_page<'a>(bytes: &'a [u8], content_type: Option<&str>, given: Option<Encoding>) -> Cow<'a, str> {
-    let declared = given.or_else(|| charset_in(content_type?)).or_else(|| meta_charset(bytes));
+    let in_page = std::cell::LazyCell::new(|| meta_charset(bytes));
+    let declared = given.or_else(|| charset_in(content_type?)).or_else(|| *in_page);
     // Many servers say Latin-1 by default. Real Latin-1 is all but never valid UTF-8.
     let mislabelled = |declared: &Encoding| {
-        given.is_none()
-            && declared.0.is_single_byte()
-            && (str::from_utf8(bytes).is_ok() || meta_charset(bytes).is_some())
+        given.is_none() && declared.0.is_single_byte() && (str::from_utf8(bytes).is_ok() || in_page.is_some())
     };
-    decode_file(bytes, declared.filter(|declared| !mislabelled(declared)).or_else(|| meta_charset(bytes))).text
+    decode_file(bytes, declared.filter(|declared| !mislabelled(declared)).or_else(|| *in_page)).text
 }
 
 fn meta_charset(bytes: &[u8]) -> Option<Encoding> {
-    let head = String::from_utf8_lossy(&bytes[..bytes.len().min(META_WITHIN)]).to_ascii_lowercase();
-    let mut tags = head.split("<meta").skip(1).filter_map(|tag| tag.split('>').next());
+    let head = &bytes[..bytes.len().min(META_WITHIN)];
+    let starts = memchr::memchr_iter(b'<', head).filter_map(|start| head[start..].split_at_checked(5));
+    let mut tags = starts
+        .filter(|(name, _)| name.eq_ignore_ascii_case(b"<meta"))
+        .filter_map(|(_, rest)| rest.split(|&byte| byte == b'>').next());
     // A tag that could be read as ASCII was not written in UTF-16, whatever it says.
-    tags.find_map(charset_in).filter(|found| found.0.is_ascii_compatible())
+    tags.find_map(|tag| charset_in(&String::from_utf8_lossy(tag))).filter(|found| found.0.is_ascii_compatible())
 }
 
 fn charset_in(text: &str) -> Option<Encoding> {
@@ -63,7 +65,8 @@ fn charset_in(text: &str) -> Option<Encoding> {
 
 fn guess(bytes: &[u8]) -> &'static encoding_rs::Encoding {
     // Text in UTF-16 has ASCII in it, whose other byte is zero.
-    let zeros = |parity: usize| bytes.iter().take(512).skip(parity).step_by(2).filter(|&&byte| byte == 0).count();
+    let start = Some(&bytes[..bytes.len().min(512)]).filter(|start| start.contains(&0)).unwrap_or_default();
+    let zeros = |parity: usize| start.iter().skip(parity).step_by(2).filter(|&&byte| byte == 0).count();
     let (even, odd, some) = (zeros(0), zeros(1), bytes.len().min(512) / 16);
     if odd > some.max(even * 4) {
         return UTF_16LE;
