@@ -83,6 +83,47 @@ fn every_link_leads_somewhere() {
     }
 }
 
+#[test]
+fn every_guarantee_names_a_test_that_exists() {
+    let sources = glob::glob(repository("tests/*.rs").to_str().unwrap()).unwrap().flatten();
+    let tests: String = sources.map(|path| fs::read_to_string(path).unwrap()).collect();
+    let page = fs::read_to_string(repository("docs/guarantees.md")).unwrap();
+    let named: Vec<&str> = page
+        .lines()
+        .filter_map(|row| row.split('|').nth(2))
+        .flat_map(|cell| cell.split('`').skip(1).step_by(2))
+        .collect();
+    assert!(named.len() > 20);
+    named.iter().for_each(|name| assert!(tests.contains(&format!("fn {name}()")), "{name}"));
+}
+
+#[test]
+fn the_packaged_manual_page_is_the_programs_own() {
+    let is_current =
+        Site::new("").run(&["man"]).exits(0).stdout == fs::read_to_string(repository("deploy/roundsman.1")).unwrap();
+    assert!(is_current, "run: cargo run -- man > deploy/roundsman.1");
+}
+
+#[test]
+fn each_folder_is_in_the_architecture_and_imports_only_those_above_it() {
+    let page = fs::read_to_string(repository("ARCHITECTURE.md")).unwrap();
+    let table = page.split("| `src/` |").nth(1).unwrap().split("\n\n").next().unwrap();
+    let order: Vec<&str> = table.lines().filter_map(|row| row.strip_prefix("| `")?.split('/').next()).collect();
+    for path in glob::glob(repository("src/*/**/*.rs").to_str().unwrap()).unwrap().flatten() {
+        let folder = path.strip_prefix(repository("src")).unwrap().iter().next().unwrap();
+        let place = order.iter().position(|name| folder == *name).unwrap_or_else(|| panic!("{folder:?} is not listed"));
+        let code = fs::read_to_string(&path).unwrap();
+        for below in &order[place + 1..] {
+            let is_imported = code.contains(&format!("crate::{below}::"))
+                || code
+                    .split("\nuse crate::{")
+                    .skip(1)
+                    .any(|list| list.split(';').next().unwrap().contains(&format!("\n    {below}::")));
+            assert!(!is_imported, "{} imports {below}", path.display());
+        }
+    }
+}
+
 /// Opens `count` incidents with awkward subjects and resolves them, through a recipe. Returns the bodies.
 fn through_recipe(name: &str, count: usize, service: &Server) -> Vec<Value> {
     let recipe = example("docs/recipes.md", &format!("[sinks.{name}]"))

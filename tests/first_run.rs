@@ -115,7 +115,11 @@ fn a_system_install_has_no_sample_jobs_and_an_upgrade_keeps_the_configuration() 
 fn the_unit_is_valid_and_hardened() {
     let site = Site::new("");
     let unit = fs::read_to_string(repository("deploy/roundsman.service")).unwrap();
-    site.write("roundsman.service", unit.replace("/usr/local/bin/roundsman", env!("CARGO_BIN_EXE_roundsman")));
+    site.write(
+        "roundsman.service",
+        unit.replace("=roundsman run", concat!("=", env!("CARGO_BIN_EXE_roundsman"), " run"))
+            .replace("=roundsman validate", concat!("=", env!("CARGO_BIN_EXE_roundsman"), " validate")),
+    );
     let analyze = |args: &[&str]| {
         Ran::of(Command::new("systemd-analyze").args(args).arg(site.path("roundsman.service"))).exits(0)
     };

@@ -242,6 +242,8 @@ fn old_history_is_left_alone_and_what_cannot_be_read_is_unknown() {
     assert_eq!(site.reasons(&[]), ["- source_error"]);
     site.write("logs/old.jsonl", Transcript::new(Format::Codex, "s", 25 * 60).user("a").answers("I'll do it.").take());
     assert_eq!(site.reasons(&[]), [""; 0]);
+    site.write("logs/new.jsonl", "[{\"role\":\"assistant\",\"content\":\"I'll do it.\"}]");
+    assert_eq!(site.reasons(&[]), ["- bad_item"]);
     site.write("logs/new.jsonl", "{\"speaker\":\"bot\",\"words\":\"I'll do it.\"}\n");
     site.sqlite("logs/agent.sqlite").execute("CREATE TABLE transcript_events (id TEXT)");
     let found = site.run(&["check", "--json"]).exits(3).json();

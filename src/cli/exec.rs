@@ -39,6 +39,7 @@ pub struct Exec {
     /// Do not start the command if the daemon cannot be reached
     #[arg(long)]
     strict: bool,
+    /// The program and its arguments
     #[arg(last = true, required = true, value_name = "COMMAND")]
     command: Vec<OsString>,
 }

@@ -180,12 +180,14 @@ impl Report {
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("content").required(true).multiple(true).args(["file", "text", "fail", "command"])))]
 pub struct Evidence {
+    /// Its id, as `begin` or `runs` prints it
     run: String,
     /// Its name, as in the task's `evidence`
     step: String,
     /// A file to store, with its hash
     #[arg(long, conflicts_with = "command")]
     file: Option<PathBuf>,
+    /// Text to record
     #[arg(long, conflicts_with = "command")]
     text: Option<String>,
     /// The step failed
@@ -233,6 +235,7 @@ impl Evidence {
 
 #[derive(clap::Args)]
 pub struct Finish {
+    /// Its id, as `begin` or `runs` prints it
     run: String,
     #[command(flatten)]
     params: Params,

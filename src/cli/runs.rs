@@ -17,6 +17,7 @@ pub struct Runs {
     /// Only keys in this state; pending ones come oldest first
     #[arg(long, value_parser = State::NAMES)]
     state: Option<String>,
+    /// How many to list
     #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=5000))]
     limit: u32,
 }
@@ -46,6 +47,7 @@ impl Runs {
 
 #[derive(clap::Args)]
 pub struct Show {
+    /// Its id, as `begin` or `runs` prints it
     run: String,
 }
 
@@ -61,6 +63,7 @@ impl Show {
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("decision").required(true).args(["complete", "retry", "abandon"])))]
 pub struct Decide {
+    /// Its id, as `begin` or `runs` prints it
     run: String,
     /// The work was done; the key never runs again
     #[arg(long)]

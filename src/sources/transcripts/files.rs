@@ -46,7 +46,11 @@ fn follow(follower: &mut Follower<'_, '_>, mut from: impl BufRead, mut next: u64
             true => follower.take(json::read(&line), next),
             // Half a line waits for its other half.
             false => {
-                json::read_if_whole(&line).into_iter().for_each(|record| follower.take(Some(record), next));
+                match json::read_if_whole(&line) {
+                    None if json::is_unfinished(&line) => {}
+                    None => follower.take(None, next - size),
+                    record => follower.take(record, next),
+                }
                 break;
             }
         }

@@ -58,7 +58,11 @@ fn without_lone_surrogates(text: &str) -> Cow<'_, str> {
     ESCAPES.replace_all(text, |found: &Captures<'_>| if found.get(1).is_some() { "?" } else { &found[0] }.to_owned())
 }
 
-/// For a line that may not be finished.
+/// Whether more bytes could still make a record of it.
+pub fn is_unfinished(line: &[u8]) -> bool {
+    serde_json::from_slice::<Record>(line).is_err_and(|error| error.is_eof())
+}
+
 pub fn read_if_whole(line: &[u8]) -> Option<Value> {
     parse(line)
 }
