@@ -166,10 +166,46 @@ fn verbs_and_reports_are_taken_by_the_instance_that_does_not_have_the_job() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn a_run_begun_elsewhere_is_watched_even_if_its_keeper_first_hears_of_it_from_a_client() {
+    let (database, hook) = (Database::postgres(), Hook::new());
+    let sites =
+        pair(&database, &format!("{}[tasks.publish]\nonce = true\nlease = '2s'\n{}", hook.sink("hook"), many_jobs()));
+    sites[0].tasks(&[] as &[&str], &["x"]);
+    let _daemons = sites.each_ref().map(Site::start);
+    wait_for_spread(&database, JOBS + 3);
+    let keeper = holder(&database, "job/tasks.publish").unwrap();
+    let statuses =
+        [1 - keeper, keeper].map(|place| post(&sites[place], "runs", r#"{"task": "publish", "key": "k"}"#).status);
+    assert_eq!(statuses, [201, 409]);
+    hook.expect(&["k opened"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn an_instance_that_cannot_read_the_store_gives_way() {
+    let database = Database::postgres();
+    database.execute("CREATE ROLE second SUPERUSER LOGIN");
+    let sites = ["app", "second"].map(|user| {
+        Site::on(&database.url.replace("app@", &format!("{user}@")), &(LOG_SINK.to_owned() + &many_jobs()))
+    });
+    sites.iter().for_each(|site| site.tasks(&[] as &[&str], &["x"]));
+    let daemons = sites.each_ref().map(Site::start);
+    wait_for_spread(&database, JOBS + 2);
+    // It can still say that it is alive.
+    database.execute("GRANT ALL ON instances TO second; ALTER ROLE second NOSUPERUSER");
+    wait_until("the first to have it all", || {
+        lines(list(&daemons[0].status()["instances"]), &["leases"]) == [(JOBS + 2).to_string()]
+    });
+    database.execute("ALTER ROLE second SUPERUSER");
+    wait_for_spread(&database, JOBS + 2);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn a_pinned_job_runs_only_on_its_node_and_is_blind_without_it() {
     let (database, hook) = (Database::postgres(), Hook::new());
     let job = "[jobs.local]\nkind = 'expect'\nschedule = '1s'\nnode = 'b'\nprobe = { kind = 'file', path = 'only-on-b' }\nexpect = 'result.exists'";
-    let sites = pair(&database, &format!("{}{job}", hook.sink("hook")));
+    let sites = pair(&database, &format!("startup_grace = '1s'\n{}{job}", hook.sink("hook")));
     sites[1].write("only-on-b", "x");
     let first = sites[0].start();
     assert!(hook.wait_for(1)[0]["summary"].as_str().unwrap().contains("pinned to the node b"));
@@ -191,6 +227,14 @@ fn a_job_is_dropped_only_once_it_has_left_every_configuration() {
     sites.iter().for_each(|site| site.tasks(&["x"], &[]));
     let daemons = sites.each_ref().map(Site::start);
     hook.expect(&["x opened"]);
+    // One that never had the job must not drop it while the other restarts.
+    let newcomer = Site::on(&database.url, &format!("{}{other}", hook.sink("hook")));
+    newcomer.tasks(&["x"], &[]);
+    daemons.into_iter().for_each(Daemon::stop);
+    let alone = newcomer.start();
+    alone.runs("other", 3);
+    alone.stop();
+    let daemons = sites.each_ref().map(Site::start);
     let remove =
         |place: usize| (sites[place].configure(&format!("{}{other}", hook.sink("hook"))), daemons[place].reload());
     remove(0);

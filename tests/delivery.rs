@@ -153,7 +153,7 @@ pub fn the_alerts_of_a_removed_sink_stay_visible_until_they_are_discarded() {
     let site = Site::new(&format!("{}{}{TASKS_JOB}", dead.sink("dead"), other.sink("other")));
     site.tasks(&["a"], &[]);
     site.run(&["run", "--once"]).exits(1);
-    site.configure(&format!("{}{TASKS_JOB}", other.sink("other")));
+    site.configure(&format!("startup_grace = '1s'\n{}{TASKS_JOB}", other.sink("other")));
     let daemon = site.start();
     assert_eq!(daemon.entry("sinks", "dead")["parked"], 1);
     other.expect(&["a opened", "sink/dead opened"]);

@@ -44,6 +44,7 @@ fn every_example_loads() {
         for name in variable.captures_iter(&example).map(|found| found[1].to_owned()) {
             let value = match name.rsplit('_').next() {
                 Some("URL") => "https://example.com/hook",
+                Some("TOKEN") => &format!("{name}-for-the-docs"),
                 Some("DB") => "postgres://example.com/shop",
                 _ => "whsec_ZXhhbXBsZS1zZWNyZXQtZm9yLXRoZS1kb2Nz",
             };

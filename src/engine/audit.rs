@@ -57,8 +57,8 @@ pub(super) fn node_absent(job: &Job, node: &str, config: &Config) -> Outcome {
     let name = &job.profile.name;
     let summary = say!(
         config.settings.language,
-        "{name} is not being run: it is pinned to the node {node}, and no instance with that name is running",
-        "{name} 未在运行：它被固定在节点 {node} 上，但没有这个名字的实例在运行"
+        "{name} is not being run: it is pinned to the node {node}, and no running instance of that name has it",
+        "{name} 未在运行：它被固定在节点 {node} 上，但该节点上没有实例在运行它"
     );
     Outcome::blind(Finding::blind("node_absent", summary).with_details(Details::new().with("node", node)))
 }

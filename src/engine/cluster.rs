@@ -2,14 +2,15 @@
 
 use std::{
     collections::HashSet,
-    sync::{Arc, Mutex, atomic::Ordering},
-    time::Duration,
+    net::SocketAddr,
+    sync::{Arc, Mutex, Weak, atomic::Ordering},
+    time::{Duration, Instant},
 };
 
 use futures_util::{StreamExt, TryStreamExt};
 use tokio::{sync::mpsc, time::MissedTickBehavior};
 
-use super::{Engine, lock, shares::Shares};
+use super::{Engine, lock, patience::Patience, shares::Shares};
 use crate::{
     config::Config,
     store::{self, Cluster, Duty, Member},
@@ -39,10 +40,27 @@ pub struct Company {
 
 #[derive(Default)]
 pub(super) struct Membership {
-    company: Mutex<Company>,
-    shares: Mutex<Option<(Arc<Config>, Arc<Shares>)>>,
-    followers: Mutex<Vec<mpsc::UnboundedSender<Arc<News>>>>,
+    company: Company,
+    /// The configuration that `company.agrees` is about.
+    compared: Weak<Config>,
+    is_leaving: bool,
+    shares: Option<(Arc<Config>, Arc<Shares>)>,
+    /// Every duty that our configuration has had since the start.
+    known: HashSet<String>,
+    /// The pinned duties whose node is away.
+    unplaced: Patience,
+    /// The jobs and sinks that the store has, and no live instance.
+    unclaimed: Patience,
+    followers: Vec<mpsc::UnboundedSender<Arc<News>>>,
 }
+
+impl Membership {
+    fn agrees(&self, config: &Arc<Config>) -> bool {
+        self.company.agrees && self.compared.as_ptr() == Arc::as_ptr(config)
+    }
+}
+
+pub(super) type SharedMembership = Mutex<Membership>;
 
 async fn every_second<F: Future<Output = ()>>(work: impl Fn() -> F) {
     let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + EVERY, EVERY);
@@ -55,114 +73,154 @@ async fn every_second<F: Future<Output = ()>>(work: impl Fn() -> F) {
 
 impl Engine {
     /// Takes up this instance's duties. A daemon gives the address that it listens on.
-    pub async fn join(self: &Arc<Self>, address: Option<std::net::SocketAddr>) -> store::Result<()> {
+    pub async fn join(self: &Arc<Self>, address: Option<SocketAddr>) -> store::Result<()> {
         if let Some(cluster) = self.store.cluster() {
             let seat = address.map(|address| format!("{}/{address}", self.node));
-            lock(&self.membership.company).seat.clone_from(&seat);
+            lock(&self.membership).company.seat.clone_from(&seat);
             cluster.unseat(seat.as_deref().unwrap_or(&cluster.id)).await?;
             cluster.beat(&self.card(cluster).0).await?;
             self.look_around(cluster).await?;
-            let engine = self.clone();
-            tokio::spawn(async move {
-                let Some(cluster) = engine.store.cluster() else { return };
-                let beat = async || drop(cluster.beat(&engine.card(cluster).0).await);
-                let look = async || match engine.look_around(cluster).await {
-                    Err(error) if engine.store.failure().is_none() => tracing::warn!("cannot read the store: {error}"),
-                    _ => {}
-                };
-                // A single run keeps what it has.
-                let looking = async {
-                    if address.is_some() {
-                        every_second(&look).await
-                    }
-                };
-                tokio::join!(every_second(&beat), looking);
-            });
+            self.catch_up_all().await?;
+            tokio::spawn(self.clone().keep_company(address.is_some()));
         }
         self.review_all().await;
         Ok(())
     }
 
+    /// A single run keeps what it has, and only stays alive.
+    async fn keep_company(self: Arc<Self>, is_daemon: bool) {
+        let Some(cluster) = self.store.cluster() else { return };
+        let beat = async || drop(cluster.beat(&self.card(cluster).0).await);
+        let look = async || cluster.while_reading(self.look_around(cluster)).await;
+        let catch_up = async || drop(self.catch_up_all().await);
+        if is_daemon {
+            tokio::join!(every_second(&beat), every_second(&look), every_second(&catch_up));
+        }
+        every_second(&beat).await;
+    }
+
+    /// Hands the jobs over as their runs end. The sinks are kept for the last deliveries.
+    pub fn begin_leaving(&self) {
+        lock(&self.membership).is_leaving = true;
+    }
+
     pub fn follow(&self) -> mpsc::UnboundedReceiver<Arc<News>> {
         let (sender, news) = mpsc::unbounded_channel();
-        lock(&self.membership.followers).push(sender);
+        lock(&self.membership).followers.push(sender);
         news
     }
 
     /// `None` if the store is ours alone.
     pub fn company(&self) -> Option<Company> {
-        self.store.cluster().map(|_| lock(&self.membership.company).clone())
+        let membership = self.store.cluster().map(|_| lock(&self.membership))?;
+        Some(Company { agrees: membership.agrees(&self.config()), ..membership.company.clone() })
     }
 
     pub fn has_duty(&self, duty: Duty<'_>) -> bool {
         self.store.lease(duty).is_some()
     }
 
-    fn card(&self, cluster: &Cluster) -> (Member, Arc<Shares>) {
-        let (config, mut kept) = (self.config(), lock(&self.membership.shares));
-        kept.take_if(|(of, _)| !Arc::ptr_eq(of, &config));
-        let shares = kept.get_or_insert_with(|| (config.clone(), Shares::of(&config).into())).1.clone();
-        let (id, pinned) = (cluster.id.to_string(), shares.pinned_to(&self.node));
-        let me = match lock(&self.membership.company).seat.clone() {
-            Some(seat) => Member { id, seat, digest: shares.digest.clone(), pinned },
-            // No daemon gives anything up for a single run.
-            None => Member { seat: id.clone(), digest: id.clone(), id, pinned: pinned.clone() },
-        };
-        (me, shares)
+    /// For a job or sink that our configuration lacks. One that it never had may be new, and the
+    /// instance that has it may only be restarting.
+    pub fn is_removed(&self, duty: Duty<'_>) -> bool {
+        let (name, grace, membership) = (duty.name(), self.grace(), lock(&self.membership));
+        let is_gone =
+            || membership.known.contains(&name) || membership.unclaimed.has_lasted(&name, grace, Instant::now());
+        self.store.cluster().is_none() || (membership.agrees(&self.config()) && is_gone())
     }
 
-    async fn look_around(self: &Arc<Self>, cluster: &Cluster) -> store::Result<()> {
-        let ((me, shares), members, config) = (self.card(cluster), cluster.members().await?, self.config());
-        let gained = cluster.hold(&shares.wanted(&me, &members)).await?;
+    fn grace(&self) -> Duration {
+        self.config().settings.startup_grace().to_std()
+    }
+
+    fn card(&self, cluster: &Cluster) -> (Member, Arc<Shares>) {
+        let (config, mut membership) = (self.config(), lock(&self.membership));
+        let Membership { shares, known, company, is_leaving, .. } = &mut *membership;
+        shares.take_if(|(of, _)| !Arc::ptr_eq(of, &config));
+        let (_, shares) = shares.get_or_insert_with(|| {
+            let shares = Shares::of(&config);
+            known.extend(shares.names().map(str::to_owned));
+            (config.clone(), shares.into())
+        });
+        let id = cluster.id.to_string();
+        // With a digest of its own, an instance is nobody's peer, and is left no work.
+        let digest = if company.seat.is_some() && !*is_leaving { shares.digest.clone() } else { id.clone() };
+        let seat = company.seat.clone().unwrap_or_else(|| id.clone());
+        (Member { id, seat, digest, pinned: shares.pinned_to(&self.node) }, shares.clone())
+    }
+
+    fn wanted<'a>(&self, cluster: &Cluster, me: &Member, shares: &'a Shares, members: &[Member]) -> HashSet<&'a str> {
+        let (grace, now, mut membership) = (self.grace(), Instant::now(), lock(&self.membership));
+        if membership.is_leaving {
+            return shares
+                .names()
+                .filter(|name| matches!(Duty::named(name), sink @ Duty::Sink(_) if self.has_duty(sink)))
+                .collect();
+        }
+        let unplaced: HashSet<&str> = shares.unplaced(me, members).collect();
+        membership.unplaced.note(unplaced.iter().copied(), now);
+        let is_overdue = |name: &str| membership.unplaced.has_lasted(name, grace, now) && cluster.steady_for() >= grace;
+        let mut wanted = shares.wanted(me, members);
+        wanted.retain(|name| !unplaced.contains(name) || is_overdue(name));
+        wanted
+    }
+
+    async fn look_around(&self, cluster: &Cluster) -> store::Result<()> {
+        let config = self.config();
+        let ((me, shares), members) = (self.card(cluster), cluster.members().await?);
+        let gained = cluster.hold(&self.wanted(cluster, &me, &shares, &members)).await?;
         // Read after the leases were taken, and in place before they are used.
         let versions = cluster.versions().await?;
         let is_newer = |(job, version): &(&String, &i64)| **version > lock(&self.desk(job).record).1;
-        let changed: Vec<&str> = versions.iter().filter(is_newer).map(|(job, _)| job.as_str()).collect();
-        let mut records = self.store.jobs(Some(&changed)).await?;
-        changed
-            .iter()
-            .for_each(|job| self.desk(job).take_record(records.remove(*job).unwrap_or_default(), versions[*job]));
+        let newer: Vec<&str> = versions.iter().filter(is_newer).map(|(job, _)| job.as_str()).collect();
+        let mut records = self.store.jobs(Some(&newer)).await?;
+        newer.iter().for_each(|job| self.desk(job).learn(records.remove(*job).unwrap_or_default(), versions[*job]));
         self.reread_silences().await?;
         self.outbox.look_around().await?;
 
-        let is_ours = |job: &&str| self.has_duty(Duty::Job(job));
-        let mut news =
-            News { changed: changed.into_iter().filter(is_ours).map(Arc::from).collect(), ..News::default() };
+        let desks = self.all_desks();
+        let changed = desks
+            .iter()
+            .filter(|(job, desk)| desk.has_news.swap(false, Ordering::Relaxed) && self.has_duty(Duty::Job(job)));
+        let mut news = News { changed: changed.map(|(job, _)| job.clone()).collect(), ..News::default() };
         for name in cluster.accept(gained) {
             match Duty::named(&name) {
                 Duty::Job(job) => news.gained.extend([job.into()]),
                 Duty::Sink(sink) => self.outbox.resend(sink),
             }
         }
-        if !news.gained.is_empty() || !news.changed.is_empty() {
-            let news = Arc::new(news);
-            lock(&self.membership.followers).retain(|follower| follower.send(news.clone()).is_ok());
-        }
+        let strays = desks.iter().filter(|(job, desk)| config.profile(job).is_none() && desk.is_recorded());
+        let mut strays: Vec<String> = strays.map(|(job, _)| Duty::Job(job).name()).collect();
+        strays.extend(self.outbox.stranded().iter().map(|sink| Duty::Sink(sink).name()));
+
         let agrees = members.iter().all(|member| member.digest == me.digest || member.digest == member.id);
-        let had_agreed = {
-            let mut company = lock(&self.membership.company);
-            company.members = members;
-            std::mem::replace(&mut company.agrees, agrees)
-        };
-        if had_agreed && !agrees {
+        let mut membership = lock(&self.membership);
+        membership.unclaimed.note(strays.iter().map(String::as_str).filter(|_| agrees), Instant::now());
+        if std::mem::replace(&mut membership.company.agrees, agrees) && !agrees && !membership.is_leaving {
             tracing::info!("another instance has other jobs or sinks; work is spread again once they agree");
         }
+        (membership.company.members, membership.compared) = (members, Arc::downgrade(&config));
+        if !news.gained.is_empty() || !news.changed.is_empty() {
+            let news = Arc::new(news);
+            membership.followers.retain(|follower| follower.send(news.clone()).is_ok());
+        }
+        Ok(())
+    }
 
-        // The ledgers that reminders and holds follow. One that is locked is about to catch up by itself.
-        let matters = |job: &str| self.has_duty(Duty::Job(job)) || config.depended_on.contains_key(job);
-        let is_behind =
-            |(job, version): &(String, i64)| self.desk(job).version.load(Ordering::Relaxed) < *version && matters(job);
-        let behind: Vec<_> = versions.into_iter().filter(is_behind).collect();
-        let catching_up = futures_util::stream::iter(behind).map(Ok).try_for_each_concurrent(
-            READS_AT_ONCE,
-            |(job, version)| async move {
-                let desk = self.desk(&job);
-                let Ok(mut ledger) = desk.ledger.try_lock() else { return Ok(()) };
-                self.catch_up(&job, &desk, &mut ledger, version.max(desk.version.load(Ordering::Relaxed))).await
-            },
-        );
-        catching_up.await?;
-        if agrees && self.has_duty(Duty::Job(&config.own.name)) {
+    /// The ledgers that reminders and holds follow. One that is locked is about to catch up by itself.
+    async fn catch_up_all(&self) -> store::Result<()> {
+        let (config, mut behind) = (self.config(), self.all_desks());
+        behind.retain(|(job, desk)| {
+            desk.version.load(Ordering::Relaxed) < lock(&desk.record).1
+                && (self.has_duty(Duty::Job(job)) || config.depended_on.contains_key(&**job))
+        });
+        let catch_up = |(job, desk): (Arc<str>, Arc<super::Desk>)| async move {
+            let Ok(mut ledger) = desk.ledger.try_lock() else { return Ok(()) };
+            let version = lock(&desk.record).1;
+            self.catch_up(&job, &desk, &mut ledger, version).await
+        };
+        futures_util::stream::iter(behind).map(Ok).try_for_each_concurrent(READS_AT_ONCE, catch_up).await?;
+        if self.has_duty(Duty::Job(&config.own.name)) {
             self.retire_removed().await;
         }
         Ok(())

@@ -3,7 +3,7 @@
 use std::{
     sync::{
         Arc, Mutex,
-        atomic::{AtomicI64, Ordering},
+        atomic::{AtomicBool, AtomicI64, Ordering},
     },
     time::Duration,
 };
@@ -27,6 +27,8 @@ pub(super) struct Desk {
     pub version: AtomicI64,
     /// With the commit that it is of.
     pub record: Mutex<(JobRecord, i64)>,
+    /// Another instance has changed the job, and its timers may not know yet.
+    pub has_news: AtomicBool,
 }
 
 impl Desk {
@@ -36,6 +38,11 @@ impl Desk {
 
     pub fn is_recorded(&self) -> bool {
         !lock(&self.record).0.kind.is_empty()
+    }
+
+    pub fn learn(&self, record: JobRecord, version: i64) {
+        self.has_news.fetch_or(version > lock(&self.record).1, Ordering::Relaxed);
+        self.take_record(record, version);
     }
 
     /// Unless a later one is here already.
@@ -66,7 +73,7 @@ impl Engine {
         }
         let record = self.store.jobs(Some(&[job])).await?.remove(job).unwrap_or_default();
         *ledger = self.store.ledgers(Some(job)).await?.remove(job).unwrap_or_default();
-        *lock(&desk.record) = (record, version);
+        desk.learn(record, version);
         desk.version.store(version, Ordering::Relaxed);
         let config = self.config();
         config

@@ -5,6 +5,7 @@ mod cluster;
 mod desk;
 mod holds;
 mod pacing;
+mod patience;
 mod probes;
 mod promises;
 mod recording;
@@ -44,7 +45,7 @@ pub struct Engine {
     holds: Mutex<holds::Holds>,
     /// Held while silences are read, so that an older list never replaces a newer.
     silencing: tokio::sync::Mutex<()>,
-    membership: cluster::Membership,
+    membership: cluster::SharedMembership,
 }
 
 /// When a run was due, and when the next one is.
@@ -107,7 +108,7 @@ impl Engine {
                 .into_iter()
                 .for_each(|profile| lock(&self.holds).note(profile, &ledger, &config, time::now()));
         }
-        // In company, a job has left only once it has left every instance's configuration.
+        // In company, one instance does this for all.
         if self.store.cluster().is_none() {
             self.retire_removed().await;
         }
@@ -119,9 +120,9 @@ impl Engine {
 
     async fn retire_removed(&self) {
         let config = self.config();
-        for (name, desk) in
-            self.all_desks().into_iter().filter(|(name, desk)| config.profile(name).is_none() && desk.is_recorded())
-        {
+        for (name, desk) in self.all_desks().into_iter().filter(|(name, desk)| {
+            config.profile(name).is_none() && desk.is_recorded() && self.is_removed(Duty::Job(name))
+        }) {
             let record = desk.record();
             let _ = self
                 .retire(&Profile { labels: record.labels, ..Profile::plain(&name, &record.kind, config.zone) })

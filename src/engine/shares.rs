@@ -69,6 +69,19 @@ impl Shares {
         Shares { digest: format!("{:016x}", hash(&listed)), all }
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.all.iter().map(|share| share.name.as_str())
+    }
+
+    /// The pinned duties that no live instance has been pinned to.
+    pub fn unplaced(&self, me: &Member, members: &[Member]) -> impl Iterator<Item = &str> {
+        let placed: HashSet<String> = members.iter().chain([me]).flat_map(|member| member.pinned.clone()).collect();
+        self.all
+            .iter()
+            .filter(move |share| share.node.is_some() && !placed.contains(&share.name))
+            .map(|share| share.name.as_str())
+    }
+
     pub fn pinned_to(&self, node: &str) -> Vec<String> {
         self.all.iter().filter(|share| share.node.as_deref() == Some(node)).map(|share| share.name.clone()).collect()
     }

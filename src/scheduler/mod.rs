@@ -252,6 +252,7 @@ impl Daemon {
     async fn drain(mut self) {
         systemd::stopping();
         tracing::info!("stopping");
+        self.engine.begin_leaving();
         if tokio::time::timeout(DRAIN_RUNS, self.runs.finish()).await.is_err() {
             // They are not recorded, so they are caught up at the next start.
             self.runs.abandon_all();

@@ -37,7 +37,11 @@ pub fn judge(engine: &Engine, symptoms: &Symptoms, ledger: &Ledger) -> Outcome {
     let own_sinks = config.sinks.keys().filter(|name| engine.has_duty(Duty::Sink(name)));
     let mut findings: Vec<Finding> =
         own_sinks.map(|name| sink(name, engine.outbox.trouble(name), &config, now)).collect();
-    let removed = engine.outbox.stranded().into_iter().filter(|name| is_chair && !config.sinks.contains_key(name));
+    let removed = engine
+        .outbox
+        .stranded()
+        .into_iter()
+        .filter(|name| is_chair && !config.sinks.contains_key(name) && engine.is_removed(Duty::Sink(name)));
     findings.extend(removed.map(|name| stranded(&name, &config)));
     let reload_subject = company
         .as_ref()
@@ -52,8 +56,14 @@ pub fn judge(engine: &Engine, symptoms: &Symptoms, ledger: &Ledger) -> Outcome {
     findings
         .extend(watched.into_iter().filter_map(|name| schedule(name, symptoms.overruns.get(name).copied(), &config)));
 
+    let backed_up = engine.outbox.stranded();
+    let is_undecided = |subject: &str| {
+        subject.strip_prefix(SINK_SUBJECT).is_some_and(|sink| backed_up.iter().any(|name| name == sink))
+    };
     let subjects = company.iter().flat_map(|company| {
-        ledger.subjects().filter(|(subject, _)| is_another_instances(subject, company, &config, ledger))
+        ledger
+            .subjects()
+            .filter(|(subject, _)| is_another_instances(subject, company, &config, ledger) || is_undecided(subject))
     });
     let unjudged = subjects.map(|(subject, _)| subject.to_owned()).collect();
     findings.iter_mut().for_each(|finding| finding.tidy(&config.secrets));

@@ -61,10 +61,11 @@ impl StoreAlarm {
         let (event, verdict, reason, summary) = match (&failure, &self.open) {
             (Some(failure), open) if open.as_ref().is_none_or(reminder_due) => {
                 let (when, cause) = (show_time(failure.since, config.zone), &failure.cause);
+                let node = &engine.node;
                 let summary = say!(
                     language,
-                    "the store cannot be written since {when}, so audits and alerts have stopped: {cause}",
-                    "自 {when} 起无法写入存储，巡检和告警均已停止：{cause}"
+                    "{node} cannot write to the store since {when}, so its audits and alerts have stopped: {cause}",
+                    "{node} 自 {when} 起无法写入存储，其巡检和告警均已停止：{cause}"
                 );
                 (
                     if open.is_none() { Event::Opened } else { Event::Reminder },

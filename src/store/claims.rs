@@ -2,15 +2,13 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use sqlx::AnyPool;
-
-use super::{Cluster, Counter, Result, Write, write::args};
+use super::{Cluster, Counter, Result, Write, pool::Pool, write::args};
 
 const TRY_AGAIN_MS: std::ops::Range<u64> = 2..20;
 
 /// The right to change one job, until it is dropped or its last write is stored.
 pub struct Claim {
-    pool: AnyPool,
+    pool: Pool,
     job: String,
     holder: Arc<str>,
     turn: i64,
@@ -44,9 +42,10 @@ impl Cluster {
         Ok(sqlx::query_as("SELECT job, version FROM claims").fetch_all(&self.pool).await?.into_iter().collect())
     }
 
-    /// The first of this many ids that have never been given out.
+    /// The first of this many ids that have never been given out. No commit checks them, so this must last.
     pub(super) async fn reserve(&self, counter: Counter, count: i64) -> Result<i64> {
-        let sql = "INSERT INTO counters VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET value = counters.value + $2 RETURNING value";
+        let sql = "INSERT INTO counters VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET value = counters.value + $2 \
+                   RETURNING value, set_config('synchronous_commit', 'on', true)";
         let last: i64 =
             sqlx::query_scalar(sql).bind(Counter::NAMES[counter as usize]).bind(count).fetch_one(&self.pool).await?;
         Ok(last - count + 1)
@@ -74,7 +73,7 @@ impl Drop for Claim {
         runtime.spawn(async move {
             let sql = "UPDATE claims SET holder = '' WHERE job = $1 AND holder = $2 AND turn = $3";
             while sqlx::query(sql).bind(&job).bind(&*holder).bind(turn).execute(&pool).await.is_err()
-                && !pool.is_closed()
+                && !pool.connections.is_closed()
             {
                 tokio::time::sleep(Duration::from_millis(500)).await;
             }

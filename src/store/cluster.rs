@@ -6,11 +6,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use sqlx::{AnyPool, any::AnyConnectOptions};
+use sqlx::any::AnyConnectOptions;
 
 use super::{
     Result, WriteFailure, from_json,
     lease::{Grant, Grants, Lease, Term},
+    pool::Pool,
     postgres, to_json,
 };
 use crate::time;
@@ -19,6 +20,7 @@ use crate::time;
 const LIFE: Duration = Duration::from_secs(8);
 /// It stops relying on them this much sooner.
 const MARGIN: Duration = Duration::from_secs(1);
+const BLIND_AFTER: Duration = Duration::from_secs(5);
 const ANSWER_WITHIN: Duration = Duration::from_secs(4);
 
 /// What an instance tells the others about itself.
@@ -32,9 +34,9 @@ pub struct Member {
 
 pub struct Cluster {
     pub id: Arc<str>,
-    pub(super) pool: AnyPool,
+    pub(super) pool: Pool,
     /// Its own connection, so that a busy instance is not taken for a dead one.
-    pulse: AnyPool,
+    pulse: Pool,
     state: Mutex<State>,
 }
 
@@ -42,13 +44,15 @@ struct State {
     term: Arc<Term>,
     grants: Grants,
     failure: Option<WriteFailure>,
+    /// Since when it has been trying to read, and what went wrong last.
+    unread: Option<(Instant, String)>,
 }
 
 impl Cluster {
-    pub(super) fn new(pool: AnyPool, options: AnyConnectOptions) -> Cluster {
-        let state = State { term: Term::until(Instant::now()), grants: Grants::default(), failure: None };
+    pub(super) fn new(pool: Pool, options: AnyConnectOptions) -> Cluster {
+        let state = State { term: Term::until(Instant::now()), grants: Grants::default(), failure: None, unread: None };
         let id = uuid::Uuid::new_v4().simple().to_string().into();
-        Cluster { id, pool, pulse: postgres::pool(options, 1), state: state.into() }
+        Cluster { id, pool, pulse: postgres::pool(options, 1, ANSWER_WITHIN), state: state.into() }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -61,39 +65,45 @@ impl Cluster {
         sqlx::query(sql).bind(seat).execute(&self.pulse).await.map(drop)
     }
 
-    /// Says that this instance is alive.
+    /// Says that this instance is alive, unless it cannot read the store and so cannot do its work.
     pub async fn beat(&self, me: &Member) -> Result<()> {
         let sql = "INSERT INTO instances VALUES ($1, $2, $3, $4, roundsman_now() + $5) ON CONFLICT (id) DO UPDATE SET \
                    digest = $3, pinned = $4, expires_at = excluded.expires_at";
         let (began, query) = (Instant::now(), sqlx::query(sql).bind(&me.id).bind(&me.seat).bind(&me.digest));
-        let renewing = async {
-            let mut connection = postgres::Unproven(Some(self.pulse.acquire().await?));
-            query.bind(to_json(&me.pinned)).bind(LIFE.as_millis() as i64).execute(connection.get()).await?;
-            connection.keep();
-            Ok(())
+        let unread = self.state().unread.clone().filter(|(since, _)| since.elapsed() > BLIND_AFTER);
+        let renewed = match unread {
+            Some((_, cause)) => Err(sqlx::Error::InvalidArgument(cause)),
+            None => query.bind(to_json(&me.pinned)).bind(LIFE.as_millis() as i64).execute(&self.pulse).await.map(drop),
         };
-        let renewed = postgres::within(ANSWER_WITHIN, renewing).await;
         let mut state = self.state();
         let since = state.failure.take().map(|earlier| earlier.since);
         match &renewed {
             Ok(()) if state.term.extend(began + LIFE - MARGIN) => {}
             Ok(()) => state.term = Term::until(began + LIFE - MARGIN),
             Err(error) => {
-                since.is_none().then(|| tracing::error!("cannot write to the store: {error}"));
-                state.failure = Some(WriteFailure { since: since.unwrap_or_else(time::now), cause: error.to_string() });
+                let cause = postgres::describe(error);
+                if since.is_none() && !self.pulse.connections.is_closed() {
+                    tracing::error!("cannot write to the store: {cause}");
+                }
+                state.failure = Some(WriteFailure { since: since.unwrap_or_else(time::now), cause });
             }
         }
         renewed
     }
 
+    /// Times the reads on which this instance's work depends.
+    pub async fn while_reading(&self, reads: impl Future<Output = Result<()>>) {
+        let since =
+            self.state().unread.get_or_insert_with(|| (Instant::now(), "the database does not answer".into())).0;
+        let outcome = postgres::within(LIFE, reads).await;
+        self.state().unread = outcome.err().map(|error| (since, postgres::describe(&error)));
+    }
+
     pub(super) async fn leave(&self) {
         self.state().grants = Grants::default();
-        // Closed for good, or a last beat could bring us back.
-        let connection = self.pulse.acquire().await.map(sqlx::pool::PoolConnection::detach);
-        self.pulse.close().await;
-        if let Ok(mut connection) = connection {
-            let _ = sqlx::query("DELETE FROM instances WHERE id = $1").bind(&*self.id).execute(&mut connection).await;
-        }
+        // First, or a last beat could bring us back.
+        self.pulse.connections.close().await;
+        let _ = sqlx::query("DELETE FROM instances WHERE id = $1").bind(&*self.id).execute(&self.pool).await;
     }
 
     pub(super) fn failure(&self) -> Option<WriteFailure> {
@@ -183,10 +193,10 @@ impl Cluster {
         sqlx::query(sql).bind(run).bind(&*self.id).bind(lease_ms).execute(&self.pool).await.map(drop)
     }
 
-    /// The milliseconds that a run's lease has left, and whether another live instance last renewed it.
-    pub async fn run_lease(&self, run: &str) -> Result<(i64, bool)> {
-        let sql = "SELECT expires_at - roundsman_now(), instance <> $2 AND instance IN (SELECT id FROM live_instances) \
-                   FROM run_leases WHERE run = $1";
-        Ok(sqlx::query_as(sql).bind(run).bind(&*self.id).fetch_optional(&self.pool).await?.unwrap_or_default())
+    /// The milliseconds that a run's lease has left, and the instance that last renewed it if that is alive.
+    pub async fn run_lease(&self, run: &str) -> Result<(i64, Option<String>)> {
+        let sql = "SELECT r.expires_at - roundsman_now(), i.id FROM run_leases r \
+                   LEFT JOIN live_instances i ON i.id = r.instance WHERE run = $1";
+        Ok(sqlx::query_as(sql).bind(run).fetch_optional(&self.pool).await?.unwrap_or((i64::MIN, None)))
     }
 }

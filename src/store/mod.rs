@@ -7,6 +7,7 @@ mod deliveries;
 mod history;
 mod lease;
 mod ledgers;
+mod pool;
 mod postgres;
 mod retention;
 mod silences;
@@ -26,7 +27,7 @@ use std::{
 };
 
 use anyhow::{Context, anyhow};
-use sqlx::{AnyPool, any::AnyPoolOptions, migrate::MigrateError};
+use sqlx::{any::AnyPoolOptions, migrate::MigrateError};
 
 pub use claims::Claim;
 pub use cluster::{Cluster, Member};
@@ -44,7 +45,7 @@ pub type Result<T> = std::result::Result<T, sqlx::Error>;
 
 /// The reading half, which `check` also uses without a daemon.
 pub struct Records {
-    pool: AnyPool,
+    pool: pool::Pool,
     is_postgres: bool,
 }
 
@@ -60,7 +61,7 @@ enum Access {
         counters: [AtomicI64; 3],
         _lock: File,
     },
-    Shared(Cluster),
+    Shared(Box<Cluster>),
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -78,15 +79,16 @@ impl Records {
     /// Creates and changes nothing. `None` if there is no store yet.
     pub async fn look(config: &Config) -> Result<Option<Records>> {
         let Some(url) = &config.postgres else {
-            let pool =
+            let connections =
                 AnyPoolOptions::new().max_connections(1).connect_lazy_with(sqlite::options_to_look(&config.store)?);
+            let pool = pool::Pool { connections, patience: None };
             return Ok(config.store.try_exists().unwrap_or(true).then_some(Records { pool, is_postgres: false }));
         };
         // A pool would keep trying, and then not say why it failed.
         let options = postgres::options(url)?;
         let exists = sqlx::query_scalar("SELECT to_regclass('subjects') IS NOT NULL");
         let exists: bool = exists.fetch_one(&mut postgres::connect(&options).await?).await?;
-        Ok(exists.then(|| Records { pool: postgres::pool(options, 1), is_postgres: true }))
+        Ok(exists.then(|| Records { pool: postgres::pool(options, 1, postgres::READ_WITHIN), is_postgres: true }))
     }
 }
 
@@ -103,7 +105,9 @@ fn explain(error: MigrateError, store: &dyn Display) -> anyhow::Error {
         MigrateError::VersionMissing(version) => {
             anyhow!("the store {store} has format {version}, from a later roundsman; upgrade this one")
         }
-        MigrateError::Execute(error) => anyhow!("cannot open the store {store}: {error}"),
+        MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _) => {
+            anyhow!("cannot open the store {store}: {}", postgres::describe(&error))
+        }
         error => anyhow!("cannot open the store {store}: {error}"),
     }
 }
@@ -112,7 +116,11 @@ impl Store {
     /// Creates or upgrades it as needed.
     pub async fn open(config: &Config) -> anyhow::Result<Store> {
         match &config.postgres {
-            Some(url) => Store::share(url).await.map_err(|error| explain(error, &"in PostgreSQL")),
+            Some(url) => {
+                // For the mark that an alarm about the store leaves.
+                let _ = std::fs::create_dir_all(config.state_dir());
+                Store::share(url).await.map_err(|error| explain(error, &"in PostgreSQL"))
+            }
             None => Store::take(&config.store).await,
         }
     }
@@ -129,7 +137,10 @@ impl Store {
         let pool =
             AnyPoolOptions::new().max_connections(4).test_before_acquire(false).idle_timeout(Duration::from_secs(60));
         Ok(Store {
-            records: Records { pool: pool.connect_lazy_with(sqlite::options(path, "ro")?), is_postgres: false },
+            records: Records {
+                pool: pool::Pool { connections: pool.connect_lazy_with(sqlite::options(path, "ro")?), patience: None },
+                is_postgres: false,
+            },
             writer: writer::Writer::start(commit::Link::Sqlite(connection)),
             access: Access::Alone { counters, _lock },
         })
@@ -137,11 +148,12 @@ impl Store {
 
     async fn share(url: &Secret) -> std::result::Result<Store, MigrateError> {
         let options = postgres::options(url)?;
-        let (connection, pool) = (postgres::prepare(&options).await?, postgres::pool(options.clone(), 8));
+        let (connection, pool) =
+            (postgres::prepare(&options).await?, postgres::pool(options.clone(), 8, postgres::READ_WITHIN));
         Ok(Store {
             records: Records { pool: pool.clone(), is_postgres: true },
             writer: writer::Writer::start(commit::Link::Postgres(Some(connection), options.clone().into())),
-            access: Access::Shared(Cluster::new(pool, options)),
+            access: Access::Shared(Cluster::new(pool, options).into()),
         })
     }
 
@@ -185,7 +197,7 @@ impl Store {
         if let Some(cluster) = self.cluster() {
             cluster.leave().await;
         }
-        self.records.pool.close().await;
+        self.records.pool.connections.close().await;
         self.writer.close().await;
     }
 }

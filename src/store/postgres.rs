@@ -3,15 +3,16 @@
 use std::{io, time::Duration};
 
 use sqlx::{
-    Any, AnyConnection, AnyPool, ConnectOptions,
+    AnyConnection, ConnectOptions,
     any::{AnyConnectOptions, AnyPoolOptions},
     migrate::MigrateError,
-    pool::PoolConnection,
 };
 
-use super::Result;
+use super::{Result, pool::Pool};
 use crate::model::setting::Secret;
 
+/// Just over the server's own limit.
+pub const READ_WITHIN: Duration = Duration::from_secs(22);
 const CONNECT_WITHIN: Duration = Duration::from_secs(10);
 /// An instance that is paused inside a transaction must not keep its locks.
 const FOR_WRITING: &str = "SET idle_in_transaction_session_timeout = '5s'; SET client_min_messages = error";
@@ -45,7 +46,7 @@ pub async fn prepare(options: &AnyConnectOptions) -> std::result::Result<AnyConn
     Ok(connection)
 }
 
-pub fn pool(options: AnyConnectOptions, size: u32) -> AnyPool {
+pub fn pool(options: AnyConnectOptions, size: u32, patience: Duration) -> Pool {
     let pool = AnyPoolOptions::new()
         .max_connections(size)
         .acquire_timeout(CONNECT_WITHIN)
@@ -60,26 +61,12 @@ pub fn pool(options: AnyConnectOptions, size: u32) -> AnyPool {
     let pool = pool.after_connect(|connection, _| {
         Box::pin(async { sqlx::Executor::execute(connection, FOR_THE_POOL).await.map(drop) })
     });
-    pool.connect_lazy_with(options)
+    Pool { connections: pool.connect_lazy_with(options), patience: Some(patience) }
 }
 
-/// Goes back to its pool only if it is kept. One that has fallen silent would never be free again.
-pub struct Unproven(pub Option<PoolConnection<Any>>);
-
-impl Unproven {
-    pub fn get(&mut self) -> &mut AnyConnection {
-        self.0.as_mut().expect("only `keep` takes it")
-    }
-
-    pub fn keep(mut self) {
-        self.0 = None;
-    }
-}
-
-impl Drop for Unproven {
-    fn drop(&mut self) {
-        drop(self.0.take().map(PoolConnection::detach));
-    }
+/// Without the line of the server's source code, which reads like one of the configuration.
+pub fn describe(error: &sqlx::Error) -> String {
+    error.as_database_error().map_or_else(|| error.to_string(), |error| error.message().to_owned())
 }
 
 /// A fault of the write itself, which waiting cannot cure: bad data, a constraint, or a limit.

@@ -135,7 +135,7 @@ async fn commit_patiently(link: &mut Link, writes: &[Write], pulse: &SharedPulse
             }
             let failure = outcome.as_ref().err().map(|error| WriteFailure {
                 since: earlier.map_or(began, |earlier| earlier.since),
-                cause: error.to_string(),
+                cause: super::postgres::describe(error),
             });
             *pulse = Pulse { failure, attempt_began: None };
         }

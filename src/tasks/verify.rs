@@ -83,11 +83,14 @@ impl Tasks {
     /// Learns of renewals that other instances took. Returns whether a live one of them had the last.
     async fn read_lease(&self, run: &Run) -> Outcome<bool> {
         let Some(cluster) = self.engine.store.cluster().filter(|_| run.is_live()) else { return Ok(false) };
-        let (left_ms, is_elsewhere) = cluster.run_lease(&run.id).await?;
+        let (left_ms, heard_by) = cluster.run_lease(&run.id).await?;
+        // Its doer may know of no other instance than the one that is down.
+        let grace_ms =
+            if heard_by.is_none() { self.engine.config().settings.startup_grace().0.num_milliseconds() } else { 0 };
         // A lease does not run while the doer could not have reached the store.
         let excused_ms = run.lease_ms - cluster.steady_for().as_millis() as i64;
-        self.timers.renew(&run.id, left_ms.max(excused_ms).max(0));
-        Ok(is_elsewhere)
+        self.timers.renew(&run.id, (left_ms + grace_ms).max(excused_ms).max(0));
+        Ok(heard_by.is_some_and(|instance| instance != *cluster.id))
     }
 
     /// Stores a run that is executing, judges whether it is stuck, and sets its timer.

@@ -1,0 +1,39 @@
+//! How long something has been so. In company, what looks like an absence is often only a restart or
+//! a reload that has not reached every instance yet.
+
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
+
+#[derive(Default)]
+pub struct Patience(HashMap<String, Instant>);
+
+impl Patience {
+    /// Takes the names for which it is so now, and forgets the others.
+    pub fn note<'a>(&mut self, names: impl Iterator<Item = &'a str>, now: Instant) {
+        self.0 = names.map(|name| (name.to_owned(), self.0.get(name).copied().unwrap_or(now))).collect();
+    }
+
+    pub fn has_lasted(&self, name: &str, span: Duration, now: Instant) -> bool {
+        self.0.get(name).is_some_and(|since| now - *since >= span)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_break_starts_the_count_again() {
+        let (mut patience, start) = (Patience::default(), Instant::now());
+        let at = |seconds| start + Duration::from_secs(seconds);
+        for (names, seconds) in [(&["a", "b"][..], 0), (&["a"], 5), (&["a", "b"], 6)] {
+            patience.note(names.iter().copied(), at(seconds));
+        }
+        assert_eq!(
+            ["a", "b", "c"].map(|name| patience.has_lasted(name, Duration::from_secs(10), at(10))),
+            [true, false, false]
+        );
+    }
+}
