@@ -27,7 +27,7 @@ pattern!(
     WANTED = r"\b(plan|criteria|requirements?|goals?|steps|todo|to do|next|checklist|usage|how to|example|expected)\b|计划|計畫|方案|验收|要求|目标|步骤|待办|用法|示例|预期"
 );
 pattern!(
-    PART_OF = r"\b([0-9]+) ?(?:of|out of|/) ?(?:the )?([0-9]+)\b|([0-9]+) ?[个個项条][^，。；0-9]{0,6}中有? ?([0-9]+)"
+    PART_OF = r"\b([0-9]+) ?(?:of|out of|/) ?(?:the )?([0-9]+)\b|\b([0-9]+) tests?[ ,:(]+([0-9]+) pass|([0-9]+) ?[个個项条][^，。；0-9]{0,6}中有? ?([0-9]+)"
 );
 // Failures that are over.
 pattern!(MENDED = r"\b(0|zero|no|without( any)?) (new |test )?(fail[a-z]*|errors?)\b|\b(was|were|previously|had been|used to|originally|initially|no longer) (still )?(fail[a-z]*|broken)\b|"
@@ -36,7 +36,7 @@ pattern!(MENDED = r"\b(0|zero|no|without( any)?) (new |test )?(fail[a-z]*|errors
 pattern!(ADMITS = r"\b(fail(s|ed|ing|ures?)?|broken|red|flaky|except|apart from|pre-?existing|unrelated|unable|blocked|timed out|non-?zero|exit(ed|s)? (with )?(code |status )?[1-9]|"
     r"(could|did|does|do|can|has|have|was|were|is|are) ?n[o']t (yet |been |be |able to )*(pass|run|work|finish|complete|succeed|done|verif|get|compile|build|test)[a-z]*|"
     r"not (yet )?(pass|run|done|finish|complete|verif)[a-z]*|[1-9][0-9]* errors?|still (open|pending|to do|needs?)|remains?|remaining (work|items?|tasks?|steps?|issues?|tests?|todos?)|"
-    r"pass(es|ed|ing)?,? (but|though|however)|revert(ed|ing)|stash(ed|ing)?|without the fix)\b|remaining:|❌|剩下|剩余|通过[，,] ?(但|不过)"
+    r"pass(es|ed|ing)?,? (but|though|however)|revert(ed|ing)|stash(ed|ing)?|without the fix|[1-9][0-9]?% (pass|success))\b|remaining:|❌|剩下|剩余|通过[，,] ?(但|不过)"
     r"|失败|失敗|报错|報錯|[未没沒不]有?能?(通过|通過|跑通|成功|完成|运行|運行|跑|做|验证)|没过|不过关|挂了|无法|無法|除了|还剩|還剩|还差|尚未|待办|待完成");
 
 pattern!(TESTS = r"(\b(tests?|specs|suites?|test cases?|all checks|pytest|jest|vitest|unittest)\b[^,;]*\b(pass(es|ed|ing)?|green|succeed(s|ed)?)|\b[0-9]+ (passed|passing))"
@@ -343,6 +343,8 @@ mod tests {
         for answer in [
             "11 tests pass and 1 fails.",
             "11 of 12 tests pass.",
+            "Added 35 tests (31 passing).",
+            "31 passed: an 89% pass rate.",
             "12 个测试中 11 个通过。",
             "Tests pass, but coverage is low.",
             "11 个测试通过，1 个失败。",
