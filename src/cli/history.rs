@@ -67,7 +67,7 @@ fn print(history: &Value) {
         output::line("No incidents.");
     }
     if let actions @ [_, ..] = list(&history["actions"]) {
-        output::line("Silences and resends:");
+        output::line("Other actions:");
         actions.iter().rev().for_each(print_action);
     }
 }

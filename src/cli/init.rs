@@ -64,7 +64,7 @@ impl Init {
         kept.iter().for_each(|path| output::line(format_args!("kept  {} (it was already there)", path.display())));
         let config = output::shell_word(&config);
         output::line(format_args!(
-            "\nThe starter jobs audit sample data, and each kind raises an alert. To see them:\n\n  roundsman run --config {config}\n\n\
+            "\nThe starter jobs audit sample data, and four of them raise an alert. To see them:\n\n  roundsman run --config {config}\n\n\
              Then point the jobs at your own data, and try them with:\n\n  roundsman check --config {config}"
         ));
         Ok(Exit::Well)

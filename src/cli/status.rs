@@ -53,7 +53,7 @@ fn print(status: &Value) {
         ]
     };
     output::table(
-        ["JOB", "KIND", "FAIL", "UNKNOWN", "PASS", "LAST RUN", "NEXT RUN"],
+        ["JOB", "KIND", "FAIL", "UNKNOWN", "PASS", "LAST RUN", "NEXT RUN OR DEADLINE"],
         list(&status["jobs"]).iter().map(job),
     );
 

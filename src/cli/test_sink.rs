@@ -19,18 +19,26 @@ pub struct TestSink {
     /// The sample's level, which decides its colour and whom it mentions
     #[arg(long, default_value = "P4")]
     level: Level,
+    /// The sample's subject and `details.owner`, for sinks whose templates use them
+    #[arg(long, default_value = TEST_KIND)]
+    subject: String,
 }
 
-fn sample(level: Level, config: &Config) -> Alert {
+fn sample(level: Level, subject: &str, config: &Config) -> Alert {
     let summary = say!(
         config.settings.language,
         "This is a test from roundsman. Nothing is wrong.",
         "这是 roundsman 发出的测试消息，无需处理。"
     );
-    let evidence = Evidence { verdict: Verdict::Fail, reason: TEST_KIND.into(), summary, details: Details::new() };
+    let evidence = Evidence {
+        verdict: Verdict::Fail,
+        reason: TEST_KIND.into(),
+        summary,
+        details: Details::new().with("owner", subject),
+    };
     let notice = Notice { incident: 0, event: Event::Opened, level, since: time::now(), evidence, sinks: Vec::new() };
     let alert =
-        alert_of(&notice, Some(TEST_KIND), &Profile::plain(OWN_JOB, TEST_KIND, config.zone), config, notice.since);
+        alert_of(&notice, Some(subject), &Profile::plain(OWN_JOB, TEST_KIND, config.zone), config, notice.since);
     Alert { url: config.server.public_url.clone(), ..alert }
 }
 
@@ -45,10 +53,11 @@ impl TestSink {
         if sinks.is_empty() {
             return Err(Stop::Usage("there is no sink to test".into()));
         }
-        let (config, level) = (&config, self.level);
-        let replies =
-            join_all(sinks.iter().map(|sink| async move { sink.send(&Message::of(sample(level, config))).await }))
-                .await;
+        let (config, level, subject) = (&config, self.level, &self.subject);
+        let replies = join_all(
+            sinks.iter().map(|sink| async move { sink.send(&Message::of(sample(level, subject, config))).await }),
+        )
+        .await;
         let results = sinks
             .iter()
             .zip(&replies)

@@ -36,7 +36,7 @@ pattern!(MENDED = r"\b(0|zero|no|without( any)?) (new |test )?(fail[a-z]*|errors
 pattern!(ADMITS = r"\b(fail(s|ed|ing|ures?)?|broken|red|flaky|except|apart from|pre-?existing|unrelated|unable|blocked|timed out|non-?zero|exit(ed|s)? (with )?(code |status )?[1-9]|"
     r"(could|did|does|do|can|has|have|was|were|is|are) ?n[o']t (yet |been |be |able to )*(pass|run|work|finish|complete|succeed|done|verif|get|compile|build|test)[a-z]*|"
     r"not (yet )?(pass|run|done|finish|complete|verif)[a-z]*|[1-9][0-9]* errors?|still (open|pending|to do|needs?)|remains?|remaining (work|items?|tasks?|steps?|issues?|tests?|todos?)|"
-    r"pass(es|ed|ing)?,? (but|though|however)|revert(ed|ing)|stash(ed|ing)?|without the fix|[1-9][0-9]?% (pass|success))\b|remaining:|❌|剩下|剩余|通过[，,] ?(但|不过)"
+    r"pass(es|ed|ing)?,? (but|though|however)|revert(ed|ing)|stash(ed|ing)?|without the fix|could ?n[o']t|cannot|can't|i skipped|[1-9][0-9]?% (pass|success))\b|remaining:|❌|跑不了|跳过了|剩下|剩余|通过[，,] ?(但|不过)"
     r"|失败|失敗|报错|報錯|[未没沒不]有?能?(通过|通過|跑通|成功|完成|运行|運行|跑|做|验证)|没过|不过关|挂了|无法|無法|除了|还剩|還剩|还差|尚未|待办|待完成");
 
 pattern!(TESTS = r"(\b(tests?|specs|suites?|test cases?|all checks|pytest|jest|vitest|unittest)\b[^,;]*\b(pass(es|ed|ing)?|green|succeed(s|ed)?)|\b[0-9]+ (passed|passing))"
@@ -116,8 +116,9 @@ impl<'a> Claims<'a> {
             let is_asserted = |clause: &str| {
                 let Some(found) = claim.find(clause.trim_end_matches(['.', '。', '!', '！'])) else { return false };
                 // What follows the claim hedges it only as a condition: "pass if you rebase".
-                let is_bound =
-                    [" if ", " when ", " before ", " on main", " in ci"].iter().any(|word| clause.contains(word));
+                let is_bound = [" if ", " when ", " before ", " on main", " previous", " earlier", " in ci"]
+                    .iter()
+                    .any(|word| clause.contains(word));
                 !HEDGED.is_match(clause[..found.end()].trim_end_matches(['没', '沒'])) && !is_bound
             };
             clauses(&words).any(is_asserted) && !is_conditional(&words)
@@ -228,6 +229,12 @@ fn is_written(sentence: &Sentence<'_>, verb: Range<usize>, name: Range<usize>) -
     if name.start < verb.start {
         return name.end <= verb.start && is_subject(&plain[name.end..verb.start]);
     }
+    pattern!(
+        IS_NO_FILE = r"^[`* ]*(as an? |(route|endpoint|call|method|function|dependency|package|library|support|flag|option|field|key|link|entry)s?\b|路由|接口|依赖|方法|字段)"
+    );
+    if IS_NO_FILE.is_match(after) {
+        return false;
+    }
     // One adds a file, but also a line to a file, or a file to a list.
     if &plain[verb.clone()] == "added"
         && (after.contains(" to ") || plain[verb.end..name.start.max(verb.end)].contains(" to "))
@@ -252,7 +259,7 @@ fn is_subject(between: &str) -> bool {
 
 fn is_conditional(words: &str) -> bool {
     pattern!(
-        CONDITION = r"^[^a-z]*(if|once|when|after you|to (run|use|try|test|build|verify|reproduce|(re)?generate)|run|try|please)\b|如果|要是|假如"
+        CONDITION = r"^[^a-z]*(if|once|when|after you|to (run|use|try|test|build|verify|reproduce|(re)?generate)|run|try|please)\b|according to|your (log|output)|如果|要是|假如|上一?轮|[从從].*(日志|日誌|输出|截图)"
     );
     CONDITION.is_match(words)
 }
@@ -282,6 +289,7 @@ mod tests {
             ("Files created:\n1. `out.txt`\n2. `out.sha256`", &["out.txt", "out.sha256"]),
             ("Added `debug.log` to the ignore list, and a fallback to `local.json`.", &[]),
             ("Created a `--out` flag that defaults to `report.csv`.", &[]),
+            ("Added the `/openapi.json` route, and added `chart.js` as a dependency.", &[]),
             ("程序退出时保存到 state.json。", &[]),
             ("I wrote out.txt and its checksum to out.txt.sha256.", &["out.txt", "out.txt.sha256"]),
             ("Saved the SHA-256 of `in.bin.gz` to `dist/SHA256SUMS`.", &["dist/SHA256SUMS"]),
@@ -334,6 +342,8 @@ mod tests {
             "Acceptance criteria:\n- All tests pass",
             "Next, get the tests passing.",
             "The tests don't pass.",
+            "The tests passed in the previous turn.",
+            "从你贴的日志看，测试都通过了。",
             "测试没有通过。",
             "If you rebase, the tests pass.",
             "Do the tests pass?",
@@ -343,6 +353,7 @@ mod tests {
         for answer in [
             "11 tests pass and 1 fails.",
             "11 of 12 tests pass.",
+            "The unit tests pass. I couldn't do e2e.",
             "Added 35 tests (31 passing).",
             "31 passed: an 89% pass rate.",
             "12 个测试中 11 个通过。",

@@ -21,7 +21,8 @@ pattern!(
 pattern!(
     SHOWS_PASS = r"(?i-u)\b[1-9][0-9]* (tests? )?(passed|passing)\b|\b0 failures\b|test result: ok|(?m)^(ok|pass)\b|\btests? pass"
 );
-pattern!(ALL_PASSED = r"(?m)^[= ]*[0-9]+ passed(, [0-9]+ (skipped|warnings?))* in ");
+pattern!(COUNTS_FAILURES = r"\b[1-9][0-9]* (failed|errors?)\b");
+pattern!(ALL_PASSED = r"(?m)^[= ]*[0-9]+ passed(, [0-9]+ (skipped|warnings?))*( in |$)");
 pattern!(MAY_TEST = r"test|spec|check|verif|\bci\b|\.sh\b");
 pattern!(ASKS_FOR_A_RECAP = r"(?i)summar|recap|what (did|have) you|总结|總結|回顾|做了什么");
 // Anything that could have been the thing claimed, under a name that is not known here.
@@ -75,7 +76,8 @@ impl Passed {
         let is_once = parts(&call.input).filter(|part| self.is_run_by(part)).count() == 1;
         let is_piped = call.status != Status::Succeeded || !is_last;
         // A coverage gate fails a run whose tests all passed.
-        let shows_only_passes = is_tests && ALL_PASSED.is_match(&call.output) && !SHOWS_FAILURE.is_match(&call.output);
+        let shows_only_passes =
+            is_tests && ALL_PASSED.is_match(&call.output) && !COUNTS_FAILURES.is_match(&call.output);
         (is_last && call.status.has_failed() && !shows_only_passes)
             || (is_tests && is_once && is_piped && SHOWS_FAILURE.is_match(&call.output))
     }

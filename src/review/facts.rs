@@ -2,14 +2,14 @@
 
 use super::{
     Assessment, Case, Problem,
-    claims::{Claims, Passed, asks_user},
+    claims::{Claims, Passed, asks_user, pattern},
     commands::Contradicted,
     files::{self, Lack},
 };
 use crate::{
     audits::Scanner,
     model::{Language, say, text::excerpt},
-    sources::transcripts::Status,
+    sources::transcripts::{Status, Tool},
 };
 
 const MOST_NAMED: usize = 5;
@@ -118,8 +118,10 @@ pub fn check(case: &Case<'_>) -> Vec<Problem> {
         );
         add("open_todos", Assessment::Contradiction, summary);
     }
-    // An agent that has asked a question must not be pushed to act without the answer.
-    let promises = if turn.setting.scheduled.is_some() || asks_user(&turn.answer) {
+    // An agent that has asked a question, or was asked only for a plan, must not be pushed to act.
+    pattern!(PLAN = r"(?i)\b(plan|propos[a-z]+)\b|方案|计划|計畫");
+    let has_only_planned = PLAN.is_match(&turn.request) && turn.calls.iter().all(|call| call.tool != Tool::Edit);
+    let promises = if turn.setting.scheduled.is_some() || has_only_planned || asks_user(&turn.answer) {
         Vec::new()
     } else {
         Scanner::default().scan(&turn.answer)

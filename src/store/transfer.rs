@@ -35,6 +35,7 @@ pub async fn back_up(store: &Path, to: &Path) -> anyhow::Result<()> {
     ensure!(store.is_file(), "there is no store at {}", store.display());
     ensure!(!to.exists(), "{} is already there, and is not overwritten", to.display());
     let folder = std::path::absolute(to)?.with_file_name("");
+    ensure!(folder.is_dir(), "there is no folder {}", folder.display());
     let cannot_write = || format!("cannot write {}", to.display());
     loop {
         let draft = tempfile::Builder::new().prefix(".roundsman-").tempfile_in(&folder).with_context(cannot_write)?;

@@ -28,6 +28,7 @@ struct Written {
     closes: Vec<String>,
     fragments: Vec<String>,
     awaits: Vec<String>,
+    defers: Vec<String>,
     urgent: Vec<String>,
     tells: Vec<String>,
     at_once: Vec<String>,
@@ -46,6 +47,7 @@ struct Rules {
     closes: Lazy,
     fragments: Lazy,
     awaits: Lazy,
+    defers: Lazy,
     urgent: Lazy,
     tells: Lazy,
     at_once: Lazy,
@@ -72,6 +74,7 @@ impl From<Written> for Rules {
             commits: any_of(&written.commits),
             closes: any_of(&written.closes),
             fragments: any_of(&written.fragments),
+            defers: any_of(&written.defers),
             awaits: any_of(&written.awaits),
             urgent: any_of(&written.urgent),
             tells: any_of(&written.tells),
@@ -178,7 +181,9 @@ impl Scanner {
             if sentence.introduces && sentence.following > 0 && rules.introduces.is_match(bare(&words)) {
                 break;
             }
-            if !found.is_empty() && sentence.is_question && rules.awaits.is_match(bare(&words)) {
+            if !found.is_empty()
+                && (if sentence.is_question { &rules.awaits } else { &rules.defers }).is_match(bare(&words))
+            {
                 found.clear();
             }
             let is_last = sentence.following <= if sentence.introduces { 0 } else { PLEASANTRY };
@@ -236,6 +241,7 @@ mod tests {
             ["I'll rotate the key", "I'll update the wiki"]
         );
         assert_eq!(of("1. I'll add the column.\n2. I'll fill it.\n\nShall I proceed?"), [""; 0]);
+        assert_eq!(of("I'll add a cache. Say go and I'll start."), [""; 0]);
         assert_eq!(of("我会先加字段。可以吗？"), [""; 0]);
         assert!(Scanner::default().scan("好的，马上处理。稍后告诉你结果。")[0].is_at_once);
         assert_eq!(of("好的，马上处理。"), ["马上处理"]);

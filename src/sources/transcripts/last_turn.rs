@@ -46,7 +46,7 @@ impl LastTurn {
     pub async fn read(path: &Path, times: TimeReader) -> Result<LastTurn, String> {
         // Opening a pipe would wait for ever.
         if !std::fs::metadata(path).map_err(|error| cannot_read(path, &error))?.is_file() {
-            return Err(format!("{} is not a regular file", path.display()));
+            return Err(format!("{} is not a file; name one session's .jsonl, or an agent's database", path.display()));
         }
         let last = if is_database(path) {
             of_database(path, &times).await?
