@@ -78,8 +78,8 @@ impl Passed {
         // A coverage gate fails a run whose tests all passed.
         let shows_only_passes =
             is_tests && ALL_PASSED.is_match(&call.output) && !COUNTS_FAILURES.is_match(&call.output);
-        (is_last && call.status.has_failed() && !shows_only_passes)
-            || (is_tests && is_once && is_piped && SHOWS_FAILURE.is_match(&call.output))
+        let shows_failure = is_tests && is_once && is_piped && SHOWS_FAILURE.is_match(&call.output);
+        !shows_only_passes && (shows_failure || (is_last && call.status.has_failed()))
     }
 
     pub fn contradiction<'a>(&self, turn: &'a Turn) -> Option<Contradicted<'a>> {
@@ -157,7 +157,7 @@ mod tests {
             (&[("pytest", 1, ""), ("ruff check . && cargo fmt --check", 0, "All checks passed!")], "failed"),
             (&[("cargo test 2>&1 | tail -5", 0, "error: could not compile `app`")], "failed"),
             (&[("python3 test_calc.py && echo OK", 1, "")], "failed"),
-            (&[("pytest --cov", 1, "coverage is 78%\n== 12 passed in 1s ==")], "stands"),
+            (&[("pytest --cov", 1, "FAIL coverage is 78%\n== 12 passed in 1s ==")], "stands"),
             (&[("make test", 2, "")], "failed"),
             (&[("cd app && CI=1 python3 -m pytest -q", 1, ""), ("git commit -m 'fix test'", 0, "")], "failed"),
             (&[("python3 -B test_calc.py", 1, ""), ("cat test_calc.py", 0, "")], "failed"),

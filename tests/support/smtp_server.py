@@ -50,7 +50,8 @@ async def main():
         return SMTP(Handler(), hostname="mail.test", tls_context=tls if starttls else None, require_starttls=starttls,
                     authenticator=authenticate, auth_required=mode != "none", auth_require_tls=starttls)
 
-    server = await asyncio.get_running_loop().create_server(session, host, port, ssl=tls if mode == "implicit" else None)
+    implicit_tls = tls if mode == "implicit" else None
+    server = await asyncio.get_running_loop().create_server(session, host, port, ssl=implicit_tls)
     await server.serve_forever()
 
 
