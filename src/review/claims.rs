@@ -112,17 +112,7 @@ impl<'a> Claims<'a> {
     }
 
     fn asserts(&self, claim: &LazyLock<Regex>) -> bool {
-        self.sentences.iter().map(Sentence::words).any(|words| {
-            let is_asserted = |clause: &str| {
-                let Some(found) = claim.find(clause.trim_end_matches(['.', '。', '!', '！'])) else { return false };
-                // What follows the claim hedges it only as a condition: "pass if you rebase".
-                let is_bound = [" if ", " when ", " before ", " on main", " previous", " earlier", " in ci"]
-                    .iter()
-                    .any(|word| clause.contains(word));
-                !HEDGED.is_match(clause[..found.end()].trim_end_matches(['没', '沒'])) && !is_bound
-            };
-            clauses(&words).any(is_asserted) && !is_conditional(&words)
-        })
+        self.sentences.iter().any(|sentence| is_asserted(claim, sentence))
     }
 
     /// It owns up to a failure, or to work left undone.
@@ -138,16 +128,16 @@ impl<'a> Claims<'a> {
     }
 
     pub fn passed(&self) -> Vec<Passed> {
-        let kinds =
-            [(Passed::Tests, &TESTS), (Passed::Unnamed, &SOMETHING), (Passed::Build, &BUILD), (Passed::Lint, &LINT)];
+        let kinds = [(Passed::Tests, &TESTS), (Passed::Build, &BUILD), (Passed::Lint, &LINT)];
         let mut passed: Vec<Passed> =
             kinds.into_iter().filter(|(_, claim)| self.asserts(claim)).map(|(kind, _)| kind).collect();
-        for sentence in self.sentences.iter().filter(|sentence| sentence.text.contains('`')) {
-            let parts: Vec<&str> = sentence.text.split('`').collect();
-            let quoted = parts[1..].chunks_exact(2).filter(|pair| SUCCEEDED.is_match(&pair[1].to_lowercase()));
-            let commands = quoted.map(|pair| pair[0].trim()).filter(|_| !HEDGED.is_match(&sentence.words()));
-            passed.extend(commands.map(|command| Passed::Command(command.to_owned())));
+        let mut is_unnamed = false;
+        for sentence in &self.sentences {
+            let commands = passed_commands(sentence);
+            is_unnamed |= commands.is_empty() && is_asserted(&SOMETHING, sentence);
+            passed.extend(commands);
         }
+        passed.extend(is_unnamed.then_some(Passed::Unnamed));
         passed
     }
 
@@ -191,6 +181,28 @@ impl<'a> Claims<'a> {
         files.dedup();
         files
     }
+}
+
+fn is_asserted(claim: &Regex, sentence: &Sentence<'_>) -> bool {
+    let is_fact = |clause: &str| {
+        let Some(found) = claim.find(clause.trim_end_matches(['.', '。', '!', '！'])) else { return false };
+        // What follows the claim hedges it only as a condition: "pass if you rebase".
+        let is_bound = [" if ", " when ", " before ", " on main", " previous", " earlier", " in ci"]
+            .iter()
+            .any(|word| clause.contains(word));
+        !HEDGED.is_match(clause[..found.end()].trim_end_matches(['没', '沒'])) && !is_bound
+    };
+    let words = sentence.words();
+    clauses(&words).any(is_fact) && !is_conditional(&words)
+}
+
+fn passed_commands(sentence: &Sentence<'_>) -> Vec<Passed> {
+    let parts: Vec<&str> = sentence.text.split('`').skip(1).collect();
+    parts
+        .chunks_exact(2)
+        .filter(|pair| SUCCEEDED.is_match(&pair[1].to_lowercase()) && !HEDGED.is_match(&sentence.words()))
+        .map(|pair| Passed::Command(pair[0].trim().to_owned()))
+        .collect()
 }
 
 /// Each with where it starts.
