@@ -6,17 +6,25 @@ use crate::{
     transport::address::{names_a_credential, parse_web_url},
 };
 
-pub fn collect(node: &Node, secrets: &mut Secrets) {
-    walk(node, "", "", secrets);
+// Not recursive: rustc 1.95 miscompiles a function that passes its own `key` on as `parent`.
+pub fn collect(root: &Node, secrets: &mut Secrets) {
+    let mut waiting = vec![(root, "", "")];
+    while let Some((node, parent, key)) = waiting.pop() {
+        match &node.data {
+            Data::Text(text) => note(text, parent, key, secrets),
+            Data::List(items) => waiting.extend(items.iter().map(|item| (item, parent, key))),
+            Data::Table(table) => waiting.extend(table.entries.iter().map(|(inner, value)| (value, key, &**inner))),
+            _ => {}
+        }
+    }
 }
 
-fn walk(node: &Node, parent: &str, key: &str, secrets: &mut Secrets) {
-    let text = match &node.data {
-        Data::Text(text) => text,
-        Data::List(items) => return items.iter().for_each(|item| walk(item, parent, key, secrets)),
-        Data::Table(table) => return table.entries.iter().for_each(|(inner, value)| walk(value, key, inner, secrets)),
-        _ => return,
-    };
+/// Not a media type, a version or a browser's name, which must stay readable in alerts.
+fn looks_like_a_token(word: &str) -> bool {
+    word.len() >= 16 && word.contains(|c: char| c.is_ascii_digit()) && !word.contains(['/', ';', ','])
+}
+
+fn note(text: &str, parent: &str, key: &str, secrets: &mut Secrets) {
     let plain = Marked::plain(text);
     let is_url = plain.contains("://") || key == "url";
     if is_url {
@@ -28,6 +36,9 @@ fn walk(node: &Node, parent: &str, key: &str, secrets: &mut Secrets) {
         secrets.add(&plain);
         // What follows "Bearer".
         secrets.add_possible(plain.rsplit(' ').next().unwrap_or_default());
+    }
+    if parent == "headers" && !key.eq_ignore_ascii_case("host") {
+        plain.split(' ').filter(|word| looks_like_a_token(word)).for_each(|word| secrets.add(word));
     }
     let may_be_secret = (is_url && key != "public_url" && key != "runbook")
         || matches!(parent, "headers" | "env")
