@@ -274,6 +274,27 @@ fn an_error_in_place_of_an_answer_confirms_nothing() {
 }
 
 #[test]
+fn a_captcha_neither_confirms_nor_refutes() {
+    let server = Server::new(|request| match request.path.as_str() {
+        "/gone" => Reply::new(200, "<title>Page not found</title>"),
+        "/login" => Reply::new(200, "<h1>Sign in</h1><div class=g-recaptcha></div>"),
+        _ => Reply::new(200, "<title>Just a moment...</title>"),
+    });
+    for (path, expect, reason) in [
+        ("/", "'Error' not in result.text", "unreachable"),
+        ("/", "result.status == 200 and not result.select('.error')", "unreachable"),
+        ("/", "'In stock' in result.body", "unreachable"),
+        ("/gone", "'In stock' in result.body", "unmet"),
+        ("/login", "'Sign in' in result.text", "confirmed"),
+        ("/login", "result.status == 200", "confirmed"),
+    ] {
+        let probe = format!("probe = {{ kind = 'http', url = '{}' }}", server.url(path));
+        let site = Site::new(&format!("[jobs.a]\nkind = 'expect'\n{probe}\nexpect = \"{expect}\""));
+        assert_eq!(site.reasons(&[]), [format!("a {reason}")], "{path} {expect}");
+    }
+}
+
+#[test]
 fn the_starter_checks_work_once_they_are_filled_in() {
     let api = Server::new(|request| match (request.path.as_str(), request.header("authorization")) {
         ("/health", _) => Reply::new(200, "ok"),

@@ -347,3 +347,35 @@ pub fn bad_requests_are_refused_and_params_stay_data() {
     assert!(site.run(&["evidence", &run, "dump", "--file", "large"]).exits(2).stderr.contains("8 MiB"));
     assert_eq!(daemon.api("GET", &format!("runs/{run}"), "").json()["state"], "executing");
 }
+
+#[test]
+fn a_step_can_be_redone_in_the_open_and_a_claim_is_checked() {
+    let hook = Hook::new();
+    let check =
+        "[[tasks.publish.after]]\nname = 'one row'\nexpect = 'run.claim.rows == 1'\n[tasks.other]\ninterval = '1h'";
+    let site = publishing(&hook, "evidence = { tests = 'command' }", check);
+    let daemon = site.start();
+    let finish = |key, ending: &[&str], code| {
+        let run = begin(&site, key);
+        assert!(site.run(&["report", "other", "--run", &run, "--ok"]).exits(2).stderr.contains("`publish`"));
+        site.run(&["evidence", &run, "tests", "--", "false"]).exits(1);
+        let again = r#"{"step": "tests", "command": {"argv": ["make"], "exit_code": 0}}"#;
+        assert!(post(&site, &format!("runs/{run}/evidence"), again).status < 300);
+        site.run(&[&["finish", &run], ending].concat()).exits(code).json()
+    };
+    let receipts = [
+        finish("a", &["--claim", r#"{"rows": 1}"#], 0),
+        finish("b", &["--claim", r#"{"rows": 0}"#], 1),
+        finish("c", &["--claim", r#"{"rows": 0}"#, "--fail"], 3),
+    ];
+    assert_eq!(
+        lines(&receipts, &["state", "reason"]),
+        ["completed -", "needs_human unverified", "needs_human outcome_unknown"]
+    );
+    assert_eq!(receipts[0]["evidence"][0]["earlier_failures"], 1);
+    assert_eq!(told(&hook, &daemon, 2), ["opened P2 unverified", "opened P2 outcome_unknown"]);
+
+    site.run(&["decide", receipts[1]["run"].as_str().unwrap(), "--abandon", "--note", "not needed"]).exits(0);
+    assert_eq!(hook.wait_for(3)[2]["event"], "dropped");
+    assert_eq!(site.run(&["begin", "publish", "--key", "b"]).exits(1).json()["reason"], "abandoned");
+}

@@ -56,6 +56,8 @@ fn sqlite_is_only_read() {
             &copy,
             "ATTACH 'x.db' AS x",
             "SELECT $1",
+            "-- SELECT n FROM t",
+            "SELECT n FROM t WHERE \"m\" = 1",
         ],
     );
     let runaway = "WITH RECURSIVE r (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r) SELECT COUNT(*) FROM r";

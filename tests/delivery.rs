@@ -221,12 +221,13 @@ fn only_an_answer_that_says_so_is_a_delivery() {
 #[test]
 fn no_secret_reaches_a_log_an_alert_or_the_store() {
     let echo = Server::new(|request| {
-        Reply::new(403, format!("no access to {} for {}", request.path, request.header("authorization")))
+        let [login, tenant, own] = ["authorization", "x-tenant", "x-own"].map(|name| request.header(name));
+        Reply::new(403, format!("no access to {} for {login} {tenant} {own}", request.path))
     });
     let (dead, hook) = (Hook::new(), Hook::new());
     dead.server.stop();
     let site = Site::new(&format!(
-        "{}[sinks.refusing]\nkind = 'webhook'\nurl = '{}'\nheaders = {{ Authorization = 'Bearer s3cr3t-header' }}\n[sinks.dead]\nkind = 'feishu'\nurl = '{}'\n\
+        "{}[sinks.refusing]\nkind = 'webhook'\nurl = '{}'\nheaders = {{ Authorization = 'Bearer s3cr3t-header', X-Tenant = 's3cr3t-of-a-tenant', X-Own = '${{OWN}}' }}\n[sinks.dead]\nkind = 'feishu'\nurl = '{}'\n\
          [defaults]\nunknown_runs = 1\nschedule = '1s'\n\
          [jobs.source]\nkind = 'stuck'\nsource = {{ kind = 'http', url = '{}' }}\n\
          [jobs.probe]\nkind = 'content'\nsource = {{ kind = 'inline', items = ['{}'] }}\n\
@@ -238,7 +239,7 @@ fn no_secret_reaches_a_log_an_alert_or_the_store() {
         echo.url("/post?k=${file:key}"),
         own_address(),
     ));
-    let site = site.with_env("KEY", "s3cr3t-variable").with_env("RUST_LOG", "trace");
+    let site = site.with_env("KEY", "s3cr3t-variable").with_env("OWN", "s3cr3t-own").with_env("RUST_LOG", "trace");
     site.write("key", "s3cr3t-file\n");
     let daemon = site.start();
     wait_until("the refusal to be reported", || hook.wait_for(3).iter().any(|alert| alert["reason"] == "sink_refused"));

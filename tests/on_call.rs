@@ -94,6 +94,8 @@ pub fn a_silence_covers_only_its_subject_and_its_time() {
     let alerts = hook.wait_for(2);
     let released = alerts.iter().find(|alert| alert["subject"] == "a").unwrap();
     assert!(released["at"].as_str() >= silence.json()["until"].as_str());
+    let remark = |subject| site.run(&["silence", "cron", subject, "--for", "1h"]).exits(0).stderr;
+    assert!(remark("a").is_empty() && remark("c").contains("no subject `c`"));
 }
 
 #[test]

@@ -145,3 +145,49 @@ fn a_value_stays_one_argument_of_a_command() {
     );
     assert!(!site.path("x").exists());
 }
+
+#[test]
+fn https_needs_a_certificate_that_is_trusted() {
+    let (server, site) = (Server::new(|_| Reply::json(200, json!([{ "id": "a" }]))), Site::new(""));
+    let url = tls::in_front_of(&server, &site.path(""));
+    let configure = |trust: &str| {
+        let http = format!("{{ kind = 'http', url = '{url}/a'{trust} }}");
+        site.configure(&format!(
+            "[sinks]\nhook = {{ kind = 'webhook', url = '{url}/hook'{trust} }}\n\
+             [jobs.probe]\nkind = 'expect'\nprobe = {http}\nexpect = 'result.status == 200'\n\
+             [jobs.source]\nkind = 'stuck'\nsource = {http}"
+        ));
+    };
+    configure("");
+    let findings = site.findings(&[]);
+    assert_eq!(lines(&findings, &["verdict", "reason"]), ["unknown unreachable", "unknown source_error"]);
+    assert!(findings.iter().all(|finding| finding["summary"].as_str().unwrap().contains("certificate")));
+    assert!(site.run(&["test-sink"]).exits(1).stdout.contains("certificate"));
+    assert!(server.requests().is_empty());
+
+    configure(", ca_file = 'ca.pem'");
+    assert_eq!(site.reasons(&[]), ["probe confirmed", "a moving"]);
+    site.run(&["test-sink"]).exits(0);
+    configure("");
+    site.with_env("SSL_CERT_FILE", "ca.pem").run(&["test-sink"]).exits(0);
+}
+
+#[test]
+fn a_text_item_is_its_own_id_in_a_body_a_folder_and_a_variable() {
+    let server = Server::new(|request| Reply::new(200, format!("{} {}", request.method, request.body)));
+    let job = |name: &str, probe: &str, expect: &str| {
+        format!(
+            "[jobs.{name}]\nkind = 'expect'\nsource = {{ kind = 'inline', items = ['a\"b'] }}\n\
+             probe = {{ {probe} }}\nexpect = '''{expect} '''\n"
+        )
+    };
+    let post = format!("kind = 'http', url = '{}', method = 'POST', body = '[{{{{ item.id }}}}]'", server.url("/"));
+    let command =
+        "kind = 'command', argv = ['sh', '-c', 'cat here; printenv ID'], cwd = 'inner', env = { ID = '{{ item.id }}' }";
+    let site = Site::new(
+        &(job("command", command, "result.stdout | trim == 'inner ' ~ item")
+            + &job("http", &post, "result.body == 'POST ' ~ [item] | tojson")),
+    );
+    site.write("inner/here", "inner ");
+    assert_eq!(lines(&site.findings(&[]), &["job", "reason"]), ["command confirmed", "http confirmed"]);
+}

@@ -166,3 +166,25 @@ fn jobs_go_on_when_the_clock_steps_either_way() {
     }
     assert_eq!(site.read("stdout.log").lines().count(), 1);
 }
+
+#[test]
+fn the_store_and_credentials_are_where_systemd_puts_them() {
+    let (hook, site) = (Hook::new(), Site::new(""));
+    site.write("roundsman.toml", format!("[sinks.hook]\nkind = 'webhook'\nurl = '${{file:hook}}'\n{TASKS_JOB}"));
+    site.write("credentials/hook", hook.server.url("/\n"));
+    site.tasks(&["a"], &[]);
+    let [state, credentials] = ["var", "credentials"].map(|name| site.path(name).display().to_string());
+    let site = site.with_env("STATE_DIRECTORY", state).with_env("CREDENTIALS_DIRECTORY", credentials);
+    site.run(&["run", "--once"]).exits(1);
+    assert_eq!(lines(&hook.alerts(), &["event", "subject"]), ["opened a"]);
+    assert!(site.path("var/roundsman.db").exists());
+}
+
+#[test]
+fn a_log_sink_does_not_spoil_json() {
+    let site = Site::new(&format!("{}{TASKS_JOB}", site::LOG_SINK));
+    site.tasks(&["a"], &[]);
+    let ran = site.run(&["run", "--once", "--json"]).exits(1);
+    assert!(ran.json()["fail"] == 1 && ran.stderr.contains("incident 1 opened"), "{}", ran.stderr);
+    assert_eq!(site.run(&["test-sink", "--json"]).exits(0).json()["sinks"][0]["delivered"], true);
+}

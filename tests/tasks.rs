@@ -106,6 +106,33 @@ fn with_no_configuration_the_command_still_runs() {
 }
 
 #[test]
+fn a_slip_in_the_main_file_cuts_no_client_off_from_the_running_daemon() {
+    let hook = Hook::new();
+    let site = Site::new(&format!("{}{BACKUP}", hook.sink("hook")));
+    let (_daemon, good) = (site.start(), site.read("roundsman.toml"));
+    let slips = [
+        format!("langauge = 'zh'\n{good}"),
+        format!("retention = 30 days\n{good}"),
+        good.replace("public_url", "public_ulr"),
+        good.replace("[sinks.hook]", "[sinks.hook"),
+    ];
+    for (slip, code) in slips.iter().zip(1..) {
+        site.write("roundsman.toml", slip);
+        let ran = site.run(&["exec", "backup", "--", "sh", "-c", &format!("exit {code}")]).exits(code);
+        assert!(ran.stderr.contains("warning: ") && ran.stderr.contains("roundsman.toml:"), "{}", ran.stderr);
+        let runs = site.run(&["runs", "--json"]).exits(0).json();
+        assert_eq!(list(&runs["runs"]).len(), code as usize, "{slip}");
+    }
+    assert_eq!(lines(&hook.wait_for(1), &["event", "reason"]), ["opened run_failed"]);
+
+    // The token is lost with its key, and the work still matters more.
+    site.write("roundsman.toml", good.replace("report_token", "report_tokne"));
+    let ran = site.run(&["exec", "backup", "--", "echo", "ran"]).exits(0);
+    assert!(ran.stdout == "ran\n" && ran.stderr.contains("without reporting"), "{}", ran.stderr);
+    assert_eq!(site.run(&["exec", "backup", "--strict", "--", "echo", "ran"]).exits(2).stdout, "");
+}
+
+#[test]
 pub fn a_failed_run_alerts_once_with_its_output_and_the_next_success_resolves_it() {
     let hook = Hook::new();
     let site = Site::new(&format!("{}{}[tasks.clock]\ninterval = '4s'", hook.sink("hook"), BACKUP.replace("1h", "2s")));
@@ -247,4 +274,18 @@ fn an_imported_crontab_loads_and_its_lines_report() {
     site::Ran::of(cron.env("PATH", format!("{}:/usr/bin:/bin", program.display()))).exits(0);
     assert_eq!(site.read("out"), "its\nmore\n");
     assert_eq!(lines(list(&site.run(&["runs", "--json"]).json()["runs"]), &["state"]), ["completed"]);
+}
+
+#[test]
+fn a_task_that_owes_output_is_excused_by_output_alone() {
+    let hook = Hook::new();
+    let site = Site::new(&format!("{}[tasks.writer]\nmin_outputs = 1\nwindow = '3s'", hook.sink("hook")));
+    let daemon = site.start();
+    assert_eq!(told(&hook, 1), ["opened P3 writer zero_output"]);
+    site.run(&["report", "writer", "--progress", "8/20", "--note", "planning"]).exits(0);
+    site.run(&["report", "writer", "--ok"]).exits(0);
+    daemon.drains();
+    assert_eq!(hook.alerts().len(), 1);
+    site.run(&["report", "writer", "--output", "A draft"]).exits(0);
+    assert_eq!(told(&hook, 2)[1], "resolved P3 writer productive");
 }

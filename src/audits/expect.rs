@@ -6,11 +6,12 @@ use super::{
     item::{Item, bad_item},
     listing::group,
     probing::{ASKING, JUDGING},
+    walls,
 };
 use crate::{
     expr::{Expr, InText, Reads, Scope, Template},
     model::{Details, Finding, Language, Verdict, say, setting::Conflicts, text::excerpt},
-    sources::{Answer, Probe, Rows, Seen},
+    sources::{Answer, Page, Probe, Rows, Seen},
 };
 
 pub const FIELDS: &[&str] = &["id", "url", "title"];
@@ -51,6 +52,11 @@ pub enum Assessment {
 
 pub fn assess(expect: &Expr, seen: Option<&Seen>, scope: &Scope, reads: &mut Reads, language: Language) -> Assessment {
     let holds = expect.holds_noting(scope, reads);
+    if let Some(Answer::Page(page)) = seen.map(|seen| &seen.answer)
+        && let Some(sign) = wall(expect, page, scope, holds == Ok(true))
+    {
+        return Assessment::NoAnswer(say!(language, "a wall in place of the page ({sign})", "页面被拦截（{sign}）"));
+    }
     // "No ERROR in the output" is also true of a command that failed, and of a login page. So unless
     // the condition asks how it went, an error proves nothing; only "not found" may still refute.
     let ignores = |path| !expect.paths().any(|read| read == path);
@@ -74,6 +80,21 @@ pub fn assess(expect: &Expr, seen: Option<&Seen>, scope: &Scope, reads: &mut Rea
         }
         (Err(cause), _) => Assessment::Unreadable(cause),
     }
+}
+
+/// What shows that a page is a captcha or the like, whose words say nothing about the question.
+fn wall(expect: &Expr, page: &Page, scope: &Scope, holds: bool) -> Option<String> {
+    if walls::is_cloudflare_challenge(page) {
+        return Some("Cloudflare".into());
+    }
+    let reads_words = expect.paths().any(|path| ["result.body", "result.text", "result.select"].contains(&path));
+    let sign = (page.is_success() && reads_words).then(|| walls::wall_sign(page)).flatten()?;
+    // It stands if it found what it looked for, as on a login page that is meant; "not found" still refutes.
+    let stands = match holds {
+        true => expect.holds(&scope.with("result", Seen::of_page(page.emptied()).result)) != Ok(true),
+        false => sign.to_lowercase().contains("not found"),
+    };
+    (!stands).then_some(sign)
 }
 
 pub(super) fn without_source(context: &Context) -> Outcome {

@@ -1,6 +1,5 @@
 //! Reading an item's fields. Every error names the field and its value.
 
-use chrono::TimeDelta;
 use minijinja::value::ValueKind;
 use sha2::{Digest, Sha256};
 
@@ -11,11 +10,9 @@ use crate::{
         value::{as_text, as_time, is_given, quote, why_unreadable},
     },
     model::{Details, Finding, Verdict, say, text},
-    time::{ReadTime, TimeReader},
+    time::{CLOCK_SKEW, ReadTime, TimeReader},
 };
 
-/// Clocks differ by a little; zones differ by half an hour or more.
-const CLOCK_SKEW: TimeDelta = TimeDelta::minutes(5);
 const MAX_SUBJECT_BYTES: usize = 1000;
 
 pub(super) struct Item<'a> {

@@ -205,6 +205,12 @@ impl Check {
             tokio::spawn(async move {
                 let outcome = audit::run(&job, &config, now, &ledger, Some(watcher.clone())).await;
                 watcher.progress.inc(1);
+                if outcome.judged.is_empty() && outcome.trouble.is_none() && !outcome.excluded.is_empty() {
+                    let name = &job.profile.name;
+                    watcher.progress.suspend(|| {
+                        output::remark(format_args!("note: `{name}` leaves out every item that its source lists"))
+                    });
+                }
                 let findings = outcome
                     .trouble
                     .into_iter()

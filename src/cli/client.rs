@@ -8,9 +8,9 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
 use url::Url;
 
-use super::{Common, Stop};
+use super::{Common, Stop, output};
 use crate::{
-    config::{ADMIN_TOKEN_FILE, Config, Needs, REPORT_TOKEN_FILE},
+    config::{self, ADMIN_TOKEN_FILE, Config, Needs, REPORT_TOKEN_FILE},
     model::{setting::Secret, text::excerpt},
     store::state_dir::read_token,
     transport::{
@@ -28,6 +28,8 @@ pub struct Client {
     base: Url,
     /// Or why there is none, to be said if one turns out to be needed.
     token: Result<Secret, String>,
+    /// Both come from a configuration with mistakes, so either may be wrong.
+    pub is_guess: bool,
 }
 
 /// What the daemon said.
@@ -66,17 +68,24 @@ impl Client {
     fn find(common: &Common, token_of: impl Fn(&Config) -> Result<Secret, String>) -> Result<Client, Stop> {
         let variable = |name| std::env::var(name).ok().filter(|value| !value.trim().is_empty());
         let given = variable("ROUNDSMAN_TOKEN").map(|token| Secret::new(token.trim().to_owned()));
+        let mut is_guess = false;
         let (url, token) = match variable("ROUNDSMAN_URL") {
             // This machine's token is not for a daemon elsewhere.
             Some(url) => (url, given.ok_or_else(|| "set $ROUNDSMAN_TOKEN".to_owned())),
             None => {
-                let config = common.load(Needs::Daemon)?;
+                let path = config::locate(common.config.clone()).map_err(Stop::Usage)?;
+                let config = config::load(&path, Needs::Daemon).or_else(|problems| {
+                    let Some(config) = config::salvage_daemon(&path) else { return Err(Stop::Config(problems)) };
+                    problems.iter().for_each(|problem| output::remark(format_args!("roundsman: warning: {problem}")));
+                    is_guess = true;
+                    Ok(config)
+                })?;
                 (config.server.listen.local_url(), given.map_or_else(|| token_of(&config), Ok))
             }
         };
         let base = address::parse_web_url(&format!("{}/", url.trim().trim_end_matches('/')))
             .map_err(|wrong| Stop::Usage(format!("$ROUNDSMAN_URL {wrong}")))?;
-        Ok(Client { base, token })
+        Ok(Client { base, token, is_guess })
     }
 
     /// `path` is below `/api/v1/`, and is already encoded. A refusal is an error.

@@ -64,15 +64,7 @@ impl Exec {
             other => other,
         });
         let client = match found {
-            // A slip in the configuration must not stop every cron job on the machine.
-            Err(Stop::Usage(why)) if !is_guarded(&self) => {
-                warn(&format!("running without reporting: {why}"));
-                return Ok(Exit::Like(
-                    child::run(&self.command, &[], &Tail::default(), &mut Signals::listen(), std::future::pending())
-                        .await
-                        .status,
-                ));
-            }
+            Err(Stop::Usage(why)) if !is_guarded(&self) => return self.run_unreported(&why).await,
             found => found?,
         };
         let (mut opened, mut signals) = (self.opening.send(&client, Some(LEASE)).await, Signals::listen());
@@ -89,6 +81,9 @@ impl Exec {
                     warn(why);
                     self.keep(&body)?;
                     return Ok(if status == 200 { Exit::Well } else { Exit::Failed });
+                }
+                Ok(refusal) if client.is_guess && !is_guarded(&self) => {
+                    return self.run_unreported(&output::text(&refusal.body["error"])).await;
                 }
                 Ok(refusal) => return client.accepted(refusal).map(|_| Exit::Usage),
                 Err(cause) if is_guarded(&self) => {
@@ -196,6 +191,13 @@ impl Exec {
                 |Reply { status, body }| if status == 200 { Ok(body) } else { Err(output::text(&body["error"])) },
             ),
         ))
+    }
+
+    /// A slip in the configuration must not stop every cron job on the machine.
+    async fn run_unreported(&self, why: &str) -> Done {
+        warn(&format!("running without reporting: {why}"));
+        let (tail, mut signals) = (Tail::default(), Signals::listen());
+        Ok(Exit::Like(child::run(&self.command, &[], &tail, &mut signals, std::future::pending()).await.status))
     }
 
     /// With the daemon down, the work matters more than the report of it.

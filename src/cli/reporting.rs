@@ -155,6 +155,12 @@ impl Report {
                 format!("tasks/{}", segment(&self.name))
             }
         };
+        if path.starts_with("runs/") {
+            let task = output::text(&client.call(Method::GET, &path, None).await?["task"]);
+            if task != self.name.strip_prefix(crate::config::TASK_PREFIX).unwrap_or(&self.name) {
+                return Err(Stop::Usage(format!("that is a run of `{task}`, not of `{}`", self.name)));
+            }
+        }
         let mut answer =
             receipt_of(&client, client.send(Method::POST, &format!("{path}/report"), Some(&body), None).await)?;
         if let Some(ok) = ends.filter(|_| path.starts_with("runs/")) {

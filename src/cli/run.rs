@@ -116,6 +116,9 @@ impl Run {
 
 async fn once(config: Config, node: String, as_json: bool) -> Done {
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    if as_json {
+        crate::sinks::divert_log_to_stderr();
+    }
     let engine = Engine::open(config, node).await?;
     engine.join(None).await.context("cannot read the store")?;
     let taken = engine.config().jobs.keys().filter(|job| !engine.has_duty(Duty::Job(job))).count();

@@ -7,7 +7,7 @@ use crate::{
     engine::alert_of,
     incidents::{Evidence, Notice},
     model::{Alert, Details, Event, Level, OWN_JOB, Verdict, say},
-    sinks::{Message, wording::TEST_KIND},
+    sinks::{Message, divert_log_to_stderr, wording::TEST_KIND},
     time,
 };
 
@@ -45,6 +45,9 @@ fn sample(level: Level, subject: &str, config: &Config) -> Alert {
 impl TestSink {
     pub(super) async fn run(self, common: &Common) -> Done {
         let config = common.load(Needs::Sinks(&self.sinks))?;
+        if common.json {
+            divert_log_to_stderr();
+        }
         let (acting, sinks): (Vec<_>, Vec<_>) =
             config.sinks.values().partition(|sink| sink.acts() && self.sinks.is_empty());
         acting

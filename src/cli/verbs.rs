@@ -34,6 +34,7 @@ async fn call(
     describe: impl FnOnce(&Value) -> String,
 ) -> Done {
     let answer = Client::of_admin(common)?.call(method, path, Some(body)).await?;
+    answer["warning"].as_str().iter().for_each(|doubt| output::remark(format_args!("note: {}", one_line(doubt))));
     if common.json {
         output::json(&answer)
     } else {

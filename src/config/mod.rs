@@ -25,7 +25,7 @@ use chrono_tz::Tz;
 
 pub use files::{is_config_file, locate};
 pub use job::{Job, Profile};
-pub use load::{Needs, load, shows_contract};
+pub use load::{Needs, load, salvage_daemon, shows_contract};
 pub use problem::Problems;
 pub use review::{Judge, JudgeKind, REVIEW_JOB, Review};
 pub use schema::schema;

@@ -130,6 +130,17 @@ impl Node {
         self.entries().iter().find(|(name, _)| name == key).map(|(_, node)| node)
     }
 
+    pub fn get_mut(&mut self, key: &str) -> Option<&mut Node> {
+        let Data::Table(table) = &mut self.data else { return None };
+        table.entries.iter_mut().find(|(name, _)| name == key).map(|(_, node)| node)
+    }
+
+    pub fn keep_only(&mut self, keys: &[&str]) {
+        if let Data::Table(table) = &mut self.data {
+            table.entries.retain(|(name, _)| keys.contains(&name.as_str()));
+        }
+    }
+
     pub fn text(&self) -> Option<&str> {
         if let Data::Text(text) = &self.data { Some(text) } else { None }
     }

@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::Engine;
 use crate::{
+    audits::Past,
     incidents::Silence,
     model::{
         Labels,
-        text::{excerpt, suggest},
+        text::{did_you_mean, excerpt, suggest},
     },
     store::{Action, Counter, IncidentQuery, Write},
     time::{self, Span, TimeReader},
@@ -135,6 +136,17 @@ impl Engine {
         self.store.write(write).await?;
         self.reread_silences().await?;
         Ok(silence)
+    }
+
+    /// A subject may be silenced before it first appears, so a strange one is only remarked on.
+    pub async fn doubt_about(&self, silence: &Silence) -> Option<String> {
+        let (job, subject) = silence.job.as_deref().zip(silence.subject.as_deref())?;
+        let desk = self.desk(job);
+        let ledger = desk.ledger.lock().await;
+        let known = || ledger.subjects().map(|(subject, _)| subject);
+        known().all(|known| known != subject).then(|| {
+            format!("`{job}` has no subject `{subject}` so far{}", did_you_mean(subject, known().take(10_000)))
+        })
     }
 
     pub async fn unsilence(&self, id: i64, note: Option<&str>) -> Result<Silence, VerbError> {

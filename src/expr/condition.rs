@@ -225,7 +225,17 @@ mod tests {
             assert_eq!(holds(source), Ok(true), "{source}");
         }
         assert_eq!(holds("item.no"), Ok(false));
-        assert_eq!(holds("item.null < 5"), Err("cannot compare null with 5".into()));
+        for source in ["item.null < 5", "item.null | int < 5", "item.null | float < 5"] {
+            assert_eq!(holds(source), Err("cannot compare null with 5".into()));
+        }
+        assert_eq!(holds("item.null | int(3) == 3 and item.text | int == item.text | float"), Ok(true));
+    }
+
+    #[test]
+    fn a_time_in_the_future_is_not_fresh() {
+        assert!(holds("'2027-01-05 16:00' | age < duration('1h')").unwrap_err().contains("8h in the future"));
+        assert_eq!(holds("'2027-01-05 08:04' | age < duration('1h')"), Ok(true));
+        assert_eq!(holds("'2027-01-05 16:00' | age < -duration('1h')"), Ok(true));
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, LazyLock, Mutex, PoisonError},
 };
 
-use minijinja::{Environment, Error, State, Value};
+use minijinja::{Environment, Error, State, Value, filters, value::Kwargs};
 use regex::Regex;
 
 use super::{
@@ -29,10 +29,25 @@ pub fn register(environment: &mut Environment<'static>) {
     environment.add_filter("truncate", |text: &str, most: usize| text::clip(text, most).into_owned());
     environment.add_filter("truncate_bytes", |text: &str, most: usize| text::clip_bytes(text, most).into_owned());
     environment.add_filter("bool", |value: Value| about(&value, as_flag(&value)));
+    // Jinja makes 0 of null, and so "no errors" of a count that is not known.
+    environment.add_filter("int", |state: &State, value: &Value, other: Option<Value>, base, named: Kwargs| {
+        if stays_null(value, &other, &named) {
+            Ok(value.clone())
+        } else {
+            filters::int(state, value, other, base, named)
+        }
+    });
+    environment.add_filter("float", |state: &State, value: &Value, other: Option<Value>, named: Kwargs| {
+        if stays_null(value, &other, &named) { Ok(value.clone()) } else { filters::float(state, value, other, named) }
+    });
     environment.add_filter("default", default);
     environment.add_filter("d", default);
     environment.add_test("matching", matching);
     environment.add_function("duration", |value: Value| Ok(seconds(about(&value, as_span(&value))?.0)));
+}
+
+fn stays_null(value: &Value, other: &Option<Value>, named: &Kwargs) -> bool {
+    value.is_none() && other.is_none() && !named.has("default")
 }
 
 fn about<T>(value: &Value, reading: Result<T, String>) -> Result<T, Error> {

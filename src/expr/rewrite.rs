@@ -126,7 +126,16 @@ impl Rewriter {
                 UnaryOpKind::Not => format!("(not _soft({}))", self.expr(&unary.expr)?),
                 UnaryOpKind::Neg => format!("(-{})", self.expr(&unary.expr)?),
             },
-            Expr::BinOp(binary) => operation(&self.expr(&binary.left)?, binary.op, &self.expr(&binary.right)?),
+            Expr::BinOp(binary) => {
+                let (left, right) = (self.expr(&binary.left)?, self.expr(&binary.right)?);
+                let is_age = matches!(&binary.left, Expr::Filter(filter) if filter.name == "age");
+                match binary.op {
+                    BinOpKind::Lt | BinOpKind::Lte if is_age => {
+                        operation(&format!("_past({left}, {right})"), binary.op, &right)
+                    }
+                    _ => operation(&left, binary.op, &right),
+                }
+            }
             Expr::Compare(chain) => self.chain(chain)?,
             Expr::IfExpr(choice) => {
                 let otherwise = choice.false_expr.as_ref().map_or(Ok("none".into()), |other| self.expr(other))?;
@@ -236,6 +245,7 @@ impl Rewriter {
                 if selector != "…" && scraper::Selector::parse(&selector).is_err() {
                     return Err(format!("`{selector}` is not a CSS selector"));
                 }
+                self.paths.insert(label(&call.expr));
                 let shown = format!("{}.select('{selector}')", label(&method.expr));
                 Ok(format!("_seen({}, {}.select({arguments}))", literal(&shown), self.expr(&method.expr)?))
             }

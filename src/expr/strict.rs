@@ -13,7 +13,10 @@ use super::{
     scope::Clock,
     value::{as_number, as_text, flag_word, quote, to_number, why_unreadable},
 };
-use crate::model::{Time, text};
+use crate::{
+    model::{Time, text},
+    time::{CLOCK_SKEW, Span},
+};
 
 thread_local! {
     static READS: RefCell<Option<Vec<(String, Value)>>> = const { RefCell::new(None) };
@@ -29,6 +32,7 @@ pub fn register(environment: &mut Environment<'static>) {
     environment.add_function("_seen", seen);
     environment.add_function("_soft", soft);
     environment.add_function("_compare", compare);
+    environment.add_function("_past", past);
     environment.add_function("_in", contains);
     environment.add_function("_math", math);
     environment.add_function("_join", join);
@@ -85,6 +89,10 @@ fn dig(mut value: Value, keys: &[Value]) -> Result<Result<Value, Missing<'_>>, E
 }
 
 fn get(label: &str, root: Value, keys: Rest<Value>) -> Result<Value, Error> {
+    // An item that is only text is its own id and URL.
+    if matches!(root.kind(), ValueKind::String | ValueKind::Number) && matches!(label, "item.id" | "item.url") {
+        return Ok(seen(label, root));
+    }
     let Missing { parent, key } = match dig(root, &keys)? {
         Ok(value) => return Ok(seen(label, value)),
         Err(missing) => missing,
@@ -188,6 +196,16 @@ fn compare(state: &State, a: &Value, operator: &str, b: &Value) -> Result<bool, 
         ">" => order(state, a, b)?.is_gt(),
         _ => order(state, a, b)?.is_ge(),
     })
+}
+
+/// Guards `x | age < limit`: a time that is read in the wrong zone would be fresh for hours.
+fn past(age: Value, limit: &Value) -> Result<Value, Error> {
+    let ahead = TimeDelta::seconds(-as_number(&age).map_err(failure)? as i64);
+    if ahead > CLOCK_SKEW && as_number(limit).is_ok_and(|limit| limit > 0.0) {
+        let ahead = Span(ahead);
+        return Err(failure(format!("a time is {ahead} in the future, so it has no age; check its time zone")));
+    }
+    Ok(age)
 }
 
 fn contains(needle: &Value, haystack: &Value) -> Result<bool, Error> {

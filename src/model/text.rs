@@ -63,9 +63,14 @@ fn is_token_char(c: char) -> bool {
 pub fn did_you_mean<'a>(wrong: &str, names: impl IntoIterator<Item = &'a str>) -> String {
     let wrong = wrong.to_lowercase().replace(['-', ' '], "_");
     let allowed = (wrong.chars().count() / 3).max(1);
+    // `backup` is close to `tasks.backup`.
+    let distance = |name: &str| {
+        let spellings = [name, name.rsplit('.').next().unwrap_or(name)];
+        spellings.map(|spelling| strsim::damerau_levenshtein(&wrong, spelling)).into_iter().min().unwrap_or_default()
+    };
     names
         .into_iter()
-        .map(|name| (strsim::damerau_levenshtein(&wrong, &name.to_lowercase()), name))
+        .map(|name| (distance(&name.to_lowercase()), name))
         .filter(|&(distance, _)| distance <= allowed)
         .min()
         .map(|(_, name)| format!("; did you mean `{name}`?"))

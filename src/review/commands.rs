@@ -152,6 +152,13 @@ mod tests {
     }
 
     #[test]
+    fn a_part_of_any_command_line_is_a_piece_of_it() {
+        crate::testing::check("(pytest|cd 汉|A=1|sudo|&&|\\|\\||\\||;|<<EOF|'|\\(|\n| ){0,12}", |line| {
+            assert!(parts(&line).all(|part| line.contains(part) && !part.contains("&&")));
+        });
+    }
+
+    #[test]
     fn the_last_run_decides_and_doubt_lets_the_claim_stand() {
         let cases: &[(&[Ran], &str)] = &[
             (&[("pytest", 1, ""), ("ruff check . && cargo fmt --check", 0, "All checks passed!")], "failed"),

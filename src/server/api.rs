@@ -140,7 +140,9 @@ pub async fn silences(State(app): Shared) -> Answer {
 pub async fn silence(State(app): Shared, body: Bytes) -> Answer {
     let (engine, wanted) = (app.engine.clone(), read::<NewSilence>(&body)?);
     let silence = to_the_end(&app, async move { engine.silence(wanted).await }).await?;
-    Ok((StatusCode::CREATED, Json(silence)).into_response())
+    let mut answer = json!(silence);
+    app.engine.doubt_about(&silence).await.into_iter().for_each(|doubt| answer["warning"] = doubt.into());
+    Ok((StatusCode::CREATED, Json(answer)).into_response())
 }
 
 pub async fn unsilence(State(app): Shared, Path(id): Path<String>, body: Bytes) -> Answer {

@@ -1,4 +1,7 @@
-use std::io::Write;
+use std::{
+    io::Write,
+    sync::atomic::{AtomicBool, Ordering},
+};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -12,6 +15,13 @@ use crate::{
     time::show_time,
     transport::blocking,
 };
+
+static IS_DIVERTED: AtomicBool = AtomicBool::new(false);
+
+/// For a command whose standard output is one JSON document.
+pub fn divert_log_to_stderr() {
+    IS_DIVERTED.store(true, Ordering::Relaxed);
+}
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Log {
@@ -43,9 +53,13 @@ impl Log {
         };
         let meanwhile = Wording::new(message, language).meanwhile().filter(|_| self.format == LogFormat::Text);
         let text: String = message.alerts.iter().map(render).chain(meanwhile).map(|line| line + "\n").collect();
-        let written = blocking(move || std::io::stdout().lock().write_all(text.as_bytes())).await;
-        written
-            .map(|()| "written to standard output".into())
-            .map_err(|error| SendError::unanswered(format!("cannot write to standard output: {error}")))
+        let (stream, mut to): (&str, Box<dyn Write + Send>) = match IS_DIVERTED.load(Ordering::Relaxed) {
+            true => ("standard error", Box::new(std::io::stderr())),
+            false => ("standard output", Box::new(std::io::stdout())),
+        };
+        blocking(move || to.write_all(text.as_bytes()))
+            .await
+            .map(|()| format!("written to {stream}"))
+            .map_err(|error| SendError::unanswered(format!("cannot write to {stream}: {error}")))
     }
 }

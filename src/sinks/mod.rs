@@ -17,6 +17,7 @@ use std::{path::Path, sync::Arc, time::Duration};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+pub use log::divert_log_to_stderr;
 pub use post::ping;
 
 use crate::{

@@ -48,6 +48,11 @@ impl Page {
         Page { status, url, moved_from, headers, bytes, encoding, body, text, json, document }
     }
 
+    /// The same answer with no body.
+    pub fn emptied(&self) -> Page {
+        Page::new(self.status, self.url.clone(), self.moved_from.clone(), self.headers.clone(), Vec::new(), None)
+    }
+
     pub fn is_success(&self) -> bool {
         (200..300).contains(&self.status)
     }

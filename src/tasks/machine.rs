@@ -177,6 +177,7 @@ mod tests {
 
     fn evidence(ok: bool, text: &str) -> Evidence {
         Evidence {
+            earlier_failures: 0,
             step: "proof".into(),
             kind: EvidenceKind::Text,
             ok,

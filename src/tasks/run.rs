@@ -70,6 +70,9 @@ pub struct Evidence {
     pub text: Option<String>,
     pub file: Option<StoredFile>,
     pub command: Option<RanCommand>,
+    /// How often the step failed in the records that this one replaced.
+    #[serde(default)]
+    pub earlier_failures: u32,
     #[serde(serialize_with = "crate::model::serialize_stamp")]
     pub at: Time,
 }

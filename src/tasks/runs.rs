@@ -269,7 +269,8 @@ impl Tasks {
             (None, None) => EvidenceKind::Text,
         };
         let (mut turn, mut run) = self.executing(id).await?;
-        run.evidence.retain(|earlier| earlier.step != step);
+        let replaced = run.evidence.extract_if(.., |earlier| earlier.step == step);
+        let earlier_failures = replaced.map(|earlier| earlier.earlier_failures + u32::from(!earlier.ok)).sum();
         if run.evidence.len() >= MAX_STEPS {
             return Err(VerbError::Invalid(format!("a run may record {MAX_STEPS} steps")));
         }
@@ -288,6 +289,7 @@ impl Tasks {
             text: text.as_ref().map(clean),
             file: stored,
             command,
+            earlier_failures,
             at: turn.now(),
         });
         run.activity.take(&Sign::default(), turn.now());

@@ -8,6 +8,7 @@ use crate::{
     audits::Mishap,
     config::Task,
     model::{Details, Language, Verdict, say},
+    time::show_span,
 };
 
 pub fn name(run: &Run, language: Language) -> String {
@@ -15,12 +16,19 @@ pub fn name(run: &Run, language: Language) -> String {
     if run.keyed { say!(language, "{instance} {key}", "{instance}（{key}）") } else { instance.clone() }
 }
 
-fn doer(run: &Run, language: Language) -> String {
+fn doer(run: &Run, task: &Task, language: Language) -> String {
     match run.doer {
         Some(Doer::Failed) => {
             Mishap::failed("", run.exit_code, &run.activity.tail, language).summary.trim_start().to_owned()
         }
-        Some(Doer::TooQuick) => say!(language, "ended sooner than `min_runtime`", "运行时间短于 `min_runtime`"),
+        Some(Doer::TooQuick) => {
+            let least = show_span(task.rules.min_runtime.map(|least| least.0).unwrap_or_default(), language);
+            say!(
+                language,
+                "reported success in less than {least}, its `min_runtime`",
+                "运行不足 {least}（`min_runtime`）就报告成功"
+            )
+        }
         Some(Doer::TimedOut) => say!(language, "timed out", "运行超时"),
         Some(Doer::Lost) => say!(language, "stopped reporting before it finished", "未结束就停止了报告"),
         Some(Doer::Done) => say!(language, "said it was done", "声称已完成"),
@@ -47,7 +55,7 @@ fn breach(run: &Run, task: &Task, language: Language) -> Option<String> {
 }
 
 pub fn summary(run: &Run, task: &Task, language: Language) -> String {
-    let (name, doer, id, attempt) = (name(run, language), doer(run, language), &run.id, run.attempt);
+    let (name, doer, id, attempt) = (name(run, language), doer(run, task, language), &run.id, run.attempt);
     let breach = breach(run, task, language);
     let but = breach.as_ref().map(|breach| say!(language, ", and {breach}", "，且{breach}")).unwrap_or_default();
     let (breach, note) = (breach.unwrap_or_default(), run.decision.as_deref().unwrap_or_default());

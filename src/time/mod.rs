@@ -6,7 +6,7 @@ mod span;
 mod window;
 mod zone;
 
-use chrono::{SubsecRound, Utc};
+use chrono::{SubsecRound, TimeDelta, Utc};
 
 pub use reading::{ReadTime, TimeFormat, TimeReader};
 pub use schedule::{Cron, Schedule};
@@ -15,6 +15,9 @@ pub use window::{Calendar, Hours, Window};
 pub use zone::{Zone, instant, show_time};
 
 use crate::model::Time;
+
+/// Clocks differ by a little; zones differ by half an hour or more.
+pub const CLOCK_SKEW: TimeDelta = TimeDelta::minutes(5);
 
 /// The wall clock, in the milliseconds that the store keeps.
 #[allow(clippy::disallowed_methods)]

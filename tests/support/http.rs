@@ -75,7 +75,7 @@ impl Reply {
 }
 
 pub struct Server {
-    address: SocketAddr,
+    pub(super) address: SocketAddr,
     router: axum::Router,
     requests: Arc<Mutex<Vec<Request>>>,
     task: Mutex<Option<JoinHandle<()>>>,

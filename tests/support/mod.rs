@@ -4,6 +4,7 @@ pub mod http;
 pub mod receiver;
 pub mod servers;
 pub mod site;
+pub mod tls;
 pub mod transcript;
 
 use std::{

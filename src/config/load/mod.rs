@@ -58,20 +58,27 @@ pub struct DefaultKind {
 }
 
 pub fn load(path: &Path, needs: Needs<'_>) -> Result<Config, Problems> {
-    load_in(path, needs, &|name| std::env::var_os(name).map(|value| value.to_string_lossy().into_owned()))
+    load_in(path, needs, &variable)
 }
 
 pub(super) fn load_in(path: &Path, needs: Needs<'_>, environment: Environment<'_>) -> Result<Config, Problems> {
-    let expander = Expander { environment, files: Vec::new() };
-    let mut loader = Loader {
-        needs,
-        expander,
-        problems: Problems::default(),
-        secrets: Secrets::default(),
-        watched: vec![path.to_owned()],
-    };
+    let mut loader = Loader::new(path, needs, environment);
     let config = files::read(path, &mut loader.problems).and_then(|main| loader.assemble(path, main));
     config.filter(|_| loader.problems.is_empty()).ok_or(loader.problems)
+}
+
+/// Where the daemon is, from a main file that does not load: the daemon still runs by its last good one.
+pub fn salvage_daemon(path: &Path) -> Option<Config> {
+    let mut main = files::read(path, &mut Problems::default())?;
+    main.failed.set(false);
+    main.keep_only(&["store", "server"]);
+    main.get_mut("server").into_iter().for_each(|server| server.keep_only(&["listen", "admin_token", "report_token"]));
+    let mut loader = Loader::new(path, Needs::Daemon, &variable);
+    loader.assemble(path, main).filter(|_| loader.problems.is_empty())
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var_os(name).map(|value| value.to_string_lossy().into_owned())
 }
 
 /// Whether the files give a task a contract, or cannot be parsed well enough to say that they do not.
@@ -81,7 +88,7 @@ pub fn shows_contract(path: &Path, task: &str) -> bool {
     let Some(mut main) = files::read(path, ignored) else { return false };
     let mut roots = Vec::new();
     if let Some(mut include) = main.take("include") {
-        Expander { environment: &|name| std::env::var(name).ok(), files: Vec::new() }.expand(&mut include, ignored);
+        Expander { environment: &variable, files: Vec::new() }.expand(&mut include, ignored);
         roots.extend(
             files::included(&include, &mut Vec::new(), ignored).iter().filter_map(|path| files::read(path, ignored)),
         );
@@ -111,7 +118,17 @@ fn is_among(names: &[String], name: &str) -> bool {
     names.is_empty() || names.iter().any(|wanted| wanted == name)
 }
 
-impl Loader<'_> {
+impl<'a> Loader<'a> {
+    fn new(path: &Path, needs: Needs<'a>, environment: Environment<'a>) -> Loader<'a> {
+        Loader {
+            needs,
+            expander: Expander { environment, files: Vec::new() },
+            problems: Problems::default(),
+            secrets: Secrets::default(),
+            watched: vec![path.to_owned()],
+        }
+    }
+
     fn assemble(&mut self, path: &Path, mut main: Node) -> Option<Config> {
         let wants_jobs = matches!(self.needs, Needs::Everything | Needs::Jobs(_));
         let mut sink_tables = main.take_tables("sinks", &mut self.problems);

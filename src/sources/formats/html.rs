@@ -104,6 +104,16 @@ mod tests {
     }
 
     #[test]
+    fn whatever_surrounds_them_words_are_visible_and_scripts_are_not() {
+        let markup = "(</?(p|b|div|a|li|table|td|br)>|&amp;|&|汉| |\n){0,12}";
+        crate::testing::check((markup, markup), |(before, after)| {
+            let page = Document::parse(&format!("{before} shown <script>unseen</script>{after}")).unwrap();
+            let text = page.visible_text();
+            assert!(text.contains("shown") && !text.contains("unseen") && !text.contains("  "), "{text}");
+        });
+    }
+
+    #[test]
     fn deep_nesting_is_refused() {
         for tag in ["<div>", "<b>", "<table><tr><td>", "<svg><g>", "<template>"] {
             assert!(Document::parse(&tag.repeat(200_000)).is_err(), "{tag}");

@@ -158,6 +158,9 @@ async fn query_once(
         false => cause,
     };
     let statement = connection.prepare(AssertSqlSafe(sql).into_sql_str()).await.map_err(describe).map_err(refused)?;
+    if statement.columns().is_empty() {
+        return Err("the query selects nothing; is all of it a comment?".into());
+    }
     // SQLite would read a missing value as NULL.
     check_param_count(statement.parameters().and_then(|count| count.right()).unwrap_or_default(), params)?;
     let query = params.iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, param| param.bind(query));
@@ -172,6 +175,8 @@ async fn restrict(connection: &mut SqliteConnection, abandoned: CancellationToke
     unsafe {
         // Read-only mode alone still lets VACUUM INTO create a file, and ATTACH read another.
         ffi::sqlite3_set_authorizer(database, Some(only_reading), std::ptr::null_mut());
+        // By default a misspelt "column" is read as text, and so matches no row.
+        ffi::sqlite3_db_config(database, ffi::SQLITE_DBCONFIG_DQS_DML, 0 as c_int, std::ptr::null_mut::<c_int>());
         ffi::sqlite3_limit(database, ffi::SQLITE_LIMIT_LENGTH, limits.max_size.0.clamp(1 << 20, 1 << 30) as c_int);
     }
     Ok(())
@@ -238,5 +243,14 @@ mod tests {
         for two in ["SELECT 1; SELECT 2", "SELECT 1; DELETE FROM t;"] {
             assert!(check_single_statement(two).is_err(), "{two}");
         }
+    }
+
+    #[test]
+    fn only_a_bare_semicolon_parts_statements() {
+        let statement = r#"SELECT 1( '(;|--|''|/\*|")*'| "(;|'|--)*"| /\*(;|'|--| )*\*/| --(;|'|")*\n){0,5}"#;
+        crate::testing::check((statement, statement), |(first, second)| {
+            assert!(check_single_statement(&first).is_ok() && check_single_statement(&format!("{first};")).is_ok());
+            assert!(check_single_statement(&format!("{first}; {second}")).is_err());
+        });
     }
 }

@@ -250,3 +250,29 @@ fn plain(record: &Value) -> Line {
         ..Line::of(entries)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::{super::turn::Turn, *};
+
+    #[test]
+    fn no_shape_of_line_upsets_a_turn_or_puts_words_in_it() {
+        let kind = "(user|assistant|message|response_item|event_msg|function_call|tool_use|tool_result|toolCall|tool)";
+        let odd = r#"(null|7|"汉"|\[\]|\{\}|\[null,7\])"#;
+        let part = format!(
+            r#""type":"{kind}","role":"{kind}","name":"(bash|todowrite|message)","(input|arguments|output)":{odd}"#
+        );
+        let line = format!(
+            r#"\{{{part},"timestamp":{odd},"(message|payload)":\{{{part},"content":({odd}|\[\{{{part}\}}\])\}}\}}"#
+        );
+        let times = TimeReader::in_zone(chrono_tz::UTC);
+        crate::testing::check(proptest::collection::vec(line.as_str(), 1..8), |lines| {
+            let mut turn = Turn::default();
+            for line in lines.iter().filter_map(|line| read(&serde_json::from_str(line).unwrap(), &times)) {
+                line.entries.into_iter().for_each(|entry| turn.take(entry, line.at));
+            }
+            assert!(turn.answer.chars().all(|c| c == '汉' || c == '\n'), "{}", turn.answer);
+            assert!(turn.calls.len() <= lines.len());
+        });
+    }
+}

@@ -120,4 +120,15 @@ mod tests {
         assert_eq!(content(br#"{"role":"user","content":"cut"#), None);
         assert_eq!(content("[".repeat(100_000).as_bytes()), None);
     }
+
+    #[test]
+    fn a_line_is_read_whole_after_the_remains_of_any_other() {
+        let words = r#"[a汉😀"\\{}:,\n ]{0,12}"#;
+        crate::testing::check((words, words, 0..60_usize), |(lost, kept, cut)| {
+            let [lost, kept] = [lost, kept].map(|text| serde_json::json!({ "role": "assistant", "content": text }));
+            let remains = lost.to_string().into_bytes();
+            let line = [&remains[..cut.min(remains.len() - 1)], kept.to_string().as_bytes()].concat();
+            assert_eq!(read(&line), Some(kept));
+        });
+    }
 }
