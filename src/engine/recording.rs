@@ -3,7 +3,7 @@
 use std::{
     cell::RefCell,
     collections::BTreeSet,
-    ops::Range,
+    ops::{Range, RangeFrom},
     sync::{Arc, atomic::Ordering},
 };
 
@@ -274,21 +274,19 @@ impl Step<'_> {
         }
         // Taken while the job is ours alone, so that an incident's alerts are numbered in order.
         let alerts = self.changes.iter().filter(|change| change.notice.is_some()).count();
-        let mut alert_ids = self.engine.store.new_ids(Counter::Alert, alerts).await?..;
-        let mut changes = std::mem::take(&mut self.changes).into_iter();
+        let alert_ids = self.engine.store.new_ids(Counter::Alert, alerts).await?..;
+        let mut scribe = Scribe { profile, config: self.config.clone(), now: self.now, alert_ids, told };
+        let (mut changes, mut ready) = (std::mem::take(&mut self.changes).into_iter(), Write::default());
         while changes.len() > CHUNK {
-            // A subject's changes stay in one chunk.
-            let rest = changes.as_slice();
-            let size = CHUNK + rest[CHUNK..].iter().take_while(|change| change.key == rest[CHUNK - 1].key).count();
-            let (mut write, not_before) = (Write::default(), Some(self.now + REST_OF_RUN));
-            changes
-                .by_ref()
-                .take(size)
-                .for_each(|change| self.add(change, profile, not_before, &mut alert_ids, &mut write, told));
-            self.write_part(name, write, None, false).await?;
+            // Each chunk is made while the one before it is being stored.
+            let next = async { scribe.chunk(&mut changes) };
+            let (stored, next) = tokio::join!(biased; self.write_part(name, ready, None, false), next);
+            stored?;
+            ready = next;
         }
+        self.write_part(name, ready, None, false).await?;
         let mut write = std::mem::take(&mut self.write);
-        changes.for_each(|change| self.add(change, profile, None, &mut alert_ids, &mut write, told));
+        changes.for_each(|change| scribe.add(change, None, &mut write));
         if is_chunked {
             write.release_alerts(name);
         }
@@ -315,16 +313,30 @@ impl Step<'_> {
         self.desk.take_record(record.unwrap_or_else(|| self.desk.record()), version);
         Ok(())
     }
+}
 
-    fn add(
-        &self,
-        mut change: Change,
-        profile: &Profile,
-        not_before: Option<Time>,
-        ids: &mut std::ops::RangeFrom<i64>,
-        write: &mut Write,
-        told: &mut BTreeSet<String>,
-    ) {
+/// Turns a step's changes into rows.
+struct Scribe<'a> {
+    profile: &'a Profile,
+    config: Arc<Config>,
+    now: Time,
+    alert_ids: RangeFrom<i64>,
+    /// The sinks that have been given an alert.
+    told: &'a mut BTreeSet<String>,
+}
+
+impl Scribe<'_> {
+    /// Takes the first of more than `CHUNK` changes. A subject's changes stay together.
+    fn chunk(&mut self, changes: &mut std::vec::IntoIter<Change>) -> Write {
+        let rest = changes.as_slice();
+        let size = CHUNK + rest[CHUNK..].iter().take_while(|change| change.key == rest[CHUNK - 1].key).count();
+        let (mut write, not_before) = (Write::default(), Some(self.now + REST_OF_RUN));
+        changes.take(size).for_each(|change| self.add(change, not_before, &mut write));
+        write
+    }
+
+    fn add(&mut self, mut change: Change, not_before: Option<Time>, write: &mut Write) {
+        let profile = self.profile;
         write.change(&profile.name, &change, self.now);
         let Some(mut notice) = change.notice.take() else { return };
         let (event, verdict) = (notice.event, notice.evidence.verdict);
@@ -334,7 +346,7 @@ impl Step<'_> {
         notice.sinks.retain(|(name, is_first)| self.config.sinks.get(name).is_some_and(|sink| wants(sink, *is_first)));
         let alert = alert_of(&notice, change.subject(), profile, &self.config, self.now);
         tracing::debug!("job {}: incident {} {event}: {}", profile.name, notice.incident, alert.summary);
-        write.alert(ids.next().unwrap_or_default(), notice.incident, &alert, &notice.sinks, not_before);
-        told.extend(notice.sinks.into_iter().map(|(name, _)| name));
+        write.alert(self.alert_ids.next().unwrap_or_default(), notice.incident, &alert, &notice.sinks, not_before);
+        self.told.extend(notice.sinks.into_iter().map(|(name, _)| name));
     }
 }

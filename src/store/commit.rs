@@ -108,14 +108,16 @@ pub(super) async fn insert(
 ) -> Result<()> {
     while let Some(size) = BATCHES.into_iter().find(|&size| size <= rows.len()) {
         let sql: Arc<str> = sql(size).into();
-        for batch in rows.chunks_exact(size) {
-            batch
-                .iter()
-                .copied()
-                .flatten()
-                .fold(sqlx::query(AssertSqlSafe(sql.clone())), bind)
-                .execute(&mut *connection)
-                .await?;
+        let bound =
+            |batch: &[&[Arg]]| batch.iter().copied().flatten().fold(sqlx::query(AssertSqlSafe(sql.clone())), bind);
+        let mut batches = rows.chunks_exact(size);
+        let mut ready = batches.next().map(bound);
+        while let Some(query) = ready {
+            // The next is bound while the database works on this one.
+            let (done, next) =
+                tokio::join!(biased; query.execute(&mut *connection), async { batches.next().map(bound) });
+            done?;
+            ready = next;
         }
         rows = rows.chunks_exact(size).remainder();
     }

@@ -47,7 +47,7 @@ pub(super) fn bind<'q>(query: Query<'q, Any, AnyArguments>, arg: &Arg) -> Query<
         Arg::Number(number) => query.bind(*number),
         // PostgreSQL's text cannot hold it.
         Arg::Text(Some(text)) if text.contains('\0') => query.bind(Some(text.replace('\0', " "))),
-        Arg::Text(text) => query.bind(text.clone()),
+        Arg::Text(text) => query.bind(text.as_deref()),
     }
 }
 
