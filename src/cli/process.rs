@@ -42,7 +42,8 @@ fn start_logging(default: Level) {
     } else {
         layer.boxed()
     };
-    let _ = tracing_subscriber::registry().with(layer.with_filter(ours)).try_init();
+    // Not `with_filter`: after a library has asked it about a level, that drops the thread's next message.
+    let _ = tracing_subscriber::registry().with(layer).with(ours).try_init();
 }
 
 fn raise_file_limit() {
