@@ -270,15 +270,15 @@ fn a_database_that_stays_away_is_reported_and_its_password_never_shown() {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn a_store_of_each_format_is_copied_whole_and_only_into_an_empty_database() {
-    for format in crate::store::formats() {
+    for dump in crate::store::old_dumps("sqlite") {
         let (database, hook) = (Database::postgres(), Hook::new());
-        let site = crate::store::with_old_store(Site::on(&database.url, ""), &hook, format);
+        let site = crate::store::with_old_sqlite(Site::on(&database.url, ""), &hook, &dump);
         let before = std::fs::read(site.path("state/roundsman.db")).unwrap();
         assert!(site.run(&["store", "copy", "tasks.json"]).exits(2).stderr.contains("tasks.json"));
         assert_eq!(site.run(&["store", "copy", "state/roundsman.db", "--json"]).exits(0).json()["rows"]["silences"], 1);
         assert!(site.run(&["store", "copy", "state/roundsman.db"]).exits(2).stderr.contains("already in use"));
         assert!(std::fs::read(site.path("state/roundsman.db")).unwrap() == before);
-        crate::store::continues_old_store(&site, &hook, format);
+        crate::store::continues_old_store(&site, &hook, &dump);
 
         let theirs = "SELECT COUNT(*) FROM information_schema.columns WHERE table_schema = 'public' AND table_name NOT IN ('leases', 'instances', 'live_instances', 'claims', 'run_leases')";
         let fresh = Site::new(LOG_SINK);

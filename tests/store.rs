@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use crate::support::{
+    servers::Database,
     site::{LOG_SINK, TASKS_JOB},
     *,
 };
@@ -86,22 +87,28 @@ fn a_store_from_a_later_release_is_left_alone() {
     assert!(site.run(&["run"]).exits(2).stderr.contains("from a later roundsman"));
 }
 
-pub fn formats() -> std::ops::RangeInclusive<usize> {
-    1..=std::fs::read_dir(repository("migrations/sqlite")).unwrap().count()
+/// One for each migration. Each has an acked incident whose alert was never sent, and a past silence.
+/// Those with a table for runs have two keys.
+pub fn old_dumps(database: &str) -> Vec<String> {
+    let formats = 1..=std::fs::read_dir(repository(&format!("migrations/{database}"))).unwrap().count();
+    let dump = |format| std::fs::read_to_string(repository(&format!("tests/stores/{database}/{format}.sql"))).unwrap();
+    formats.map(dump).collect()
 }
 
-/// Each dump has an acked incident whose alert was never sent, and a past silence. From format 2, it has two keys.
-pub fn with_old_store(site: Site, hook: &Hook, format: usize) -> Site {
+fn configure_as_dumped(site: &Site, hook: &Hook) {
     let lasting = "retention = '36500d'\n[defaults]\nremind = 'never'\n[tasks.publish]\nonce = true\n";
     site.configure(&format!("{lasting}{}{TASKS_JOB}", hook.sink("hook")));
     site.tasks(&["a"], &[]);
+}
+
+pub fn with_old_sqlite(site: Site, hook: &Hook, dump: &str) -> Site {
+    configure_as_dumped(&site, hook);
     site.write("state/.keep", "");
-    let dump = std::fs::read_to_string(repository(&format!("tests/stores/{format}.sql"))).unwrap();
-    site.sqlite("state/roundsman.db").execute(&dump);
+    site.sqlite("state/roundsman.db").execute(dump);
     site
 }
 
-pub fn continues_old_store(site: &Site, hook: &Hook, format: usize) {
+pub fn continues_old_store(site: &Site, hook: &Hook, dump: &str) {
     let daemon = site.start();
     daemon.settles("cron");
     let incident = daemon.api("GET", "incidents/1", "").json();
@@ -113,14 +120,26 @@ pub fn continues_old_store(site: &Site, hook: &Hook, format: usize) {
     wait_until("the incident to resolve", || events().len() > 1);
     assert_eq!(events(), ["a opened", "a resolved"]);
     let begun = ["done", "open"].map(|key| site.run(&["begin", "publish", "--key", key]).code);
-    assert_eq!(begun, if format == 1 { [0, 0] } else { [4, 1] });
+    assert_eq!(begun, if dump.contains("task_runs") { [4, 1] } else { [0, 0] });
 }
 
 #[test]
 fn a_store_of_each_released_format_opens_whole() {
-    for format in formats() {
+    for dump in old_dumps("sqlite") {
         let hook = Hook::new();
-        continues_old_store(&with_old_store(Site::new(""), &hook, format), &hook, format);
+        continues_old_store(&with_old_sqlite(Site::new(""), &hook, &dump), &hook, &dump);
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_postgresql_store_of_each_released_format_opens_whole() {
+    for dump in old_dumps("postgres") {
+        let (database, hook) = (Database::postgres(), Hook::new());
+        database.execute(&dump);
+        let site = Site::on(&database.url, "");
+        configure_as_dumped(&site, &hook);
+        continues_old_store(&site, &hook, &dump);
     }
 }
 
