@@ -13,10 +13,11 @@ use crate::support::{
 };
 
 const READABLE: [&str; 6] = ["/", "/jobs/cron", "/incidents/1", "/history", "/api/v1/status", "/metrics"];
-const ADMIN_ONLY: [(&str, &str); 8] = [
+const ADMIN_ONLY: [(&str, &str); 9] = [
     ("GET", "/api/v1/history"),
     ("GET", "/api/v1/incidents/1"),
     ("GET", "/api/v1/silences"),
+    ("GET", "/api/v1/promises"),
     ("POST", "/api/v1/incidents/1/ack"),
     ("POST", "/api/v1/incidents/1/dismiss"),
     ("POST", "/api/v1/silences"),

@@ -49,10 +49,7 @@ pub fn start(listener: TcpListener, engine: Arc<Engine>, tasks: Arc<Tasks>, vita
         tasks,
         vitals,
     });
-    let readable = Router::new()
-        .route("/api/v1/status", get(api::status))
-        .route("/api/v1/promises", get(agent_api::promises))
-        .route("/metrics", get(metrics::serve));
+    let readable = Router::new().route("/api/v1/status", get(api::status)).route("/metrics", get(metrics::serve));
     let admin = Router::new()
         .route("/api/v1/history", get(api::history))
         .route("/api/v1/incidents/{id}", get(api::incident))
@@ -60,6 +57,7 @@ pub fn start(listener: TcpListener, engine: Arc<Engine>, tasks: Arc<Tasks>, vita
         .route("/api/v1/incidents/{id}/dismiss", post(api::dismiss))
         .route("/api/v1/silences", get(api::silences).post(api::silence))
         .route("/api/v1/silences/{id}", delete(api::unsilence))
+        .route("/api/v1/promises", get(agent_api::promises))
         .route("/api/v1/promises/{id}/done", post(agent_api::promise_done))
         .route("/api/v1/resend", post(api::resend))
         .route("/api/v1/runs/{id}/decide", post(task_api::decide));
