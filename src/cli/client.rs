@@ -10,7 +10,7 @@ use url::Url;
 
 use super::{Common, Stop, output};
 use crate::{
-    config::{self, ADMIN_TOKEN_FILE, Config, Needs, REPORT_TOKEN_FILE},
+    config::{self, Config, Needs, Role},
     model::{setting::Secret, text::excerpt},
     store::state_dir::read_token,
     transport::{
@@ -42,27 +42,49 @@ pub fn segment(text: &str) -> String {
     utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
 }
 
-fn token_in(config: &Config, key: &str, set: Option<&Secret>, file: &str) -> Result<Secret, String> {
-    if config.server.withheld.contains(&key) {
+fn token_in(config: &Config, role: Role) -> Result<Secret, String> {
+    if config.server.withheld.contains(&role) {
+        let key = role.key();
         return Err(format!("`{key}` comes from a variable or file that is not available here; set $ROUNDSMAN_TOKEN"));
     }
-    set.cloned().map_or_else(|| read_token(config.state_dir(), file), Ok).map_err(|error| {
+    if let Some(token) = config.server.token(role) {
+        return Ok(token.clone());
+    }
+    read_token(config.state_dir(), role.file_name()).map_err(|error| {
         let fix = if error.kind() == ErrorKind::PermissionDenied { "use sudo, or set" } else { "set" };
-        format!("cannot read {} ({error}); {fix} $ROUNDSMAN_TOKEN", config.state_dir().join(file).display())
+        let file = config.state_dir().join(role.file_name());
+        format!("cannot read {} ({error}); {fix} $ROUNDSMAN_TOKEN", file.display())
     })
 }
 
 impl Client {
     pub fn of_admin(common: &Common) -> Result<Client, Stop> {
-        Client::find(common, |config| {
-            token_in(config, "admin_token", config.server.admin_token.as_ref(), ADMIN_TOKEN_FILE)
-        })
+        Client::find(common, |config| token_in(config, Role::Admin))
+    }
+
+    /// With the admin token if it can be had, and otherwise the read token.
+    pub fn of_reader(common: &Common) -> Result<Client, Stop> {
+        Client::find(common, |config| token_in(config, Role::Admin).or_else(|_| token_in(config, Role::Reader)))
     }
 
     pub fn of_reporter(common: &Common) -> Result<Client, Stop> {
+        Client::find(common, |config| token_in(config, Role::Reporter))
+    }
+
+    /// With any token that can be had, for the routes that take them all.
+    pub fn of_anyone(common: &Common) -> Result<Client, Stop> {
         Client::find(common, |config| {
-            token_in(config, "report_token", config.server.report_token.as_ref(), REPORT_TOKEN_FILE)
+            let first_readable = Role::ALL.into_iter().find_map(|role| token_in(config, role).ok());
+            first_readable.map_or_else(|| token_in(config, Role::Reporter), Ok)
         })
+    }
+
+    /// Puts the daemon's address before a URL that is only a path.
+    pub fn absolute(&self, url: &str) -> String {
+        match url.strip_prefix('/') {
+            Some(path) => format!("{}{path}", self.base),
+            None => url.to_owned(),
+        }
     }
 
     fn find(common: &Common, token_of: impl Fn(&Config) -> Result<Secret, String>) -> Result<Client, Stop> {
@@ -97,7 +119,7 @@ impl Client {
     pub fn accepted(&self, Reply { status, body }: Reply) -> Result<Value, Stop> {
         match (status, &self.token) {
             (200..300, _) => Ok(body),
-            (401, Err(why)) => Err(Stop::Usage(format!("this takes a token: {why}"))),
+            (401, Err(why)) => Err(Stop::Usage(format!("{why}: {}", output::text(&body["error"])))),
             _ => Err(Stop::Usage(body["error"].as_str().unwrap_or_default().to_owned())),
         }
     }

@@ -24,7 +24,7 @@ impl History {
             .append_pair("limit", &self.limit.to_string())
             .extend_pairs(self.job.iter().map(|job| ("job", job)))
             .finish();
-        let history = Client::of_admin(common)?.call(Method::GET, &format!("history?{query}"), None).await?;
+        let history = Client::of_reader(common)?.call(Method::GET, &format!("history?{query}"), None).await?;
         if common.json {
             output::json(&history)
         } else {

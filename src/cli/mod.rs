@@ -9,6 +9,7 @@ mod hook;
 mod import;
 mod init;
 mod manual;
+mod open;
 mod output;
 mod process;
 mod promises;
@@ -72,11 +73,13 @@ enum Command {
     TestSink(test_sink::TestSink),
     /// Show jobs, open incidents and unsent alerts
     Status,
+    /// Print a link that signs in to the status page; it works once, within 5 minutes
+    Open,
     /// Show past incidents and who was told
     History(history::History),
     /// Stop an incident's reminders and escalation until its reason changes
     Ack(verbs::OnIncident),
-    /// End an incident as intended; its subject stays quiet until it has passed again
+    /// End an incident as int subject stays quiet until it has passed again
     Dismiss(verbs::OnIncident),
     /// Hold alerts for a time
     Silence(verbs::Silence),
@@ -216,6 +219,7 @@ async fn dispatch(command: Command, common: &Common) -> Done {
         Command::Run(run) => run.run(common).await,
         Command::TestSink(test) => test.run(common).await,
         Command::Status => status::run(common).await,
+        Command::Open => open::run(common).await,
         Command::History(history) => history.run(common).await,
         Command::Ack(verb) => verb.ack(common).await,
         Command::Dismiss(verb) => verb.dismiss(common).await,

@@ -31,7 +31,7 @@ enum Verb {
 
 impl Promises {
     pub(super) async fn run(self, common: &Common) -> Done {
-        let client = Client::of_admin(common)?;
+        let client = if self.verb.is_some() { Client::of_admin(common)? } else { Client::of_reader(common)? };
         let answer = match &self.verb {
             Some(Verb::Done { id, note }) => {
                 client

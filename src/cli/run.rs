@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::{io::IsTerminal, net::SocketAddr, sync::Arc};
 
 use anyhow::Context;
 use tokio::{
@@ -9,7 +9,7 @@ use tokio::{
 
 use super::{Common, Done, Exit, Stop, output};
 use crate::{
-    config::{Config, Needs},
+    config::{Config, Listen, Needs},
     engine::Engine,
     model::Verdict,
     scheduler::{self, Order, Vitals},
@@ -67,6 +67,17 @@ fn bind(config: &Config) -> anyhow::Result<TcpListener> {
     listen().with_context(|| format!("cannot listen on {address} (`listen` under [server])"))
 }
 
+/// Only a terminal gets the link itself. Anything else may be a log, and whoever read it could sign in.
+fn offer_sign_in(app: &server::App, address: SocketAddr) {
+    let Some(link) = app.sign_in_link(&Listen(address).local_url()) else { return };
+    let offer = format!("Sign in with this link, which works once and for 5 minutes:\n{}", link.url);
+    if std::io::stdout().is_terminal() {
+        output::line(offer);
+    } else {
+        tracing::info!("`roundsman open` prints a link that signs in");
+    }
+}
+
 impl Run {
     pub(super) async fn run(self, common: &Common) -> Done {
         // First of all: until then, a SIGHUP would end the process.
@@ -93,7 +104,7 @@ impl Run {
         let (vitals, listener) = (Arc::new(Vitals::default()), bind(&engine.config())?);
         let address = listener.local_addr().context("cannot listen")?;
         engine.join(Some(address)).await.context("cannot read the store")?;
-        server::start(listener, engine.clone(), Tasks::start(engine.clone()).await, vitals.clone())?;
+        let app = server::start(listener, engine.clone(), Tasks::start(engine.clone()).await, vitals.clone())?;
 
         let open: i64 =
             engine.store.open_by_level().await.context("cannot read the store")?.iter().map(|(_, count)| count).sum();
@@ -103,6 +114,7 @@ impl Run {
             output::count(engine.config().jobs.len(), "job"),
             output::count(engine.config().tasks.len(), "task")
         );
+        offer_sign_in(&app, address);
         if open > 0 {
             tracing::info!(
                 "{} still open from before, and not announced again; see `roundsman status`",

@@ -28,7 +28,7 @@ impl Runs {
         let query = url::form_urlencoded::Serializer::new(String::new())
             .extend_pairs(wanted.into_iter().filter_map(|(key, value)| Some((key, value?))))
             .finish();
-        let answer = Client::of_reporter(common)?.call(Method::GET, &format!("runs?{query}"), None).await?;
+        let answer = Client::of_reader(common)?.call(Method::GET, &format!("runs?{query}"), None).await?;
         let row = |run: &Value| {
             let [id, task, key, attempt, state, reason] =
                 ["run", "task", "key", "attempt", "state", "reason"].map(|key| text(&run[key]));
@@ -54,7 +54,7 @@ pub struct Show {
 impl Show {
     pub(super) async fn run(self, common: &Common) -> Done {
         output::json(
-            &Client::of_reporter(common)?.call(Method::GET, &format!("runs/{}", segment(&self.run)), None).await?,
+            &Client::of_anyone(common)?.call(Method::GET, &format!("runs/{}", segment(&self.run)), None).await?,
         );
         Ok(Exit::Well)
     }

@@ -9,7 +9,7 @@ use super::{
 use crate::{config::TASK_KIND, incidents::Silence, model::text::one_line};
 
 pub(super) async fn run(common: &Common) -> Done {
-    let status = Client::of_admin(common)?.call(Method::GET, "status", None).await?;
+    let status = Client::of_reader(common)?.call(Method::GET, "status", None).await?;
     if !status["jobs"].is_array() {
         return Err(Stop::Unreachable("what answered is not a roundsman daemon".into()));
     }

@@ -10,6 +10,7 @@ mod node;
 mod presets;
 mod problem;
 mod review;
+mod role;
 mod schema;
 mod secrets;
 mod task;
@@ -28,9 +29,10 @@ pub use job::{Job, Profile};
 pub use load::{Needs, load, salvage_daemon, shows_contract};
 pub use problem::Problems;
 pub use review::{Judge, JudgeKind, REVIEW_JOB, Review};
+pub use role::Role;
 pub use schema::schema;
 pub use task::{Check, Contract, EvidenceKind, TASK_KIND, TASK_PREFIX, Task};
-pub use top::{Server, Settings};
+pub use top::{Listen, Server, Settings};
 
 use crate::{
     incidents::Dependency,
@@ -41,10 +43,6 @@ use crate::{
 
 /// The prefix of the subjects under which roundsman reports on its sinks.
 pub const SINK_SUBJECT: &str = "sink/";
-
-/// In the state folder, for tokens that the configuration does not set.
-pub const ADMIN_TOKEN_FILE: &str = "admin-token";
-pub const REPORT_TOKEN_FILE: &str = "report-token";
 
 pub struct Config {
     /// The main file.

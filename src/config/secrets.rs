@@ -30,7 +30,7 @@ fn note(text: &str, parent: &str, key: &str, secrets: &mut Secrets) {
     if is_url {
         secrets.add_url_password(&plain);
     }
-    if matches!(key, "password" | "secret" | "token" | "admin_token" | "report_token")
+    if matches!(key, "password" | "secret" | "token" | "admin_token" | "read_token" | "report_token")
         || (matches!(parent, "headers" | "env") && names_a_credential(key))
     {
         secrets.add(&plain);

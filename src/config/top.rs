@@ -9,7 +9,7 @@ use std::{
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::expand::Environment;
+use super::{Role, expand::Environment};
 use crate::{
     model::{
         Language,
@@ -112,11 +112,15 @@ pub struct Server {
     pub public_url: Option<String>,
     /// Does everything. Default: generated into the state folder.
     pub admin_token: Option<Secret>,
+    /// Reads everything and changes nothing. Default: generated into the state folder.
+    pub read_token: Option<Secret>,
     /// Only reports on tasks. Default: generated into the state folder.
     pub report_token: Option<Secret>,
+    /// Opens the overview and /metrics to all, with no evidence and no details.
+    pub public_status: bool,
     /// For a client: the tokens that are set from a variable or file that it does not have.
     #[serde(skip)]
-    pub withheld: Vec<&'static str>,
+    pub withheld: Vec<Role>,
 }
 
 impl Server {
@@ -124,26 +128,37 @@ impl Server {
         if let Some(Err(wrong)) = self.public_url.as_deref().map(parse_web_url) {
             conflicts.add("public_url", format!("`public_url` {wrong}"));
         }
-        for (key, token) in [("admin_token", &self.admin_token), ("report_token", &self.report_token)] {
-            let usable = |token: &Secret| {
-                token.expose().len() >= SHORTEST_TOKEN && token.expose().bytes().all(|byte| byte.is_ascii_graphic())
-            };
-            conflicts.add_if(
-                !token.as_ref().is_none_or(usable),
-                key,
-                &format!("`{key}` must be at least {SHORTEST_TOKEN} ASCII characters, with no spaces"),
-            );
+        let mut earlier_tokens = Vec::new();
+        for role in Role::ALL {
+            let Some(token) = self.token(role).map(Secret::expose) else { continue };
+            let key = role.key();
+            if token.len() < SHORTEST_TOKEN || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+                conflicts
+                    .add(key, format!("`{key}` must be at least {SHORTEST_TOKEN} ASCII characters, with no spaces"));
+            }
+            if earlier_tokens.contains(&token) {
+                conflicts.add(key, "the tokens must differ, or whoever holds one could do what the other allows");
+            }
+            earlier_tokens.push(token);
         }
-        let same = self.admin_token.is_some() && self.admin_token == self.report_token;
-        conflicts.add_if(
-            same,
-            "report_token",
-            "the two tokens must differ, or whatever reports could silence its own alarm",
-        );
+    }
+
+    /// `None` if the token is not set here, and so is generated.
+    pub fn token(&self, role: Role) -> Option<&Secret> {
+        match role {
+            Role::Admin => self.admin_token.as_ref(),
+            Role::Reader => self.read_token.as_ref(),
+            Role::Reporter => self.report_token.as_ref(),
+        }
+    }
+
+    /// `public_url`, ready for a path to be appended.
+    pub fn public_base(&self) -> Option<&str> {
+        Some(self.public_url.as_ref()?.trim().trim_end_matches('/'))
     }
 
     pub fn incident_url(&self, incident: i64) -> Option<String> {
-        Some(format!("{}/incidents/{incident}", self.public_url.as_ref()?.trim().trim_end_matches('/')))
+        Some(format!("{}/incidents/{incident}", self.public_base()?))
     }
 }
 

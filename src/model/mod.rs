@@ -8,6 +8,7 @@ mod level;
 mod secrets;
 pub mod setting;
 pub mod text;
+mod upgrade;
 
 pub use alert::{Alert, Event};
 pub use details::Details;
@@ -16,6 +17,7 @@ pub use language::Language;
 pub(crate) use language::say;
 pub use level::Level;
 pub use secrets::{MASK, Secrets};
+pub use upgrade::UpgradeStep;
 
 pub type Time = chrono::DateTime<chrono::Utc>;
 pub type Labels = std::collections::BTreeMap<String, String>;

@@ -18,7 +18,7 @@ use hyper_util::{
 };
 use tokio::{net::TcpListener, sync::Semaphore, time::timeout};
 
-use super::{Refusal, Shared, access::Caller, pings};
+use super::{Refusal, Shared, access::Access, pings};
 use crate::{model::setting::ByteSize, tasks::MAX_FILE_BYTES};
 
 /// For the head, and again for the body. An idle connection is closed after it too.
@@ -81,7 +81,7 @@ pub async fn serve(listener: TcpListener, router: Router) {
 /// Reads the whole body first, so that no handler waits for a client.
 pub async fn guard(State(app): Shared, request: Request, next: Next) -> Response {
     let (head, body) = request.into_parts();
-    let has_token = || matches!(app.caller(&head.headers), Caller::Admin | Caller::Reporter);
+    let has_token = || app.allows(Access::Report, &head.headers);
     let allowance = match head.uri.path() {
         ping if ping.starts_with("/ping/") => PING,
         evidence if evidence.ends_with("/evidence") && has_token() => EVIDENCE,

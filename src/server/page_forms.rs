@@ -1,16 +1,18 @@
-//! What the pages' forms do: signing in, and the on-call verbs.
+//! What the pages' buttons do.
 
 use axum::{
     Form,
-    extract::{Query, State},
+    extract::State,
     http::{HeaderMap, StatusCode, Uri},
-    response::{IntoResponse, Redirect, Response},
+    response::{IntoResponse, Response},
 };
-use minijinja::context;
 use serde::Deserialize;
 
-use super::{App, Refusal, Shared, access::same, parse_id, to_the_end};
+use super::{
+    App, Refusal, Shared, access::header, parse_id, sign_in::sign_out_cookie, to_the_end, tokens::is_same_secret,
+};
 use crate::{
+    config::Role,
     engine::{NewSilence, VerbError},
     tasks::Decision,
 };
@@ -20,7 +22,6 @@ use crate::{
 pub struct Fields {
     /// The page to return to.
     back: String,
-    token: String,
     form_key: String,
     verb: String,
     id: String,
@@ -31,44 +32,50 @@ pub struct Fields {
     note: Option<String>,
 }
 
-/// Only ever to one of our own pages.
-fn go_back(app: &App, headers: &HeaderMap, back: &str) -> Redirect {
-    let is_ours = back.starts_with('/')
-        && !back.starts_with("//")
-        && !back.starts_with("/login")
-        && back.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
-    Redirect::to(&format!("{}{}", app.base_path(headers), if is_ours { back } else { "/" }))
-}
-
-fn cross_site() -> Refusal {
-    Refusal(StatusCode::FORBIDDEN, "this form was not sent from roundsman's own page, or its sign-in has ended".into())
-}
-
-pub async fn login_page(State(app): Shared, headers: HeaderMap, uri: Uri, Query(fields): Query<Fields>) -> Response {
-    app.page("login.html", &headers, &uri, context! { back => fields.back })
-}
-
-pub async fn login(State(app): Shared, headers: HeaderMap, uri: Uri, Form(fields): Form<Fields>) -> Response {
-    if !app.is_same_site(&headers) {
-        return app.error_page(&headers, cross_site());
+impl App {
+    /// Refuses a form that was not sent from one of our own pages, as far as the browser says.
+    pub(super) fn check_same_site(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+        let config = self.engine.config();
+        let public_url = config.server.public_base().and_then(|base| url::Url::parse(base).ok());
+        let public_origin = public_url.map(|url| url.origin().ascii_serialization());
+        let is_ours = |origin: &str| {
+            public_origin.as_deref() == Some(origin)
+                || origin.split_once("://").is_some_and(|(_, host)| Some(host) == header(headers, "host"))
+        };
+        // Over plain HTTP to another machine, browsers send only `Origin`.
+        let is_same_site = match header(headers, "sec-fetch-site") {
+            Some(site) => matches!(site, "same-origin" | "none"),
+            None => header(headers, "origin").is_none_or(is_ours),
+        };
+        if is_same_site {
+            return Ok(());
+        }
+        let why = "this form was not sent from roundsman's own page; behind a proxy, set `public_url` under [server]";
+        Err(Refusal(StatusCode::FORBIDDEN, why.into()))
     }
-    if !app.is_admin_token(fields.token.trim()) {
-        return (
-            StatusCode::UNAUTHORIZED,
-            app.page("login.html", &headers, &uri, context! { back => fields.back, wrong => true }),
-        )
-            .into_response();
+
+    /// The role of the signed-in browser that sent a form.
+    fn sender_of(&self, fields: &Fields, headers: &HeaderMap) -> Result<Role, Refusal> {
+        self.check_same_site(headers)?;
+        match self.session(headers) {
+            Some(session) if is_same_secret(&session.form_key, &fields.form_key) => Ok(session.role),
+            _ => Err(Refusal(StatusCode::FORBIDDEN, "this form's sign-in has ended; sign in again".into())),
+        }
     }
-    ([("set-cookie", app.session_cookie(&headers, true))], go_back(&app, &headers, &fields.back)).into_response()
 }
 
-pub async fn act(State(app): Shared, headers: HeaderMap, Form(fields): Form<Fields>) -> Response {
-    if !app.is_same_site(&headers) || !app.form_key(&headers).is_some_and(|key| same(&key, &fields.form_key)) {
-        return app.error_page(&headers, cross_site());
-    }
-    let back = go_back(&app, &headers, &fields.back);
+pub async fn act(State(app): Shared, headers: HeaderMap, uri: Uri, Form(fields): Form<Fields>) -> Response {
+    let role = match app.sender_of(&fields, &headers) {
+        Ok(role) => role,
+        Err(refusal) => return app.error_page(&headers, &uri, refusal),
+    };
+    let back = app.redirect(&uri, &fields.back);
     if fields.verb == "logout" {
-        return ([("set-cookie", app.session_cookie(&headers, false))], back).into_response();
+        return ([("set-cookie", sign_out_cookie())], back).into_response();
+    }
+    if role != Role::Admin {
+        let refusal = Refusal(StatusCode::FORBIDDEN, "the read token changes nothing; sign in as the admin".into());
+        return app.error_page(&headers, &uri, refusal);
     }
     let (engine, tasks) = (app.engine.clone(), app.tasks.clone());
     let verb = async move {
@@ -91,6 +98,6 @@ pub async fn act(State(app): Shared, headers: HeaderMap, Form(fields): Form<Fiel
     };
     match to_the_end(&app, verb).await {
         Ok(()) => back.into_response(),
-        Err(refusal) => app.error_page(&headers, refusal),
+        Err(refusal) => app.error_page(&headers, &uri, refusal),
     }
 }

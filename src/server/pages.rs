@@ -1,17 +1,16 @@
 //! What each page shows.
 
 use axum::{
-    extract::{Path, Query, Request, State},
+    extract::{Path, Query, State},
     http::{HeaderMap, StatusCode, Uri},
-    middleware::Next,
-    response::{IntoResponse, Response},
+    response::Response,
 };
 use minijinja::{Value, context, value::Serde};
 use serde::Deserialize;
 
 use super::{
     App, Refusal, Shared,
-    access::Caller,
+    access::Access,
     api::find_incident,
     parse_id,
     status::{self, JobStatus},
@@ -19,7 +18,7 @@ use super::{
 use crate::{
     config::TASK_PREFIX,
     model::{Tally, Verdict, stamp},
-    store::{IncidentQuery, SubjectQuery},
+    store::{IncidentQuery, IncidentRecord, SubjectQuery},
 };
 
 const PAGE: u32 = 50;
@@ -48,13 +47,9 @@ fn paged<T: serde::Serialize>(mut rows: Vec<T>, page: u32) -> Value {
     context! { rows => Serde(rows), number => page.max(1), has_next }
 }
 
-pub async fn readers_only(State(app): Shared, request: Request, next: Next) -> Response {
-    let headers = request.headers();
-    if matches!(app.caller(headers), Caller::Admin | Caller::Local) || app.form_key(headers).is_some() {
-        return next.run(request).await;
-    }
-    let back = request.uri().path_and_query().map(|back| back.as_str());
-    (StatusCode::UNAUTHORIZED, app.page("login.html", headers, request.uri(), context! { back })).into_response()
+/// An incident as `public_status` shows it. Its subject and summary come from audited data, so they are left out.
+fn for_the_public(incident: IncidentRecord) -> IncidentRecord {
+    IncidentRecord { subject: None, summary: incident.job.clone(), ..incident }
 }
 
 async fn show(
@@ -66,7 +61,7 @@ async fn show(
 ) -> Response {
     match content.await {
         Ok(content) => app.page(name, headers, uri, content),
-        Err(refusal) => app.error_page(headers, refusal),
+        Err(refusal) => app.error_page(headers, uri, refusal),
     }
 }
 
@@ -84,7 +79,17 @@ pub async fn overview(State(app): Shared, headers: HeaderMap, uri: Uri, Query(br
         for job in jobs.into_iter().skip(offset(browsing.page) as usize).take(PAGE as usize + 1) {
             rows.push(context! { runs => Serde(store.runs(&job.name).await?), verdict => job.verdict().as_str(), ..Serde(job) });
         }
-        let open = store.incidents(IncidentQuery { open: true, limit: Some(PAGE + 1), offset: offset(browsing.open_page), ..IncidentQuery::default() }).await?;
+        let wanted = IncidentQuery {
+            open: true,
+            limit: Some(PAGE + 1),
+            offset: offset(browsing.open_page),
+            ..IncidentQuery::default()
+        };
+        let mut open = store.incidents(wanted).await?;
+        let public = !app.allows(Access::Read, &headers);
+        if public {
+            open = open.into_iter().map(for_the_public).collect();
+        }
         Ok(context! {
             jobs => paged(rows, browsing.page),
             incidents => paged(open, browsing.open_page),
@@ -94,6 +99,7 @@ pub async fn overview(State(app): Shared, headers: HeaderMap, uri: Uri, Query(br
             stalled => app.vitals.stall(),
             tally => Serde(tally),
             q => browsing.q.as_str(),
+            public,
             job_count,
             unrun,
         })

@@ -12,6 +12,7 @@ use uuid::Uuid;
 use super::{App, Refusal, Shared, to_the_end};
 use crate::{
     audits::Sign,
+    config::Role,
     tasks::{Report, ReportEvent},
 };
 
@@ -35,7 +36,7 @@ fn locate<'a>(app: &App, path: &'a str) -> Result<(String, &'a str), Refusal> {
     }
     let (name, rest) = rest.split_once('/').unwrap_or((rest, ""));
     // The same answer for both, so that names cannot be guessed without the token.
-    if app.is_report_token(handle) && config.tasks.contains_key(name) {
+    if app.role_of_token(handle) == Some(Role::Reporter) && config.tasks.contains_key(name) {
         Ok((name.to_owned(), rest))
     } else {
         Err(not_found())

@@ -4,13 +4,14 @@ use std::sync::LazyLock;
 
 use axum::{
     http::{HeaderMap, StatusCode, Uri},
-    response::{Html, IntoResponse, Response},
+    response::{Html, IntoResponse, Redirect, Response},
 };
 use minijinja::{Environment, State, Value, context, value::Serde};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::{App, Refusal};
 use crate::{
+    config::Role,
     model::{Event, Language, Time, say, stamp},
     sinks::wording::{event_name, is_link},
     time::{self, show_span, show_time},
@@ -107,25 +108,43 @@ fn word(state: &State, code: &str) -> String {
 }
 
 impl App {
-    /// The path under which a proxy serves us, from `public_url`. A browser that came directly needs none.
-    pub(super) fn base_path(&self, headers: &HeaderMap) -> String {
+    /// What goes before a path in the links of the page at `uri`.
+    ///
+    /// A proxy may serve us under a path, and its requests look like direct ones. So if `public_url`
+    /// has a path, links are relative, which is right for both.
+    fn link_prefix(&self, uri: &Uri) -> String {
         let config = self.engine.config();
-        let public = config.server.public_url.as_deref().and_then(|url| url::Url::parse(url).ok());
-        public
-            .filter(|_| self.caller(headers) != super::access::Caller::Local)
-            .map(|url| url.path().trim_end_matches('/').to_owned())
-            .unwrap_or_default()
+        let public_url = config.server.public_base().and_then(|base| url::Url::parse(base).ok());
+        if public_url.is_none_or(|url| url.path() == "/") {
+            return String::new();
+        }
+        let depth = uri.path().matches('/').count().saturating_sub(1);
+        format!(".{}", "/..".repeat(depth))
+    }
+
+    /// Sends the browser from `uri` to one of our own pages. Any other target gives the overview.
+    pub(super) fn redirect(&self, uri: &Uri, target: &str) -> Redirect {
+        let is_ours = target.starts_with('/')
+            && !target.starts_with("//")
+            && !target.starts_with("/login")
+            && !target.starts_with("/act")
+            && target.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
+        Redirect::to(&format!("{}{}", self.link_prefix(uri), if is_ours { target } else { "/" }))
     }
 
     pub(super) fn page(&self, name: &str, headers: &HeaderMap, uri: &Uri, content: Value) -> Response {
         let config = self.engine.config();
+        let session = self.session(headers);
+        // A sign-in link in the address must not be copied into the page.
+        let here = uri.path_and_query().filter(|here| here.path() != "/login");
         let frame = context! {
             language => Serde(config.settings.language),
             zone => config.zone.name(),
             now => stamp(time::now()),
-            base => self.base_path(headers),
-            here => uri.path_and_query().map_or("/", |here| here.as_str()),
-            form_key => self.form_key(headers),
+            base => self.link_prefix(uri),
+            here => here.map_or("/", |here| here.as_str()),
+            may_act => session.as_ref().is_some_and(|session| session.role == Role::Admin),
+            form_key => session.map(|session| session.form_key),
         };
         match PAGES.get_template(name).and_then(|template| template.render(context! { ..content, ..frame })) {
             Ok(html) => Html(html).into_response(),
@@ -133,8 +152,7 @@ impl App {
         }
     }
 
-    pub(super) fn error_page(&self, headers: &HeaderMap, Refusal(status, message): Refusal) -> Response {
-        (status, self.page("error.html", headers, &Uri::default(), context! { message, status => status.as_u16() }))
-            .into_response()
+    pub(super) fn error_page(&self, headers: &HeaderMap, uri: &Uri, Refusal(status, message): Refusal) -> Response {
+        (status, self.page("error.html", headers, uri, context! { message, status => status.as_u16() })).into_response()
     }
 }

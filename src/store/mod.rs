@@ -10,6 +10,7 @@ mod ledgers;
 mod pool;
 mod postgres;
 mod retention;
+mod sign_in_links;
 mod silences;
 mod sqlite;
 pub mod state_dir;

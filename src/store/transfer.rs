@@ -12,7 +12,7 @@ use super::{
 };
 use crate::model::setting::Secret;
 
-const TABLES: [&str; 13] = [
+const TABLES: [&str; 14] = [
     "counters",
     "jobs",
     "runs",
@@ -26,6 +26,7 @@ const TABLES: [&str; 13] = [
     "reports",
     "task_runs",
     "evidence_files",
+    "used_sign_in_links",
 ];
 /// Rows are sent on once they have this many bytes; an evidence file alone may have more.
 const BATCH_BYTES: usize = 1 << 20;

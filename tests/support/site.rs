@@ -16,6 +16,7 @@ use sqlx::{AnyConnection, ConnectOptions, Connection, SqliteConnection, sqlite::
 use super::{RUNTIME, http, lines, list, minutes_ago, own_address, servers::Database, wait_for, wait_until};
 
 pub const ADMIN: &str = "admin-token-for-tests";
+pub const READER: &str = "read-token-for-tests";
 pub const REPORTER: &str = "report-token-for-tests";
 pub const LOG_SINK: &str = "[sinks.log]\nkind = 'log'\n";
 
@@ -89,7 +90,7 @@ impl Site {
     pub fn configure(&self, config: &str) {
         let zone = if config.starts_with("timezone") { "" } else { "timezone = 'UTC'\n" };
         let server = format!(
-            "[server]\nlisten = '{}'\npublic_url = '{}'\nadmin_token = '{ADMIN}'\nreport_token = '{REPORTER}'",
+            "[server]\nlisten = '{}'\npublic_url = '{}'\nadmin_token = '{ADMIN}'\nread_token = '{READER}'\nreport_token = '{REPORTER}'",
             self.address,
             self.url("")
         );
@@ -186,6 +187,12 @@ impl Site {
         Ran::of(&mut self.command(args))
     }
 
+    /// A sign-in link.
+    #[track_caller]
+    pub fn link(&self) -> String {
+        self.run(&["open"]).exits(0).stdout.trim().to_owned()
+    }
+
     #[track_caller]
     pub fn findings(&self, args: &[&str]) -> Vec<Value> {
         let report = self.run(&[&["check", "--json"], args].concat()).json();
@@ -264,8 +271,11 @@ impl Daemon<'_> {
         )
     }
 
+    /// Fetches it with the read token, whether that is configured or generated.
     pub fn page(&self, path: &str) -> http::Fetched {
-        http::fetch("GET", &self.site.url(path), &[], "")
+        let generated = self.site.read("state/read-token");
+        let token = if generated.is_empty() { READER } else { generated.trim() };
+        http::fetch("GET", &self.site.url(path), &[("authorization", &format!("Bearer {token}"))], "")
     }
 
     pub fn status(&self) -> Value {

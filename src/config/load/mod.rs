@@ -13,7 +13,7 @@ use serde::Deserialize;
 
 use self::jobs::{JobFile, add_jobs};
 use super::{
-    Config, Problems, Profile, REVIEW_JOB, Review, Server, Settings, de,
+    Config, Problems, Profile, REVIEW_JOB, Review, Role, Server, Settings, de,
     expand::{Environment, Expander},
     files,
     job::{self, JobKeys},
@@ -72,7 +72,9 @@ pub fn salvage_daemon(path: &Path) -> Option<Config> {
     let mut main = files::read(path, &mut Problems::default())?;
     main.failed.set(false);
     main.keep_only(&["store", "server"]);
-    main.get_mut("server").into_iter().for_each(|server| server.keep_only(&["listen", "admin_token", "report_token"]));
+    if let Some(server) = main.get_mut("server") {
+        server.keep_only(&["listen", "admin_token", "read_token", "report_token"]);
+    }
     let mut loader = Loader::new(path, Needs::Daemon, &variable);
     loader.assemble(path, main).filter(|_| loader.problems.is_empty())
 }
@@ -183,7 +185,7 @@ impl<'a> Loader<'a> {
         }
         self.check_named(path, &config, &declared_sinks);
         let credentials = (self.expander.environment)("CREDENTIALS_DIRECTORY").map(PathBuf::from);
-        let tokens = [super::ADMIN_TOKEN_FILE, super::REPORT_TOKEN_FILE].map(|name| config.state_dir().join(name));
+        let tokens = Role::ALL.map(|role| config.state_dir().join(role.file_name()));
         let config_files = self.watched.iter().filter(|path| path.is_file()).cloned();
         config.private = self
             .expander
@@ -222,9 +224,11 @@ impl<'a> Loader<'a> {
     fn read_server(&mut self, mut node: Node) -> Server {
         let mut withheld = Vec::new();
         let is_client = !matches!(self.needs, Needs::Everything);
-        for key in ["admin_token", "report_token"].into_iter().filter(|_| is_client) {
+        for role in Role::ALL {
             // A client may not need this token, or may have it from elsewhere.
-            withheld.extend(self.take_if_unavailable(&mut node, key).map(|_| key));
+            if is_client && self.take_if_unavailable(&mut node, role.key()).is_some() {
+                withheld.push(role);
+            }
         }
         self.expand(&mut node);
         secrets::collect(&node, &mut self.secrets);

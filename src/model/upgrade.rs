@@ -1,0 +1,18 @@
+//! The steps in CHANGELOG.md that messages point to.
+
+use std::fmt;
+
+/// A default that an older set-up can trip over. A message about it ends with the step that mends it.
+#[derive(Debug, Clone, Copy)]
+pub struct UpgradeStep(&'static str);
+
+impl UpgradeStep {
+    pub const READING: UpgradeStep = UpgradeStep("Reading needs a token");
+    pub const LISTING_RUNS: UpgradeStep = UpgradeStep("Listing runs");
+}
+
+impl fmt::Display for UpgradeStep {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "(CHANGELOG.md: {})", self.0)
+    }
+}

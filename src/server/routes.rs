@@ -1,0 +1,74 @@
+//! Every route, with who may use it.
+
+use std::sync::Arc;
+
+use axum::{
+    Router,
+    extract::{DefaultBodyLimit, State},
+    http::StatusCode,
+    middleware,
+    routing::{any, delete, get, post},
+};
+
+use super::{
+    App, Refusal, Shared,
+    access::{self, Access},
+    agent_api, api, listener, metrics, page_forms, pages, pings, sign_in, task_api,
+};
+
+pub fn router(app: Arc<App>) -> Router {
+    let routes = [
+        (Access::Open, "/healthz", get(health)),
+        (Access::Open, "/ping/{*path}", any(pings::ping)),
+        (Access::Open, "/login", get(sign_in::page)),
+        (Access::Open, "/login", post(sign_in::with_token)),
+        (Access::Open, "/act", post(page_forms::act)),
+        (Access::Overview, "/", get(pages::overview)),
+        (Access::Overview, "/metrics", get(metrics::serve)),
+        (Access::Read, "/jobs/{name}", get(pages::job)),
+        (Access::Read, "/incidents/{id}", get(pages::incident)),
+        (Access::Read, "/history", get(pages::history)),
+        (Access::Read, "/runs/{id}", get(pages::run)),
+        (Access::Read, "/runs/{id}/evidence/{step}", get(task_api::evidence_file)),
+        (Access::Read, "/api/v1/status", get(api::status)),
+        (Access::Read, "/api/v1/history", get(api::history)),
+        (Access::Read, "/api/v1/incidents/{id}", get(api::incident)),
+        (Access::Read, "/api/v1/silences", get(api::silences)),
+        (Access::Read, "/api/v1/promises", get(agent_api::promises)),
+        (Access::Read, "/api/v1/runs", get(task_api::list)),
+        (Access::ReadRun, "/api/v1/runs/{id}", get(task_api::show)),
+        (Access::ReadRun, "/api/v1/runs/{id}/evidence/{step}", get(task_api::evidence_file)),
+        (Access::Report, "/api/v1/runs", post(task_api::begin)),
+        (Access::Report, "/api/v1/runs/{id}/report", post(task_api::progress)),
+        (Access::Report, "/api/v1/runs/{id}/evidence", post(task_api::add_evidence)),
+        (Access::Report, "/api/v1/runs/{id}/finish", post(task_api::finish)),
+        (Access::Report, "/api/v1/tasks/{name}/report", post(task_api::report)),
+        (Access::Report, "/api/v1/reviews", post(agent_api::review)),
+        (Access::Report, "/api/v1/reviews/incomplete", post(agent_api::incomplete)),
+        (Access::Admin, "/api/v1/incidents/{id}/ack", post(api::ack)),
+        (Access::Admin, "/api/v1/incidents/{id}/dismiss", post(api::dismiss)),
+        (Access::Admin, "/api/v1/silences", post(api::silence)),
+        (Access::Admin, "/api/v1/silences/{id}", delete(api::unsilence)),
+        (Access::Admin, "/api/v1/promises/{id}/done", post(agent_api::promise_done)),
+        (Access::Admin, "/api/v1/resend", post(api::resend)),
+        (Access::Admin, "/api/v1/runs/{id}/decide", post(task_api::decide)),
+        (Access::Admin, "/api/v1/sign-in-links", post(sign_in::new_link)),
+    ];
+    let mut router = Router::new();
+    for (access, path, mut handler) in routes {
+        if access != Access::Open {
+            handler = handler.route_layer(middleware::from_fn_with_state((app.clone(), access), access::enforce));
+        }
+        router = router.route(path, handler);
+    }
+    router
+        .fallback(async || Refusal(StatusCode::NOT_FOUND, "not found".into()))
+        .layer(DefaultBodyLimit::disable())
+        .layer(middleware::from_fn_with_state(app.clone(), listener::guard))
+        .with_state(app)
+}
+
+/// Open to anyone, so it does not say what is wrong.
+async fn health(State(app): Shared) -> (StatusCode, &'static str) {
+    if app.vitals.stall().is_some() { (StatusCode::SERVICE_UNAVAILABLE, "stalled\n") } else { (StatusCode::OK, "ok\n") }
+}
