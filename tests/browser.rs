@@ -4,8 +4,8 @@ use std::process::Command;
 
 use crate::support::{
     http::{fetch, try_fetch},
-    servers::{Spawned, is_root},
-    site::{ADMIN, LOG_SINK, TASKS_JOB},
+    servers::{Proxy, Spawned, is_root},
+    site::{ADMIN, LOG_SINK, READER, TASKS_JOB},
     *,
 };
 
@@ -91,6 +91,9 @@ fn on_call_signs_in_acknowledges_and_silences_on_a_phone() {
         "setDeviceMetricsOverride",
         json!({ "width": 375, "height": 700, "deviceScaleFactor": 1, "mobile": true }),
     );
+    browser.post("url", json!({ "url": site.url("/history") }));
+    browser.on("[name=token]", "value", json!({ "text": format!("{READER}\n") }));
+    browser.shows("Sign out");
     for path in ["/history", "/jobs/cron", "/incidents/1", "/"] {
         browser.post("url", json!({ "url": site.url(path) }));
         browser.shows("<script>document.title='owned'</script>");
@@ -116,4 +119,25 @@ fn on_call_signs_in_acknowledges_and_silences_on_a_phone() {
     assert_eq!(daemon.status()["incidents"][0]["acked"], true);
     browser.on("[value=silence]", "click", json!({}));
     wait_until("the silence", || daemon.status()["silences"][0]["subject"] == *subject);
+}
+
+#[test]
+#[ignore = "needs Chromium, ChromeDriver and nginx"]
+fn one_click_on_a_link_shows_the_status_page_through_a_proxy() {
+    let site = Site::new("");
+    let proxy = Proxy::nginx("/audit/", &site.url("/"));
+    let server = format!("[server]\nlisten = '{}'\npublic_url = '{}'", site.address, proxy.url("/audit/"));
+    site.configure(&format!("{LOG_SINK}{TASKS_JOB}{server}"));
+    site.tasks(&["backup"], &[]);
+    let daemon = site.start();
+    daemon.incident("backup");
+    let browser = Browser::open();
+    browser.post("url", json!({ "url": site.link() }));
+    browser.shows("1 incident is open");
+    assert_eq!(browser.eval("location.href"), proxy.url("/audit/"));
+    browser.on(".incident .summary", "click", json!({}));
+    browser.shows("Who was told");
+    browser.on("[value=ack]", "click", json!({}));
+    browser.shows("acknowledged");
+    assert_eq!(browser.eval("location.href"), proxy.url("/audit/incidents/1"));
 }

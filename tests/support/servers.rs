@@ -205,6 +205,36 @@ impl Database {
     }
 }
 
+/// nginx with a bare `proxy_pass`, which adds no header that would tell its requests from local ones.
+pub struct Proxy {
+    address: Ipv4Addr,
+    _server: Spawned,
+}
+
+impl Proxy {
+    pub fn nginx(location: &str, upstream: &str) -> Proxy {
+        let address = own_address();
+        let dir = tempfile::tempdir().unwrap();
+        let folders =
+            ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|name| format!("{name}_temp_path temp;"));
+        let config = format!(
+            "daemon off; master_process off; pid nginx.pid; events {{}} http {{ {} access_log off; \
+             server {{ listen {address}:18081; location {location} {{ proxy_pass {upstream}; }} }} }}",
+            folders.concat()
+        );
+        fs::write(dir.path().join("nginx.conf"), config).unwrap();
+        let mut command = Command::new("/usr/sbin/nginx");
+        command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(dir.path());
+        let _server = Spawned::new(&mut command, dir, Signal::KILL);
+        wait_until("nginx", || TcpStream::connect((address, 18_081)).is_ok());
+        Proxy { address, _server }
+    }
+
+    pub fn url(&self, path: &str) -> String {
+        format!("http://{}:18081{path}", self.address)
+    }
+}
+
 pub struct Smtp {
     address: Ipv4Addr,
     mode: &'static str,
