@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use crate::contracts::{IS_LISTED, POST, exec, publishing, receipt};
 use crate::support::{
     http::{fetch, try_fetch},
     servers::{Proxy, Spawned, is_root},
@@ -140,4 +141,31 @@ fn one_click_on_a_link_shows_the_status_page_through_a_proxy() {
     browser.on("[value=ack]", "click", json!({}));
     browser.shows("acknowledged");
     assert_eq!(browser.eval("location.href"), proxy.url("/audit/incidents/1"));
+}
+
+#[test]
+#[ignore = "needs Chromium and ChromeDriver"]
+fn enter_chooses_no_verb_and_a_retry_that_could_repeat_work_asks_once_more() {
+    let site = publishing(&Hook::new(), "once = true", IS_LISTED);
+    let daemon = site.start();
+    exec(&site, "a", "exit 1").exits(3);
+    let run = receipt(&site, &["run"]);
+    let browser = Browser::open();
+    browser.post("url", json!({ "url": site.link() }));
+    for path in [format!("/incidents/{}", daemon.incident("a")), format!("/runs/{run}")] {
+        browser.post("url", json!({ "url": site.url(&path) }));
+        // Had Enter sent the form, the rest would be typed into another page, or nowhere.
+        browser.on("[name=note]", "value", json!({ "text": "not\n" }));
+        browser.on("[name=note]", "value", json!({ "text": " posted" }));
+        assert_eq!(browser.eval("document.querySelector('[name=note]').value"), "not posted");
+    }
+    browser.on("[value=retry]", "click", json!({}));
+    browser.shows("Do this work again?");
+    assert_eq!(daemon.status()["incidents"][0]["acked"], false);
+    exec(&site, "a", POST).exits(1);
+    assert_eq!(site.read("posts"), "");
+
+    browser.on("[value=retry]", "click", json!({}));
+    browser.shows("may be tried again: not posted");
+    exec(&site, "a", POST).exits(0);
 }

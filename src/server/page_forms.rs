@@ -6,6 +6,7 @@ use axum::{
     http::{HeaderMap, StatusCode, Uri},
     response::{IntoResponse, Response},
 };
+use minijinja::{context, value::Serde};
 use serde::Deserialize;
 
 use super::{
@@ -30,6 +31,8 @@ pub struct Fields {
     sink: Option<String>,
     duration: String,
     note: Option<String>,
+    /// The person has been asked once more, and has said yes.
+    confirmed: bool,
 }
 
 impl App {
@@ -76,6 +79,16 @@ pub async fn act(State(app): Shared, headers: HeaderMap, uri: Uri, Form(fields):
     if role != Role::Admin {
         let refusal = Refusal(StatusCode::FORBIDDEN, "the read token changes nothing; sign in as the admin".into());
         return app.error_page(&headers, &uri, refusal);
+    }
+    if fields.verb == "retry" && !fields.confirmed {
+        let run = match app.tasks.find(&fields.id).await {
+            Ok(run) => run,
+            Err(error) => return app.error_page(&headers, &uri, error.into()),
+        };
+        if !app.tasks.task(&run.task).is_ok_and(|task| task.contract.idempotent) {
+            let question = context! { run => Serde(run.receipt()), note => fields.note.unwrap_or_default() };
+            return app.page("confirm_retry.html", &headers, &uri, question);
+        }
     }
     let (engine, tasks) = (app.engine.clone(), app.tasks.clone());
     let verb = async move {

@@ -32,6 +32,7 @@ static PAGES: LazyLock<Environment<'static>> = LazyLock::new(|| {
         "incident.html",
         "history.html",
         "run.html",
+        "confirm_retry.html",
         "login.html",
         "error.html"
     ) {
