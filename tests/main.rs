@@ -17,6 +17,7 @@ mod email;
 mod feishu;
 mod files;
 mod first_run;
+mod leaks;
 mod limits;
 mod on_call;
 mod openclaw;

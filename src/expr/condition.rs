@@ -14,7 +14,9 @@ use super::{
     value::{as_flag, quote, sample, why_unreadable},
 };
 use crate::model::{
-    Details, Language, say,
+    Details, Language, MASK,
+    credentials::is_credential_field,
+    say,
     setting::{Conflicts, Marked, text_schema},
     text::did_you_mean,
 };
@@ -142,7 +144,8 @@ impl Reads {
             .collect();
         // The last ones read are the ones that decided.
         let each = leaves[leaves.len().saturating_sub(3)..].iter().map(|(path, value)| {
-            let value = quote(value);
+            let is_credential = value.as_str().is_some_and(|text| !text.is_empty()) && is_credential_field(path);
+            let value = if is_credential { MASK.to_owned() } else { quote(value) };
             say!(language, "{path} was {value}", "{path} 为 {value}")
         });
         (!leaves.is_empty()).then(|| each.collect::<Vec<_>>().join(language.pick(", ", "，")))

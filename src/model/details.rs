@@ -1,7 +1,7 @@
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value, value::RawValue};
 
-use super::{Secrets, Time, stamp, text};
+use super::{MASK, Secrets, Time, credentials::is_credential_field, stamp, text};
 
 /// Small enough that one alert always fits a 20 kB request.
 const MAX_BYTES: usize = 8_000;
@@ -62,6 +62,7 @@ impl Details {
         }
         let mut value = Value::Object(self.to_map());
         edit_texts(&mut value, &|text| *text = secrets.scrub(text).into_owned());
+        hide_credential_fields(&mut value);
         let mut json = value.to_string();
         let mut room = 512;
         while json.len() > MAX_BYTES && room > 0 {
@@ -90,6 +91,25 @@ fn edit_texts(value: &mut Value, edit: &dyn Fn(&mut String)) {
             }
         }
         _ => {}
+    }
+}
+
+/// Masks the text of each field whose name says that it holds a credential.
+fn hide_credential_fields(root: &mut Value) {
+    let mut waiting = vec![root];
+    while let Some(value) = waiting.pop() {
+        match value {
+            Value::Array(items) => waiting.extend(items),
+            Value::Object(fields) => {
+                for (name, field) in fields {
+                    if field.as_str().is_some_and(|text| !text.is_empty()) && is_credential_field(name) {
+                        *field = MASK.into();
+                    }
+                    waiting.push(field);
+                }
+            }
+            _ => {}
+        }
     }
 }
 

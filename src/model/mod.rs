@@ -1,6 +1,7 @@
 //! The shared words. Imports nothing of ours.
 
 mod alert;
+pub mod credentials;
 mod details;
 mod finding;
 mod language;

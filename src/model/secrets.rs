@@ -2,6 +2,8 @@ use std::{borrow::Cow, sync::Arc};
 
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
+use super::credentials;
+
 pub const MASK: &str = "***";
 
 /// A value shorter than this is a port or a word as often as a secret.
@@ -66,7 +68,16 @@ impl Secrets {
         all.into()
     }
 
+    /// Hides these secrets, and whatever else the text shows to be a credential.
     pub fn scrub<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        let text = self.hide_known(text);
+        match credentials::hide(&text) {
+            Cow::Owned(hidden) => hidden.into(),
+            Cow::Borrowed(_) => text,
+        }
+    }
+
+    fn hide_known<'a>(&self, text: &'a str) -> Cow<'a, str> {
         let text = mask_all(text.into(), &self.anywhere);
         if !text.contains("://") || !self.in_urls.iter().any(|secret| text.contains(secret)) {
             return text;
@@ -81,7 +92,7 @@ impl Secrets {
     /// False when the JSON text certainly holds no secret.
     pub(super) fn may_be_in_json(&self, json: &str) -> bool {
         let mut all = self.anywhere.iter().chain(&self.in_urls);
-        all.any(|secret| json.contains(secret) || json.contains('\\'))
+        all.any(|secret| json.contains(secret) || json.contains('\\')) || credentials::may_hold_credential(json)
     }
 }
 

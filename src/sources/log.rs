@@ -10,7 +10,7 @@ use super::{
     files::{cannot_read, modified_at, unless_gone},
     formats::decode_file,
 };
-use crate::model::{Time, setting::resolve_path, text::excerpt};
+use crate::model::{Time, credentials, setting::resolve_path, text::excerpt};
 
 const TAIL_LINES: usize = 20;
 const TAIL_BYTES: u64 = 16 << 10;
@@ -70,6 +70,8 @@ impl Logs for LogFiles<'_> {
 
 /// The end of some output, fit for an alert.
 pub fn last_lines(text: &str) -> Vec<String> {
+    // Before lines are cut, because half a credential would not be recognised.
+    let text = credentials::hide(text);
     let lines = text.rsplit(['\n', '\r']).filter(|line| !line.trim().is_empty()).take(TAIL_LINES);
     let mut lines: Vec<String> = lines.map(|line| excerpt(line, 240)).collect();
     lines.reverse();

@@ -19,7 +19,11 @@ use crate::{
     config::EvidenceKind,
     engine::VerbError,
     expr::value::as_progress,
-    model::text::{clip_bytes, excerpt, is_unprintable},
+    model::{
+        MASK, Secrets,
+        credentials::is_credential_option,
+        text::{clip_bytes, excerpt, is_unprintable},
+    },
     store::{Action, Runs},
     time::Span,
 };
@@ -117,6 +121,17 @@ fn check_name(what: &str, name: &str) -> Outcome<()> {
     } else {
         Err(VerbError::Invalid(format!("{what} must have 1 to {MAX_NAME_BYTES} bytes, on one line")))
     }
+}
+
+/// A command line without its credentials, and of a bounded size.
+fn fit_to_store(argv: &[String], secrets: &Secrets) -> Vec<String> {
+    let mut words = Vec::new();
+    let mut previous = "";
+    for word in argv.iter().take(100) {
+        words.push(if is_credential_option(previous) { MASK.to_owned() } else { excerpt(&secrets.scrub(word), 300) });
+        previous = word;
+    }
+    words
 }
 
 fn answer_for(run: Run) -> Begun {
@@ -277,10 +292,7 @@ impl Tasks {
         let secrets = turn.task.secrets.clone();
         let clean = |text: &String| clip_bytes(&secrets.scrub(text), MAX_TEXT_BYTES).into_owned();
         let ok = ok.unwrap_or(true) && command.as_ref().is_none_or(|command| command.exit_code == 0);
-        let command = command.map(|command| RanCommand {
-            argv: command.argv.iter().take(100).map(|word| excerpt(&clean(word), 300)).collect(),
-            ..command
-        });
+        let command = command.map(|command| RanCommand { argv: fit_to_store(&command.argv, &secrets), ..command });
         turn.step.write.evidence_file(id, &step, file.map(|file| file.base64));
         run.evidence.push(Evidence {
             step,

@@ -1,0 +1,293 @@
+//! Recognises credentials that the configuration does not know, by the text around them.
+
+use std::{borrow::Cow, ops::Range, sync::LazyLock};
+
+use regex::Regex;
+
+use super::MASK;
+
+/// A name says that its value is a credential if one of its words ends with one of these, as `PGPASSWORD` does.
+const CREDENTIAL_ENDINGS: [&str; 16] = [
+    "password",
+    "passwd",
+    "passphrase",
+    "secret",
+    "token",
+    "apikey",
+    "accesskey",
+    "secretkey",
+    "privatekey",
+    "credential",
+    "credentials",
+    "密码",
+    "密钥",
+    "秘钥",
+    "令牌",
+    "口令",
+];
+/// These count only as whole words, because of "monkey" and "bypass".
+const CREDENTIAL_WORDS: [&str; 4] = ["key", "pwd", "pass", "signature"];
+/// A name that ends with one of these is about a credential and does not hold it: `KeyError`, `TOKEN_URL`.
+const ABOUT_A_CREDENTIAL: [&str; 16] = [
+    "error",
+    "exception",
+    "file",
+    "path",
+    "dir",
+    "url",
+    "count",
+    "type",
+    "name",
+    "at",
+    "in",
+    "expires",
+    "expiry",
+    "rate",
+    "sh",
+    "py",
+];
+/// After one of these, "key" and "token" mean something else: "duplicate key", `idempotency_key`.
+const OTHER_MEANINGS: [&str; 11] = [
+    "duplicate",
+    "primary",
+    "foreign",
+    "unique",
+    "missing",
+    "unexpected",
+    "idempotency",
+    "object",
+    "partition",
+    "sort",
+    "roundsman",
+];
+/// What follows `name:` in an error message, as in "rotate-key: command not found".
+const NOT_VALUES: [&str; 18] = [
+    "no",
+    "yes",
+    "not",
+    "none",
+    "null",
+    "true",
+    "false",
+    "is",
+    "line",
+    "command",
+    "permission",
+    "cannot",
+    "error",
+    "failed",
+    "invalid",
+    "expired",
+    "missing",
+    "connection",
+];
+
+fn pattern(source: &str) -> Regex {
+    Regex::new(source).expect("the built-in patterns are valid")
+}
+
+/// False when the text certainly holds no credential. Most text does not, and this is much quicker than `hide`.
+pub fn may_hold_credential(text: &str) -> bool {
+    static HINTS: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            "(?i-u:pass|pwd|secret|token|key|credential|signature|authorization|bearer|cookie|curl|mysql|mariadb)|@|密|钥|令",
+        )
+    });
+    HINTS.is_match(text)
+}
+
+/// The words of `AWS_SECRET_KEY`, `x-api-key` or `apiKey`, in lower case and without digits.
+fn words(name: &str) -> Vec<String> {
+    let mut spaced = String::new();
+    let mut previous = ' ';
+    for letter in name.chars() {
+        if letter.is_uppercase() && previous.is_lowercase() {
+            spaced.push(' ');
+        }
+        spaced.push(if letter.is_alphabetic() { letter.to_ascii_lowercase() } else { ' ' });
+        previous = letter;
+    }
+    spaced.split_whitespace().map(str::to_owned).collect()
+}
+
+/// Whether a name says password, secret, token or key. `previous` is the word before it in a sentence.
+fn says_credential(previous: &str, name: &str) -> bool {
+    let words = words(name);
+    // The shell's folder, and a count of tests.
+    let is_ordinary = name == "PWD" || words == ["pass"];
+    if is_ordinary || words.last().is_none_or(|last| ABOUT_A_CREDENTIAL.contains(&last.as_str())) {
+        return false;
+    }
+    let previous = previous.to_ascii_lowercase();
+    let preceding = [&previous].into_iter().chain(&words);
+    preceding.zip(&words).any(|(before, word)| {
+        let has_other_meaning = matches!(word.as_str(), "key" | "token") && OTHER_MEANINGS.contains(&before.as_str());
+        let is_credential =
+            CREDENTIAL_WORDS.contains(&word.as_str()) || CREDENTIAL_ENDINGS.iter().any(|ending| word.ends_with(ending));
+        is_credential && !has_other_meaning
+    })
+}
+
+/// Whether a field of structured data holds a credential. `path` is its name, or a path such as `result.json.token`.
+pub fn is_credential_field(path: &str) -> bool {
+    let name = path.rsplit(['.', '[']).next().unwrap_or(path);
+    // On its own, `key` is an item's or a run's id.
+    let is_header = ["authorization", "cookie"].iter().any(|header| name.to_ascii_lowercase().contains(header));
+    is_header || (words(name) != ["key"] && says_credential("", name))
+}
+
+/// Whether the next word of a command line is a credential, as it is after `--password`.
+pub fn is_credential_option(word: &str) -> bool {
+    word.starts_with("--") && !word.contains('=') && word != "--key" && says_credential("", word)
+}
+
+/// Credentials that stand in a fixed form. In each pattern, the one group is the credential.
+fn in_fixed_forms(text: &str) -> impl Iterator<Item = Range<usize>> {
+    static FORMS: LazyLock<[Regex; 8]> = LazyLock::new(|| {
+        [
+            // A URL's password. It may hold `/` and `@`, but digits and a slash are a port and a path.
+            r#"://[^ \t\r\n:/@\[]*:((?:[0-9]*[^0-9/?# \t\r\n"'][^ \t\r\n"']*)|[0-9]+)@"#,
+            r#"(?-u:\w):([^ \t\r\n"']+)@(?:tcp|unix)\("#,
+            r#"(?i-u:authorization)\\?["']?[ \t]*(?::|=>?)[ \t]*\[?\\?["']?(?:[A-Za-z][A-Za-z0-9-]{2,15} +)?([^ \t\r\n"'\\,\]]+)"#,
+            r"(?i-u:bearer) +([A-Za-z0-9._~+/-]{16,}=*)",
+            r#"(?i-u:cookie)["']?: *["']?([^ \r\n"'=]+=[^\r\n"']*)"#,
+            r#"curl [^\r\n]*?(?:-u|--user)[ =]?["']?[^ \r\n:]*:([^ \t\r\n"']+)"#,
+            r#"(?:mysql|mariadb)[^\r\n]*? ["']?-p["']?([^ \t\r\n"']+)"#,
+            r"PRIVATE KEY-----((?s:.)+?)(?:-----END|$)",
+        ]
+        .map(pattern)
+    });
+    FORMS.iter().flat_map(move |form| form.captures_iter(text)).filter_map(|found| Some(found.get(1)?.range()))
+}
+
+/// Where the value that begins at `start` lies, without its quotes.
+fn value_at(text: &str, start: usize) -> Range<usize> {
+    // White space, a quote, Chinese punctuation, or the next pair of a query or a connection string.
+    static END: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r#"[ \t\r\n，。；、）]|\\?["']|[&;,](?:[A-Z][a-z]+ )?[A-Za-z_][A-Za-z0-9_.-]*="#));
+    let rest = &text[start..];
+    if let Some(quote) = ["\\\"", "\"", "'"].into_iter().find(|quote| rest.starts_with(quote)) {
+        let inside = rest[quote.len()..].lines().next().unwrap_or_default();
+        let closing = inside.match_indices(quote).find(|(place, _)| !inside[..*place].ends_with('\\'));
+        let start = start + quote.len();
+        return start..start + closing.map_or(inside.len(), |(place, _)| place);
+    }
+    let value = &rest[..END.find(rest).map_or(rest.len(), |end| end.start())];
+    start..start + value.trim_end_matches([',', ';', ')', ']', '}']).len()
+}
+
+/// The values in `name=value`, `name: value` and `--name value`, where the name says that they are credentials.
+fn after_names(text: &str) -> impl Iterator<Item = Range<usize>> {
+    static NAME: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            r#"(?<option>--[A-Za-z0-9_-]+) +|(?<name>[A-Za-z0-9_.-]+|密码|密钥|秘钥|令牌|口令)\\?["']?\]?[ \t]*(?<separator>=>|:=|[=:：])[ \t]*"#,
+        )
+    });
+    NAME.captures_iter(text).filter_map(|found| {
+        let value = value_at(text, found.get(0)?.end());
+        let shown = &text[value.clone()];
+        if let Some(option) = found.name("option") {
+            return (is_credential_option(option.as_str()) && !shown.starts_with('-')).then_some(value);
+        }
+        let name = found.name("name")?;
+        let before = &text[..name.start()];
+        let previous = before.strip_suffix(' ').and_then(|before| before.rsplit(' ').next()).unwrap_or_default();
+        // "cat: /etc/app/secret: No such file", and `key == 1`.
+        let is_message =
+            &found["separator"] == ":" && (before.ends_with('/') || NOT_VALUES.contains(&&*shown.to_ascii_lowercase()));
+        let is_pair = !is_message && !shown.starts_with(['=', ':']);
+        (is_pair && says_credential(previous, name.as_str())).then_some(value)
+    })
+}
+
+/// Replaces each credential by `***`, and leaves the rest of the text as it is.
+pub fn hide(text: &str) -> Cow<'_, str> {
+    if !may_hold_credential(text) {
+        return text.into();
+    }
+    let mut credentials: Vec<Range<usize>> = in_fixed_forms(text).chain(after_names(text)).collect();
+    credentials.retain(|range| text[range.clone()].contains(char::is_alphanumeric));
+    if credentials.is_empty() {
+        return text.into();
+    }
+    credentials.sort_unstable_by_key(|range| range.start);
+    let mut hidden = String::new();
+    let mut done = 0;
+    for credential in credentials {
+        // One that overlaps the last shares its mask.
+        if credential.start >= done {
+            hidden += &text[done..credential.start];
+            hidden += MASK;
+        }
+        done = done.max(credential.end);
+    }
+    hidden += &text[done..];
+    hidden.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::check;
+
+    #[test]
+    fn hides_the_credential_and_keeps_the_rest_of_the_line() {
+        // The credential stands between « and ».
+        for line in [
+            "cannot connect to postgres://app:«hunter2»@db/shop (timeout)",
+            "redis://:«p@ss/w0rd»@cache:6379/0 and amqp://u:«1234»@mq",
+            r#"{"dsn":"mysql://a:«b»@h","mail":"x@y.test"}"#,
+            "dial app:«hunter2»@tcp(db:3306)/shop",
+            "> Authorization: Bearer «eyJhbGci.eyJzdWIi.c2ln» was refused",
+            "+ curl -H 'authorization: Basic «dXNlcjpwdw==»' https://h.test",
+            r#"{"Authorization": "token «ghp_abc»", "Accept": "*/*"}"#,
+            "Proxy-Authorization: «abc123»",
+            "< Set-Cookie: «sid=abc; theme=dark»",
+            "AWS_SECRET_ACCESS_KEY=«wJalr/XUtn+FEMI» AWS_REGION=eu-west-1",
+            "export PGPASSWORD='«two words»'; psql",
+            "DB_PASS=«a&b;c» API_KEY_PROD=«k1» MYSQL_PWD=«x»",
+            "GET /v1/me?access_token=«abc»&page=2&key=«AIza1» failed",
+            "Server=db;Password=«s3cr3t»;User Id=app",
+            r#"{"apiKey": "«a\"b»", "client_secret":"«c»", "user": "li"}"#,
+            r#"body "{\"password\":\"«x1»\",\"n\":1}""#,
+            "Settings(token='«abc»', retries=3), password: «swordfish», next",
+            "Invalid API key: «sk-abc123»",
+            "x-api-key: «abc»",
+            "tool --password «hunter2» --token=«t1» --verbose",
+            "+ mysqldump -uroot -p«hunter2» shop",
+            "+ curl -s -u admin:«hunter2» https://h.test",
+            "数据库密码：«hunter2»，请重试",
+            "-----BEGIN RSA PRIVATE KEY-----«\nMIIE\nabcd\n»-----END RSA PRIVATE KEY-----",
+        ] {
+            let expected = pattern("«[^»]*»").replace_all(line, MASK);
+            assert_eq!(hide(&line.replace(['«', '»'], "")), expected);
+            assert_eq!(hide(&expected), expected);
+        }
+    }
+
+    #[test]
+    fn leaves_ordinary_messages_whole() {
+        for line in [
+            "KeyError: 'user_id'",
+            "TokenExpiredError: jwt expired",
+            "FATAL: password authentication failed for user \"app\"",
+            "Access denied for user 'app'@'db' (using password: YES)",
+            "duplicate key: 42; DETAIL: Key (id)=(5) already exists",
+            "SyntaxError: Unexpected token: export",
+            "cat: /etc/app/secret.key: Input/output error",
+            "rotate-key: command not found",
+            "max_tokens=4096 monkey=1 PWD=/srv TOKEN_URL=https://h.test/t pass=3 fail=1",
+            "http://h.test:8080/users/a@b.test and git@h.test:o/r.git",
+            "run.key == 'a' and roundsman exec publish --key launch-post",
+        ] {
+            assert_eq!(hide(line), line);
+        }
+    }
+
+    #[test]
+    fn any_text_can_be_hidden() {
+        check(r#"(token|key|--password|://|密码|[=:：@"'\\ \n&a汉])*"#, |text| {
+            assert!(hide(&text).len() <= text.len() * 3)
+        });
+    }
+}
