@@ -219,7 +219,7 @@ pub fn a_stuck_idempotent_run_is_stopped_and_requeued() {
     let hook = Hook::new();
     let site = publishing(&hook, "idempotent = true\nmax_runtime = '2s'\non_stuck = 'requeue'", IS_LISTED);
     let _daemon = site.start();
-    exec(&site, "a", "echo halfway; exec sleep 600").exits(1);
+    exec(&site, "a", "echo halfway >&2; exec sleep 600").exits(1);
     let pending = site.run(&["runs", "--state", "pending", "--json"]).json();
     assert_eq!(lines(list(&pending["runs"]), &["key", "reason"]), ["a requeued"]);
     assert!(pending["runs"][0]["snapshot"].to_string().contains("halfway"), "{pending}");

@@ -1,6 +1,12 @@
 //! What audited work and audited data must not get into an alert, the store or the pages.
 
-use crate::support::{http::fetch, site::REPORTER, *};
+use std::fs::File;
+
+use crate::support::{
+    http::fetch,
+    site::{REPORTER, Ran},
+    *,
+};
 
 const SECRET: &str = "hunter2";
 
@@ -36,4 +42,35 @@ fn credentials_that_the_configuration_does_not_know_are_hidden() {
     let alerts = hook.wait_for(3);
     assert_eq!([&alerts[1]["details"]["output"], &alerts[2]["details"]["output"]], [&hidden, &hidden]);
     assert!(!everything(&site, &daemon, &hook).contains(SECRET));
+}
+
+#[test]
+fn standard_output_is_quoted_only_where_it_goes_with_standard_error() {
+    let hook = Hook::new();
+    let site = Site::new(&format!("{}[tasks.backup]\n[tasks.piped]\n[tasks.logged]", hook.sink("hook")));
+    let daemon = site.start();
+    let dump =
+        |task: &str, rest: &str| site.command(&["exec", task, "--", "sh", "-c", &format!("echo {SECRET}; {rest}")]);
+    Ran::of(dump("backup", "echo lost the server >&2; exit 1").stdout(File::create(site.path("dump")).unwrap()))
+        .exits(1);
+    let piped = Ran::of(&mut dump("piped", "exit 1")).exits(1);
+    assert_eq!([site.read("dump").trim(), piped.stdout.trim()], [SECRET, SECRET]);
+    let alerts = hook.wait_for(2);
+    assert_eq!(alerts[0]["details"]["output"], json!(["lost the server"]));
+    assert!(alerts[1]["summary"].as_str().unwrap().contains("CHANGELOG.md: Standard output is data"));
+    assert!(!everything(&site, &daemon, &hook).contains(SECRET));
+
+    let log = File::create(site.path("log")).unwrap();
+    Ran::of(dump("logged", "echo full >&2; exit 1").stdout(log.try_clone().unwrap()).stderr(log)).exits(1);
+    assert_eq!(hook.wait_for(3)[2]["details"]["output"], json!([SECRET, "full"]));
+}
+
+#[test]
+fn data_on_standard_output_is_a_sign_of_life() {
+    let hook = Hook::new();
+    let site = Site::new(&format!("{}[tasks.backup]\nsilent_after = '5s'", hook.sink("hook")));
+    let daemon = site.start();
+    site.run(&["exec", "backup", "--", "sh", "-c", "for row in $(seq 40); do echo $row; sleep 0.2; done"]).exits(0);
+    daemon.drains();
+    hook.expect(&[]);
 }

@@ -90,7 +90,7 @@ fn a_generated_token_in_the_output_is_masked() {
     let site = Site::new("");
     site.configure(&format!("{}{BACKUP}[server]\nlisten = '{}'", hook.sink("hook"), site.address));
     let _daemon = site.start();
-    site.run(&["exec", "backup", "--", "sh", "-c", "echo /ping/$(cat state/report-token)/x; exit 1"]).exits(1);
+    site.run(&["exec", "backup", "--", "sh", "-c", "echo /ping/$(cat state/report-token)/x >&2; exit 1"]).exits(1);
     assert_eq!(hook.wait_for(1)[0]["details"]["output"], json!(["/ping/***/x"]));
 }
 
@@ -137,7 +137,7 @@ pub fn a_failed_run_alerts_once_with_its_output_and_the_next_success_resolves_it
     let hook = Hook::new();
     let site = Site::new(&format!("{}{}[tasks.clock]\ninterval = '4s'", hook.sink("hook"), BACKUP.replace("1h", "2s")));
     let daemon = site.start();
-    site.run(&["exec", "backup", "--", "sh", "-c", "seq 100000; echo disk full; exit 3"]).exits(3);
+    site.run(&["exec", "backup", "--", "sh", "-c", "exec >&2; seq 100000; echo disk full; exit 3"]).exits(3);
     let alert = &hook.wait_for(1)[0];
     assert_eq!((&alert["job"], &alert["details"]["exit_code"]), (&json!("tasks.backup"), &json!(3)));
     assert!(list(&alert["details"]["output"]).ends_with(&[json!("100000"), json!("disk full")]), "{alert}");

@@ -29,6 +29,8 @@ const KILL_AFTER: Duration = Duration::from_secs(10);
 #[derive(Default)]
 struct Seen {
     tail: Vec<u8>,
+    /// The tail has lost its start.
+    is_cut: bool,
     bytes: u64,
     /// How many copiers are waiting for our own reader.
     writing: usize,
@@ -36,12 +38,30 @@ struct Seen {
     lost: Option<io::Error>,
 }
 
+/// Follows a command's output, and keeps the end of what may be quoted.
+///
+/// By default, standard output is quoted only if it goes to the same place as standard error. If it goes
+/// elsewhere it is data, such as a database dump, and counts only as a sign of life.
 #[derive(Clone, Default)]
-pub struct Tail(Arc<Mutex<Seen>>);
+pub struct Tail {
+    seen: Arc<Mutex<Seen>>,
+    always_quotes_stdout: bool,
+}
 
 impl Tail {
+    /// For a command that is run in order to record its output.
+    pub fn of_all_output() -> Tail {
+        Tail { always_quotes_stdout: true, ..Tail::default() }
+    }
+
+    /// Whether all that the command printed was data.
+    pub fn has_only_data(&self) -> bool {
+        let seen = self.seen();
+        seen.bytes > 0 && seen.tail.is_empty()
+    }
+
     fn seen(&self) -> MutexGuard<'_, Seen> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn bytes(&self) -> u64 {
@@ -51,13 +71,12 @@ impl Tail {
     /// From the start of a line where there is one: half of a secret would not be recognised as one.
     pub fn text(&self) -> String {
         let seen = self.seen();
-        let is_cut = seen.bytes > seen.tail.len() as u64;
         let start = seen
             .tail
             .trim_ascii_end()
             .iter()
             .position(|&byte| byte == b'\n')
-            .filter(|_| is_cut)
+            .filter(|_| seen.is_cut)
             .map_or(0, |end| end + 1);
         String::from_utf8_lossy(&seen.tail[start..]).replace('\0', "")
     }
@@ -68,10 +87,11 @@ impl Tail {
         seen.tail.extend_from_slice(&chunk[chunk.len().saturating_sub(TAIL_BYTES)..]);
         let excess = seen.tail.len().saturating_sub(TAIL_BYTES);
         seen.tail.drain(..excess);
+        seen.is_cut |= excess > 0 || chunk.len() > TAIL_BYTES;
     }
 
     /// When our reader goes away the pipe is closed, so that the command gets its SIGPIPE.
-    fn copy(self, from: Arc<PipeReader>, mut to: File) -> JoinHandle<()> {
+    fn copy(self, from: Arc<PipeReader>, mut to: File, is_quoted: bool) -> JoinHandle<()> {
         std::thread::spawn(move || {
             let mut chunk = vec![0; 128 << 10];
             loop {
@@ -80,7 +100,11 @@ impl Tail {
                     Ok(0) | Err(_) => return,
                     Ok(read) => &chunk[..read],
                 };
-                self.add(read);
+                if is_quoted {
+                    self.add(read);
+                } else {
+                    self.seen().bytes += read.len() as u64;
+                }
                 self.seen().writing += 1;
                 let written = to.write_all(read);
                 self.seen().writing -= 1;
@@ -185,7 +209,9 @@ async fn supervise(
     let ours = [io::stdout().as_fd().try_clone_to_owned()?, io::stderr().as_fd().try_clone_to_owned()?].map(File::from);
     let ((from_stdout, stdout), (from_stderr, stderr)) = (io::pipe()?, io::pipe()?);
     // After `2>&1` the two are one stream, and must keep their order.
-    let stderr = if same_file(&ours[0], &ours[1]) { stdout.try_clone().inspect(|_| drop(stderr))? } else { stderr };
+    let is_one_stream = same_file(&ours[0], &ours[1]);
+    let are_quoted = [is_one_stream || tail.always_quotes_stdout, true];
+    let stderr = if is_one_stream { stdout.try_clone().inspect(|_| drop(stderr))? } else { stderr };
     let mut command = tokio::process::Command::new(&argv[0]);
     command.args(&argv[1..]).envs(env.iter().cloned()).stdout(stdout).stderr(stderr);
     if !on_terminal {
@@ -198,7 +224,8 @@ async fn supervise(
     let copiers = pipes
         .into_iter()
         .zip(&ours)
-        .map(|(from, to)| Ok(tail.clone().copy(from, to.try_clone()?)))
+        .zip(are_quoted)
+        .map(|((from, to), is_quoted)| Ok(tail.clone().copy(from, to.try_clone()?, is_quoted)))
         .collect::<io::Result<Vec<_>>>()?;
     let pid = child.id().and_then(|id| Pid::from_raw(id as i32));
     let send =

@@ -18,7 +18,10 @@ use super::{
     output,
     reporting::{FINISH_PATIENCE, Opening, verdict},
 };
-use crate::{config, model::text::one_line};
+use crate::{
+    config,
+    model::{UpgradeStep, text::one_line},
+};
 
 const LEASE: &str = "1m";
 /// New output is a sign of life, and is reported at most this often.
@@ -46,6 +49,14 @@ pub struct Exec {
 
 fn warn(text: &str) {
     output::remark(format_args!("roundsman: {}", one_line(text)));
+}
+
+/// What is reported of a command that has ended.
+fn last_words(ended: &Ended, tail: &Tail) -> String {
+    if ended.status.success() || !tail.has_only_data() {
+        return tail.text();
+    }
+    format!("it wrote only to standard output, which is quoted only after 2>&1 {}", UpgradeStep::STANDARD_OUTPUT)
 }
 
 impl Exec {
@@ -158,7 +169,7 @@ impl Exec {
 
         let code = child::code(ended.status);
         let timed_out = ended.was_stopped || (is_bound && code == TIMED_OUT);
-        let ending = json!({ "exit_code": code, "timed_out": timed_out, "runtime_ms": began.elapsed().as_millis() as u64, "text": tail.text() });
+        let ending = json!({ "exit_code": code, "timed_out": timed_out, "runtime_ms": began.elapsed().as_millis() as u64, "text": last_words(&ended, &tail) });
         let with = |more: Value| {
             ending
                 .as_object()
@@ -205,7 +216,7 @@ impl Exec {
         warn(&format!("{cause}; running the command all the same"));
         let (tail, mut signals, began) = (Tail::default(), Signals::listen(), Instant::now());
         let ended = child::run(&self.command, &[], &tail, &mut signals, std::future::pending()).await;
-        let report = json!({ "instance": self.opening.instance(), "exit_code": child::code(ended.status), "runtime_ms": began.elapsed().as_millis() as u64, "text": tail.text() });
+        let report = json!({ "instance": self.opening.instance(), "exit_code": child::code(ended.status), "runtime_ms": began.elapsed().as_millis() as u64, "text": last_words(&ended, &tail) });
         let (path, patience) = (
             format!("tasks/{}/report", segment(&self.opening.name)),
             if ended.was_interrupted { Duration::ZERO } else { PLAIN_PATIENCE },

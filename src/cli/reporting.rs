@@ -221,7 +221,7 @@ impl Evidence {
             body["file"] = json!({ "name": path.file_name().unwrap_or_default().to_string_lossy(), "base64": STANDARD.encode(bytes) });
         }
         if !self.command.is_empty() {
-            let tail = Tail::default();
+            let tail = Tail::of_all_output();
             let status =
                 child::run(&self.command, &[], &tail, &mut Signals::listen(), std::future::pending()).await.status;
             let argv: Vec<_> = self.command.iter().map(|word| word.to_string_lossy()).collect();

@@ -9,6 +9,8 @@ pub struct UpgradeStep(&'static str);
 impl UpgradeStep {
     pub const READING: UpgradeStep = UpgradeStep("Reading needs a token");
     pub const LISTING_RUNS: UpgradeStep = UpgradeStep("Listing runs");
+    pub const STANDARD_OUTPUT: UpgradeStep = UpgradeStep("Standard output is data");
+    pub const REFUSED_COMMANDS: UpgradeStep = UpgradeStep("Refused commands run");
 }
 
 impl fmt::Display for UpgradeStep {
