@@ -32,3 +32,4 @@ mod sign_in;
 mod store;
 mod tasks;
 mod week;
+mod wrapping;

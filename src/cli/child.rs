@@ -121,6 +121,8 @@ impl Tail {
 
 pub struct Ended {
     pub status: ExitStatus,
+    /// False if it could not even be started, so that it has certainly done nothing.
+    pub was_started: bool,
     /// We stopped it.
     pub was_stopped: bool,
     /// Someone asked us, and through us the command, to stop.
@@ -188,22 +190,35 @@ pub async fn run(
     signals: &mut Signals,
     stop: impl Future<Output = ()>,
 ) -> Ended {
-    supervise(argv, env, tail, signals, stop).await.unwrap_or_else(|error| {
+    let started = start(argv, env, tail);
+    let was_started = started.is_ok();
+    let ended = async { supervise(started?, tail, signals, stop).await };
+    ended.await.unwrap_or_else(|error| {
         let complaint = format!("roundsman: cannot run {}: {error}", argv[0].display());
         output::remark(&complaint);
         tail.add(complaint.as_bytes());
         let code = if error.kind() == ErrorKind::NotFound { 127 } else { 126 };
-        Ended { status: ExitStatus::from_raw(code << 8), was_stopped: false, was_interrupted: false }
+        Ended { status: ExitStatus::from_raw(code << 8), was_started, was_stopped: false, was_interrupted: false }
     })
 }
 
-async fn supervise(
-    argv: &[OsString],
-    env: &[(&str, OsString)],
-    tail: &Tail,
-    signals: &mut Signals,
-    stop: impl Future<Output = ()>,
-) -> io::Result<Ended> {
+/// A command that is running, and the two pipes that it writes to.
+struct Started {
+    child: tokio::process::Child,
+    on_terminal: bool,
+    /// For standard output and standard error: the pipe, where it leads, and whether it is quoted.
+    pipes: [PipeReader; 2],
+    ours: [File; 2],
+    are_quoted: [bool; 2],
+}
+
+/// Whether the file is a program for another machine, or a damaged one, which a shell must not try to read.
+fn is_binary(path: &OsString) -> bool {
+    let mut start = [0; 4];
+    File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *b"\x7fELF"
+}
+
+fn start(argv: &[OsString], env: &[(&str, OsString)], tail: &Tail) -> io::Result<Started> {
     // On a terminal it must stay in the foreground group to read, and there the terminal signals it itself.
     let on_terminal = io::stdin().is_terminal() || File::open("/dev/tty").is_ok();
     let ours = [io::stdout().as_fd().try_clone_to_owned()?, io::stderr().as_fd().try_clone_to_owned()?].map(File::from);
@@ -212,14 +227,32 @@ async fn supervise(
     let is_one_stream = same_file(&ours[0], &ours[1]);
     let are_quoted = [is_one_stream || tail.always_quotes_stdout, true];
     let stderr = if is_one_stream { stdout.try_clone().inspect(|_| drop(stderr))? } else { stderr };
-    let mut command = tokio::process::Command::new(&argv[0]);
-    command.args(&argv[1..]).envs(env.iter().cloned()).stdout(stdout).stderr(stderr);
-    if !on_terminal {
-        command.process_group(0);
-    }
-    let mut child = command.spawn()?;
-    drop(command);
-    let pipes = [from_stdout, from_stderr].map(Arc::new);
+    let spawn = |argv: &[OsString]| {
+        let mut command = tokio::process::Command::new(&argv[0]);
+        command.args(&argv[1..]).envs(env.iter().cloned()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
+        if !on_terminal {
+            command.process_group(0);
+        }
+        command.spawn()
+    };
+    let child = match spawn(argv) {
+        // A script with no `#!` line. The shell finds it and reads it, as it did under cron.
+        Err(error) if error.raw_os_error() == Some(libc::ENOEXEC) && !is_binary(&argv[0]) => {
+            spawn(&[&["/bin/sh", "-c", r#"exec "$0" "$@""#].map(OsString::from), argv].concat())?
+        }
+        spawned => spawned?,
+    };
+    Ok(Started { child, on_terminal, pipes: [from_stdout, from_stderr], ours, are_quoted })
+}
+
+async fn supervise(
+    started: Started,
+    tail: &Tail,
+    signals: &mut Signals,
+    stop: impl Future<Output = ()>,
+) -> io::Result<Ended> {
+    let Started { mut child, on_terminal, pipes, ours, are_quoted } = started;
+    let pipes = pipes.map(Arc::new);
     let still_open = pipes.each_ref().map(Arc::downgrade);
     let copiers = pipes
         .into_iter()
@@ -278,7 +311,7 @@ async fn supervise(
         tail.add(format!("\n{complaint}").as_bytes());
         status = if status.success() { ExitStatus::from_raw(1 << 8) } else { status };
     }
-    Ok(Ended { status, was_stopped, was_interrupted })
+    Ok(Ended { status, was_started: true, was_stopped, was_interrupted })
 }
 
 /// Passes on what the command left in its pipes, however slow our reader, but does not wait for its orphans.

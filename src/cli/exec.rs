@@ -169,7 +169,10 @@ impl Exec {
 
         let code = child::code(ended.status);
         let timed_out = ended.was_stopped || (is_bound && code == TIMED_OUT);
-        let ending = json!({ "exit_code": code, "timed_out": timed_out, "runtime_ms": began.elapsed().as_millis() as u64, "text": last_words(&ended, &tail) });
+        let mut ending = json!({ "exit_code": code, "timed_out": timed_out, "runtime_ms": began.elapsed().as_millis() as u64, "text": last_words(&ended, &tail) });
+        if !ended.was_started {
+            ending["started"] = false.into();
+        }
         let with = |more: Value| {
             ending
                 .as_object()

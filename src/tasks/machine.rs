@@ -91,6 +91,11 @@ impl Run {
     }
 
     pub fn conclude(&mut self, checks: Vec<Checked>, contract: &Contract, now: Time) {
+        if self.doer == Some(Doer::NotStarted) {
+            // Nothing was done, so the key is free again and no attempt is used.
+            self.went_ahead = false;
+            return self.end(State::Failed, Some("run_failed"), now);
+        }
         let has = |verdict| checks.iter().any(|check| check.verdict == verdict);
         let (refuted, unsure, were_checked) = (has(Verdict::Fail), has(Verdict::Unknown), !checks.is_empty());
         self.checks.retain(|check| check.stage == Stage::Before);
@@ -211,6 +216,7 @@ mod tests {
             ("", Failed, Some(Pass), None, "completed doer_failed verified"),
             ("", TimedOut, Some(Fail), None, "needs_human outcome_unknown"),
             ("", Lost, None, None, "needs_human outcome_unknown"),
+            ("", NotStarted, None, None, "failed run_failed"),
             (proof, Done, Some(Pass), None, "needs_human no_evidence"),
             (proof, Done, Some(Pass), Some(evidence(true, " ")), "needs_human no_evidence"),
             (proof, Done, Some(Pass), Some(evidence(false, "2 failed")), "needs_human unverified"),

@@ -42,6 +42,8 @@ pub enum Doer {
     TimedOut,
     /// Its lease ran out.
     Lost,
+    /// Its command could not be started.
+    NotStarted,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

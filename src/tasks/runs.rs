@@ -108,6 +108,8 @@ pub struct Finish {
     ok: Option<bool>,
     exit_code: Option<i32>,
     timed_out: bool,
+    /// False if the command could not be started.
+    started: Option<bool>,
     /// How long it ran, where this report comes late.
     runtime_ms: Option<i64>,
     note: Option<String>,
@@ -331,6 +333,7 @@ impl Tasks {
             finish.runtime_ms.and_then(chrono::TimeDelta::try_milliseconds).unwrap_or(now - run.activity.started_at);
         let took = took.min(now - run.activity.started_at);
         run.hand_in(match () {
+            () if finish.started == Some(false) => Doer::NotStarted,
             () if finish.timed_out => Doer::TimedOut,
             () if finish.ok == Some(false) || finish.exit_code.is_some_and(|code| code != 0) => Doer::Failed,
             () if turn.task.rules.min_runtime.is_some_and(|least| took < least.0) => Doer::TooQuick,

@@ -135,7 +135,7 @@ impl Tasks {
     /// Commits a run whose doer has ended. With no checks to make, its verdict is in the same commit.
     pub(super) async fn hand_in(&self, mut turn: Turn<'_>, mut run: Run) -> Outcome<()> {
         let task = turn.task.clone();
-        if task.contract.after.is_empty() {
+        if task.contract.after.is_empty() || run.doer == Some(Doer::NotStarted) {
             run.conclude(Vec::new(), &task.contract, turn.now());
             turn.end(&mut run);
             turn.commit().await?;

@@ -18,7 +18,7 @@ pub fn name(run: &Run, language: Language) -> String {
 
 fn doer(run: &Run, task: &Task, language: Language) -> String {
     match run.doer {
-        Some(Doer::Failed) => {
+        Some(Doer::Failed | Doer::NotStarted) => {
             Mishap::failed("", run.exit_code, &run.activity.tail, language).summary.trim_start().to_owned()
         }
         Some(Doer::TooQuick) => {
