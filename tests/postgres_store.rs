@@ -45,6 +45,8 @@ on_postgresql! {
     contracts::a_key_that_waits_is_an_incident_again_when_its_task_comes_back,
     contracts::bad_requests_are_refused_and_params_stay_data,
     sign_in::a_link_signs_in_once_even_across_a_restart,
+    wrapping::a_command_that_cannot_start_is_a_plain_failure_and_leaves_its_key_free,
+    wrapping::whatever_the_daemon_refuses_runs_and_an_unknown_name_is_told_once,
     crashes::fifty_clients_on_one_key_get_one_go_ahead,
     crashes::a_repeated_request_gets_the_same_answer_after_a_restart,
     crashes::a_lease_runs_out_only_while_the_daemon_is_up,

@@ -28,8 +28,6 @@ pub struct Client {
     base: Url,
     /// Or why there is none, to be said if one turns out to be needed.
     token: Result<Secret, String>,
-    /// Both come from a configuration with mistakes, so either may be wrong.
-    pub is_guess: bool,
 }
 
 /// What the daemon said.
@@ -90,7 +88,6 @@ impl Client {
     fn find(common: &Common, token_of: impl Fn(&Config) -> Result<Secret, String>) -> Result<Client, Stop> {
         let variable = |name| std::env::var(name).ok().filter(|value| !value.trim().is_empty());
         let given = variable("ROUNDSMAN_TOKEN").map(|token| Secret::new(token.trim().to_owned()));
-        let mut is_guess = false;
         let (url, token) = match variable("ROUNDSMAN_URL") {
             // This machine's token is not for a daemon elsewhere.
             Some(url) => (url, given.ok_or_else(|| "set $ROUNDSMAN_TOKEN".to_owned())),
@@ -99,7 +96,6 @@ impl Client {
                 let config = config::load(&path, Needs::Daemon).or_else(|problems| {
                     let Some(config) = config::salvage_daemon(&path) else { return Err(Stop::Config(problems)) };
                     problems.iter().for_each(|problem| output::remark(format_args!("roundsman: warning: {problem}")));
-                    is_guess = true;
                     Ok(config)
                 })?;
                 (config.server.listen.local_url(), given.map_or_else(|| token_of(&config), Ok))
@@ -107,7 +103,7 @@ impl Client {
         };
         let base = address::parse_web_url(&format!("{}/", url.trim().trim_end_matches('/')))
             .map_err(|wrong| Stop::Usage(format!("$ROUNDSMAN_URL {wrong}")))?;
-        Ok(Client { base, token, is_guess })
+        Ok(Client { base, token })
     }
 
     /// `path` is below `/api/v1/`, and is already encoded. A refusal is an error.
@@ -116,11 +112,15 @@ impl Client {
         self.accepted(reply)
     }
 
-    pub fn accepted(&self, Reply { status, body }: Reply) -> Result<Value, Stop> {
-        match (status, &self.token) {
-            (200..300, _) => Ok(body),
-            (401, Err(why)) => Err(Stop::Usage(format!("{why}: {}", output::text(&body["error"])))),
-            _ => Err(Stop::Usage(body["error"].as_str().unwrap_or_default().to_owned())),
+    pub fn accepted(&self, reply: Reply) -> Result<Value, Stop> {
+        if (200..300).contains(&reply.status) { Ok(reply.body) } else { Err(Stop::Usage(self.why_refused(&reply))) }
+    }
+
+    pub fn why_refused(&self, refusal: &Reply) -> String {
+        let error = output::text(&refusal.body["error"]);
+        match (refusal.status, &self.token) {
+            (401, Err(why_no_token)) => format!("{why_no_token}: {error}"),
+            _ => error,
         }
     }
 

@@ -39,7 +39,7 @@ pub struct Exec {
     /// Write the last receipt to this file
     #[arg(long, value_name = "FILE")]
     receipt: Option<PathBuf>,
-    /// Do not start the command if the daemon cannot be reached
+    /// Do not start the command if the daemon cannot be reached, or refuses it
     #[arg(long)]
     strict: bool,
     /// The program and its arguments
@@ -49,6 +49,11 @@ pub struct Exec {
 
 fn warn(text: &str) {
     output::remark(format_args!("roundsman: {}", one_line(text)));
+}
+
+/// For a command that has no run. A script that uses these variables must not fail for their lack.
+fn variables_without_run() -> [(&'static str, OsString); 3] {
+    [("ROUNDSMAN_RUN", "".into()), ("ROUNDSMAN_KEY", "".into()), ("ROUNDSMAN_RESULT", "/dev/null".into())]
 }
 
 /// What is reported of a command that has ended.
@@ -69,7 +74,13 @@ impl Exec {
             exec.strict || exec.opening.key.is_some() || shows_contract()
         };
         // Before any work, so that a bad path stops nothing halfway and no earlier receipt passes for this one.
-        self.keep(&Value::Null)?;
+        match self.keep(&Value::Null) {
+            Err(Stop::Usage(why)) if !is_guarded(&self) => {
+                warn(&why);
+                self.receipt = None;
+            }
+            kept => kept?,
+        }
         let found = Client::of_reporter(common).map_err(|stop| match stop {
             Stop::Config(problems) => Stop::Usage(problems.to_string()),
             other => other,
@@ -93,8 +104,9 @@ impl Exec {
                     self.keep(&body)?;
                     return Ok(if status == 200 { Exit::Well } else { Exit::Failed });
                 }
-                Ok(refusal) if client.is_guess && !is_guarded(&self) => {
-                    return self.run_unreported(&output::text(&refusal.body["error"])).await;
+                Ok(refusal) if refusal.body["contract"] != true && !is_guarded(&self) => {
+                    let why = format!("{} {}", client.why_refused(&refusal), UpgradeStep::REFUSED_COMMANDS);
+                    return self.run_unreported(&why).await;
                 }
                 Ok(refusal) => return client.accepted(refusal).map(|_| Exit::Usage),
                 Err(cause) if is_guarded(&self) => {
@@ -116,10 +128,14 @@ impl Exec {
                     return Ok(Exit::Like(ended.status));
                 }
             };
-            self.keep(&receipt)?;
+            let kept = self.keep(&receipt);
             if receipt["contract"] != true {
+                if let Err(Stop::Usage(why)) = kept {
+                    warn(&why);
+                }
                 return Ok(Exit::Like(ended.status));
             }
+            kept?;
             if receipt["ok"] != true || !receipt["reason"].is_null() {
                 warn(receipt["summary"].as_str().unwrap_or_default());
             }
@@ -211,14 +227,19 @@ impl Exec {
     async fn run_unreported(&self, why: &str) -> Done {
         warn(&format!("running without reporting: {why}"));
         let (tail, mut signals) = (Tail::default(), Signals::listen());
-        Ok(Exit::Like(child::run(&self.command, &[], &tail, &mut signals, std::future::pending()).await.status))
+        Ok(Exit::Like(
+            child::run(&self.command, &variables_without_run(), &tail, &mut signals, std::future::pending())
+                .await
+                .status,
+        ))
     }
 
     /// With the daemon down, the work matters more than the report of it.
     async fn run_unannounced(&self, client: &Client, cause: &str) -> Done {
         warn(&format!("{cause}; running the command all the same"));
         let (tail, mut signals, began) = (Tail::default(), Signals::listen(), Instant::now());
-        let ended = child::run(&self.command, &[], &tail, &mut signals, std::future::pending()).await;
+        let ended =
+            child::run(&self.command, &variables_without_run(), &tail, &mut signals, std::future::pending()).await;
         let report = json!({ "instance": self.opening.instance(), "exit_code": child::code(ended.status), "runtime_ms": began.elapsed().as_millis() as u64, "text": last_words(&ended, &tail) });
         let (path, patience) = (
             format!("tasks/{}/report", segment(&self.opening.name)),

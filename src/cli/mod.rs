@@ -28,7 +28,10 @@ use std::{
     process::{ExitCode, ExitStatus},
 };
 
-use clap::{Args, CommandFactory, Parser, Subcommand};
+use clap::{
+    Args, CommandFactory, Parser, Subcommand,
+    builder::{OsStringValueParser, TypedValueParser},
+};
 
 use crate::{
     config::{self, Config, Needs, Problems},
@@ -53,6 +56,7 @@ struct Cli {
 struct Common {
     /// The main file [default: roundsman.toml in ~/.config/roundsman, then /etc/roundsman]
     #[arg(long, short, global = true, env = "ROUNDSMAN_CONFIG", value_name = "FILE", display_order = 100)]
+    #[arg(value_parser = OsStringValueParser::new().map(PathBuf::from))]
     config: Option<PathBuf>,
     /// Print JSON, for scripts
     #[arg(long, global = true, display_order = 101)]

@@ -16,7 +16,8 @@ use crate::{
 
 /// The main file. Never one from the current folder: a configuration can run commands.
 pub fn locate(given: Option<PathBuf>) -> Result<PathBuf, String> {
-    if let Some(path) = given {
+    // An empty one is what `ROUNDSMAN_CONFIG=` in a crontab gives.
+    if let Some(path) = given.filter(|path| !path.as_os_str().is_empty()) {
         let path = if path.is_dir() { path.join("roundsman.toml") } else { path };
         return std::path::absolute(&path).map_err(|error| format!("{}: {error}", path.display()));
     }
@@ -32,6 +33,11 @@ pub fn locate(given: Option<PathBuf>) -> Result<PathBuf, String> {
 }
 
 pub fn read(path: &Path, problems: &mut Problems) -> Option<Node> {
+    let text = read_text(path, problems)?;
+    Some(node::parse(path.to_owned(), text, problems))
+}
+
+pub fn read_text(path: &Path, problems: &mut Problems) -> Option<String> {
     let bytes =
         fs::read(path).inspect_err(|error| problems.add_for_file(path, format!("cannot read it: {error}"))).ok()?;
     let decoded = decode_file(&bytes, None);
@@ -45,8 +51,7 @@ pub fn read(path: &Path, problems: &mut Problems) -> Option<Node> {
             .add_for_file(path, format!("line {} is not UTF-8, UTF-16 or GB18030; save the file as UTF-8", line + 1));
     }
     let text = decoded.text.trim_end_matches('\x1a');
-    let text = if text.contains('\n') { text.to_owned() } else { text.replace('\r', "\n") };
-    Some(node::parse(path.to_owned(), text, problems))
+    Some(if text.contains('\n') { text.to_owned() } else { text.replace('\r', "\n") })
 }
 
 /// The files that `include` names, each once and never the main file. Adds what to watch.

@@ -1,5 +1,6 @@
 //! Assembles every part's settings: text in, a checked whole out.
 
+mod contracts;
 mod de;
 mod expand;
 mod files;
@@ -24,9 +25,10 @@ use std::{
 
 use chrono_tz::Tz;
 
+pub use contracts::shows_contract;
 pub use files::{is_config_file, locate};
 pub use job::{Job, Profile};
-pub use load::{Needs, load, salvage_daemon, shows_contract};
+pub use load::{Needs, load, salvage_daemon};
 pub use problem::Problems;
 pub use review::{Judge, JudgeKind, REVIEW_JOB, Review};
 pub use role::Role;
@@ -61,6 +63,8 @@ pub struct Config {
     pub tasks: BTreeMap<String, Arc<Task>>,
     /// Without the job if it lacks a secret, which a disabled one may.
     pub disabled: BTreeMap<Arc<str>, Option<Arc<Job>>>,
+    /// The disabled tasks that have a contract.
+    disabled_contracts: Vec<String>,
     /// The job under which roundsman reports its own troubles.
     pub own: Arc<Profile>,
     pub review: Review,
@@ -84,6 +88,12 @@ impl Config {
             None if job == REVIEW_JOB => Some(&self.reviews),
             None => self.jobs.get(job).map(|job| &job.profile),
         }
+    }
+
+    /// Whether a task, even a disabled one, must not be run unchecked.
+    pub fn has_contract(&self, task: &str) -> bool {
+        self.tasks.get(task).is_some_and(|task| task.contract.binds())
+            || self.disabled_contracts.iter().any(|name| name == task)
     }
 
     /// Of every job and task, and our own.

@@ -27,8 +27,6 @@ use crate::{
 /// A task's alerts have this and its name as their `job`.
 pub const TASK_PREFIX: &str = "tasks.";
 pub const TASK_KIND: &str = "task";
-/// A task with any of these is not to be run unchecked.
-pub(super) const CONTRACT_KEYS: [&str; 6] = ["once", "before", "after", "evidence", "min_evidence", "on_stuck"];
 
 pub type TaskTable = Both<Both<TaskRules, Both<TaskKeys, Contract>>, Both<JobKeys, Policy>>;
 

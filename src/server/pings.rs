@@ -35,8 +35,8 @@ fn locate<'a>(app: &App, path: &'a str) -> Result<(String, &'a str), Refusal> {
         return Ok((task.name.clone(), rest));
     }
     let (name, rest) = rest.split_once('/').unwrap_or((rest, ""));
-    // The same answer for both, so that names cannot be guessed without the token.
-    if app.role_of_token(handle) == Some(Role::Reporter) && config.tasks.contains_key(name) {
+    // Without the token, every name gets the same answer, so that none can be guessed.
+    if app.role_of_token(handle) == Some(Role::Reporter) && !name.is_empty() {
         Ok((name.to_owned(), rest))
     } else {
         Err(not_found())

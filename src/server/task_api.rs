@@ -20,10 +20,19 @@ use crate::tasks::{self, Begin, Begun, Decision, Progress, Report, ReportEvent};
 
 pub async fn begin(State(app): Shared, headers: HeaderMap, body: Bytes) -> Answer {
     let (tasks, begin) = (app.tasks.clone(), read::<Begin>(&body)?);
-    let task = tasks.task(&begin.task)?;
+    let name = begin.task.clone();
     let request_key = headers.get("idempotency-key").map(|key| String::from_utf8_lossy(key.as_bytes()).into_owned());
-    let (status, run, more) = match to_the_end(&app, async move { tasks.begin(begin, request_key).await }).await? {
+    let begun = match to_the_end(&app, async move { tasks.begin(begin, request_key).await }).await {
+        Ok(begun) => begun,
+        // `exec` runs a refused command all the same, unless it knows of a contract.
+        Err(Refusal(status, error)) => {
+            let contract = app.engine.config().has_contract(&name);
+            return Ok((status, Json(json!({ "error": error, "contract": contract }))).into_response());
+        }
+    };
+    let (status, run, more) = match begun {
         Begun::GoAhead(run) => {
+            let task = app.tasks.task(&name)?;
             let requeues = task.contract.requeues();
             // Under a contract the doer stops itself at `max_runtime`, unless the daemon is to stop it.
             let timeout = task.rules.stuck.max_runtime().filter(|_| !run.plain && !requeues);

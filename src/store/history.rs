@@ -125,6 +125,12 @@ fn shown(millis: i64) -> String {
 type DeliveryRow = (i64, String, String, i64, String, String, Option<i64>, Option<String>);
 
 impl Records {
+    /// The subjects of a job's incidents, open or past, that have this reason and that someone was told of.
+    pub async fn subjects_with_reason(&self, job: &str, reason: &str) -> Result<Vec<String>> {
+        let sql = "SELECT subject FROM incidents WHERE job = $1 AND reason = $2 AND told = 1 AND subject IS NOT NULL";
+        sqlx::query_scalar(sql).bind(job).bind(reason).fetch_all(&self.pool).await
+    }
+
     pub async fn incidents(&self, wanted: IncidentQuery<'_>) -> Result<Vec<IncidentRecord>> {
         let mut sql = format!(
             "SELECT id, job, subject, level, verdict, reason, summary, {} AS details, since, told, acked, flapping, ended_at, ended_as FROM incidents WHERE {}",

@@ -11,6 +11,7 @@ mod run;
 mod runs;
 mod timers;
 mod turn;
+mod unknown_names;
 mod verify;
 mod wording;
 

@@ -117,6 +117,7 @@ impl Turn<'_> {
 impl Tasks {
     /// Returns once the report is on disk. An end under a contract begins a run, which is returned.
     pub async fn report(&self, name: &str, report: Report) -> Outcome<Option<Run>> {
+        self.notice_if_unknown(name, report.instance.as_deref()).await;
         let mut turn = self.turn(name).await?;
         let (task, now) = (turn.task.clone(), turn.now());
         let (subject, contract) = (subject_of(&task, report.instance.as_deref())?, &task.contract);

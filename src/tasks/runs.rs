@@ -144,6 +144,7 @@ impl Tasks {
     /// `request_key` makes a repeat of this call get the same answer.
     pub async fn begin(&self, begin: Begin, request_key: Option<String>) -> Outcome<Begun> {
         let Begin { task: name, key, params, instance, lease } = begin;
+        self.notice_if_unknown(&name, instance.as_deref()).await;
         key.iter().try_for_each(|key| check_name("a key", key))?;
         request_key.iter().try_for_each(|key| check_name("an Idempotency-Key", key))?;
         let (mut turn, store) = (self.turn(&name).await?, &self.engine.store);

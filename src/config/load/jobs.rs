@@ -10,7 +10,7 @@ use super::{Defaults, Loader, Needs, is_among};
 use crate::{
     audits::Preset,
     config::{
-        Config, Problems, files,
+        Config, Problems, contracts, files,
         job::{self, Inherited, ReadJob},
         links,
         node::{Data, Node, Place},
@@ -98,6 +98,9 @@ impl Loader<'_> {
         self.expand_job(&mut node);
         let (read, task) =
             task::read(name, node, &Inherited { zone: config.zone, secrets: &config.secrets }, &mut self.problems);
+        if !read.enabled && contracts::is_in_table(&read.node) {
+            config.disabled_contracts.push(name.to_owned());
+        }
         if let Some(task) = task.filter(|_| read.enabled) {
             if let Some(other) = config.tasks.values().find(|other| task.uuid.is_some() && other.uuid == task.uuid) {
                 self.problems.add(

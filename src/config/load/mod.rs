@@ -17,9 +17,8 @@ use super::{
     expand::{Environment, Expander},
     files,
     job::{self, JobKeys},
-    node::{Data, Node, Place},
+    node::{Node, Place},
     secrets,
-    task::CONTRACT_KEYS,
 };
 use crate::{
     incidents::Policy,
@@ -79,32 +78,8 @@ pub fn salvage_daemon(path: &Path) -> Option<Config> {
     loader.assemble(path, main).filter(|_| loader.problems.is_empty())
 }
 
-fn variable(name: &str) -> Option<String> {
+pub(super) fn variable(name: &str) -> Option<String> {
     std::env::var_os(name).map(|value| value.to_string_lossy().into_owned())
-}
-
-/// Whether the files give a task a contract, or cannot be parsed well enough to say that they do not.
-/// It needs no secret, and files that cannot be read show nothing.
-pub fn shows_contract(path: &Path, task: &str) -> bool {
-    let ignored = &mut Problems::default();
-    let Some(mut main) = files::read(path, ignored) else { return false };
-    let mut roots = Vec::new();
-    if let Some(mut include) = main.take("include") {
-        Expander { environment: &variable, files: Vec::new() }.expand(&mut include, ignored);
-        roots.extend(
-            files::included(&include, &mut Vec::new(), ignored).iter().filter_map(|path| files::read(path, ignored)),
-        );
-    }
-    roots.push(main);
-    let binds = |table: &Node| {
-        table
-            .entries()
-            .iter()
-            .any(|(key, value)| CONTRACT_KEYS.contains(&key.as_str()) && !matches!(value.data, Data::Flag(false)))
-    };
-    roots.iter().any(|root| {
-        root.get("tasks").and_then(|tasks| tasks.get(task)).is_some_and(|table| root.failed.get() || binds(table))
-    })
 }
 
 struct Loader<'a> {
@@ -314,6 +289,7 @@ impl<'a> Loader<'a> {
             jobs: BTreeMap::new(),
             tasks: BTreeMap::new(),
             disabled: BTreeMap::new(),
+            disabled_contracts: Vec::new(),
             own: Profile::plain(OWN_JOB, "self", zone).into(),
             reviews: Profile {
                 level: review.level.unwrap_or(Level::P3),

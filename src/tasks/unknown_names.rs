@@ -1,0 +1,53 @@
+//! Work that reports under a name that the configuration lacks. Nothing audits it, so on-call is told once.
+
+use super::Tasks;
+use crate::{
+    config::{Profile, TASK_PREFIX},
+    model::{Details, Event, Finding, Level, OWN_JOB, Verdict, say, text::excerpt},
+};
+
+const REASON: &str = "unknown_task";
+/// Within `retention`. A script that makes names up must not flood on-call.
+const MOST_NAMES: usize = 20;
+
+impl Tasks {
+    /// Tells on-call if a client with a valid token names a task or an instance that does not exist.
+    /// A disabled task was switched off on purpose.
+    pub(super) async fn notice_if_unknown(&self, name: &str, instance: Option<&str>) {
+        let config = self.engine.config();
+        let (named, problem) = match self.task(name) {
+            Ok(task) => match super::subject_of(&task, instance) {
+                Ok(_) => return,
+                Err(problem) => (format!("{name}/{}", instance.unwrap_or_default()), problem),
+            },
+            Err(_) if config.disabled.contains_key(&*format!("{TASK_PREFIX}{name}")) => return,
+            Err(problem) => (name.to_owned(), problem),
+        };
+        let named = excerpt(&config.secrets.scrub(&named), 120);
+        let summary = say!(
+            config.settings.language,
+            "work reports as {named}, and nothing audits it: {problem}",
+            "有任务以 {named} 的名义报告，但它未被巡检：{problem}"
+        );
+        let mut finding = Finding::new(&format!("task/{named}"), Verdict::Unknown, REASON, summary)
+            .with_details(Details::new().with("problem", problem.to_string()));
+        finding.tidy(&config.secrets);
+        if let Err(error) = self.announce_once(finding).await {
+            tracing::error!("cannot record that `{named}` is unknown: {error:#}");
+        }
+    }
+
+    async fn announce_once(&self, finding: Finding) -> anyhow::Result<()> {
+        let own = self.engine.config().own.clone();
+        // The step's lock keeps two requests from both finding that nobody has been told.
+        let mut step = self.engine.begin(&own.name).await;
+        let told = self.engine.store.subjects_with_reason(OWN_JOB, REASON).await?;
+        if told.len() >= MOST_NAMES || told.iter().any(|subject| Some(subject) == finding.subject.as_ref()) {
+            return Ok(());
+        }
+        // The work itself goes on, so this is less urgent than roundsman's other troubles.
+        let profile = Profile { level: Level::P3, ..Profile::plain(OWN_JOB, &own.kind, own.zone) };
+        step.take(&profile, 0, |ledger, around| Some(ledger.mention(Event::Opened, &finding, around)));
+        step.commit(&profile, None).await
+    }
+}
