@@ -192,7 +192,7 @@ fn output_is_judged_from_the_files_themselves() {
 fn a_running_marker_is_stuck_and_does_not_excuse_staleness() {
     let source = "source = { kind = 'file', path = 'tasks.json' }";
     let site = Site::new(&format!(
-        "[jobs.a]\nkind = 'staleness'\ninterval = '1h'\n{source}\n[jobs.b]\nkind = 'stuck'\n{source}"
+        "[jobs.a]\nkind = 'staleness'\ninterval = '1h'\n{source}\n[jobs.b]\nkind = 'stuck'\nlog_dir = '.'\n{source}"
     ));
     let log: String = (1..=30).map(|line| format!("line {line} \x1b[31m\n")).collect();
     site.write("job.log", log);

@@ -74,3 +74,62 @@ fn data_on_standard_output_is_a_sign_of_life() {
     daemon.drains();
     hook.expect(&[]);
 }
+
+#[test]
+fn a_log_is_quoted_only_from_inside_log_dir() {
+    let site = Site::new("");
+    for file in ["logs/own.log", "private/notes"] {
+        site.write(file, format!("last line of {file}"));
+        let an_hour_ago = now() - chrono::TimeDelta::hours(1);
+        File::options().write(true).open(site.path(file)).unwrap().set_modified(an_hour_ago.into()).unwrap();
+    }
+    std::os::unix::fs::symlink("../private/notes", site.path("logs/link.log")).unwrap();
+    let logs = ["logs/own.log", "logs/link.log", "logs/../private/notes", "private/notes"];
+    site.write(
+        "tasks.json",
+        logs.map(|log| json!({ "id": log, "log": site.path(log) })).iter().cloned().collect::<Value>().to_string(),
+    );
+    let quoted = |keys: &str| {
+        site.configure(&format!(
+            "[jobs.work]\nkind = 'stuck'\nsource = {{ kind = 'file', path = 'tasks.json' }}\n{keys}"
+        ));
+        let findings = site.findings(&[]);
+        assert_eq!(lines(&findings, &["reason"]), ["silent"; 4]);
+        let tail = |finding: &Value| finding["details"]["snapshot"]["log_tail"][0].as_str().unwrap().to_owned();
+        findings.iter().map(tail).collect::<Vec<_>>()
+    };
+    assert_eq!(
+        quoted(""),
+        ["(the log is not quoted, because the job has no `log_dir` (CHANGELOG.md: Quoted files))"; 4]
+    );
+    let outside = "(the log is not quoted, because it is outside `log_dir` (CHANGELOG.md: Quoted files))";
+    assert_eq!(quoted("log_dir = 'logs'"), ["last line of logs/own.log", outside, outside, outside]);
+}
+
+#[test]
+fn a_probe_judges_any_file_that_data_names_and_quotes_only_those_in_its_folder() {
+    let site = Site::new("");
+    site.write("reports/own.json", r#"{"state": "draft"}"#);
+    site.write("private/notes.json", json!({ "state": SECRET }).to_string());
+    std::os::unix::fs::symlink("../private/notes.json", site.path("reports/link.json")).unwrap();
+    let finding = |rule: &str, path: &str, id: &str| {
+        site.write("receipts.json", json!([id]).to_string());
+        site.configure(&format!(
+            "[jobs.reports]\n{rule}\nsource = {{ kind = 'file', path = 'receipts.json' }}\nprobe = {{ kind = 'file', path = '{path}' }}"
+        ));
+        site.findings(&[]).remove(0)
+    };
+    for (rule, reason) in [
+        ("kind = 'expect'\nexpect = \"'done' in result.text\"", "unmet"),
+        ("kind = 'expect'\nexpect = 'result.json.state > 5'", "bad_condition"),
+        ("kind = 'expect'\nexpect = \"result['json']['state'] == 'done'\"", "unmet"),
+        ("kind = 'content'\ngone_when = \"result.json.state != 'done'\"", "gone"),
+    ] {
+        assert!(finding(rule, "reports/{{ item.id }}", "own.json").to_string().contains("draft"), "{rule}");
+        for (path, id) in [("reports/{{ item.id }}", "link.json"), ("{{ item.id }}", "private/notes.json")] {
+            let found = finding(rule, path, id);
+            assert!(found["reason"] == reason && !found.to_string().contains(SECRET), "{found}");
+            assert!(found["summary"].as_str().unwrap().contains("not quoted"), "{found}");
+        }
+    }
+}

@@ -278,7 +278,7 @@ impl Content {
             };
             let scope = scope.get_or_insert_with(|| target.scope(context).with("result", seen.result.clone()));
             let mut own = Reads::default();
-            let holds = condition.holds_noting(scope, &mut own);
+            let holds = seen.holds(condition, scope, &mut own);
             // Putting a page into words costs more than judging it, and a live one needs none.
             let is_telling = holds == Ok(reason != "live");
             let describe =

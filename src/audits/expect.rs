@@ -51,7 +51,10 @@ pub enum Assessment {
 }
 
 pub fn assess(expect: &Expr, seen: Option<&Seen>, scope: &Scope, reads: &mut Reads, language: Language) -> Assessment {
-    let holds = expect.holds_noting(scope, reads);
+    let holds = match seen {
+        Some(seen) => seen.holds(expect, scope, reads),
+        None => expect.holds_noting(scope, reads),
+    };
     if let Some(Answer::Page(page)) = seen.map(|seen| &seen.answer)
         && let Some(sign) = wall(expect, page, scope, holds == Ok(true))
     {

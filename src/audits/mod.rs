@@ -103,9 +103,7 @@ impl Audit {
             Audit::Content(audit) => audit.plan(rows, past, context),
             Audit::Staleness(audit) => audit.judge(rows, past, context),
             Audit::Stuck(audit) => {
-                let dir = audit.log_dir();
-                let logs =
-                    LogFiles { dir: dir.unwrap_or(&context.dir), confined: dir.is_some(), private: &context.private };
+                let logs = LogFiles { job_dir: &context.dir, log_dir: audit.log_dir(), private: &context.private };
                 audit.judge(rows, &logs, past, context)
             }
             Audit::Purpose(audit) => audit.judge(rows, past, context),

@@ -41,7 +41,7 @@ pub struct Stuck {
     stall_beats: Option<u32>,
     /// `silent` after this long without a sign of life. Default: "15m" with a log, else never.
     silent_after: Option<Limit>,
-    /// Where relative `log` paths start. No log outside it is read.
+    /// Where relative `log` paths start. Lines are quoted only from logs inside it.
     log_dir: Option<ConfigPath>,
 }
 

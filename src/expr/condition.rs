@@ -133,6 +133,18 @@ impl Reads {
         }
     }
 
+    /// Puts a placeholder for each value that was read from `result`, but for these paths. Returns whether there was one.
+    pub fn withhold_all_but(&mut self, harmless: &[&str], placeholder: &str) -> bool {
+        let mut has_withheld = false;
+        for (path, value) in &mut self.0 {
+            if path.contains("result") && !harmless.contains(&path.as_str()) {
+                *value = placeholder.into();
+                has_withheld = true;
+            }
+        }
+        has_withheld
+    }
+
     /// The most specific values under `root`, in words: `rows[0].status was 'pending'`.
     pub fn describe(&self, root: &str, language: Language) -> Option<String> {
         let has_inner = |path: &str| {

@@ -11,6 +11,7 @@ impl UpgradeStep {
     pub const LISTING_RUNS: UpgradeStep = UpgradeStep("Listing runs");
     pub const STANDARD_OUTPUT: UpgradeStep = UpgradeStep("Standard output is data");
     pub const REFUSED_COMMANDS: UpgradeStep = UpgradeStep("Refused commands run");
+    pub const QUOTED_FILES: UpgradeStep = UpgradeStep("Quoted files");
 }
 
 impl fmt::Display for UpgradeStep {

@@ -12,7 +12,7 @@ use sha2::Digest;
 
 use super::{
     Limits, Rows, Setting,
-    files::{Pattern, cannot_read, check_path, modified, modified_at, unless_gone},
+    files::{Pattern, cannot_read, check_path, is_inside, modified, modified_at, unless_gone},
     formats::{Contents, Format, Parsing, decode_file},
 };
 use crate::{
@@ -58,6 +58,9 @@ impl FileReader {
 
     pub(super) async fn look(&self, pattern: Pattern, limits: Limits) -> Result<FileFacts, String> {
         let parsing = self.parsing;
+        let is_chosen_by_data = self.path.constant().is_none();
+        // A path that starts with a value has no folder of the operator's, and `/` is none either.
+        let own_folder = pattern.folder.clone().filter(|folder| folder.parent().is_some());
         blocking(move || {
             let (path, metadata) = if pattern.is_glob() {
                 let newest =
@@ -70,7 +73,10 @@ impl FileReader {
                 }
                 (pattern.fixed, metadata)
             };
-            Ok(FileFacts::new(path, metadata, parsing, Arc::default(), limits))
+            let is_in_own_folder =
+                || own_folder.zip(path.canonicalize().ok()).is_some_and(|(folder, real)| is_inside(&real, &folder));
+            let may_quote = !is_chosen_by_data || metadata.is_none() || is_in_own_folder();
+            Ok(FileFacts { may_quote, ..FileFacts::new(path, metadata, parsing, Arc::default(), limits) })
         })
         .await
     }
@@ -133,6 +139,8 @@ pub struct FileFacts {
     parsing: Parsing,
     columns: Arc<[String]>,
     limits: Limits,
+    /// False if data chose a file outside the folder that the probe's `path` names.
+    pub may_quote: bool,
     worked_out: [OnceLock<Value>; 4],
 }
 
@@ -144,7 +152,7 @@ impl FileFacts {
         columns: Arc<[String]>,
         limits: Limits,
     ) -> Self {
-        FileFacts { path, metadata, parsing, columns, limits, worked_out: Default::default() }
+        FileFacts { path, metadata, parsing, columns, limits, may_quote: true, worked_out: Default::default() }
     }
 
     pub fn exists(&self) -> bool {

@@ -165,6 +165,11 @@ impl Walk<'_> {
     }
 }
 
+/// Whether a path whose links are resolved lies in a folder, or is that very file.
+pub(super) fn is_inside(real: &Path, folder: &Path) -> bool {
+    folder.canonicalize().is_ok_and(|folder| real.starts_with(folder))
+}
+
 /// Files come and go while we look. Any other error, such as "permission denied", is not absence.
 pub(super) fn unless_gone<T>(outcome: io::Result<T>, path: &Path) -> Result<Option<T>, String> {
     match outcome {

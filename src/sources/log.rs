@@ -3,14 +3,15 @@
 use std::{
     fs::{self, File},
     io::{Read, Seek, SeekFrom},
+    os::fd::AsRawFd,
     path::{Path, PathBuf},
 };
 
 use super::{
-    files::{cannot_read, modified_at, unless_gone},
+    files::{cannot_read, is_inside, modified_at, unless_gone},
     formats::decode_file,
 };
-use crate::model::{Time, credentials, setting::resolve_path, text::excerpt};
+use crate::model::{Time, UpgradeStep, credentials, setting::resolve_path, text::excerpt};
 
 const TAIL_LINES: usize = 20;
 const TAIL_BYTES: u64 = 16 << 10;
@@ -22,28 +23,42 @@ pub trait Logs {
     fn tail(&self, path: Option<&str>) -> Result<Vec<String>, String>;
 }
 
-/// Logs on this machine. Their paths come from data and their lines go into alerts, so they are
-/// kept away from our own secrets.
+/// Logs on this machine. Data chooses their paths, so lines are quoted only from a folder that the operator named.
 pub struct LogFiles<'a> {
-    /// Where relative paths start.
-    pub dir: &'a Path,
-    /// Whether logs must also stay inside `dir`.
-    pub confined: bool,
+    /// Where relative paths start if there is no `log_dir`.
+    pub job_dir: &'a Path,
+    pub log_dir: Option<&'a Path>,
+    /// Files and folders that hold our own secrets.
     pub private: &'a [PathBuf],
 }
 
 impl LogFiles<'_> {
+    /// The file that a path leads to, with links resolved. `None` if there is no such file.
     fn locate(&self, path: &str) -> Result<Option<PathBuf>, String> {
-        let named = resolve_path(self.dir, path);
+        let named = resolve_path(self.log_dir.unwrap_or(self.job_dir), path);
         let Some(real) = unless_gone(named.canonicalize(), &named)? else { return Ok(None) };
-        let within = |folder: &Path| folder.canonicalize().is_ok_and(|folder| real.starts_with(folder));
-        if self.confined && !within(self.dir) {
-            return Err(format!("{} is outside `log_dir`", named.display()));
-        }
-        if within(Path::new("/proc")) || self.private.iter().any(|private| within(private)) || !real.is_file() {
+        if self.is_private(&real) || !real.is_file() {
             return Err(format!("{} is not a log file", named.display()));
         }
         Ok(Some(real))
+    }
+
+    fn is_private(&self, real: &Path) -> bool {
+        real.starts_with("/proc") || self.private.iter().any(|private| is_inside(real, private))
+    }
+
+    fn open_to_quote(&self, real: &Path) -> Result<File, String> {
+        let withheld = |why: &str| Err(format!("the log is not quoted, because {why} {}", UpgradeStep::QUOTED_FILES));
+        let Some(log_dir) = self.log_dir else { return withheld("the job has no `log_dir`") };
+        let may_quote = |real: &Path| is_inside(real, log_dir) && !self.is_private(real);
+        if may_quote(real) {
+            let file = File::open(real).map_err(|error| cannot_read(real, &error))?;
+            // Ask what was opened: the audited work could have swapped in a link since the path was resolved.
+            if fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).is_ok_and(|opened| may_quote(&opened)) {
+                return Ok(file);
+            }
+        }
+        withheld("it is outside `log_dir`")
     }
 }
 
@@ -55,9 +70,10 @@ impl Logs for LogFiles<'_> {
 
     fn tail(&self, path: Option<&str>) -> Result<Vec<String>, String> {
         let Some(path) = path.map(|path| self.locate(path)).transpose()?.flatten() else { return Ok(Vec::new()) };
+        let mut file = self.open_to_quote(&path)?;
         let mut bytes = Vec::new();
-        let read = File::open(&path).and_then(|mut file| {
-            let start = file.metadata()?.len().saturating_sub(TAIL_BYTES);
+        let read = file.metadata().and_then(|metadata| {
+            let start = metadata.len().saturating_sub(TAIL_BYTES);
             file.seek(SeekFrom::Start(start))?;
             file.take(TAIL_BYTES).read_to_end(&mut bytes).map(|_| start)
         });

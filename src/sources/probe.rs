@@ -13,9 +13,9 @@ use super::{
     turns::Start,
 };
 use crate::{
-    expr::{Record, Value, value::sample},
+    expr::{Expr, Reads, Record, Scope, Value, value::sample},
     model::{
-        Details,
+        Details, UpgradeStep,
         setting::{Both, ByteSize, Conflicts},
         text::excerpt,
     },
@@ -115,6 +115,22 @@ impl Seen {
             Answer::File(_) => true,
             Answer::Rows(count) => *count > 500,
         }
+    }
+
+    /// Evaluates a condition on this answer, and notes the values that it read as far as they may be quoted.
+    pub fn holds(&self, condition: &Expr, scope: &Scope, reads: &mut Reads) -> Result<bool, String> {
+        let holds = condition.holds_noting(scope, reads);
+        if !matches!(&self.answer, Answer::File(file) if !file.may_quote) {
+            return holds;
+        }
+        let withheld =
+            format!("not quoted, as the probe's `path` names no folder that holds it {}", UpgradeStep::QUOTED_FILES);
+        let about_the_file = ["result.exists", "result.size", "result.modified", "result.sha256", "result.md5"];
+        let read_contents = reads.withhold_all_but(&about_the_file, &withheld);
+        // An error quotes the value that caused it.
+        holds.map_err(|cause| {
+            if read_contents { format!("it cannot be evaluated on a file that is {withheld}") } else { cause }
+        })
     }
 
     pub fn is_missing_file(&self) -> bool {
