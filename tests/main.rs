@@ -29,6 +29,7 @@ mod review;
 mod routes;
 mod service;
 mod sign_in;
+mod stopped;
 mod store;
 mod tasks;
 mod week;

@@ -14,9 +14,9 @@ UPDATE subjects SET state = replace(
     '"incident":"dismissed"',
     '"incident":"dismissed","dismissed_reasons":["' || coalesce(
         (SELECT reason FROM incidents
-         WHERE incidents.job = subjects.job AND incidents.subject = subjects.subject
+         WHERE incidents.job = subjects.job AND coalesce(incidents.subject, '') = subjects.subject
          ORDER BY id DESC LIMIT 1),
         reason
     ) || '"]'
 )
-WHERE subject <> '' AND state LIKE '{"track":{"incident":"dismissed"%';
+WHERE state LIKE '{"track":{"incident":"dismissed"%';

@@ -41,7 +41,7 @@ pub enum Incident {
         runs: u32,
     },
     Open(Box<Open>),
-    /// Failing on purpose. Quiet until it has passed again.
+    /// Failing on purpose. Quiet until it passes, or fails for a reason that was not dismissed.
     Dismissed,
 }
 
@@ -76,6 +76,9 @@ pub struct Told {
 pub struct Track {
     #[serde(skip_serializing_if = "is_default")]
     pub incident: Incident,
+    /// The reasons that have been dismissed since it last passed.
+    #[serde(skip_serializing_if = "is_default")]
+    dismissed_reasons: Box<[Reason]>,
     /// One bit a run, the newest lowest: whether it differed from the one before.
     #[serde(skip_serializing_if = "is_default")]
     switches: u32,
@@ -122,7 +125,8 @@ impl Track {
     }
 
     pub fn fail(&mut self, failure: Failure, now: Time, new_id: impl FnOnce() -> i64) {
-        if self.incident == Incident::Dismissed {
+        if self.open().is_none() && self.dismissed_reasons.contains(&failure.evidence.reason) {
+            self.incident = Incident::Dismissed;
             return;
         }
         let flaps = self.starts_flapping(true);
@@ -156,19 +160,26 @@ impl Track {
                 return None;
             }
         }
-        let resolved = self.end(Incident::Clear);
+        let resolved = self.end();
         if resolved.as_ref().is_some_and(|open| open.flapping) {
             self.switches = 0;
         }
         resolved
     }
 
-    /// Moves to `next`, and returns the incident that was open.
-    pub fn end(&mut self, next: Incident) -> Option<Open> {
-        if next == Incident::Dismissed {
-            *self = Track { incident: std::mem::take(&mut self.incident), ..Track::default() };
-        }
-        if let Incident::Open(open) = std::mem::replace(&mut self.incident, next) { Some(*open) } else { None }
+    /// Clears the subject, and returns the incident that was open.
+    pub fn end(&mut self) -> Option<Open> {
+        self.dismissed_reasons = Box::default();
+        if let Incident::Open(open) = std::mem::take(&mut self.incident) { Some(*open) } else { None }
+    }
+
+    /// Ends the open incident as intended, and returns it. Its runs no longer count towards flapping.
+    pub fn dismiss(&mut self) -> Option<Open> {
+        let mut reasons = self.dismissed_reasons.to_vec();
+        let open = self.end()?;
+        reasons.push(open.evidence.reason.clone());
+        *self = Track { incident: Incident::Dismissed, dismissed_reasons: reasons.into(), ..Track::default() };
+        Some(open)
     }
 }
 

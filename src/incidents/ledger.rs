@@ -64,7 +64,7 @@ impl Ledger {
     pub fn conclude(&mut self, subject: &str, event: Event, evidence: Evidence) -> Vec<Change> {
         let Some(mut entry) = self.0.remove(subject) else { return Vec::new() };
         let mut change = Change { key: subject.to_owned(), ..Change::default() };
-        change.end_incident(entry.track.end(Incident::Clear), event, || evidence);
+        change.end_incident(entry.track.end(), event, || evidence);
         vec![change]
     }
 
@@ -125,9 +125,8 @@ impl Ledger {
             "{name} was dismissed as intended{note}",
             "{name} 已被标记为预期情况，不再告警{note}"
         );
-        let dismiss = |entry: &mut Entry, change: &mut Change| {
-            change.drop_incident(entry.track.end(Incident::Dismissed), "dismissed", summary)
-        };
+        let dismiss =
+            |entry: &mut Entry, change: &mut Change| change.drop_incident(entry.track.dismiss(), "dismissed", summary);
         Some(self.step(key, around, dismiss).into_iter().collect())
     }
 
@@ -142,7 +141,7 @@ impl Ledger {
                 "{name} 不再巡检：任务 {job} 已被删除或停用"
             );
             let mut change = Change { key: key.into(), ..Change::default() };
-            change.drop_incident(entry.track.end(Incident::Clear), "job_removed", summary);
+            change.drop_incident(entry.track.end(), "job_removed", summary);
             change
         };
         self.0.drain().map(forget).collect()
@@ -245,7 +244,7 @@ impl Ledger {
             let announces = outcome.announces_departures
                 && !entry.memory.leaves_when_done(around.now)
                 && entry.track.incident != Incident::Dismissed;
-            let mut incident = entry.track.end(Incident::Clear);
+            let mut incident = entry.track.end();
             if announces {
                 let open = incident.get_or_insert_with(|| {
                     Open::new((around.new_id)(), around.now, around.level, dropped(reason, summary.clone()))
@@ -287,7 +286,7 @@ impl Ledger {
                 Some(evidence) => {
                     let level = if entry.barren_runs >= threshold { around.level } else { around.policy.unknown_level };
                     if spots.grew && entry.track.incident == Incident::Dismissed {
-                        entry.track.end(Incident::Clear);
+                        entry.track.end();
                     }
                     let is_news = spots.grew;
                     entry.track.fail(Failure { evidence, level, fail_runs: 1, is_news }, around.now, around.new_id);

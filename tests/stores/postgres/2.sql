@@ -252,10 +252,10 @@ UPDATE subjects SET state = replace(
     '"incident":"dismissed"',
     '"incident":"dismissed","dismissed_reasons":["' || coalesce(
         (SELECT reason FROM incidents
-         WHERE incidents.job = subjects.job AND incidents.subject = subjects.subject
+         WHERE incidents.job = subjects.job AND coalesce(incidents.subject, '') = subjects.subject
          ORDER BY id DESC LIMIT 1),
         reason
     ) || '"]'
 )
-WHERE subject <> '' AND state LIKE '{"track":{"incident":"dismissed"%';
-INSERT INTO public._sqlx_migrations VALUES (2, 'defaults', '2026-12-29 22:40:00+00', true, '\x879ba41164d40e7e7aecddbae70f92741eaa5e879af249fc4d637eb22391ea54f7575245e58453173655963f51bfe1d5', 1);
+WHERE state LIKE '{"track":{"incident":"dismissed"%';
+INSERT INTO public._sqlx_migrations VALUES (2, 'defaults', '2026-12-29 22:40:00+00', true, '\x367286036767833a7f2d4f0fec3b48644a7fb047c9404ec5f2eae107b5e8e3421395551717a1ab06924e72ecc668d2c0', 1);
