@@ -29,3 +29,33 @@ pub fn a_dismissal_covers_only_its_reason() {
     let dropped = "dropped backup dismissed";
     assert_eq!(told(&hook, &daemon, 4), ["opened backup too_quick", dropped, "opened backup run_failed", dropped]);
 }
+
+#[test]
+pub fn a_missed_slot_ends_the_ack_of_a_failed_run() {
+    let hook = Hook::new();
+    let site = Site::new(&format!("{}[tasks.backup]\ninterval = '4s'", hook.sink("hook")));
+    let daemon = site.start();
+    site.run(&["exec", "backup", "--", "false"]).exits(1);
+    site.run(&["ack", &daemon.incident("backup")]).exits(0);
+    // While it still runs and fails, the ack holds, although the deadline for a success passes.
+    let deadline = now() + chrono::TimeDelta::seconds(7);
+    wait_until("the deadline", || {
+        site.run(&["exec", "backup", "--", "sh", "-c", "sleep 0.5; false"]).code == 1 && now() > deadline
+    });
+    assert_eq!(told(&hook, &daemon, 1), ["opened backup run_failed"]);
+    assert_eq!(told(&hook, &daemon, 2)[1..], ["changed backup stale"]);
+    assert_eq!(daemon.status()["incidents"][0]["acked"], false);
+}
+
+#[test]
+fn a_dismissed_failure_and_an_acknowledged_key_hide_no_missed_slot() {
+    for (key, verb, subject) in [(&[][..], "dismiss", "backup"), (&["--key", "monday"], "ack", "monday")] {
+        let hook = Hook::new();
+        let site = Site::new(&format!("{}[tasks.backup]\ninterval = '4s'", hook.sink("hook")));
+        let daemon = site.start();
+        site.run(&["exec", "backup", "--", "true"]).exits(0);
+        site.run(&[&["exec", "backup"], key, &["--", "false"]].concat());
+        site.run(&[verb, &daemon.incident(subject)]).exits(0);
+        wait_until("the missed slot", || told(&hook, &daemon, 1).last().unwrap() == "opened backup stale");
+    }
+}

@@ -21,6 +21,8 @@ use crate::{
 
 const OUTPUTS_KEPT: usize = 2000;
 const TIME_TO_STOP: TimeDelta = TimeDelta::seconds(30);
+/// How soon an ack is noticed, where it uncovers a slot that has already been missed.
+const LOOK_FOR_ACK: TimeDelta = TimeDelta::minutes(1);
 /// The reasons that a run's own end gives. The others come from the passing of time.
 const RUN_FAILURES: [&str; 8] = [
     "run_failed",
@@ -175,6 +177,9 @@ pub struct Pulse {
     /// One of its keys has failed since its last success.
     #[serde(default)]
     pub key_has_failed: bool,
+    /// When a run last failed, with a key or without, unless one has succeeded since.
+    #[serde(default)]
+    pub failed_at: Option<Time>,
     outputs: Vec<Time>,
     /// Set while a deadline that passed with the daemon down is unanswered: when its grace ends.
     grace_until: Option<Time>,
@@ -196,6 +201,10 @@ pub struct Circumstances<'a> {
     pub fail_runs: u32,
     /// The incident of one of the task's keys is open.
     pub has_failed_key: bool,
+    /// On-call has acknowledged every such incident.
+    pub keys_are_quieted: bool,
+    /// On-call has acknowledged or dismissed the subject's own trouble.
+    pub is_quieted: bool,
     /// The daemon has just started, with this `startup_grace`.
     pub startup_grace: Option<Span>,
 }
@@ -208,6 +217,7 @@ impl Pulse {
             running: None,
             mishap: None,
             key_has_failed: false,
+            failed_at: None,
             outputs: Vec::new(),
             grace_until: None,
         }
@@ -222,7 +232,11 @@ impl Pulse {
     }
 
     pub fn succeed(&mut self, now: Time) {
-        (self.last_success, self.mishap, self.key_has_failed, self.grace_until) = (Some(now), None, false, None);
+        self.last_success = Some(now);
+        self.mishap = None;
+        self.key_has_failed = false;
+        self.failed_at = None;
+        self.grace_until = None;
     }
 
     pub fn fail(&mut self, mishap: Mishap) {
@@ -256,6 +270,32 @@ impl TaskRules {
         self.staleness.schedule()
     }
 
+    /// For a task whose last run failed: whether it has since missed a slot altogether, and by when it must run.
+    fn judge_since_failure(
+        &self,
+        subject: &str,
+        pulse: &mut Pulse,
+        context: &Context,
+    ) -> Option<(Finding, Option<Time>)> {
+        if pulse.mishap.is_none() && !pulse.key_has_failed {
+            return None;
+        }
+        let failed_at = *pulse.failed_at.get_or_insert(context.now);
+        let (finding, deadline) = self.staleness.judge_reported(subject, pulse.first_seen, Some(failed_at), context)?;
+        let when = context.show_time(failed_at);
+        let due = context.show_time(deadline?);
+        let summary = say!(
+            context.language,
+            "{subject} has not run since it failed at {when} (expected by {due})",
+            "{subject} 自 {when} 失败后再未运行（应在 {due} 之前运行）"
+        );
+        let details = Details::new()
+            .with_time("last_success", pulse.last_success)
+            .with_time("last_failure", failed_at)
+            .with_time("deadline", deadline);
+        Some((Finding { summary, details, ..finding }, deadline))
+    }
+
     /// One finding for all the rules: a failed run first, then stuck, stale and unproductive.
     pub fn read(&self, subject: &str, pulse: &mut Pulse, around: &Circumstances<'_>, context: &Context) -> Reading {
         let (now, language) = (context.now, context.language);
@@ -263,11 +303,16 @@ impl TaskRules {
         let mut stale = self.staleness.judge_reported(subject, pulse.first_seen, pulse.last_success, context);
         let deadline = stale.as_ref().and_then(|(_, deadline)| *deadline);
         let idle = self.purpose.judge_reported(subject, &pulse.outputs, pulse.first_seen, context);
+        let since_failure = self.judge_since_failure(subject, pulse, context);
+        let is_failure = |finding: &&Finding| finding.verdict == Verdict::Fail;
+        let missed_slot = since_failure.as_ref().map(|(finding, _)| finding).filter(is_failure).cloned();
+        let hanging = stuck.as_ref().map(|(finding, _)| finding).filter(is_failure).cloned();
         // The failed key already says that this instance is not succeeding.
         let explained = stale.take_if(|(finding, _)| {
             finding.verdict == Verdict::Fail
                 && pulse.key_has_failed
                 && around.has_failed_key
+                && !(around.keys_are_quieted && missed_slot.is_some())
                 && around.open_reason != Some(&finding.reason)
         });
         let explained = explained.map(|(finding, _)| Finding {
@@ -275,12 +320,18 @@ impl TaskRules {
             reason: Finding::NOT_DUE.into(),
             ..finding
         });
-        let mut look_again = [&stuck, &stale, &idle]
+        let mut look_again = [&stuck, &stale, &idle, &since_failure]
             .into_iter()
             .flatten()
             .filter_map(|(_, time)| *time)
             .filter(|&time| time >= now)
             .min();
+        // A failed run's reminders speak for what goes wrong after it. Once they are quieted, that is news.
+        let later_trouble = hanging.or(missed_slot).filter(|_| pulse.failed_at.is_some());
+        let tells_later_trouble = around.is_quieted || around.open_reason.is_some_and(|reason| !is_run_failure(reason));
+        if later_trouble.is_some() {
+            look_again = look_again.into_iter().chain([now + LOOK_FOR_ACK]).min();
+        }
         let owes_output = matches!(around.open_reason, Some("zero_output" | "low_output"))
             && idle.as_ref().is_some_and(|(finding, _)| finding.reason == Finding::NOT_DUE);
         let mut findings: Vec<Finding> =
@@ -295,7 +346,9 @@ impl TaskRules {
             )
         };
         let finding = match (&pulse.mishap, findings.iter().position(|finding| finding.verdict == Verdict::Fail)) {
-            (Some((mishap, count)), _) if *count >= around.fail_runs => mishap.finding(subject),
+            (Some((mishap, count)), _) if *count >= around.fail_runs => {
+                later_trouble.filter(|_| tells_later_trouble).unwrap_or_else(|| mishap.finding(subject))
+            }
             (_, Some(place)) => {
                 let mut late = findings.swap_remove(place);
                 if let Some(grace) = around.startup_grace.filter(|_| around.open_reason.is_none()) {

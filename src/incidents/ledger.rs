@@ -88,6 +88,11 @@ impl Ledger {
         Some(&self.0.get(subject)?.open()?.evidence.reason)
     }
 
+    /// Whether on-call has acknowledged or dismissed the subject's trouble, and so hears no more of it.
+    pub fn is_quieted(&self, subject: &str) -> bool {
+        self.is_dismissed(subject) || self.0.get(subject).and_then(Entry::open).is_some_and(|open| open.acked)
+    }
+
     /// The verdict and reason that were last recorded.
     pub fn shown(&self, subject: &str) -> Option<(Verdict, &str)> {
         self.0.get(subject)?.shown.as_ref().map(|(verdict, reason)| (*verdict, &**reason))

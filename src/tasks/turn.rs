@@ -107,6 +107,9 @@ impl Turn<'_> {
 
     /// Notes that a run has ended, for the thresholds and the timeline.
     pub fn count_run(&mut self, subject: &str, verdict: Verdict, started_at: Time) {
+        if verdict == Verdict::Fail {
+            self.pulse(subject).failed_at = Some(self.now());
+        }
         self.pulse(subject);
         self.pulses.entry(subject.to_owned()).and_modify(|(_, has_ended)| *has_ended = true);
         self.record.runs += 1;
@@ -233,11 +236,15 @@ impl Turn<'_> {
     async fn commit_with(mut self, startup_grace: Option<Span>) -> Outcome<()> {
         let (task, now) = (self.task.clone(), self.now());
         let is_key = |subject: &str| !task.subjects().iter().any(|listed| listed == subject);
-        let has_failed_key = self
-            .step
-            .ledger()
-            .subjects()
-            .any(|(subject, _)| is_key(subject) && self.step.ledger().is_failing(Some(subject)));
+        let ledger = self.step.ledger();
+        let failed_keys = || {
+            ledger
+                .subjects()
+                .map(|(subject, _)| subject)
+                .filter(|subject| is_key(subject) && ledger.is_failing(Some(subject)))
+        };
+        let has_failed_key = failed_keys().next().is_some();
+        let keys_are_quieted = failed_keys().all(|key| ledger.is_quieted(key));
         let (mut deadlines, mut wakes) = (Vec::new(), Vec::new());
         for subject in task.subjects() {
             let (mut pulse, has_ended) =
@@ -248,6 +255,8 @@ impl Turn<'_> {
                 open_reason: open_reason.as_deref(),
                 fail_runs: if needs_person { 1 } else { task.fail_runs },
                 has_failed_key,
+                keys_are_quieted,
+                is_quieted: self.step.ledger().is_quieted(subject),
                 startup_grace,
             };
             let reading = task.rules.read(subject, &mut pulse, &around, &self.context);
