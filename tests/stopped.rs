@@ -1,6 +1,6 @@
 //! Work that has stopped stays neither green nor quiet.
 
-use crate::support::*;
+use crate::support::{site::LOG_SINK, *};
 
 /// Each alert as `event subject reason`, once there are this many and nothing more is waiting.
 #[track_caller]
@@ -58,4 +58,27 @@ fn a_dismissed_failure_and_an_acknowledged_key_hide_no_missed_slot() {
         site.run(&[verb, &daemon.incident(subject)]).exits(0);
         wait_until("the missed slot", || told(&hook, &daemon, 1).last().unwrap() == "opened backup stale");
     }
+}
+
+/// Records a run now, and returns a function that gives the reasons at a number of minutes from now.
+fn recorded(site: &Site) -> impl Fn(i64) -> Vec<String> {
+    site.run(&["run", "--once"]);
+    |minutes| site.reasons(&["--at", &minutes_ago(-minutes)])
+}
+
+#[test]
+fn a_worker_whose_heartbeat_stopped_with_its_progress_is_stalled() {
+    let site =
+        Site::new(&format!("{LOG_SINK}[jobs.work]\nkind = 'stuck'\nsource = {{ kind = 'file', path = 'work.json' }}"));
+    let write = |heartbeat: i64| {
+        site.write(
+            "work.json",
+            json!([{ "id": "w", "progress": 60, "heartbeat_at": minutes_ago(heartbeat) }]).to_string(),
+        )
+    };
+    write(0);
+    let reasons_after = recorded(&site);
+    assert_eq!([29, 31, 14 * 24 * 60].map(&reasons_after), [["w moving"], ["w stalled"], ["w stalled"]]);
+    write(-20);
+    assert_eq!([31, 51].map(&reasons_after), [["w moving"], ["w stalled"]]);
 }

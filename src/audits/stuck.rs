@@ -13,7 +13,7 @@ use super::{
 use crate::{
     expr::value::as_progress,
     model::{
-        Details, Finding, Time, Verdict, say,
+        Details, Finding, Time, UpgradeStep, Verdict, say,
         setting::{ConfigPath, Conflicts},
         stamp,
     },
@@ -37,7 +37,7 @@ pub struct Stuck {
     min_progress: Option<f64>,
     /// `stalled` when progress has not changed for this long. Default: "30m".
     stall_after: Option<Limit>,
-    /// And, where heartbeats are given, for this many of them. Default: 3.
+    /// And, where heartbeats are given, for this many of them, unless they have stopped too. Default: 3.
     stall_beats: Option<u32>,
     /// `silent` after this long without a sign of life. Default: "15m" with a log, else never.
     silent_after: Option<Limit>,
@@ -205,6 +205,7 @@ impl Stuck {
             (Some(trail.start()), self.max_runtime()),
             (Some(trail.start()), limit(self.slow_after, Some(SLOW_MINUTES))),
             (progress.map(|(since, _)| since), limit(self.stall_after, Some(STALL_MINUTES))),
+            (heartbeat_at.filter(|_| progress.is_some()), limit(self.stall_after, Some(STALL_MINUTES))),
             (heartbeat_at, limit(self.silent_after, None)),
         ];
         (
@@ -284,19 +285,24 @@ impl Stuck {
     fn stalled(&self, subject: &str, work: &Work, trail: &Trail, context: &Context) -> Trouble {
         let &(since, progress) = trail.progress.last().filter(|_| work.progress.is_some())?;
         let after = limit(self.stall_after, Some(STALL_MINUTES)).filter(|&after| context.now - since >= after)?;
-        if work.heartbeat_at.is_some() && trail.idle_beats < self.stall_beats.unwrap_or(3) {
+        // Heartbeats are waited for only while they still come.
+        let awaited_beat = work.heartbeat_at.filter(|_| trail.idle_beats < self.stall_beats.unwrap_or(3));
+        if awaited_beat.is_some_and(|beat| context.now - beat < after) {
             return None;
         }
-        let (progress, idle, after) =
-            (percent(progress), context.show_span(context.now - since), context.show_span(after));
-        Some((
-            "stalled",
-            say!(
-                context.language,
-                "{subject} has been at {progress} for {idle} (expected progress every {after})",
-                "{subject} 的进度停在 {progress} 已有 {idle}（应每 {after}有进展）"
-            ),
-        ))
+        let progress = percent(progress);
+        let idle = context.show_span(context.now - since);
+        let after = context.show_span(after);
+        let mut summary = say!(
+            context.language,
+            "{subject} has been at {progress} for {idle} (expected progress every {after})",
+            "{subject} 的进度停在 {progress} 已有 {idle}（应每 {after}有进展）"
+        );
+        if awaited_beat.is_some() {
+            let step = UpgradeStep::STOPPED_HEARTBEATS;
+            summary += &say!(context.language, ", and its heartbeat has stopped too {step}", "，心跳也已停止 {step}");
+        }
+        Some(("stalled", summary))
     }
 
     fn silent(

@@ -12,6 +12,8 @@ impl UpgradeStep {
     pub const STANDARD_OUTPUT: UpgradeStep = UpgradeStep("Standard output is data");
     pub const REFUSED_COMMANDS: UpgradeStep = UpgradeStep("Refused commands run");
     pub const QUOTED_FILES: UpgradeStep = UpgradeStep("Quoted files");
+    pub const STOPPED_HEARTBEATS: UpgradeStep = UpgradeStep("Stopped heartbeats");
+    pub const FRACTIONS: UpgradeStep = UpgradeStep("Progress below 1");
 }
 
 impl fmt::Display for UpgradeStep {
