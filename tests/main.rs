@@ -4,6 +4,7 @@ mod support;
 
 mod access;
 mod acting;
+mod ambiguity;
 mod audits;
 mod browser;
 mod campaign;

@@ -11,7 +11,7 @@ use super::{
     listing::group,
 };
 use crate::{
-    expr::value::as_progress,
+    expr::value::{as_progress, may_be_fraction},
     model::{
         Details, Finding, Time, UpgradeStep, Verdict, say,
         setting::{ConfigPath, Conflicts},
@@ -55,11 +55,16 @@ pub struct Trail {
     heartbeat_at: Option<Time>,
     /// Heartbeats since progress last changed.
     idle_beats: u32,
+    /// For a run that reports in: its last progress could be a fraction.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) may_be_fraction: bool,
 }
 
 struct Work {
     started_at: Option<ReadTime>,
     progress: Option<f64>,
+    /// If `progress` could also be a fraction: what the user can write to settle that.
+    fraction_advice: Option<String>,
     heartbeat_at: Option<Time>,
     log: Option<String>,
     note: Option<String>,
@@ -79,11 +84,31 @@ impl Logs for Reported<'_> {
     }
 }
 
+/// The `fields` lines that would say whether an item's progress is a fraction, if that is in doubt.
+fn fraction_advice(item: &Item<'_>) -> Option<String> {
+    let expression = match item.context.listing.fields.get("progress") {
+        None => "item.progress".to_owned(),
+        Some(field) if field.to_string().contains(' ') => format!("({field})"),
+        Some(field) => field.to_string(),
+    };
+    // An expression that scales by 100 has made a percentage already.
+    let is_in_doubt =
+        !expression.contains("100") && item.read("progress", |value| Ok(may_be_fraction(value))) == Ok(Some(true));
+    is_in_doubt.then(|| {
+        say!(
+            item.context.language,
+            "write fields.progress = \"{expression} * 100\" for a fraction, or \"{expression} ~ '%'\" for a percentage",
+            "若是比例，请写 fields.progress = \"{expression} * 100\"；若是百分数，请写 \"{expression} ~ '%'\""
+        )
+    })
+}
+
 impl Work {
     fn read(item: &Item<'_>) -> Result<Work, String> {
         Ok(Work {
             started_at: item.time("started_at")?,
             progress: item.read("progress", as_progress)?,
+            fraction_advice: fraction_advice(item),
             heartbeat_at: item.time("heartbeat_at")?.map(|read| read.time),
             log: item.text("log")?,
             note: item.remark("note"),
@@ -97,7 +122,7 @@ impl Trail {
         let started_at = work.started_at.map(|read| read.time);
         let mut trail = match memory {
             Memory::Stuck(trail) if started_at.is_none() || trail.started_at == started_at => Trail::clone(trail),
-            _ => Trail { first_seen: now, started_at, progress: Vec::new(), heartbeat_at: None, idle_beats: 0 },
+            _ => Trail { started_at, heartbeat_at: None, ..Trail::starting(now) },
         };
         trail.take(work.heartbeat_at, work.progress, now);
         trail
@@ -118,7 +143,14 @@ impl Trail {
     }
 
     pub(super) fn starting(now: Time) -> Trail {
-        Trail { first_seen: now, started_at: Some(now), progress: Vec::new(), heartbeat_at: Some(now), idle_beats: 0 }
+        Trail {
+            first_seen: now,
+            started_at: Some(now),
+            progress: Vec::new(),
+            heartbeat_at: Some(now),
+            idle_beats: 0,
+            may_be_fraction: false,
+        }
     }
 
     /// A report from the run itself.
@@ -193,6 +225,9 @@ impl Stuck {
         let work = Work {
             started_at,
             progress: progress.map(|(_, progress)| progress),
+            fraction_advice: trail.may_be_fraction.then(|| {
+                context.language.pick("report it with a % sign, or as 9/10", "请带上 % 或写成 9/10 的形式").to_owned()
+            }),
             heartbeat_at,
             log: None,
             note,
@@ -226,13 +261,26 @@ impl Stuck {
         logs: &dyn Logs,
         context: &Context,
     ) -> Result<Finding, String> {
-        let trouble = match self
-            .too_long(subject, work, trail, context)
-            .or_else(|| self.stalled(subject, work, trail, context))
-        {
+        let too_long = self.too_long(subject, work.progress, trail, context);
+        let as_fraction = work.progress.filter(|_| work.fraction_advice.is_some()).map(|fraction| fraction * 100.0);
+        let is_in_doubt = too_long.is_some()
+            && as_fraction.is_some()
+            && self.too_long(subject, as_fraction, trail, context).is_none();
+        let trouble = match too_long.filter(|_| !is_in_doubt).or_else(|| self.stalled(subject, work, trail, context)) {
             None => self.silent(subject, work, trail, logs, context)?,
             trouble => trouble,
         };
+        if let (None, true, Some(progress), Some(advice)) =
+            (&trouble, is_in_doubt, work.progress, &work.fraction_advice)
+        {
+            let whole = percent(progress * 100.0);
+            let step = UpgradeStep::FRACTIONS;
+            return Err(say!(
+                context.language,
+                "`progress` {progress} could be {progress}% or {whole}; {advice} {step}",
+                "`progress` 为 {progress}，可能是 {progress}% 也可能是 {whole}；{advice} {step}"
+            ));
+        }
         let details = Details::new().with_time("started_at", trail.start()).with("progress", work.progress);
         let details =
             details.with_some("heartbeat_at", work.heartbeat_at.map(stamp)).with_some("owner", work.owner.as_ref());
@@ -249,7 +297,7 @@ impl Stuck {
         Ok(Finding::new(subject, Verdict::Fail, reason, summary).with_details(details.with("snapshot", snapshot)))
     }
 
-    fn too_long(&self, subject: &str, work: &Work, trail: &Trail, context: &Context) -> Trouble {
+    fn too_long(&self, subject: &str, given_progress: Option<f64>, trail: &Trail, context: &Context) -> Trouble {
         let (running, max_runtime) = (context.now - trail.start(), limit(self.max_runtime, None));
         let shown = |limit| (context.show_span(running), context.show_span(limit));
         if let Some((running, most)) = max_runtime.filter(|&most| running > most).map(shown) {
@@ -263,11 +311,11 @@ impl Stuck {
             ));
         }
         let least = self.min_progress.unwrap_or(50.0);
-        let progress = work.progress.or(max_runtime.is_none().then_some(0.0)).filter(|&progress| progress < least)?;
+        let progress = given_progress.or(max_runtime.is_none().then_some(0.0)).filter(|&progress| progress < least)?;
         let (running, after) =
             limit(self.slow_after, Some(SLOW_MINUTES)).filter(|&after| running > after).map(shown)?;
         let (progress, least) = (percent(progress), percent(least));
-        let summary = match work.progress {
+        let summary = match given_progress {
             Some(_) => say!(
                 context.language,
                 "{subject} is at only {progress} after {running} (expected {least} within {after})",

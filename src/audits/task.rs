@@ -82,6 +82,8 @@ pub struct Activity {
 #[derive(Debug, Clone, Default)]
 pub struct Sign {
     pub progress: Option<f64>,
+    /// The progress was a bare number between 0 and 1.
+    pub may_be_fraction: bool,
     pub note: Option<String>,
     pub text: Option<String>,
 }
@@ -97,6 +99,9 @@ impl Activity {
 
     pub fn take(&mut self, sign: &Sign, now: Time) {
         self.trail.beat(sign.progress, now);
+        if sign.progress.is_some() {
+            self.trail.may_be_fraction = sign.may_be_fraction;
+        }
         self.note = sign.note.clone().or(self.note.take());
         if let Some(text) = &sign.text {
             self.tail = last_lines(text);

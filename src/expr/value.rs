@@ -105,6 +105,13 @@ pub fn as_progress(value: &Value) -> Result<f64, String> {
     valid.ok_or_else(|| "is not progress such as 45, \"45%\" or \"9/20\"".into())
 }
 
+/// Whether progress is a bare number between 0 and 1, which could be a percentage or a fraction.
+pub fn may_be_fraction(progress: &Value) -> bool {
+    let text = progress.to_string().trim().replace(',', ".");
+    // A whole 1 is a count of percent; only a program that writes fractions writes 1.0.
+    text.contains('.') && text.parse().is_ok_and(|number: f64| number > 0.0 && number <= 1.0)
+}
+
 /// A value as a message quotes it, shortened.
 pub fn quote(value: &Value) -> String {
     match value.as_str() {

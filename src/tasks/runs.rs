@@ -18,7 +18,7 @@ use crate::{
     audits::Sign,
     config::EvidenceKind,
     engine::VerbError,
-    expr::value::as_progress,
+    expr::value::{as_progress, may_be_fraction},
     model::{
         MASK, Secrets,
         credentials::is_credential_option,
@@ -69,12 +69,11 @@ pub struct Progress {
 
 impl Progress {
     pub fn sign(&self) -> Outcome<Sign> {
-        let read = |value: &Value| {
-            as_progress(&minijinja::value::Serde(value).into())
-                .map_err(|wrong| VerbError::Invalid(format!("`progress` {wrong}")))
-        };
+        let progress = self.progress.as_ref().map(|value| minijinja::value::Serde(value).into());
+        let percent = progress.as_ref().map(as_progress).transpose();
         Ok(Sign {
-            progress: self.progress.as_ref().map(read).transpose()?,
+            progress: percent.map_err(|wrong| VerbError::Invalid(format!("`progress` {wrong}")))?,
+            may_be_fraction: progress.as_ref().is_some_and(may_be_fraction),
             note: self.note.clone(),
             text: self.text.clone(),
         })
@@ -340,7 +339,7 @@ impl Tasks {
             () if turn.task.rules.min_runtime.is_some_and(|least| took < least.0) => Doer::TooQuick,
             () => Doer::Done,
         });
-        let sign = turn.clean(Sign { progress: None, note: finish.note, text: finish.text });
+        let sign = turn.clean(Sign { note: finish.note, text: finish.text, ..Sign::default() });
         run.activity.take(&sign, now);
         run.activity.tail.extend(sign.note);
         run.params.extend(finish.params);

@@ -115,7 +115,8 @@ impl Tasks {
                 if requeues {
                     return turn.end(run);
                 }
-            } else if !task.contract.requeues()
+            } else if finding.verdict == Verdict::Pass
+                && !task.contract.requeues()
                 && turn.step.ledger().open_reason(&subject).is_some_and(|reason| !is_run_failure(reason))
                 && run.attempt == 1
             {

@@ -1,0 +1,52 @@
+//! Data that can be read in two ways is read the right way, or is `unknown` with the line that settles it.
+
+use crate::support::{site::LOG_SINK, *};
+
+#[test]
+fn progress_between_0_and_1_is_unknown_where_its_two_readings_differ() {
+    let site = Site::new("");
+    let finding = |progress: Value, minutes: i64, fields: &str| {
+        site.configure(&format!(
+            "[jobs.work]\nkind = 'stuck'\nsource = {{ kind = 'file', path = 'work.json' }}\n{fields}"
+        ));
+        site.write(
+            "work.json",
+            json!([{ "id": "w", "progress": progress, "started_at": minutes_ago(minutes) }]).to_string(),
+        );
+        site.findings(&[]).remove(0)
+    };
+    for (progress, minutes, fields, expected) in [
+        (json!(0.9), 180, "", "unknown bad_item"),
+        (json!("0,9"), 180, "", "unknown bad_item"),
+        (json!(1.0), 180, "", "unknown bad_item"),
+        (json!(0.9), 180, "fields.progress = 'item.progress'", "unknown bad_item"),
+        (json!(0.9), 180, "fields.progress = 'item.progress * 100'", "pass moving"),
+        (json!(0.9), 180, "fields.progress = \"item.progress ~ '%'\"", "fail slow"),
+        (json!(0.009), 180, "fields.progress = 'item.progress * 100'", "fail slow"),
+        (json!(0.9), 60, "", "pass moving"),
+        (json!(0.3), 180, "", "fail slow"),
+        (json!(0.9), 180, "max_runtime = '2h'", "fail overrun"),
+        (json!("0.9%"), 180, "", "fail slow"),
+        (json!("9/1000"), 180, "", "fail slow"),
+        (json!(1), 180, "", "fail slow"),
+    ] {
+        assert_eq!(
+            lines(&[finding(progress.clone(), minutes, fields)], &["verdict", "reason"]),
+            [expected],
+            "{progress} {fields}"
+        );
+    }
+    let summary = finding(json!(0.9), 180, "")["summary"].clone();
+    assert!(summary.as_str().unwrap().contains("fields.progress = \"item.progress * 100\""), "{summary}");
+}
+
+#[test]
+fn a_task_that_reports_a_fraction_is_not_called_slow() {
+    let site = Site::new(&format!("{LOG_SINK}[tasks.import]\nslow_after = '1s'"));
+    let daemon = site.start();
+    site.run(&["report", "import", "--progress", "0.9"]).exits(0);
+    wait_until("the limit to pass", || daemon.entry("jobs", "tasks.import")["unknown"] == 1);
+    assert_eq!(daemon.status()["incidents"], json!([]));
+    site.run(&["report", "import", "--progress", "0.9%"]).exits(0);
+    daemon.incident("import");
+}
