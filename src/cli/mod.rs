@@ -83,7 +83,7 @@ enum Command {
     History(history::History),
     /// Stop an incident's reminders and escalation until its reason changes
     Ack(verbs::OnIncident),
-    /// End an incident as int subject stays quiet until it has passed again
+    /// End an incident as intended; its subject stays quiet while it fails for the same reason
     Dismiss(verbs::OnIncident),
     /// Hold alerts for a time
     Silence(verbs::Silence),

@@ -196,11 +196,13 @@ fn a_hold_delays_what_is_still_true_and_starts_its_clocks_at_the_end() {
 }
 
 #[test]
-fn a_dismissed_subject_is_quiet_until_it_has_passed() {
+fn a_dismissed_subject_is_quiet_until_it_has_passed_or_fails_otherwise() {
     let mut replay = Replay::new("");
     replay.run("FP");
     assert_eq!(replay.step(|ledger, around| ledger.dismiss(1, None, around).unwrap()), ["a dropped P2"]);
-    assert_eq!(replay.runs("FP GP UP UP NP FP PP FP"), ["7: a opened P2"]);
+    assert_eq!(replay.runs("FP FP UP UP NP FP PP FP"), ["7: a opened P2"]);
+    replay.step(|ledger, around| ledger.dismiss(2, None, around).unwrap());
+    assert_eq!(replay.runs("FP GP"), ["1: a opened P2"]);
 }
 
 #[test]
