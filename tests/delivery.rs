@@ -263,3 +263,27 @@ fn no_secret_reaches_a_log_an_alert_or_the_store() {
         None
     );
 }
+
+#[test]
+fn an_error_inside_http_200_is_no_delivery() {
+    for (answer, keys, is_delivered) in [
+        (r#"{"errcode": 93000, "errmsg": "invalid webhook url"}"#, "", false),
+        (r#"{"errcode": "310000"}"#, "", false),
+        (r#"{"ok": false, "error": "channel_not_found"}"#, "", false),
+        (r#"{"success": false}"#, "", false),
+        (r#"{"errcode": 0, "errmsg": "ok"}"#, "", true),
+        (r#"{"ok": true}"#, "", true),
+        (r#"{"code": 200, "data": {"ok": false}}"#, "", true),
+        ("[false]", "", true),
+        ("ok", "", true),
+        (r#"{"errcode": 200}"#, "ok_when = 'result.json.errcode == 200'", true),
+    ] {
+        let receiver = Server::new(move |_| Reply::new(200, answer));
+        let site =
+            Site::new(&format!("[sinks.chat]\nkind = 'webhook'\nurl = '{}'\n{keys}\n{TASKS_JOB}", receiver.url("/")));
+        site.tasks(&["a"], &[]);
+        assert_eq!(site.run(&["run", "--once", "--json"]).json()["unsent"] == 0, is_delivered, "{answer}");
+        let tried = site.run(&["test-sink"]);
+        assert_eq!([tried.code == 0, !tried.stdout.contains("`ok_when`")], [is_delivered; 2], "{}", tried.stdout);
+    }
+}

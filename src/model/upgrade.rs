@@ -14,6 +14,7 @@ impl UpgradeStep {
     pub const QUOTED_FILES: UpgradeStep = UpgradeStep("Quoted files");
     pub const STOPPED_HEARTBEATS: UpgradeStep = UpgradeStep("Stopped heartbeats");
     pub const FRACTIONS: UpgradeStep = UpgradeStep("Progress below 1");
+    pub const WEBHOOK_ERRORS: UpgradeStep = UpgradeStep("Errors inside HTTP 200");
 }
 
 impl fmt::Display for UpgradeStep {

@@ -9,12 +9,15 @@ use sha2::Sha256;
 
 use super::{Appetite, BODY_VARIABLES, DIGEST_ALERTS, Message, SendError, Sent, post};
 use crate::{
-    expr::{Expr, InBody, Scope, Template},
+    expr::{
+        Expr, InBody, Scope, Template,
+        value::{as_flag, as_number, is_given},
+    },
     model::{
-        Language,
+        Language, UpgradeStep,
         setting::{ByteSize, Conflicts, Secret},
     },
-    sources::{Answer, Seen},
+    sources::{Answer, Page, Seen},
     time::{self, Span, TimeReader},
     transport::{CaFile, http},
 };
@@ -32,7 +35,8 @@ pub struct Webhook {
     headers: BTreeMap<String, Secret>,
     /// A template over `alerts`, `alert` (the first), `title` and `text`.
     body: Option<Template<InBody>>,
-    /// What must also hold of a 2xx answer, as in "result.json.errcode == 0".
+    /// What must also hold of a 2xx answer, as in "result.json.code == 0".
+    /// Default: it has no `errcode` but 0, and no `ok` or `success` that is false.
     ok_when: Option<Expr>,
     /// Which failures may pass. Default: 408, 425, 429, 5xx, and an unmet `ok_when`.
     retry_when: Option<Expr>,
@@ -58,6 +62,14 @@ fn signing_key(secret: &Secret) -> Option<Vec<u8>> {
 
 fn signature(key: &[u8], id: &str, timestamp: i64, body: &str) -> String {
     format!("v1,{}", hmac_base64(key, &format!("{id}.{timestamp}.{body}")))
+}
+
+/// Whether a 2xx answer says that the message was refused, in the way of WeCom, DingTalk, Slack or Telegram.
+fn reports_error(reply: &Page) -> bool {
+    let Ok(answer) = reply.json() else { return false };
+    let field = |name| answer.get_attr(name).ok().filter(is_given);
+    let has_error_code = field("errcode").is_some_and(|code| as_number(&code) != Ok(0.0));
+    has_error_code || ["ok", "success"].into_iter().filter_map(field).any(|flag| as_flag(&flag) == Ok(false))
 }
 
 impl Webhook {
@@ -146,14 +158,20 @@ impl Webhook {
         let Answer::Page(reply) = &seen.answer else { unreachable!("made from a page") };
         let scope = Scope::new(time::now(), TimeReader::in_zone(chrono_tz::UTC)).with("result", seen.result.clone());
         let holds = |condition: &Option<Expr>| condition.as_ref().map(|condition| condition.holds(&scope));
-        if reply.is_success() && holds(&self.ok_when).is_none_or(|ok| ok == Ok(true)) {
+        let is_accepted = holds(&self.ok_when).map_or_else(|| !reports_error(reply), |ok| ok == Ok(true));
+        if reply.is_success() && is_accepted {
             return Ok(post::describe(reply));
         }
-        let by_default = reply.is_success();
-        Err(post::failure(
-            reply,
-            post::is_busy(reply) || holds(&self.retry_when).and_then(Result::ok).unwrap_or(by_default),
-        ))
+        let may_pass =
+            post::is_busy(reply) || holds(&self.retry_when).and_then(Result::ok).unwrap_or(reply.is_success());
+        let mut failure = post::failure(reply, may_pass);
+        if reply.is_success() && self.ok_when.is_none() {
+            let (SendError::Transient { cause, .. } | SendError::Permanent(cause)) = &mut failure else {
+                return Err(failure);
+            };
+            *cause += &format!("; if that is no error, set `ok_when` {}", UpgradeStep::WEBHOOK_ERRORS);
+        }
+        Err(failure)
     }
 }
 
