@@ -50,3 +50,32 @@ fn a_task_that_reports_a_fraction_is_not_called_slow() {
     site.run(&["report", "import", "--progress", "0.9%"]).exits(0);
     daemon.incident("import");
 }
+
+#[test]
+fn a_totals_row_is_passed_over_and_an_item_of_that_name_is_not() {
+    let site = Site::new("[jobs.cron]\nkind = 'staleness'\nsource = { kind = 'file', path = 'tasks.csv' }");
+    let time = minutes_ago(1);
+    let subjects = |foot: &str| {
+        site.write(
+            "tasks.csv",
+            format!("id,last_success,interval,size\na,{time},3600,1.25\nb,{time},7200,\"1,000.5\"\n{foot}"),
+        );
+        lines(&site.findings(&[]), &["subject"]).join(" ")
+    };
+    for foot in [
+        "Total,,10800,\"1,001.75\"\n",
+        "TOTAL:,2,,\n",
+        "合计,,,¥1001.75\n",
+        "合 计,—,—,共 2 项\n",
+        ",Grand Total,99999,\n",
+        "小计,,10800,\n总计,,10800,\n\n",
+        "Total (2 rows)",
+    ] {
+        assert_eq!(subjects(foot), "a b", "{foot}");
+    }
+    assert_eq!(subjects(&format!("total,{time},10800,2\n")), "a b total");
+    assert_eq!(subjects(&format!("合计,{},3600,7\n", now().timestamp())), "a b 合计");
+    // It has never run, and has an interval of its own.
+    assert_eq!(subjects("total,,3600,\n"), "a b total");
+    assert_eq!(subjects(&format!("total,,10800,\nc,{time},60,\n")), "a b total c");
+}

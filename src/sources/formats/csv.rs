@@ -7,6 +7,7 @@ use csv::StringRecord;
 use super::{
     DAMAGED, Parsing,
     cells::{DecimalMark, read_cell},
+    totals,
 };
 use crate::{
     expr::{Record, Value, same_name, unreadable},
@@ -126,6 +127,15 @@ pub(super) fn read(text: &str, damaged: bool, parsing: &Parsing, wanted: &[Strin
     let columns = Record::columns(names.iter().copied());
     let mark = parsing.decimal.or_else(|| decimal_mark(below_header().skip(1)));
 
+    let is_totals = |record: &StringRecord| {
+        let padded = |record: &StringRecord| {
+            cells(record).chain(std::iter::repeat("")).take(header.len()).map(str::to_owned).collect::<Vec<_>>()
+        };
+        let items =
+            below_header().skip(1).filter(|row| !totals::has_label(cells(row)) && !cells(row).eq(cells(&header)));
+        totals::is_totals(&padded(record), items.map(|row| padded(&row)), mark)
+    };
+
     let mut rows = Rows::table(Vec::new());
     let mut records = below_header().skip(1).peekable();
     while let Some(record) = records.next() {
@@ -133,6 +143,11 @@ pub(super) fn read(text: &str, damaged: bool, parsing: &Parsing, wanted: &[Strin
         let is_comment = record[0].starts_with('#') && record.len() != header.len();
         let is_last = records.peek().is_none();
         if is_comment || cells(&record).eq(cells(&header)) {
+            continue;
+        }
+        // A subtotal may stand above the total.
+        let is_at_foot = records.peek().is_none_or(|next| totals::has_label(cells(next)));
+        if is_at_foot && totals::has_label(cells(&record)) && is_totals(&record) {
             continue;
         }
         if is_last && record.iter().any(|cell| cell.contains('\n')) && text.matches('"').count() % 2 == 1 {

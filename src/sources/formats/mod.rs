@@ -5,6 +5,7 @@ mod csv;
 mod encoding;
 pub mod html;
 pub mod json;
+mod totals;
 
 use std::path::Path;
 
