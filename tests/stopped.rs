@@ -82,3 +82,30 @@ fn a_worker_whose_heartbeat_stopped_with_its_progress_is_stalled() {
     write(-20);
     assert_eq!([31, 51].map(&reasons_after), [["w moving"], ["w stalled"]]);
 }
+
+#[test]
+fn a_list_that_stays_empty_is_shown_and_is_unknown_after_a_week() {
+    const WEEK: i64 = 7 * 24 * 60;
+    let blog = Server::new(|_| Reply::new(200, "a post"));
+    let job = format!(
+        "{LOG_SINK}[jobs.posts]\nkind = 'content'\nschedule = '1s'\nkeep = '0s'\nsource = {{ kind = 'file', path = 'posts.csv' }}\n\
+         probe = {{ kind = 'http', url = '{}' }}\n",
+        blog.url("/{{ item.id }}")
+    );
+    let site = Site::new(&job);
+    site.write("posts.csv", "id,title\n1,Launch\n");
+    let daemon = site.start();
+    daemon.runs("posts", 1);
+    assert_eq!(daemon.entry("jobs", "posts")["auditing_nothing"], false);
+    site.write("posts.csv", "id,title\n");
+    daemon.runs("posts", 2);
+    let overview = daemon.page("/").body;
+    assert!(overview.contains("auditing nothing") && !overview.contains("All is well"));
+    assert!(site.run(&["status"]).stdout.contains("posts is auditing nothing"));
+    daemon.stop();
+
+    let reasons_after = recorded(&site);
+    assert_eq!([WEEK - 5, WEEK + 5].map(&reasons_after), [vec![], vec!["- empty_source"]]);
+    site.configure(&format!("{job}allow_empty = true"));
+    assert!(reasons_after(WEEK + 5).is_empty());
+}

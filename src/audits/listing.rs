@@ -8,7 +8,7 @@ use std::{
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Context, Kind, Outcome, item::Item};
+use super::{Context, Kind, Outcome, WhenEmpty, item::Item};
 use crate::{
     expr::{Expr, Value, unreadable, value::sample},
     model::{
@@ -29,7 +29,8 @@ pub struct Listing {
     /// An expression for each field that is not a column of the same name.
     #[serde(default)]
     pub(super) fields: BTreeMap<String, Expr>,
-    /// Whether a source with no items is fine. Default: true, except for staleness.
+    /// Whether a source with no items is fine. Default: never for staleness, for 7 days for content
+    /// and expect, and always for the other kinds.
     allow_empty: Option<bool>,
     /// From a `files` source, smaller files count for nothing. Default: 1 byte.
     min_size: Option<ByteSize>,
@@ -64,8 +65,22 @@ impl Listing {
         self.filter.as_ref().map_or(Ok(true), |filter| filter.holds(&item.scope()))
     }
 
-    pub(super) fn allows_empty(&self, by_default: bool) -> bool {
-        self.allow_empty.or_else(|| self.source.as_ref()?.keys.allow_empty).unwrap_or(by_default)
+    fn allow_empty(&self) -> Option<bool> {
+        self.allow_empty.or_else(|| self.source.as_ref()?.keys.allow_empty)
+    }
+
+    pub(super) fn forbids_empty(&self) -> bool {
+        self.allow_empty() == Some(false)
+    }
+
+    pub fn when_empty(&self, kind: &Kind) -> WhenEmpty {
+        let is_listed_by_hand = self.source.as_ref().is_none_or(Source::is_inline);
+        match self.allow_empty() {
+            Some(true) => WhenEmpty::Fine,
+            Some(false) => WhenEmpty::Blind,
+            None if is_listed_by_hand && kind.when_empty == WhenEmpty::Suspect => WhenEmpty::Fine,
+            None => kind.when_empty,
+        }
     }
 
     /// From a `files` source, the size below which a file counts for nothing.
@@ -156,14 +171,4 @@ pub(super) fn flaws(rows: &Rows, context: &Context) -> Option<Finding> {
         Finding::blind("bad_item", summary)
             .with_details(Details::new().with("count", count).with("problems", &rows.flaws))
     })
-}
-
-pub(super) fn empty_source(context: &Context) -> Finding {
-    let job = &context.job;
-    let summary = say!(
-        context.language,
-        "{job} has nothing to audit: its source lists no items (set allow_empty = true if that is normal)",
-        "{job} 的数据源没有任何记录，无法巡检（如属正常，请设置 allow_empty = true）",
-    );
-    Finding::blind("empty_source", summary)
 }

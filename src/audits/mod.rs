@@ -1,6 +1,7 @@
 //! The rules. Each is pure: (items, what was seen, memory, now) -> (findings, memory).
 
 mod content;
+mod emptiness;
 mod expect;
 mod item;
 mod listing;
@@ -23,6 +24,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use content::Preset;
+pub use emptiness::WhenEmpty;
 pub use expect::{Assessment, assess};
 pub use listing::Listing;
 pub use probing::{Probing, Target};
@@ -59,24 +61,29 @@ pub struct Kind {
     pub name: &'static str,
     pub level: Level,
     pub schedule: Schedule,
-    pub allow_empty: bool,
+    when_empty: WhenEmpty,
     pub fields: &'static [&'static str],
 }
 
 const fn kind(name: &'static str, level: Level, every: Span, fields: &'static [&'static str]) -> Kind {
-    Kind { name, level, schedule: Schedule::Every(every), allow_empty: true, fields }
+    Kind { name, level, schedule: Schedule::Every(every), when_empty: WhenEmpty::Fine, fields }
 }
 
 impl Audit {
     pub fn kind(&self) -> Kind {
         match self {
-            Audit::Content(_) => kind("content", Level::P2, Span::hours(1), content::FIELDS),
-            Audit::Staleness(_) => {
-                Kind { allow_empty: false, ..kind("staleness", Level::P3, Span::minutes(1), staleness::FIELDS) }
+            Audit::Content(_) => {
+                Kind { when_empty: WhenEmpty::Suspect, ..kind("content", Level::P2, Span::hours(1), content::FIELDS) }
             }
+            Audit::Staleness(_) => Kind {
+                when_empty: WhenEmpty::Blind,
+                ..kind("staleness", Level::P3, Span::minutes(1), staleness::FIELDS)
+            },
             Audit::Stuck(_) => kind("stuck", Level::P3, Span::minutes(5), stuck::FIELDS),
             Audit::Purpose(_) => kind("purpose", Level::P3, Span::hours(2), purpose::FIELDS),
-            Audit::Expect(_) => kind("expect", Level::P2, Span::minutes(5), expect::FIELDS),
+            Audit::Expect(_) => {
+                Kind { when_empty: WhenEmpty::Suspect, ..kind("expect", Level::P2, Span::minutes(5), expect::FIELDS) }
+            }
             Audit::Promises(_) => kind("promises", Level::P3, Span::minutes(5), promises::FIELDS),
         }
     }
@@ -96,9 +103,19 @@ impl Audit {
     /// Judges what the rows alone settle, and lists what needs a probe.
     pub fn judge(&self, rows: Option<Rows>, past: &dyn Past, context: &Context) -> Outcome {
         let Some(rows) = rows else { return expect::without_source(context) };
-        if rows.items.is_empty() && rows.flaws.is_empty() && !context.listing.allows_empty(self.kind().allow_empty) {
-            return Outcome::blind(listing::empty_source(context));
+        let is_empty = rows.items.is_empty() && rows.flaws.is_empty();
+        let when_empty = context.listing.when_empty(&self.kind());
+        if is_empty && when_empty == WhenEmpty::Blind {
+            return Outcome::blind(emptiness::empty_source(context));
         }
+        let mut outcome = self.judge_rows(rows, past, context);
+        if when_empty == WhenEmpty::Suspect {
+            emptiness::watch(is_empty, &mut outcome, past, context);
+        }
+        outcome
+    }
+
+    fn judge_rows(&self, rows: Rows, past: &dyn Past, context: &Context) -> Outcome {
         match self {
             Audit::Content(audit) => audit.plan(rows, past, context),
             Audit::Staleness(audit) => audit.judge(rows, past, context),
@@ -108,7 +125,7 @@ impl Audit {
             }
             Audit::Purpose(audit) => audit.judge(rows, past, context),
             Audit::Expect(_) => expect::plan(rows, context),
-            Audit::Promises(_) => Outcome::blind(listing::empty_source(context)),
+            Audit::Promises(_) => Outcome::blind(emptiness::empty_source(context)),
         }
     }
 
@@ -223,6 +240,8 @@ pub enum Memory {
     Task(Box<Pulse>),
     Promise(Box<Promise>),
     Reading(Arc<promises::Reading>),
+    /// Of the job as a whole: its source has listed nothing since then.
+    EmptySince(Time),
 }
 
 impl Memory {
@@ -243,6 +262,11 @@ pub trait Past {
     fn memory(&self, subject: &str) -> &Memory;
     fn subjects(&self) -> Box<dyn Iterator<Item = (&str, &Memory)> + '_>;
     fn is_dismissed(&self, subject: &str) -> bool;
+
+    /// What is remembered about the job as a whole, which is kept under the empty subject.
+    fn job_memory(&self) -> &Memory {
+        self.memory("")
+    }
 }
 
 #[derive(Debug)]

@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use super::{Common, Done, Stop, output, time_or_now};
 use crate::{
+    audits::WhenEmpty,
     config::{Config, Job, Needs},
     engine::audit::{self, Observer},
     expr::value::sample,
@@ -205,11 +206,14 @@ impl Check {
             tokio::spawn(async move {
                 let outcome = audit::run(&job, &config, now, &ledger, Some(watcher.clone())).await;
                 watcher.progress.inc(1);
-                if outcome.judged.is_empty() && outcome.trouble.is_none() && !outcome.excluded.is_empty() {
+                if outcome.judged.is_empty() && outcome.trouble.is_none() {
                     let name = &job.profile.name;
-                    watcher.progress.suspend(|| {
-                        output::remark(format_args!("note: `{name}` leaves out every item that its source lists"))
-                    });
+                    let note = |text: String| watcher.progress.suspend(|| output::remark(text));
+                    if !outcome.excluded.is_empty() {
+                        note(format!("note: `{name}` leaves out every item that its source lists"));
+                    } else if job.listing.when_empty(&job.audit.kind()) == WhenEmpty::Suspect {
+                        note(format!("note: `{name}` is auditing nothing: its source lists no items"));
+                    }
                 }
                 let findings = outcome
                     .trouble

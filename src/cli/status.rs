@@ -56,6 +56,9 @@ fn print(status: &Value) {
         ["JOB", "KIND", "FAIL", "UNKNOWN", "PASS", "LAST RUN", "NEXT RUN OR DEADLINE"],
         list(&status["jobs"]).iter().map(job),
     );
+    for job in list(&status["jobs"]).iter().filter(|job| job["auditing_nothing"] == true) {
+        output::line(one_line(&format!("{} is auditing nothing: its last run had no subject.", text(&job["name"]))));
+    }
 
     output::line("");
     let sink = |sink: &Value| ["name", "kind", "pending", "parked", "last_error"].map(|key| text(&sink[key]));

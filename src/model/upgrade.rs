@@ -15,6 +15,10 @@ impl UpgradeStep {
     pub const STOPPED_HEARTBEATS: UpgradeStep = UpgradeStep("Stopped heartbeats");
     pub const FRACTIONS: UpgradeStep = UpgradeStep("Progress below 1");
     pub const WEBHOOK_ERRORS: UpgradeStep = UpgradeStep("Errors inside HTTP 200");
+    pub const EMPTY_LISTS: UpgradeStep = UpgradeStep("Lists that stay empty");
+    pub const SMALL_FILES: UpgradeStep = UpgradeStep("Small files");
+    pub const DELETED_FILES: UpgradeStep = UpgradeStep("Folders with no file left");
+    pub const NESTED_FOLDERS: UpgradeStep = UpgradeStep("Nested folders");
 }
 
 impl fmt::Display for UpgradeStep {

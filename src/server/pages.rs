@@ -71,7 +71,8 @@ pub async fn overview(State(app): Shared, headers: HeaderMap, uri: Uri, Query(br
         let mut jobs = status::jobs(engine, &config);
         let mut tally = Tally::default();
         jobs.iter().for_each(|job| tally.add(job.tally));
-        let (job_count, unrun) = (jobs.len(), jobs.iter().filter(|job| job.is_unrun()).count());
+        let job_count = jobs.len();
+        let unjudged = jobs.iter().filter(|job| !job.has_judged_anything()).count();
         let search = browsing.q.trim().to_lowercase();
         jobs.retain(|job| job.name.to_lowercase().contains(&search));
         jobs.sort_by_key(JobStatus::verdict);
@@ -101,7 +102,7 @@ pub async fn overview(State(app): Shared, headers: HeaderMap, uri: Uri, Query(br
             q => browsing.q.as_str(),
             public,
             job_count,
-            unrun,
+            unjudged,
         })
     })
     .await

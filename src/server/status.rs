@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use crate::{
+    audits::WhenEmpty,
     config::{Config, TASK_KIND, TASK_PREFIX},
     engine::Engine,
     model::{Tally, Verdict, stamp},
@@ -20,6 +21,8 @@ pub struct JobStatus {
     pub next_run: Option<String>,
     #[serde(flatten)]
     pub tally: Tally,
+    /// Its last run had no subject, and it is a job that should have some.
+    pub auditing_nothing: bool,
     /// How late its last run started.
     pub lag_ms: i64,
 }
@@ -66,7 +69,10 @@ impl JobStatus {
             None => config.jobs.get(name).map(|job| (&job.profile, Some(job.schedule.clone())))?,
         };
         let record = engine.record(name);
+        let expects_subjects =
+            config.jobs.get(name).is_some_and(|job| job.listing.when_empty(&job.audit.kind()) == WhenEmpty::Suspect);
         Some(JobStatus {
+            auditing_nothing: expects_subjects && record.last_run.is_some() && record.tally == Tally::default(),
             name: name.to_owned(),
             kind: profile.kind.clone(),
             schedule: schedule.map(|schedule| schedule.to_string()),
@@ -77,13 +83,13 @@ impl JobStatus {
         })
     }
 
-    /// A job that has not run has verified nothing. A task is judged by its silence too.
-    pub fn is_unrun(&self) -> bool {
-        self.last_run.is_none() && self.kind != TASK_KIND
+    /// A task always has, because it is judged by its silence too.
+    pub fn has_judged_anything(&self) -> bool {
+        self.kind == TASK_KIND || (self.last_run.is_some() && !self.auditing_nothing)
     }
 
     pub fn verdict(&self) -> Verdict {
-        if self.is_unrun() { Verdict::Unknown } else { self.tally.worst() }
+        if self.has_judged_anything() { self.tally.worst() } else { Verdict::Unknown }
     }
 }
 

@@ -129,10 +129,10 @@ impl Book<'_> {
             );
             Finding::blind(Finding::NOT_REACHED, summary)
         };
-        let is_empty = transcripts == 0 && !context.listing.allows_empty(true);
+        let is_empty = transcripts == 0 && context.listing.forbids_empty();
         let trouble = listing::flaws(&rows, context)
             .or(is_behind.then(behind))
-            .or(is_empty.then(|| listing::empty_source(context)));
+            .or(is_empty.then(|| super::emptiness::empty_source(context)));
         // It moves only when all has been read, and by whole days so that an idle run writes nothing.
         let oldest = context.now - REMEMBERED.max(self.rule.lookback());
         let horizon =
