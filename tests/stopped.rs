@@ -109,3 +109,64 @@ fn a_list_that_stays_empty_is_shown_and_is_unknown_after_a_week() {
     site.configure(&format!("{job}allow_empty = true"));
     assert!(reasons_after(WEEK + 5).is_empty());
 }
+
+fn backups(hook: &Hook, glob: &str, keys: &str) -> Site {
+    Site::new(&format!(
+        "{}[jobs.backups]\nkind = 'staleness'\ninterval = '24h'\nsource = {{ kind = 'files', path = '{glob}' }}\n{keys}",
+        hook.sink("hook")
+    ))
+}
+
+fn write_backup(site: &Site, path: &str, size: usize, days_ago: i64) {
+    site.write(path, vec![0; size]);
+    let modified = now() - chrono::TimeDelta::days(days_ago);
+    std::fs::File::options().write(true).open(site.path(path)).unwrap().set_modified(modified.into()).unwrap();
+}
+
+#[test]
+fn a_file_far_smaller_than_the_earlier_ones_is_no_success() {
+    let hook = Hook::new();
+    for (keys, reason) in [("min_size = 10", "db on_time"), ("", "db stale")] {
+        let site = backups(&hook, "backups/*/*.gz", keys);
+        for day in 0..8 {
+            write_backup(&site, &format!("backups/db/{day}.gz"), if day < 5 { 20 } else { 2_000_000 }, day);
+        }
+        assert_eq!(recorded(&site)(0), [reason]);
+        // A clean-up leaves only the tiny ones.
+        (5..8).for_each(|day| std::fs::remove_file(site.path(&format!("backups/db/{day}.gz"))).unwrap());
+        assert_eq!(recorded(&site)(0), [reason]);
+        write_backup(&site, "backups/db/0.gz", 30_000, 0);
+        assert_eq!(recorded(&site)(0), ["db on_time"]);
+    }
+    hook.expect(&["db opened", "db resolved"]);
+    let summary = hook.alerts()[0]["summary"].to_string();
+    assert!(summary.contains("the newest file, 0.gz, has 20 bytes") && summary.contains("`min_size`"), "{summary}");
+}
+
+#[test]
+fn a_subject_whose_last_file_is_deleted_stays_while_its_folder_does() {
+    let hook = Hook::new();
+    let site = backups(&hook, "backups/*/*.gz", "");
+    write_backup(&site, "backups/db1/a.gz", 100, 3);
+    write_backup(&site, "backups/db2/a.gz", 100, 1);
+    site.run(&["run", "--once"]).exits(1);
+    for host in ["db1", "db2"] {
+        std::fs::remove_file(site.path(&format!("backups/{host}/a.gz"))).unwrap();
+        assert_eq!(sorted(recorded(&site)(0)), ["db1 stale", "db2 on_time"]);
+    }
+    assert_eq!(recorded(&site)(24 * 60), ["db1 stale", "db2 stale"]);
+    hook.expect(&["db1 opened"]);
+    std::fs::remove_dir(site.path("backups/db1")).unwrap();
+    site.run(&["run", "--once"]).exits(0);
+    hook.expect(&["db1 opened", "db1 dropped"]);
+}
+
+#[test]
+fn folders_of_one_name_are_subjects_of_their_own() {
+    for glob in ["backups/**/*.gz", "backups/*/daily/*.gz"] {
+        let site = backups(&Hook::new(), glob, "");
+        write_backup(&site, "backups/db1/daily/a.gz", 100, 0);
+        write_backup(&site, "backups/db2/daily/a.gz", 100, 9);
+        assert_eq!(site.reasons(&[]), ["db1/daily on_time", "db2/daily stale"]);
+    }
+}

@@ -32,7 +32,8 @@ pub struct Listing {
     /// Whether a source with no items is fine. Default: never for staleness, for 7 days for content
     /// and expect, and always for the other kinds.
     allow_empty: Option<bool>,
-    /// From a `files` source, smaller files count for nothing. Default: 1 byte.
+    /// From a `files` source, smaller files count for nothing. Default: 1 byte and, for staleness,
+    /// a hundredth of the subject's usual size.
     min_size: Option<ByteSize>,
 }
 
@@ -87,6 +88,10 @@ impl Listing {
     pub(super) fn min_file_size(&self) -> Option<f64> {
         let source = self.source.as_ref().filter(|source| source.lists_files())?;
         Some(self.min_size.or(source.keys.min_size).map_or(1.0, |size| size.0 as f64))
+    }
+
+    pub(super) fn has_min_size(&self) -> bool {
+        self.min_size.is_some() || self.source.as_ref().is_some_and(|source| source.keys.min_size.is_some())
     }
 
     /// What `where` and each of `fields` make of a row.

@@ -3,6 +3,7 @@
 mod content;
 mod emptiness;
 mod expect;
+mod file_series;
 mod item;
 mod listing;
 mod probing;
@@ -103,7 +104,9 @@ impl Audit {
     /// Judges what the rows alone settle, and lists what needs a probe.
     pub fn judge(&self, rows: Option<Rows>, past: &dyn Past, context: &Context) -> Outcome {
         let Some(rows) = rows else { return expect::without_source(context) };
-        let is_empty = rows.items.is_empty() && rows.flaws.is_empty();
+        let is_empty = rows.items.is_empty()
+            && rows.flaws.is_empty()
+            && staleness::last_files(&rows.folders, past, &HashSet::new()).is_empty();
         let when_empty = context.listing.when_empty(&self.kind());
         if is_empty && when_empty == WhenEmpty::Blind {
             return Outcome::blind(emptiness::empty_source(context));
@@ -287,6 +290,8 @@ pub struct Outcome {
     pub whole: bool,
     /// Subjects that the source still lists, but that are disabled, too old, or outside `where`.
     pub excluded: HashSet<String>,
+    /// Subjects that were a folder's bare name, and whose files are now audited under the folder's path.
+    pub renamed: HashSet<String>,
     /// Subjects that have not left, though this run says nothing about them.
     pub unjudged: HashSet<String>,
     /// A subject's leaving is news even with no incident open.

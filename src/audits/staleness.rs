@@ -1,4 +1,7 @@
-use std::collections::HashMap;
+use std::{
+    collections::{HashMap, HashSet},
+    path::PathBuf,
+};
 
 use chrono::TimeDelta;
 use chrono_tz::Tz;
@@ -7,11 +10,15 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Context, Memory, Outcome, Past,
+    file_series::FileSeries,
     item::{Item, bad_item, note_zone},
     listing::{Group, group},
 };
 use crate::{
-    expr::value::{as_flag, as_span, as_time, flag_word},
+    expr::{
+        Value,
+        value::{as_flag, as_span, as_time, flag_word},
+    },
     model::{Details, Finding, Time, Verdict, say, setting::Conflicts},
     sources::Rows,
     time::{Cron, ReadTime, Schedule, Span, Zone, show_time},
@@ -48,13 +55,16 @@ pub struct Staleness {
     grace: Option<Span>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct History {
     first_seen: Time,
     last_success: Option<Time>,
     /// For a task that runs once.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) due_at: Option<Time>,
+    /// For a `files` source.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    files: Option<Box<FileSeries>>,
 }
 
 enum Rhythm {
@@ -79,6 +89,56 @@ struct Task {
 /// Thousands of tasks share a few cron lines.
 type Crons = HashMap<String, Result<Cron, String>>;
 
+fn subject_of(item: &Item<'_>) -> Result<String, String> {
+    match item.name_among("id", "folder") {
+        "folder" => Ok(item.as_subject(item.text("folder")?.unwrap_or_else(|| "/".into()))),
+        _ => item.subject(),
+    }
+}
+
+/// The last file of each subject that is not listed, but whose folder is still there.
+///
+/// Such a subject has not left: a clean-up deletes a host's last backup exactly when its backups have long stopped.
+pub(super) fn last_files<'a>(
+    folders: &HashSet<PathBuf>,
+    past: &'a dyn Past,
+    listed: &HashSet<&str>,
+) -> Vec<(&'a str, Value)> {
+    if folders.is_empty() {
+        return Vec::new();
+    }
+    let unlisted = past.subjects().filter(|(subject, _)| !listed.contains(subject) && !past.is_dismissed(subject));
+    let last_file = |(subject, memory): (&'a str, &Memory)| match memory {
+        Memory::Staleness(history) => Some((subject, history.files.as_ref()?.last_row_in(folders)?)),
+        _ => None,
+    };
+    let mut files: Vec<_> = unlisted.filter_map(last_file).collect();
+    files.sort_unstable_by_key(|&(subject, _)| subject);
+    files
+}
+
+/// Adds a group for each subject of `last_files` that the job would still select under that name.
+fn add_deleted<'a>(
+    groups: &mut Vec<Group<'a>>,
+    folders: &HashSet<PathBuf>,
+    outcome: &mut Outcome,
+    past: &dyn Past,
+    context: &'a Context,
+) {
+    let listed = groups.iter().map(|group| &group.subject).chain(&outcome.excluded).map(String::as_str).collect();
+    for (subject, row) in last_files(folders, past, &listed) {
+        let item = Item { row, context, tabular: false };
+        if subject_of(&item).as_deref() == Ok(subject) && context.listing.selects(&item) == Ok(true) {
+            groups.push(Group { subject: subject.to_owned(), rows: vec![Ok(item)] });
+        }
+    }
+    for (_, name) in groups.iter().filter_map(|group| group.subject.rsplit_once('/')) {
+        if matches!(past.memory(name), Memory::Staleness(History { files: None, .. })) {
+            outcome.renamed.insert(name.to_owned());
+        }
+    }
+}
+
 impl Staleness {
     pub(super) fn check(&self, conflicts: &mut Conflicts) {
         conflicts.add_if(self.interval.is_some() && self.cron.is_some(), "cron", "give `interval` or `cron`, not both");
@@ -87,21 +147,24 @@ impl Staleness {
         conflicts.add_if(!self.factor.is_none_or(sane), "factor", "`factor` must be between 1 and 100; 1.5 means 150%");
     }
 
-    pub(super) fn judge(&self, rows: Rows, past: &dyn Past, context: &Context) -> Outcome {
-        let subject_of = |item: &Item<'_>| match item.name_among("id", "dir") {
-            "dir" => Ok(item.as_subject(item.text("dir")?.unwrap_or_else(|| "/".into()))),
-            _ => item.subject(),
-        };
-        let (groups, mut outcome) = group(rows, context, subject_of);
+    pub(super) fn judge(&self, mut rows: Rows, past: &dyn Past, context: &Context) -> Outcome {
+        let folders = std::mem::take(&mut rows.folders);
+        let (mut groups, mut outcome) = group(rows, context, subject_of);
+        let listed_count = groups.len();
+        if !folders.is_empty() {
+            add_deleted(&mut groups, &folders, &mut outcome, past, context);
+        }
         outcome.announces_departures = !context.listing.source.as_ref().is_some_and(|source| source.is_inline());
         let mut crons = Crons::new();
-        for group in groups {
-            let (newest, problem) = self.newest(&group, &mut crons);
-            let subject = group.subject;
-            let mut history = match past.memory(&subject) {
-                Memory::Staleness(history) => *history,
-                _ => History { first_seen: context.now, last_success: None, due_at: None },
+        for (place, group) in groups.into_iter().enumerate() {
+            let mut history = match past.memory(&group.subject) {
+                Memory::Staleness(history) => history.clone(),
+                _ => History { first_seen: context.now, last_success: None, due_at: None, files: None },
             };
+            history.files =
+                FileSeries::of(group.rows.iter().flatten(), history.files.as_deref(), context).map(Box::new);
+            let (newest, problem) = self.newest(&group, history.files.as_deref(), &mut crons);
+            let subject = group.subject;
             if let Some(Task { auto_disabled: Some(why), last_result, .. }) = &newest {
                 let summary = say!(
                     context.language,
@@ -125,7 +188,7 @@ impl Staleness {
             let judged = newest.map(|task| {
                 history.last_success = task.last_success.map(|read| read.time).or(history.last_success);
                 history.due_at = if let Some(Rhythm::Once(due)) = task.rhythm { Some(due) } else { None };
-                self.judge_task(&subject, &task, history, context).map(|(finding, _)| finding)
+                self.judge_task(&subject, &task, &history, context).map(|(finding, _)| finding)
             });
             let finding = match (judged, problem) {
                 // A good row can prove a success. It cannot prove that the bad one was none.
@@ -133,17 +196,26 @@ impl Staleness {
                 (Some(Err(cause)), _) | (_, Some(cause)) => bad_item(&subject, &cause, context),
                 (_, None) => continue,
             };
+            let finding = match &history.files {
+                Some(files) => files.explain(finding, place >= listed_count, context),
+                None => finding,
+            };
             outcome.add(finding, Some(Memory::Staleness(history)));
         }
         outcome
     }
 
     /// The row with the newest success, and what is wrong with the first bad one.
-    fn newest(&self, group: &Group<'_>, crons: &mut Crons) -> (Option<Task>, Option<String>) {
+    fn newest(
+        &self,
+        group: &Group<'_>,
+        files: Option<&FileSeries>,
+        crons: &mut Crons,
+    ) -> (Option<Task>, Option<String>) {
         let (mut newest, mut problem) = (None::<Task>, None);
         let success = |task: &Task| task.last_success.map(|read| read.time);
         for row in &group.rows {
-            match row.as_ref().map_err(String::clone).and_then(|item| self.read(item, crons)) {
+            match row.as_ref().map_err(String::clone).and_then(|item| self.read(item, files, crons)) {
                 Ok(task) if newest.as_ref().is_none_or(|newest| success(&task) >= success(newest)) => {
                     newest = Some(task)
                 }
@@ -154,7 +226,7 @@ impl Staleness {
         (newest, problem)
     }
 
-    fn read(&self, item: &Item<'_>, crons: &mut Crons) -> Result<Task, String> {
+    fn read(&self, item: &Item<'_>, files: Option<&FileSeries>, crons: &mut Crons) -> Result<Task, String> {
         let mut task = Task { last_result: item.remark("last_result"), ..Task::default() };
         if item.read("enabled", as_flag)? == Some(false) {
             let is_set = |why: &String| flag_word(why) != Some(false);
@@ -164,7 +236,8 @@ impl Staleness {
         if item.tabular && !item.has(success) {
             return Err(item.lacks(success));
         }
-        task.last_success = item.time(success)?.filter(|_| !item.is_undersized());
+        let is_too_small = item.is_undersized() || files.is_some_and(|files| files.dwarfs(&item.row, item.context));
+        task.last_success = item.time(success)?.filter(|_| !is_too_small);
         // A file too small to count still shows since when good ones have been missing.
         task.created_at = item.time(item.name_among("created_at", "modified"))?.map(|read| read.time);
         task.delay = item.read("delay", as_span)?.map_or(TimeDelta::zero(), |delay| delay.0);
@@ -235,8 +308,9 @@ impl Staleness {
             .map(|interval| Rhythm::Every(interval.0))
             .or(self.cron.clone().map(|cron| Rhythm::Cron(cron, context.zone)));
         let task = Task { rhythm, ..Task::default() };
-        let (finding, deadline) =
-            self.judge_task(subject, &task, History { first_seen, last_success, due_at: None }, context).ok()?;
+        let (finding, deadline) = self
+            .judge_task(subject, &task, &History { first_seen, last_success, due_at: None, files: None }, context)
+            .ok()?;
         Some((finding, Some(deadline)))
     }
 
@@ -244,7 +318,7 @@ impl Staleness {
         &self,
         subject: &str,
         task: &Task,
-        history: History,
+        history: &History,
         context: &Context,
     ) -> Result<(Finding, Time), String> {
         let rhythm =

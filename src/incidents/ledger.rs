@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     audits::{Judged, Memory, Outcome, Past},
-    model::{Event, Finding, Tally, Time, Verdict, say},
+    model::{Event, Finding, Tally, Time, UpgradeStep, Verdict, say},
 };
 
 #[derive(Debug, Default)]
@@ -228,7 +228,17 @@ impl Ledger {
             .collect();
         left.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
         let depart = |(subject, mut entry): (Box<str>, Entry)| {
+            let is_renamed = outcome.renamed.contains(&*subject);
             let (reason, summary) = match outcome.excluded.contains(&*subject) {
+                _ if is_renamed => {
+                    let step = UpgradeStep::NESTED_FOLDERS;
+                    let summary = say!(
+                        around.language,
+                        "{subject} is now audited under the path of each folder of that name {step}",
+                        "{subject} 现已按同名文件夹各自的路径分别巡检 {step}"
+                    );
+                    ("left_source", summary)
+                }
                 true => (
                     "excluded",
                     say!(
@@ -247,6 +257,7 @@ impl Ledger {
                 ),
             };
             let announces = outcome.announces_departures
+                && !is_renamed
                 && !entry.memory.leaves_when_done(around.now)
                 && entry.track.incident != Incident::Dismissed;
             let mut incident = entry.track.end();

@@ -1,5 +1,5 @@
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashSet},
     fs::{self, Metadata},
     io::{self, ErrorKind},
     path::{Path, PathBuf},
@@ -89,36 +89,48 @@ impl Pattern {
 
     /// A missing or unreadable folder is an error, never an empty list: a disk may not be mounted.
     pub fn find(&self, keep_going: &dyn Fn() -> Result<(), String>) -> Result<Found, String> {
+        Ok(self.walk(keep_going)?.found)
+    }
+
+    fn walk<'a>(&self, keep_going: &'a dyn Fn() -> Result<(), String>) -> Result<Walk<'a>, String> {
         let start = fs::metadata(&self.fixed).map_err(|error| cannot_read(&self.fixed, &error))?;
-        let mut walk = Walk { found: Found::new(), keep_going };
+        let mut walk = Walk { found: Found::new(), folders: HashSet::new(), keep_going };
         match (&self.steps[..], start.is_dir()) {
             ([], false) => drop(walk.found.insert(self.fixed.clone(), start)),
             ([], true) => walk.descend(&self.fixed, &[glob::Pattern::new("*").map_err(|error| error.msg)?])?,
             (_, false) => return Err(format!("{} is not a folder", self.fixed.display())),
             (steps, true) => walk.descend(&self.fixed, steps)?,
         }
-        Ok(walk.found)
+        Ok(walk)
     }
 
     pub(super) async fn list(self, limits: Limits) -> Result<Rows, String> {
         blocking(move || {
-            let columns = Record::columns(["path", "name", "dir", "size", "modified"]);
+            let columns = Record::columns(["path", "name", "dir", "folder", "size", "modified"]);
             let name = |path: Option<&Path>| {
                 // `..` has no name of its own.
                 let real = path.filter(|path| path.file_name().is_none()).and_then(|path| path.canonicalize().ok());
                 Value::from(real.as_deref().or(path).and_then(Path::file_name).map(|name| name.to_string_lossy()))
+            };
+            // Tells `db1/daily` from `db2/daily`.
+            let folder = |path: &Path| match path.parent().and_then(|parent| parent.strip_prefix(&self.fixed).ok()) {
+                Some(below) if !below.as_os_str().is_empty() => below.to_string_lossy().into(),
+                _ => name(path.parent()),
             };
             let row = |(path, file): (PathBuf, Metadata)| {
                 let values = vec![
                     path.to_string_lossy().into(),
                     name(Some(&path)),
                     name(path.parent()),
+                    folder(&path),
                     file.len().into(),
                     modified(&file),
                 ];
                 Record::row(&columns, values)
             };
-            Ok(Rows::of(self.find(&|| limits.check_time())?.into_iter().map(row).collect()))
+            let keep_going = || limits.check_time();
+            let Walk { found, folders, .. } = self.walk(&keep_going)?;
+            Ok(Rows { folders, ..Rows::of(found.into_iter().map(row).collect()) })
         })
         .await
     }
@@ -126,6 +138,8 @@ impl Pattern {
 
 struct Walk<'a> {
     found: Found,
+    /// Those that the last step of the pattern was tried in.
+    folders: HashSet<PathBuf>,
     keep_going: &'a dyn Fn() -> Result<(), String>,
 }
 
@@ -138,6 +152,9 @@ impl Walk<'_> {
         }
         let as_in_a_shell = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
         let Some(entries) = unless_gone(fs::read_dir(dir), dir)? else { return Ok(()) };
+        if rest.is_empty() {
+            self.folders.insert(dir.to_owned());
+        }
         for entry in entries {
             (self.keep_going)()?;
             let entry = entry.map_err(|error| cannot_read(dir, &error))?;

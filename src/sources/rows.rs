@@ -1,3 +1,5 @@
+use std::{collections::HashSet, path::PathBuf};
+
 use minijinja::value::ValueKind;
 
 use crate::expr::{Expr, MAX_ITEMS, Scope, Value, value::quote, with_field};
@@ -15,6 +17,8 @@ pub struct Rows {
     pub unfinished: bool,
     /// Every row has every column, so one that is absent is a mistake in the job.
     pub tabular: bool,
+    /// From a `files` source: the folders in which files were looked for, whether or not they had any.
+    pub folders: HashSet<PathBuf>,
 }
 
 impl Rows {

@@ -148,6 +148,6 @@ impl Source {
         };
         let Some(pick) = pick else { return Ok(listed) };
         let picked = Rows::picked(pick, &setting.scope, Record::of([("rows", listed.items.into())]))?;
-        Ok(Rows { items: picked.items, tabular: false, ..listed })
+        Ok(Rows { items: picked.items, tabular: false, folders: picked.folders, ..listed })
     }
 }
