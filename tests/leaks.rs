@@ -133,3 +133,62 @@ fn a_probe_judges_any_file_that_data_names_and_quotes_only_those_in_its_folder()
         }
     }
 }
+
+#[test]
+fn data_chooses_no_private_address_that_the_operator_has_not_named() {
+    let admin = Server::new(|_| Reply::new(200, "the admin console"));
+    let target = admin.url("/admin");
+    let blog = Server::new(move |_| Reply::redirect(&target));
+    let host = |server: &Server| url::Url::parse(&server.url("")).unwrap().host_str().unwrap().to_owned();
+    let from_file = "source = { kind = 'file', path = 'posts.json' }";
+    let is_fetched = |url: &str, top: &str, keys: &str| {
+        let site = Site::new("");
+        site.write("roundsman.toml", format!("{top}\n[jobs.posts]\nkind = 'content'\n{keys}"));
+        site.write("posts.json", json!([{ "id": "post", "url": url, "path": "/admin" }]).to_string());
+        let before = admin.requests().len();
+        let finding = site.findings(&[]).remove(0);
+        let is_fetched = admin.requests().len() > before;
+        assert_eq!(finding["verdict"], if is_fetched { "pass" } else { "unknown" }, "{finding}");
+        assert!(is_fetched || finding["summary"].as_str().unwrap().contains("`allow_private`"), "{finding}");
+        is_fetched
+    };
+    let direct = admin.url("/admin");
+    assert!(!is_fetched(&direct, "", from_file));
+    assert!(!is_fetched(&blog.url("/"), &format!("allow_private = '{}'", host(&blog)), from_file));
+    // A sink's address, and another server of the job, allow nothing.
+    let sink = format!("[sinks.hook]\nkind = 'webhook'\nurl = '{direct}'");
+    assert!(!is_fetched(
+        &direct,
+        &sink,
+        &format!("{from_file}\nfields.url = \"item.url or 'http://{}:1'\"", host(&admin))
+    ));
+
+    assert!(is_fetched(&direct, &format!("allow_private = ['{}']", host(&admin)), from_file));
+    assert!(is_fetched(&blog.url("/"), "allow_private = ['127.0.0.0/8']", from_file));
+    for keys in [
+        format!("source = {{ kind = 'inline', items = ['{direct}'] }}"),
+        format!("{from_file}\nprobe = {{ kind = 'http', hosts = ['{}'] }}", host(&admin)),
+        format!("{from_file}\nprobe = {{ kind = 'http', url = '{}' }}", blog.url("/{{ item.id }}")),
+        format!("{from_file}\nfields.url = \"'{}' ~ item.path\"", admin.url("")),
+    ] {
+        assert!(is_fetched(&direct, "", &keys), "{keys}");
+    }
+}
+
+#[test]
+fn a_name_that_resolves_to_a_private_address_is_not_fetched() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.set_nonblocking(true).unwrap();
+    let site = Site::new("");
+    site.write("roundsman.toml", "[jobs.posts]\nkind = 'content'\nsource = { kind = 'file', path = 'posts.json' }");
+    site.write(
+        "posts.json",
+        json!([format!("http://localhost:{}/", listener.local_addr().unwrap().port())]).to_string(),
+    );
+    let finding = site.findings(&[]).remove(0);
+    assert!(
+        finding["verdict"] == "unknown" && finding["summary"].as_str().unwrap().contains("`allow_private`"),
+        "{finding}"
+    );
+    assert!(listener.accept().is_err());
+}

@@ -37,6 +37,7 @@ use crate::{
     model::{Details, Finding, Language, Level, Secrets, Time, setting::Conflicts},
     sources::{Rows, Seen, Setting, log::LogFiles},
     time::{Calendar, Schedule, Span, TimeReader},
+    transport::reach::PrivateHosts,
 };
 
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -185,6 +186,7 @@ pub struct Context {
     pub probe_dir: Arc<Path>,
     /// Files and folders that hold our own secrets.
     pub private: Arc<[PathBuf]>,
+    pub private_hosts: Arc<PrivateHosts>,
 }
 
 impl Context {
@@ -214,11 +216,17 @@ impl Context {
             dir: dir.clone(),
             probe_dir: dir.clone(),
             private,
+            private_hosts: Arc::default(),
         }
     }
 
     pub fn setting(&self, dir: &Arc<Path>) -> Setting {
-        Setting { scope: self.scope.clone(), dir: dir.clone(), zone: self.times.zone }
+        Setting {
+            scope: self.scope.clone(),
+            dir: dir.clone(),
+            zone: self.times.zone,
+            private_hosts: self.private_hosts.clone(),
+        }
     }
 
     fn show_time(&self, time: Time) -> String {

@@ -39,6 +39,7 @@ impl Rig {
             dir: Path::new("/").into(),
             probe_dir: Path::new("/").into(),
             private: Arc::default(),
+            private_hosts: Arc::default(),
         }
     }
 

@@ -13,10 +13,7 @@ use crate::{
     config::{self, Config, Needs, Role},
     model::{setting::Secret, text::excerpt},
     store::state_dir::read_token,
-    transport::{
-        address,
-        http::{self, Chosen},
-    },
+    transport::{address, http, reach::Reach},
 };
 
 /// An answer may take as long as a task's checks do, so it is the daemon's health that is timed.
@@ -153,7 +150,7 @@ impl Client {
         body: Option<&Value>,
         request_key: Option<&str>,
     ) -> Result<Reply, String> {
-        let client = http::client_for(&self.base, None, Chosen::ByConfig)?;
+        let client = http::client_for(&self.base, None, Reach::Anywhere)?;
         let mut request = client.request(method, format!("{}api/v1/{path}", self.base));
         request = self.token.iter().fold(request, |request, token| request.bearer_auth(token.expose()));
         request = body.iter().fold(request, |request, body| request.json(body));

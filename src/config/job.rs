@@ -9,9 +9,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Problems, de,
+    Config, Problems, de,
     node::{Node, Place},
-    secrets,
+    secrets, written_hosts,
 };
 use crate::{
     audits::{Audit, Listing},
@@ -21,7 +21,9 @@ use crate::{
         setting::{Conflicts, List},
         text::{clip_bytes, is_unprintable},
     },
+    sources::Source,
     time::{Schedule, Span, Window, Zone},
+    transport::reach::PrivateHosts,
 };
 
 const DEFAULT_TIMEOUT: Span = Span::minutes(10);
@@ -140,6 +142,7 @@ pub struct Job {
     pub timeout: Span,
     pub node: Option<String>,
     pub secrets: Arc<Secrets>,
+    pub private_hosts: Arc<PrivateHosts>,
     /// Where relative paths start: the job's own, and its probe's, which a preset may have given.
     pub dir: Arc<Path>,
     pub probe_dir: Arc<Path>,
@@ -158,6 +161,13 @@ impl Job {
 pub(super) struct Inherited<'a> {
     pub zone: Tz,
     pub secrets: &'a Arc<Secrets>,
+    pub private_hosts: &'a PrivateHosts,
+}
+
+impl<'a> From<&'a Config> for Inherited<'a> {
+    fn from(config: &'a Config) -> Self {
+        Inherited { zone: config.zone, secrets: &config.secrets, private_hosts: &config.private_hosts }
+    }
 }
 
 /// What could be read of a job: links to sinks and other jobs are checked even if the rest is wrong.
@@ -203,6 +213,8 @@ pub(super) fn read(name: &str, node: Node, inherited: &Inherited<'_>, problems: 
         secrets::collect(&node, &mut own);
         let dir = node.place.file.dir.clone();
         let located = node.get("probe").and_then(|probe| ["argv", "path", "url"].iter().find_map(|key| probe.get(key)));
+        let mut private_hosts = written_hosts::add_to(inherited.private_hosts, &node);
+        private_hosts.trusts_items = listing.source.as_ref().is_some_and(Source::is_inline);
         Job {
             profile: profile.clone(),
             audit,
@@ -216,7 +228,13 @@ pub(super) fn read(name: &str, node: Node, inherited: &Inherited<'_>, problems: 
                 .filter(|dir| dir.is_absolute())
                 .unwrap_or_else(|| dir.clone()),
             // Should a new compiler hash otherwise, every job runs once at the upgrade; no more.
-            fingerprint: BuildHasherDefault::<DefaultHasher>::default().hash_one((&node, &dir, profile.zone)) as i64,
+            fingerprint: BuildHasherDefault::<DefaultHasher>::default().hash_one((
+                &node,
+                &dir,
+                profile.zone,
+                &private_hosts,
+            )) as i64,
+            private_hosts: private_hosts.into(),
             dir,
         }
     });

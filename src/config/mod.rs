@@ -16,6 +16,7 @@ mod schema;
 mod secrets;
 mod task;
 mod top;
+mod written_hosts;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -41,6 +42,7 @@ use crate::{
     model::{Event, Level, OWN_JOB, Secrets, Time, Verdict, setting::Secret},
     sinks::Sink,
     time::{Calendar, Hours, Window},
+    transport::reach::PrivateHosts,
 };
 
 /// The prefix of the subjects under which roundsman reports on its sinks.
@@ -75,6 +77,8 @@ pub struct Config {
     pub secrets: Arc<Secrets>,
     /// Files and folders that hold our own secrets.
     pub private: Arc<[PathBuf]>,
+    /// What `allow_private` lists.
+    private_hosts: PrivateHosts,
     /// The files and folders that were read, for `reload_on_save`.
     pub watched: Vec<PathBuf>,
     pub warnings: Problems,

@@ -9,7 +9,7 @@ use super::{
     Problems, Profile, de,
     job::{Inherited, JobKeys, ReadJob},
     node::Node,
-    secrets,
+    secrets, written_hosts,
 };
 use crate::{
     audits::TaskRules,
@@ -22,6 +22,7 @@ use crate::{
     },
     sources::Probe,
     time::Span,
+    transport::reach::PrivateHosts,
 };
 
 /// A task's alerts have this and its name as their `job`.
@@ -179,6 +180,7 @@ pub struct Task {
     /// Failed runs in a row that open an incident. Its profile has 1: a deadline is missed only once.
     pub fail_runs: u32,
     pub secrets: Arc<Secrets>,
+    pub private_hosts: Arc<PrivateHosts>,
     pub dir: Arc<Path>,
 }
 
@@ -241,6 +243,7 @@ pub(super) fn read(
             uuid,
             fail_runs,
             secrets: found.joined_with(inherited.secrets),
+            private_hosts: written_hosts::add_to(inherited.private_hosts, &node).into(),
             dir,
         }
     });

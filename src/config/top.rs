@@ -16,7 +16,7 @@ use crate::{
         setting::{Conflicts, List, Secret, resolve_path, text_setting},
     },
     time::{Calendar, Span, Zone},
-    transport::{CaFile, address::parse_web_url},
+    transport::{CaFile, address::parse_web_url, reach::PrivateHost},
 };
 
 const SHORTEST_TOKEN: usize = 8;
@@ -39,6 +39,8 @@ pub struct Settings {
     heartbeat_url: Option<Secret>,
     /// For `heartbeat_url`.
     pub ca_file: Option<CaFile>,
+    /// The private addresses, networks and hosts that a URL from audited data may lead to.
+    pub(super) allow_private: List<PrivateHost>,
     /// Reload when a file is saved. SIGHUP always reloads.
     pub reload_on_save: bool,
     pub(super) calendar: Calendar,

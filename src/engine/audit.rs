@@ -50,6 +50,7 @@ pub(super) fn context(job: &Job, config: &Config, now: Time) -> Context {
         dir: job.dir.clone(),
         probe_dir: job.probe_dir.clone(),
         private: config.private.clone(),
+        private_hosts: job.private_hosts.clone(),
     }
 }
 

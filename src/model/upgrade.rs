@@ -19,6 +19,7 @@ impl UpgradeStep {
     pub const SMALL_FILES: UpgradeStep = UpgradeStep("Small files");
     pub const DELETED_FILES: UpgradeStep = UpgradeStep("Folders with no file left");
     pub const NESTED_FOLDERS: UpgradeStep = UpgradeStep("Nested folders");
+    pub const PRIVATE_ADDRESSES: UpgradeStep = UpgradeStep("Private addresses");
 }
 
 impl fmt::Display for UpgradeStep {

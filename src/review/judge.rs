@@ -9,10 +9,7 @@ use crate::{
     config::{Judge, JudgeKind},
     model::{Secrets, say, setting::ByteSize, text::excerpt},
     time::Span,
-    transport::{
-        address::parse_web_url,
-        http::{self, Chosen},
-    },
+    transport::{address::parse_web_url, http, reach::Reach},
 };
 
 const MOST_OPTIONS: usize = 40;
@@ -138,7 +135,7 @@ fn choice(format: Format, reply: &Value, place: usize, name: &str) -> Option<Str
 }
 
 async fn exchange(judge: &Judge, url: Url, body: &Value) -> Result<Value, String> {
-    let request = http::client_for(&url, judge.ca_file.as_ref(), Chosen::ByConfig)?.post(url).json(body);
+    let request = http::client_for(&url, judge.ca_file.as_ref(), Reach::Anywhere)?.post(url).json(body);
     let request = judge.token.iter().fold(request, |request, token| request.bearer_auth(token.expose().trim()));
     let mut response = request.send().await.map_err(http::describe)?;
     let bytes = http::read_body(&mut response, ByteSize(1 << 20)).await?;

@@ -10,10 +10,7 @@ use crate::{
     },
     sources::Page,
     time,
-    transport::{
-        CaFile, address,
-        http::{self, Chosen},
-    },
+    transport::{CaFile, address, http, reach::Reach},
 };
 
 const MAX_ANSWER: ByteSize = ByteSize(64 << 10);
@@ -33,7 +30,7 @@ pub async fn exchange(
     body: String,
 ) -> Result<Page, SendError> {
     let url = address::parse_web_url(url.expose()).map_err(SendError::Permanent)?;
-    let client = http::client_for(&url, ca_file, Chosen::ByConfig).map_err(SendError::unanswered)?;
+    let client = http::client_for(&url, ca_file, Reach::Anywhere).map_err(SendError::unanswered)?;
     let sending = client.request(method, url.clone()).headers(headers).body(body).send();
     let mut response = sending.await.map_err(|error| SendError::unanswered(http::describe(error)))?;
     // The status has been given; a body that is cut short or endless does not take it back.

@@ -6,7 +6,7 @@ use reqwest::{
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
-use url::{Position, Url};
+use url::Url;
 
 use super::{Limits, Page, Rows, Seen, Setting, formats::Encoding};
 use crate::{
@@ -16,8 +16,8 @@ use crate::{
     },
     model::setting::{ByteSize, Conflicts, List},
     transport::{
-        CaFile, address, blocking,
-        http::{self, Chosen},
+        CaFile, address, blocking, http,
+        reach::{self, PrivateHosts, Reach},
     },
 };
 
@@ -33,13 +33,22 @@ pub struct HttpReader {
     method: Option<String>,
     headers: BTreeMap<String, Template<InText>>,
     body: Option<Template<InBody>>,
-    /// The hosts that get `headers` when data chooses the host: "example.com" or "*.example.com".
+    /// The hosts that get `headers` when data chooses the host, and that may be private: "example.com" or "*.example.com".
     hosts: List<String>,
     /// In a source: the next page's URL, or none after the last.
     next: Option<Expr>,
     /// For a server that declares none, or the wrong one.
     encoding: Option<Encoding>,
     ca_file: Option<CaFile>,
+}
+
+/// Who chose a URL's host.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+enum Chosen {
+    ByConfig,
+    /// By an `inline` item, or by a redirect from a private server that the operator chose. It may be private.
+    ByTrustedData,
+    ByData,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -51,9 +60,16 @@ pub struct HttpRequest {
     body: Option<Box<str>>,
 }
 
+impl Chosen {
+    /// Who has chosen the target of a redirect to another origin.
+    fn after_redirect(self, is_from_private_address: bool) -> Chosen {
+        if self != Chosen::ByData && is_from_private_address { Chosen::ByTrustedData } else { Chosen::ByData }
+    }
+}
+
 impl HttpRequest {
     pub fn authority(&self) -> &str {
-        &self.url[Position::BeforeHost..Position::AfterPort]
+        reach::authority(&self.url)
     }
 
     pub fn shown(&self) -> String {
@@ -127,7 +143,8 @@ impl HttpReader {
         Method::from_bytes(name.as_bytes()).map_err(|_| format!("`{name}` is not an HTTP method"))
     }
 
-    pub(super) fn request(&self, scope: &Scope, own_url: Option<&str>) -> Result<HttpRequest, String> {
+    pub(super) fn request(&self, setting: &Setting, own_url: Option<&str>) -> Result<HttpRequest, String> {
+        let scope = &setting.scope;
         let text = match &self.url {
             Some(url) => url.render(scope).map_err(|cause| format!("`url`: {cause}"))?,
             None => own_url.ok_or("there is no `url`; add that column, or name it in `fields`")?.to_owned(),
@@ -136,10 +153,14 @@ impl HttpReader {
             return Err(format!("{} is more than one URL", quote(&text.into())));
         }
         let url = address::parse_web_url(&text).map_err(|wrong| format!("the URL {} {wrong}", quote(&text.into())))?;
-        let chosen = if self.has_fixed_origin() { Chosen::ByConfig } else { Chosen::ByData };
-        if chosen == Chosen::ByData {
-            address::check_untrusted(&url)?;
-        }
+        let chosen = if self.has_fixed_origin() {
+            Chosen::ByConfig
+        } else if setting.private_hosts.trusts_items {
+            Chosen::ByTrustedData
+        } else {
+            Chosen::ByData
+        };
+        self.reach(&url, chosen, &setting.private_hosts).check_url(&url)?;
         let header_value = |(name, value): (&String, &Template<InText>)| {
             let value = value.render(scope).map_err(|cause| format!("the header `{name}`: {cause}"))?;
             http::header(name, &value).map(|_| value)
@@ -154,26 +175,38 @@ impl HttpReader {
     }
 
     fn lists_host(&self, url: &Url) -> bool {
-        let (host, authority) = (url.host_str().unwrap_or_default(), &url[Position::BeforeHost..Position::AfterPort]);
-        self.hosts.iter().map(|listed| listed.to_ascii_lowercase()).any(|listed| match listed.strip_prefix('*') {
-            Some(suffix) => suffix.starts_with('.') && host.ends_with(suffix),
-            None => listed == host || listed == authority,
-        })
+        self.hosts.iter().any(|pattern| reach::is_at_host(url, pattern))
+    }
+
+    fn reach(&self, url: &Url, chosen: Chosen, private_hosts: &PrivateHosts) -> Reach {
+        match chosen {
+            Chosen::ByConfig => Reach::Anywhere,
+            Chosen::ByData if !self.lists_host(url) => private_hosts.reach(url),
+            Chosen::ByData | Chosen::ByTrustedData => Reach::AnyPrivate,
+        }
     }
 
     fn header_map(&self, request: &HttpRequest) -> Result<HeaderMap, String> {
-        if request.chosen == Chosen::ByData && !self.lists_host(&request.url) {
+        if request.chosen != Chosen::ByConfig && !self.lists_host(&request.url) {
             return Ok(HeaderMap::new());
         }
         self.headers.keys().zip(&request.header_values).map(|(name, value)| http::header(name, value)).collect()
     }
 
     /// Follows redirects by hand: reqwest would take custom headers and the body to any host.
-    pub(super) async fn fetch(&self, request: &HttpRequest, most: ByteSize) -> Result<Page, String> {
+    pub(super) async fn fetch(
+        &self,
+        request: &HttpRequest,
+        private_hosts: &PrivateHosts,
+        most: ByteSize,
+    ) -> Result<Page, String> {
         let (mut url, mut chosen, mut method) = (request.url.clone(), request.chosen, self.method()?);
         let (mut headers, mut body) = (self.header_map(request)?, request.body.as_deref());
         for _ in 0..=MAX_REDIRECTS {
-            let client = http::client_for(&url, self.ca_file.as_ref(), chosen)?;
+            let reach = self.reach(&url, chosen, private_hosts);
+            reach.check_url(&url)?;
+            http::check_before_proxy(&url, &reach).await?;
+            let client = http::client_for(&url, self.ca_file.as_ref(), reach)?;
             let mut sending = client.request(method.clone(), url.clone());
             if let Some(body) = body {
                 sending = sending.header(CONTENT_TYPE, content_type(body)).body(body.to_owned());
@@ -198,14 +231,17 @@ impl HttpReader {
                 (method, body) = (Method::GET, None);
             }
             if next.origin() != url.origin() {
-                address::check_untrusted(&next)?;
                 if body.is_some() {
                     return Err(format!(
                         "the request's body is not sent on to {}",
                         next.origin().ascii_serialization()
                     ));
                 }
-                (chosen, headers) = (Chosen::ByData, HeaderMap::new());
+                // Through a proxy, the peer is the proxy.
+                let peer = response.remote_addr().filter(|_| !http::may_be_proxied(&url)).map(|peer| peer.ip());
+                let is_private = address::literal_address(&url).or(peer).is_some_and(reach::is_private);
+                chosen = chosen.after_redirect(is_private);
+                headers = HeaderMap::new();
             }
             url = next;
         }
@@ -213,22 +249,19 @@ impl HttpReader {
     }
 
     pub(super) async fn list(&self, setting: &Setting, pick: Option<&Expr>, limits: Limits) -> Result<Rows, String> {
-        let first = self.request(&setting.scope, None)?;
+        let first = self.request(setting, None)?;
         let (mut request, mut all, mut room) = (first.clone(), Rows::default(), limits.max_size.0);
         let mut visited = HashSet::new();
         while visited.insert(request.url.clone()) && visited.len() <= MAX_PAGES {
             let on_page =
                 |cause: String| if visited.len() > 1 { format!("page {}: {cause}", visited.len()) } else { cause };
-            let page = self.fetch(&request, limits.max_size).await.map_err(on_page)?;
+            let page = self.fetch(&request, &setting.private_hosts, limits.max_size).await.map_err(on_page)?;
             room = room.checked_sub(page.size() as u64).ok_or_else(|| limits.too_large("the sum of the pages"))?;
             let (scope, pick, next) = (setting.scope.clone(), pick.cloned(), self.next.clone());
             let (rows, next) = blocking(move || read_page(page, &scope, pick, next)).await.map_err(on_page)?;
             all.append(rows)?;
             let Some(url) = next else { return Ok(all) };
             request.chosen = if url.origin() == first.url.origin() { first.chosen } else { Chosen::ByData };
-            if request.chosen == Chosen::ByData {
-                address::check_untrusted(&url)?;
-            }
             request.url = url;
         }
         Err(match visited.len() {
@@ -268,4 +301,22 @@ fn read_page(page: Page, scope: &Scope, pick: Option<Expr>, next: Option<Expr>) 
     }
     let joined = as_text(&target).ok().filter(|_| target.as_str().is_some()).and_then(|text| url.join(&text).ok());
     Ok((rows, Some(joined.ok_or_else(|| format!("`next` gave {}, which is not a URL", quote(&target)))?)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_redirect_leads_to_a_private_address_only_from_a_private_server_that_the_operator_chose() {
+        let target: Url = "http://10.0.0.1/admin".parse().unwrap();
+        let is_followed = |chosen: Chosen, is_private| {
+            let reach =
+                HttpReader::default().reach(&target, chosen.after_redirect(is_private), &PrivateHosts::default());
+            reach.check_url(&target).is_ok()
+        };
+        let choosers = [Chosen::ByConfig, Chosen::ByTrustedData, Chosen::ByData];
+        assert_eq!(choosers.map(|chosen| is_followed(chosen, false)), [false; 3]);
+        assert_eq!(choosers.map(|chosen| is_followed(chosen, true)), [true, true, false]);
+    }
 }

@@ -37,6 +37,7 @@ use crate::{
     expr::Scope,
     model::setting::{ByteSize, Conflicts},
     time::Span,
+    transport::reach::PrivateHosts,
 };
 
 const DEFAULT_TIMEOUT: Span = Span::seconds(30);
@@ -98,6 +99,7 @@ pub struct Setting {
     pub dir: Arc<Path>,
     /// The zone of times that name none.
     pub zone: Tz,
+    pub private_hosts: Arc<PrivateHosts>,
 }
 
 #[derive(Debug, Clone, Copy)]

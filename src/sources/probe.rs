@@ -208,7 +208,7 @@ impl Probe {
     /// `own_url` is the item's URL, for a probe that names none.
     pub fn request(&self, setting: &Setting, own_url: Option<&str>) -> Result<Request, String> {
         Ok(Request(match &self.reader {
-            Reader::Http(reader) => Asking::Http(reader.request(&setting.scope, own_url)?),
+            Reader::Http(reader) => Asking::Http(reader.request(setting, own_url)?),
             Reader::Sql(reader) => Asking::Sql(reader.params(&setting.scope)?),
             Reader::File(reader) => Asking::Path(reader.pattern(setting)?),
             Reader::Files(reader) => Asking::Path(reader.pattern(setting)?),
@@ -236,7 +236,7 @@ impl Probe {
     ) -> Result<Seen, String> {
         match (&self.reader, &request.0) {
             (Reader::Http(reader), Asking::Http(request)) => {
-                reader.fetch(request, limits.max_size).await.map(Seen::of_page)
+                reader.fetch(request, &setting.private_hosts, limits.max_size).await.map(Seen::of_page)
             }
             (Reader::Sql(reader), Asking::Sql(params)) => {
                 Seen::of_rows(Box::pin(reader.query(params, setting, connections, limits)).await?)

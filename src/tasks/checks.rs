@@ -72,6 +72,7 @@ async fn look(check: &Check, task: &Task, run: &Value, language: Language) -> Fi
         scope: Scope::new(time::now(), TimeReader::in_zone(zone)).with("run", run.clone()),
         dir: task.dir.clone(),
         zone,
+        private_hosts: task.private_hosts.clone(),
     };
     let (seen, details) = match ask(check, &setting).await {
         Ok(answer) => answer,

@@ -1,26 +1,12 @@
-//! Which addresses a URL from data may reach, and how a URL is shown.
+//! Reading a URL, and showing it without its credentials.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 
 use url::{Host, Url};
 
 use crate::model::MASK;
 
-/// Clouds serve their credentials at link-local addresses, and at these two.
-const METADATA: [IpAddr; 2] =
-    [IpAddr::V4(Ipv4Addr::new(100, 100, 100, 200)), IpAddr::V6(Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254))];
-
-pub const REFUSED: &str = "is a link-local or cloud metadata address, which a URL from data may not reach";
-
-pub fn is_off_limits(address: IpAddr) -> bool {
-    match address.to_canonical() {
-        address if METADATA.contains(&address) => true,
-        IpAddr::V4(address) => address.is_link_local(),
-        IpAddr::V6(address) => address.is_unicast_link_local(),
-    }
-}
-
-fn literal_address(url: &Url) -> Option<IpAddr> {
+pub fn literal_address(url: &Url) -> Option<IpAddr> {
     match url.host()? {
         Host::Ipv4(address) => Some(address.into()),
         Host::Ipv6(address) => Some(address.into()),
@@ -38,17 +24,6 @@ pub fn parse_web_url(text: &str) -> Result<Url, String> {
         Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
         Ok(_) | Err(url::ParseError::RelativeUrlWithoutBase) => Err("does not start with http:// or https://".into()),
         Err(error) => Err(format!("is not a valid URL: {error}")),
-    }
-}
-
-/// Checks what can be told from the URL alone. Names are checked when they are resolved.
-pub fn check_untrusted(url: &Url) -> Result<(), String> {
-    if !matches!(url.scheme(), "http" | "https") {
-        return Err(format!("a {}: URL is not fetched; only http and https are", url.scheme()));
-    }
-    match literal_address(url) {
-        Some(address) if is_off_limits(address) => Err(format!("{address} {REFUSED}")),
-        _ => Ok(()),
     }
 }
 
@@ -79,27 +54,6 @@ pub fn names_a_credential(name: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    fn allowed(url: &str) -> bool {
-        check_untrusted(&url.parse().unwrap()).is_ok()
-    }
-
-    #[test]
-    fn refuses_link_local_addresses_in_every_spelling() {
-        for url in [
-            "http://169.254.169.254/",
-            "http://2852039166/",
-            "http://0xa9.0xfe.0xa9.0xfe/",
-            "http://[::ffff:169.254.169.254]/",
-            "http://[fe80::1]/",
-            "http://[fd00:ec2::254]/",
-            "http://100.100.100.200/",
-            "file:///etc/passwd",
-        ] {
-            assert!(!allowed(url), "{url}");
-        }
-        assert!(allowed("https://example.com/") && allowed("http://127.0.0.1:8080/") && allowed("http://10.0.0.1/"));
-    }
 
     #[test]
     fn shows_no_credentials() {

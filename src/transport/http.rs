@@ -15,7 +15,7 @@ use reqwest::{
 };
 use url::Url;
 
-use super::{CaFile, address};
+use super::{CaFile, address, reach::Reach};
 use crate::model::{
     Time,
     setting::{ByteSize, Conflicts},
@@ -24,33 +24,38 @@ use crate::model::{
 
 const USER_AGENT: &str = concat!("roundsman/", env!("CARGO_PKG_VERSION"));
 
-/// Who chose a URL's host.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Chosen {
-    ByConfig,
-    ByData,
+/// How long a name may take to resolve here before it is left to the proxy.
+const LOOKUP_BEFORE_PROXY: Duration = Duration::from_secs(2);
+
+/// The hosts of the proxies that the environment names.
+static PROXY_HOSTS: LazyLock<Vec<String>> = LazyLock::new(|| {
+    let variables = ["http_proxy", "https_proxy", "all_proxy", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"];
+    let host = |value: String| {
+        let without_scheme = value.split_once("://").map_or(value.as_str(), |(_, rest)| rest);
+        Some(Url::parse(&format!("http://{without_scheme}")).ok()?.host_str()?.to_owned())
+    };
+    variables.into_iter().flat_map(std::env::var).filter_map(host).collect()
+});
+
+pub fn may_be_proxied(url: &Url) -> bool {
+    !PROXY_HOSTS.is_empty() && !address::is_loopback(url)
 }
 
 #[derive(PartialEq, Eq, Hash)]
 struct Variety {
     extra_roots: Option<CaFile>,
-    chosen: Chosen,
+    reach: Reach,
     proxied: bool,
     tls: bool,
 }
 
 /// The client for this URL. It follows no redirects: callers decide what may go along.
-pub fn client_for(url: &Url, extra_roots: Option<&CaFile>, chosen: Chosen) -> Result<Client, String> {
+pub fn client_for(url: &Url, extra_roots: Option<&CaFile>, reach: Reach) -> Result<Client, String> {
     static CLIENTS: LazyLock<Mutex<HashMap<Variety, Client>>> = LazyLock::new(Mutex::default);
-    static HAS_PROXY: LazyLock<bool> = LazyLock::new(|| {
-        std::env::vars_os().any(|(name, _)| {
-            ["http_proxy", "https_proxy", "all_proxy"].iter().any(|proxy| name.eq_ignore_ascii_case(proxy))
-        })
-    });
 
-    let proxied = *HAS_PROXY && !address::is_loopback(url);
+    let proxied = may_be_proxied(url);
     let variety =
-        Variety { extra_roots: extra_roots.cloned(), chosen, proxied, tls: proxied || url.scheme() == "https" };
+        Variety { extra_roots: extra_roots.cloned(), reach, proxied, tls: proxied || url.scheme() == "https" };
     let mut clients = CLIENTS.lock().unwrap_or_else(PoisonError::into_inner);
     if let Some(client) = clients.get(&variety) {
         return Ok(client.clone());
@@ -71,27 +76,53 @@ fn build(variety: &Variety, system_roots: bool) -> reqwest::Result<Client> {
         .pool_idle_timeout(Duration::from_secs(45));
     let builder = if system_roots { builder.tls_certs_merge(extra) } else { builder.tls_certs_only(extra) };
     let builder = if variety.proxied { builder } else { builder.no_proxy() };
-    match variety.chosen {
-        Chosen::ByConfig => builder.build(),
-        Chosen::ByData => builder.dns_resolver(GuardedResolver).build(),
+    match &variety.reach {
+        Reach::Anywhere => builder.build(),
+        reach => builder.dns_resolver(GuardedResolver { reach: reach.clone(), proxied: variety.proxied }).build(),
     }
 }
 
 /// Checks the addresses that are connected to, so that a name cannot change its answer in between.
-struct GuardedResolver;
+struct GuardedResolver {
+    reach: Reach,
+    proxied: bool,
+}
 
 impl Resolve for GuardedResolver {
     fn resolve(&self, name: Name) -> Resolving {
+        // The operator chose the proxy. A URL that names it has been refused by `check_before_proxy`.
+        let is_proxy = self.proxied && PROXY_HOSTS.iter().any(|proxy| proxy == name.as_str());
+        let reach = if is_proxy { Reach::Anywhere } else { self.reach.clone() };
         Box::pin(async move {
             let found = tokio::net::lookup_host((name.as_str(), 0)).await?;
-            Ok(Box::new(within_limits(name.as_str(), found)?.into_iter()) as Addrs)
+            Ok(Box::new(within_reach(&reach, name.as_str(), found)?.into_iter()) as Addrs)
         })
     }
 }
 
-fn within_limits(name: &str, found: impl Iterator<Item = SocketAddr>) -> Result<Vec<SocketAddr>, String> {
-    let allowed: Vec<_> = found.filter(|socket| !address::is_off_limits(socket.ip())).collect();
-    if allowed.is_empty() { Err(format!("{name} {}", address::REFUSED)) } else { Ok(allowed) }
+/// Those of a name's addresses that may be connected to. It is an error if all are refused.
+fn within_reach(reach: &Reach, name: &str, found: impl Iterator<Item = SocketAddr>) -> Result<Vec<SocketAddr>, String> {
+    let mut allowed = Vec::new();
+    let mut refusal = None;
+    for socket in found {
+        match reach.check_address(name, socket.ip()) {
+            Ok(()) => allowed.push(socket),
+            Err(why) => refusal = Some(why),
+        }
+    }
+    match refusal {
+        Some(why) if allowed.is_empty() => Err(why),
+        _ => Ok(allowed),
+    }
+}
+
+/// A proxy resolves a name itself, so the name is first looked up here. One that only the proxy knows is let through.
+pub async fn check_before_proxy(url: &Url, reach: &Reach) -> Result<(), String> {
+    let Some(name) = url.domain().filter(|_| *reach != Reach::Anywhere && may_be_proxied(url)) else { return Ok(()) };
+    match tokio::time::timeout(LOOKUP_BEFORE_PROXY, tokio::net::lookup_host((name, 0))).await {
+        Ok(Ok(found)) => within_reach(reach, name, found).map(drop),
+        _ => Ok(()),
+    }
 }
 
 /// The cause of a failed request. reqwest's own text has the URL, which may be secret.
@@ -160,10 +191,12 @@ mod tests {
     use crate::testing::at;
 
     #[test]
-    fn a_name_cannot_smuggle_in_a_link_local_address() {
+    fn a_name_cannot_smuggle_in_a_private_address() {
+        let public = Reach::PublicOr([].into());
         let sockets = |list: &'static [&str]| list.iter().map(|socket| socket.parse().unwrap());
-        assert!(within_limits("a.test", sockets(&["169.254.169.254:0", "[fe80::1]:0"])).is_err());
-        let mixed = within_limits("a.test", sockets(&["169.254.169.254:0", "192.0.2.1:0"]));
+        assert!(within_reach(&Reach::AnyPrivate, "a.test", sockets(&["169.254.169.254:0", "[fe80::1]:0"])).is_err());
+        assert!(within_reach(&public, "a.test", sockets(&["10.0.0.1:0", "[::1]:0"])).is_err());
+        let mixed = within_reach(&public, "a.test", sockets(&["169.254.169.254:0", "10.0.0.1:0", "192.0.2.1:0"]));
         assert_eq!(mixed, Ok(sockets(&["192.0.2.1:0"]).collect()));
     }
 

@@ -3,6 +3,7 @@
 pub mod address;
 pub mod http;
 pub mod process;
+pub mod reach;
 mod trust;
 
 pub use trust::CaFile;

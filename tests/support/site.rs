@@ -86,9 +86,10 @@ impl Site {
         site
     }
 
-    /// Adds the store, and a `[server]` unless there is one.
+    /// Adds the store and, unless they are there, a `[server]` and leave to probe the tests' servers on loopback.
     pub fn configure(&self, config: &str) {
         let zone = if config.starts_with("timezone") { "" } else { "timezone = 'UTC'\n" };
+        let loopback = if config.contains("allow_private") { "" } else { "allow_private = '127.0.0.0/8'\n" };
         let server = format!(
             "[server]\nlisten = '{}'\npublic_url = '{}'\nadmin_token = '{ADMIN}'\nread_token = '{READER}'\nreport_token = '{REPORTER}'",
             self.address,
@@ -97,7 +98,7 @@ impl Site {
         self.write(
             "roundsman.toml",
             format!(
-                "store = '{}'\n{zone}{config}\n{}",
+                "store = '{}'\n{zone}{loopback}{config}\n{}",
                 self.store,
                 if config.contains("[server]") { "" } else { &server }
             ),

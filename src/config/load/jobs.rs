@@ -69,12 +69,7 @@ impl Loader<'_> {
                     presets.apply(&preset, &mut node, &mut self.problems);
                 }
                 self.expand_job(&mut node);
-                jobs.push(job::read(
-                    &name,
-                    node,
-                    &Inherited { zone: config.zone, secrets: &config.secrets },
-                    &mut self.problems,
-                ));
+                jobs.push(job::read(&name, node, &Inherited::from(&*config), &mut self.problems));
             }
             for (name, node) in file.tasks {
                 job::check_name(&name, &node.place, &mut self.problems);
@@ -96,8 +91,7 @@ impl Loader<'_> {
             inherit(&format!("{TASK_PREFIX}{name}"), &mut node, &defaults);
         }
         self.expand_job(&mut node);
-        let (read, task) =
-            task::read(name, node, &Inherited { zone: config.zone, secrets: &config.secrets }, &mut self.problems);
+        let (read, task) = task::read(name, node, &Inherited::from(&*config), &mut self.problems);
         if !read.enabled && contracts::is_in_table(&read.node) {
             config.disabled_contracts.push(name.to_owned());
         }

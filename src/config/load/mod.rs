@@ -29,6 +29,7 @@ use crate::{
     },
     sinks::{Channel, Sink, SinkKeys},
     time::Zone,
+    transport::reach::PrivateHosts,
 };
 
 /// What a command needs. The rest is not read, so it cannot fail for lack of a secret.
@@ -282,6 +283,7 @@ impl<'a> Loader<'a> {
             store: settings.store_path(path.parent().unwrap_or(path), self.expander.environment),
             postgres: settings.postgres().cloned(),
             calendar: std::mem::take(&mut settings.calendar).into(),
+            private_hosts: PrivateHosts::allowing(&settings.allow_private),
             settings,
             server,
             zone,
