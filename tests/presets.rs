@@ -216,3 +216,76 @@ fn youtube() {
     ];
     assert_cases("youtube", "/watch?v={n}", Some("/oembed?format=json&url={{ fields.url }}"), &cases);
 }
+
+/// Audits URLs on the platforms' own hosts, through a stand-in for a proxy. Returns each reason, and each URL asked for.
+fn through_proxy(tables: &str, keys: &str, urls: &[&str]) -> (Vec<String>, Vec<http::Request>) {
+    let proxy = Server::new(|request| match request.path.contains("taken-down") {
+        true => Reply::new(200, "<h2 class='weui-msg__title'>此内容因违规无法查看</h2>"),
+        false => Reply::new(200, "<div id='js_article'>An article</div>"),
+    });
+    let job = format!(
+        "{tables}\n[jobs.posts]\nkind = 'content'\nrate = 0\nsource = {{ kind = 'file', path = 'posts.json' }}\n{keys}"
+    );
+    // A listed host is not looked up, so nothing leaves this machine.
+    let listed = "allow_private = ['*.com', '*.example']";
+    let site = Site::new(&format!("{listed}\n{job}"))
+        .with_env("ALL_PROXY", proxy.url(""))
+        .with_env("COOKIE", "session-of-ours");
+    site.write("posts.json", json!(urls).to_string());
+    (lines(&site.findings(&[]), &["reason"]), proxy.requests())
+}
+
+#[test]
+fn a_job_with_no_rules_of_its_own_uses_the_preset_for_each_url() {
+    let urls = [
+        "http://mp.weixin.qq.com/s/taken-down",
+        "http://MP.weixin.qq.com/s?__biz=a&mid=taken-down",
+        "http://mp.weixin.qq.com/s/up",
+        "http://mp.weixin.qq.com/mp/taken-down",
+        "http://mp.weixin.qq.com.example/s/taken-down",
+    ];
+    assert_eq!(through_proxy("", "", &urls).0, ["gone", "gone", "live", "live", "live"]);
+    for own_rules in ["preset = 'none'", "live_when = 'true'", "probe = { kind = 'http' }"] {
+        assert_eq!(through_proxy("", own_rules, &urls[..1]).0, ["live"], "{own_rules}");
+    }
+}
+
+#[test]
+fn a_url_of_another_form_than_the_preset_reads_is_fetched_as_it_is() {
+    let chosen = [
+        "http://www.zhihu.com/question/1/answer/2",
+        "http://zhuanlan.zhihu.com/p/2",
+        "http://www.xiaohongshu.com/explore/64ab?xsec_token=t",
+        "http://api.github.com/repos/o/r/issues/7",
+        "http://blog.example/wp-json/wp/v2/posts/7",
+        "http://social.example/@li/109382902484245238",
+    ];
+    assert!(!through_proxy("", "", &chosen).0.contains(&"live".to_owned()));
+    let plain = [
+        "http://www.zhihu.com/people/li",
+        "http://github.com/o/r/issues/7",
+        "http://api.github.com/repos/o/r/issues",
+        "http://weibo.com/1/Nabc",
+        "http://news.ycombinator.com/item?id=1",
+        "http://medium.example/@li/a-title-3f2a",
+    ];
+    let (reasons, requests) = through_proxy("", "", &plain);
+    assert_eq!(reasons, ["live"; 6]);
+    assert_eq!(
+        sorted(requests.into_iter().map(|request| request.path).collect()),
+        sorted(plain.map(String::from).into())
+    );
+}
+
+#[test]
+fn a_changed_preset_and_a_new_one_are_chosen_by_url_too() {
+    let tables = "[presets.wechat]\nprobe = { kind = 'http', headers = { Cookie = '${COOKIE}' }, hosts = ['mp.weixin.qq.com'] }\n\
+                  [presets.blog]\nurls = '^http://blog[.]example/'\ngone_when = \"'违规' in result.text\"";
+    let (reasons, requests) =
+        through_proxy(tables, "", &["http://mp.weixin.qq.com/s/taken-down", "http://blog.example/taken-down"]);
+    assert_eq!(reasons, ["gone", "gone"]);
+    assert_eq!(
+        sorted(requests.iter().map(|request| request.header("cookie").to_owned()).collect()),
+        ["", "session-of-ours"]
+    );
+}

@@ -1,24 +1,23 @@
-use std::{collections::HashSet, sync::LazyLock};
+use std::{collections::HashSet, sync::Arc};
 
 use chrono::TimeDelta;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Context, Memory, Outcome, Past, Probing, Target,
+    Context, Memory, Outcome, Past, Preset, Probing, Target, UrlPreset,
     item::{Item, bad_item},
     listing::group,
-    probing::{ASKING, JUDGING},
     walls,
 };
 use crate::{
-    expr::{Expr, Reads, Value, parse_json, value::why_unreadable},
+    expr::{Reads, Value, parse_json, value::why_unreadable},
     model::{
-        Details, Finding, Time, Verdict, say,
-        setting::{Both, Conflicts, List},
+        Details, Finding, Time, UpgradeStep, Verdict, say,
+        setting::{Both, Conflicts},
         text::clip,
     },
-    sources::{Answer, Probe, Rows, Seen},
+    sources::{Answer, Rows, Seen},
     time::{Hours, Limit, Lookback},
 };
 
@@ -33,33 +32,15 @@ const LONGEST_KEPT_VALUE: usize = 2048;
 pub struct Content {
     rules: Preset,
     reach: Reach,
-}
-
-/// How to ask a platform about a post, and how to read its answer.
-#[derive(Clone, Deserialize, JsonSchema)]
-pub struct Preset {
-    /// Default: a GET of the item's `url`.
-    probe: Option<Probe>,
-    /// The post was deleted or taken down.
-    gone_when: Option<Expr>,
-    /// The post exists, but the public cannot see it.
-    hidden_when: Option<Expr>,
-    /// The answer is a captcha or a login wall, and proves nothing.
-    blocked_when: Option<Expr>,
-    /// The answer is the post. If given, anything else is unknown.
-    live_when: Option<Expr>,
-    /// Statuses outside 2xx, or exit codes, that the conditions should judge.
-    #[serde(default)]
-    accept_status: List<u16>,
-    /// Requests at once to one host. Default: 8.
-    concurrency: Option<usize>,
-    /// Requests a second to one host; 0 for no limit. Default: 10.
-    rate: Option<f64>,
+    /// For a job with no rules of its own: the presets that its items' URLs choose from.
+    #[schemars(skip)]
+    pub url_presets: Arc<[UrlPreset]>,
 }
 
 #[derive(Clone, Deserialize, JsonSchema)]
 struct Reach {
-    /// Supplies the probe and conditions that the job leaves out.
+    /// Supplies the probe and conditions that the job leaves out. Default: by each item's URL, if the job has
+    /// neither. "none" for no preset.
     #[allow(dead_code, reason = "the loader merges the preset in; this declares the key")]
     preset: Option<String>,
     /// Audit only items this young. Default: all.
@@ -70,7 +51,7 @@ struct Reach {
 
 impl From<Both<Preset, Reach>> for Content {
     fn from(both: Both<Preset, Reach>) -> Self {
-        Content { rules: both.first, reach: both.second }
+        Content { rules: both.first, reach: both.second, url_presets: Arc::default() }
     }
 }
 
@@ -84,35 +65,29 @@ pub struct Kept {
 /// A verdict's reason, and what was seen that led to it.
 type Ruling = (&'static str, String);
 
-impl Preset {
-    fn probing(&self) -> Probing<'_> {
-        static OWN_URL: LazyLock<Probe> = LazyLock::new(Probe::of_item_url);
-        Probing { probe: self.probe.as_ref().unwrap_or(&OWN_URL), concurrency: self.concurrency, rate: self.rate }
-    }
-
-    pub fn check(&self, conflicts: &mut Conflicts) {
-        self.probing().check(ASKING, conflicts);
-        for (key, condition) in [
-            ("gone_when", &self.gone_when),
-            ("hidden_when", &self.hidden_when),
-            ("blocked_when", &self.blocked_when),
-            ("live_when", &self.live_when),
-        ] {
-            condition.iter().for_each(|condition| condition.check(key, JUDGING, conflicts));
-        }
-    }
-}
-
 impl Content {
-    pub(super) fn probing(&self) -> Probing<'_> {
-        self.rules.probing()
+    fn preset_of(&self, target: &Target) -> Option<&UrlPreset> {
+        self.url_presets.get(usize::from(target.preset?))
+    }
+
+    /// The place in `url_presets` of the first that is for this target's URL.
+    fn choose_preset(&self, target: &Target) -> Option<u16> {
+        if self.url_presets.is_empty() {
+            return None;
+        }
+        let url = target.field("url")?.as_str()?.parse().ok()?;
+        self.url_presets.iter().position(|preset| preset.is_for(&url))?.try_into().ok()
+    }
+
+    pub(super) fn probing(&self, target: &Target) -> Probing<'_> {
+        self.preset_of(target).map_or_else(|| self.rules.probing(), |preset| preset.probing(&self.rules))
     }
 
     pub(super) fn check(&self, conflicts: &mut Conflicts) {
         self.rules.check(conflicts);
         let judged =
             self.rules.gone_when.is_some() || self.rules.live_when.is_some() || self.rules.hidden_when.is_some();
-        let always_passes = !judged && !self.probing().probe.speaks_for_itself();
+        let always_passes = !judged && !self.rules.probing().probe.speaks_for_itself();
         conflicts.add_if(
             always_passes,
             "probe",
@@ -168,6 +143,7 @@ impl Content {
             item.and_then(|item| self.is_recent(item)?.then(|| Target::of(subject.to_owned(), item)).transpose());
         match target {
             Ok(Some(mut target)) => {
+                target.preset = self.choose_preset(&target);
                 target.memory = Some(kept.map_or(Memory::Nothing, Memory::Content));
                 outcome.targets.push(target);
             }
@@ -197,13 +173,15 @@ impl Content {
         context: &Context,
     ) -> Finding {
         let language = context.language;
-        let (reason, seen) = match answer {
+        let preset = self.preset_of(target);
+        let rules = preset.map_or(&self.rules, |preset| &preset.rules);
+        let (reason, mut seen) = match answer {
             Err(cause) => ("unreachable", cause.clone()),
             Ok(seen) => {
                 let mut reads = Reads::default();
-                let (reason, why) = self
+                let (reason, why) = rules
                     .rule_by_answer(seen, context)
-                    .unwrap_or_else(|| self.rule_by_conditions(target, seen, &mut reads, context));
+                    .unwrap_or_else(|| rules.rule_by_conditions(target, seen, &mut reads, context));
                 details = seen.add_facts(details);
                 if reason != "live" {
                     details = reads.add_to(details).with_some("excerpt", seen.excerpt(200));
@@ -211,6 +189,17 @@ impl Content {
                 (reason, why)
             }
         };
+        if let Some(UrlPreset { name, .. }) = preset {
+            details = details.with("preset", name);
+            if matches!(reason, "unrecognized" | "bad_condition" | "blocked") {
+                let step = UpgradeStep::PRESETS;
+                seen += &say!(
+                    language,
+                    "; its URL chose the preset {name}, which preset = \"none\" turns off {step}",
+                    "；已按 URL 选用预设 {name}，可用 preset = \"none\" 关闭 {step}"
+                );
+            }
+        }
         let subject = &target.subject;
         let post = match target.field("title").as_ref().and_then(Value::as_str).map(|title| clip(title, 80)) {
             Some(title) => say!(language, "\"{title}\" ({subject})", "《{title}》（{subject}）"),
@@ -238,10 +227,12 @@ impl Content {
         };
         Finding::new(subject, verdict, reason, summary).with_details(details.with_some("title", target.field("title")))
     }
+}
 
+impl Preset {
     /// What the answer settles before any condition is asked.
     fn rule_by_answer(&self, seen: &Seen, context: &Context) -> Option<Ruling> {
-        let accepted = |code: i32| self.rules.accept_status.iter().any(|&status| i32::from(status) == code);
+        let accepted = |code: i32| self.accept_status.iter().any(|&status| i32::from(status) == code);
         match &seen.answer {
             Answer::Page(page) if walls::is_cloudflare_challenge(page) => {
                 Some(("blocked", say!(context.language, "a Cloudflare challenge", "Cloudflare 人机验证")))
@@ -265,13 +256,13 @@ impl Content {
     }
 
     fn rule_by_conditions(&self, target: &Target, seen: &Seen, reads: &mut Reads, context: &Context) -> Ruling {
-        let (language, rules) = (context.language, &self.rules);
+        let language = context.language;
         let (mut scope, mut failure) = (None, None);
         for (reason, key, condition) in [
-            ("blocked", "blocked_when", &rules.blocked_when),
-            ("gone", "gone_when", &rules.gone_when),
-            ("hidden", "hidden_when", &rules.hidden_when),
-            ("live", "live_when", &rules.live_when),
+            ("blocked", "blocked_when", &self.blocked_when),
+            ("gone", "gone_when", &self.gone_when),
+            ("hidden", "hidden_when", &self.hidden_when),
+            ("live", "live_when", &self.live_when),
         ] {
             let Some(condition) = condition.as_ref().filter(|_| reason != "live" || failure.is_none()) else {
                 continue;

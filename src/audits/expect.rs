@@ -117,7 +117,7 @@ pub(super) fn plan(rows: Rows, context: &Context) -> Outcome {
 
 impl Expect {
     pub(super) fn probing(&self) -> Probing<'_> {
-        Probing { probe: &self.probe, concurrency: self.concurrency, rate: self.rate }
+        Probing { probe: &self.probe, dir: None, concurrency: self.concurrency, rate: self.rate }
     }
 
     pub(super) fn check(&self, has_source: bool, conflicts: &mut Conflicts) {

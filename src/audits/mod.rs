@@ -6,6 +6,7 @@ mod expect;
 mod file_series;
 mod item;
 mod listing;
+mod preset;
 mod probing;
 mod promises;
 mod purpose;
@@ -24,10 +25,10 @@ use chrono_tz::Tz;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use content::Preset;
 pub use emptiness::WhenEmpty;
 pub use expect::{Assessment, assess};
 pub use listing::Listing;
+pub use preset::{Preset, PresetKeys, UrlPreset};
 pub use probing::{Probing, Target};
 pub use promises::{FollowUp, Promise, Promises, Scanner, prose};
 pub use task::{Activity, Circumstances, Mishap, Pulse, Sign, TaskRules, is_run_failure};
@@ -143,9 +144,10 @@ impl Audit {
         matches!(self, Audit::Stuck(_))
     }
 
-    pub fn probing(&self) -> Option<Probing<'_>> {
+    /// How a target is probed. `None` for the kinds that have no targets.
+    pub fn probing(&self, target: &Target) -> Option<Probing<'_>> {
         match self {
-            Audit::Content(audit) => Some(audit.probing()),
+            Audit::Content(audit) => Some(audit.probing(target)),
             Audit::Expect(audit) => Some(audit.probing()),
             Audit::Staleness(_) | Audit::Stuck(_) | Audit::Purpose(_) | Audit::Promises(_) => None,
         }

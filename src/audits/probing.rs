@@ -1,6 +1,10 @@
 //! What the kinds that probe each item have in common.
 
-use std::{sync::LazyLock, time::Duration};
+use std::{
+    path::Path,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use super::{
     Context, Memory,
@@ -23,6 +27,8 @@ const DEFAULT_RATE: f64 = 10.0;
 /// A job's probe, and how hard it may press one host.
 pub struct Probing<'a> {
     pub probe: &'a Probe,
+    /// Where the probe's relative paths start, if not where the job's own probe's do.
+    pub(super) dir: Option<&'a Arc<Path>>,
     pub(super) concurrency: Option<usize>,
     pub(super) rate: Option<f64>,
 }
@@ -32,6 +38,10 @@ impl Probing<'_> {
         conflicts.within("probe", |conflicts| self.probe.check(variables, conflicts));
         let sane = |rate: f64| rate == 0.0 || (1e-4..=1e6).contains(&rate);
         conflicts.add_if(!self.rate.is_none_or(sane), "rate", "`rate` is requests a second, or 0 for no limit");
+    }
+
+    pub fn setting(&self, context: &Context) -> Setting {
+        context.setting(self.dir.unwrap_or(&context.probe_dir))
     }
 
     /// Requests at once to one host.
@@ -55,6 +65,8 @@ pub struct Target {
     pub subject: String,
     /// `None` keeps what is remembered.
     pub memory: Option<Memory>,
+    /// Which of the job's presets its URL has chosen, if any.
+    pub preset: Option<u16>,
     /// The source's row; undefined for a job without a source.
     pub(super) row: Value,
     /// `id`, `url` and `title`, wherever they came from.
@@ -67,11 +79,17 @@ impl Target {
         // Not the subject, which may have been shortened or have a secret hidden in it.
         let id = item.text("id")?.unwrap_or_else(|| subject.clone());
         let fields = Record::row(&COLUMNS, vec![id.into(), item.url()?.into(), item.remark("title").into()]);
-        Ok(Target { subject, memory: None, row: item.row.clone(), fields })
+        Ok(Target { subject, memory: None, preset: None, row: item.row.clone(), fields })
     }
 
     pub(super) fn whole_job(context: &Context) -> Target {
-        Target { subject: context.job.to_string(), memory: None, row: Value::UNDEFINED, fields: Value::UNDEFINED }
+        Target {
+            subject: context.job.to_string(),
+            memory: None,
+            preset: None,
+            row: Value::UNDEFINED,
+            fields: Value::UNDEFINED,
+        }
     }
 
     pub(super) fn field(&self, name: &str) -> Option<Value> {
@@ -89,10 +107,11 @@ impl Target {
     }
 
     /// The request for this target, or the finding that says why there can be none.
-    pub fn request(&self, probe: &Probe, context: &Context) -> Result<Request, Box<Finding>> {
-        let setting = Setting { scope: self.scope(context), ..context.setting(&context.probe_dir) };
+    pub fn request(&self, probing: &Probing<'_>, context: &Context) -> Result<Request, Box<Finding>> {
+        let setting = Setting { scope: self.scope(context), ..probing.setting(context) };
         let url = self.field("url");
-        probe
+        probing
+            .probe
             .request(&setting, url.as_ref().and_then(Value::as_str))
             .map_err(|cause| bad_item(&self.subject, &cause, context).into())
     }

@@ -14,7 +14,7 @@ use super::{
     secrets, written_hosts,
 };
 use crate::{
-    audits::{Audit, Listing},
+    audits::{Audit, Listing, UrlPreset},
     incidents::{Dependency, Policy},
     model::{
         Labels, Level, OWN_JOB, Secrets,
@@ -150,7 +150,24 @@ pub struct Job {
     pub fingerprint: i64,
 }
 
+/// The presets that URLs choose, read once for all the jobs that use them.
+pub(super) struct UrlPresets {
+    pub presets: Arc<[UrlPreset]>,
+    /// The configuration's shared secrets, and the presets' own.
+    pub secrets: Arc<Secrets>,
+    /// Differs when a preset's definition does.
+    pub fingerprint: i64,
+}
+
 impl Job {
+    pub(super) fn choose_presets_by_url(&mut self, by_url: &UrlPresets) {
+        if let Audit::Content(content) = &mut self.audit {
+            content.url_presets = by_url.presets.clone();
+            self.secrets = Secrets::clone(&self.secrets).joined_with(&by_url.secrets);
+            self.fingerprint ^= by_url.fingerprint;
+        }
+    }
+
     /// The node that it is pinned to, if that is not this one.
     pub fn elsewhere(&self, here: &str) -> Option<&str> {
         self.node.as_deref().filter(|node| *node != here)

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 
 use super::{Review, Server, Settings, job::JobKeys, load::Defaults, task::TaskTable};
 use crate::{
-    audits::{Audit, Listing, Preset},
+    audits::{Audit, Listing, Preset, PresetKeys},
     incidents::Policy,
     model::setting::Both,
     sinks::{Channel, SinkKeys},
@@ -27,7 +27,7 @@ struct ConfigFile {
     /// Work that reports in, by name.
     tasks: Option<BTreeMap<String, TaskTable>>,
     /// Rules for a platform, by name. They are laid over a built-in preset of the same name.
-    presets: Option<BTreeMap<String, Preset>>,
+    presets: Option<BTreeMap<String, Both<Preset, PresetKeys>>>,
     /// Keys for every job in this file.
     defaults: Option<Defaults>,
 }

@@ -128,9 +128,9 @@ async fn find(
             outcome
         })
     };
-    if let Some(probing) = job.audit.probing() {
+    if !outcome.targets.is_empty() {
         let targets = std::mem::take(&mut outcome.targets);
-        outcome.judged.append(&mut probes::probe_all(targets, job, &probing, context, deadline, observer).await);
+        outcome.judged.append(&mut probes::probe_all(targets, job, context, deadline, observer).await);
     }
     outcome
 }

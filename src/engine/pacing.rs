@@ -14,6 +14,7 @@ struct Host {
     /// Each request's number, and the earliest that it may start.
     queue: VecDeque<(usize, Instant)>,
     in_flight: usize,
+    concurrency: usize,
     usual_gap: Duration,
     gap: Duration,
     next_start: Instant,
@@ -25,20 +26,20 @@ pub struct Pacer {
     by_name: HashMap<String, usize>,
     /// The hosts that have both a request and room for it, by when it may start, then in the run's order.
     ready: BinaryHeap<Reverse<(Instant, usize, usize)>>,
-    concurrency: usize,
     began: Instant,
 }
 
 impl Pacer {
-    pub fn new(concurrency: usize, began: Instant) -> Pacer {
-        Pacer { hosts: Vec::new(), by_name: HashMap::new(), ready: BinaryHeap::new(), concurrency, began }
+    pub fn new(began: Instant) -> Pacer {
+        Pacer { hosts: Vec::new(), by_name: HashMap::new(), ready: BinaryHeap::new(), began }
     }
 
-    pub fn add(&mut self, request: usize, name: &str, gap: Duration) {
+    pub fn add(&mut self, request: usize, name: &str, gap: Duration, concurrency: usize) {
         let host = self.by_name.get(name).copied().unwrap_or_else(|| {
             self.hosts.push(Host {
                 queue: VecDeque::new(),
                 in_flight: 0,
+                concurrency,
                 usual_gap: gap,
                 gap,
                 next_start: self.began,
@@ -47,6 +48,11 @@ impl Pacer {
             self.by_name.insert(name.to_owned(), self.hosts.len() - 1);
             self.hosts.len() - 1
         });
+        // Where two presets ask one host, the gentler pace holds.
+        let paced = &mut self.hosts[host];
+        paced.concurrency = paced.concurrency.min(concurrency);
+        paced.usual_gap = paced.usual_gap.max(gap);
+        paced.gap = paced.usual_gap;
         self.add_again(request, host, self.began);
     }
 
@@ -58,7 +64,7 @@ impl Pacer {
     fn list(&mut self, place: usize) {
         let host = &mut self.hosts[place];
         if let Some(&(request, not_before)) =
-            host.queue.front().filter(|_| !host.is_listed && host.in_flight < self.concurrency)
+            host.queue.front().filter(|_| !host.is_listed && host.in_flight < host.concurrency)
         {
             host.is_listed = true;
             self.ready.push(Reverse((host.next_start.max(not_before), request, place)));
@@ -121,8 +127,8 @@ mod tests {
     #[test]
     fn each_host_has_its_own_concurrency() {
         let now = Instant::now();
-        let mut pacer = Pacer::new(2, now);
-        ["a", "a", "a", "b"].iter().enumerate().for_each(|(request, host)| pacer.add(request, host, Duration::ZERO));
+        let mut pacer = Pacer::new(now);
+        ["a", "a", "a", "b"].iter().enumerate().for_each(|(request, host)| pacer.add(request, host, Duration::ZERO, 2));
         assert_eq!(started(&mut pacer, now), [0, 1, 3]);
         pacer.finish(0, None, now);
         assert_eq!(started(&mut pacer, now), [2]);
@@ -131,8 +137,8 @@ mod tests {
     #[test]
     fn the_rate_spaces_requests_and_a_429_widens_the_gap() {
         let now = Instant::now();
-        let mut pacer = Pacer::new(8, now);
-        (0..4).for_each(|request| pacer.add(request, "a", SECOND));
+        let mut pacer = Pacer::new(now);
+        (0..4).for_each(|request| pacer.add(request, "a", SECOND, 8));
         assert_eq!((started(&mut pacer, now), started(&mut pacer, now + SECOND)), (vec![0], vec![1]));
         pacer.finish(0, Some(10 * SECOND), now + SECOND);
         assert!(started(&mut pacer, now + 10 * SECOND).is_empty());

@@ -62,16 +62,15 @@ struct Attempt {
 pub async fn probe_all(
     targets: Vec<Target>,
     job: &Arc<Job>,
-    probing: &Probing<'_>,
     context: &Arc<Context>,
     deadline: Instant,
     observer: Option<Arc<dyn Observer>>,
 ) -> Vec<Judged> {
     let mut findings: Vec<Option<Finding>> = vec![None; targets.len()];
-    let errands = off_async_if(targets.len() > 200, || gather(&targets, probing, context, &mut findings));
+    let errands = off_async_if(targets.len() > 200, || gather(&targets, job, context, &mut findings));
     observer.iter().for_each(|observer| observer.probing(errands.iter().map(|errand| errand.targets.len()).sum()));
     let run = Arc::new(Run { job: job.clone(), context: context.clone(), targets, errands, observer });
-    make_errands(&run, probing, deadline, &mut findings).await;
+    make_errands(&run, deadline, &mut findings).await;
 
     // A thread that was still judging at the deadline may hold the run a little longer.
     let mut targets = Arc::try_unwrap(run).map_or_else(|run| run.targets.clone(), |run| run.targets);
@@ -82,29 +81,33 @@ pub async fn probe_all(
     judged.collect()
 }
 
-/// Identical requests are made once.
-fn gather(
-    targets: &[Target],
-    probing: &Probing<'_>,
-    context: &Context,
-    findings: &mut [Option<Finding>],
-) -> Vec<Errand> {
-    let mut askers: HashMap<Request, Vec<usize>> = HashMap::with_capacity(targets.len());
+fn probing_of<'a>(job: &'a Job, target: &Target) -> Probing<'a> {
+    job.audit.probing(target).expect("only a kind that probes has targets")
+}
+
+/// Identical requests of one probe are made once.
+fn gather(targets: &[Target], job: &Job, context: &Context, findings: &mut [Option<Finding>]) -> Vec<Errand> {
+    let mut askers: HashMap<(Option<u16>, Request), Vec<usize>> = HashMap::with_capacity(targets.len());
     for (place, target) in targets.iter().enumerate() {
-        match target.request(probing.probe, context) {
-            Ok(request) => askers.entry(request).or_insert_with(|| Vec::with_capacity(1)).push(place),
+        match target.request(&probing_of(job, target), context) {
+            Ok(request) => askers.entry((target.preset, request)).or_insert_with(|| Vec::with_capacity(1)).push(place),
             Err(finding) => findings[place] = Some(*finding),
         }
     }
-    let mut errands: Vec<Errand> = askers.into_iter().map(|(request, targets)| Errand { request, targets }).collect();
+    let mut errands: Vec<Errand> =
+        askers.into_iter().map(|((_, request), targets)| Errand { request, targets }).collect();
     errands.sort_unstable_by_key(|errand| errand.targets[0]);
     errands
 }
 
-async fn make_errands(run: &Arc<Run>, probing: &Probing<'_>, deadline: Instant, findings: &mut [Option<Finding>]) {
-    let mut pacer = Pacer::new(probing.concurrency(), Instant::now());
+async fn make_errands(run: &Arc<Run>, deadline: Instant, findings: &mut [Option<Finding>]) {
+    let mut pacer = Pacer::new(Instant::now());
+    let mut room = FIRST_IN_FLIGHT;
     for (place, errand) in run.errands.iter().enumerate() {
-        pacer.add(place, errand.request.host().unwrap_or_default(), probing.gap(errand.request.host().is_some()));
+        let probing = run.probing(place);
+        let host = errand.request.host();
+        pacer.add(place, host.unwrap_or_default(), probing.gap(host.is_some()), probing.concurrency());
+        room = room.max(probing.concurrency());
     }
     let mut keep = |errand: usize, judged: Vec<Finding>| {
         run.errands[errand].targets.iter().zip(judged).for_each(|(&target, finding)| findings[target] = Some(finding))
@@ -112,13 +115,13 @@ async fn make_errands(run: &Arc<Run>, probing: &Probing<'_>, deadline: Instant, 
     // The errands that have begun and have no finding, with why their first attempt failed.
     let mut unanswered: HashMap<usize, Option<String>> = HashMap::new();
     let (connections, mut in_flight) = (Connections::default(), FuturesUnordered::new());
-    let (mut room, mut largest) = (FIRST_IN_FLIGHT.max(probing.concurrency()), 1);
+    let mut largest = 1;
     let time_is_up = sleep_until(deadline);
     tokio::pin!(time_is_up);
     loop {
         while let Some((errand, host)) = (in_flight.len() < room).then(|| pacer.start(Instant::now())).flatten() {
             unanswered.entry(errand).or_default();
-            in_flight.push(attempt(run, errand, host, probing, &connections));
+            in_flight.push(attempt(run, errand, host, &connections));
         }
         let next_start = pacer.next_start().filter(|_| in_flight.len() < room);
         let attempt: Attempt = tokio::select! {
@@ -154,18 +157,10 @@ async fn make_errands(run: &Arc<Run>, probing: &Probing<'_>, deadline: Instant, 
     connections.close().await;
 }
 
-async fn attempt(
-    run: &Arc<Run>,
-    errand: usize,
-    host: usize,
-    probing: &Probing<'_>,
-    connections: &Connections,
-) -> Attempt {
+async fn attempt(run: &Arc<Run>, errand: usize, host: usize, connections: &Connections) -> Attempt {
     let mut attempt = Attempt { errand, host, throttled: None, size: 0, findings: Ok(Vec::new()) };
-    let seen = match probing
-        .probe
-        .ask(&run.errands[errand].request, &run.context.setting(&run.context.probe_dir), connections)
-        .await
+    let probing = run.probing(errand);
+    let seen = match probing.probe.ask(&run.errands[errand].request, &probing.setting(&run.context), connections).await
     {
         Ok(seen) => seen,
         Err(cause) => return Attempt { findings: Err(cause), ..attempt },
@@ -189,6 +184,10 @@ async fn attempt(
 }
 
 impl Run {
+    fn probing(&self, errand: usize) -> Probing<'_> {
+        probing_of(&self.job, &self.targets[self.errands[errand].targets[0]])
+    }
+
     fn judge(&self, errand: usize, answer: &Result<Seen, String>) -> Vec<Finding> {
         let Errand { request, targets } = &self.errands[errand];
         let judge = |&target: &usize| {

@@ -20,6 +20,7 @@ impl UpgradeStep {
     pub const DELETED_FILES: UpgradeStep = UpgradeStep("Folders with no file left");
     pub const NESTED_FOLDERS: UpgradeStep = UpgradeStep("Nested folders");
     pub const PRIVATE_ADDRESSES: UpgradeStep = UpgradeStep("Private addresses");
+    pub const PRESETS: UpgradeStep = UpgradeStep("Presets by URL");
 }
 
 impl fmt::Display for UpgradeStep {

@@ -118,7 +118,9 @@ fn within_reach(reach: &Reach, name: &str, found: impl Iterator<Item = SocketAdd
 
 /// A proxy resolves a name itself, so the name is first looked up here. One that only the proxy knows is let through.
 pub async fn check_before_proxy(url: &Url, reach: &Reach) -> Result<(), String> {
-    let Some(name) = url.domain().filter(|_| *reach != Reach::Anywhere && may_be_proxied(url)) else { return Ok(()) };
+    let Some(name) = url.domain().filter(|_| matches!(reach, Reach::PublicOr(_)) && may_be_proxied(url)) else {
+        return Ok(());
+    };
     match tokio::time::timeout(LOOKUP_BEFORE_PROXY, tokio::net::lookup_host((name, 0))).await {
         Ok(Ok(found)) => within_reach(reach, name, found).map(drop),
         _ => Ok(()),

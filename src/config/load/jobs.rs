@@ -2,22 +2,28 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    hash::{DefaultHasher, Hash, Hasher},
     path::Path,
     sync::Arc,
 };
 
 use super::{Defaults, Loader, Needs, is_among};
 use crate::{
-    audits::Preset,
+    audits::{Audit, Preset, PresetKeys, UrlPreset},
     config::{
-        Config, Problems, contracts, files,
-        job::{self, Inherited, ReadJob},
+        Config, Problems, contracts, de, files,
+        job::{self, Inherited, ReadJob, UrlPresets},
         links,
         node::{Data, Node, Place},
         presets::Presets,
+        secrets,
         task::{self, TASK_PREFIX},
     },
-    model::text::{did_you_mean, suggest},
+    model::{
+        Secrets,
+        setting::Both,
+        text::{did_you_mean, suggest},
+    },
 };
 
 impl Loader<'_> {
@@ -39,10 +45,37 @@ impl Loader<'_> {
             let mut whole = presets.define(&name, node, &mut self.problems);
             if matches!(self.needs, Needs::Everything) {
                 self.expand(&mut whole);
-                self.read_checked(&whole, Preset::check);
+                self.read_checked(&whole, |table: &Both<Preset, PresetKeys>, conflicts| table.first.check(conflicts));
             }
         }
         presets
+    }
+
+    /// Reports nothing, because `read_presets` has checked the users' tables wherever all of them are needed.
+    fn read_url_presets(&mut self, presets: &Presets, config: &Config) -> UrlPresets {
+        let mut found = Vec::new();
+        let mut own_secrets = Secrets::default();
+        let mut hasher = DefaultHasher::new();
+        for (name, mut node) in presets.with_urls(&mut self.problems) {
+            let ignored = &mut Problems::default();
+            self.expander.expand(&mut node, ignored);
+            // `check` may lack the secret of a preset that its job never meets.
+            if !ignored.is_empty() {
+                let Some(built_in) = Presets::built_in(&name, ignored) else { continue };
+                node = built_in;
+            }
+            let Some(Both { first: rules, second: PresetKeys { urls: Some(urls) } }) = de::read(&node, ignored) else {
+                continue;
+            };
+            secrets::collect(&node, &mut own_secrets);
+            node.hash(&mut hasher);
+            found.push(UrlPreset { name, urls, rules, dir: node.place.file.dir.clone() });
+        }
+        UrlPresets {
+            presets: found.into(),
+            secrets: own_secrets.joined_with(&config.secrets),
+            fingerprint: hasher.finish() as i64,
+        }
     }
 
     pub(super) fn read_jobs(
@@ -52,6 +85,7 @@ impl Loader<'_> {
     ) -> (Vec<ReadJob>, HashSet<String>) {
         let mut presets = self.read_presets(&mut files);
         let (mut jobs, mut places) = (Vec::new(), HashMap::new());
+        let mut url_presets = None;
         for file in files {
             let defaults = file.defaults.map(|node| self.read_defaults(node));
             for (name, mut node) in file.jobs {
@@ -69,7 +103,15 @@ impl Loader<'_> {
                     presets.apply(&preset, &mut node, &mut self.problems);
                 }
                 self.expand_job(&mut node);
-                jobs.push(job::read(&name, node, &Inherited::from(&*config), &mut self.problems));
+                let has_rules = ["preset"].iter().chain(&Preset::RULE_KEYS).any(|key| node.get(key).is_some());
+                let mut read = job::read(&name, node, &Inherited::from(&*config), &mut self.problems);
+                if let Some(job) = read.job.as_mut().filter(|job| !has_rules && matches!(job.audit, Audit::Content(_)))
+                {
+                    job.choose_presets_by_url(
+                        url_presets.get_or_insert_with(|| self.read_url_presets(&presets, config)),
+                    );
+                }
+                jobs.push(read);
             }
             for (name, node) in file.tasks {
                 job::check_name(&name, &node.place, &mut self.problems);

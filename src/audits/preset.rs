@@ -1,0 +1,115 @@
+//! How to ask a platform about a post, and how to read its answer.
+
+use std::{
+    path::Path,
+    str::FromStr,
+    sync::{Arc, LazyLock},
+};
+
+use regex::Regex;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{
+    Probing,
+    probing::{ASKING, JUDGING},
+};
+use crate::{
+    expr::Expr,
+    model::setting::{Conflicts, List, text_setting},
+    sources::Probe,
+};
+
+/// The keys that a `content` job and a `[presets.NAME]` table share.
+#[derive(Clone, Deserialize, JsonSchema)]
+pub struct Preset {
+    /// Default: a GET of the item's `url`.
+    probe: Option<Probe>,
+    /// The post was deleted or taken down.
+    pub(super) gone_when: Option<Expr>,
+    /// The post exists, but the public cannot see it.
+    pub(super) hidden_when: Option<Expr>,
+    /// The answer is a captcha or a login wall, and proves nothing.
+    pub(super) blocked_when: Option<Expr>,
+    /// The answer is the post. If given, anything else is unknown.
+    pub(super) live_when: Option<Expr>,
+    /// Statuses outside 2xx, or exit codes, that the conditions should judge.
+    #[serde(default)]
+    pub(super) accept_status: List<u16>,
+    /// Requests at once to one host. Default: 8.
+    concurrency: Option<usize>,
+    /// Requests a second to one host; 0 for no limit. Default: 10.
+    rate: Option<f64>,
+}
+
+impl Preset {
+    /// The keys with which a job says for itself how its posts are judged.
+    pub const RULE_KEYS: [&str; 6] =
+        ["probe", "gone_when", "hidden_when", "blocked_when", "live_when", "accept_status"];
+
+    pub(super) fn probing(&self) -> Probing<'_> {
+        static OWN_URL: LazyLock<Probe> = LazyLock::new(Probe::of_item_url);
+        let probe = self.probe.as_ref().unwrap_or(&OWN_URL);
+        Probing { probe, dir: None, concurrency: self.concurrency, rate: self.rate }
+    }
+
+    pub fn check(&self, conflicts: &mut Conflicts) {
+        self.probing().check(ASKING, conflicts);
+        for (key, condition) in [
+            ("gone_when", &self.gone_when),
+            ("hidden_when", &self.hidden_when),
+            ("blocked_when", &self.blocked_when),
+            ("live_when", &self.live_when),
+        ] {
+            if let Some(condition) = condition {
+                condition.check(key, JUDGING, conflicts);
+            }
+        }
+    }
+}
+
+/// The key that only a `[presets.NAME]` table has.
+#[derive(Deserialize, JsonSchema)]
+pub struct PresetKeys {
+    /// The URLs that it is used for, by jobs that name no preset and have no probe or conditions.
+    pub urls: Option<UrlPattern>,
+}
+
+pub struct UrlPattern(Regex);
+
+text_setting!(UrlPattern, "a regular expression");
+
+impl FromStr for UrlPattern {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Regex::new(text).map(UrlPattern).map_err(|error| format!("`urls` is not a valid regular expression: {error}"))
+    }
+}
+
+/// A preset that is chosen by an item's URL.
+pub struct UrlPreset {
+    pub name: String,
+    pub urls: UrlPattern,
+    pub rules: Preset,
+    /// Where its probe's relative paths start.
+    pub dir: Arc<Path>,
+}
+
+impl UrlPreset {
+    /// `url` is normalised, so its host is in lower case.
+    pub(super) fn is_for(&self, url: &url::Url) -> bool {
+        self.urls.0.is_match(url.as_str())
+    }
+
+    /// The job's own pace wins over the preset's.
+    pub(super) fn probing(&self, job: &Preset) -> Probing<'_> {
+        let own = self.rules.probing();
+        Probing {
+            dir: Some(&self.dir),
+            concurrency: job.concurrency.or(own.concurrency),
+            rate: job.rate.or(own.rate),
+            ..own
+        }
+    }
+}
