@@ -1,6 +1,9 @@
 //! Work that has stopped stays neither green nor quiet.
 
-use crate::support::{site::LOG_SINK, *};
+use crate::support::{
+    site::{LOG_SINK, TASKS_JOB},
+    *,
+};
 
 /// Each alert as `event subject reason`, once there are this many and nothing more is waiting.
 #[track_caller]
@@ -169,4 +172,44 @@ fn folders_of_one_name_are_subjects_of_their_own() {
         write_backup(&site, "backups/db2/daily/a.gz", 100, 9);
         assert_eq!(site.reasons(&[]), ["db1/daily on_time", "db2/daily stale"]);
     }
+}
+
+#[test]
+fn a_daily_job_that_cannot_read_its_source_is_due_again_within_five_minutes() {
+    let site = Site::new(&format!("{LOG_SINK}{}", TASKS_JOB.replace("'1s'", "'24h'")));
+    let daemon = site.start();
+    let job = wait_for("the first run", || Some(daemon.entry("jobs", "cron")).filter(|job| job["unknown"] == 1));
+    let time = |key: &str| job[key].as_str().unwrap().parse::<chrono::DateTime<chrono::Utc>>().unwrap();
+    assert!(time("next_run") - time("last_run") <= chrono::TimeDelta::minutes(5), "{job}");
+}
+
+#[test]
+#[ignore = "needs libfaketime"]
+fn what_was_unknown_is_tried_again_and_what_was_judged_is_not() {
+    let hook = Hook::new();
+    let blog = Server::new(|request| Reply::new(request.path[1..].parse().unwrap(), "a post"));
+    let job = "[jobs.posts]\nkind = 'content'\nschedule = '7d'\nfail_runs = 2\nsource = { kind = 'file', path = 'posts.json' }";
+    let site = Site::new(&format!("{}{job}", hook.sink("hook"))).with_movable_clock();
+    let five_minutes_pass = |daemon: &Daemon, count: i64| {
+        let last_run =
+            wait_for("a run", || Some(daemon.entry("jobs", "posts")["last_run"].clone()).filter(Value::is_string));
+        site.set_clock(now() + chrono::TimeDelta::minutes(5 * count));
+        wait_until("the retry", || daemon.entry("jobs", "posts")["last_run"] != last_run);
+    };
+    let daemon = site.start();
+    five_minutes_pass(&daemon, 1);
+    assert_eq!(told(&hook, &daemon, 1), ["opened - source_error"]);
+
+    // The retry outlives a restart.
+    daemon.stop();
+    site.write("posts.json", json!(["/200", "/404", "/403"].map(|path| blog.url(path))).to_string());
+    let daemon = site.start();
+    five_minutes_pass(&daemon, 2);
+    five_minutes_pass(&daemon, 3);
+    assert_eq!(
+        sorted(blog.requests().into_iter().map(|request| request.path).collect()),
+        ["/200", "/403", "/403", "/404"]
+    );
+    assert_eq!(lines(&[daemon.entry("jobs", "posts")], &["pass", "fail", "unknown"]), ["1 1 1"]);
+    assert_eq!(told(&hook, &daemon, 2), ["opened - source_error", "changed - blocked"]);
 }

@@ -35,7 +35,7 @@ pub use task::{Activity, Circumstances, Mishap, Pulse, Sign, TaskRules, is_run_f
 
 use crate::{
     expr::Scope,
-    model::{Details, Finding, Language, Level, Secrets, Time, setting::Conflicts},
+    model::{Details, Finding, Language, Level, Secrets, Tally, Time, setting::Conflicts},
     sources::{Rows, Seen, Setting, log::LogFiles},
     time::{Calendar, Schedule, Span, TimeReader},
     transport::reach::PrivateHosts,
@@ -304,6 +304,8 @@ pub struct Outcome {
     pub renamed: HashSet<String>,
     /// Subjects that have not left, though this run says nothing about them.
     pub unjudged: HashSet<String>,
+    /// In a retry: the standing verdicts of the subjects that it leaves alone.
+    pub carried_over: Tally,
     /// A subject's leaving is news even with no incident open.
     pub announces_departures: bool,
     /// What to remember about the job as a whole; `None` keeps what is.
@@ -319,6 +321,12 @@ impl Outcome {
 
     pub fn findings(&self) -> impl Iterator<Item = &Finding> {
         self.trouble.iter().chain(self.judged.iter().map(|judged| &judged.finding))
+    }
+
+    pub fn tally(&self) -> Tally {
+        let mut tally: Tally = self.findings().map(|finding| finding.verdict).collect();
+        tally.add(self.carried_over);
+        tally
     }
 
     fn add(&mut self, finding: Finding, memory: Option<Memory>) {

@@ -204,7 +204,8 @@ impl Check {
                 progress: progress.clone(),
             });
             tokio::spawn(async move {
-                let outcome = audit::run(&job, &config, now, &ledger, Some(watcher.clone())).await;
+                let outcome =
+                    audit::run(&job, &config, now, &ledger, audit::Coverage::All, Some(watcher.clone())).await;
                 watcher.progress.inc(1);
                 if outcome.judged.is_empty() && outcome.trouble.is_none() {
                     let name = &job.profile.name;

@@ -29,6 +29,14 @@ pub trait Observer: Send + Sync {
     fn probed(&self, subject: &str, answer: Option<Details>);
 }
 
+/// Which of a job's subjects a run judges.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Coverage {
+    All,
+    /// Those that were unknown, and those that are new.
+    OnlyUnknown,
+}
+
 pub(super) fn off_async_if<T>(is_heavy: bool, work: impl FnOnce() -> T) -> T {
     if is_heavy { tokio::task::block_in_place(work) } else { work() }
 }
@@ -69,12 +77,13 @@ pub async fn run(
     config: &Config,
     now: Time,
     ledger: &Mutex<Ledger>,
+    coverage: Coverage,
     observer: Option<Arc<dyn Observer>>,
 ) -> Outcome {
     let context = Arc::new(context(job, config, now));
     // A fault of ours on one job's data must show as that job being blind, not as silence.
     let mut outcome =
-        AssertUnwindSafe(find(job, &context, ledger, observer)).catch_unwind().await.unwrap_or_else(|_| {
+        AssertUnwindSafe(find(job, &context, ledger, coverage, observer)).catch_unwind().await.unwrap_or_else(|_| {
             let name = &context.job;
             Outcome::blind(Finding::blind(
                 "internal_error",
@@ -99,6 +108,7 @@ async fn find(
     job: &Arc<Job>,
     context: &Arc<Context>,
     ledger: &Mutex<Ledger>,
+    coverage: Coverage,
     observer: Option<Arc<dyn Observer>>,
 ) -> Outcome {
     let deadline = Instant::now() + job.timeout.to_std();
@@ -123,6 +133,9 @@ async fn find(
         let count = rows.as_ref().map_or(0, |rows| rows.items.len());
         off_async_if(count + ledger.size() > QUICK_ROWS || (count > 0 && job.audit.reads_logs()), || {
             let mut outcome = job.audit.judge(rows, &*ledger, context);
+            if coverage == Coverage::OnlyUnknown {
+                ledger.keep_only_unknown(&mut outcome);
+            }
             // Those that the last runs did not reach go first, the longest waiting before the others.
             outcome.targets.sort_by_cached_key(|target| ledger.waiting_since(&target.subject).unwrap_or(Time::MAX_UTC));
             outcome

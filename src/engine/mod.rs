@@ -21,6 +21,7 @@ use std::{
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use audit::Coverage;
 pub use cluster::{Company, News};
 use desk::Desk;
 pub use promises::Listed as ListedPromise;
@@ -53,6 +54,8 @@ pub struct Engine {
 pub struct Slot {
     pub due: Time,
     pub next: Time,
+    /// It is no slot of the schedule, but a retry of what was unknown.
+    pub is_retry: bool,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -135,6 +138,12 @@ impl Engine {
         desk.map(|desk| desk.record()).unwrap_or_default()
     }
 
+    /// The same as the record's, without a copy of the rest: it is asked after every run.
+    pub fn retry_at(&self, job: &str) -> Option<Time> {
+        let desk = lock(&self.desks).get(job).cloned()?;
+        lock(&desk.record).0.retry_at
+    }
+
     pub fn silences(&self) -> Vec<Silence> {
         lock(&self.holds).silences(time::now())
     }
@@ -151,16 +160,27 @@ impl Engine {
         let recorded = async {
             self.refresh(name, &desk).await.ok()?;
             let (started_at, began) = (time::now(), Instant::now());
+            // After a run that verified nothing, every standing verdict is out of date.
+            let last = desk.record().tally;
+            let coverage =
+                if slot.is_retry && last.pass + last.fail > 0 { Coverage::OnlyUnknown } else { Coverage::All };
             let outcome = match job.elsewhere(&self.node) {
                 Some(node) => audit::node_absent(job, node, &config),
                 // Boxed, so that the many runs that wait to be stored do not each keep room for this.
                 None => {
                     abandon
-                        .run_until_cancelled(Box::pin(audit::run(job, &config, started_at, &desk.ledger, None)))
+                        .run_until_cancelled(Box::pin(audit::run(
+                            job,
+                            &config,
+                            started_at,
+                            &desk.ledger,
+                            coverage,
+                            None,
+                        )))
                         .await?
                 }
             };
-            let tally = outcome.findings().map(|finding| finding.verdict).collect();
+            let tally = outcome.tally();
             let run = RunRecord { started_at, took_ms: began.elapsed().as_millis() as i64, tally };
             Box::pin(self.record_run(job, outcome, run, slot, &lease)).await.then_some(tally)
         };

@@ -135,6 +135,8 @@ impl Engine {
         }
         lock(&self.holds).note_run(profile, run.started_at);
         step.take(profile, outcome.judged.len(), |ledger, around| Some(ledger.settle(outcome, around)));
+        let next_run =
+            if slot.next > step.now { slot.next } else { job.schedule.next(slot.next, step.now, profile.zone) };
         let record = JobRecord {
             kind: profile.kind.clone(),
             labels: profile.labels.clone(),
@@ -143,11 +145,8 @@ impl Engine {
             runs: lock(&step.desk.record).0.runs + 1,
             reports: 0,
             last_run: Some(run.started_at),
-            next_run: Some(if slot.next > step.now {
-                slot.next
-            } else {
-                job.schedule.next(slot.next, step.now, profile.zone)
-            }),
+            next_run: Some(next_run),
+            retry_at: step.ledger.retry_at(run.tally, &profile.policy, step.now, next_run),
             lag: (run.started_at - slot.due).max(TimeDelta::zero()),
             tally: run.tally,
         };

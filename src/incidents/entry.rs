@@ -26,6 +26,9 @@ pub struct Entry {
     /// For the job as a whole: runs in a row that verified nothing.
     #[serde(skip_serializing_if = "is_default")]
     pub(super) barren_runs: u32,
+    /// For the job as a whole: runs in a row that left anything unknown, counted as far as retries depend on it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) runs_with_unknowns: u32,
     /// It is, or was, among the subjects of the open blindness incident.
     #[serde(skip_serializing_if = "is_default")]
     pub(super) listed: bool,

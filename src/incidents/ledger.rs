@@ -7,6 +7,7 @@ use super::{
     blindness::{BlindSpots, sight_restored},
     change::{WHOLE_JOB, announce, dropped, subject_of},
     incident::{Failure, Incident, Track},
+    retries::QUICK_RETRIES,
 };
 use crate::{
     audits::{Judged, Memory, Outcome, Past},
@@ -25,7 +26,7 @@ impl Extend<(String, Entry)> for Ledger {
 impl Ledger {
     /// Takes in a run. Only what differs from before comes back as a change.
     pub fn settle(&mut self, mut outcome: Outcome, around: &Surroundings<'_>) -> Vec<Change> {
-        let tally: Tally = outcome.findings().map(|finding| finding.verdict).collect();
+        let tally = outcome.tally();
         let departures = self.departures(&outcome, around);
         let (mut changes, mut spots) = (Vec::new(), BlindSpots::default());
         self.0.reserve(outcome.judged.len().saturating_sub(self.0.len()));
@@ -180,6 +181,14 @@ impl Ledger {
         self.0.get(subject)?.waiting_since
     }
 
+    pub(super) fn entry(&self, key: &str) -> Option<&Entry> {
+        self.0.get(key)
+    }
+
+    pub(super) fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.0.values()
+    }
+
     fn open(&self) -> impl Iterator<Item = (&str, &Open)> {
         self.0.iter().filter_map(|(key, entry)| Some((&**key, entry.track.open()?)))
     }
@@ -291,6 +300,8 @@ impl Ledger {
         let change = self.step(WHOLE_JOB.into(), around, |entry, change| {
             memory.into_iter().for_each(|memory| entry.memory = memory);
             entry.barren_runs = if barren { (entry.barren_runs + 1).min(threshold) } else { 0 };
+            entry.runs_with_unknowns =
+                if tally.unknown > 0 { (entry.runs_with_unknowns + 1).min(QUICK_RETRIES) } else { 0 };
             let (was_troubled, is_troubled) = (entry.unknown_runs > 0, trouble.is_some());
             entry.count_unknown(trouble.as_ref(), threshold, &mut spots);
             let restored = || sight_restored(around.job, around.language);

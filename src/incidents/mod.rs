@@ -7,6 +7,7 @@ mod holds;
 mod incident;
 mod ledger;
 mod policy;
+mod retries;
 
 pub use change::{Change, Notice, Surroundings};
 pub use entry::Entry;

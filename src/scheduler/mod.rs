@@ -94,7 +94,7 @@ pub async fn serve(
             () = ticks.next() => daemon.keep_house(),
             loaded = reloads.next() => daemon.take_reload(loaded),
             Some(news) = news.recv() => daemon.take_news(&news),
-            () = daemon.runs.reap() => {}
+            ended = daemon.runs.reap() => daemon.plan_retries(&ended),
             () = tokio::time::sleep(next_due) => {}
         }
     }
@@ -111,7 +111,9 @@ pub async fn once(engine: Arc<Engine>) -> Tally {
             .jobs
             .values()
             .filter(|job| engine.has_duty(Duty::Job(&job.profile.name)))
-            .map(|job| (job.clone(), Slot { due: now, next: job.schedule.next(now, now, job.profile.zone) }))
+            .map(|job| {
+                (job.clone(), Slot { due: now, next: job.schedule.next(now, now, job.profile.zone), is_retry: false })
+            })
             .collect(),
     );
     let tally = runs.finish().await;
@@ -166,6 +168,13 @@ impl Daemon {
             record.next_run.filter(|_| record.fingerprint == job.fingerprint)
         };
         self.timetable.adopt(config.jobs.values(), time::now(), stored);
+        self.plan_retries(config.jobs.keys());
+    }
+
+    fn plan_retries<'a>(&mut self, jobs: impl IntoIterator<Item = &'a Arc<str>>) {
+        for job in jobs {
+            self.timetable.set_retry(job, self.engine.retry_at(job));
+        }
     }
 
     fn take_reload(&mut self, loaded: reload::Loaded) {
@@ -210,6 +219,12 @@ impl Daemon {
             .filter(|job| !self.runs.is_running(job))
             .filter_map(|job| self.timetable.out_of_turn(job, now));
         self.runs.launch(extra_runs.collect());
+        // A run that is under way plans a retry of its own.
+        let mut retries = self.timetable.take_retries(now);
+        retries.retain(|(job, _)| {
+            !self.runs.is_running(&job.profile.name) && engine.has_duty(Duty::Job(&job.profile.name))
+        });
+        self.runs.launch(retries);
 
         let store_failure = self.store_alarm.check(&engine);
         let hang =

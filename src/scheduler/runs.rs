@@ -123,20 +123,26 @@ impl Runs {
         });
     }
 
-    /// Waits for a run to end, and takes note of all that have.
-    pub async fn reap(&mut self) {
+    /// Waits for a run to end, and takes note of all that have. Returns their jobs.
+    pub async fn reap(&mut self) -> Vec<Arc<str>> {
         let mut next = self.tasks.join_next().await;
         if next.is_none() {
             return std::future::pending().await;
         }
+        let mut ended = Vec::new();
         while let Some(joined) = next {
             match joined {
-                Ok(finished) => finished.into_iter().for_each(|finished| self.note(finished)),
+                Ok(Some(finished)) => {
+                    ended.push(finished.0.clone());
+                    self.note(finished);
+                }
+                Ok(None) => {}
                 // Its job must still get its next run.
                 Err(_) => self.running.retain(|_, running| !running.done.is_cancelled()),
             }
             next = self.tasks.try_join_next();
         }
+        ended
     }
 
     fn note(&mut self, (job, number, tally): Finished) {

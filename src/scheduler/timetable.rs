@@ -11,6 +11,8 @@ use crate::{config::Job, engine::Slot, model::Time};
 pub struct Timetable {
     jobs: HashMap<Arc<str>, (Arc<Job>, Time)>,
     queue: BTreeSet<(Time, Arc<str>)>,
+    /// The few jobs whose last run left something unknown, with when that is tried again.
+    retries: HashMap<Arc<str>, Time>,
 }
 
 /// No due time is further off than one step of the schedule, whatever the clock has done.
@@ -35,6 +37,7 @@ impl Timetable {
             (job.profile.name.clone(), (job.clone(), due.unwrap_or(now)))
         };
         self.jobs = jobs.map(entry).collect();
+        self.retries.retain(|name, _| self.jobs.contains_key(name));
         self.requeue();
     }
 
@@ -45,6 +48,7 @@ impl Timetable {
 
     pub fn clock_went_back(&mut self, now: Time) {
         self.jobs.values_mut().for_each(|(job, due)| *due = within_reach(job, *due, now));
+        self.retries.values_mut().for_each(|due| *due = now.min(*due));
         self.requeue();
     }
 
@@ -63,14 +67,30 @@ impl Timetable {
             let Some((job, next)) = self.jobs.get_mut(&name) else { continue };
             *next = job.schedule.next(due, now, job.profile.zone);
             self.queue.insert((*next, name));
-            taken.push((job.clone(), Slot { due, next: *next }));
+            taken.push((job.clone(), Slot { due, next: *next, is_retry: false }));
         }
         taken
     }
 
+    pub fn set_retry(&mut self, job: &Arc<str>, due: Option<Time>) {
+        match due {
+            Some(due) => self.retries.insert(job.clone(), due),
+            None => self.retries.remove(job),
+        };
+    }
+
+    /// The retries that are due. They move no slot.
+    pub fn take_retries(&mut self, now: Time) -> Vec<(Arc<Job>, Slot)> {
+        let retry = |(name, due): (Arc<str>, Time)| {
+            let (job, next) = self.jobs.get(&name)?;
+            Some((job.clone(), Slot { due, next: *next, is_retry: true }))
+        };
+        self.retries.extract_if(|_, due| *due <= now).filter_map(retry).collect()
+    }
+
     /// An extra run, which moves no slot.
     pub fn out_of_turn(&self, job: &str, now: Time) -> Option<(Arc<Job>, Slot)> {
-        self.jobs.get(job).map(|(job, next)| (job.clone(), Slot { due: now, next: *next }))
+        self.jobs.get(job).map(|(job, next)| (job.clone(), Slot { due: now, next: *next, is_retry: false }))
     }
 }
 

@@ -77,7 +77,7 @@ impl JobStatus {
             kind: profile.kind.clone(),
             schedule: schedule.map(|schedule| schedule.to_string()),
             last_run: record.last_run.map(stamp),
-            next_run: record.next_run.map(stamp),
+            next_run: record.retry_at.or(record.next_run).map(stamp),
             tally: record.tally,
             lag_ms: record.lag.num_milliseconds(),
         })

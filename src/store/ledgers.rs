@@ -19,10 +19,10 @@ const RUNS_KEPT: i64 = 60;
 
 static JOB: Bulk = Bulk {
     key: 1,
-    before: "INSERT INTO jobs (name, kind, labels, fingerprint, runs, last_run, next_run, lag, pass, fail, unknown, reports)",
+    before: "INSERT INTO jobs (name, kind, labels, fingerprint, runs, last_run, next_run, lag, pass, fail, unknown, reports, retry_at)",
     after: "ON CONFLICT (name) DO UPDATE SET kind = excluded.kind, labels = excluded.labels, fingerprint = excluded.fingerprint, \
             runs = excluded.runs, last_run = excluded.last_run, next_run = excluded.next_run, lag = excluded.lag, reports = excluded.reports, \
-            pass = excluded.pass, fail = excluded.fail, unknown = excluded.unknown",
+            pass = excluded.pass, fail = excluded.fail, unknown = excluded.unknown, retry_at = excluded.retry_at",
 };
 static RUN: Bulk = Bulk {
     key: 2,
@@ -63,6 +63,8 @@ pub struct JobRecord {
     pub runs: i64,
     pub last_run: Option<Time>,
     pub next_run: Option<Time>,
+    /// When what its last run left unknown is tried again, if that is before `next_run`.
+    pub retry_at: Option<Time>,
     /// How late its last run started.
     pub lag: TimeDelta,
     pub tally: Tally,
@@ -70,7 +72,22 @@ pub struct JobRecord {
     pub reports: i64,
 }
 
-type JobRow = (String, String, String, i64, i64, Option<i64>, Option<i64>, i64, i64, i64, i64, i64);
+#[derive(sqlx::FromRow)]
+struct JobRow {
+    name: String,
+    kind: String,
+    labels: String,
+    fingerprint: i64,
+    runs: i64,
+    last_run: Option<i64>,
+    next_run: Option<i64>,
+    retry_at: Option<i64>,
+    lag: i64,
+    pass: i64,
+    fail: i64,
+    unknown: i64,
+    reports: i64,
+}
 
 pub(super) fn tally(pass: i64, fail: i64, unknown: i64) -> Tally {
     Tally { pass: pass.cast_unsigned(), fail: fail.cast_unsigned(), unknown: unknown.cast_unsigned() }
@@ -79,7 +96,7 @@ pub(super) fn tally(pass: i64, fail: i64, unknown: i64) -> Tally {
 impl Records {
     /// All of them, or on PostgreSQL only these.
     pub async fn jobs(&self, names: Option<&[&str]>) -> Result<HashMap<String, JobRecord>> {
-        let all = "SELECT name, kind, labels, fingerprint, runs, last_run, next_run, lag, pass, fail, unknown, reports FROM jobs";
+        let all = "SELECT name, kind, labels, fingerprint, runs, last_run, next_run, lag, pass, fail, unknown, reports, retry_at FROM jobs";
         let query = match names {
             None => sqlx::query_as(all),
             Some([]) => return Ok(HashMap::new()),
@@ -89,25 +106,21 @@ impl Records {
             }
         };
         let rows: Vec<JobRow> = query.fetch_all(&self.pool).await?;
-        let record =
-            |(name, kind, labels, fingerprint, runs, last_run, next_run, lag, pass, fail, unknown, reports): JobRow| {
-                let (last_run, next_run, lag) =
-                    (last_run.map(from_millis), next_run.map(from_millis), TimeDelta::milliseconds(lag));
-                Ok((
-                    name,
-                    JobRecord {
-                        kind,
-                        labels: from_json(&labels)?,
-                        fingerprint,
-                        runs,
-                        last_run,
-                        next_run,
-                        lag,
-                        tally: tally(pass, fail, unknown),
-                        reports,
-                    },
-                ))
+        let record = |row: JobRow| {
+            let record = JobRecord {
+                kind: row.kind,
+                labels: from_json(&row.labels)?,
+                fingerprint: row.fingerprint,
+                runs: row.runs,
+                last_run: row.last_run.map(from_millis),
+                next_run: row.next_run.map(from_millis),
+                retry_at: row.retry_at.map(from_millis),
+                lag: TimeDelta::milliseconds(row.lag),
+                tally: tally(row.pass, row.fail, row.unknown),
+                reports: row.reports,
             };
+            Ok((row.name, record))
+        };
         rows.into_iter().map(record).collect()
     }
 
@@ -127,7 +140,7 @@ impl Records {
 
 impl Write {
     pub fn job(&mut self, name: &str, record: &JobRecord) {
-        let JobRecord { kind, labels, fingerprint, runs, last_run, next_run, lag, tally, reports } = record;
+        let JobRecord { kind, labels, fingerprint, runs, last_run, next_run, retry_at, lag, tally, reports } = record;
         let (labels, lag) = (to_json(labels), lag.num_milliseconds());
         self.row(
             &JOB,
@@ -143,7 +156,8 @@ impl Write {
                 tally.pass,
                 tally.fail,
                 tally.unknown,
-                *reports
+                *reports,
+                *retry_at
             ],
         );
     }

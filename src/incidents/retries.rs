@@ -1,0 +1,48 @@
+//! Trying again what a run left unknown, so that a daily job is not blind for a day before anyone hears of it.
+
+use chrono::TimeDelta;
+
+use super::{Ledger, Policy, change::WHOLE_JOB};
+use crate::{
+    audits::Outcome,
+    model::{Tally, Time, Verdict},
+};
+
+/// Leaves a minute for the run itself, of the five within which it is promised.
+const SOON: TimeDelta = TimeDelta::minutes(4);
+/// Once on-call knows. A site that blocks us is not helped by being asked every few minutes.
+const LATER: TimeDelta = TimeDelta::hours(1);
+/// How many runs in a row are followed by a retry soon, whatever `unknown_runs` is.
+pub(super) const QUICK_RETRIES: u32 = 6;
+/// A retry this close to the next slot is left to that slot.
+const NEAR_SLOT: TimeDelta = TimeDelta::minutes(1);
+
+impl Ledger {
+    /// When to try again what the run that has just been settled left unknown. `None` if the next slot is soon enough.
+    pub fn retry_at(&self, tally: Tally, policy: &Policy, now: Time, next_slot: Time) -> Option<Time> {
+        if tally.unknown == 0 || next_slot <= now + SOON + NEAR_SLOT {
+            return None;
+        }
+        let whole_job = self.entry(WHOLE_JOB)?;
+        let cannot_read_source = self.shown(WHOLE_JOB).is_some_and(|(_, reason)| reason == "source_error");
+        let is_unreported = self.entries().any(|entry| (1..policy.unknown_runs).contains(&entry.unknown_runs));
+        let is_recent = whole_job.runs_with_unknowns < QUICK_RETRIES;
+        let retry_at = now + if cannot_read_source || is_unreported || is_recent { SOON } else { LATER };
+        (retry_at + NEAR_SLOT < next_slot).then_some(retry_at)
+    }
+
+    /// Takes the subjects that already have a verdict out of a retry.
+    /// They are not probed again, and their thresholds go on counting scheduled runs.
+    pub fn keep_only_unknown(&self, outcome: &mut Outcome) {
+        let mut carry_over = |subject: &str| match self.shown(subject) {
+            Some((verdict @ (Verdict::Pass | Verdict::Fail), _)) => {
+                outcome.carried_over.add(Tally::from_iter([verdict]));
+                outcome.unjudged.insert(subject.to_owned());
+                true
+            }
+            _ => false,
+        };
+        outcome.judged.retain(|judged| !judged.finding.subject.as_deref().is_some_and(&mut carry_over));
+        outcome.targets.retain(|target| !carry_over(&target.subject));
+    }
+}
