@@ -26,6 +26,7 @@ mod postgres_store;
 mod presets;
 mod probes;
 mod promises;
+mod proof;
 mod review;
 mod routes;
 mod service;

@@ -1,5 +1,7 @@
 //! A task's own reports, judged by the rules of `staleness`, `stuck` and `purpose`.
 
+use std::collections::BTreeMap;
+
 use chrono::TimeDelta;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -76,7 +78,26 @@ pub struct Activity {
     /// Its doer stops it at `max_runtime`, and reports that.
     #[serde(default)]
     pub stops_itself: bool,
+    /// What the `after` checks that read nothing of `run` saw before the work.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub baseline: Observations,
 }
+
+/// What a check saw, in a form that can be compared with what it sees later. Stored, so variants are only added.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Observation {
+    NoAnswer,
+    DidNotHold,
+    /// With digests of the probe's whole answer, and of the values that the condition read.
+    Held {
+        answer: String,
+        values: String,
+    },
+}
+
+/// By each check's place and name.
+pub type Observations = BTreeMap<String, Observation>;
 
 /// What a run says about itself on the way.
 #[derive(Debug, Clone, Default)]
@@ -90,7 +111,14 @@ pub struct Sign {
 
 impl Activity {
     pub fn starting(now: Time) -> Activity {
-        Activity { started_at: now, trail: Trail::starting(now), note: None, tail: Vec::new(), stops_itself: false }
+        Activity {
+            started_at: now,
+            trail: Trail::starting(now),
+            note: None,
+            tail: Vec::new(),
+            stops_itself: false,
+            baseline: Observations::new(),
+        }
     }
 
     pub fn restart(&mut self, now: Time) {

@@ -136,7 +136,9 @@ impl Exec {
                 return Ok(Exit::Like(ended.status));
             }
             kept?;
-            if receipt["ok"] != true || !receipt["reason"].is_null() {
+            let is_unproven = receipt["verified"] != true
+                && output::list(&receipt["checks"]).iter().any(|check| check["stage"] == "after");
+            if receipt["ok"] != true || !receipt["reason"].is_null() || is_unproven {
                 warn(receipt["summary"].as_str().unwrap_or_default());
             }
             if receipt["retry"] != true || ended.was_interrupted {

@@ -122,6 +122,17 @@ impl Check {
         self.name.clone().unwrap_or_else(|| self.expect.to_string())
     }
 
+    /// Whether its probe or its condition uses `run`.
+    pub fn reads_run(&self) -> bool {
+        // It has loaded, so all that can be wrong with it when `run` is not on offer is that it uses `run`.
+        let mut uses = Conflicts::default();
+        if let Some(probe) = &self.probe {
+            probe.check(&[], &mut uses);
+        }
+        self.expect.check("expect", &["result"], &mut uses);
+        !uses.0.is_empty()
+    }
+
     /// A probe that failed to load is `None` here, and must not make `result` look wrong too.
     fn check(&self, has_probe: bool, conflicts: &mut Conflicts) {
         self.probe.iter().for_each(|probe| conflicts.within("probe", |conflicts| probe.check(&["run"], conflicts)));

@@ -145,15 +145,18 @@ impl Reads {
         has_withheld
     }
 
-    /// The most specific values under `root`, in words: `rows[0].status was 'pending'`.
-    pub fn describe(&self, root: &str, language: Language) -> Option<String> {
+    /// The most specific values under `root`, each with its path from there.
+    pub fn leaves(&self, root: &str) -> Vec<(&str, &Value)> {
         let has_inner = |path: &str| {
             self.0.iter().any(|(other, _)| other.strip_prefix(path).is_some_and(|rest| rest.starts_with(['.', '['])))
         };
         let leaves = self.0.iter().filter(|(path, _)| !has_inner(path));
-        let leaves: Vec<_> = leaves
-            .filter_map(|(path, value)| Some((path.strip_prefix(root)?.trim_start_matches('.'), value)))
-            .collect();
+        leaves.filter_map(|(path, value)| Some((path.strip_prefix(root)?.trim_start_matches('.'), value))).collect()
+    }
+
+    /// The last few of those, in words: `rows[0].status was 'pending'`.
+    pub fn describe(&self, root: &str, language: Language) -> Option<String> {
+        let leaves = self.leaves(root);
         // The last ones read are the ones that decided.
         let each = leaves[leaves.len().saturating_sub(3)..].iter().map(|(path, value)| {
             let is_credential = value.as_str().is_some_and(|text| !text.is_empty()) && is_credential_field(path);

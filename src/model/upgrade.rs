@@ -21,6 +21,7 @@ impl UpgradeStep {
     pub const NESTED_FOLDERS: UpgradeStep = UpgradeStep("Nested folders");
     pub const PRIVATE_ADDRESSES: UpgradeStep = UpgradeStep("Private addresses");
     pub const PRESETS: UpgradeStep = UpgradeStep("Presets by URL");
+    pub const AFTER_CHECKS: UpgradeStep = UpgradeStep("Checks that held before");
 }
 
 impl fmt::Display for UpgradeStep {

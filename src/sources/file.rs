@@ -1,6 +1,7 @@
 use std::{
     fs::{self, File, Metadata},
     io::Read,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::{Arc, OnceLock},
 };
@@ -17,7 +18,10 @@ use super::{
 };
 use crate::{
     expr::{Expr, InPath, Template, Value, unreadable, with_field},
-    model::setting::{Both, Conflicts},
+    model::{
+        Time,
+        setting::{Both, Conflicts},
+    },
     transport::blocking,
 };
 
@@ -157,6 +161,16 @@ impl FileFacts {
 
     pub fn exists(&self) -> bool {
         self.metadata.is_some()
+    }
+
+    pub fn modified_at(&self) -> Option<Time> {
+        self.metadata.as_ref().and_then(modified_at)
+    }
+
+    /// Differs when the file has been written or replaced, even with the same contents.
+    pub(super) fn version(&self) -> String {
+        let stamps = self.metadata.as_ref().map(|file| (file.len(), file.modified().ok(), file.ino()));
+        format!("{} {stamps:?}", self.path.display())
     }
 
     fn name(&self) -> String {

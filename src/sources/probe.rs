@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use sha2::{Digest, Sha256};
 
 use super::{
     Connections, DEFAULT_TIMEOUT, Limits, Page, Reader, Rows, Setting,
@@ -131,6 +132,23 @@ impl Seen {
         holds.map_err(|cause| {
             if read_contents { format!("it cannot be evaluated on a file that is {withheld}") } else { cause }
         })
+    }
+
+    /// Differs when what was probed has changed. Of a page's headers, only those that name its version count.
+    pub fn digest(&self) -> String {
+        let digest = Sha256::new();
+        let digest = match &self.answer {
+            Answer::Page(page) => {
+                let version = (page.status, page.header("etag"), page.header("last-modified"));
+                digest.chain_update(format!("{version:?}")).chain_update(page.bytes())
+            }
+            Answer::Exit(ran) => {
+                digest.chain_update(ran.output.exit_code.to_be_bytes()).chain_update(&ran.output.stdout)
+            }
+            Answer::File(file) => digest.chain_update(file.version()),
+            Answer::Rows(_) => digest.chain_update(self.result.to_string()),
+        };
+        hex::encode(digest.finalize())
     }
 
     pub fn is_missing_file(&self) -> bool {

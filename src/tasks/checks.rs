@@ -2,21 +2,28 @@
 
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use serde_json::json;
+use sha2::{Digest, Sha256};
 use tokio::time::{Instant, sleep};
 
-use super::run::{Checked, Run, Stage};
+use super::{
+    proof::Proof,
+    run::{Checked, Run, Stage},
+};
 use crate::{
-    audits::{Assessment, assess},
+    audits::{Assessment, Observation, Observations, assess},
     config::{Check, Task},
     expr::{Reads, Scope, Value, parse_json},
-    model::{Details, Finding, Language, Verdict},
-    sources::{Connections, Seen, Setting},
+    model::{Details, Finding, Language, Time, Verdict},
+    sources::{Answer, Connections, Seen, Setting},
     time::{self, TimeReader},
     transport::blocking,
 };
 
 const RETRY_AFTER: Duration = Duration::from_millis(300);
+/// Long enough for a clock in an answer to show another second.
+const STEADY_FOR: Duration = Duration::from_millis(1100);
 /// File systems stamp times from a clock that lags by a few milliseconds, so a file written at once
 /// could seem older than its run.
 const FILE_CLOCK_LAG: chrono::TimeDelta = chrono::TimeDelta::milliseconds(20);
@@ -27,46 +34,150 @@ fn variable(run: &Run) -> Value {
     parse_json(&run.to_string()).unwrap_or_default()
 }
 
-/// `before` checks go in order and stop at the first that does not pass; the others go together.
-pub async fn make(stage: Stage, task: &Task, run: &Run, language: Language) -> Vec<Checked> {
+/// One look of one check.
+struct Look {
+    finding: Finding,
+    observation: Observation,
+    /// If the probe saw a file.
+    modified_at: Option<Time>,
+}
+
+/// The `after` checks, each with its name in `Observations`. Two checks may have one name.
+fn after_checks(task: &Task) -> impl Iterator<Item = (String, &Check)> {
+    task.contract.after.iter().enumerate().map(|(place, check)| (format!("{place} {}", check.name()), check))
+}
+
+fn checked(check: &Check, stage: Stage, task: &Task, mut finding: Finding) -> Checked {
+    finding.tidy(&task.secrets);
+    let Finding { verdict, summary, details, .. } = finding;
+    Checked { name: check.name(), stage, verdict, summary, details, proof: None }
+}
+
+/// The `before` checks go in order, and stop at the first that does not pass.
+pub async fn before(task: &Task, run: &Run, language: Language) -> Vec<Checked> {
     let run = variable(run);
-    if stage != Stage::Before {
-        return futures_util::future::join_all(
-            task.contract.after.iter().map(|check| poll(check, stage, task, &run, language)),
-        )
-        .await;
-    }
     let mut made: Vec<Checked> = Vec::new();
     for check in task.contract.before.iter() {
         if made.iter().all(|made| made.verdict == Verdict::Pass) {
-            made.push(poll(check, stage, task, &run, language).await);
+            settle(check).await;
+            made.push(checked(check, Stage::Before, task, poll(check, task, &run, None, language).await.finding));
         }
     }
     made
 }
 
-async fn poll(check: &Check, stage: Stage, task: &Task, run: &Value, language: Language) -> Checked {
-    if let Some(settle) = check.settle.filter(|_| stage != Stage::Watch) {
-        sleep(settle.to_std()).await;
-    }
-    let patience = check.poll_for.map_or(Duration::ZERO, |span| span.to_std());
-    let (deadline, mut pause, mut retried) = (Instant::now() + patience, Duration::from_millis(250), false);
-    let mut finding = loop {
-        let finding = look(check, task, run, language).await;
-        let left = deadline.saturating_duration_since(Instant::now());
-        match finding.verdict {
-            Verdict::Pass => break finding,
-            _ if !left.is_zero() => sleep(pause.min(left)).await,
-            Verdict::Unknown if !std::mem::replace(&mut retried, true) => sleep(RETRY_AFTER).await,
-            _ => break finding,
-        }
-        pause = (pause * 2).min(Duration::from_secs(5));
-    };
-    finding.tidy(&task.secrets);
-    Checked { name: check.name(), stage, verdict: finding.verdict, summary: finding.summary, details: finding.details }
+pub fn needs_baseline(task: &Task) -> bool {
+    task.contract.after.iter().any(|check| !check.reads_run())
 }
 
-async fn look(check: &Check, task: &Task, run: &Value, language: Language) -> Finding {
+/// Before the work: looks once with each `after` check that could not tell this run's work from an earlier one's.
+pub async fn baseline(task: &Task, language: Language) -> Observations {
+    let observe =
+        |(name, check)| async move { (name, look(check, task, &Value::UNDEFINED, language).await.observation) };
+    join_all(after_checks(task).filter(|(_, check)| !check.reads_run()).map(observe)).await.into_iter().collect()
+}
+
+/// Makes the `after` checks together. Also returns what they saw.
+pub async fn after(
+    task: &Task,
+    run: &Run,
+    baseline: &Observations,
+    language: Language,
+) -> (Vec<Checked>, Observations) {
+    let variable = &variable(run);
+    let make = |(name, check)| async move {
+        let before = baseline.get(&name);
+        settle(check).await;
+        let seen = poll(check, task, variable, before, language).await;
+        let proof = match seen.finding.verdict {
+            Verdict::Pass => Some(prove(check, task, run, before, &seen, language).await),
+            Verdict::Fail | Verdict::Unknown => None,
+        };
+        (Checked { proof, ..checked(check, Stage::After, task, seen.finding) }, (name, seen.observation))
+    };
+    join_all(after_checks(task).map(make)).await.into_iter().unzip()
+}
+
+/// Makes the `after` checks again, for a run that has completed.
+pub async fn watch(task: &Task, run: &Run, language: Language) -> Vec<Checked> {
+    let run = &variable(run);
+    let make =
+        |check| async move { checked(check, Stage::Watch, task, poll(check, task, run, None, language).await.finding) };
+    join_all(task.contract.after.iter().map(make)).await
+}
+
+/// What a check that has passed shows about the run.
+async fn prove(
+    check: &Check,
+    task: &Task,
+    run: &Run,
+    before: Option<&Observation>,
+    after: &Look,
+    language: Language,
+) -> Proof {
+    if check.reads_run() {
+        return if check.probe.is_some() { Proof::OfThisRun } else { Proof::New };
+    }
+    match (before, after.modified_at) {
+        (Some(Observation::DidNotHold), _) => Proof::New,
+        // A file says for itself when it was written.
+        (None | Some(Observation::NoAnswer), Some(written)) if written >= run.activity.started_at - FILE_CLOCK_LAG => {
+            Proof::New
+        }
+        (None | Some(Observation::NoAnswer), Some(_)) => Proof::Unchanged,
+        (None | Some(Observation::NoAnswer), None) => Proof::NoBaseline,
+        (Some(before), _) if *before == after.observation => Proof::Unchanged,
+        (Some(_), Some(_)) => Proof::New,
+        (Some(before), None) => {
+            sleep(STEADY_FOR).await;
+            let again = look(check, task, &Value::UNDEFINED, language).await;
+            Proof::of_difference(before, &after.observation, &again.observation)
+        }
+    }
+}
+
+async fn settle(check: &Check) {
+    if let Some(pause) = check.settle {
+        sleep(pause.to_std()).await;
+    }
+}
+
+/// Looks until the check passes on something other than it saw `before`, or `poll_for` is over.
+async fn poll(check: &Check, task: &Task, run: &Value, before: Option<&Observation>, language: Language) -> Look {
+    let deadline = Instant::now() + check.poll_for.map_or(Duration::ZERO, |span| span.to_std());
+    let mut pause = Duration::from_millis(250);
+    let mut has_retried = false;
+    loop {
+        let seen = look(check, task, run, language).await;
+        let left = deadline.saturating_duration_since(Instant::now());
+        match seen.finding.verdict {
+            Verdict::Pass if before != Some(&seen.observation) => return seen,
+            _ if !left.is_zero() => sleep(pause.min(left)).await,
+            Verdict::Unknown if !has_retried => {
+                has_retried = true;
+                sleep(RETRY_AFTER).await;
+            }
+            _ => return seen,
+        }
+        pause = (pause * 2).min(Duration::from_secs(5));
+    }
+}
+
+fn observe(assessment: &Assessment, seen: Option<&Seen>, reads: &Reads) -> Observation {
+    match (assessment, seen.map(|seen| &seen.answer)) {
+        (Assessment::Holds, _) => Observation::Held {
+            answer: seen.map(Seen::digest).unwrap_or_default(),
+            values: hex::encode(Sha256::digest(format!("{:?}", reads.leaves("result")))),
+        },
+        // An error page may hide work that is already there. A failing `test -f`, or a row that is missing, does not.
+        (_, Some(Answer::Page(page))) if !page.is_success() && !matches!(page.status, 404 | 410) => {
+            Observation::NoAnswer
+        }
+        _ => Observation::DidNotHold,
+    }
+}
+
+async fn look(check: &Check, task: &Task, run: &Value, language: Language) -> Look {
     let zone = task.profile.zone;
     let setting = Setting {
         scope: Scope::new(time::now(), TimeReader::in_zone(zone)).with("run", run.clone()),
@@ -76,7 +187,13 @@ async fn look(check: &Check, task: &Task, run: &Value, language: Language) -> Fi
     };
     let (seen, details) = match ask(check, &setting).await {
         Ok(answer) => answer,
-        Err(cause) => return Finding::blind("unreachable", cause),
+        Err(cause) => {
+            return Look {
+                finding: Finding::blind("unreachable", cause),
+                observation: Observation::NoAnswer,
+                modified_at: None,
+            };
+        }
     };
     let expect = check.expect.clone();
     blocking(move || {
@@ -84,6 +201,11 @@ async fn look(check: &Check, task: &Task, run: &Value, language: Language) -> Fi
         let mut reads = Reads::default();
         let assessment = assess(&expect, seen.as_ref(), &scope, &mut reads, language);
         let details = reads.add_to(seen.iter().fold(details, |details, seen| seen.add_facts(details)));
+        let observation = observe(&assessment, seen.as_ref(), &reads);
+        let modified_at = match seen.as_ref().map(|seen| &seen.answer) {
+            Some(Answer::File(file)) => file.modified_at(),
+            _ => None,
+        };
         let with_run = |found: Option<String>| {
             found.into_iter().chain(reads.describe("run", language)).collect::<Vec<_>>().join(language.pick(", ", "，"))
         };
@@ -92,7 +214,7 @@ async fn look(check: &Check, task: &Task, run: &Value, language: Language) -> Fi
             Assessment::Unmet(found) => (Verdict::Fail, with_run(found)),
             Assessment::NoAnswer(cause) | Assessment::Unreadable(cause) => (Verdict::Unknown, cause),
         };
-        Finding::new("", verdict, "", summary).with_details(details)
+        Look { finding: Finding::new("", verdict, "", summary).with_details(details), observation, modified_at }
     })
     .await
 }

@@ -2,7 +2,10 @@
 
 use serde::Deserialize;
 
-use super::run::{Checked, Doer, Params, Run, Stage, State};
+use super::{
+    proof::Proof,
+    run::{Checked, Doer, Params, Run, Stage, State},
+};
 use crate::{
     config::{Contract, EvidenceKind},
     model::{Time, Verdict},
@@ -97,7 +100,13 @@ impl Run {
             return self.end(State::Failed, Some("run_failed"), now);
         }
         let has = |verdict| checks.iter().any(|check| check.verdict == verdict);
-        let (refuted, unsure, were_checked) = (has(Verdict::Fail), has(Verdict::Unknown), !checks.is_empty());
+        let refuted = has(Verdict::Fail);
+        let unsure = has(Verdict::Unknown);
+        let proves_work = |check: &Checked| check.proof.is_some_and(Proof::proves_work);
+        let is_verified = checks.iter().any(proves_work);
+        // Against a doer that failed, one new file beside an old one is not enough.
+        let outweighs_failure = is_verified
+            && (checks.iter().all(proves_work) || checks.iter().any(|check| check.proof == Some(Proof::OfThisRun)));
         self.checks.retain(|check| check.stage == Stage::Before);
         self.checks.extend(checks);
         let flaw = match () {
@@ -106,8 +115,8 @@ impl Run {
             () => None,
         };
         let doer = self.doer.unwrap_or(Doer::Lost);
-        if flaw.is_none() && !unsure && (doer == Doer::Done || were_checked) {
-            self.verified = were_checked;
+        if flaw.is_none() && !unsure && (doer == Doer::Done || outweighs_failure) {
+            self.verified = is_verified;
             return self.end(State::Completed, (doer != Doer::Done).then_some("doer_failed"), now);
         }
         match (doer, flaw) {
@@ -175,6 +184,7 @@ mod tests {
                 verdict,
                 summary: String::new(),
                 details: Details::new(),
+                proof: (verdict == Verdict::Pass).then_some(Proof::New),
             })
             .into_iter()
             .collect()
@@ -237,6 +247,25 @@ mod tests {
             ("idempotent = true\nmax_attempts = 1", Lost, None, None, "needs_human attempts_exhausted"),
         ] {
             assert_eq!(outcome(contract, doer, after, recorded), expected, "{contract} {doer:?} {after:?}");
+        }
+    }
+
+    #[test]
+    fn only_checks_that_prove_the_work_verify_it_or_outweigh_a_failure() {
+        use Proof::*;
+        let outcome = |doer, proofs: &[Proof]| {
+            let mut run = Run::new("t", "t", Some("k".into()), NOW);
+            run.hand_in(doer);
+            let passed = |&proof| Checked { proof: Some(proof), ..checks(Stage::After, Some(Verdict::Pass)).remove(0) };
+            run.conclude(proofs.iter().map(passed).collect(), &Contract::default(), NOW);
+            (run.state, run.verified)
+        };
+        for weak in [Unchanged, Unsteady, NoBaseline] {
+            assert_eq!(outcome(Doer::Done, &[weak]), (State::Completed, false));
+            assert_eq!(outcome(Doer::Done, &[weak, New]), (State::Completed, true));
+            assert_eq!(outcome(Doer::Failed, &[weak]), (State::NeedsHuman, false));
+            assert_eq!(outcome(Doer::Failed, &[weak, New]), (State::NeedsHuman, false));
+            assert_eq!(outcome(Doer::Failed, &[weak, OfThisRun]), (State::Completed, true));
         }
     }
 

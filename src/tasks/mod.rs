@@ -5,6 +5,7 @@
 
 mod checks;
 mod machine;
+mod proof;
 mod receipt;
 mod reports;
 mod run;

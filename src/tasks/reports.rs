@@ -1,14 +1,19 @@
 //! Plain reports: pings, and `roundsman report` without a run.
 
+use std::time::Duration;
+
 use serde::Serialize;
 
-use super::{Outcome, Run, Tasks, run::Doer, subject_of, turn::Turn};
+use super::{Outcome, Run, Tasks, checks, run::Doer, subject_of, turn::Turn};
 use crate::{
-    audits::{Activity, Mishap, Sign},
+    audits::{Activity, Mishap, Observations, Sign},
     engine::VerbError,
     model::{Verdict, stamp, text::excerpt},
     sources::log::last_lines,
 };
+
+/// A `/start` ping is answered after its baseline is taken, and the usual `curl` line waits for 10 s.
+const BASELINE_WITHIN: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -118,6 +123,12 @@ impl Tasks {
     /// Returns once the report is on disk. An end under a contract begins a run, which is returned.
     pub async fn report(&self, name: &str, report: Report) -> Outcome<Option<Run>> {
         self.notice_if_unknown(name, report.instance.as_deref()).await;
+        let mut baseline = Observations::new();
+        if report.event == Event::Start {
+            let task = self.task(name)?;
+            let looking = checks::baseline(&task, self.engine.config().settings.language);
+            baseline = tokio::time::timeout(BASELINE_WITHIN, looking).await.unwrap_or_default();
+        }
         let mut turn = self.turn(name).await?;
         let (task, now) = (turn.task.clone(), turn.now());
         let (subject, contract) = (subject_of(&task, report.instance.as_deref())?, &task.contract);
@@ -135,7 +146,11 @@ impl Tasks {
         turn.keep(subject, &report);
         let mut verifying = None;
         match report.event {
-            Event::Start => turn.pulse(subject).running = Some((report.rid.clone(), Activity::starting(now))),
+            Event::Start => {
+                let mut activity = Activity::starting(now);
+                activity.baseline = baseline;
+                turn.pulse(subject).running = Some((report.rid.clone(), activity));
+            }
             Event::Log => {
                 let running = &mut turn.pulse(subject).running;
                 // Progress shows that something is running, even if it never said that it started.

@@ -3,8 +3,9 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::proof::Proof;
 use crate::{
-    audits::Activity,
+    audits::{Activity, Observations},
     config::EvidenceKind,
     model::{Details, Time, Verdict},
     store::RunIndex,
@@ -62,6 +63,9 @@ pub struct Checked {
     /// What was seen, in words.
     pub summary: String,
     pub details: Details,
+    /// For an `after` check that passed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proof: Option<Proof>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -127,6 +131,9 @@ pub struct Run {
     pub exit_code: Option<i32>,
     pub outputs: Vec<String>,
     pub checks: Vec<Checked>,
+    /// What its `after` checks saw. It is the baseline of a next run that ends without having said that it began.
+    #[serde(default)]
+    pub observed: Observations,
     pub evidence: Vec<Evidence>,
     pub verified: bool,
     /// `exec` should try again by itself.
@@ -176,6 +183,7 @@ impl Run {
             exit_code: None,
             outputs: Vec::new(),
             checks: Vec::new(),
+            observed: Observations::new(),
             evidence: Vec::new(),
             verified: false,
             retry: false,

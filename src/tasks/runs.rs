@@ -10,12 +10,12 @@ use sha2::{Digest, Sha256};
 use super::{
     Decision, Outcome, Run, State, Tasks, checks,
     machine::{Admission, admit},
-    run::{Doer, Evidence, Params, RanCommand, Stage, StoredFile},
+    run::{Doer, Evidence, Params, RanCommand, StoredFile},
     subject_of,
     turn::Turn,
 };
 use crate::{
-    audits::Sign,
+    audits::{Observations, Sign},
     config::EvidenceKind,
     engine::VerbError,
     expr::value::{as_progress, may_be_fraction},
@@ -189,15 +189,18 @@ impl Tasks {
         run.activity.stops_itself = lease.is_some() && !run.plain && !task.contract.requeues();
         (run.request_key, run.begun_with, run.params) = (request_key, params.clone(), params);
 
-        let (mut made, id) = (Vec::new(), run.id.clone());
+        let mut made = Vec::new();
+        let mut baseline = Observations::new();
+        let id = run.id.clone();
         let _busy = self.busy(&id);
-        if !task.contract.before.is_empty() {
+        if !task.contract.before.is_empty() || checks::needs_baseline(&task) {
             // The stored row holds the key meanwhile.
             self.renew(&run).await?;
             turn.save(&mut run);
             let language = turn.context.language;
             turn.commit().await?;
-            made = checks::make(Stage::Before, &task, &run, language).await;
+            made = checks::before(&task, &run, language).await;
+            baseline = checks::baseline(&task, language).await;
             let stored;
             (turn, stored) = self.turn_for(&id).await?;
             // Another instance has taken us for dead, and freed the key.
@@ -207,6 +210,7 @@ impl Tasks {
         }
         run.start(made, turn.now());
         if run.went_ahead {
+            run.activity.baseline = baseline;
             self.renew(&run).await?;
             self.follow(&mut turn, &mut run);
         } else {

@@ -10,9 +10,10 @@ use super::{
     wording,
 };
 use crate::{
-    audits::is_run_failure,
+    audits::{Observations, is_run_failure},
     engine::VerbError,
     model::{Event, Finding, Time, Verdict, say},
+    store::Runs,
     time,
 };
 
@@ -207,13 +208,17 @@ impl Tasks {
             }
         };
         drop(turn);
-        let made = checks::make(stage, &task, &run, language).await;
+        let (made, observed) = match stage {
+            Stage::Watch => (checks::watch(&task, &run, language).await, Observations::new()),
+            _ => checks::after(&task, &run, &self.baseline_of(&run).await?, language).await,
+        };
         let (mut turn, mut run) = self.turn_for(id).await?;
         match stage {
             Stage::After if run.state == State::Verifying => {
                 let now = turn.now();
                 run.conclude(made, &task.contract, now);
-                let until = task.contract.watch.filter(|_| run.verified).map(|watch| now + watch.0);
+                run.observed = observed;
+                let until = task.contract.watch.filter(|_| run.state == State::Completed).map(|watch| now + watch.0);
                 run.watch = until.map(|until| Watch { next: until.min(now + WATCH_EVERY), until, unsure: false });
                 turn.end(&mut run);
             }
@@ -223,6 +228,17 @@ impl Tasks {
         turn.commit().await?;
         self.verdicts.send_replace(());
         Ok(())
+    }
+
+    /// What the checks saw before the work. For work that never said that it began, that is what they saw after the last run.
+    async fn baseline_of(&self, run: &Run) -> Outcome<Observations> {
+        if !run.activity.baseline.is_empty() || !checks::needs_baseline(&*self.task(&run.task)?) {
+            return Ok(run.activity.baseline.clone());
+        }
+        let recent: Vec<Run> =
+            self.engine.store.task_runs(Runs::Latest { task: Some(&run.task), state: None, limit: 50 }).await?;
+        let last = recent.into_iter().find(|earlier| earlier.instance == run.instance && !earlier.observed.is_empty());
+        Ok(last.map(|last| last.observed).unwrap_or_default())
     }
 
     /// The key stays completed whatever is seen: the work was done, and must not be done again.

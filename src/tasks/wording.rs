@@ -2,12 +2,13 @@
 
 use super::{
     machine::missing_evidence,
+    proof::Proof,
     run::{Doer, Run, State},
 };
 use crate::{
     audits::Mishap,
     config::Task,
-    model::{Details, Language, Verdict, say},
+    model::{Details, Language, UpgradeStep, Verdict, say},
     time::show_span,
 };
 
@@ -36,6 +37,31 @@ fn doer(run: &Run, task: &Task, language: Language) -> String {
     }
 }
 
+/// The first check that passed and proves nothing, and why.
+fn weak_check(run: &Run, language: Language) -> Option<String> {
+    run.checks.iter().find_map(|check| {
+        let why = match check.proof? {
+            Proof::OfThisRun | Proof::New => return None,
+            Proof::Unchanged => language.pick(
+                "it held before the work, and what it sees has not changed",
+                "执行前就已成立，且所见内容没有变化",
+            ),
+            Proof::Unsteady => language.pick(
+                "it held before the work, and what it sees changes by itself",
+                "执行前就已成立，且所见内容会自行变化",
+            ),
+            Proof::NoBaseline => language.pick("it could not be made before the work", "执行前未能进行该检查"),
+        };
+        let name = &check.name;
+        let step = UpgradeStep::AFTER_CHECKS;
+        Some(say!(
+            language,
+            "the check \"{name}\" proves nothing: {why} {step}",
+            "检查“{name}”不能说明问题：{why} {step}"
+        ))
+    })
+}
+
 /// The first part of the contract that does not hold.
 fn breach(run: &Run, task: &Task, language: Language) -> Option<String> {
     let missing = Some(missing_evidence(run, &task.contract).join(", "))
@@ -51,7 +77,10 @@ fn breach(run: &Run, task: &Task, language: Language) -> Option<String> {
     });
     let missing =
         missing.map(|missing| say!(language, "evidence is missing or empty: {missing}", "证据缺失或为空：{missing}"));
-    missing.or(failed_step.map(|step| say!(language, "its step {step} failed", "步骤 {step} 失败"))).or(check)
+    missing
+        .or(failed_step.map(|step| say!(language, "its step {step} failed", "步骤 {step} 失败")))
+        .or(check)
+        .or_else(|| weak_check(run, language))
 }
 
 pub fn summary(run: &Run, task: &Task, language: Language) -> String {
@@ -64,14 +93,17 @@ pub fn summary(run: &Run, task: &Task, language: Language) -> String {
             say!(language, "{name} was declared complete by a person: {note}", "{name} 已由人工确认完成：{note}")
         }
         (State::Completed, "doer_failed") => {
-            say!(
-                language,
-                "{name} passed its checks although it {doer}; make sure that they are not looking at an earlier run's work",
-                "{name} {doer}，但通过了检查；请确认检查看到的不是之前某次运行的结果"
-            )
+            say!(language, "{name} passed its checks although it {doer}", "{name} {doer}，但通过了检查")
         }
         (State::Completed, _) if run.verified => {
             say!(language, "{name} is completed and verified", "{name} 已完成并通过核实")
+        }
+        (State::Completed, _) if !breach.is_empty() => {
+            say!(
+                language,
+                "{name} is completed but not verified, because {breach}",
+                "{name} 已完成但未经核实：{breach}"
+            )
         }
         (State::Completed, _) => say!(language, "{name} is completed", "{name} 已完成"),
         (_, "decided") => say!(language, "{name} may be tried again: {note}", "{name} 已获准重试：{note}"),
