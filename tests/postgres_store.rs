@@ -51,6 +51,7 @@ on_postgresql! {
     proof::pings_are_held_to_the_same_rule_with_a_start_or_without,
     stopped::a_dismissal_covers_only_its_reason,
     stopped::a_missed_slot_ends_the_ack_of_a_failed_run,
+    stopped::instances_that_the_task_does_not_list_hide_neither_failure_nor_silence,
     crashes::fifty_clients_on_one_key_get_one_go_ahead,
     crashes::a_repeated_request_gets_the_same_answer_after_a_restart,
     crashes::a_lease_runs_out_only_while_the_daemon_is_up,

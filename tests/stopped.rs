@@ -213,3 +213,34 @@ fn what_was_unknown_is_tried_again_and_what_was_judged_is_not() {
     assert_eq!(lines(&[daemon.entry("jobs", "posts")], &["pass", "fail", "unknown"]), ["1 1 1"]);
     assert_eq!(told(&hook, &daemon, 2), ["opened - source_error", "changed - blocked"]);
 }
+
+#[test]
+pub fn instances_that_the_task_does_not_list_hide_neither_failure_nor_silence() {
+    let hook = Hook::new();
+    let site = Site::new(&format!("{}[tasks.backup]\ninterval = '4s'", hook.sink("hook")));
+    let daemon = site.start();
+    let backs_up =
+        |instance: &str, command: &str| site.run(&["exec", "backup", "--instance", instance, "--", command]).code == 0;
+    backs_up("db1", "false");
+    backs_up("db2", "true");
+    site.run(&["report", "backup", "--note", "names no instance"]).exits(0);
+    assert_eq!(told(&hook, &daemon, 1), ["opened db1 run_failed"]);
+    assert_eq!(lines(&[daemon.entry("jobs", "tasks.backup")], &["pass", "fail"]), ["1 1"]);
+
+    wait_until("db2's silence", || backs_up("db1", "true") && hook.alerts().len() > 2);
+    // Dismissing that silence retires the instance.
+    site.run(&["dismiss", &daemon.incident("db2")]).exits(0);
+    backs_up("db1", "true");
+    assert_eq!(lines(&[daemon.entry("jobs", "tasks.backup")], &["pass", "fail"]), ["1 0"]);
+    assert_eq!(told(&hook, &daemon, 4)[1..], ["resolved db1 on_time", "opened db2 stale", "dropped db2 dismissed"]);
+}
+
+#[test]
+fn a_host_name_alone_makes_no_instance() {
+    let hook = Hook::new();
+    let site = Site::new(&format!("{}[tasks.backup]", hook.sink("hook")));
+    let daemon = site.start();
+    daemon.api("POST", "tasks/backup/report", r#"{"host": "pod-1", "ok": false}"#);
+    daemon.api("POST", "tasks/backup/report", r#"{"host": "pod-2", "ok": true}"#);
+    assert_eq!(told(&hook, &daemon, 2), ["opened backup run_failed", "resolved backup on_time"]);
+}

@@ -213,6 +213,9 @@ pub struct Pulse {
     /// When a run last failed, with a key or without, unless one has succeeded since.
     #[serde(default)]
     pub failed_at: Option<Time>,
+    /// The task lists no `instances`, and this subject is audited because it has reported.
+    #[serde(default)]
+    pub is_unlisted_reporter: bool,
     outputs: Vec<Time>,
     /// Set while a deadline that passed with the daemon down is unanswered: when its grace ends.
     grace_until: Option<Time>,
@@ -251,6 +254,7 @@ impl Pulse {
             mishap: None,
             key_has_failed: false,
             failed_at: None,
+            is_unlisted_reporter: false,
             outputs: Vec::new(),
             grace_until: None,
         }

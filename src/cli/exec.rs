@@ -16,7 +16,7 @@ use super::{
     child::{self, Ended, Input, Signals, Tail},
     client::{Client, Reply, segment},
     output,
-    reporting::{FINISH_PATIENCE, Opening, verdict},
+    reporting::{FINISH_PATIENCE, Opening, host_name, verdict},
 };
 use crate::{
     config,
@@ -242,7 +242,7 @@ impl Exec {
         let (tail, mut signals, began) = (Tail::default(), Signals::listen(), Instant::now());
         let ended =
             child::run(&self.command, &variables_without_run(), &tail, &mut signals, std::future::pending()).await;
-        let report = json!({ "instance": self.opening.instance(), "exit_code": child::code(ended.status), "runtime_ms": began.elapsed().as_millis() as u64, "text": last_words(&ended, &tail) });
+        let report = json!({ "instance": self.opening.instance, "host": host_name(), "exit_code": child::code(ended.status), "runtime_ms": began.elapsed().as_millis() as u64, "text": last_words(&ended, &tail) });
         let (path, patience) = (
             format!("tasks/{}/report", segment(&self.opening.name)),
             if ended.was_interrupted { Duration::ZERO } else { PLAIN_PATIENCE },

@@ -44,8 +44,8 @@ impl Params {
     }
 }
 
-fn instance_or_host(instance: Option<&str>) -> String {
-    instance.map_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned(), str::to_owned)
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
 /// What `begin` and `exec` ask for.
@@ -58,18 +58,14 @@ pub struct Opening {
     pub key: Option<String>,
     #[command(flatten)]
     params: Params,
-    /// For a task with instances [default: the host's name]
+    /// Audited apart from the task's other instances [default, if the task lists any: the host's name]
     #[arg(long, value_name = "NAME")]
-    instance: Option<String>,
+    pub instance: Option<String>,
 }
 
 impl Opening {
-    pub fn instance(&self) -> String {
-        instance_or_host(self.instance.as_deref())
-    }
-
     pub(super) async fn send(&self, client: &Client, lease: Option<&str>) -> Result<Reply, String> {
-        let body = json!({ "task": self.name, "key": self.key, "params": self.params.to_json(), "instance": self.instance(), "lease": lease });
+        let body = json!({ "task": self.name, "key": self.key, "params": self.params.to_json(), "instance": self.instance, "host": host_name(), "lease": lease });
         let patience = if self.key.is_some() { BEGIN_PATIENCE } else { Duration::ZERO };
         client.insist("runs", &body, Some(&uuid::Uuid::new_v4().to_string()), patience).await
     }
@@ -138,7 +134,7 @@ pub struct Report {
     /// It has failed
     #[arg(long)]
     fail: bool,
-    /// For a task with instances [default: the host's name]
+    /// Audited apart from the task's other instances [default, if the task lists any: the host's name]
     #[arg(long, value_name = "NAME")]
     instance: Option<String>,
 }
@@ -151,7 +147,9 @@ impl Report {
         let path = match self.run.as_deref().filter(|run| !run.is_empty()) {
             Some(run) => format!("runs/{}", segment(run)),
             None => {
-                (body["ok"], body["instance"]) = (ends.into(), instance_or_host(self.instance.as_deref()).into());
+                body["ok"] = ends.into();
+                body["instance"] = self.instance.clone().into();
+                body["host"] = host_name().into();
                 format!("tasks/{}", segment(&self.name))
             }
         };

@@ -83,7 +83,7 @@ impl Run {
         // First of all: until then, a SIGHUP would end the process.
         let mut orders = listen_for_signals()?;
         let config = common.load(Needs::Everything)?;
-        let node = self.node.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned());
+        let node = self.node.unwrap_or_else(super::reporting::host_name);
         if self.once {
             return tokio::select! {
                 done = once(config, node, common.json) => done,

@@ -34,7 +34,7 @@ pub type TaskTable = Both<Both<TaskRules, Both<TaskKeys, Contract>>, Both<JobKey
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct TaskKeys {
-    /// Each is a subject of its own, so that one host's success hides no other's silence.
+    /// The instances that must each report. Default: those that reports have named.
     instances: List<String>,
     /// Also serves /ping/UUID.
     uuid: Option<String>,
@@ -193,12 +193,6 @@ pub struct Task {
     pub secrets: Arc<Secrets>,
     pub private_hosts: Arc<PrivateHosts>,
     pub dir: Arc<Path>,
-}
-
-impl Task {
-    pub fn subjects(&self) -> &[String] {
-        if self.instances.is_empty() { std::slice::from_ref(&self.name) } else { &self.instances }
-    }
 }
 
 /// `node` has its defaults, and is expanded.

@@ -22,6 +22,7 @@ impl UpgradeStep {
     pub const PRIVATE_ADDRESSES: UpgradeStep = UpgradeStep("Private addresses");
     pub const PRESETS: UpgradeStep = UpgradeStep("Presets by URL");
     pub const AFTER_CHECKS: UpgradeStep = UpgradeStep("Checks that held before");
+    pub const INSTANCES: UpgradeStep = UpgradeStep("Named instances");
 }
 
 impl fmt::Display for UpgradeStep {

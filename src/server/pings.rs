@@ -13,7 +13,7 @@ use super::{App, Refusal, Shared, to_the_end};
 use crate::{
     audits::Sign,
     config::Role,
-    tasks::{Report, ReportEvent},
+    tasks::{Report, ReportEvent, Sender},
 };
 
 /// The end of a body, since that is where a failure says why.
@@ -67,7 +67,8 @@ fn read(suffix: &str, query: &str, body: String) -> Result<Report, Refusal> {
         .map(|rid| hyphenated(&rid).map(|rid| rid.to_string()).ok_or_else(|| invalid("uuid")))
         .transpose()?;
     let sign = Sign { text: Some(body), ..Sign::default() };
-    Ok(Report { event, instance: parameter("instance"), rid, exit_code, runtime_ms: None, sign, output: None })
+    let sender = Sender { instance: parameter("instance"), host: None };
+    Ok(Report { event, sender, rid, exit_code, runtime_ms: None, sign, output: None })
 }
 
 /// Clients expect plain text, and count only 200 and 201 as success.

@@ -16,7 +16,7 @@ use super::{
     api::{Answer, read, reply},
     to_the_end,
 };
-use crate::tasks::{self, Begin, Begun, Decision, Progress, Report, ReportEvent};
+use crate::tasks::{self, Begin, Begun, Decision, Progress, Report, ReportEvent, Sender};
 
 pub async fn begin(State(app): Shared, headers: HeaderMap, body: Bytes) -> Answer {
     let (tasks, begin) = (app.tasks.clone(), read::<Begin>(&body)?);
@@ -139,6 +139,7 @@ pub async fn evidence_file(State(app): Shared, Path((id, step)): Path<(String, S
 #[serde(default, deny_unknown_fields)]
 struct PlainReport {
     instance: Option<String>,
+    host: Option<String>,
     /// Left out, the report ends nothing.
     ok: Option<bool>,
     exit_code: Option<i32>,
@@ -150,7 +151,7 @@ struct PlainReport {
 }
 
 pub async fn report(State(app): Shared, Path(name): Path<String>, body: Bytes) -> Answer {
-    let PlainReport { instance, ok, exit_code, runtime_ms, progress, note, output, text } =
+    let PlainReport { instance, host, ok, exit_code, runtime_ms, progress, note, output, text } =
         read(app.without_tokens(&body).as_bytes())?;
     let event = match (ok, exit_code) {
         (None, None) => ReportEvent::Log,
@@ -158,8 +159,8 @@ pub async fn report(State(app): Shared, Path(name): Path<String>, body: Bytes) -
         _ => ReportEvent::Fail,
     };
     let sign = Progress { progress, note, output: None, text }.sign()?;
-    let (tasks, report) =
-        (app.tasks.clone(), Report { event, instance, rid: None, exit_code, runtime_ms, sign, output });
+    let tasks = app.tasks.clone();
+    let report = Report { event, sender: Sender { instance, host }, rid: None, exit_code, runtime_ms, sign, output };
     match to_the_end(&app, async move { tasks.report(&name, report).await }).await? {
         Some(run) => reply(app.tasks.wait_for(&run.id, |run| !run.is_live()).await?.receipt()),
         None => reply(json!({ "recorded": true })),

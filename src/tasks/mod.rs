@@ -4,6 +4,7 @@
 //! ledger from its first read until its commit.
 
 mod checks;
+mod instances;
 mod machine;
 mod proof;
 mod receipt;
@@ -20,6 +21,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::sync::watch;
 
+pub use instances::Sender;
 pub use machine::Decision;
 pub use reports::{Event as ReportEvent, Report};
 pub use run::{Run, State};
@@ -137,20 +139,4 @@ impl Tasks {
         let found = self.engine.store.task_runs(Runs::WithId(id)).await?.pop();
         found.ok_or_else(|| VerbError::NotFound(format!("there is no run `{}`", clip(id, 80))))
     }
-}
-
-/// The subject that an instance's reports are about. A task without instances ignores the name.
-fn subject_of<'a>(task: &'a Task, instance: Option<&str>) -> Outcome<&'a str> {
-    if task.instances.is_empty() {
-        return Ok(&task.name);
-    }
-    // A host may know itself as db1.example.com.
-    let names =
-        |listed: &&String| instance.is_some_and(|given| given == *listed || given.split('.').next() == Some(listed));
-    let exact = task.instances.iter().find(|listed| instance == Some(listed));
-    exact.or_else(|| task.instances.iter().find(names)).map(String::as_str).ok_or_else(|| {
-        let given = instance
-            .map_or("no instance was named".into(), |given| format!("`{}` is not an instance", clip(given, 80)));
-        VerbError::Invalid(format!("{given}; `{}` has {}", task.name, task.instances.join(", ")))
-    })
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Outcome, Run, Tasks, checks, run::Doer, subject_of, turn::Turn};
+use super::{Outcome, Run, Sender, Tasks, checks, run::Doer, turn::Turn};
 use crate::{
     audits::{Activity, Mishap, Observations, Sign},
     engine::VerbError,
@@ -26,7 +26,7 @@ pub enum Event {
 
 pub struct Report {
     pub event: Event,
-    pub instance: Option<String>,
+    pub sender: Sender,
     /// Pairs an end with its start.
     pub rid: Option<String>,
     pub exit_code: Option<i32>,
@@ -121,17 +121,19 @@ impl Turn<'_> {
 
 impl Tasks {
     /// Returns once the report is on disk. An end under a contract begins a run, which is returned.
-    pub async fn report(&self, name: &str, report: Report) -> Outcome<Option<Run>> {
-        self.notice_if_unknown(name, report.instance.as_deref()).await;
+    pub async fn report(&self, name: &str, mut report: Report) -> Outcome<Option<Run>> {
         let mut baseline = Observations::new();
-        if report.event == Event::Start {
-            let task = self.task(name)?;
+        if let (Event::Start, Ok(task)) = (report.event, self.task(name)) {
             let looking = checks::baseline(&task, self.engine.config().settings.language);
             baseline = tokio::time::timeout(BASELINE_WITHIN, looking).await.unwrap_or_default();
         }
-        let mut turn = self.turn(name).await?;
+        if report.event == Event::Log && report.sender.instance.is_none() {
+            report.sender.instance = self.turn(name).await.ok().and_then(|turn| turn.instance_of_unnamed_sign());
+        }
+        let (mut turn, subject) = self.turn_of_sender(name, &report.sender).await?;
         let (task, now) = (turn.task.clone(), turn.now());
-        let (subject, contract) = (subject_of(&task, report.instance.as_deref())?, &task.contract);
+        let subject = subject.as_str();
+        let contract = &task.contract;
         let report = Report {
             sign: turn.clean(report.sign),
             output: report.output.and_then(|output| turn.title(&output)),

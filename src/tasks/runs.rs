@@ -8,10 +8,9 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::{
-    Decision, Outcome, Run, State, Tasks, checks,
+    Decision, Outcome, Run, Sender, State, Tasks, checks,
     machine::{Admission, admit},
     run::{Doer, Evidence, Params, RanCommand, StoredFile},
-    subject_of,
     turn::Turn,
 };
 use crate::{
@@ -44,6 +43,7 @@ pub struct Begin {
     #[serde(default)]
     params: Params,
     instance: Option<String>,
+    host: Option<String>,
     /// A shorter lease, for a client that renews it and keeps to `timeout_ms`.
     lease: Option<Span>,
 }
@@ -115,7 +115,7 @@ pub struct Finish {
     text: Option<String>,
 }
 
-fn check_name(what: &str, name: &str) -> Outcome<()> {
+pub(super) fn check_name(what: &str, name: &str) -> Outcome<()> {
     let is_name = !name.trim().is_empty() && name.len() <= MAX_NAME_BYTES && !name.contains(is_unprintable);
     if is_name {
         Ok(())
@@ -142,11 +142,11 @@ fn answer_for(run: Run) -> Begun {
 impl Tasks {
     /// `request_key` makes a repeat of this call get the same answer.
     pub async fn begin(&self, begin: Begin, request_key: Option<String>) -> Outcome<Begun> {
-        let Begin { task: name, key, params, instance, lease } = begin;
-        self.notice_if_unknown(&name, instance.as_deref()).await;
+        let Begin { task: name, key, params, instance, host, lease } = begin;
         key.iter().try_for_each(|key| check_name("a key", key))?;
         request_key.iter().try_for_each(|key| check_name("an Idempotency-Key", key))?;
-        let (mut turn, store) = (self.turn(&name).await?, &self.engine.store);
+        let (mut turn, instance) = self.turn_of_sender(&name, &Sender { instance, host }).await?;
+        let store = &self.engine.store;
         let (task, now) = (turn.task.clone(), turn.now());
         if task.contract.once && key.is_none() {
             return Err(VerbError::Invalid(format!("`{name}` runs once for each key, so it needs one")));
@@ -170,7 +170,7 @@ impl Tasks {
             });
         }
 
-        let mut run = Run::new(&name, subject_of(&task, instance.as_deref())?, key, now);
+        let mut run = Run::new(&name, &instance, key, now);
         let latest = if run.keyed {
             store.task_runs::<Run>(Runs::OfKey(&name, &run.key)).await?.into_iter().next()
         } else {

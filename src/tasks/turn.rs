@@ -10,7 +10,7 @@ use crate::{
     config::{TASK_PREFIX, Task},
     engine::Step,
     incidents::Evidence,
-    model::{Event, Finding, Tally, Time, Verdict, say},
+    model::{Event, Finding, Tally, Time, Verdict},
     store::{Duty, JobRecord, RunRecord, Runs},
     time::Span,
 };
@@ -61,18 +61,6 @@ impl Tasks {
         let Some(lease) = self.engine.store.lease(Duty::Job(&format!("{TASK_PREFIX}{name}"))) else { return };
         // If it lapsed while the store was away, the task is looked at afresh, and with grace.
         let Some(mut turn) = self.turn(name).await.ok().filter(|_| lease.is_current()) else { return };
-        let (task, language) = (turn.task.clone(), turn.context.language);
-        let unlisted = turn.step.ledger().subjects().filter(|(subject, memory)| {
-            matches!(memory, Memory::Task(_)) && !task.subjects().iter().any(|listed| listed == subject)
-        });
-        for subject in unlisted.map(|(subject, _)| subject.to_owned()).collect::<Vec<_>>() {
-            let summary = say!(
-                language,
-                "{subject} is no longer audited: it is not among the task's instances",
-                "{subject} 不再巡检：已不在任务的实例列表中"
-            );
-            turn.conclude(&subject, Event::Dropped, Finding::new(&subject, Verdict::Unknown, "excluded", summary));
-        }
         // A task that was removed lost its incidents, but its keys still wait.
         if turn.step.ledger().subjects().next().is_none() {
             let waiting = Runs::Latest { task: Some(name), state: Some(State::NeedsHuman.as_str()), limit: 1000 };
@@ -80,7 +68,6 @@ impl Tasks {
                 turn.observe(wording::mishap(run).finding(&turn.key_subject(run)));
             }
         }
-        task.subjects().iter().for_each(|subject| _ = turn.pulse(subject));
         if turn.commit_with(startup_grace).await.is_err() {
             self.engine.store.cluster().into_iter().for_each(|cluster| cluster.doubt(&lease));
         }
@@ -98,6 +85,19 @@ impl Turn<'_> {
         } else {
             Pulse::new(self.now())
         }
+    }
+
+    /// An instance's pulse as it stands in this turn, if it has one.
+    pub fn peek(&self, subject: &str) -> Option<&Pulse> {
+        match (self.pulses.get(subject), self.step.ledger().memory(subject)) {
+            (Some((touched, _)), _) => Some(touched),
+            (None, Memory::Task(stored)) => Some(stored),
+            (None, _) => None,
+        }
+    }
+
+    pub fn touched_instances(&self) -> impl Iterator<Item = &str> {
+        self.pulses.keys().map(String::as_str)
     }
 
     pub fn pulse(&mut self, subject: &str) -> &mut Pulse {
@@ -127,7 +127,11 @@ impl Turn<'_> {
     }
 
     pub fn key_subject(&self, run: &Run) -> String {
-        if self.task.subjects().contains(&run.key) { format!("key {}", run.key) } else { run.key.clone() }
+        if run.key == self.task.name || self.instances().contains(&run.key) {
+            format!("key {}", run.key)
+        } else {
+            run.key.clone()
+        }
     }
 
     pub fn observe(&mut self, mut finding: Finding) {
@@ -164,7 +168,7 @@ impl Turn<'_> {
         let finding = |verdict, reason| {
             Finding::new(&subject, verdict, reason, summary.clone()).with_details(wording::details(run))
         };
-        let is_listed = task.subjects().contains(&run.instance);
+        let is_listed = self.instances().contains(&run.instance);
         if is_listed {
             self.pulse(&run.instance).running.take_if(|(id, _)| id.as_ref() == Some(&run.id));
         }
@@ -235,7 +239,9 @@ impl Turn<'_> {
     /// Judges every instance, feeds the ledger those that this turn touched, and sets the next timer.
     async fn commit_with(mut self, startup_grace: Option<Span>) -> Outcome<()> {
         let (task, now) = (self.task.clone(), self.now());
-        let is_key = |subject: &str| !task.subjects().iter().any(|listed| listed == subject);
+        self.drop_former_instances();
+        let instances = self.instances();
+        let is_key = |subject: &str| !instances.contains(subject);
         let ledger = self.step.ledger();
         let failed_keys = || {
             ledger
@@ -246,7 +252,7 @@ impl Turn<'_> {
         let has_failed_key = failed_keys().next().is_some();
         let keys_are_quieted = failed_keys().all(|key| ledger.is_quieted(key));
         let (mut deadlines, mut wakes) = (Vec::new(), Vec::new());
-        for subject in task.subjects() {
+        for subject in &instances {
             let (mut pulse, has_ended) =
                 self.pulses.remove(subject).unwrap_or_else(|| (self.stored_pulse(subject), false));
             let open_reason = self.step.ledger().open_reason(subject).map(str::to_owned);

@@ -3,6 +3,7 @@
 use super::Tasks;
 use crate::{
     config::{Profile, TASK_PREFIX},
+    engine::VerbError,
     model::{Details, Event, Finding, Level, OWN_JOB, Verdict, say, text::excerpt},
 };
 
@@ -11,19 +12,14 @@ const REASON: &str = "unknown_task";
 const MOST_NAMES: usize = 20;
 
 impl Tasks {
-    /// Tells on-call if a client with a valid token names a task or an instance that does not exist.
-    /// A disabled task was switched off on purpose.
-    pub(super) async fn notice_if_unknown(&self, name: &str, instance: Option<&str>) {
+    /// `named` is a task, or `task/instance`, that a client with a valid token has been refused.
+    pub(super) async fn notice_unknown(&self, named: &str, problem: &VerbError) {
         let config = self.engine.config();
-        let (named, problem) = match self.task(name) {
-            Ok(task) => match super::subject_of(&task, instance) {
-                Ok(_) => return,
-                Err(problem) => (format!("{name}/{}", instance.unwrap_or_default()), problem),
-            },
-            Err(_) if config.disabled.contains_key(&*format!("{TASK_PREFIX}{name}")) => return,
-            Err(problem) => (name.to_owned(), problem),
-        };
-        let named = excerpt(&config.secrets.scrub(&named), 120);
+        // A disabled task was switched off on purpose.
+        if config.disabled.contains_key(&*format!("{TASK_PREFIX}{named}")) {
+            return;
+        }
+        let named = excerpt(&config.secrets.scrub(named), 120);
         let summary = say!(
             config.settings.language,
             "work reports as {named}, and nothing audits it: {problem}",

@@ -124,7 +124,7 @@ impl Tasks {
                 // It is moving again. An earlier attempt's failure stands until one completes.
                 turn.conclude(&subject, Event::Resolved, finding);
             }
-        } else if task.subjects().contains(&run.instance) {
+        } else if turn.instances().contains(&run.instance) {
             let running = &mut turn.pulse(&run.instance).running;
             if running.as_ref().is_none_or(|(_, latest)| latest.started_at <= run.activity.started_at) {
                 *running = Some((Some(run.id.clone()), run.activity.clone()));
@@ -144,7 +144,7 @@ impl Tasks {
             self.verdicts.send_replace(());
             return Ok(());
         }
-        if task.subjects().contains(&run.instance) {
+        if turn.instances().contains(&run.instance) {
             turn.pulse(&run.instance).running.take_if(|(id, _)| id.as_ref() == Some(&run.id));
         }
         turn.save(&mut run);
