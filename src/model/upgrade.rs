@@ -23,6 +23,7 @@ impl UpgradeStep {
     pub const PRESETS: UpgradeStep = UpgradeStep("Presets by URL");
     pub const AFTER_CHECKS: UpgradeStep = UpgradeStep("Checks that held before");
     pub const INSTANCES: UpgradeStep = UpgradeStep("Named instances");
+    pub const PLAIN_HTTP: UpgradeStep = UpgradeStep("Headers over plain HTTP");
 }
 
 impl fmt::Display for UpgradeStep {

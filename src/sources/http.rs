@@ -14,7 +14,10 @@ use crate::{
         Expr, InBody, InText, InUrl, Scope, Template,
         value::{as_text, is_given, quote},
     },
-    model::setting::{ByteSize, Conflicts, List},
+    model::{
+        UpgradeStep,
+        setting::{ByteSize, Conflicts, List},
+    },
     transport::{
         CaFile, address, blocking, http,
         reach::{self, PrivateHosts, Reach},
@@ -161,6 +164,13 @@ impl HttpReader {
             Chosen::ByData
         };
         self.reach(&url, chosen, &setting.private_hosts).check_url(&url)?;
+        if chosen == Chosen::ByData && self.would_expose_headers(&url, &setting.private_hosts) {
+            let server = format!("{}:{}", url.host_str().unwrap_or_default(), url.port().unwrap_or(80));
+            let step = UpgradeStep::PLAIN_HTTP;
+            return Err(format!(
+                "`headers` are not sent in the clear to a URL from data; use https://, or write \"{server}\" in `hosts` {step}"
+            ));
+        }
         let header_value = |(name, value): (&String, &Template<InText>)| {
             let value = value.render(scope).map_err(|cause| format!("the header `{name}`: {cause}"))?;
             http::header(name, &value).map(|_| value)
@@ -176,6 +186,14 @@ impl HttpReader {
 
     fn lists_host(&self, url: &Url) -> bool {
         self.hosts.iter().any(|pattern| reach::is_at_host(url, pattern))
+    }
+
+    /// Whether the URL would take the headers over the internet without TLS, and the operator has not asked for that.
+    fn would_expose_headers(&self, url: &Url, private_hosts: &PrivateHosts) -> bool {
+        let has_public_name =
+            url.domain().is_some_and(|name| name.contains('.')) && private_hosts.reach(url) != Reach::AnyPrivate;
+        let lists_port = self.hosts.iter().any(|pattern| pattern.contains(':') && reach::is_at_host(url, pattern));
+        url.scheme() == "http" && has_public_name && !self.headers.is_empty() && self.lists_host(url) && !lists_port
     }
 
     fn reach(&self, url: &Url, chosen: Chosen, private_hosts: &PrivateHosts) -> Reach {
@@ -306,6 +324,24 @@ fn read_page(page: Page, scope: &Scope, pick: Option<Expr>, next: Option<Expr>) 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::testing::settings;
+
+    #[test]
+    fn data_cannot_send_the_headers_in_the_clear() {
+        let reader: HttpReader =
+            settings("headers = { Cookie = 'a' }\nhosts = ['api.example.com', 'wiki.example:80', 'nas', '10.0.0.5']");
+        let is_exposed = |url: &str| reader.would_expose_headers(&url.parse().unwrap(), &PrivateHosts::default());
+        assert!(is_exposed("http://api.example.com/1") && is_exposed("http://api.example.com:443/1"));
+        for url in [
+            "https://api.example.com/1",
+            "http://wiki.example/1",
+            "http://nas/1",
+            "http://10.0.0.5/1",
+            "http://other.example/",
+        ] {
+            assert!(!is_exposed(url), "{url}");
+        }
+    }
 
     #[test]
     fn a_redirect_leads_to_a_private_address_only_from_a_private_server_that_the_operator_chose() {

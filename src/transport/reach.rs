@@ -101,10 +101,13 @@ pub fn authority(url: &Url) -> &str {
 /// Whether a URL is at `example.com`, `example.com:8080` or `*.example.com`.
 pub fn is_at_host(url: &Url, pattern: &str) -> bool {
     let host = url.host_str().unwrap_or_default();
-    match pattern.strip_prefix('*') {
-        Some(suffix) => suffix.starts_with('.') && host.ends_with(&suffix.to_ascii_lowercase()),
-        None => pattern.eq_ignore_ascii_case(host) || pattern.eq_ignore_ascii_case(authority(url)),
-    }
+    let with_port = || format!("{host}:{}", url.port_or_known_default().unwrap_or_default());
+    let pattern = pattern.to_ascii_lowercase();
+    let matches = |server: &str| match pattern.strip_prefix('*') {
+        Some(suffix) => suffix.starts_with('.') && server.ends_with(suffix),
+        None => server == pattern,
+    };
+    matches(host) || matches(&with_port())
 }
 
 /// An entry of `allow_private`.
@@ -128,7 +131,9 @@ impl FromStr for PrivateHost {
         let (wildcard, name) = text.strip_prefix("*.").map_or(("", text), |name| ("*.", name));
         match Url::parse(&format!("http://{name}")) {
             Ok(url) if !name.contains(['/', '*', '@', '?', '#']) => {
-                Ok(PrivateHost::Name(format!("{wildcard}{}", authority(&url))))
+                // `authority` leaves out port 80, and a name with no port stands for every port.
+                let port = if name.ends_with(":80") { ":80" } else { "" };
+                Ok(PrivateHost::Name(format!("{wildcard}{}{port}", authority(&url))))
             }
             _ => Err(format!(
                 "`{text}` is not an address, a network or a host; write it like \"10.0.0.5\", \"10.0.0.0/8\" or \"*.corp.example\""
