@@ -131,6 +131,42 @@ fn a_store_of_each_released_format_opens_whole() {
     }
 }
 
+/// Turns the dump's incident into one that was dismissed for this reason, as a store of that time has it.
+fn dismissed_for(reason: &str) -> String {
+    format!(
+        r#"UPDATE subjects SET state = '{{"track":{{"incident":"dismissed","was_failing":null}}}}' WHERE subject = 'a';
+           UPDATE incidents SET reason = '{reason}', ended_at = since, ended_as = 'dropped' WHERE id = 1;
+           DELETE FROM deliveries"#
+    )
+}
+
+/// The subject is stale, so only a dismissal for another reason lets an incident open.
+const DISMISSALS: [(&str, &[&str]); 2] = [("stale", &[]), ("never_ran", &["a opened"])];
+
+#[test]
+fn a_dismissal_in_an_old_store_covers_the_reason_that_was_dismissed() {
+    for (reason, events) in DISMISSALS {
+        let hook = Hook::new();
+        let site = with_old_sqlite(Site::new(""), &hook, &(old_dumps("sqlite").remove(1) + &dismissed_for(reason)));
+        site.run(&["run", "--once"]).exits(1);
+        hook.expect(events);
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_dismissal_in_an_old_postgresql_store_covers_the_reason_that_was_dismissed() {
+    for (reason, events) in DISMISSALS {
+        let database = Database::postgres();
+        database.execute(&(old_dumps("postgres").remove(0) + &dismissed_for(reason)));
+        let hook = Hook::new();
+        let site = Site::on(&database.url, "");
+        configure_as_dumped(&site, &hook);
+        site.run(&["run", "--once"]).exits(1);
+        hook.expect(events);
+    }
+}
+
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn a_postgresql_store_of_each_released_format_opens_whole() {
