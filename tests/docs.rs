@@ -99,6 +99,17 @@ fn every_guarantee_names_a_test_that_exists() {
 }
 
 #[test]
+fn every_upgrade_step_that_a_message_names_is_in_the_changelog() {
+    let changelog = fs::read_to_string(repository("CHANGELOG.md")).unwrap();
+    let source = fs::read_to_string(repository("src/model/upgrade.rs")).unwrap();
+    let steps: Vec<&str> = source.split("= UpgradeStep(\"").skip(1).filter_map(|rest| rest.split('"').next()).collect();
+    assert!(steps.len() > 10);
+    for step in steps {
+        assert!(changelog.contains(&format!("\n### {step}\n")), "{step}");
+    }
+}
+
+#[test]
 fn the_packaged_manual_page_is_the_programs_own() {
     let is_current =
         Site::new("").run(&["man"]).exits(0).stdout == fs::read_to_string(repository("deploy/roundsman.1")).unwrap();
