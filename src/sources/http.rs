@@ -47,26 +47,26 @@ pub struct HttpReader {
 
 /// Who chose a URL's host.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-enum Chosen {
-    ByConfig,
+enum ChosenBy {
+    Config,
     /// By an `inline` item, or by a redirect from a private server that the operator chose. It may be private.
-    ByTrustedData,
-    ByData,
+    TrustedData,
+    Data,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct HttpRequest {
     url: Url,
-    chosen: Chosen,
+    chosen: ChosenBy,
     /// In the order of the reader's `headers`.
     header_values: Box<[String]>,
     body: Option<Box<str>>,
 }
 
-impl Chosen {
+impl ChosenBy {
     /// Who has chosen the target of a redirect to another origin.
-    fn after_redirect(self, is_from_private_address: bool) -> Chosen {
-        if self != Chosen::ByData && is_from_private_address { Chosen::ByTrustedData } else { Chosen::ByData }
+    fn after_redirect(self, is_from_private_address: bool) -> ChosenBy {
+        if self != ChosenBy::Data && is_from_private_address { ChosenBy::TrustedData } else { ChosenBy::Data }
     }
 }
 
@@ -157,14 +157,14 @@ impl HttpReader {
         }
         let url = address::parse_web_url(&text).map_err(|wrong| format!("the URL {} {wrong}", quote(&text.into())))?;
         let chosen = if self.has_fixed_origin() {
-            Chosen::ByConfig
+            ChosenBy::Config
         } else if setting.private_hosts.trusts_items {
-            Chosen::ByTrustedData
+            ChosenBy::TrustedData
         } else {
-            Chosen::ByData
+            ChosenBy::Data
         };
         self.reach(&url, chosen, &setting.private_hosts).check_url(&url)?;
-        if chosen == Chosen::ByData && self.would_expose_headers(&url, &setting.private_hosts) {
+        if chosen == ChosenBy::Data && self.would_expose_headers(&url, &setting.private_hosts) {
             let server = format!("{}:{}", url.host_str().unwrap_or_default(), url.port().unwrap_or(80));
             let step = UpgradeStep::PLAIN_HTTP;
             return Err(format!(
@@ -196,16 +196,16 @@ impl HttpReader {
         url.scheme() == "http" && has_public_name && !self.headers.is_empty() && self.lists_host(url) && !lists_port
     }
 
-    fn reach(&self, url: &Url, chosen: Chosen, private_hosts: &PrivateHosts) -> Reach {
+    fn reach(&self, url: &Url, chosen: ChosenBy, private_hosts: &PrivateHosts) -> Reach {
         match chosen {
-            Chosen::ByConfig => Reach::Anywhere,
-            Chosen::ByData if !self.lists_host(url) => private_hosts.reach(url),
-            Chosen::ByData | Chosen::ByTrustedData => Reach::AnyPrivate,
+            ChosenBy::Config => Reach::Anywhere,
+            ChosenBy::Data if !self.lists_host(url) => private_hosts.reach(url),
+            ChosenBy::Data | ChosenBy::TrustedData => Reach::AnyPrivate,
         }
     }
 
     fn header_map(&self, request: &HttpRequest) -> Result<HeaderMap, String> {
-        if request.chosen != Chosen::ByConfig && !self.lists_host(&request.url) {
+        if request.chosen != ChosenBy::Config && !self.lists_host(&request.url) {
             return Ok(HeaderMap::new());
         }
         self.headers.keys().zip(&request.header_values).map(|(name, value)| http::header(name, value)).collect()
@@ -279,7 +279,7 @@ impl HttpReader {
             let (rows, next) = blocking(move || read_page(page, &scope, pick, next)).await.map_err(on_page)?;
             all.append(rows)?;
             let Some(url) = next else { return Ok(all) };
-            request.chosen = if url.origin() == first.url.origin() { first.chosen } else { Chosen::ByData };
+            request.chosen = if url.origin() == first.url.origin() { first.chosen } else { ChosenBy::Data };
             request.url = url;
         }
         Err(match visited.len() {
@@ -346,12 +346,12 @@ mod tests {
     #[test]
     fn a_redirect_leads_to_a_private_address_only_from_a_private_server_that_the_operator_chose() {
         let target: Url = "http://10.0.0.1/admin".parse().unwrap();
-        let is_followed = |chosen: Chosen, is_private| {
+        let is_followed = |chosen: ChosenBy, is_private| {
             let reach =
                 HttpReader::default().reach(&target, chosen.after_redirect(is_private), &PrivateHosts::default());
             reach.check_url(&target).is_ok()
         };
-        let choosers = [Chosen::ByConfig, Chosen::ByTrustedData, Chosen::ByData];
+        let choosers = [ChosenBy::Config, ChosenBy::TrustedData, ChosenBy::Data];
         assert_eq!(choosers.map(|chosen| is_followed(chosen, false)), [false; 3]);
         assert_eq!(choosers.map(|chosen| is_followed(chosen, true)), [true, true, false]);
     }
