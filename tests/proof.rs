@@ -103,3 +103,17 @@ pub fn pings_are_held_to_the_same_rule_with_a_start_or_without() {
     ping("/start");
     assert_eq!(outcome(""), "completed - false");
 }
+
+#[test]
+fn a_failure_is_not_outweighed_by_what_a_failure_can_leave() {
+    let by_param = FILE.replace("'dump'", "'{{ run.params.file }}'");
+    let fails_once = "probe = { kind = 'command', argv = ['sh', '-c', 'test -e asked || { touch asked; echo timeout >&2; exit 255; }; ls'] }\n\
+                      expect = \"'dump' in result.stdout\"";
+    for (check, script) in [(FILE, "false > dump"), (&by_param, "false"), (fails_once, "false")] {
+        let site = with_check(check);
+        let _daemon = site.start();
+        let ran =
+            site.run(&["exec", "publish", "--param", "file=dump", "--", "sh", "-c", &format!("sleep 0.1; {script}")]);
+        assert!(ran.exits(3).stderr.contains("proves nothing"), "{check}");
+    }
+}

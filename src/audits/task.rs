@@ -93,6 +93,8 @@ pub enum Observation {
     Held {
         answer: String,
         values: String,
+        /// If the probe saw a file.
+        size: Option<u64>,
     },
 }
 

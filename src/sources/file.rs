@@ -163,6 +163,16 @@ impl FileFacts {
         self.metadata.is_some()
     }
 
+    pub fn size(&self) -> Option<u64> {
+        self.metadata.as_ref().map(Metadata::len)
+    }
+
+    /// When it was last written, or put here with an older time, as `cp -p` and `mv` do.
+    pub fn changed_at(&self) -> Option<Time> {
+        let file = self.metadata.as_ref()?;
+        Time::from_timestamp(file.ctime(), file.ctime_nsec() as u32)
+    }
+
     pub fn modified_at(&self) -> Option<Time> {
         self.metadata.as_ref().and_then(modified_at)
     }

@@ -26,6 +26,7 @@ use serde::Deserialize;
 use tokio::time::Instant;
 
 pub use command::CommandLine;
+pub use file::FileFacts;
 pub use files::Pattern;
 pub use page::Page;
 pub use probe::{Answer, Probe, Request, Seen};

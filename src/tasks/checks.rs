@@ -1,6 +1,6 @@
 //! Makes a contract's checks. They come from the daemon's configuration; a run only supplies values.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use serde_json::json;
@@ -16,7 +16,7 @@ use crate::{
     config::{Check, Task},
     expr::{Reads, Scope, Value, parse_json},
     model::{Details, Finding, Language, Time, Verdict},
-    sources::{Answer, Connections, Seen, Setting},
+    sources::{Answer, Connections, FileFacts, Seen, Setting},
     time::{self, TimeReader},
     transport::blocking,
 };
@@ -39,7 +39,7 @@ struct Look {
     finding: Finding,
     observation: Observation,
     /// If the probe saw a file.
-    modified_at: Option<Time>,
+    file: Option<Arc<FileFacts>>,
 }
 
 /// The `after` checks, each with its name in `Observations`. Two checks may have one name.
@@ -115,19 +115,24 @@ async fn prove(
     after: &Look,
     language: Language,
 ) -> Proof {
+    let is_during_run = |time: Option<Time>| time.is_some_and(|time| time >= run.activity.started_at - FILE_CLOCK_LAG);
     if check.reads_run() {
-        return if check.probe.is_some() { Proof::OfThisRun } else { Proof::New };
+        // With `run` only in its path, as in "{{ run.params.db }}.gz", a check can still find yesterday's file.
+        let is_old_file = after.file.as_ref().is_some_and(|file| file.exists() && !is_during_run(file.changed_at()));
+        return match check.probe {
+            None => Proof::New,
+            Some(_) if is_old_file && !check.expect.paths().any(|path| path.starts_with("run")) => Proof::Unchanged,
+            Some(_) => Proof::OfThisRun,
+        };
     }
-    match (before, after.modified_at) {
+    match (before, after.file.as_ref().filter(|file| file.exists())) {
         (Some(Observation::DidNotHold), _) => Proof::New,
         // A file says for itself when it was written.
-        (None | Some(Observation::NoAnswer), Some(written)) if written >= run.activity.started_at - FILE_CLOCK_LAG => {
-            Proof::New
-        }
+        (None | Some(Observation::NoAnswer), Some(file)) if is_during_run(file.modified_at()) => Proof::New,
         (None | Some(Observation::NoAnswer), Some(_)) => Proof::Unchanged,
         (None | Some(Observation::NoAnswer), None) => Proof::NoBaseline,
         (Some(before), _) if *before == after.observation => Proof::Unchanged,
-        (Some(_), Some(_)) => Proof::New,
+        (Some(before), Some(_)) => Proof::of_rewritten_file(before, &after.observation),
         (Some(before), None) => {
             sleep(STEADY_FOR).await;
             let again = look(check, task, &Value::UNDEFINED, language).await;
@@ -164,16 +169,27 @@ async fn poll(check: &Check, task: &Task, run: &Value, before: Option<&Observati
 }
 
 fn observe(assessment: &Assessment, seen: Option<&Seen>, reads: &Reads) -> Observation {
-    match (assessment, seen.map(|seen| &seen.answer)) {
+    let answer = seen.map(|seen| &seen.answer);
+    match (assessment, answer) {
         (Assessment::Holds, _) => Observation::Held {
             answer: seen.map(Seen::digest).unwrap_or_default(),
             values: hex::encode(Sha256::digest(format!("{:?}", reads.leaves("result")))),
+            size: if let Some(Answer::File(file)) = answer { file.size() } else { None },
         },
-        // An error page may hide work that is already there. A failing `test -f`, or a row that is missing, does not.
-        (_, Some(Answer::Page(page))) if !page.is_success() && !matches!(page.status, 404 | 410) => {
-            Observation::NoAnswer
+        // An error may hide work that is already there. "Not found" does not.
+        (_, Some(Answer::Page(page))) if matches!(page.status, 404 | 410) => Observation::DidNotHold,
+        (_, Some(Answer::Page(page))) if !page.is_success() => Observation::NoAnswer,
+        (_, Some(Answer::Exit(ran))) if ran.output.exit_code != 0 => {
+            let complaint = String::from_utf8_lossy(&ran.output.stderr);
+            // As `test -f`, `grep` and `ls` end. A client that cannot reach its server says something else.
+            let is_not_found =
+                (ran.output.exit_code == 1 && complaint.is_empty()) || complaint.contains("No such file");
+            if is_not_found { Observation::DidNotHold } else { Observation::NoAnswer }
         }
-        _ => Observation::DidNotHold,
+        (Assessment::NoAnswer(_), _) => Observation::NoAnswer,
+        (Assessment::Unreadable(_), Some(Answer::Page(page))) if page.json().is_err() => Observation::NoAnswer,
+        // A row or a field that is not there yet.
+        (Assessment::Unreadable(_) | Assessment::Unmet(_), _) => Observation::DidNotHold,
     }
 }
 
@@ -191,7 +207,7 @@ async fn look(check: &Check, task: &Task, run: &Value, language: Language) -> Lo
             return Look {
                 finding: Finding::blind("unreachable", cause),
                 observation: Observation::NoAnswer,
-                modified_at: None,
+                file: None,
             };
         }
     };
@@ -202,8 +218,8 @@ async fn look(check: &Check, task: &Task, run: &Value, language: Language) -> Lo
         let assessment = assess(&expect, seen.as_ref(), &scope, &mut reads, language);
         let details = reads.add_to(seen.iter().fold(details, |details, seen| seen.add_facts(details)));
         let observation = observe(&assessment, seen.as_ref(), &reads);
-        let modified_at = match seen.as_ref().map(|seen| &seen.answer) {
-            Some(Answer::File(file)) => file.modified_at(),
+        let file = match seen.as_ref().map(|seen| &seen.answer) {
+            Some(Answer::File(file)) => Some(file.clone()),
             _ => None,
         };
         let with_run = |found: Option<String>| {
@@ -214,7 +230,7 @@ async fn look(check: &Check, task: &Task, run: &Value, language: Language) -> Lo
             Assessment::Unmet(found) => (Verdict::Fail, with_run(found)),
             Assessment::NoAnswer(cause) | Assessment::Unreadable(cause) => (Verdict::Unknown, cause),
         };
-        Look { finding: Finding::new("", verdict, "", summary).with_details(details), observation, modified_at }
+        Look { finding: Finding::new("", verdict, "", summary).with_details(details), observation, file }
     })
     .await
 }

@@ -106,7 +106,8 @@ impl Run {
         let is_verified = checks.iter().any(proves_work);
         // Against a doer that failed, one new file beside an old one is not enough.
         let outweighs_failure = is_verified
-            && (checks.iter().all(proves_work) || checks.iter().any(|check| check.proof == Some(Proof::OfThisRun)));
+            && (checks.iter().all(|check| check.proof == Some(Proof::New))
+                || checks.iter().any(|check| check.proof == Some(Proof::OfThisRun)));
         self.checks.retain(|check| check.stage == Stage::Before);
         self.checks.extend(checks);
         let flaw = match () {

@@ -12,6 +12,9 @@ pub enum Proof {
     OfThisRun,
     /// What it sees is new since the work began, or it reads only what the run handed in.
     New,
+    /// It held before the work, and only something that its condition does not read has changed. A dump that
+    /// fails also changes its file, so this confirms a doer's success but does not outweigh its failure.
+    Touched,
     /// It held before the work, and sees the same now.
     Unchanged,
     /// It held before the work, and what it sees changes by itself, as a page with a clock does.
@@ -22,18 +25,34 @@ pub enum Proof {
 
 impl Proof {
     pub fn proves_work(self) -> bool {
-        matches!(self, Proof::OfThisRun | Proof::New)
+        matches!(self, Proof::OfThisRun | Proof::New | Proof::Touched)
+    }
+
+    /// For a file that passed the check before the work, and has been written since.
+    pub fn of_rewritten_file(before: &Observation, after: &Observation) -> Proof {
+        match (before, after) {
+            (Observation::Held { size: Some(before), .. }, Observation::Held { size: Some(after), .. })
+                if *after > before / 2 =>
+            {
+                Proof::New
+            }
+            _ => Proof::Touched,
+        }
     }
 
     /// For a check that held before the work, holds after it with another answer, and has been made once more.
     /// A difference is the run's doing only if it stays put when nothing is working.
     pub fn of_difference(before: &Observation, after: &Observation, again: &Observation) -> Proof {
         let digests = [before, after, again].map(|observation| match observation {
-            Observation::Held { answer, values } => Some([answer, values]),
+            Observation::Held { answer, values, .. } => Some([answer, values]),
             _ => None,
         });
         let [Some(before), Some(after), Some(again)] = digests else { return Proof::Unsteady };
         let is_lasting_change = |part: usize| before[part] != after[part] && after[part] == again[part];
-        if is_lasting_change(0) || is_lasting_change(1) { Proof::New } else { Proof::Unsteady }
+        match [0, 1].map(is_lasting_change) {
+            [_, true] => Proof::New,
+            [true, false] => Proof::Touched,
+            [false, false] => Proof::Unsteady,
+        }
     }
 }

@@ -42,6 +42,10 @@ fn weak_check(run: &Run, language: Language) -> Option<String> {
     run.checks.iter().find_map(|check| {
         let why = match check.proof? {
             Proof::OfThisRun | Proof::New => return None,
+            Proof::Touched => language.pick(
+                "it held before the work too, and a failure can leave what it sees",
+                "执行前就已成立，失败的运行也可能留下同样的结果",
+            ),
             Proof::Unchanged => language.pick(
                 "it held before the work, and what it sees has not changed",
                 "执行前就已成立，且所见内容没有变化",
