@@ -223,7 +223,19 @@ pub fn instances_that_the_task_does_not_list_hide_neither_failure_nor_silence() 
         |instance: &str, command: &str| site.run(&["exec", "backup", "--instance", instance, "--", command]).code == 0;
     backs_up("db1", "false");
     backs_up("db2", "true");
-    site.run(&["report", "backup", "--note", "names no instance"]).exits(0);
+    site.run(&[
+        "exec",
+        "backup",
+        "--instance",
+        "db2",
+        "--",
+        env!("CARGO_BIN_EXE_roundsman"),
+        "report",
+        "backup",
+        "--note",
+        "unnamed",
+    ])
+    .exits(0);
     assert_eq!(told(&hook, &daemon, 1), ["opened db1 run_failed"]);
     assert_eq!(lines(&[daemon.entry("jobs", "tasks.backup")], &["pass", "fail"]), ["1 1"]);
 
@@ -240,7 +252,9 @@ fn a_host_name_alone_makes_no_instance() {
     let hook = Hook::new();
     let site = Site::new(&format!("{}[tasks.backup]", hook.sink("hook")));
     let daemon = site.start();
+    daemon.api("POST", "tasks/backup/report", r#"{"instance": "pod-1", "ok": true}"#);
     daemon.api("POST", "tasks/backup/report", r#"{"host": "pod-1", "ok": false}"#);
     daemon.api("POST", "tasks/backup/report", r#"{"host": "pod-2", "ok": true}"#);
     assert_eq!(told(&hook, &daemon, 2), ["opened backup run_failed", "resolved backup on_time"]);
+    assert_eq!(daemon.entry("jobs", "tasks.backup")["pass"], 1);
 }

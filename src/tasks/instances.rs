@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use super::{Outcome, Tasks, runs::check_name, turn::Turn};
 use crate::{
-    audits::{Memory, Past},
+    audits::{Memory, Past, Pulse},
     config::Task,
     engine::VerbError,
     model::{Event, Finding, UpgradeStep, Verdict, say, text::clip},
@@ -64,7 +64,14 @@ impl Turn<'_> {
             return self.task.instances.iter().cloned().collect();
         }
         let known = self.remembered_instances().chain(self.touched_instances());
-        let reporters = known.filter(|subject| self.peek(subject).is_some_and(|pulse| pulse.is_unlisted_reporter));
+        // A failure under the task's own name may be any instance's, so no instance's success ends it.
+        let is_open_failure = |subject: &str, pulse: &Pulse| {
+            subject == self.task.name && pulse.mishap.is_some() && !self.step.ledger().is_dismissed(subject)
+        };
+        let is_audited = |subject: &&str| {
+            self.peek(subject).is_some_and(|pulse| pulse.is_unlisted_reporter || is_open_failure(subject, pulse))
+        };
+        let reporters = known.filter(is_audited);
         let mut instances: BTreeSet<String> = reporters.map(str::to_owned).collect();
         if instances.is_empty() {
             instances.insert(self.task.name.clone());
@@ -81,6 +88,10 @@ impl Turn<'_> {
         let instances = self.instances();
         if instances.len() >= MOST_UNLISTED && !instances.contains(&instance) {
             self.make_room_among(&instances)?;
+        }
+        // A host that named itself, and no longer does, is not a second instance that has gone silent.
+        if let Some(host) = host.filter(|host| named.is_none() && instances.contains(*host)) {
+            self.pulse(host).is_unlisted_reporter = false;
         }
         self.pulse(&instance).is_unlisted_reporter = true;
         Ok(instance)
@@ -105,7 +116,7 @@ impl Turn<'_> {
         }
     }
 
-    /// The instance that a mere sign of life is about, if it names none and the task's runs all do.
+    /// The instance that a mere sign of life is about, if it names none and a named one is running.
     /// A script under `exec --instance` need not repeat the name.
     pub fn instance_of_unnamed_sign(&self) -> Option<String> {
         let instances = self.instances();
@@ -113,7 +124,7 @@ impl Turn<'_> {
             return None;
         }
         let started_at = |instance: &String| Some(self.peek(instance)?.running.as_ref()?.1.started_at);
-        instances.into_iter().max_by_key(started_at)
+        instances.into_iter().filter(|instance| started_at(instance).is_some()).max_by_key(started_at)
     }
 
     /// Forgets the subjects that are no longer instances, and ends their incidents.
