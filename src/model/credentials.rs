@@ -7,26 +7,25 @@ use regex::Regex;
 use super::MASK;
 
 /// A name says that its value is a credential if one of its words ends with one of these, as `PGPASSWORD` does.
-const CREDENTIAL_ENDINGS: [&str; 16] = [
+const CREDENTIAL_ENDINGS: [&str; 15] = [
     "password",
     "passwd",
     "passphrase",
+    "pass",
+    "pwd",
     "secret",
     "token",
-    "apikey",
-    "accesskey",
-    "secretkey",
-    "privatekey",
+    "key",
     "credential",
-    "credentials",
+    "signature",
     "密码",
     "密钥",
     "秘钥",
     "令牌",
     "口令",
 ];
-/// These count only as whole words, because of "monkey" and "bypass".
-const CREDENTIAL_WORDS: [&str; 4] = ["key", "pwd", "pass", "signature"];
+const ORDINARY_WORDS: [&str; 9] =
+    ["monkey", "donkey", "turkey", "hockey", "jockey", "hotkey", "bypass", "compass", "oldpwd"];
 /// A name that ends with one of these is about a credential and does not hold it: `KeyError`, `TOKEN_URL`.
 const ABOUT_A_CREDENTIAL: [&str; 16] = [
     "error",
@@ -47,7 +46,9 @@ const ABOUT_A_CREDENTIAL: [&str; 16] = [
     "py",
 ];
 /// After one of these, "key" and "token" mean something else: "duplicate key", `idempotency_key`.
-const OTHER_MEANINGS: [&str; 11] = [
+const OTHER_MEANINGS: [&str; 13] = [
+    "such",
+    "xsec",
     "duplicate",
     "primary",
     "foreign",
@@ -61,7 +62,8 @@ const OTHER_MEANINGS: [&str; 11] = [
     "roundsman",
 ];
 /// What follows `name:` in an error message, as in "rotate-key: command not found".
-const NOT_VALUES: [&str; 18] = [
+const NOT_VALUES: [&str; 19] = [
+    "the",
     "no",
     "yes",
     "not",
@@ -90,7 +92,7 @@ fn pattern(source: &str) -> Regex {
 pub fn may_hold_credential(text: &str) -> bool {
     static HINTS: LazyLock<Regex> = LazyLock::new(|| {
         pattern(
-            "(?i-u:pass|pwd|secret|token|key|credential|signature|authorization|bearer|cookie|curl|mysql|mariadb)|@|密|钥|令",
+            "(?i-u:pass|pwd|secret|token|key|credential|signature|authorization|bearer|cookie|curl|mysql|mariadb|redis-cli|hook)|@|密|钥|令",
         )
     });
     HINTS.is_match(text)
@@ -121,10 +123,11 @@ fn says_credential(previous: &str, name: &str) -> bool {
     let previous = previous.to_ascii_lowercase();
     let preceding = [&previous].into_iter().chain(&words);
     preceding.zip(&words).any(|(before, word)| {
-        let has_other_meaning = matches!(word.as_str(), "key" | "token") && OTHER_MEANINGS.contains(&before.as_str());
-        let is_credential =
-            CREDENTIAL_WORDS.contains(&word.as_str()) || CREDENTIAL_ENDINGS.iter().any(|ending| word.ends_with(ending));
-        is_credential && !has_other_meaning
+        let word = word.strip_suffix('s').filter(|singular| !singular.ends_with('s')).unwrap_or(word);
+        let has_other_meaning = matches!(word, "key" | "token") && OTHER_MEANINGS.contains(&before.as_str());
+        CREDENTIAL_ENDINGS.iter().any(|ending| word.ends_with(ending))
+            && !has_other_meaning
+            && !ORDINARY_WORDS.contains(&word)
     })
 }
 
@@ -143,15 +146,21 @@ pub fn is_credential_option(word: &str) -> bool {
 
 /// Credentials that stand in a fixed form. In each pattern, the one group is the credential.
 fn in_fixed_forms(text: &str) -> impl Iterator<Item = Range<usize>> {
-    static FORMS: LazyLock<[Regex; 8]> = LazyLock::new(|| {
+    static FORMS: LazyLock<[Regex; 13]> = LazyLock::new(|| {
         [
             // A URL's password. It may hold `/` and `@`, but digits and a slash are a port and a path.
-            r#"://[^ \t\r\n:/@\[]*:((?:[0-9]*[^0-9/?# \t\r\n"'][^ \t\r\n"']*)|[0-9]+)@"#,
+            r#":\\?/\\?/[^ \t\r\n:/\["']*:([^0-9 \t\r\n"'][^ \t\r\n"']*|[0-9]+(?:[^0-9/?#\\ \t\r\n"'][^ \t\r\n"']*)?)@"#,
+            // A token in place of a URL's user, and the token of a chat's webhook.
+            r"://([A-Za-z0-9_-]{20,})@",
+            r"(?:/bot/v2/hook|hooks\.slack\.com/services)/([A-Za-z0-9/-]+)",
             r#"(?-u:\w):([^ \t\r\n"']+)@(?:tcp|unix)\("#,
-            r#"(?i-u:authorization)\\?["']?[ \t]*(?::|=>?)[ \t]*\[?\\?["']?(?:[A-Za-z][A-Za-z0-9-]{2,15} +)?([^ \t\r\n"'\\,\]]+)"#,
+            r#"(?i-u:authorization)(?:\\?["']?[ \t]*(?::|=>?)|["'],)[ \t]*\[?(?:b?\\?["'])?(?:[A-Za-z][A-Za-z0-9-]{2,15} +)?([^ \t\r\n"'\\,\]]+)"#,
+            r"(?i-u:authorization: *digest) +([^\r\n]+)",
             r"(?i-u:bearer) +([A-Za-z0-9._~+/-]{16,}=*)",
             r#"(?i-u:cookie)["']?: *["']?([^ \r\n"'=]+=[^\r\n"']*)"#,
-            r#"curl [^\r\n]*?(?:-u|--user)[ =]?["']?[^ \r\n:]*:([^ \t\r\n"']+)"#,
+            r#"(?:sshpass["', ]+-p|redis-cli[^\r\n]*?[ "']-a)["', ]*([^ \t\r\n"']+)"#,
+            r"(?-u:PASSWORD|IDENTIFIED BY) +'([^'\r\n]+)",
+            r#"curl[^\r\n]*?[ "'](?:-u|--user)["', =]*[^ \r\n:]*:([^ \t\r\n"']+)"#,
             r#"(?:mysql|mariadb)[^\r\n]*? ["']?-p["']?([^ \t\r\n"']+)"#,
             r"PRIVATE KEY-----((?s:.)+?)(?:-----END|$)",
         ]
@@ -162,9 +171,15 @@ fn in_fixed_forms(text: &str) -> impl Iterator<Item = Range<usize>> {
 
 /// Where the value that begins at `start` lies, without its quotes.
 fn value_at(text: &str, start: usize) -> Range<usize> {
-    // White space, a quote, Chinese punctuation, or the next pair of a query or a connection string.
-    static END: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r#"[ \t\r\n，。；、）]|\\?["']|[&;,](?:[A-Z][a-z]+ )?[A-Za-z_][A-Za-z0-9_.-]*="#));
+    // White space, a closing quote or tag, Chinese punctuation, or the next pair of a query or a connection string.
+    static END: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            r#"[ \t\r\n\x1b，。；、）]|</|\\?["'](?:[^A-Za-z0-9]|$)|[&;,](?:[A-Z][a-z]+ )?[A-Za-z_][A-Za-z0-9_.-]*="#,
+        )
+    });
+    // Python's bytes, and a list of one.
+    let start =
+        start + usize::from(["b'", "b\"", "['", "[\""].iter().any(|opening| text[start..].starts_with(opening)));
     let rest = &text[start..];
     if let Some(quote) = ["\\\"", "\"", "'"].into_iter().find(|quote| rest.starts_with(quote)) {
         let inside = rest[quote.len()..].lines().next().unwrap_or_default();
@@ -179,9 +194,11 @@ fn value_at(text: &str, start: usize) -> Range<usize> {
 /// The values in `name=value`, `name: value` and `--name value`, where the name says that they are credentials.
 fn after_names(text: &str) -> impl Iterator<Item = Range<usize>> {
     static NAME: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(
-            r#"(?<option>--[A-Za-z0-9_-]+) +|(?<name>[A-Za-z0-9_.-]+|密码|密钥|秘钥|令牌|口令)\\?["']?\]?[ \t]*(?<separator>=>|:=|[=:：])[ \t]*"#,
-        )
+        // Logs in colour have escape codes around the name and the value.
+        let gap = r"(?:[ \t]|\x1b\[[0-9;]*m)*";
+        let option = r#"(?<option>--[A-Za-z0-9_-]+)(?: +|["'], *)"#;
+        let name = r#"(?<name>[A-Za-z0-9_.-]+|密码|密钥|秘钥|令牌|口令)\\?["']?\]?"#;
+        pattern(&format!("{option}|<(?<tag>[A-Za-z_-]+)>|{name}{gap}(?<separator>=>|:=|[=:：]){gap}"))
     });
     NAME.captures_iter(text).filter_map(|found| {
         let value = value_at(text, found.get(0)?.end());
@@ -189,13 +206,18 @@ fn after_names(text: &str) -> impl Iterator<Item = Range<usize>> {
         if let Some(option) = found.name("option") {
             return (is_credential_option(option.as_str()) && !shown.starts_with('-')).then_some(value);
         }
+        if let Some(tag) = found.name("tag") {
+            return (text[value.end..].starts_with("</") && is_credential_field(tag.as_str())).then_some(value);
+        }
         let name = found.name("name")?;
         let before = &text[..name.start()];
         let previous = before.strip_suffix(' ').and_then(|before| before.rsplit(' ').next()).unwrap_or_default();
         // "cat: /etc/app/secret: No such file", and `key == 1`.
         let is_message =
             &found["separator"] == ":" && (before.ends_with('/') || NOT_VALUES.contains(&&*shown.to_ascii_lowercase()));
-        let is_pair = !is_message && !shown.starts_with(['=', ':']);
+        // `max_tokens=4096`
+        let is_count = name.as_str().to_ascii_lowercase().ends_with("tokens") && shown.parse::<u64>().is_ok();
+        let is_pair = !is_message && !is_count && !shown.starts_with(['=', ':']);
         (is_pair && says_credential(previous, name.as_str())).then_some(value)
     })
 }
@@ -253,6 +275,16 @@ mod tests {
             "Settings(token='«abc»', retries=3), password: «swordfish», next",
             "Invalid API key: «sk-abc123»",
             "x-api-key: «abc»",
+            "smtp://me@corp.test:«pw»@smtp.test postgres://app:«#pw»@db https://«ghp_0123456789abcdefghij»@h.test/r.git",
+            r"postgres:\/\/app:«pw»@db\/shop",
+            "SSHPASS=«a» MASTERKEY=«b» API_KEYS=«c» DB_PASSWORD=«ab'cd» next",
+            r#"password=b'«pw»' {"secret":["«pw»"]} <password>«pw»</password>"#,
+            "\x1b[36mapi_key\x1b[0m: \x1b[32m«pw»\x1b[0m",
+            "Command '['tool', '--password', '«pw»']' and '['curl', '-u', 'bob:«pw»']' failed",
+            "[('Authorization', 'Bearer «pw»')] Authorization: b'Basic «pw»'",
+            r#"Authorization: Digest «username="a", response="b"»"#,
+            "sshpass -p «pw» ssh h; redis-cli -h h -a «pw» ping; CREATE USER a WITH PASSWORD '«pw»'",
+            "POST https://open.feishu.test/open-apis/bot/v2/hook/«0a1b-2c3d» failed",
             "tool --password «hunter2» --token=«t1» --verbose",
             "+ mysqldump -uroot -p«hunter2» shop",
             "+ curl -s -u admin:«hunter2» https://h.test",
@@ -276,6 +308,8 @@ mod tests {
             "SyntaxError: Unexpected token: export",
             "cat: /etc/app/secret.key: Input/output error",
             "rotate-key: command not found",
+            "NoSuchKey: The specified key does not exist",
+            "https://www.xiaohongshu.test/explore/1?xsec_token=AB1",
             "max_tokens=4096 monkey=1 PWD=/srv TOKEN_URL=https://h.test/t pass=3 fail=1",
             "http://h.test:8080/users/a@b.test and git@h.test:o/r.git",
             "run.key == 'a' and roundsman exec publish --key launch-post",
