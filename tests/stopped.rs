@@ -258,3 +258,31 @@ fn a_host_name_alone_makes_no_instance() {
     assert_eq!(told(&hook, &daemon, 2), ["opened backup run_failed", "resolved backup on_time"]);
     assert_eq!(daemon.entry("jobs", "tasks.backup")["pass"], 1);
 }
+
+#[test]
+fn a_date_in_a_path_makes_no_subject() {
+    for (glob, path, subject) in [
+        ("backups/*/*/*.gz", "backups/2027-01-0#/db/a.gz", "db"),
+        ("backups/**/*.gz", "backups/db/2027/01/0#/a.gz", "db"),
+        ("backups/*/*.gz", "backups/2027010#T0230/a.gz", "backups"),
+    ] {
+        let site = backups(&Hook::new(), glob, "");
+        (0..4).for_each(|day| write_backup(&site, &path.replace('#', &(5 - day).to_string()), 100, day));
+        assert_eq!(site.reasons(&[]), [format!("{subject} on_time")]);
+    }
+}
+
+#[test]
+fn a_folder_that_is_known_by_its_bare_name_keeps_it_until_another_has_that_name() {
+    let hook = Hook::new();
+    let site = backups(&hook, "backups/**/*.gz", "fields.id = 'item.dir'");
+    write_backup(&site, "backups/db1/daily/a.gz", 100, 9);
+    site.run(&["run", "--once"]).exits(1);
+    site.write("roundsman.toml", site.read("roundsman.toml").replace("fields.id = 'item.dir'", ""));
+    assert_eq!(recorded(&site)(0), ["daily stale"]);
+    hook.expect(&["daily opened"]);
+    write_backup(&site, "backups/db2/daily/a.gz", 100, 0);
+    assert_eq!(recorded(&site)(0), ["db1/daily stale", "db2/daily on_time"]);
+    assert_eq!(sorted(hook.events()), ["daily dropped", "daily opened", "db1/daily opened"]);
+    assert!(hook.alerts().iter().any(|alert| alert["summary"].to_string().contains("CHANGELOG.md: Nested folders")));
+}

@@ -11,10 +11,13 @@ use super::{Context, item::Item};
 use crate::{
     expr::{Value, column, parse_json, value::as_time},
     model::{Finding, Time, UpgradeStep, Verdict, say},
+    sources::is_dated,
 };
 
 /// A file under this share of the usual size is taken for a failure, such as a compressed empty dump.
 const LEAST_SHARE: u64 = 100;
+/// An archive of nothing has fewer bytes than this.
+const EMPTY_ARCHIVE: u64 = 1024;
 /// The usual size is the median of this many earlier files, so that it follows slow growth.
 const FILES_COMPARED: usize = 30;
 
@@ -33,6 +36,9 @@ fn size_of(row: &Value) -> Option<u64> {
 fn median(sizes: &[u64]) -> u64 {
     let mut latest = sizes[sizes.len().saturating_sub(FILES_COMPARED)..].to_vec();
     latest.sort_unstable();
+    // The files of an earlier outage are not usual, however many they are.
+    let largest = latest.last().copied().unwrap_or_default();
+    latest.retain(|&size| size >= EMPTY_ARCHIVE || size.saturating_mul(LEAST_SHARE) >= largest);
     latest.get(latest.len() / 2).copied().unwrap_or_default()
 }
 
@@ -85,7 +91,17 @@ impl FileSeries {
     pub(super) fn last_row_in(&self, folders: &HashSet<PathBuf>) -> Option<Value> {
         let row = parse_json(&self.newest).ok()?;
         let path = column(&row, "path")?;
-        folders.contains(Path::new(path.as_str()?).parent()?).then_some(row)
+        // A clean-up deletes a dated folder with its files, so there it is the folder above that counts.
+        let mut folder = Path::new(path.as_str()?).parent()?;
+        while !folders.contains(folder) {
+            folder = folder.ancestors().find(|ancestor| ancestor.file_name().is_some_and(is_dated))?.parent()?;
+        }
+        Some(row)
+    }
+
+    pub(super) fn is_of_folder(&self, folder: &str) -> bool {
+        let row = parse_json(&self.newest).unwrap_or_default();
+        column(&row, "folder").is_some_and(|own| own.as_str() == Some(folder))
     }
 
     /// Adds the newest file to a finding and, to a failure, why that file does not help.
@@ -132,8 +148,10 @@ mod tests {
         assert_eq!(usual_size(&[[LARGE; 2].as_slice(), &[20; 100]].concat(), 0), LARGE);
         assert_eq!(usual_size(&[20; 7], LARGE), LARGE);
         // A weekly full backup, and daily increments.
-        let week = [LARGE, 900, 900, 900, 900, 900, 900];
-        assert_eq!(usual_size(&[week, week].concat(), 900), 900);
+        let week = [LARGE, 9000, 9000, 9000, 9000, 9000, 9000];
+        assert_eq!(usual_size(&[week, week].concat(), 9000), 9000);
+        // A second outage, after one good night.
+        assert_eq!(usual_size(&[LARGE, LARGE, 20, 20, 20, 20, LARGE, 20, 20, 20], 0), LARGE);
         // Each backup is followed by its checksum.
         assert_eq!(usual_size(&[LARGE, 64, LARGE, 64], 0), LARGE);
     }

@@ -4,6 +4,7 @@ mod content;
 mod emptiness;
 mod expect;
 mod file_series;
+mod folders;
 mod item;
 mod listing;
 mod preset;
@@ -108,7 +109,7 @@ impl Audit {
         let Some(rows) = rows else { return expect::without_source(context) };
         let is_empty = rows.items.is_empty()
             && rows.flaws.is_empty()
-            && staleness::last_files(&rows.folders, past, &HashSet::new()).is_empty();
+            && folders::last_files(&rows.folders, past, &HashSet::new()).is_empty();
         let when_empty = context.listing.when_empty(&self.kind());
         if is_empty && when_empty == WhenEmpty::Blind {
             return Outcome::blind(emptiness::empty_source(context));

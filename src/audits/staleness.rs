@@ -1,7 +1,4 @@
-use std::{
-    collections::{HashMap, HashSet},
-    path::PathBuf,
-};
+use std::collections::HashMap;
 
 use chrono::TimeDelta;
 use chrono_tz::Tz;
@@ -11,14 +8,12 @@ use serde::{Deserialize, Serialize};
 use super::{
     Context, Memory, Outcome, Past,
     file_series::FileSeries,
+    folders::{Naming, last_files},
     item::{Item, bad_item, note_zone},
     listing::{Group, group},
 };
 use crate::{
-    expr::{
-        Value,
-        value::{as_flag, as_span, as_time, flag_word},
-    },
+    expr::value::{as_flag, as_span, as_time, flag_word},
     model::{Details, Finding, Time, Verdict, say, setting::Conflicts},
     sources::Rows,
     time::{Cron, ReadTime, Schedule, Span, Zone, show_time},
@@ -64,7 +59,7 @@ pub struct History {
     pub(super) due_at: Option<Time>,
     /// For a `files` source.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    files: Option<Box<FileSeries>>,
+    pub(super) files: Option<Box<FileSeries>>,
 }
 
 enum Rhythm {
@@ -89,56 +84,6 @@ struct Task {
 /// Thousands of tasks share a few cron lines.
 type Crons = HashMap<String, Result<Cron, String>>;
 
-fn subject_of(item: &Item<'_>) -> Result<String, String> {
-    match item.name_among("id", "folder") {
-        "folder" => Ok(item.as_subject(item.text("folder")?.unwrap_or_else(|| "/".into()))),
-        _ => item.subject(),
-    }
-}
-
-/// The last file of each subject that is not listed, but whose folder is still there.
-///
-/// Such a subject has not left: a clean-up deletes a host's last backup exactly when its backups have long stopped.
-pub(super) fn last_files<'a>(
-    folders: &HashSet<PathBuf>,
-    past: &'a dyn Past,
-    listed: &HashSet<&str>,
-) -> Vec<(&'a str, Value)> {
-    if folders.is_empty() {
-        return Vec::new();
-    }
-    let unlisted = past.subjects().filter(|(subject, _)| !listed.contains(subject) && !past.is_dismissed(subject));
-    let last_file = |(subject, memory): (&'a str, &Memory)| match memory {
-        Memory::Staleness(history) => Some((subject, history.files.as_ref()?.last_row_in(folders)?)),
-        _ => None,
-    };
-    let mut files: Vec<_> = unlisted.filter_map(last_file).collect();
-    files.sort_unstable_by_key(|&(subject, _)| subject);
-    files
-}
-
-/// Adds a group for each subject of `last_files` that the job would still select under that name.
-fn add_deleted<'a>(
-    groups: &mut Vec<Group<'a>>,
-    folders: &HashSet<PathBuf>,
-    outcome: &mut Outcome,
-    past: &dyn Past,
-    context: &'a Context,
-) {
-    let listed = groups.iter().map(|group| &group.subject).chain(&outcome.excluded).map(String::as_str).collect();
-    for (subject, row) in last_files(folders, past, &listed) {
-        let item = Item { row, context, tabular: false };
-        if subject_of(&item).as_deref() == Ok(subject) && context.listing.selects(&item) == Ok(true) {
-            groups.push(Group { subject: subject.to_owned(), rows: vec![Ok(item)] });
-        }
-    }
-    for (_, name) in groups.iter().filter_map(|group| group.subject.rsplit_once('/')) {
-        if matches!(past.memory(name), Memory::Staleness(History { files: None, .. })) {
-            outcome.renamed.insert(name.to_owned());
-        }
-    }
-}
-
 impl Staleness {
     pub(super) fn check(&self, conflicts: &mut Conflicts) {
         conflicts.add_if(self.interval.is_some() && self.cron.is_some(), "cron", "give `interval` or `cron`, not both");
@@ -148,11 +93,16 @@ impl Staleness {
     }
 
     pub(super) fn judge(&self, mut rows: Rows, past: &dyn Past, context: &Context) -> Outcome {
+        let naming = Naming::of(&rows, past);
         let folders = std::mem::take(&mut rows.folders);
-        let (mut groups, mut outcome) = group(rows, context, subject_of);
+        let (mut groups, mut outcome) = group(rows, context, |item| naming.subject_of(item));
         let listed_count = groups.len();
         if !folders.is_empty() {
-            add_deleted(&mut groups, &folders, &mut outcome, past, context);
+            let listed =
+                groups.iter().map(|group| &group.subject).chain(&outcome.excluded).map(String::as_str).collect();
+            let last_files = last_files(&folders, past, &listed);
+            groups.extend(naming.emptied_groups(last_files, context));
+            outcome.renamed = naming.shortened;
         }
         outcome.announces_departures = !context.listing.source.as_ref().is_some_and(|source| source.is_inline());
         let mut crons = Crons::new();

@@ -1,5 +1,6 @@
 use std::{
     collections::{BTreeMap, HashSet},
+    ffi::OsStr,
     fs::{self, Metadata},
     io::{self, ErrorKind},
     path::{Path, PathBuf},
@@ -112,10 +113,14 @@ impl Pattern {
                 let real = path.filter(|path| path.file_name().is_none()).and_then(|path| path.canonicalize().ok());
                 Value::from(real.as_deref().or(path).and_then(Path::file_name).map(|name| name.to_string_lossy()))
             };
-            // Tells `db1/daily` from `db2/daily`.
-            let folder = |path: &Path| match path.parent().and_then(|parent| parent.strip_prefix(&self.fixed).ok()) {
-                Some(below) if !below.as_os_str().is_empty() => below.to_string_lossy().into(),
-                _ => name(path.parent()),
+            // Tells `db1/daily` from `db2/daily`, but not one night's folder from the next.
+            let folder = |path: &Path| {
+                let below = path.parent().and_then(|parent| parent.strip_prefix(&self.fixed).ok());
+                match below.map(without_dates) {
+                    Some(below) if below.as_os_str().is_empty() => name(Some(&self.fixed)),
+                    Some(below) => below.to_string_lossy().into(),
+                    None => name(path.parent()),
+                }
             };
             let row = |(path, file): (PathBuf, Metadata)| {
                 let values = vec![
@@ -136,9 +141,30 @@ impl Pattern {
     }
 }
 
+/// Whether a folder is named after a date, as `2027-01-05`, `20270105T0230` and `2027` are.
+pub fn is_dated(name: &OsStr) -> bool {
+    let name = name.as_encoded_bytes();
+    let is_year = name.len() >= 4 && name.starts_with(b"20") && name[..4].iter().all(u8::is_ascii_digit);
+    is_year && name.iter().all(|byte| byte.is_ascii_digit() || b"-_.:TZ ".contains(byte))
+}
+
+/// A relative path without its dated folders. The month and the day of `2027/01/05` go with their year.
+fn without_dates(path: &Path) -> PathBuf {
+    let mut kept = PathBuf::new();
+    let mut is_in_date = false;
+    for name in path {
+        is_in_date =
+            is_dated(name) || (is_in_date && name.len() <= 2 && name.as_encoded_bytes().iter().all(u8::is_ascii_digit));
+        if !is_in_date {
+            kept.push(name);
+        }
+    }
+    kept
+}
+
 struct Walk<'a> {
     found: Found,
-    /// Those that the last step of the pattern was tried in.
+    /// All that were looked into.
     folders: HashSet<PathBuf>,
     keep_going: &'a dyn Fn() -> Result<(), String>,
 }
@@ -152,9 +178,7 @@ impl Walk<'_> {
         }
         let as_in_a_shell = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
         let Some(entries) = unless_gone(fs::read_dir(dir), dir)? else { return Ok(()) };
-        if rest.is_empty() {
-            self.folders.insert(dir.to_owned());
-        }
+        self.folders.insert(dir.to_owned());
         for entry in entries {
             (self.keep_going)()?;
             let entry = entry.map_err(|error| cannot_read(dir, &error))?;

@@ -27,7 +27,7 @@ use tokio::time::Instant;
 
 pub use command::CommandLine;
 pub use file::FileFacts;
-pub use files::Pattern;
+pub use files::{Pattern, is_dated};
 pub use page::Page;
 pub use probe::{Answer, Probe, Request, Seen};
 pub use rows::Rows;
