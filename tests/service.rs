@@ -17,7 +17,7 @@ fn a_broken_reload_is_reported_and_the_old_jobs_keep_running() {
     site.configure(&format!("{config}oops = "));
     daemon.reload();
     hook.expect(&["reload opened"]);
-    assert!(hook.alerts()[0]["summary"].as_str().unwrap().contains("roundsman.toml:11"));
+    assert!(hook.alerts()[0]["summary"].as_str().unwrap().contains("roundsman.toml:12"));
     assert!(daemon.page("/metrics").body.contains("roundsman_reload_success 0"));
     site.tasks(&["a"], &[]);
     hook.expect(&["reload opened", "a opened"]);

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Change, Open, Surroundings,
     blindness::BlindSpots,
-    incident::{Failure, Incident, Track, is_default},
+    incident::{Failure, Track, is_default},
 };
 use crate::{
     audits::{Memory, is_run_failure},
@@ -66,7 +66,7 @@ impl Entry {
         let policy = around.policy;
         let remembers_more =
             memory.filter(|memory| *memory != self.memory).map(|memory| self.memory = memory).is_some();
-        let is_unknown = finding.verdict == Verdict::Unknown && self.track.incident != Incident::Dismissed;
+        let is_unknown = finding.verdict == Verdict::Unknown;
         self.count_unknown(is_unknown.then_some(&finding), policy.unknown_runs, spots);
         self.waiting_since = (finding.reason == Finding::NOT_REACHED).then(|| self.waiting_since.unwrap_or(around.now));
         match finding.verdict {

@@ -200,9 +200,9 @@ fn a_dismissed_subject_is_quiet_until_it_has_passed_or_fails_otherwise() {
     let mut replay = Replay::new("");
     replay.run("FP");
     assert_eq!(replay.step(|ledger, around| ledger.dismiss(1, None, around).unwrap()), ["a dropped P2"]);
-    assert_eq!(replay.runs("FP FP UP UP NP FP PP FP"), ["7: a opened P2"]);
+    assert_eq!(replay.runs("FP FP UP FP NP FP PP FP"), ["7: a opened P2"]);
     replay.step(|ledger, around| ledger.dismiss(2, None, around).unwrap());
-    assert_eq!(replay.runs("FP GP"), ["1: a opened P2"]);
+    assert_eq!(replay.runs("FP UP UP GP"), ["2: job opened P3", "3: a opened P2", "3: job resolved P3"]);
 }
 
 #[test]
