@@ -277,6 +277,10 @@ impl Turn<'_> {
                     || (reason != finding.reason && (open_reason.is_none() || reason == Finding::NOT_DUE))
                     || is_late
             });
+            // A task has no blindness incident, and its unknown must not pass in silence.
+            if is_news && finding.verdict == Verdict::Unknown {
+                self.mention(Event::Opened, finding.clone());
+            }
             finding.tidy(&task.secrets);
             let memory = Memory::Task(pulse.into());
             self.step.take(&task.profile, 1, |ledger, around| {
