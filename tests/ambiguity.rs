@@ -46,6 +46,9 @@ fn a_task_that_reports_a_fraction_is_not_called_slow() {
     let daemon = site.start();
     site.run(&["report", "import", "--progress", "0.9"]).exits(0);
     wait_until("the limit to pass", || daemon.entry("jobs", "tasks.import")["unknown"] == 1);
+    site.run(&["report", "import", "--progress", "0.95"]).exits(0);
+    daemon.drains();
+    assert_eq!(site.read("stdout.log").matches("report it with a % sign").count(), 1);
     assert_eq!(daemon.status()["incidents"], json!([]));
     site.run(&["report", "import", "--progress", "0.9%"]).exits(0);
     daemon.incident("import");
@@ -70,12 +73,14 @@ fn a_totals_row_is_passed_over_and_an_item_of_that_name_is_not() {
         ",Grand Total,99999,\n",
         "小计,,10800,\n总计,,10800,\n\n",
         "Total (2 rows)",
+        "Total 2 tasks,,5400,\n",
+        "共计2条,,10800,96%\n制表人：张三\nExported 2027-01-05,,,\n",
     ] {
         assert_eq!(subjects(foot), "a b", "{foot}");
     }
     assert_eq!(subjects(&format!("total,{time},10800,2\n")), "a b total");
     assert_eq!(subjects(&format!("合计,{},3600,7\n", now().timestamp())), "a b 合计");
     // It has never run, and has an interval of its own.
-    assert_eq!(subjects("total,,3600,\n"), "a b total");
+    assert_eq!([subjects("total,,3600,\n"), subjects("total,,24h,\n")], ["a b total"; 2]);
     assert_eq!(subjects(&format!("total,,10800,\nc,{time},60,\n")), "a b total c");
 }

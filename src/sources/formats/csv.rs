@@ -131,11 +131,12 @@ pub(super) fn read(text: &str, damaged: bool, parsing: &Parsing, wanted: &[Strin
         let padded = |record: &StringRecord| {
             cells(record).chain(std::iter::repeat("")).take(header.len()).map(str::to_owned).collect::<Vec<_>>()
         };
-        let items =
-            below_header().skip(1).filter(|row| !totals::has_label(cells(row)) && !cells(row).eq(cells(&header)));
+        let rows = below_header().skip(1).take_while(|row| row.position() != record.position());
+        let items = rows.filter(|row| !totals::has_label(cells(row)) && !cells(row).eq(cells(&header)));
         totals::is_totals(&padded(record), items.map(|row| padded(&row)), mark)
     };
 
+    let mut is_past_totals = false;
     let mut rows = Rows::table(Vec::new());
     let mut records = below_header().skip(1).peekable();
     while let Some(record) = records.next() {
@@ -145,9 +146,14 @@ pub(super) fn read(text: &str, damaged: bool, parsing: &Parsing, wanted: &[Strin
         if is_comment || cells(&record).eq(cells(&header)) {
             continue;
         }
-        // A subtotal may stand above the total.
-        let is_at_foot = records.peek().is_none_or(|next| totals::has_label(cells(next)));
-        if is_at_foot && totals::has_label(cells(&record)) && is_totals(&record) {
+        // A subtotal may stand above the total, and remarks below it.
+        let is_remark =
+            |record: &StringRecord| header.len() > 1 && cells(record).filter(|cell| !cell.is_empty()).count() == 1;
+        let is_at_foot =
+            |next: Option<&StringRecord>| next.is_none_or(|next| is_remark(next) || totals::has_label(cells(next)));
+        is_past_totals = (is_past_totals && is_remark(&record))
+            || (totals::has_label(cells(&record)) && is_at_foot(records.peek()) && is_totals(&record));
+        if is_past_totals {
             continue;
         }
         if is_last && record.iter().any(|cell| cell.contains('\n')) && text.matches('"').count() % 2 == 1 {
