@@ -45,7 +45,12 @@ pub fn a_command_that_cannot_start_is_a_plain_failure_and_leaves_its_key_free() 
     assert_eq!(told(&hook, &daemon, 2), ["opened P2 run_failed", "resolved P2 completed"]);
 }
 
-const WORK: [&str; 4] = ["--", "sh", "-uc", "echo ran $ROUNDSMAN_KEY > /dev/null; echo ran; exit 7"];
+const WORK: [&str; 4] = [
+    "--",
+    "sh",
+    "-euc",
+    concat!(env!("CARGO_BIN_EXE_roundsman"), " report paused --run \"$ROUNDSMAN_RUN\" --progress 40; echo ran; exit 7"),
+];
 
 #[test]
 pub fn whatever_the_daemon_refuses_runs_and_an_unknown_name_is_told_once() {

@@ -141,6 +141,18 @@ pub struct Report {
 
 impl Report {
     pub(super) async fn run(self, common: &Common) -> Done {
+        // `exec` leaves it empty when it could get no run. A script under `set -e` must not then stop at its first report.
+        let is_under_unreported_exec = std::env::var_os("ROUNDSMAN_RUN").is_some_and(|run| run.is_empty());
+        match self.send(common).await {
+            Err(stop) if is_under_unreported_exec => {
+                output::explain(stop, common.json);
+                Ok(Exit::Well)
+            }
+            sent => sent,
+        }
+    }
+
+    async fn send(self, common: &Common) -> Done {
         let client = Client::of_reporter(common)?;
         let ends = (self.ok || self.fail).then_some(self.ok);
         let mut body = json!({ "progress": self.progress, "note": self.note, "output": self.output });
