@@ -220,6 +220,7 @@ fn youtube() {
 /// Audits URLs on the platforms' own hosts, through a stand-in for a proxy. Returns each reason, and each URL asked for.
 fn through_proxy(tables: &str, keys: &str, urls: &[&str]) -> (Vec<String>, Vec<http::Request>) {
     let proxy = Server::new(|request| match request.path.contains("taken-down") {
+        _ if request.path.contains("short.example") => Reply::redirect("http://mp.weixin.qq.com/s/taken-down"),
         true => Reply::new(200, "<h2 class='weui-msg__title'>此内容因违规无法查看</h2>"),
         false => Reply::new(200, "<div id='js_article'>An article</div>"),
     });
@@ -243,8 +244,9 @@ fn a_job_with_no_rules_of_its_own_uses_the_preset_for_each_url() {
         "http://mp.weixin.qq.com/s/up",
         "http://mp.weixin.qq.com/mp/taken-down",
         "http://mp.weixin.qq.com.example/s/taken-down",
+        "http://short.example/1",
     ];
-    assert_eq!(through_proxy("", "", &urls).0, ["gone", "gone", "live", "live", "live"]);
+    assert_eq!(through_proxy("", "", &urls).0, ["gone", "gone", "live", "live", "live", "gone"]);
     for own_rules in ["preset = 'none'", "live_when = 'true'", "probe = { kind = 'http' }"] {
         assert_eq!(through_proxy("", own_rules, &urls[..1]).0, ["live"], "{own_rules}");
     }

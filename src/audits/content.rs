@@ -79,6 +79,13 @@ impl Content {
         self.url_presets.iter().position(|preset| preset.is_for(&url))?.try_into().ok()
     }
 
+    /// For a short link, which shows only at its end what platform the post is on.
+    fn preset_after_redirect(&self, seen: &Seen) -> Option<&UrlPreset> {
+        let Answer::Page(page) = &seen.answer else { return None };
+        page.moved_from.as_ref()?;
+        self.url_presets.iter().find(|preset| preset.reads_own_page() && preset.is_for(&page.url))
+    }
+
     pub(super) fn probing(&self, target: &Target) -> Probing<'_> {
         self.preset_of(target).map_or_else(|| self.rules.probing(), |preset| preset.probing(&self.rules))
     }
@@ -173,7 +180,7 @@ impl Content {
         context: &Context,
     ) -> Finding {
         let language = context.language;
-        let preset = self.preset_of(target);
+        let preset = self.preset_of(target).or_else(|| self.preset_after_redirect(answer.as_ref().ok()?));
         let rules = preset.map_or(&self.rules, |preset| &preset.rules);
         let (reason, mut seen) = match answer {
             Err(cause) => ("unreachable", cause.clone()),

@@ -102,6 +102,11 @@ impl UrlPreset {
         self.urls.0.is_match(url.as_str())
     }
 
+    /// Whether its conditions are about the page at the URL itself, and not about an API's answer.
+    pub(super) fn reads_own_page(&self) -> bool {
+        self.rules.probe.is_none()
+    }
+
     /// The job's own pace wins over the preset's.
     pub(super) fn probing(&self, job: &Preset) -> Probing<'_> {
         let own = self.rules.probing();
