@@ -8,6 +8,7 @@ mod cli;
 mod config;
 mod engine;
 mod expr;
+mod formats;
 mod incidents;
 mod model;
 mod outbox;

@@ -12,12 +12,13 @@ use super::{
 };
 use crate::{
     expr::{Reads, Value, parse_json, value::why_unreadable},
+    formats::Rows,
     model::{
         Details, Finding, Time, UpgradeStep, Verdict, say,
         setting::{Both, Conflicts},
         text::clip,
     },
-    sources::{Answer, Rows, Seen},
+    sources::{Answer, Seen},
     time::{Hours, Limit, Lookback},
 };
 
@@ -332,7 +333,7 @@ mod tests {
     use reqwest::header::HeaderMap;
 
     use super::*;
-    use crate::{audits::rig::Rig, sources::Page};
+    use crate::{audits::rig::Rig, transport::Page};
 
     const POST: &str = "https://site.test/posts/1";
 

@@ -10,8 +10,10 @@ use super::{
 };
 use crate::{
     expr::{Expr, InText, Reads, Scope, Template},
+    formats::Rows,
     model::{Details, Finding, Language, Verdict, say, setting::Conflicts, text::excerpt},
-    sources::{Answer, Page, Probe, Rows, Seen},
+    sources::{Answer, Probe, Seen},
+    transport::Page,
 };
 
 pub const FIELDS: &[&str] = &["id", "url", "title"];

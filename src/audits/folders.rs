@@ -8,7 +8,7 @@ use std::{
 use super::{Context, Memory, Past, item::Item, listing::Group};
 use crate::{
     expr::{Value, column},
-    sources::Rows,
+    formats::Rows,
 };
 
 /// Gives each row its subject: its `id` or, for a file, its folder's path.

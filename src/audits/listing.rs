@@ -11,12 +11,13 @@ use serde::Deserialize;
 use super::{Context, Kind, Outcome, WhenEmpty, item::Item};
 use crate::{
     expr::{Expr, Value, unreadable, value::sample},
+    formats::Rows,
     model::{
         Details, Finding, say,
         setting::{ByteSize, Conflicts},
         text::suggest,
     },
-    sources::{Rows, Source},
+    sources::Source,
 };
 
 /// Where a job's items come from, and what their fields are.

@@ -36,8 +36,9 @@ pub use task::{Activity, Circumstances, Mishap, Observation, Observations, Pulse
 
 use crate::{
     expr::Scope,
+    formats::Rows,
     model::{Details, Finding, Language, Level, Secrets, Tally, Time, setting::Conflicts},
-    sources::{Rows, Seen, Setting, log::LogFiles},
+    sources::{Seen, Setting, log::LogFiles},
     time::{Calendar, Schedule, Span, TimeReader},
     transport::reach::PrivateHosts,
 };

@@ -10,11 +10,11 @@ use super::{
 };
 use crate::{
     expr::value::{as_flag, as_number},
+    formats::Rows,
     model::{
         Details, Finding, Time, Verdict, say,
         setting::{Conflicts, List},
     },
-    sources::Rows,
     time::{Hours, Lookback, ReadTime, Span, Window},
 };
 

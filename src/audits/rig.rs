@@ -5,8 +5,8 @@ use std::{collections::HashMap, path::Path, sync::Arc};
 use super::{Audit, Context, Listing, Memory, Outcome, Past};
 use crate::{
     expr::Scope,
+    formats::Rows,
     model::{Language, setting::Both},
-    sources::Rows,
     testing::{at, settings, value},
     time::TimeReader,
 };

@@ -14,8 +14,8 @@ use super::{
 };
 use crate::{
     expr::value::{as_flag, as_span, as_time, flag_word},
+    formats::Rows,
     model::{Details, Finding, Time, Verdict, say, setting::Conflicts},
-    sources::Rows,
     time::{Cron, ReadTime, Schedule, Span, Zone, show_time},
 };
 

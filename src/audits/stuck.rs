@@ -12,12 +12,13 @@ use super::{
 };
 use crate::{
     expr::value::{as_progress, may_be_fraction},
+    formats::Rows,
     model::{
         Details, Finding, Time, UpgradeStep, Verdict, say,
         setting::{ConfigPath, Conflicts},
         stamp,
     },
-    sources::{Rows, log::Logs},
+    sources::log::Logs,
     time::{Limit, ReadTime},
 };
 

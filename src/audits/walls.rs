@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use url::Url;
 
-use crate::sources::Page;
+use crate::transport::Page;
 
 const SMALL_PAGE: usize = 16 << 10;
 /// In characters. A page with more than this is a post that happens to have a comment form.

@@ -15,9 +15,9 @@ use crate::{
     config::{Config, Job, Needs},
     engine::audit::{self, Observer},
     expr::value::sample,
+    formats::Rows,
     incidents::Ledger,
     model::{Details, Finding, Level, Secrets, Tally, Verdict, text::one_line},
-    sources::Rows,
     store::Records,
 };
 

@@ -10,8 +10,8 @@ use serde::Serialize;
 
 use super::{Common, Done, Exit, Stop, output};
 use crate::{
+    formats::decode_file,
     model::OWN_JOB,
-    sources::formats::decode_file,
     time::{Cron, Zone},
 };
 

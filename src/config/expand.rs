@@ -7,8 +7,8 @@ use super::{
     node::{Data, Node},
 };
 use crate::{
+    formats::decode_file,
     model::setting::{VALUE_END, VALUE_START, resolve_path},
-    sources::formats::decode_file,
 };
 
 pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;

@@ -9,10 +9,7 @@ use super::{
     Problems,
     node::{self, Node},
 };
-use crate::{
-    model::setting::Marked,
-    sources::{Pattern, formats::decode_file},
-};
+use crate::{formats::decode_file, model::setting::Marked, sources::Pattern};
 
 /// The main file. Never one from the current folder: a configuration can run commands.
 pub fn locate(given: Option<PathBuf>) -> Result<PathBuf, String> {

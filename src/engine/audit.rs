@@ -10,9 +10,9 @@ use crate::{
     audits::{Context, Outcome},
     config::{Config, Job},
     expr::{Scope, Value},
+    formats::Rows,
     incidents::Ledger,
     model::{Details, Finding, Time, say},
-    sources::Rows,
     time::TimeReader,
 };
 

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use super::{BODY_VARIABLES, Message, SendError, Sent, Sink};
 use crate::{
     model::setting::{Conflicts, resolve_path},
-    sources::CommandLine,
+    transport::CommandLine,
 };
 
 #[derive(Deserialize, JsonSchema)]

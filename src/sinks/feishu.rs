@@ -22,9 +22,8 @@ use crate::{
         Language, Level,
         setting::{Conflicts, List, Secret},
     },
-    sources::Page,
     time,
-    transport::CaFile,
+    transport::{CaFile, Page},
 };
 
 /// A bot takes 5 messages a second and 100 a minute.

@@ -8,9 +8,8 @@ use crate::{
         setting::{ByteSize, Conflicts, Secret},
         text::excerpt,
     },
-    sources::Page,
     time,
-    transport::{CaFile, address, http, reach::Reach},
+    transport::{CaFile, Page, address, http, reach::Reach},
 };
 
 const MAX_ANSWER: ByteSize = ByteSize(64 << 10);

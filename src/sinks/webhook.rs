@@ -1,4 +1,4 @@
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use hmac::{Hmac, KeyInit, Mac};
@@ -10,16 +10,15 @@ use sha2::Sha256;
 use super::{Appetite, BODY_VARIABLES, DIGEST_ALERTS, Message, SendError, Sent, post};
 use crate::{
     expr::{
-        Expr, InBody, Scope, Template,
+        Expr, InBody, Scope, Template, Value,
         value::{as_flag, as_number, is_given},
     },
     model::{
         Language, UpgradeStep,
         setting::{ByteSize, Conflicts, Secret},
     },
-    sources::{Answer, Page, Seen},
     time::{self, Span, TimeReader},
-    transport::{CaFile, http},
+    transport::{CaFile, Page, http},
 };
 
 const MAX_BODY: usize = 20_000;
@@ -154,9 +153,9 @@ impl Webhook {
     pub(super) async fn send(&self, message: &Message, language: Language) -> Sent {
         let body = self.render(message, language).map_err(|cause| SendError::Permanent(format!("`body`: {cause}")))?;
         let headers = self.headers(message, &body).map_err(SendError::Permanent)?;
-        let seen = Seen::of_page(post::exchange(Method::POST, &self.url, self.ca_file.as_ref(), headers, body).await?);
-        let Answer::Page(reply) = &seen.answer else { unreachable!("made from a page") };
-        let scope = Scope::new(time::now(), TimeReader::in_zone(chrono_tz::UTC)).with("result", seen.result.clone());
+        let reply = &Arc::new(post::exchange(Method::POST, &self.url, self.ca_file.as_ref(), headers, body).await?);
+        let result = Value::from_dyn_object(reply.clone());
+        let scope = Scope::new(time::now(), TimeReader::in_zone(chrono_tz::UTC)).with("result", result);
         let holds = |condition: &Option<Expr>| condition.as_ref().map(|condition| condition.holds(&scope));
         let is_accepted = holds(&self.ok_when).map_or_else(|| !reports_error(reply), |ok| ok == Ok(true));
         if reply.is_success() && is_accepted {

@@ -12,12 +12,12 @@ use serde::Deserialize;
 use sha2::Digest;
 
 use super::{
-    Limits, Rows, Setting,
+    Limits, Setting,
     files::{Pattern, cannot_read, check_path, is_inside, modified, modified_at, unless_gone},
-    formats::{Contents, Format, Parsing, decode_file},
 };
 use crate::{
     expr::{Expr, InPath, Template, Value, unreadable, with_field},
+    formats::{Contents, Format, Parsing, Rows, decode_file},
     model::{
         Time,
         setting::{Both, Conflicts},

@@ -9,9 +9,10 @@ use std::{
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Limits, Rows, Setting};
+use super::{Limits, Setting};
 use crate::{
     expr::{InPath, MAX_ITEMS, Record, Template, Value},
+    formats::Rows,
     model::{
         Time,
         setting::{Conflicts, resolve_path},

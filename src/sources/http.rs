@@ -8,18 +8,19 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use url::Url;
 
-use super::{Limits, Page, Rows, Seen, Setting, formats::Encoding};
+use super::{Limits, Seen, Setting};
 use crate::{
     expr::{
         Expr, InBody, InText, InUrl, Scope, Template,
         value::{as_text, is_given, quote},
     },
+    formats::{Encoding, Rows},
     model::{
         UpgradeStep,
         setting::{ByteSize, Conflicts, List},
     },
     transport::{
-        CaFile, address, blocking, http,
+        CaFile, Page, address, blocking, http,
         reach::{self, PrivateHosts, Reach},
     },
 };

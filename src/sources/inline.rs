@@ -1,8 +1,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Rows;
-use crate::expr::Value;
+use crate::{expr::Value, formats::Rows};
 
 #[derive(Clone, Deserialize, JsonSchema)]
 pub struct InlineReader {

@@ -7,11 +7,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{
-    files::{cannot_read, is_inside, modified_at, unless_gone},
+use super::files::{cannot_read, is_inside, modified_at, unless_gone};
+use crate::{
     formats::decode_file,
+    model::{Time, UpgradeStep, credentials, setting::resolve_path, text::excerpt},
 };
-use crate::model::{Time, UpgradeStep, credentials, setting::resolve_path, text::excerpt};
 
 const TAIL_LINES: usize = 20;
 const TAIL_BYTES: u64 = 16 << 10;

@@ -4,14 +4,11 @@
 mod command;
 mod file;
 mod files;
-pub mod formats;
 mod http;
 mod inline;
 pub mod log;
 mod openclaw;
-mod page;
 mod probe;
-mod rows;
 mod source;
 mod sql;
 mod systemd;
@@ -25,12 +22,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::time::Instant;
 
-pub use command::CommandLine;
 pub use file::FileFacts;
 pub use files::{Pattern, is_dated};
-pub use page::Page;
 pub use probe::{Answer, Probe, Request, Seen};
-pub use rows::Rows;
 pub use source::Source;
 pub use sql::Connections;
 
@@ -38,7 +32,7 @@ use crate::{
     expr::Scope,
     model::setting::{ByteSize, Conflicts},
     time::Span,
-    transport::reach::PrivateHosts,
+    transport::{CommandLine, reach::PrivateHosts},
 };
 
 const DEFAULT_TIMEOUT: Span = Span::seconds(30);

@@ -5,8 +5,8 @@ use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
 use super::{
-    Connections, DEFAULT_TIMEOUT, Limits, Page, Reader, Rows, Setting,
-    command::Finished,
+    Connections, DEFAULT_TIMEOUT, Limits, Reader, Setting,
+    command::{self, Finished},
     file::FileFacts,
     files::Pattern,
     http::{HttpReader, HttpRequest},
@@ -15,13 +15,14 @@ use super::{
 };
 use crate::{
     expr::{Expr, Reads, Record, Scope, Value, value::sample},
+    formats::Rows,
     model::{
         Details, UpgradeStep,
         setting::{Both, ByteSize, Conflicts},
         text::excerpt,
     },
     time::Span,
-    transport::process::Program,
+    transport::{Page, process::Program},
 };
 
 const DEFAULT_MAX_SIZE: ByteSize = ByteSize(16 << 20);
@@ -264,8 +265,8 @@ impl Probe {
                 Ok(Seen { result: Value::from_dyn_object(file.clone()), answer: Answer::File(file) })
             }
             (Reader::Files(_), Asking::Path(pattern)) => Seen::of_rows(Box::pin(pattern.clone().list(limits)).await?),
-            (Reader::Command(reader), Asking::Command(program)) => {
-                let finished = Arc::new(Box::pin(reader.run(program, limits)).await?);
+            (Reader::Command(_), Asking::Command(program)) => {
+                let finished = Arc::new(Box::pin(command::run(program, limits)).await?);
                 Ok(Seen { result: Value::from_dyn_object(finished.clone()), answer: Answer::Exit(finished) })
             }
             (Reader::Systemd(reader), _) => Seen::of_rows(Box::pin(reader.list(setting, limits)).await?),

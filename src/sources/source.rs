@@ -5,11 +5,12 @@ use serde::Deserialize;
 use tokio::time::Instant;
 
 use super::{
-    Connections, DEFAULT_TIMEOUT, Limits, Reader, Rows, Setting, openclaw,
+    Connections, DEFAULT_TIMEOUT, Limits, Reader, Setting, openclaw,
     transcripts::{Scanned, Wanted},
 };
 use crate::{
     expr::{Expr, Record},
+    formats::Rows,
     model::setting::{Both, ByteSize, Conflicts},
     time::{Span, TimeFormat, TimeReader, Zone},
 };
@@ -133,7 +134,7 @@ impl Source {
         let listed = match &*self.reader {
             Reader::Http(reader) => return Box::pin(reader.list(setting, pick, limits)).await,
             Reader::File(reader) => return Box::pin(reader.list(setting, pick, &columns(), limits)).await,
-            Reader::Command(reader) => return Box::pin(reader.list(setting, pick, limits)).await,
+            Reader::Command(line) => return Box::pin(super::command::list(line, setting, pick, limits)).await,
             Reader::Sql(reader) => {
                 let connections = Connections::default();
                 let rows = Box::pin(reader.query(&reader.params(&setting.scope)?, setting, &connections, limits)).await;

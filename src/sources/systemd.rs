@@ -6,9 +6,10 @@ use chrono::NaiveDateTime;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Limits, Rows, Setting};
+use super::{Limits, Setting};
 use crate::{
     expr::{Record, Value},
+    formats::Rows,
     model::{
         Time,
         setting::{Conflicts, List},

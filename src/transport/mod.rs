@@ -1,11 +1,15 @@
 //! The ways out of the process that sources and sinks share.
 
 pub mod address;
+mod command_line;
 pub mod http;
+mod page;
 pub mod process;
 pub mod reach;
 mod trust;
 
+pub use command_line::CommandLine;
+pub use page::Page;
 pub use trust::CaFile;
 
 /// Runs work that blocks, or that computes for long, off the async threads.

@@ -10,8 +10,8 @@ use std::path::Path;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Limits, Rows};
-use crate::{model::setting::ConfigPath, time::Zone, transport::blocking};
+use super::Limits;
+use crate::{formats::Rows, model::setting::ConfigPath, time::Zone, transport::blocking};
 
 const DATABASE: &str = "state/openclaw.sqlite";
 const SETTINGS: &str = "openclaw.json";

@@ -9,8 +9,8 @@ use sha2::{Digest, Sha256};
 use super::store::{Run, Settings, Store, text, time};
 use crate::{
     expr::{Record, Value},
+    formats::Rows,
     model::{Time, stamp},
-    sources::Rows,
     time::{TimeReader, Zone},
 };
 

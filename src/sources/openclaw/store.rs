@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use serde_json::Value;
 
 use crate::{
+    formats::Rows,
     model::{Time, text::excerpt},
-    sources::{Rows, transcripts::is_silence},
+    sources::transcripts::is_silence,
 };
 
 pub struct Settings {

@@ -15,9 +15,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use sqlx::{Column, Connection, MySqlConnection, PgConnection, Row};
 
-use super::{Limits, Rows, Setting};
+use super::{Limits, Setting};
 use crate::{
     expr::{Columns, Expr, Record, Scope, Value, unreadable},
+    formats::Rows,
     model::setting::{Conflicts, Secret},
     transport::CaFile,
 };

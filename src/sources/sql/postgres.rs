@@ -7,7 +7,8 @@ use sqlx::{
 use super::{Idle, Param, SqlReader, binary, check_param_count, collect, describe, number, server_time_limit};
 use crate::{
     expr::{Value, parse_json, unreadable},
-    sources::{Limits, Rows},
+    formats::Rows,
+    sources::Limits,
 };
 
 pub(super) fn options(reader: &SqlReader) -> Result<PgConnectOptions, String> {

@@ -18,7 +18,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::{Param, binary, check_param_count, collect, describe, server_time_limit};
 use crate::{
     expr::Value,
-    sources::{Limits, Rows, files::cannot_read},
+    formats::Rows,
+    sources::{Limits, files::cannot_read},
     transport::blocking,
 };
 

@@ -28,11 +28,12 @@ pub use topic::{Topic, Vocabulary, is_han};
 pub use turn::{Call, Conversation, Status, Tool, Turn};
 
 use super::{
-    Limits, Rows, Setting,
+    Limits, Setting,
     files::{Found, Pattern, cannot_read, check_path, modified_at},
 };
 use crate::{
     expr::{InPath, Template},
+    formats::Rows,
     model::{Time, setting::Conflicts},
     time::TimeReader,
 };

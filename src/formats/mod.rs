@@ -5,6 +5,7 @@ mod csv;
 mod encoding;
 pub mod html;
 pub mod json;
+mod rows;
 mod totals;
 
 use std::path::Path;
@@ -13,8 +14,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub use encoding::{Encoding, decode_file, decode_page};
+pub use rows::Rows;
 
-use super::Rows;
 use crate::expr::Value;
 
 const DAMAGED: &str = "has bytes that are not valid in its encoding; set the source's `encoding`, such as \"gb18030\" or \"windows-1252\"";

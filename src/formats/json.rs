@@ -1,10 +1,7 @@
 //! JSON and JSON Lines.
 
-use super::{Contents, DAMAGED};
-use crate::{
-    expr::{JsonReader, Value},
-    sources::Rows,
-};
+use super::{Contents, DAMAGED, Rows};
+use crate::expr::{JsonReader, Value};
 
 /// One document, or JSON Lines if the first line is a whole object and more follows.
 pub(super) fn contents(text: &str) -> Result<Contents, String> {
@@ -59,7 +56,7 @@ pub(super) fn lines(text: &str, damaged: bool) -> Result<Rows, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{sources::formats::decode_file, testing::check};
+    use crate::{formats::decode_file, testing::check};
 
     #[test]
     fn a_broken_line_is_reported_and_the_rest_are_read() {

@@ -22,17 +22,17 @@ pub struct Rows {
 }
 
 impl Rows {
-    pub(super) fn of(items: Vec<Value>) -> Rows {
+    pub fn of(items: Vec<Value>) -> Rows {
         Rows { items, ..Rows::default() }
     }
 
-    pub(super) fn table(items: Vec<Value>) -> Rows {
+    pub fn table(items: Vec<Value>) -> Rows {
         Rows { items, tabular: true, ..Rows::default() }
     }
 
     /// The items in a document: a list; a map of objects, each with its `key`; the one list in an
     /// object that holds nothing else; or else the object itself.
-    pub(super) fn in_document(document: Value) -> Result<Rows, String> {
+    pub fn in_document(document: Value) -> Result<Rows, String> {
         let entries = || document.as_object().and_then(|map| map.try_iter_pairs()).into_iter().flatten();
         let items = match document.kind() {
             ValueKind::Seq | ValueKind::Iterable => document.try_iter().map_err(|error| error.to_string())?.collect(),
@@ -52,12 +52,12 @@ impl Rows {
     }
 
     /// The items that a `rows` expression picks from a result.
-    pub(super) fn picked(rows: &Expr, scope: &Scope, result: Value) -> Result<Rows, String> {
+    pub fn picked(rows: &Expr, scope: &Scope, result: Value) -> Result<Rows, String> {
         let picked = rows.eval(&scope.with("result", result));
         picked.and_then(Rows::in_document).map_err(|cause| format!("`rows`: {cause}"))
     }
 
-    pub(super) fn push(&mut self, item: Value) -> Result<(), String> {
+    pub fn push(&mut self, item: Value) -> Result<(), String> {
         self.items.push(item);
         self.check_count()
     }
@@ -69,7 +69,7 @@ impl Rows {
         }
     }
 
-    pub(super) fn append(&mut self, mut more: Rows) -> Result<(), String> {
+    pub fn append(&mut self, mut more: Rows) -> Result<(), String> {
         self.tabular = more.tabular && (self.tabular || self.items.is_empty());
         self.items.append(&mut more.items);
         self.flaws.extend(more.flaws.into_iter().take(FLAWS_KEPT - self.flaws.len()));
@@ -78,7 +78,7 @@ impl Rows {
         self.check_count()
     }
 
-    pub(super) fn check_count(&self) -> Result<(), String> {
+    pub fn check_count(&self) -> Result<(), String> {
         if self.items.len() > MAX_ITEMS {
             Err("there are more than the limit of 1,000,000 items".into())
         } else {

@@ -5,14 +5,13 @@ use std::{cmp::Reverse, str::FromStr};
 use csv::StringRecord;
 
 use super::{
-    DAMAGED, Parsing,
+    DAMAGED, Parsing, Rows,
     cells::{DecimalMark, read_cell},
     totals,
 };
 use crate::{
     expr::{Record, Value, same_name, unreadable},
     model::{setting::text_setting, text::excerpt},
-    sources::Rows,
 };
 
 const DELIMITERS: [u8; 4] = *b",;\t|";

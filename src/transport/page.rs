@@ -10,14 +10,11 @@ use minijinja::{
 use reqwest::header::HeaderMap;
 use url::Url;
 
-use super::{
-    Rows,
-    formats::{Encoding, decode_page, html::Document, json},
-};
+use super::address;
 use crate::{
     expr::{Record, Value, unreadable},
+    formats::{Encoding, Rows, decode_page, html::Document, json},
     model::text::excerpt,
-    transport::address,
 };
 
 /// An HTTP answer. Its text, JSON and HTML are worked out when a condition first asks.
@@ -117,7 +114,7 @@ impl Page {
         self.json.get_or_init(|| json::document_or_lines(&self.decoded()).map_err(|cause| self.not_json(&cause)))
     }
 
-    pub(super) fn rows(&self) -> Result<Rows, String> {
+    pub fn rows(&self) -> Result<Rows, String> {
         match self.decoded() {
             text if text.trim().is_empty() => Err(self.not_json("it is empty")),
             text => json::rows(&text).map_err(|cause| self.not_json(&cause)),
@@ -143,7 +140,7 @@ impl Page {
     }
 
     /// The target of `Link: <…>; rel="next"`.
-    pub(super) fn next_link(&self) -> Option<&str> {
+    pub fn next_link(&self) -> Option<&str> {
         let headers = self.headers.get_all("link").iter().filter_map(|value| value.to_str().ok());
         let mut links = headers.flat_map(|header| header.split('<')).filter_map(|link| link.split_once('>'));
         let is_next = |parameter: &str| {
