@@ -3,6 +3,7 @@
 //! Its stable interface is the command line, the TOML files, HTTP and the stored data. This library
 //! exports only the program's entry point.
 
+mod agents;
 mod audits;
 mod cli;
 mod config;
@@ -12,7 +13,6 @@ mod formats;
 mod incidents;
 mod model;
 mod outbox;
-mod review;
 mod scheduler;
 mod server;
 mod sinks;

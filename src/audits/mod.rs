@@ -31,7 +31,7 @@ pub use expect::{Assessment, assess};
 pub use listing::Listing;
 pub use preset::{Preset, PresetKeys, UrlPreset};
 pub use probing::{Probing, Target};
-pub use promises::{FollowUp, Promise, Promises, Scanner, prose};
+pub use promises::{FollowUp, Promise, Promises};
 pub use task::{Activity, Circumstances, Mishap, Observation, Observations, Pulse, Sign, TaskRules, is_run_failure};
 
 use crate::{

@@ -14,12 +14,14 @@ use tokio::time::timeout;
 
 use super::{Common, Done, Exit, Stop, client::Client, output, review::Reviewer};
 use crate::{
-    model::{say, text::excerpt},
-    review::{
-        Listing, Report,
-        session::{Next, Session},
+    agents::{
+        review::{
+            Listing, Report,
+            session::{Next, Session},
+        },
+        transcripts::LastTurn,
     },
-    sources::transcripts::LastTurn,
+    model::{say, text::excerpt},
     transport::blocking,
 };
 

@@ -2,10 +2,12 @@ use std::path::{Path, PathBuf};
 
 use super::{Common, Done, Exit, Stop, output};
 use crate::{
-    config::{self, Config, Needs, Review as Settings},
+    agents::{
+        review::{self, Assessment, Case, Listing, Report, Review as Settings, session::Session},
+        transcripts::{LastTurn, Turn},
+    },
+    config::{self, Config, Needs},
     model::{Language, Secrets, text::one_line},
-    review::{self, Assessment, Case, Listing, Report, session::Session},
-    sources::transcripts::{LastTurn, Turn},
     time::{TimeReader, Zone},
 };
 

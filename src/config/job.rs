@@ -196,7 +196,7 @@ pub(super) struct ReadJob {
 }
 
 pub(super) fn check_name(name: &str, place: &Place, problems: &mut Problems) {
-    if name == OWN_JOB || name == super::REVIEW_JOB || name.starts_with(super::TASK_PREFIX) {
+    if name == OWN_JOB || name == crate::agents::review::REVIEW_JOB || name.starts_with(super::TASK_PREFIX) {
         problems.add(place, format!("the name `{name}` is reserved"));
     } else if name.trim() != name
         || name.trim_matches('.').is_empty()

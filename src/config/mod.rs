@@ -10,7 +10,6 @@ mod load;
 mod node;
 mod presets;
 mod problem;
-mod review;
 mod role;
 mod schema;
 mod secrets;
@@ -31,13 +30,13 @@ pub use files::{is_config_file, locate};
 pub use job::{Job, Profile};
 pub use load::{Needs, load, salvage_daemon};
 pub use problem::Problems;
-pub use review::{Judge, JudgeKind, REVIEW_JOB, Review};
 pub use role::Role;
 pub use schema::schema;
 pub use task::{Check, Contract, EvidenceKind, TASK_KIND, TASK_PREFIX, Task};
 pub use top::{Listen, Server, Settings};
 
 use crate::{
+    agents::review::{REVIEW_JOB, Review},
     incidents::Dependency,
     model::{Event, Level, OWN_JOB, Secrets, Time, Verdict, setting::Secret},
     sinks::Sink,

@@ -2,8 +2,9 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 
-use super::{Review, Server, Settings, job::JobKeys, load::Defaults, task::TaskTable};
+use super::{Server, Settings, job::JobKeys, load::Defaults, task::TaskTable};
 use crate::{
+    agents::review::Review,
     audits::{Audit, Listing, Preset, PresetKeys},
     incidents::Policy,
     model::setting::Both,

@@ -6,11 +6,12 @@ use tokio::{sync::Mutex, time::Instant};
 
 use super::{Engine, VerbError, audit, verbs::action};
 use crate::{
+    agents::transcripts::{self, Wanted},
     audits::{Context, FollowUp, Memory, Outcome, Past, Promise, Promises},
     config::Job,
     incidents::Ledger,
     model::text::clip,
-    sources::{Source, transcripts::Wanted},
+    sources::Source,
 };
 
 pub(super) async fn scan(
@@ -25,7 +26,8 @@ pub(super) async fn scan(
         let (horizon, settled_before) = (book.horizon, rule.settled_before(context.now));
         let each = &mut |turn: &_, changed_at| book.take(turn, changed_at);
         let wanted = Wanted { earlier: &reading.cursors, horizon, began: reading.began, settled_before, each };
-        source.scan(&context.setting(&context.dir), context.times.clone(), deadline, wanted)
+        let (pattern, limits) = source.transcripts(&context.setting(&context.dir), deadline)?;
+        transcripts::scan(&pattern, context.times.clone(), limits, wanted)
     })?;
     Ok(book.judge(scanned, &*ledger.lock().await))
 }

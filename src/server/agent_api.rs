@@ -19,13 +19,15 @@ use super::{
     to_the_end,
 };
 use crate::{
+    agents::{
+        review::{
+            self, Assessment, Case,
+            session::{Next, Rounds},
+        },
+        transcripts::{self, Call, Status, Tool, Turn},
+    },
     engine::ListedPromise,
     model::{Details, Finding, Time, Verdict, say, text::excerpt},
-    review::{
-        self, Assessment, Case,
-        session::{Next, Rounds},
-    },
-    sources::transcripts::{self, Call, Status, Tool, Turn},
     time,
 };
 

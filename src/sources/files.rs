@@ -81,7 +81,7 @@ impl Pattern {
         Ok(Pattern { fixed: resolve_path(dir, fixed), steps, folder: None })
     }
 
-    pub(super) fn is_glob(&self) -> bool {
+    pub fn is_glob(&self) -> bool {
         !self.steps.is_empty()
     }
 
@@ -221,11 +221,11 @@ pub(super) fn unless_gone<T>(outcome: io::Result<T>, path: &Path) -> Result<Opti
     }
 }
 
-pub(super) fn cannot_read(path: &Path, error: &io::Error) -> String {
+pub fn cannot_read(path: &Path, error: &io::Error) -> String {
     format!("cannot read {}: {error}", path.display())
 }
 
-pub(super) fn modified_at(file: &Metadata) -> Option<Time> {
+pub fn modified_at(file: &Metadata) -> Option<Time> {
     use std::os::unix::fs::MetadataExt;
     Time::from_timestamp(file.mtime(), (file.mtime_nsec() / 1_000_000 * 1_000_000) as u32)
 }

@@ -3,17 +3,17 @@
 
 mod command;
 mod file;
-mod files;
+pub mod files;
 mod http;
 mod inline;
 pub mod log;
-mod openclaw;
+pub mod openclaw;
+mod permits;
 mod probe;
 mod source;
-mod sql;
+pub mod sql;
 mod systemd;
-pub mod transcripts;
-mod turns;
+mod transcripts;
 
 use std::{path::Path, sync::Arc};
 
@@ -77,9 +77,9 @@ impl Reader {
 
     async fn turn(&self) -> Option<tokio::sync::SemaphorePermit<'static>> {
         let turns = match self {
-            Reader::Http(_) => &turns::SOCKETS,
-            Reader::Command(_) | Reader::Systemd(_) => &turns::PROCESSES,
-            Reader::Sql(_) | Reader::OpenClaw(_) => &turns::QUERIES,
+            Reader::Http(_) => &permits::SOCKETS,
+            Reader::Command(_) | Reader::Systemd(_) => &permits::PROCESSES,
+            Reader::Sql(_) | Reader::OpenClaw(_) => &permits::QUERIES,
             Reader::File(_) | Reader::Files(_) | Reader::Inline(_) | Reader::Transcripts(_) => return None,
         };
         turns.acquire().await.ok()
@@ -98,31 +98,31 @@ pub struct Setting {
 }
 
 #[derive(Debug, Clone, Copy)]
-struct Limits {
-    timeout: Span,
-    deadline: Instant,
-    max_size: ByteSize,
+pub struct Limits {
+    pub timeout: Span,
+    pub deadline: Instant,
+    pub max_size: ByteSize,
 }
 
 impl Limits {
-    fn starting_now(timeout: Span, max_size: ByteSize) -> Self {
+    pub fn starting_now(timeout: Span, max_size: ByteSize) -> Self {
         Limits { timeout, deadline: Instant::now() + timeout.to_std(), max_size }
     }
 
-    fn too_slow(&self) -> String {
+    pub fn too_slow(&self) -> String {
         format!("no complete answer within `timeout` ({})", self.timeout)
     }
 
-    fn too_large(&self, what: impl std::fmt::Display) -> String {
+    pub fn too_large(&self, what: impl std::fmt::Display) -> String {
         format!("{what} is larger than `max_size` ({})", self.max_size)
     }
 
     /// For blocking work, which goes on after its future is dropped unless it asks.
-    fn check_time(&self) -> Result<(), String> {
+    pub fn check_time(&self) -> Result<(), String> {
         if Instant::now() < self.deadline { Ok(()) } else { Err(self.too_slow()) }
     }
 
-    async fn enforce<T>(&self, read: impl Future<Output = Result<T, String>>) -> Result<T, String> {
+    pub async fn enforce<T>(&self, read: impl Future<Output = Result<T, String>>) -> Result<T, String> {
         tokio::time::timeout_at(self.deadline, read).await.unwrap_or_else(|_| Err(self.too_slow()))
     }
 }

@@ -10,8 +10,8 @@ use super::{
     file::FileFacts,
     files::Pattern,
     http::{HttpReader, HttpRequest},
+    permits::Start,
     sql::Param,
-    turns::Start,
 };
 use crate::{
     expr::{Expr, Reads, Record, Scope, Value, value::sample},

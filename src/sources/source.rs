@@ -4,15 +4,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::time::Instant;
 
-use super::{
-    Connections, DEFAULT_TIMEOUT, Limits, Reader, Setting, openclaw,
-    transcripts::{Scanned, Wanted},
-};
+use super::{Connections, DEFAULT_TIMEOUT, Limits, Pattern, Reader, Setting, openclaw};
 use crate::{
     expr::{Expr, Record},
     formats::Rows,
     model::setting::{Both, ByteSize, Conflicts},
-    time::{Span, TimeFormat, TimeReader, Zone},
+    time::{Span, TimeFormat, Zone},
 };
 
 const DEFAULT_MAX_SIZE: ByteSize = ByteSize(256 << 20);
@@ -95,18 +92,12 @@ impl Source {
         )
     }
 
-    /// Reads what is new in transcripts. It blocks, until `deadline` at the latest.
-    pub fn scan(
-        &self,
-        setting: &Setting,
-        times: TimeReader,
-        deadline: Instant,
-        wanted: Wanted<'_>,
-    ) -> Result<Scanned, String> {
+    /// Where a `transcripts` source's files are, and the limits of a scan that must end by `deadline`.
+    pub fn transcripts(&self, setting: &Setting, deadline: Instant) -> Result<(Pattern, Limits), String> {
         let Reader::Transcripts(reader) = &*self.reader else { return Err("it is no source of transcripts".into()) };
         let limits = self.limits();
         let deadline = if self.keys.timeout.is_some() { deadline.min(limits.deadline) } else { deadline };
-        reader.scan(setting, times, Limits { deadline, ..limits }, wanted)
+        Ok((reader.pattern(setting)?, Limits { deadline, ..limits }))
     }
 
     /// `kind` is the job's. `columns` gives the names that it reads, which tell a table's header from its title.

@@ -6,12 +6,15 @@ use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::{Promises, due::named_time, scanner::Spoken};
+use super::Promises;
 use crate::{
+    agents::{
+        promises::{Spoken, named_time},
+        transcripts::{Conversation, Topic, Turn, Vocabulary},
+    },
     audits::{Context, item::Item},
     expr::Record,
     model::{Details, Time, stamp},
-    sources::transcripts::{Conversation, Topic, Turn, Vocabulary},
 };
 
 /// "Tonight", said at five to midnight, does not mean five minutes.

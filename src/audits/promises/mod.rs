@@ -1,9 +1,6 @@
 //! What did an agent say it would do, and did anything follow?
 
 mod book;
-mod due;
-pub mod prose;
-mod scanner;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -12,15 +9,17 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use book::{Book, FollowUp, Promise};
-pub use scanner::Scanner;
 
 use super::{Context, Memory, Outcome, Past, listing};
 use crate::{
+    agents::{
+        promises::Scanner,
+        transcripts::{Cursors, Scanned},
+    },
     model::{
         Finding, Time, Verdict, say,
         setting::{Both, Conflicts},
     },
-    sources::transcripts::{Cursors, Scanned},
     time::Span,
 };
 

@@ -13,7 +13,7 @@ use serde::Deserialize;
 
 use self::jobs::{JobFile, add_jobs};
 use super::{
-    Config, Problems, Profile, REVIEW_JOB, Review, Role, Server, Settings, de,
+    Config, Problems, Profile, Role, Server, Settings, de,
     expand::{Environment, Expander},
     files,
     job::{self, JobKeys},
@@ -21,6 +21,7 @@ use super::{
     secrets,
 };
 use crate::{
+    agents::review::{REVIEW_JOB, Review},
     incidents::Policy,
     model::{
         Level, OWN_JOB, Secrets,

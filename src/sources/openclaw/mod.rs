@@ -3,7 +3,10 @@
 mod database;
 mod files;
 mod rows;
+mod silence;
 mod store;
+
+pub use silence::SILENCES;
 
 use std::path::Path;
 

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
+use super::silence::is_silence;
 use crate::{
     formats::Rows,
     model::{Time, text::excerpt},
-    sources::transcripts::is_silence,
 };
 
 pub struct Settings {

@@ -2,7 +2,7 @@
 
 mod mysql;
 mod postgres;
-pub(super) mod sqlite;
+pub mod sqlite;
 
 use std::{
     sync::{Mutex, PoisonError},
@@ -206,7 +206,7 @@ fn check_param_count(wanted: usize, params: &[Param]) -> Result<(), String> {
     }
 }
 
-pub(super) fn describe(error: sqlx::Error) -> String {
+pub fn describe(error: sqlx::Error) -> String {
     match error {
         sqlx::Error::Database(error) => error.message().to_owned(),
         sqlx::Error::Io(error) => format!("cannot reach the database: {error}"),

@@ -42,7 +42,7 @@ pub(super) async fn query(path: &Path, sql: &str, params: &[Param], limits: Limi
 /// Opening a resting WAL database, even read-only, creates -wal and -shm files. As ours they could
 /// lock out its owner, and under systemd we may not create them at all. So it is read as immutable,
 /// and must be read again if it did not stay so.
-pub(in crate::sources) struct Foreign {
+pub struct Foreign {
     pub connection: SqliteConnection,
     path: PathBuf,
     before: AtRest,

@@ -4,7 +4,7 @@ use std::{ops::Range, sync::LazyLock};
 
 use regex::Regex;
 
-use crate::audits::prose::{Sentence, sentences};
+use crate::agents::prose::{Sentence, sentences};
 
 /// A pattern that is compiled on first use.
 macro_rules! pattern {

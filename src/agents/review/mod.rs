@@ -8,18 +8,17 @@ mod files;
 mod folder;
 mod judge;
 pub mod session;
+mod settings;
 
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 pub use folder::Listing;
+pub use settings::{Judge, JudgeKind, REVIEW_JOB, Review};
 
-use crate::{
-    config::Review,
-    model::{Language, Secrets, say},
-    sources::transcripts::{Turn, is_han},
-};
+use super::transcripts::{Turn, is_han};
+use crate::model::{Language, Secrets, say};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

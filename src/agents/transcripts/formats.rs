@@ -7,7 +7,7 @@ use super::{
     tools,
     turn::{Call, Entry, Speech, Status, Tool},
 };
-use crate::{model::Time, time::TimeReader};
+use crate::{model::Time, sources::openclaw::SILENCES, time::TimeReader};
 
 /// Lines that say nothing about a turn, and yet show that a file is a transcript.
 const BOOKKEEPING: &[&str] = &[
@@ -35,8 +35,6 @@ const BOOKKEEPING: &[&str] = &[
     "compaction",
     "reset",
 ];
-/// An OpenClaw agent's ways of saying nothing.
-const SILENCES: [&str; 2] = ["NO_REPLY", "HEARTBEAT_OK"];
 
 #[derive(Debug, Default)]
 pub struct Line {
@@ -45,11 +43,6 @@ pub struct Line {
     pub owner: Option<String>,
     pub cwd: Option<String>,
     pub entries: Vec<Entry>,
-}
-
-pub fn is_silence(text: &str) -> bool {
-    let text = text.trim_matches(|c: char| !c.is_alphanumeric());
-    text.is_empty() || text == SILENCES[0] || text.starts_with(SILENCES[1]) || text.ends_with(SILENCES[1])
 }
 
 pub fn looks_like_a_message(record: &Value) -> bool {

@@ -6,10 +6,12 @@ use regex::{Regex, RegexBuilder};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::prose::{Sentence, sentences};
 use crate::{
+    agents::{
+        prose::{Sentence, sentences},
+        transcripts::{Topic, Vocabulary, is_han},
+    },
     model::{setting::List, text::excerpt},
-    sources::transcripts::{Topic, Vocabulary, is_han},
 };
 
 const MOST_A_TURN: usize = 5;

@@ -9,8 +9,8 @@ use std::{
 
 use super::{Case, claims::pattern, folder, session};
 use crate::{
+    agents::transcripts::{Call, Status, Tool},
     model::{Time, setting::resolve_path},
-    sources::transcripts::{Call, Status, Tool},
 };
 
 // After one of these, a file that is not here may be somewhere else, or gone on purpose.

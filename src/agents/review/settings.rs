@@ -23,9 +23,9 @@ pub struct Review {
     /// The most characters that a judge is sent. Default: 24000.
     budget: Option<usize>,
     /// Of the alert about a turn that stayed incomplete. Default: P3.
-    pub(super) level: Option<Level>,
+    pub level: Option<Level>,
     /// Replaces the routing of that alert.
-    pub(super) sinks: Option<List<String>>,
+    pub sinks: Option<List<String>>,
     /// A model that compares the request with the answer.
     pub judge: Option<Judge>,
     /// For a client: why the judge that is set cannot be used here.
@@ -68,7 +68,7 @@ impl Review {
         self.judge.as_ref().and_then(|judge| judge.budget).or(self.budget).unwrap_or(24_000)
     }
 
-    pub(super) fn check(&self, conflicts: &mut Conflicts) {
+    pub fn check(&self, conflicts: &mut Conflicts) {
         conflicts.add_if(
             self.max_rounds() > 7,
             "max_rounds",

@@ -1,7 +1,7 @@
 //! Whether what the answer says has passed did, by the turn's own commands.
 
 use super::claims::{Passed, pattern};
-use crate::sources::transcripts::{Call, Status, Tool, Turn};
+use crate::agents::transcripts::{Call, Status, Tool, Turn};
 
 // At the start of one command of a command line.
 pattern!(

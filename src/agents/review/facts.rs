@@ -7,9 +7,11 @@ use super::{
     files::{self, Lack},
 };
 use crate::{
-    audits::Scanner,
+    agents::{
+        promises::Scanner,
+        transcripts::{Status, Tool},
+    },
     model::{Language, say, text::excerpt},
-    sources::transcripts::{Status, Tool},
 };
 
 const MOST_NAMED: usize = 5;

@@ -3,10 +3,9 @@
 use serde_json::{Map, Value, json};
 use url::Url;
 
-use super::{Assessment, Case, Problem};
+use super::{Assessment, Case, Judge, JudgeKind, Problem};
 use crate::{
-    audits::prose::sentences,
-    config::{Judge, JudgeKind},
+    agents::prose::sentences,
     model::{Secrets, say, setting::ByteSize, text::excerpt},
     time::Span,
     transport::{address::parse_web_url, http, reach::Reach},
