@@ -5,11 +5,9 @@ mod cluster;
 mod desk;
 mod holds;
 mod pacing;
-mod patience;
 mod probes;
 mod promises;
 mod recording;
-mod shares;
 mod verbs;
 
 use std::{

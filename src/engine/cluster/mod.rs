@@ -1,5 +1,8 @@
 //! Being one of several instances: taking a share of the duties, and learning what the others did.
 
+mod assignment;
+mod first_seen;
+
 use std::{
     collections::HashSet,
     net::SocketAddr,
@@ -10,7 +13,11 @@ use std::{
 use futures_util::{StreamExt, TryStreamExt};
 use tokio::{sync::mpsc, time::MissedTickBehavior};
 
-use super::{Engine, lock, patience::Patience, shares::Shares};
+use super::{
+    Engine,
+    cluster::{assignment::Shares, first_seen::Patience},
+    lock,
+};
 use crate::{
     config::Config,
     store::{self, Cluster, Duty, Member},
