@@ -12,7 +12,10 @@ use super::{
     client::{Client, Reply, segment},
     output,
 };
-use crate::{model::text::one_line, tasks::MAX_FILE_BYTES};
+use crate::{
+    model::{JobId, text::one_line},
+    tasks::MAX_FILE_BYTES,
+};
 
 /// How long the daemon may be away before a verdict is given up on.
 pub const FINISH_PATIENCE: Duration = Duration::from_secs(120);
@@ -167,7 +170,7 @@ impl Report {
         };
         if path.starts_with("runs/") {
             let task = output::text(&client.call(Method::GET, &path, None).await?["task"]);
-            if task != self.name.strip_prefix(crate::config::TASK_PREFIX).unwrap_or(&self.name) {
+            if task != JobId::parse(&self.name).task().unwrap_or(&self.name) {
                 return Err(Stop::Usage(format!("that is a run of `{task}`, not of `{}`", self.name)));
             }
         }

@@ -17,7 +17,7 @@ use crate::{
     audits::{Audit, Listing, UrlPreset},
     incidents::{Dependency, Policy},
     model::{
-        Labels, Level, OWN_JOB, Secrets,
+        JobId, Labels, Level, OWN_JOB, Secrets,
         setting::{Conflicts, List},
         text::{clip_bytes, is_unprintable},
     },
@@ -196,7 +196,7 @@ pub(super) struct ReadJob {
 }
 
 pub(super) fn check_name(name: &str, place: &Place, problems: &mut Problems) {
-    if name == OWN_JOB || name == crate::agents::review::REVIEW_JOB || name.starts_with(super::TASK_PREFIX) {
+    if name == OWN_JOB || name == crate::agents::review::REVIEW_JOB || JobId::parse(name).task().is_some() {
         problems.add(place, format!("the name `{name}` is reserved"));
     } else if name.trim() != name
         || name.trim_matches('.').is_empty()

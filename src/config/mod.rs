@@ -32,13 +32,13 @@ pub use load::{Needs, load, salvage_daemon};
 pub use problem::Problems;
 pub use role::Role;
 pub use schema::schema;
-pub use task::{Check, Contract, EvidenceKind, TASK_KIND, TASK_PREFIX, Task};
+pub use task::{Check, Contract, EvidenceKind, TASK_KIND, Task};
 pub use top::{Listen, Server, Settings};
 
 use crate::{
     agents::review::{REVIEW_JOB, Review},
     incidents::Dependency,
-    model::{Event, Level, OWN_JOB, Secrets, Time, Verdict, setting::Secret},
+    model::{Event, JobId, Level, OWN_JOB, Secrets, Time, Verdict, setting::Secret},
     sinks::Sink,
     time::{Calendar, Hours, Window},
     transport::reach::PrivateHosts,
@@ -85,7 +85,7 @@ pub struct Config {
 
 impl Config {
     pub fn profile(&self, job: &str) -> Option<&Arc<Profile>> {
-        match job.strip_prefix(TASK_PREFIX) {
+        match JobId::parse(job).task() {
             Some(task) => self.tasks.get(task).map(|task| &task.profile),
             None if job == OWN_JOB => Some(&self.own),
             None if job == REVIEW_JOB => Some(&self.reviews),

@@ -16,7 +16,7 @@ use crate::{
     expr::Expr,
     incidents::Policy,
     model::{
-        Level, Secrets,
+        JobId, Level, Secrets,
         setting::{Both, Conflicts, List},
         text::is_unprintable,
     },
@@ -25,8 +25,6 @@ use crate::{
     transport::reach::PrivateHosts,
 };
 
-/// A task's alerts have this and its name as their `job`.
-pub const TASK_PREFIX: &str = "tasks.";
 pub const TASK_KIND: &str = "task";
 
 pub type TaskTable = Both<Both<TaskRules, Both<TaskKeys, Contract>>, Both<JobKeys, Policy>>;
@@ -228,7 +226,7 @@ pub(super) fn read(
 
     let (enabled, fail_runs, failure_level) = (keys.is_enabled(), policy.fail_runs, keys.level().unwrap_or(Level::P2));
     let profile =
-        Profile::new(&format!("{TASK_PREFIX}{name}"), TASK_KIND, Level::P3, inherited.zone, policy.clone(), keys);
+        Profile::new(&JobId::Task(name).to_string(), TASK_KIND, Level::P3, inherited.zone, policy.clone(), keys);
     policy.check(profile.level, &mut conflicts);
     // A task is never blind: silence is what it is judged by.
     let policy = Policy { fail_runs: 1, unknown_level: profile.level, ..policy };

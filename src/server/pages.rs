@@ -16,8 +16,7 @@ use super::{
     status::{self, JobStatus},
 };
 use crate::{
-    config::TASK_PREFIX,
-    model::{Tally, Verdict, stamp},
+    model::{JobId, Tally, Verdict, stamp},
     store::{IncidentQuery, IncidentRecord, SubjectQuery},
 };
 
@@ -130,7 +129,7 @@ pub async fn job(
         let open = store
             .incidents(IncidentQuery { job: Some(&name), open: true, limit: Some(11), ..IncidentQuery::default() })
             .await?;
-        let task_runs = match name.strip_prefix(TASK_PREFIX) {
+        let task_runs = match JobId::parse(&name).task() {
             Some(task) => app.tasks.list(Some(task), None, PAGE).await?,
             None => Vec::new(),
         };

@@ -6,9 +6,9 @@ use serde::Serialize;
 
 use crate::{
     audits::WhenEmpty,
-    config::{Config, TASK_KIND, TASK_PREFIX},
+    config::{Config, TASK_KIND},
     engine::Engine,
-    model::{Tally, Verdict, stamp},
+    model::{JobId, Tally, Verdict, stamp},
     store,
 };
 
@@ -64,7 +64,7 @@ pub async fn instances(engine: &Engine) -> store::Result<Vec<InstanceStatus>> {
 impl JobStatus {
     /// For a job or a task, by the name that its alerts have.
     pub fn of(name: &str, engine: &Engine, config: &Config) -> Option<JobStatus> {
-        let (profile, schedule) = match name.strip_prefix(TASK_PREFIX) {
+        let (profile, schedule) = match JobId::parse(name).task() {
             Some(task) => config.tasks.get(task).map(|task| (&task.profile, task.rules.schedule()))?,
             None => config.jobs.get(name).map(|job| (&job.profile, Some(job.schedule.clone())))?,
         };

@@ -28,9 +28,12 @@ pub use run::{Run, State};
 pub use runs::{Begin, Begun, MAX_FILE_BYTES, Progress};
 
 use crate::{
-    config::{TASK_PREFIX, Task},
+    config::Task,
     engine::{Engine, News, VerbError},
-    model::text::{clip, did_you_mean},
+    model::{
+        JobId,
+        text::{clip, did_you_mean},
+    },
     store::{Duty, Runs},
     time,
 };
@@ -68,7 +71,7 @@ impl Tasks {
 
     /// Any instance takes a task's reports, and one keeps its time.
     fn keeps(&self, task: &str) -> bool {
-        self.engine.has_duty(Duty::Job(&format!("{TASK_PREFIX}{task}")))
+        self.engine.has_duty(Duty::Job(&JobId::Task(task).to_string()))
     }
 
     async fn live_runs(&self) -> Vec<Run> {
@@ -87,17 +90,17 @@ impl Tasks {
     async fn take_news(self: &Arc<Self>, news: &News) {
         let (config, now) = (self.engine.config(), time::now());
         let tasks: Vec<_> =
-            news.gained.union(&news.changed).filter(|job| job.starts_with(TASK_PREFIX)).cloned().collect();
+            news.gained.union(&news.changed).filter(|job| JobId::parse(job).task().is_some()).cloned().collect();
         if tasks.is_empty() {
             return;
         }
         for job in tasks {
             // While nobody kept it, its reports may have found no one to take them.
             let (this, grace) = (self.clone(), news.gained.contains(&job).then(|| config.settings.startup_grace()));
-            tokio::spawn(async move { this.review(&job[TASK_PREFIX.len()..], grace).await });
+            tokio::spawn(async move { this.review(JobId::parse(&job).name(), grace).await });
         }
         for run in self.live_runs().await {
-            let job = format!("{TASK_PREFIX}{}", run.task);
+            let job = JobId::Task(&run.task).to_string();
             if news.gained.contains(&*job) {
                 self.resume(&run, now).await;
             } else if news.changed.contains(&*job) {
@@ -124,7 +127,7 @@ impl Tasks {
     pub fn task(&self, name: &str) -> Outcome<Arc<Task>> {
         let config = self.engine.config();
         config.tasks.get(name).cloned().ok_or_else(|| {
-            VerbError::NotFound(match config.disabled.contains_key(&*format!("{TASK_PREFIX}{name}")) {
+            VerbError::NotFound(match config.disabled.contains_key(&*JobId::Task(name).to_string()) {
                 true => format!("the task `{name}` is disabled"),
                 false => format!(
                     "no task `{}`{}",

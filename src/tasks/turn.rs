@@ -7,10 +7,10 @@ use chrono::TimeDelta;
 use super::{Outcome, Run, State, Tasks, timers::Sleeper, wording};
 use crate::{
     audits::{Circumstances, Context, Memory, Past, Pulse, is_run_failure},
-    config::{TASK_PREFIX, Task},
+    config::Task,
     engine::Step,
     incidents::Evidence,
-    model::{Event, Finding, Tally, Time, Verdict},
+    model::{Event, Finding, JobId, Tally, Time, Verdict},
     store::{Duty, JobRecord, RunRecord, Runs},
     time::Span,
 };
@@ -58,7 +58,7 @@ impl Tasks {
 
     /// Looks at every instance with no report in hand: at a deadline, a start or a reload.
     pub(super) async fn review(&self, name: &str, startup_grace: Option<Span>) {
-        let Some(lease) = self.engine.store.lease(Duty::Job(&format!("{TASK_PREFIX}{name}"))) else { return };
+        let Some(lease) = self.engine.store.lease(Duty::Job(&JobId::Task(name).to_string())) else { return };
         // If it lapsed while the store was away, the task is looked at afresh, and with grace.
         let Some(mut turn) = self.turn(name).await.ok().filter(|_| lease.is_current()) else { return };
         // A task that was removed lost its incidents, but its keys still wait.

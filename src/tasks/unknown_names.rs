@@ -2,9 +2,9 @@
 
 use super::Tasks;
 use crate::{
-    config::{Profile, TASK_PREFIX},
+    config::Profile,
     engine::VerbError,
-    model::{Details, Event, Finding, Level, OWN_JOB, Verdict, say, text::excerpt},
+    model::{Details, Event, Finding, JobId, Level, OWN_JOB, Verdict, say, text::excerpt},
 };
 
 const REASON: &str = "unknown_task";
@@ -16,7 +16,7 @@ impl Tasks {
     pub(super) async fn notice_unknown(&self, named: &str, problem: &VerbError) {
         let config = self.engine.config();
         // A disabled task was switched off on purpose.
-        if config.disabled.contains_key(&*format!("{TASK_PREFIX}{named}")) {
+        if config.disabled.contains_key(&*JobId::Task(named).to_string()) {
             return;
         }
         let named = excerpt(&config.secrets.scrub(named), 120);

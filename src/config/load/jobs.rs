@@ -16,11 +16,10 @@ use crate::{
         links,
         node::{Data, Node, Place},
         presets::Presets,
-        secrets,
-        task::{self, TASK_PREFIX},
+        secrets, task,
     },
     model::{
-        Secrets,
+        JobId, Secrets,
         setting::Both,
         text::{did_you_mean, suggest},
     },
@@ -115,7 +114,7 @@ impl Loader<'_> {
             }
             for (name, node) in file.tasks {
                 job::check_name(&name, &node.place, &mut self.problems);
-                if self.check_unique("task", &format!("{TASK_PREFIX}{name}"), &node.place, &mut places)
+                if self.check_unique("task", &JobId::Task(&name).to_string(), &node.place, &mut places)
                     && matches!(self.needs, Needs::Everything)
                 {
                     jobs.push(self.read_task(&name, node, defaults.clone(), config));
@@ -130,7 +129,7 @@ impl Loader<'_> {
             ["kind", "schedule", "timeout", "node"]
                 .into_iter()
                 .for_each(|only_for_jobs| drop(defaults.take(only_for_jobs)));
-            inherit(&format!("{TASK_PREFIX}{name}"), &mut node, &defaults);
+            inherit(&JobId::Task(name).to_string(), &mut node, &defaults);
         }
         self.expand_job(&mut node);
         let (read, task) = task::read(name, node, &Inherited::from(&*config), &mut self.problems);
@@ -194,7 +193,9 @@ impl Loader<'_> {
                 .iter()
                 .for_each(|read| links::check_sinks(read, config, declared_sinks, &mut self.problems, &mut warnings)),
             Needs::Jobs(names) => {
-                for name in names.iter().filter(|name| name.starts_with(TASK_PREFIX) && declared_jobs.contains(*name)) {
+                for name in
+                    names.iter().filter(|name| JobId::parse(name).task().is_some() && declared_jobs.contains(*name))
+                {
                     self.problems.add_for_file(
                         &config.path,
                         format!("`{name}` reports in, so there is nothing to run; see `roundsman status`"),

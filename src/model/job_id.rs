@@ -1,0 +1,39 @@
+//! The name under which a job or a task stands in alerts, in the store and in the API.
+
+use std::fmt;
+
+/// Jobs and tasks share one set of names, in which a task's has this prefix.
+const TASK_PREFIX: &str = "tasks.";
+
+/// Each variant holds the name of its table in the configuration: `backup` for `[tasks.backup]`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum JobId<'a> {
+    Job(&'a str),
+    Task(&'a str),
+}
+
+impl<'a> JobId<'a> {
+    /// Reads the form that `Display` writes.
+    pub fn parse(id: &'a str) -> JobId<'a> {
+        id.strip_prefix(TASK_PREFIX).map_or(JobId::Job(id), JobId::Task)
+    }
+
+    pub fn name(self) -> &'a str {
+        let (JobId::Job(name) | JobId::Task(name)) = self;
+        name
+    }
+
+    /// The name, if it is a task's.
+    pub fn task(self) -> Option<&'a str> {
+        if let JobId::Task(name) = self { Some(name) } else { None }
+    }
+}
+
+impl fmt::Display for JobId<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            JobId::Job(name) => f.write_str(name),
+            JobId::Task(name) => write!(f, "{TASK_PREFIX}{name}"),
+        }
+    }
+}
