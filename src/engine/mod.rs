@@ -20,7 +20,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use audit::Coverage;
-pub use cluster::{Company, News};
+pub use cluster::{Company, News, Renewer};
 use desk::Desk;
 pub use promises::Listed as ListedPromise;
 pub use recording::{Step, alert_of};
@@ -110,7 +110,7 @@ impl Engine {
                 .for_each(|profile| lock(&self.holds).note(profile, &ledger, &config, time::now()));
         }
         // In company, one instance does this for all.
-        if self.store.cluster().is_none() {
+        if !self.is_clustered() {
             self.retire_removed().await;
         }
     }
@@ -183,9 +183,9 @@ impl Engine {
             Box::pin(self.record_run(job, outcome, run, slot, &lease)).await.then_some(tally)
         };
         let recorded = recorded.await;
-        // Gaining it anew makes up for the slot.
-        if let (None, Some(cluster)) = (recorded, self.store.cluster().filter(|_| !abandon.is_cancelled())) {
-            cluster.doubt(&lease);
+        // The run was not recorded. Give up the lease, so that its next owner runs the missed slot.
+        if recorded.is_none() && !abandon.is_cancelled() {
+            self.give_up_lease(&lease);
         }
         recorded
     }

@@ -51,14 +51,9 @@ pub struct InstanceStatus {
 }
 
 pub async fn instances(engine: &Engine) -> store::Result<Vec<InstanceStatus>> {
-    let Some(cluster) = engine.store.cluster() else { return Ok(Vec::new()) };
-    let loads = cluster.loads().await?;
-    let status = |member: store::Member| InstanceStatus {
-        leases: loads.get(&member.id).copied().unwrap_or_default(),
-        name: member.seat,
-        digest: member.digest,
-    };
-    Ok(cluster.members().await?.into_iter().map(status).collect())
+    let status =
+        |(member, leases): (store::Member, i64)| InstanceStatus { leases, name: member.seat, digest: member.digest };
+    Ok(engine.instances().await?.into_iter().map(status).collect())
 }
 
 impl JobStatus {

@@ -80,7 +80,7 @@ impl Tasks {
                 Ok(runs) => return runs,
                 Err(error) => tracing::error!("cannot read the runs in progress: {error}"),
             }
-            if self.engine.store.cluster().is_none() {
+            if !self.engine.is_clustered() {
                 return Vec::new();
             }
             tokio::time::sleep(Duration::from_secs(1)).await;

@@ -380,7 +380,7 @@ impl Tasks {
             // Nothing will come of a run whose task has been removed.
             self.task(&run.task)?;
             // A verdict that another instance reaches makes no sound here.
-            let pause = Duration::from_millis(if self.engine.store.cluster().is_some() { 250 } else { 5000 });
+            let pause = Duration::from_millis(if self.engine.is_clustered() { 250 } else { 5000 });
             let _ = tokio::time::timeout(pause, verdicts.changed()).await;
         }
     }

@@ -69,7 +69,7 @@ impl Tasks {
             }
         }
         if turn.commit_with(startup_grace).await.is_err() {
-            self.engine.store.cluster().into_iter().for_each(|cluster| cluster.doubt(&lease));
+            self.engine.give_up_lease(&lease);
         }
     }
 }

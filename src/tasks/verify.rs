@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     audits::{Observations, is_run_failure},
-    engine::VerbError,
+    engine::{Renewer, VerbError},
     model::{Event, Finding, Time, Verdict, say},
     store::Runs,
     time,
@@ -46,7 +46,7 @@ impl Tasks {
             self.timers.renew(&run.id, run.lease_ms);
         }
         // In company, its checks may be under way on another instance.
-        if !run.checking || self.engine.store.cluster().is_some() {
+        if !run.checking || self.engine.is_clustered() {
             if self.timers.is_busy(&run.id) && run.checking {
                 return;
             }
@@ -77,21 +77,25 @@ impl Tasks {
 
     pub(super) async fn renew(&self, run: &Run) -> Outcome<()> {
         self.timers.renew(&run.id, run.lease_ms);
-        let Some(cluster) = self.engine.store.cluster() else { return Ok(()) };
-        Ok(cluster.renew_run(&run.id, run.lease_ms).await?)
+        Ok(self.engine.renew_run_lease(&run.id, run.lease_ms).await?)
     }
 
     /// Learns of renewals that other instances took. Returns whether a live one of them had the last.
     async fn read_lease(&self, run: &Run) -> Outcome<bool> {
-        let Some(cluster) = self.engine.store.cluster().filter(|_| run.is_live()) else { return Ok(false) };
-        let (left_ms, heard_by) = cluster.run_lease(&run.id).await?;
+        if !run.is_live() {
+            return Ok(false);
+        }
+        let Some(lease) = self.engine.run_lease(&run.id).await? else { return Ok(false) };
         // Its doer may know of no other instance than the one that is down.
-        let grace_ms =
-            if heard_by.is_none() { self.engine.config().settings.startup_grace().0.num_milliseconds() } else { 0 };
+        let grace_ms = if lease.renewed_by == Renewer::DeadInstance {
+            self.engine.config().settings.startup_grace().0.num_milliseconds()
+        } else {
+            0
+        };
         // A lease does not run while the doer could not have reached the store.
-        let excused_ms = run.lease_ms - cluster.steady_for().as_millis() as i64;
-        self.timers.renew(&run.id, (left_ms + grace_ms).max(excused_ms).max(0));
-        Ok(heard_by.is_some_and(|instance| instance != *cluster.id))
+        let excused_ms = run.lease_ms - lease.store_reachable_for.as_millis() as i64;
+        self.timers.renew(&run.id, (lease.left_ms + grace_ms).max(excused_ms).max(0));
+        Ok(lease.renewed_by == Renewer::LiveInstance)
     }
 
     /// Stores a run that is executing, judges whether it is stuck, and sets its timer.

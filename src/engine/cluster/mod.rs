@@ -2,6 +2,9 @@
 
 mod assignment;
 mod first_seen;
+mod shared;
+
+pub use shared::Renewer;
 
 use std::{
     collections::HashSet,

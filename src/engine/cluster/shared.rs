@@ -1,0 +1,68 @@
+//! What the rest of the program asks about other instances. Each question has a plain answer on SQLite too,
+//! so that callers need not know which store they have.
+
+use std::time::Duration;
+
+use crate::{
+    engine::Engine,
+    store::{self, Lease, Member},
+};
+
+/// A task run's lease, as the shared store has it.
+pub struct SharedRunLease {
+    pub left_ms: i64,
+    pub renewed_by: Renewer,
+    /// How long this instance has been reaching the store without a break.
+    pub store_reachable_for: Duration,
+}
+
+/// The instance that took a run's last report.
+#[derive(PartialEq, Eq)]
+pub enum Renewer {
+    ThisInstance,
+    LiveInstance,
+    DeadInstance,
+}
+
+impl Engine {
+    /// Whether other instances may be using the store.
+    pub fn is_clustered(&self) -> bool {
+        self.store.cluster().is_some()
+    }
+
+    /// The live instances, each with its number of leases. None on SQLite.
+    pub async fn instances(&self) -> store::Result<Vec<(Member, i64)>> {
+        let Some(cluster) = self.store.cluster() else { return Ok(Vec::new()) };
+        let loads = cluster.loads().await?;
+        let with_load = |member: Member| {
+            let leases = loads.get(&member.id).copied().unwrap_or(0);
+            (member, leases)
+        };
+        Ok(cluster.members().await?.into_iter().map(with_load).collect())
+    }
+
+    /// Gives up a lease under which something could not be recorded, so that its next owner does that work again.
+    pub fn give_up_lease(&self, lease: &Lease) {
+        if let Some(cluster) = self.store.cluster() {
+            cluster.doubt(lease);
+        }
+    }
+
+    /// Lets the other instances know that a task's run has reported.
+    pub async fn renew_run_lease(&self, run: &str, lease_ms: i64) -> store::Result<()> {
+        let Some(cluster) = self.store.cluster() else { return Ok(()) };
+        cluster.renew_run(run, lease_ms).await
+    }
+
+    /// `None` on SQLite, where a run's lease is kept only in memory.
+    pub async fn run_lease(&self, run: &str) -> store::Result<Option<SharedRunLease>> {
+        let Some(cluster) = self.store.cluster() else { return Ok(None) };
+        let (left_ms, live_renewer) = cluster.run_lease(run).await?;
+        let renewed_by = match live_renewer {
+            Some(instance) if instance == *cluster.id => Renewer::ThisInstance,
+            Some(_) => Renewer::LiveInstance,
+            None => Renewer::DeadInstance,
+        };
+        Ok(Some(SharedRunLease { left_ms, renewed_by, store_reachable_for: cluster.steady_for() }))
+    }
+}
