@@ -336,7 +336,13 @@ impl TaskRules {
     }
 
     /// One finding for all the rules: a failed run first, then stuck, stale and unproductive.
-    pub fn read(&self, subject: &str, pulse: &mut Pulse, around: &Circumstances<'_>, context: &Context) -> Reading {
+    pub fn read(
+        &self,
+        subject: &str,
+        pulse: &mut Pulse,
+        incident_context: &Circumstances<'_>,
+        context: &Context,
+    ) -> Reading {
         let (now, language) = (context.now, context.language);
         let stuck = pulse.running.as_ref().map(|(_, activity)| activity.judge(subject, &self.stuck, context));
         let mut stale = self.staleness.judge_reported(subject, pulse.first_seen, pulse.last_success, context);
@@ -350,9 +356,9 @@ impl TaskRules {
         let explained = stale.take_if(|(finding, _)| {
             finding.verdict == Verdict::Fail
                 && pulse.key_has_failed
-                && around.has_failed_key
-                && !(around.keys_are_quieted && missed_slot.is_some())
-                && around.open_reason != Some(&finding.reason)
+                && incident_context.has_failed_key
+                && !(incident_context.keys_are_quieted && missed_slot.is_some())
+                && incident_context.open_reason != Some(&finding.reason)
         });
         let explained = explained.map(|(finding, _)| Finding {
             verdict: Verdict::Pass,
@@ -367,11 +373,12 @@ impl TaskRules {
             .min();
         // A failed run's reminders speak for what goes wrong after it. Once they are quieted, that is news.
         let later_trouble = hanging.or(missed_slot).filter(|_| pulse.failed_at.is_some());
-        let tells_later_trouble = around.is_quieted || around.open_reason.is_some_and(|reason| !is_run_failure(reason));
+        let tells_later_trouble =
+            incident_context.is_quieted || incident_context.open_reason.is_some_and(|reason| !is_run_failure(reason));
         if later_trouble.is_some() {
             look_again = look_again.into_iter().chain([now + LOOK_FOR_ACK]).min();
         }
-        let owes_output = matches!(around.open_reason, Some("zero_output" | "low_output"))
+        let owes_output = matches!(incident_context.open_reason, Some("zero_output" | "low_output"))
             && idle.as_ref().is_some_and(|(finding, _)| finding.reason == Finding::NOT_DUE);
         let mut findings: Vec<Finding> =
             [stuck, stale, idle].into_iter().flatten().map(|(finding, _)| finding).collect();
@@ -385,12 +392,12 @@ impl TaskRules {
             )
         };
         let finding = match (&pulse.mishap, findings.iter().position(|finding| finding.verdict == Verdict::Fail)) {
-            (Some((mishap, count)), _) if *count >= around.fail_runs => {
+            (Some((mishap, count)), _) if *count >= incident_context.fail_runs => {
                 later_trouble.filter(|_| tells_later_trouble).unwrap_or_else(|| mishap.finding(subject))
             }
             (_, Some(place)) => {
                 let mut late = findings.swap_remove(place);
-                if let Some(grace) = around.startup_grace.filter(|_| around.open_reason.is_none()) {
+                if let Some(grace) = incident_context.startup_grace.filter(|_| incident_context.open_reason.is_none()) {
                     pulse.grace_until.get_or_insert(now + grace.0);
                 }
                 if let Some(until) = pulse.grace_until {
@@ -446,11 +453,11 @@ mod tests {
         at(&format!("2027-01-05 {clock}"))
     }
 
-    fn read(rules: &str, pulse: &mut Pulse, now: &str, around: &Circumstances<'_>) -> Reading {
+    fn read(rules: &str, pulse: &mut Pulse, now: &str, incident_context: &Circumstances<'_>) -> Reading {
         settings::<TaskRules>(rules).read(
             "t",
             pulse,
-            around,
+            incident_context,
             &Rig::new("kind = 'stuck'").context(&format!("2027-01-05 {now}")),
         )
     }

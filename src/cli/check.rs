@@ -16,7 +16,7 @@ use crate::{
     engine::audit::{self, Observer},
     expr::value::sample,
     formats::Rows,
-    incidents::Ledger,
+    incidents::JobState,
     model::{Details, Finding, Level, Secrets, Tally, Verdict, text::one_line},
     store::Records,
 };
@@ -160,10 +160,10 @@ fn print_fact(key: &str, value: &Value) {
 }
 
 /// What the daemon remembers, if there is a store and we may read it.
-async fn remembered(config: &Config) -> HashMap<String, Ledger> {
+async fn remembered(config: &Config) -> HashMap<String, JobState> {
     let read = async {
         let Some(records) = Records::look(config).await? else { return Ok(HashMap::new()) };
-        records.ledgers(None).await
+        records.job_states(None).await
     };
     read.await.unwrap_or_else(|error| {
         output::remark(format_args!("note: judging without earlier runs, because the store cannot be read: {error}"));
@@ -195,9 +195,10 @@ impl Check {
             .chain(config.disabled.values().flatten().filter(|_| !self.jobs.is_empty()))
             .cloned()
             .collect();
-        let (mut ledgers, (progress, reveal)) = (remembered(&config).await, progress_bar(jobs.len()));
+        let (mut job_states, (progress, reveal)) = (remembered(&config).await, progress_bar(jobs.len()));
         let audits = jobs.into_iter().map(|job| {
-            let (config, ledger) = (config.clone(), ledgers.remove(&*job.profile.name).unwrap_or_default().into());
+            let (config, job_state) =
+                (config.clone(), job_states.remove(&*job.profile.name).unwrap_or_default().into());
             let watcher = Arc::new(Watcher {
                 trace: self.verbose.then(Mutex::default),
                 secrets: job.secrets.clone(),
@@ -205,7 +206,7 @@ impl Check {
             });
             tokio::spawn(async move {
                 let outcome =
-                    audit::run(&job, &config, now, &ledger, audit::Coverage::All, Some(watcher.clone())).await;
+                    audit::run(&job, &config, now, &job_state, audit::Coverage::All, Some(watcher.clone())).await;
                 watcher.progress.inc(1);
                 if outcome.judged.is_empty() && outcome.trouble.is_none() {
                     let name = &job.profile.name;

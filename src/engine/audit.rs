@@ -11,7 +11,7 @@ use crate::{
     config::{Config, Job},
     expr::{Scope, Value},
     formats::Rows,
-    incidents::Ledger,
+    incidents::JobState,
     model::{Details, Finding, Time, say},
     time::TimeReader,
 };
@@ -76,14 +76,16 @@ pub async fn run(
     job: &Arc<Job>,
     config: &Config,
     now: Time,
-    ledger: &Mutex<Ledger>,
+    job_state: &Mutex<JobState>,
     coverage: Coverage,
     observer: Option<Arc<dyn Observer>>,
 ) -> Outcome {
     let context = Arc::new(context(job, config, now));
     // A fault of ours on one job's data must show as that job being blind, not as silence.
-    let mut outcome =
-        AssertUnwindSafe(find(job, &context, ledger, coverage, observer)).catch_unwind().await.unwrap_or_else(|_| {
+    let mut outcome = AssertUnwindSafe(find(job, &context, job_state, coverage, observer))
+        .catch_unwind()
+        .await
+        .unwrap_or_else(|_| {
             let name = &context.job;
             Outcome::blind(Finding::blind(
                 "internal_error",
@@ -107,7 +109,7 @@ pub async fn run(
 async fn find(
     job: &Arc<Job>,
     context: &Arc<Context>,
-    ledger: &Mutex<Ledger>,
+    job_state: &Mutex<JobState>,
     coverage: Coverage,
     observer: Option<Arc<dyn Observer>>,
 ) -> Outcome {
@@ -119,7 +121,7 @@ async fn find(
         Outcome::blind(Finding::blind("source_error", summary).with_details(Details::new().with("problem", cause)))
     };
     if let Some((rule, source)) = job.audit.promises().zip(job.listing.source.as_ref()) {
-        return Box::pin(promises::scan(rule, source, context, ledger, deadline)).await.unwrap_or_else(unreadable);
+        return Box::pin(promises::scan(rule, source, context, job_state, deadline)).await.unwrap_or_else(unreadable);
     }
     let rows = match read_source(job, context, deadline).await {
         Ok(rows) => rows,
@@ -129,15 +131,17 @@ async fn find(
         .zip(&observer)
         .for_each(|(rows, observer)| observer.listed(rows, &|row| job.listing.explain(row, context)));
     let mut outcome = {
-        let ledger = ledger.lock().await;
+        let job_state = job_state.lock().await;
         let count = rows.as_ref().map_or(0, |rows| rows.items.len());
-        off_async_if(count + ledger.size() > QUICK_ROWS || (count > 0 && job.audit.reads_logs()), || {
-            let mut outcome = job.audit.judge(rows, &*ledger, context);
+        off_async_if(count + job_state.size() > QUICK_ROWS || (count > 0 && job.audit.reads_logs()), || {
+            let mut outcome = job.audit.judge(rows, &*job_state, context);
             if coverage == Coverage::OnlyUnknown {
-                ledger.keep_only_unknown(&mut outcome);
+                job_state.keep_only_unknown(&mut outcome);
             }
             // Those that the last runs did not reach go first, the longest waiting before the others.
-            outcome.targets.sort_by_cached_key(|target| ledger.waiting_since(&target.subject).unwrap_or(Time::MAX_UTC));
+            outcome
+                .targets
+                .sort_by_cached_key(|target| job_state.waiting_since(&target.subject).unwrap_or(Time::MAX_UTC));
             outcome
         })
     };

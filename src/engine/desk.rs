@@ -10,7 +10,7 @@ use std::{
 
 use super::{Engine, lock};
 use crate::{
-    incidents::Ledger,
+    incidents::JobState,
     store::{self, Claim, JobRecord},
     time,
 };
@@ -19,11 +19,11 @@ const RETRY_AFTER: Duration = Duration::from_millis(500);
 /// No commit has this version.
 pub(super) const UNKNOWN: i64 = -1;
 
-/// Alone on its store, an instance has the same here as there, except while `ledger` is locked.
+/// Alone on its store, an instance has the same here as there, except while `job_state` is locked.
 #[derive(Default)]
 pub(super) struct Desk {
-    pub ledger: Arc<tokio::sync::Mutex<Ledger>>,
-    /// The commit that `ledger` is of. It changes only while that is locked.
+    pub job_state: Arc<tokio::sync::Mutex<JobState>>,
+    /// The commit that `job_state` is of. It changes only while that is locked.
     pub version: AtomicI64,
     /// With the commit that it is of.
     pub record: Mutex<(JobRecord, i64)>,
@@ -65,38 +65,38 @@ impl Engine {
         &self,
         job: &str,
         desk: &Desk,
-        ledger: &mut Ledger,
+        job_state: &mut JobState,
         version: i64,
     ) -> store::Result<()> {
         if desk.version.load(Ordering::Relaxed) == version {
             return Ok(());
         }
         let record = self.store.jobs(Some(&[job])).await?.remove(job).unwrap_or_default();
-        *ledger = self.store.ledgers(Some(job)).await?.remove(job).unwrap_or_default();
+        *job_state = self.store.job_states(Some(job)).await?.remove(job).unwrap_or_default();
         desk.learn(record, version);
         desk.version.store(version, Ordering::Relaxed);
         let config = self.config();
         config
             .profile(job)
             .into_iter()
-            .for_each(|profile| lock(&self.holds).note(profile, ledger, &config, time::now()));
+            .for_each(|profile| lock(&self.holds).note(profile, job_state, &config, time::now()));
         Ok(())
     }
 
     /// Before a run, whose rule reads what earlier runs remembered.
     pub(super) async fn refresh(&self, job: &str, desk: &Desk) -> store::Result<()> {
         let Some(cluster) = self.store.cluster() else { return Ok(()) };
-        let mut ledger = desk.ledger.lock().await;
-        self.catch_up(job, desk, &mut ledger, cluster.version(job).await?).await
+        let mut job_state = desk.job_state.lock().await;
+        self.catch_up(job, desk, &mut job_state, cluster.version(job).await?).await
     }
 
     /// Keeps other instances off the job, and brings its ledger up to date. It waits for a store that is away.
-    pub(super) async fn claim(&self, job: &str, desk: &Desk, ledger: &mut Ledger) -> Option<Claim> {
+    pub(super) async fn claim(&self, job: &str, desk: &Desk, job_state: &mut JobState) -> Option<Claim> {
         let cluster = self.store.cluster()?;
         loop {
             let claiming = async {
                 let claim = cluster.claim(job).await?;
-                self.catch_up(job, desk, ledger, claim.version).await.map(|()| claim)
+                self.catch_up(job, desk, job_state, claim.version).await.map(|()| claim)
             };
             match claiming.await {
                 Ok(claim) => return Some(claim),

@@ -7,7 +7,7 @@ use std::{
 
 use crate::{
     config::{Config, Profile, TASK_KIND},
-    incidents::{Dependency, Ledger, Silence},
+    incidents::{Dependency, JobState, Silence},
     model::Time,
 };
 
@@ -104,22 +104,22 @@ impl Holds {
     }
 
     /// Takes in a job's state after a step.
-    pub fn note(&mut self, profile: &Profile, ledger: &Ledger, config: &Config, now: Time) {
+    pub fn note(&mut self, profile: &Profile, job_state: &JobState, config: &Config, now: Time) {
         for dependency in config.depended_on.get(&*profile.name).into_iter().flatten() {
-            if ledger.is_failing(dependency.subject.as_deref()) {
+            if job_state.is_failing(dependency.subject.as_deref()) {
                 self.failing.insert(dependency.clone());
             } else if self.failing.remove(dependency) {
                 self.recovered_at.insert(dependency.clone(), now);
             }
         }
-        let (next_nudge, overdue) = ledger.agenda(&profile.policy, now);
+        let (next_nudge, overdue) = job_state.agenda(&profile.policy, now);
         if next_nudge.is_none() && !overdue {
             self.agendas.remove(&profile.name);
             return;
         }
         // What is overdue and not held, as after a restart, is due at once.
         let hold = self.on(profile, config, now);
-        let is_free = overdue && ledger.has_due(&profile.policy, now, |subject| !hold.covers(subject));
+        let is_free = overdue && job_state.has_due(&profile.policy, now, |subject| !hold.covers(subject));
         self.agendas.insert(
             profile.name.clone(),
             Agenda { next_nudge: if is_free { Some(now) } else { next_nudge }, withheld_by: overdue.then_some(hold) },

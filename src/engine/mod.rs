@@ -67,10 +67,10 @@ impl Engine {
         let (config, mut desks) = (watch::Sender::new(Arc::new(config)), HashMap::new());
         // From a shared store, each job is read when it is first needed.
         if store.cluster().is_none() {
-            let mut ledgers = store.ledgers(None).await?;
+            let mut job_states = store.job_states(None).await?;
             for (name, record) in store.jobs(None).await? {
-                let ledger = Arc::new(ledgers.remove(&name).unwrap_or_default().into());
-                desks.insert(name.into(), Arc::new(Desk { ledger, record: (record, 0).into(), ..Desk::default() }));
+                let job_state = Arc::new(job_states.remove(&name).unwrap_or_default().into());
+                desks.insert(name.into(), Arc::new(Desk { job_state, record: (record, 0).into(), ..Desk::default() }));
             }
         }
         Ok(Arc::new(Engine {
@@ -103,11 +103,11 @@ impl Engine {
     pub async fn review_all(&self) {
         self.outbox.count_stranded().await;
         for (name, desk) in self.all_desks() {
-            let (ledger, config) = (desk.ledger.lock().await, self.config());
+            let (job_state, config) = (desk.job_state.lock().await, self.config());
             config
                 .profile(&name)
                 .into_iter()
-                .for_each(|profile| lock(&self.holds).note(profile, &ledger, &config, time::now()));
+                .for_each(|profile| lock(&self.holds).note(profile, &job_state, &config, time::now()));
         }
         // In company, one instance does this for all.
         if !self.is_clustered() {
@@ -171,7 +171,7 @@ impl Engine {
                             job,
                             &config,
                             started_at,
-                            &desk.ledger,
+                            &desk.job_state,
                             coverage,
                             None,
                         )))

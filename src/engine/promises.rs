@@ -9,7 +9,7 @@ use crate::{
     agents::transcripts::{self, Wanted},
     audits::{Context, FollowUp, Memory, Outcome, Past, Promise, Promises},
     config::Job,
-    incidents::Ledger,
+    incidents::JobState,
     model::text::clip,
     sources::Source,
 };
@@ -18,10 +18,10 @@ pub(super) async fn scan(
     rule: &Promises,
     source: &Source,
     context: &Context,
-    ledger: &Mutex<Ledger>,
+    job_state: &Mutex<JobState>,
     deadline: Instant,
 ) -> Result<Outcome, String> {
-    let (mut book, reading) = rule.open(&*ledger.lock().await, context);
+    let (mut book, reading) = rule.open(&*job_state.lock().await, context);
     let scanned = tokio::task::block_in_place(|| {
         let (horizon, settled_before) = (book.horizon, rule.settled_before(context.now));
         let each = &mut |turn: &_, changed_at| book.take(turn, changed_at);
@@ -29,7 +29,7 @@ pub(super) async fn scan(
         let (pattern, limits) = source.transcripts(&context.setting(&context.dir), deadline)?;
         transcripts::scan(&pattern, context.times.clone(), limits, wanted)
     })?;
-    Ok(book.judge(scanned, &*ledger.lock().await))
+    Ok(book.judge(scanned, &*job_state.lock().await))
 }
 
 pub struct Listed {
@@ -44,10 +44,10 @@ impl Engine {
     pub async fn promises(&self) -> Result<Vec<Listed>, VerbError> {
         let mut all = Vec::new();
         for job in self.config().jobs.values().filter(|job| job.audit.promises().is_some()) {
-            for ledger in self.store.ledgers(Some(&job.profile.name)).await?.into_values() {
-                for (id, memory) in ledger.subjects() {
+            for job_state in self.store.job_states(Some(&job.profile.name)).await?.into_values() {
+                for (id, memory) in job_state.subjects() {
                     let Memory::Promise(promise) = memory else { continue };
-                    let (promise, is_dismissed) = (Promise::clone(promise), ledger.is_dismissed(id));
+                    let (promise, is_dismissed) = (Promise::clone(promise), job_state.is_dismissed(id));
                     all.push(Listed { job: job.clone(), id: id.to_owned(), promise, is_dismissed });
                 }
             }
@@ -65,7 +65,9 @@ impl Engine {
                 listed.promise.followed_up = Some((step.now, FollowUp::Person));
                 let finding = listed.promise.finding(id, false, &audit::context(&listed.job, &step.config, step.now));
                 let memory = Memory::Promise(listed.promise.clone().into());
-                step.take(profile, 1, |ledger, around| Some(ledger.observe(finding, Some(memory), around)));
+                step.take(profile, 1, |job_state, incident_context| {
+                    Some(job_state.observe(finding, Some(memory), incident_context))
+                });
                 step.write.action(None, &action("done", format!("promise {id}"), note));
                 step.commit(profile, None).await?;
             }

@@ -14,7 +14,7 @@ use super::{Desk, Engine, Slot, audit::off_async_if, desk::UNKNOWN, lock};
 use crate::{
     audits::Outcome,
     config::{Config, Job, Profile},
-    incidents::{Change, Ledger, Notice, Surroundings},
+    incidents::{Change, IncidentContext, JobState, Notice},
     model::{Alert, Event, Finding, Time, Verdict},
     sinks::Sink,
     store::{Claim, Counter, Fenced, JobRecord, Lease, RunRecord, Store, Write},
@@ -82,7 +82,7 @@ impl IncidentIds {
 pub struct Step<'a> {
     engine: &'a Engine,
     desk: Arc<Desk>,
-    ledger: tokio::sync::OwnedMutexGuard<Ledger>,
+    job_state: tokio::sync::OwnedMutexGuard<JobState>,
     claim: Option<Claim>,
     /// For a step that only the job's own instance may take.
     lease: Lease,
@@ -97,15 +97,15 @@ pub struct Step<'a> {
 impl Engine {
     pub async fn begin(&self, job: &Arc<str>) -> Step<'_> {
         let desk = self.desk(job);
-        let mut ledger = desk.ledger.clone().lock_owned().await;
+        let mut job_state = desk.job_state.clone().lock_owned().await;
         let claim = match self.store.cluster() {
-            Some(_) => Box::pin(self.claim(job, &desk, &mut ledger)).await,
+            Some(_) => Box::pin(self.claim(job, &desk, &mut job_state)).await,
             None => None,
         };
         Step {
             engine: self,
             desk,
-            ledger,
+            job_state,
             claim,
             lease: Lease::default(),
             ids: IncidentIds::default(),
@@ -134,7 +134,9 @@ impl Engine {
             outcome.promised.clear();
         }
         lock(&self.holds).note_run(profile, run.started_at);
-        step.take(profile, outcome.judged.len(), |ledger, around| Some(ledger.settle(outcome, around)));
+        step.take(profile, outcome.judged.len(), |job_state, incident_context| {
+            Some(job_state.settle(outcome, incident_context))
+        });
         let next_run =
             if slot.next > step.now { slot.next } else { job.schedule.next(slot.next, step.now, profile.zone) };
         let record = JobRecord {
@@ -146,7 +148,7 @@ impl Engine {
             reports: 0,
             last_run: Some(run.started_at),
             next_run: Some(next_run),
-            retry_at: step.ledger.retry_at(run.tally, &profile.policy, step.now, next_run),
+            retry_at: step.job_state.retry_at(run.tally, &profile.policy, step.now, next_run),
             lag: (run.started_at - slot.due).max(TimeDelta::zero()),
             tally: run.tally,
         };
@@ -158,16 +160,18 @@ impl Engine {
     pub async fn tend(&self, job: &Arc<str>) {
         let mut step = self.begin(job).await;
         if let Some(profile) = step.config.profile(job).cloned() {
-            step.take(&profile, 0, |ledger, around| Some(ledger.tend(around)));
+            step.take(&profile, 0, |job_state, incident_context| Some(job_state.tend(incident_context)));
             let _ = step.commit(&profile, None).await;
         }
     }
 
     /// Records roundsman's findings about itself. `judge` sees what it found before.
-    pub async fn watch_self(&self, judge: impl FnOnce(&Ledger) -> Outcome) {
+    pub async fn watch_self(&self, judge: impl FnOnce(&JobState) -> Outcome) {
         let profile = self.config().own.clone();
         let mut step = self.begin(&profile.name).await;
-        step.take(&profile, 0, |ledger, around| Some(ledger.settle(judge(ledger), around)));
+        step.take(&profile, 0, |job_state, incident_context| {
+            Some(job_state.settle(judge(job_state), incident_context))
+        });
         let _ = step.commit(&profile, None).await;
     }
 
@@ -175,7 +179,9 @@ impl Engine {
     pub async fn announce(&self, profile: &Profile, mut finding: Finding) -> anyhow::Result<()> {
         let mut step = self.begin(&profile.name).await;
         finding.tidy(&step.config.secrets);
-        step.take(profile, 0, |ledger, around| Some(ledger.mention(Event::Opened, &finding, around)));
+        step.take(profile, 0, |job_state, incident_context| {
+            Some(job_state.mention(Event::Opened, &finding, incident_context))
+        });
         step.commit(profile, None).await
     }
 
@@ -184,7 +190,7 @@ impl Engine {
         if !step.desk.is_recorded() || step.config.profile(&profile.name).is_some() {
             return Ok(());
         }
-        step.take(profile, 0, |ledger, around| Some(ledger.retire(around)));
+        step.take(profile, 0, |job_state, incident_context| Some(job_state.retire(incident_context)));
         step.write.forget_job(&profile.name);
         step.commit(profile, Some(JobRecord::default())).await
     }
@@ -196,12 +202,12 @@ impl Step<'_> {
         &mut self,
         profile: &Profile,
         incoming: usize,
-        step: impl FnOnce(&mut Ledger, &Surroundings<'_>) -> Option<Vec<Change>>,
+        step: impl FnOnce(&mut JobState, &IncidentContext<'_>) -> Option<Vec<Change>>,
     ) -> bool {
         let (config, store) = (&self.config, &self.engine.store);
         let hold = lock(&self.engine.holds).on(profile, config, self.now);
         let ids = RefCell::new(&mut self.ids);
-        let around = Surroundings {
+        let incident_context = IncidentContext {
             job: &profile.name,
             level: profile.level,
             failure_level: profile.failure_level.unwrap_or(profile.level),
@@ -214,7 +220,8 @@ impl Step<'_> {
                 config.route(profile, level, subject).into_iter().map(|sink| sink.name.clone()).collect()
             },
         };
-        let changes = off_async_if(incoming + self.ledger.size() > CHUNK, || step(&mut self.ledger, &around));
+        let changes =
+            off_async_if(incoming + self.job_state.size() > CHUNK, || step(&mut self.job_state, &incident_context));
         let Some(changes) = changes else { return false };
         // Rows are stored in no set order, so a subject that changes twice has its last state in both.
         for earlier in &mut self.changes {
@@ -231,8 +238,8 @@ impl Step<'_> {
         true
     }
 
-    pub fn ledger(&self) -> &Ledger {
-        &self.ledger
+    pub fn job_state(&self) -> &JobState {
+        &self.job_state
     }
 
     /// Stores the step, with the job's new record if it has one.
@@ -249,10 +256,11 @@ impl Step<'_> {
             if self.claim.is_some() {
                 return stored;
             }
-            let truth = self.engine.store.ledgers(Some(&profile.name)).await;
-            *self.ledger = truth.ok().and_then(|mut ledgers| ledgers.remove(&*profile.name)).unwrap_or_default();
+            let truth = self.engine.store.job_states(Some(&profile.name)).await;
+            *self.job_state =
+                truth.ok().and_then(|mut job_states| job_states.remove(&*profile.name)).unwrap_or_default();
         }
-        lock(&self.engine.holds).note(profile, &self.ledger, &self.engine.config(), time::now());
+        lock(&self.engine.holds).note(profile, &self.job_state, &self.engine.config(), time::now());
         told.iter().for_each(|sink| self.engine.outbox.wake(sink));
         stored
     }

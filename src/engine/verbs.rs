@@ -78,9 +78,9 @@ impl Engine {
         let over = || VerbError::Conflict(format!("incident {incident} has already ended"));
         let mut step = self.begin(&job).await;
         let profile = step.config.profile(&job).cloned().ok_or_else(over)?;
-        let is_open = step.take(&profile, 0, |ledger, around| match action.verb.as_str() {
-            "ack" => ledger.ack(incident, around),
-            _ => ledger.dismiss(incident, action.note.as_deref(), around),
+        let is_open = step.take(&profile, 0, |job_state, incident_context| match action.verb.as_str() {
+            "ack" => job_state.ack(incident, incident_context),
+            _ => job_state.dismiss(incident, action.note.as_deref(), incident_context),
         });
         if !is_open {
             return Err(over());
@@ -142,8 +142,8 @@ impl Engine {
     pub async fn doubt_about(&self, silence: &Silence) -> Option<String> {
         let (job, subject) = silence.job.as_deref().zip(silence.subject.as_deref())?;
         let desk = self.desk(job);
-        let ledger = desk.ledger.lock().await;
-        let known = || ledger.subjects().map(|(subject, _)| subject);
+        let job_state = desk.job_state.lock().await;
+        let known = || job_state.subjects().map(|(subject, _)| subject);
         known().all(|known| known != subject).then(|| {
             format!("`{job}` has no subject `{subject}` so far{}", did_you_mean(subject, known().take(10_000)))
         })

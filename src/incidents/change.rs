@@ -1,7 +1,7 @@
 //! What goes into a step of the ledger, and what comes out.
 
 use super::{
-    Entry, Evidence, Open, Policy,
+    Evidence, OpenIncident, Policy, SubjectState,
     incident::{FLAP_PASSES, FLAP_RUNS, FLAP_SWITCHES},
 };
 use crate::model::{Details, Event, Finding, Language, Level, Time, Verdict, say};
@@ -10,7 +10,7 @@ use crate::model::{Details, Event, Finding, Language, Level, Time, Verdict, say}
 pub const WHOLE_JOB: &str = "";
 
 /// What a step needs to know of the world outside the job.
-pub struct Surroundings<'a> {
+pub struct IncidentContext<'a> {
     pub job: &'a str,
     pub level: Level,
     /// For a task's run that failed, as opposed to one that is late.
@@ -38,7 +38,7 @@ pub struct Notice {
 
 #[derive(Debug)]
 pub struct Ended {
-    pub incident: Open,
+    pub incident: OpenIncident,
     pub event: Event,
 }
 
@@ -48,7 +48,7 @@ pub struct Change {
     /// Empty for the job as a whole.
     pub key: String,
     /// `None` when the subject is forgotten.
-    pub entry: Option<Entry>,
+    pub entry: Option<SubjectState>,
     /// A finding that differs from the recorded one.
     pub finding: Option<Finding>,
     pub ended: Option<Box<Ended>>,
@@ -61,7 +61,12 @@ impl Change {
     }
 
     /// Its end goes to exactly those who heard of it, whatever is being held.
-    pub(super) fn end_incident(&mut self, incident: Option<Open>, event: Event, evidence: impl FnOnce() -> Evidence) {
+    pub(super) fn end_incident(
+        &mut self,
+        incident: Option<OpenIncident>,
+        event: Event,
+        evidence: impl FnOnce() -> Evidence,
+    ) {
         let Some(incident) = incident else { return };
         let sinks: Vec<_> = incident.audience.iter().map(|sink| (sink.clone(), false)).collect();
         self.notice = (!sinks.is_empty()).then(|| {
@@ -78,7 +83,7 @@ impl Change {
         self.ended = Some(Ended { incident, event }.into());
     }
 
-    pub(super) fn drop_incident(&mut self, incident: Option<Open>, reason: &'static str, summary: String) {
+    pub(super) fn drop_incident(&mut self, incident: Option<OpenIncident>, reason: &'static str, summary: String) {
         self.end_incident(incident, Event::Dropped, || dropped(reason, summary));
     }
 }
@@ -92,18 +97,18 @@ pub fn dropped(reason: &'static str, summary: String) -> Evidence {
     Evidence { verdict: Verdict::Unknown, reason: reason.into(), summary, details: Details::new() }
 }
 
-pub fn announce(open: &mut Open, event: Event, subject: Option<&str>, around: &Surroundings<'_>) -> Notice {
-    open.mark_told(event, around.policy, around.now);
-    let sinks: Vec<_> = (around.route)(open.level, subject)
+pub fn announce(open: &mut OpenIncident, event: Event, subject: Option<&str>, context: &IncidentContext<'_>) -> Notice {
+    open.mark_told(event, context.policy, context.now);
+    let sinks: Vec<_> = (context.route)(open.level, subject)
         .into_iter()
         .map(|sink| (sink.clone(), !open.audience.contains(&sink)))
         .collect();
     open.audience.extend(sinks.iter().filter(|(_, first)| *first).map(|(sink, _)| sink.clone()));
     let mut evidence = open.evidence.clone();
     if event == Event::Flapping {
-        let (name, last) = (subject.unwrap_or(around.job), &evidence.summary);
+        let (name, last) = (subject.unwrap_or(context.job), &evidence.summary);
         evidence.summary = say!(
-            around.language,
+            context.language,
             "{name} keeps failing and recovering ({FLAP_SWITCHES} switches within {FLAP_RUNS} runs), and stays open until it passes {FLAP_PASSES} times in a row; last failure: {last}",
             "{name} 反复失败又恢复（{FLAP_RUNS} 次检查内切换 {FLAP_SWITCHES} 次），连续通过 {FLAP_PASSES} 次后才会解除；最近一次失败：{last}",
         );

@@ -40,13 +40,13 @@ pub enum Incident {
     Suspect {
         runs: u32,
     },
-    Open(Box<Open>),
+    Open(Box<OpenIncident>),
     /// Failing on purpose. Quiet until it passes, or fails for a reason that was not dismissed.
     Dismissed,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Open {
+pub struct OpenIncident {
     pub id: i64,
     pub since: Time,
     pub level: Level,
@@ -73,7 +73,7 @@ pub struct Told {
 /// A subject's incident, and enough of its past to notice flapping.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Track {
+pub struct IncidentState {
     #[serde(skip_serializing_if = "is_default")]
     pub incident: Incident,
     /// The reasons that have been dismissed since it last passed.
@@ -98,12 +98,12 @@ pub struct Failure {
     pub is_news: bool,
 }
 
-impl Track {
-    pub fn open(&self) -> Option<&Open> {
+impl IncidentState {
+    pub fn open(&self) -> Option<&OpenIncident> {
         if let Incident::Open(open) = &self.incident { Some(open) } else { None }
     }
 
-    pub fn open_mut(&mut self) -> Option<&mut Open> {
+    pub fn open_mut(&mut self) -> Option<&mut OpenIncident> {
         if let Incident::Open(open) = &mut self.incident { Some(open) } else { None }
     }
 
@@ -138,18 +138,25 @@ impl Track {
         };
         self.incident = match flaps || runs >= failure.fail_runs {
             true => Incident::Open(
-                Open { flapping: flaps, ..Open::new(new_id(), now, failure.level, failure.evidence) }.into(),
+                OpenIncident { flapping: flaps, ..OpenIncident::new(new_id(), now, failure.level, failure.evidence) }
+                    .into(),
             ),
             false => Incident::Suspect { runs },
         };
     }
 
     /// Returns the incident that this pass resolves.
-    pub fn pass(&mut self, level: Level, recover_runs: u32, now: Time, new_id: impl FnOnce() -> i64) -> Option<Open> {
+    pub fn pass(
+        &mut self,
+        level: Level,
+        recover_runs: u32,
+        now: Time,
+        new_id: impl FnOnce() -> i64,
+    ) -> Option<OpenIncident> {
         let flaps = self.starts_flapping(false);
         let last_failure = self.last_failure.take();
         if let Some(evidence) = last_failure.filter(|_| flaps && self.open().is_none()) {
-            self.incident = Incident::Open(Open::new(new_id(), now, level, *evidence).into());
+            self.incident = Incident::Open(OpenIncident::new(new_id(), now, level, *evidence).into());
         }
         if let Incident::Open(open) = &mut self.incident {
             if flaps {
@@ -168,25 +175,29 @@ impl Track {
     }
 
     /// Clears the subject, and returns the incident that was open.
-    pub fn end(&mut self) -> Option<Open> {
+    pub fn end(&mut self) -> Option<OpenIncident> {
         self.dismissed_reasons = Box::default();
         if let Incident::Open(open) = std::mem::take(&mut self.incident) { Some(*open) } else { None }
     }
 
     /// Ends the open incident as intended, and returns it. Its runs no longer count towards flapping.
-    pub fn dismiss(&mut self) -> Option<Open> {
+    pub fn dismiss(&mut self) -> Option<OpenIncident> {
         let mut reasons = self.dismissed_reasons.to_vec();
         let open = self.end()?;
         reasons.push(open.evidence.reason.clone());
-        *self = Track { incident: Incident::Dismissed, dismissed_reasons: reasons.into(), ..Track::default() };
+        *self = IncidentState {
+            incident: Incident::Dismissed,
+            dismissed_reasons: reasons.into(),
+            ..IncidentState::default()
+        };
         Some(open)
     }
 }
 
-impl Open {
-    pub fn new(id: i64, since: Time, level: Level, evidence: Evidence) -> Open {
+impl OpenIncident {
+    pub fn new(id: i64, since: Time, level: Level, evidence: Evidence) -> OpenIncident {
         let audience = Vec::new();
-        Open {
+        OpenIncident {
             id,
             since,
             level,

@@ -2,19 +2,19 @@
 
 mod blindness;
 mod change;
-mod entry;
 mod holds;
 mod incident;
-mod ledger;
+mod job_state;
 mod policy;
 mod retries;
+mod subject_state;
 
-pub use change::{Change, Notice, Surroundings};
-pub use entry::Entry;
+pub use change::{Change, IncidentContext, Notice};
 pub use holds::{Dependency, Silence};
-pub use incident::{Evidence, Open};
-pub use ledger::Ledger;
+pub use incident::{Evidence, OpenIncident};
+pub use job_state::JobState;
 pub use policy::Policy;
+pub use subject_state::SubjectState;
 
 #[cfg(test)]
 mod timelines;

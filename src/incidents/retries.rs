@@ -2,7 +2,7 @@
 
 use chrono::TimeDelta;
 
-use super::{Ledger, Policy, change::WHOLE_JOB};
+use super::{JobState, Policy, change::WHOLE_JOB};
 use crate::{
     audits::Outcome,
     model::{Tally, Time, Verdict},
@@ -17,7 +17,7 @@ pub(super) const QUICK_RETRIES: u32 = 6;
 /// A retry this close to the next slot is left to that slot.
 const NEAR_SLOT: TimeDelta = TimeDelta::minutes(1);
 
-impl Ledger {
+impl JobState {
     /// When to try again what the run that has just been settled left unknown. `None` if the next slot is soon enough.
     pub fn retry_at(&self, tally: Tally, policy: &Policy, now: Time, next_slot: Time) -> Option<Time> {
         if tally.unknown == 0 || next_slot <= now + SOON + NEAR_SLOT {

@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use chrono::TimeDelta;
 
-use super::{Change, Entry, Ledger, Policy, Surroundings};
+use super::{Change, IncidentContext, JobState, Policy, SubjectState};
 use crate::{
     audits::{Judged, Outcome},
     model::{Event, Finding, Language, Level, Time, Verdict},
@@ -12,7 +12,7 @@ use crate::{
 };
 
 struct Replay {
-    ledger: Ledger,
+    job_state: JobState,
     /// The ledger as the store would have it, from the changes alone.
     stored: std::collections::BTreeMap<String, String>,
     policy: Policy,
@@ -25,7 +25,7 @@ struct Replay {
 impl Replay {
     fn new(policy: &str) -> Replay {
         Replay {
-            ledger: Ledger::default(),
+            job_state: JobState::default(),
             stored: Default::default(),
             policy: settings(policy),
             minute: 0,
@@ -36,8 +36,8 @@ impl Replay {
     }
 
     /// Takes a step, restarts from what was stored, and returns each alert as `subject event level`.
-    fn step(&mut self, step: impl FnOnce(&mut Ledger, &Surroundings<'_>) -> Vec<Change>) -> Vec<String> {
-        let around = Surroundings {
+    fn step(&mut self, step: impl FnOnce(&mut JobState, &IncidentContext<'_>) -> Vec<Change>) -> Vec<String> {
+        let context = IncidentContext {
             job: "job",
             level: Level::P2,
             failure_level: Level::P2,
@@ -48,16 +48,17 @@ impl Replay {
             is_held: &|_| self.held,
             route: &|level, _| vec![level.to_string()],
         };
-        let changes = step(&mut self.ledger, &around);
+        let changes = step(&mut self.job_state, &context);
         for change in &changes {
             match &change.entry {
                 Some(entry) => self.stored.insert(change.key.clone(), serde_json::to_string(entry).unwrap()),
                 None => self.stored.remove(&change.key),
             };
         }
-        self.ledger = Ledger::default();
-        self.ledger
-            .extend(self.stored.iter().map(|(key, json)| (key.clone(), serde_json::from_str::<Entry>(json).unwrap())));
+        self.job_state = JobState::default();
+        self.job_state.extend(
+            self.stored.iter().map(|(key, json)| (key.clone(), serde_json::from_str::<SubjectState>(json).unwrap())),
+        );
         let notices =
             changes.iter().filter_map(|change| Some((change.subject().unwrap_or("job"), change.notice.as_ref()?)));
         let sinks =
@@ -86,7 +87,7 @@ impl Replay {
                 .judged
                 .push(Judged { finding: Finding::new(subject, verdict, reason, String::new()), memory: None });
         }
-        self.step(|ledger, around| ledger.settle(outcome, around))
+        self.step(|job_state, context| job_state.settle(outcome, context))
     }
 
     /// Runs a minute apart; each alert is prefixed with its run's index.
@@ -101,7 +102,9 @@ impl Replay {
     fn wait_until(&mut self, minute: i64) -> Vec<String> {
         let each = (self.minute + 1..=minute).flat_map(|minute| {
             self.minute = minute;
-            self.step(|ledger, around| ledger.tend(around)).into_iter().map(move |alert| format!("{minute}m: {alert}"))
+            self.step(|job_state, context| job_state.tend(context))
+                .into_iter()
+                .map(move |alert| format!("{minute}m: {alert}"))
         });
         each.collect()
     }
@@ -170,7 +173,7 @@ fn reminders_keep_their_times_and_an_ack_stops_them_until_the_reason_changes() {
     assert_eq!(replay.run("F"), ["a opened P2"]);
     assert_eq!(replay.runs(&["F"; 55].join(" ")), NOTHING);
     assert_eq!(replay.wait_until(130), ["60m: a reminder P2", "120m: a reminder P2"]);
-    assert_eq!(replay.step(|ledger, around| ledger.ack(1, around).unwrap()), NOTHING);
+    assert_eq!(replay.step(|job_state, context| job_state.ack(1, context).unwrap()), NOTHING);
     assert_eq!(replay.wait_until(400), NOTHING);
     assert_eq!(replay.run("G"), ["a changed P2"]);
     assert_eq!(replay.wait_until(460), ["460m: a reminder P2"]);
@@ -199,9 +202,9 @@ fn a_hold_delays_what_is_still_true_and_starts_its_clocks_at_the_end() {
 fn a_dismissed_subject_is_quiet_until_it_has_passed_or_fails_otherwise() {
     let mut replay = Replay::new("");
     replay.run("FP");
-    assert_eq!(replay.step(|ledger, around| ledger.dismiss(1, None, around).unwrap()), ["a dropped P2"]);
+    assert_eq!(replay.step(|job_state, context| job_state.dismiss(1, None, context).unwrap()), ["a dropped P2"]);
     assert_eq!(replay.runs("FP FP UP FP NP FP PP FP"), ["7: a opened P2"]);
-    replay.step(|ledger, around| ledger.dismiss(2, None, around).unwrap());
+    replay.step(|job_state, context| job_state.dismiss(2, None, context).unwrap());
     assert_eq!(replay.runs("FP UP UP GP"), ["2: job opened P3", "3: a opened P2", "3: job resolved P3"]);
 }
 

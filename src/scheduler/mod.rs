@@ -122,7 +122,7 @@ pub async fn once(engine: Arc<Engine>) -> Tally {
         engine.tend(&job).await;
     }
     engine.outbox.flush(config.sinks.keys()).await;
-    engine.watch_self(|ledger| self_watch::judge(&engine, &self_watch::Symptoms::default(), ledger)).await;
+    engine.watch_self(|job_state| self_watch::judge(&engine, &self_watch::Symptoms::default(), job_state)).await;
     engine.outbox.flush(config.sinks.keys().filter(|sink| engine.outbox.trouble(sink).is_none())).await;
     tally
 }
@@ -245,8 +245,9 @@ impl Daemon {
                 engine.clone(),
                 self_watch::Symptoms { rejected_reload: self.vitals.rejected_reload(), overruns: self.runs.overruns() },
             );
-            self.watching
-                .start(async move { engine.watch_self(|ledger| self_watch::judge(&engine, &symptoms, ledger)).await });
+            self.watching.start(async move {
+                engine.watch_self(|job_state| self_watch::judge(&engine, &symptoms, job_state)).await
+            });
         }
         if Instant::now() >= self.next_pruning {
             let retention = engine.config().settings.retention();

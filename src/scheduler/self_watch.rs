@@ -11,7 +11,7 @@ use crate::{
     audits::{Judged, Outcome, Past},
     config::{Config, SINK_SUBJECT},
     engine::{Company, Engine},
-    incidents::Ledger,
+    incidents::JobState,
     model::{Details, Finding, OWN_JOB, Time, Verdict, say},
     store::{Ailment, Duty, SinkTrouble},
     time::{self, show_time},
@@ -31,7 +31,7 @@ pub struct Symptoms {
 }
 
 /// In company, each instance speaks for its own duties, and one of them for what is nobody's.
-pub fn judge(engine: &Engine, symptoms: &Symptoms, ledger: &Ledger) -> Outcome {
+pub fn judge(engine: &Engine, symptoms: &Symptoms, job_state: &JobState) -> Outcome {
     let (config, now, company) = (engine.config(), time::now(), engine.company());
     let is_chair = company.as_ref().is_none_or(|company| company.agrees && engine.has_duty(Duty::Job(OWN_JOB)));
     let own_sinks = config.sinks.keys().filter(|name| engine.has_duty(Duty::Sink(name)));
@@ -48,9 +48,9 @@ pub fn judge(engine: &Engine, symptoms: &Symptoms, ledger: &Ledger) -> Outcome {
         .map_or(Some(RELOAD_SUBJECT.into()), |company| Some(format!("{RELOAD_SUBJECT}/{}", company.seat.as_ref()?)));
     findings.extend(reload_subject.map(|subject| reload(&subject, symptoms.rejected_reload.as_deref(), &config)));
 
-    let suspects = ledger
-        .subjects()
-        .filter_map(|(subject, _)| subject.strip_prefix(SCHEDULE_SUBJECT).filter(|_| ledger.is_failing(Some(subject))));
+    let suspects = job_state.subjects().filter_map(|(subject, _)| {
+        subject.strip_prefix(SCHEDULE_SUBJECT).filter(|_| job_state.is_failing(Some(subject)))
+    });
     let late = symptoms.overruns.iter().filter(|&(_, &overruns)| overruns >= OVERRUNS).map(|(name, _)| &**name);
     let watched: BTreeSet<&str> = suspects.chain(late).filter(|name| engine.has_duty(Duty::Job(name))).collect();
     findings
@@ -61,9 +61,9 @@ pub fn judge(engine: &Engine, symptoms: &Symptoms, ledger: &Ledger) -> Outcome {
         subject.strip_prefix(SINK_SUBJECT).is_some_and(|sink| backed_up.iter().any(|name| name == sink))
     };
     let subjects = company.iter().flat_map(|company| {
-        ledger
+        job_state
             .subjects()
-            .filter(|(subject, _)| is_another_instances(subject, company, &config, ledger) || is_undecided(subject))
+            .filter(|(subject, _)| is_another_instances(subject, company, &config, job_state) || is_undecided(subject))
     });
     let unjudged = subjects.map(|(subject, _)| subject.to_owned()).collect();
     findings.iter_mut().for_each(|finding| finding.tidy(&config.secrets));
@@ -71,12 +71,12 @@ pub fn judge(engine: &Engine, symptoms: &Symptoms, ledger: &Ledger) -> Outcome {
     Outcome { judged, whole: is_chair, unjudged, ..Outcome::default() }
 }
 
-fn is_another_instances(subject: &str, company: &Company, config: &Config, ledger: &Ledger) -> bool {
+fn is_another_instances(subject: &str, company: &Company, config: &Config, job_state: &JobState) -> bool {
     let is_seated = |seat: &str| company.members.iter().any(|member| seat.strip_prefix('/') == Some(&member.seat));
     subject.strip_prefix(SINK_SUBJECT).is_some_and(|sink| config.sinks.contains_key(sink))
         || subject
             .strip_prefix(SCHEDULE_SUBJECT)
-            .is_some_and(|job| config.jobs.contains_key(job) && ledger.is_failing(Some(subject)))
+            .is_some_and(|job| config.jobs.contains_key(job) && job_state.is_failing(Some(subject)))
         || subject.strip_prefix(RELOAD_SUBJECT).is_some_and(is_seated)
 }
 

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::Serialize;
 use sqlx::{AssertSqlSafe, FromRow};
 
-use super::{Records, Result, Write, id_list, ledgers::tally, write::args};
+use super::{Records, Result, Write, id_list, job_states::tally, write::args};
 use crate::{
     model::{Details, Tally, Time, Verdict, serialize_stamp, stamp},
     time::from_millis,

@@ -55,7 +55,7 @@ impl Tasks {
 impl Turn<'_> {
     /// The subjects that are kept as instances, whether or not they still are.
     fn remembered_instances(&self) -> impl Iterator<Item = &str> {
-        let subjects = self.step.ledger().subjects();
+        let subjects = self.step.job_state().subjects();
         subjects.filter(|(_, memory)| matches!(memory, Memory::Task(_))).map(|(subject, _)| subject)
     }
 
@@ -66,7 +66,7 @@ impl Turn<'_> {
         let known = self.remembered_instances().chain(self.touched_instances());
         // A failure under the task's own name may be any instance's, so no instance's success ends it.
         let is_open_failure = |subject: &str, pulse: &Pulse| {
-            subject == self.task.name && pulse.mishap.is_some() && !self.step.ledger().is_dismissed(subject)
+            subject == self.task.name && pulse.mishap.is_some() && !self.step.job_state().is_dismissed(subject)
         };
         let is_audited = |subject: &&str| {
             self.peek(subject).is_some_and(|pulse| pulse.is_unlisted_reporter || is_open_failure(subject, pulse))
@@ -131,10 +131,10 @@ impl Turn<'_> {
     pub fn drop_former_instances(&mut self) {
         // Dismissing an unlisted instance's silence is how it is retired.
         for instance in self.instances() {
-            let ledger = self.step.ledger();
-            let is_silent = matches!(ledger.shown(&instance), Some((_, "stale" | "never_ran")));
+            let job_state = self.step.job_state();
+            let is_silent = matches!(job_state.shown(&instance), Some((_, "stale" | "never_ran")));
             let has_just_reported = self.touched_instances().any(|touched| touched == instance);
-            if is_silent && ledger.is_dismissed(&instance) && !has_just_reported {
+            if is_silent && job_state.is_dismissed(&instance) && !has_just_reported {
                 self.pulse(&instance).is_unlisted_reporter = false;
             }
         }

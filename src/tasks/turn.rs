@@ -62,7 +62,7 @@ impl Tasks {
         // If it lapsed while the store was away, the task is looked at afresh, and with grace.
         let Some(mut turn) = self.turn(name).await.ok().filter(|_| lease.is_current()) else { return };
         // A task that was removed lost its incidents, but its keys still wait.
-        if turn.step.ledger().subjects().next().is_none() {
+        if turn.step.job_state().subjects().next().is_none() {
             let waiting = Runs::Latest { task: Some(name), state: Some(State::NeedsHuman.as_str()), limit: 1000 };
             for run in self.engine.store.task_runs::<Run>(waiting).await.iter().flatten().filter(|run| run.keyed) {
                 turn.observe(wording::mishap(run).finding(&turn.key_subject(run)));
@@ -80,7 +80,7 @@ impl Turn<'_> {
     }
 
     fn stored_pulse(&self, subject: &str) -> Pulse {
-        if let Memory::Task(pulse) = self.step.ledger().memory(subject) {
+        if let Memory::Task(pulse) = self.step.job_state().memory(subject) {
             Pulse::clone(pulse)
         } else {
             Pulse::new(self.now())
@@ -89,7 +89,7 @@ impl Turn<'_> {
 
     /// An instance's pulse as it stands in this turn, if it has one.
     pub fn peek(&self, subject: &str) -> Option<&Pulse> {
-        match (self.pulses.get(subject), self.step.ledger().memory(subject)) {
+        match (self.pulses.get(subject), self.step.job_state().memory(subject)) {
             (Some((touched, _)), _) => Some(touched),
             (None, Memory::Task(stored)) => Some(stored),
             (None, _) => None,
@@ -136,14 +136,17 @@ impl Turn<'_> {
 
     pub fn observe(&mut self, mut finding: Finding) {
         finding.tidy(&self.task.secrets);
-        self.step.take(&self.task.profile, 1, |ledger, around| Some(ledger.observe(finding, None, around)));
+        self.step.take(&self.task.profile, 1, |job_state, incident_context| {
+            Some(job_state.observe(finding, None, incident_context))
+        });
     }
 
     /// Ends the subject's incident, if it has one, and forgets the subject.
     pub fn conclude(&mut self, subject: &str, event: Event, mut finding: Finding) {
         finding.tidy(&self.task.secrets);
-        self.step
-            .take(&self.task.profile, 0, |ledger, _| Some(ledger.conclude(subject, event, Evidence::from(&finding))));
+        self.step.take(&self.task.profile, 0, |job_state, _| {
+            Some(job_state.conclude(subject, event, Evidence::from(&finding)))
+        });
     }
 
     pub fn save(&mut self, run: &mut Run) {
@@ -162,7 +165,7 @@ impl Turn<'_> {
         self.tasks.timers.set(Sleeper::Run(run.id.clone()), run.watch.map(|watch| watch.next));
 
         // With no key, only a requeued run is ever taken up again. The others' troubles end with the next run.
-        let was_stuck = run.snapshot.is_some() || self.step.ledger().open_reason(&self.key_subject(run)).is_some();
+        let was_stuck = run.snapshot.is_some() || self.step.job_state().open_reason(&self.key_subject(run)).is_some();
         let has_own_subject = run.keyed || was_stuck;
         let subject = if has_own_subject { self.key_subject(run) } else { run.instance.clone() };
         let finding = |verdict, reason| {
@@ -228,7 +231,9 @@ impl Turn<'_> {
         let profile = &self.task.profile;
         if self.step.config.has_audience(profile, event, finding.verdict) {
             finding.tidy(&self.task.secrets);
-            self.step.take(profile, 0, |ledger, around| Some(ledger.mention(event, &finding, around)));
+            self.step.take(profile, 0, |job_state, incident_context| {
+                Some(job_state.mention(event, &finding, incident_context))
+            });
         }
     }
 
@@ -242,37 +247,37 @@ impl Turn<'_> {
         self.drop_former_instances();
         let instances = self.instances();
         let is_key = |subject: &str| !instances.contains(subject);
-        let ledger = self.step.ledger();
+        let job_state = self.step.job_state();
         let failed_keys = || {
-            ledger
+            job_state
                 .subjects()
                 .map(|(subject, _)| subject)
-                .filter(|subject| is_key(subject) && ledger.is_failing(Some(subject)))
+                .filter(|subject| is_key(subject) && job_state.is_failing(Some(subject)))
         };
         let has_failed_key = failed_keys().next().is_some();
-        let keys_are_quieted = failed_keys().all(|key| ledger.is_quieted(key));
+        let keys_are_quieted = failed_keys().all(|key| job_state.is_quieted(key));
         let (mut deadlines, mut wakes) = (Vec::new(), Vec::new());
         for subject in &instances {
             let (mut pulse, has_ended) =
                 self.pulses.remove(subject).unwrap_or_else(|| (self.stored_pulse(subject), false));
-            let open_reason = self.step.ledger().open_reason(subject).map(str::to_owned);
+            let open_reason = self.step.job_state().open_reason(subject).map(str::to_owned);
             let needs_person = pulse.mishap.as_ref().is_some_and(|(mishap, _)| mishap.needs_person());
-            let around = Circumstances {
+            let incident_context = Circumstances {
                 open_reason: open_reason.as_deref(),
                 fail_runs: if needs_person { 1 } else { task.fail_runs },
                 has_failed_key,
                 keys_are_quieted,
-                is_quieted: self.step.ledger().is_quieted(subject),
+                is_quieted: self.step.job_state().is_quieted(subject),
                 startup_grace,
             };
-            let reading = task.rules.read(subject, &mut pulse, &around, &self.context);
+            let reading = task.rules.read(subject, &mut pulse, &incident_context, &self.context);
             deadlines.extend(reading.deadline);
             let mut finding = reading.finding;
             let is_late = finding.verdict == Verdict::Fail && !is_run_failure(&finding.reason);
             wakes.extend(reading.look_again.into_iter().chain(is_late.then_some(now + REFRESH)));
 
             // Thresholds and flapping count runs, so looking again at the same state must not count.
-            let is_news = self.step.ledger().shown(subject).is_none_or(|(verdict, reason)| {
+            let is_news = self.step.job_state().shown(subject).is_none_or(|(verdict, reason)| {
                 verdict != finding.verdict
                     || (reason != finding.reason && (open_reason.is_none() || reason == Finding::NOT_DUE))
                     || is_late
@@ -283,11 +288,11 @@ impl Turn<'_> {
             }
             finding.tidy(&task.secrets);
             let memory = Memory::Task(pulse.into());
-            self.step.take(&task.profile, 1, |ledger, around| {
+            self.step.take(&task.profile, 1, |job_state, incident_context| {
                 Some(if has_ended || is_news {
-                    ledger.observe(finding, Some(memory), around)
+                    job_state.observe(finding, Some(memory), incident_context)
                 } else {
-                    ledger.remember(subject, memory, around)
+                    job_state.remember(subject, memory, incident_context)
                 })
             });
         }
@@ -302,7 +307,7 @@ impl Turn<'_> {
             labels,
             last_run,
             next_run: deadlines.into_iter().min(),
-            tally: self.step.ledger().tally(),
+            tally: self.step.job_state().tally(),
             ..self.record
         };
         let changed = (record != before).then_some(record);

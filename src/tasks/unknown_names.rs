@@ -43,7 +43,9 @@ impl Tasks {
         }
         // The work itself goes on, so this is less urgent than roundsman's other troubles.
         let profile = Profile { level: Level::P3, ..Profile::plain(OWN_JOB, &own.kind, own.zone) };
-        step.take(&profile, 0, |ledger, around| Some(ledger.mention(Event::Opened, &finding, around)));
+        step.take(&profile, 0, |job_state, incident_context| {
+            Some(job_state.mention(Event::Opened, &finding, incident_context))
+        });
         step.commit(&profile, None).await
     }
 }

@@ -122,7 +122,7 @@ impl Tasks {
                 }
             } else if finding.verdict == Verdict::Pass
                 && !task.contract.requeues()
-                && turn.step.ledger().open_reason(&subject).is_some_and(|reason| !is_run_failure(reason))
+                && turn.step.job_state().open_reason(&subject).is_some_and(|reason| !is_run_failure(reason))
                 && run.attempt == 1
             {
                 // It is moving again. An earlier attempt's failure stands until one completes.
@@ -280,7 +280,7 @@ impl Tasks {
             }
             // One look that fails is nothing to wake anyone for.
             Some(Checked { name: check, summary: seen, .. })
-                if watch.unsure && turn.step.ledger().open_reason(&subject).is_none() =>
+                if watch.unsure && turn.step.job_state().open_reason(&subject).is_none() =>
             {
                 let summary = say!(
                     language,

@@ -225,9 +225,9 @@ impl Engine {
                 && (self.has_duty(Duty::Job(job)) || config.depended_on.contains_key(&**job))
         });
         let catch_up = |(job, desk): (Arc<str>, Arc<super::Desk>)| async move {
-            let Ok(mut ledger) = desk.ledger.try_lock() else { return Ok(()) };
+            let Ok(mut job_state) = desk.job_state.try_lock() else { return Ok(()) };
             let version = lock(&desk.record).1;
-            self.catch_up(&job, &desk, &mut ledger, version).await
+            self.catch_up(&job, &desk, &mut job_state, version).await
         };
         futures_util::stream::iter(behind).map(Ok).try_for_each_concurrent(READS_AT_ONCE, catch_up).await?;
         if self.has_duty(Duty::Job(&config.own.name)) {

@@ -3,9 +3,9 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Change, Open, Surroundings,
+    Change, IncidentContext, OpenIncident,
     blindness::BlindSpots,
-    incident::{Failure, Track, is_default},
+    incident::{Failure, IncidentState, is_default},
 };
 use crate::{
     audits::{Memory, is_run_failure},
@@ -15,8 +15,8 @@ use crate::{
 /// One subject's state. It is stored as JSON, so fields are only ever added.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Entry {
-    pub(super) track: Track,
+pub struct SubjectState {
+    pub(super) track: IncidentState,
     pub(super) memory: Memory,
     /// The last finding that was recorded.
     pub(super) shown: Option<(Verdict, Reason)>,
@@ -40,8 +40,8 @@ pub struct Entry {
     digest: u64,
 }
 
-impl Entry {
-    pub fn open(&self) -> Option<&Open> {
+impl SubjectState {
+    pub fn open(&self) -> Option<&OpenIncident> {
         self.track.open()
     }
 
@@ -61,23 +61,24 @@ impl Entry {
         memory: Option<Memory>,
         spots: &mut BlindSpots,
         change: &mut Change,
-        around: &Surroundings<'_>,
+        context: &IncidentContext<'_>,
     ) {
-        let policy = around.policy;
+        let policy = context.policy;
         let remembers_more =
             memory.filter(|memory| *memory != self.memory).map(|memory| self.memory = memory).is_some();
         let is_unknown = finding.verdict == Verdict::Unknown;
         self.count_unknown(is_unknown.then_some(&finding), policy.unknown_runs, spots);
-        self.waiting_since = (finding.reason == Finding::NOT_REACHED).then(|| self.waiting_since.unwrap_or(around.now));
+        self.waiting_since =
+            (finding.reason == Finding::NOT_REACHED).then(|| self.waiting_since.unwrap_or(context.now));
         match finding.verdict {
             Verdict::Fail => {
-                let level = if is_run_failure(&finding.reason) { around.failure_level } else { around.level };
+                let level = if is_run_failure(&finding.reason) { context.failure_level } else { context.level };
                 let is_news = self.track.open().is_some_and(|open| open.evidence.reason != finding.reason);
                 let failure = Failure { evidence: (&finding).into(), level, fail_runs: policy.fail_runs, is_news };
-                self.track.fail(failure, around.now, around.new_id);
+                self.track.fail(failure, context.now, context.new_id);
             }
             Verdict::Pass if finding.reason != Finding::NOT_DUE => {
-                let resolved = self.track.pass(around.level, policy.recover_runs, around.now, around.new_id);
+                let resolved = self.track.pass(context.level, policy.recover_runs, context.now, context.new_id);
                 change.end_incident(resolved, Event::Resolved, || (&finding).into());
             }
             Verdict::Pass | Verdict::Unknown => {}

@@ -3,10 +3,10 @@
 use std::collections::{HashMap, HashSet};
 
 use super::{
-    Change, Entry, Evidence, Open, Policy, Surroundings,
+    Change, Evidence, IncidentContext, OpenIncident, Policy, SubjectState,
     blindness::{BlindSpots, sight_restored},
     change::{WHOLE_JOB, announce, dropped, subject_of},
-    incident::{Failure, Incident, Track},
+    incident::{Failure, Incident, IncidentState},
     retries::QUICK_RETRIES,
 };
 use crate::{
@@ -15,19 +15,19 @@ use crate::{
 };
 
 #[derive(Debug, Default)]
-pub struct Ledger(HashMap<Box<str>, Entry>);
+pub struct JobState(HashMap<Box<str>, SubjectState>);
 
-impl Extend<(String, Entry)> for Ledger {
-    fn extend<I: IntoIterator<Item = (String, Entry)>>(&mut self, entries: I) {
+impl Extend<(String, SubjectState)> for JobState {
+    fn extend<I: IntoIterator<Item = (String, SubjectState)>>(&mut self, entries: I) {
         self.0.extend(entries.into_iter().map(|(key, entry)| (key.into(), entry)));
     }
 }
 
-impl Ledger {
+impl JobState {
     /// Takes in a run. Only what differs from before comes back as a change.
-    pub fn settle(&mut self, mut outcome: Outcome, around: &Surroundings<'_>) -> Vec<Change> {
+    pub fn settle(&mut self, mut outcome: Outcome, context: &IncidentContext<'_>) -> Vec<Change> {
         let tally = outcome.tally();
-        let departures = self.departures(&outcome, around);
+        let departures = self.departures(&outcome, context);
         let (mut changes, mut spots) = (Vec::new(), BlindSpots::default());
         self.0.reserve(outcome.judged.len().saturating_sub(self.0.len()));
         for Judged { finding, memory } in outcome.judged {
@@ -37,28 +37,28 @@ impl Ledger {
             }
             let promised = outcome.promised.remove(&key);
             let change =
-                self.step(key, around, |entry, change| entry.observe(finding, memory, &mut spots, change, around));
+                self.step(key, context, |entry, change| entry.observe(finding, memory, &mut spots, change, context));
             changes.extend(
-                promised.into_iter().flat_map(|finding| self.mention(Event::Promised, &finding, around)).chain(change),
+                promised.into_iter().flat_map(|finding| self.mention(Event::Promised, &finding, context)).chain(change),
             );
         }
         changes.extend(departures);
-        self.settle_sight(outcome.trouble, outcome.memory, spots, tally, &mut changes, around);
+        self.settle_sight(outcome.trouble, outcome.memory, spots, tally, &mut changes, context);
         changes
     }
 
     /// Takes in one finding, with no bearing on the other subjects.
-    pub fn observe(&mut self, finding: Finding, memory: Option<Memory>, around: &Surroundings<'_>) -> Vec<Change> {
+    pub fn observe(&mut self, finding: Finding, memory: Option<Memory>, context: &IncidentContext<'_>) -> Vec<Change> {
         let key = finding.subject.clone().unwrap_or_default();
-        self.step(key, around, |entry, change| {
-            entry.observe(finding, memory, &mut BlindSpots::default(), change, around)
+        self.step(key, context, |entry, change| {
+            entry.observe(finding, memory, &mut BlindSpots::default(), change, context)
         })
         .into_iter()
         .collect()
     }
 
-    pub fn remember(&mut self, subject: &str, memory: Memory, around: &Surroundings<'_>) -> Vec<Change> {
-        self.step(subject.to_owned(), around, |entry, _| entry.memory = memory).into_iter().collect()
+    pub fn remember(&mut self, subject: &str, memory: Memory, context: &IncidentContext<'_>) -> Vec<Change> {
+        self.step(subject.to_owned(), context, |entry, _| entry.memory = memory).into_iter().collect()
     }
 
     /// Ends a subject's incident whatever the thresholds, and forgets the subject.
@@ -70,11 +70,11 @@ impl Ledger {
     }
 
     /// One alert, of an incident that is over as it opens. Like any such, a hold leaves it untold.
-    pub fn mention(&self, event: Event, finding: &Finding, around: &Surroundings<'_>) -> Vec<Change> {
+    pub fn mention(&self, event: Event, finding: &Finding, context: &IncidentContext<'_>) -> Vec<Change> {
         let (subject, key) = (finding.subject.as_deref(), finding.subject.clone().unwrap_or_default());
-        let mut incident = Open::new((around.new_id)(), around.now, around.level, finding.into());
-        if event.is_opt_in() || !(around.is_held)(subject) {
-            incident.audience = (around.route)(around.level, subject);
+        let mut incident = OpenIncident::new((context.new_id)(), context.now, context.level, finding.into());
+        if event.is_opt_in() || !(context.is_held)(subject) {
+            incident.audience = (context.route)(context.level, subject);
         }
         let mut change = Change { entry: self.0.get(&*key).cloned(), key, ..Change::default() };
         change.end_incident(Some(incident), event, || finding.into());
@@ -91,7 +91,7 @@ impl Ledger {
 
     /// Whether on-call has acknowledged or dismissed the subject's trouble, and so hears no more of it.
     pub fn is_quieted(&self, subject: &str) -> bool {
-        self.is_dismissed(subject) || self.0.get(subject).and_then(Entry::open).is_some_and(|open| open.acked)
+        self.is_dismissed(subject) || self.0.get(subject).and_then(SubjectState::open).is_some_and(|open| open.acked)
     }
 
     /// The verdict and reason that were last recorded.
@@ -104,45 +104,47 @@ impl Ledger {
     }
 
     /// Sends what time, or the end of a hold, has made due.
-    pub fn tend(&mut self, around: &Surroundings<'_>) -> Vec<Change> {
-        let is_due = |open: &Open| open.due(around.policy, around.now).is_some();
+    pub fn tend(&mut self, context: &IncidentContext<'_>) -> Vec<Change> {
+        let is_due = |open: &OpenIncident| open.due(context.policy, context.now).is_some();
         let mut due: Vec<_> = self
             .open()
-            .filter(|(key, open)| is_due(open) && !(around.is_held)(subject_of(key)))
+            .filter(|(key, open)| is_due(open) && !(context.is_held)(subject_of(key)))
             .map(|(key, open)| (open.id, key.to_owned()))
             .collect();
         due.sort_unstable();
-        due.into_iter().filter_map(|(_, key)| self.step(key, around, |_, _| {})).collect()
+        due.into_iter().filter_map(|(_, key)| self.step(key, context, |_, _| {})).collect()
     }
 
-    pub fn ack(&mut self, incident: i64, around: &Surroundings<'_>) -> Option<Vec<Change>> {
+    pub fn ack(&mut self, incident: i64, context: &IncidentContext<'_>) -> Option<Vec<Change>> {
         let key = self.key_of(incident)?;
-        let acknowledge =
-            |entry: &mut Entry, _: &mut Change| entry.track.open_mut().into_iter().for_each(|open| open.acked = true);
-        Some(self.step(key, around, acknowledge).into_iter().collect())
+        let acknowledge = |entry: &mut SubjectState, _: &mut Change| {
+            entry.track.open_mut().into_iter().for_each(|open| open.acked = true)
+        };
+        Some(self.step(key, context, acknowledge).into_iter().collect())
     }
 
-    pub fn dismiss(&mut self, incident: i64, note: Option<&str>, around: &Surroundings<'_>) -> Option<Vec<Change>> {
+    pub fn dismiss(&mut self, incident: i64, note: Option<&str>, context: &IncidentContext<'_>) -> Option<Vec<Change>> {
         let key = self.key_of(incident)?;
-        let name = subject_of(&key).unwrap_or(around.job);
-        let note = note.map(|note| format!("{}{note}", around.language.pick(": ", "："))).unwrap_or_default();
+        let name = subject_of(&key).unwrap_or(context.job);
+        let note = note.map(|note| format!("{}{note}", context.language.pick(": ", "："))).unwrap_or_default();
         let summary = say!(
-            around.language,
+            context.language,
             "{name} was dismissed as intended{note}",
             "{name} 已被标记为预期情况，不再告警{note}"
         );
-        let dismiss =
-            |entry: &mut Entry, change: &mut Change| change.drop_incident(entry.track.dismiss(), "dismissed", summary);
-        Some(self.step(key, around, dismiss).into_iter().collect())
+        let dismiss = |entry: &mut SubjectState, change: &mut Change| {
+            change.drop_incident(entry.track.dismiss(), "dismissed", summary)
+        };
+        Some(self.step(key, context, dismiss).into_iter().collect())
     }
 
     /// Forgets everything, because the job is gone from the configuration or disabled.
-    pub fn retire(&mut self, around: &Surroundings<'_>) -> Vec<Change> {
-        let job = around.job;
-        let forget = |(key, mut entry): (Box<str>, Entry)| {
+    pub fn retire(&mut self, context: &IncidentContext<'_>) -> Vec<Change> {
+        let job = context.job;
+        let forget = |(key, mut entry): (Box<str>, SubjectState)| {
             let name = subject_of(&key).unwrap_or(job);
             let summary = say!(
-                around.language,
+                context.language,
                 "{name} is no longer audited: the job {job} was removed or disabled",
                 "{name} 不再巡检：任务 {job} 已被删除或停用"
             );
@@ -181,15 +183,15 @@ impl Ledger {
         self.0.get(subject)?.waiting_since
     }
 
-    pub(super) fn entry(&self, key: &str) -> Option<&Entry> {
+    pub(super) fn entry(&self, key: &str) -> Option<&SubjectState> {
         self.0.get(key)
     }
 
-    pub(super) fn entries(&self) -> impl Iterator<Item = &Entry> {
+    pub(super) fn entries(&self) -> impl Iterator<Item = &SubjectState> {
         self.0.values()
     }
 
-    fn open(&self) -> impl Iterator<Item = (&str, &Open)> {
+    fn open(&self) -> impl Iterator<Item = (&str, &OpenIncident)> {
         self.0.iter().filter_map(|(key, entry)| Some((&**key, entry.track.open()?)))
     }
 
@@ -201,22 +203,22 @@ impl Ledger {
     fn step(
         &mut self,
         key: String,
-        around: &Surroundings<'_>,
-        edit: impl FnOnce(&mut Entry, &mut Change),
+        context: &IncidentContext<'_>,
+        edit: impl FnOnce(&mut SubjectState, &mut Change),
     ) -> Option<Change> {
         let entry = self.0.entry(key.as_str().into()).or_default();
         let before = entry.clone();
         let mut change = Change { key, ..Change::default() };
         edit(entry, &mut change);
         if let Some(open) = entry.track.open_mut()
-            && let Some(event) = open.due(around.policy, around.now).filter(|_| !(around.is_held)(change.subject()))
+            && let Some(event) = open.due(context.policy, context.now).filter(|_| !(context.is_held)(change.subject()))
         {
-            change.notice = Some(announce(open, event, change.subject(), around).into());
+            change.notice = Some(announce(open, event, change.subject(), context).into());
         }
         (*entry != before || change.finding.is_some()).then(|| Change { entry: Some(entry.clone()), ..change })
     }
 
-    fn departures(&mut self, outcome: &Outcome, around: &Surroundings<'_>) -> Vec<Change> {
+    fn departures(&mut self, outcome: &Outcome, context: &IncidentContext<'_>) -> Vec<Change> {
         if !outcome.whole {
             return Vec::new();
         }
@@ -226,23 +228,23 @@ impl Ledger {
             .chain(outcome.unjudged.iter().map(String::as_str))
             .collect();
         // News of a departure waits out a hold, and is dropped if the subject comes back meanwhile.
-        let must_wait = |key: &str, entry: &Entry| {
+        let must_wait = |key: &str, entry: &SubjectState| {
             outcome.announces_departures
                 && entry.track.open().is_none_or(|open| open.told.is_none())
-                && (around.is_held)(Some(key))
+                && (context.is_held)(Some(key))
         };
         let mut left: Vec<_> = self
             .0
             .extract_if(|key, entry| **key != *WHOLE_JOB && !present.contains(&**key) && !must_wait(key, entry))
             .collect();
         left.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
-        let depart = |(subject, mut entry): (Box<str>, Entry)| {
+        let depart = |(subject, mut entry): (Box<str>, SubjectState)| {
             let is_renamed = outcome.renamed.contains(&*subject);
             let (reason, summary) = match outcome.excluded.contains(&*subject) {
                 _ if is_renamed => {
                     let step = UpgradeStep::NESTED_FOLDERS;
                     let summary = say!(
-                        around.language,
+                        context.language,
                         "{subject} is now audited under the path of each folder of that name {step}",
                         "{subject} 现已按同名文件夹各自的路径分别巡检 {step}"
                     );
@@ -251,7 +253,7 @@ impl Ledger {
                 true => (
                     "excluded",
                     say!(
-                        around.language,
+                        context.language,
                         "{subject} is no longer audited: it is disabled, or the job no longer selects it",
                         "{subject} 不再巡检：已被停用，或不再属于任务的巡检范围"
                     ),
@@ -259,7 +261,7 @@ impl Ledger {
                 false => (
                     "left_source",
                     say!(
-                        around.language,
+                        context.language,
                         "{subject} is no longer audited: the source no longer lists it",
                         "{subject} 不再巡检：已从数据源中消失"
                     ),
@@ -267,15 +269,15 @@ impl Ledger {
             };
             let announces = outcome.announces_departures
                 && !is_renamed
-                && !entry.memory.leaves_when_done(around.now)
+                && !entry.memory.leaves_when_done(context.now)
                 && entry.track.incident != Incident::Dismissed;
             let mut incident = entry.track.end();
             if announces {
                 let open = incident.get_or_insert_with(|| {
-                    Open::new((around.new_id)(), around.now, around.level, dropped(reason, summary.clone()))
+                    OpenIncident::new((context.new_id)(), context.now, context.level, dropped(reason, summary.clone()))
                 });
                 if open.audience.is_empty() {
-                    open.audience = (around.route)(open.level, Some(&subject));
+                    open.audience = (context.route)(open.level, Some(&subject));
                 }
             }
             let mut change = Change { key: subject.into(), ..Change::default() };
@@ -292,44 +294,45 @@ impl Ledger {
         mut spots: BlindSpots,
         tally: Tally,
         changes: &mut Vec<Change>,
-        around: &Surroundings<'_>,
+        context: &IncidentContext<'_>,
     ) {
-        let threshold = around.policy.unknown_runs;
+        let threshold = context.policy.unknown_runs;
         let barren = tally.unknown > 0 && tally.pass + tally.fail == 0;
         let mut sees_again = false;
-        let change = self.step(WHOLE_JOB.into(), around, |entry, change| {
+        let change = self.step(WHOLE_JOB.into(), context, |entry, change| {
             memory.into_iter().for_each(|memory| entry.memory = memory);
             entry.barren_runs = if barren { (entry.barren_runs + 1).min(threshold) } else { 0 };
             entry.runs_with_unknowns =
                 if tally.unknown > 0 { (entry.runs_with_unknowns + 1).min(QUICK_RETRIES) } else { 0 };
             let (was_troubled, is_troubled) = (entry.unknown_runs > 0, trouble.is_some());
             entry.count_unknown(trouble.as_ref(), threshold, &mut spots);
-            let restored = || sight_restored(around.job, around.language);
+            let restored = || sight_restored(context.job, context.language);
             let untroubled =
                 || Finding { subject: None, ..Finding::new("", Verdict::Pass, "verified", restored().summary) };
             change.finding =
                 trouble.or_else(|| was_troubled.then(untroubled)).filter(|finding| entry.shows_anew(finding));
-            match spots.evidence(around.job, tally, around.language) {
+            match spots.evidence(context.job, tally, context.language) {
                 Some(evidence) => {
-                    let level = if entry.barren_runs >= threshold { around.level } else { around.policy.unknown_level };
+                    let level =
+                        if entry.barren_runs >= threshold { context.level } else { context.policy.unknown_level };
                     if spots.grew && entry.track.incident == Incident::Dismissed {
                         entry.track.end();
                     }
                     let is_news = spots.grew;
-                    entry.track.fail(Failure { evidence, level, fail_runs: 1, is_news }, around.now, around.new_id);
+                    entry.track.fail(Failure { evidence, level, fail_runs: 1, is_news }, context.now, context.new_id);
                 }
                 // New unknowns in place of the old ones do not show that the job can see.
                 None if is_troubled
                     || tally.unknown > tally.pass + tally.fail
                     || (was_troubled && tally.unknown > 0) => {}
-                None if entry.track == Track::default() => {}
+                None if entry.track == IncidentState::default() => {}
                 None => {
                     let was_blind = entry.track.incident != Incident::Clear;
                     let resolved = entry.track.pass(
-                        around.policy.unknown_level,
-                        around.policy.recover_runs,
-                        around.now,
-                        around.new_id,
+                        context.policy.unknown_level,
+                        context.policy.recover_runs,
+                        context.now,
+                        context.new_id,
                     );
                     change.end_incident(resolved, Event::Resolved, restored);
                     sees_again = was_blind && entry.track.incident == Incident::Clear;
@@ -354,7 +357,7 @@ impl Ledger {
     }
 }
 
-impl Past for Ledger {
+impl Past for JobState {
     fn memory(&self, subject: &str) -> &Memory {
         self.0.get(subject).map_or(&Memory::Nothing, |entry| &entry.memory)
     }

@@ -10,7 +10,7 @@ use super::{
     write::{Bulk, args},
 };
 use crate::{
-    incidents::{Change, Entry, Ledger, Open},
+    incidents::{Change, JobState, OpenIncident, SubjectState},
     model::{Event, Labels, Tally, Time},
     time::from_millis,
 };
@@ -125,16 +125,16 @@ impl Records {
     }
 
     /// The ledger of one job, or of all.
-    pub async fn ledgers(&self, job: Option<&str>) -> Result<HashMap<String, Ledger>> {
+    pub async fn job_states(&self, job: Option<&str>) -> Result<HashMap<String, JobState>> {
         let query = match job {
             Some(job) => sqlx::query_as("SELECT job, subject, state FROM subjects WHERE job = $1").bind(job),
             None => sqlx::query_as::<_, (String, String, String)>("SELECT job, subject, state FROM subjects"),
         };
-        let (mut rows, mut ledgers) = (query.fetch(&self.pool), HashMap::<String, Ledger>::new());
+        let (mut rows, mut job_states) = (query.fetch(&self.pool), HashMap::<String, JobState>::new());
         while let Some((job, subject, state)) = rows.try_next().await? {
-            ledgers.entry(job).or_default().extend([(subject, from_json::<Entry>(&state)?)]);
+            job_states.entry(job).or_default().extend([(subject, from_json::<SubjectState>(&state)?)]);
         }
-        Ok(ledgers)
+        Ok(job_states)
     }
 }
 
@@ -200,12 +200,12 @@ impl Write {
         if let Some(ended) = &change.ended {
             self.incident(job, change.subject(), &ended.incident, Some((now, ended.event)));
         }
-        if let Some(open) = change.entry.as_ref().and_then(Entry::open) {
+        if let Some(open) = change.entry.as_ref().and_then(SubjectState::open) {
             self.incident(job, change.subject(), open, None);
         }
     }
 
-    fn incident(&mut self, job: &str, subject: Option<&str>, open: &Open, end: Option<(Time, Event)>) {
+    fn incident(&mut self, job: &str, subject: Option<&str>, open: &OpenIncident, end: Option<(Time, Event)>) {
         let (evidence, told) = (&open.evidence, open.told.is_some() || !open.audience.is_empty());
         let mut row = args![open.id, job, subject, open.level.as_str(), evidence.verdict.as_str(), &*evidence.reason];
         row.extend(args![
