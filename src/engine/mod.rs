@@ -1,14 +1,14 @@
 //! One run, from source to commit; and every other step that changes a job's incidents.
 
+mod actions;
 pub mod audit;
+mod cached_job;
 mod cluster;
-mod desk;
 mod holds;
 mod pacing;
 mod probes;
 mod promises;
 mod recording;
-mod verbs;
 
 use std::{
     collections::HashMap,
@@ -19,12 +19,12 @@ use std::{
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+pub use actions::{ActionError, NewSilence};
 use audit::Coverage;
+use cached_job::CachedJob;
 pub use cluster::{Company, News, Renewer};
-use desk::Desk;
 pub use promises::Listed as ListedPromise;
-pub use recording::{Step, alert_of};
-pub use verbs::{NewSilence, VerbError};
+pub use recording::{JobTransaction, alert_of};
 
 use crate::{
     config::{Config, Job, Profile},
@@ -40,7 +40,7 @@ pub struct Engine {
     pub outbox: Outbox,
     pub node: String,
     config: watch::Sender<Arc<Config>>,
-    desks: Mutex<HashMap<Arc<str>, Arc<Desk>>>,
+    cached_jobs: Mutex<HashMap<Arc<str>, Arc<CachedJob>>>,
     holds: Mutex<holds::Holds>,
     /// Held while silences are read, so that an older list never replaces a newer.
     silencing: tokio::sync::Mutex<()>,
@@ -64,13 +64,16 @@ impl Engine {
     /// `join` must follow. `node` is this machine's name, for jobs that are pinned to one.
     pub async fn open(config: Config, node: String) -> anyhow::Result<Arc<Engine>> {
         let store = Arc::new(Store::open(&config).await?);
-        let (config, mut desks) = (watch::Sender::new(Arc::new(config)), HashMap::new());
+        let (config, mut cached_jobs) = (watch::Sender::new(Arc::new(config)), HashMap::new());
         // From a shared store, each job is read when it is first needed.
         if store.cluster().is_none() {
             let mut job_states = store.job_states(None).await?;
             for (name, record) in store.jobs(None).await? {
                 let job_state = Arc::new(job_states.remove(&name).unwrap_or_default().into());
-                desks.insert(name.into(), Arc::new(Desk { job_state, record: (record, 0).into(), ..Desk::default() }));
+                cached_jobs.insert(
+                    name.into(),
+                    Arc::new(CachedJob { job_state, record: (record, 0).into(), ..CachedJob::default() }),
+                );
             }
         }
         Ok(Arc::new(Engine {
@@ -79,7 +82,7 @@ impl Engine {
             store,
             node,
             config,
-            desks: desks.into(),
+            cached_jobs: cached_jobs.into(),
             silencing: Default::default(),
             membership: Default::default(),
         }))
@@ -102,8 +105,8 @@ impl Engine {
     /// incidents of jobs that have left it. It raises no other alert.
     pub async fn review_all(&self) {
         self.outbox.count_stranded().await;
-        for (name, desk) in self.all_desks() {
-            let (job_state, config) = (desk.job_state.lock().await, self.config());
+        for (name, cached_job) in self.all_cached_jobs() {
+            let (job_state, config) = (cached_job.job_state.lock().await, self.config());
             config
                 .profile(&name)
                 .into_iter()
@@ -115,16 +118,16 @@ impl Engine {
         }
     }
 
-    fn all_desks(&self) -> Vec<(Arc<str>, Arc<Desk>)> {
-        lock(&self.desks).iter().map(|(name, desk)| (name.clone(), desk.clone())).collect()
+    fn all_cached_jobs(&self) -> Vec<(Arc<str>, Arc<CachedJob>)> {
+        lock(&self.cached_jobs).iter().map(|(name, cached_job)| (name.clone(), cached_job.clone())).collect()
     }
 
     async fn retire_removed(&self) {
         let config = self.config();
-        for (name, desk) in self.all_desks().into_iter().filter(|(name, desk)| {
-            config.profile(name).is_none() && desk.is_recorded() && self.is_removed(Duty::Job(name))
+        for (name, cached_job) in self.all_cached_jobs().into_iter().filter(|(name, cached_job)| {
+            config.profile(name).is_none() && cached_job.is_recorded() && self.is_removed(Duty::Job(name))
         }) {
-            let record = desk.record();
+            let record = cached_job.record();
             let _ = self
                 .retire(&Profile { labels: record.labels, ..Profile::plain(&name, &record.kind, config.zone) })
                 .await;
@@ -132,14 +135,14 @@ impl Engine {
     }
 
     pub fn record(&self, job: &str) -> JobRecord {
-        let desk = lock(&self.desks).get(job).cloned();
-        desk.map(|desk| desk.record()).unwrap_or_default()
+        let cached_job = lock(&self.cached_jobs).get(job).cloned();
+        cached_job.map(|cached_job| cached_job.record()).unwrap_or_default()
     }
 
     /// The same as the record's, without a copy of the rest: it is asked after every run.
     pub fn retry_at(&self, job: &str) -> Option<Time> {
-        let desk = lock(&self.desks).get(job).cloned()?;
-        lock(&desk.record).0.retry_at
+        let cached_job = lock(&self.cached_jobs).get(job).cloned()?;
+        lock(&cached_job.record).0.retry_at
     }
 
     pub fn silences(&self) -> Vec<Silence> {
@@ -154,12 +157,12 @@ impl Engine {
     /// Runs a job for a slot and records it. Returns nothing if it was abandoned or could not be stored.
     pub async fn run(&self, job: &Arc<Job>, slot: Slot, abandon: &CancellationToken) -> Option<Tally> {
         let (name, config) = (&job.profile.name, self.config());
-        let (lease, desk) = (self.store.lease(Duty::Job(name))?, self.desk(name));
+        let (lease, cached_job) = (self.store.lease(Duty::Job(name))?, self.cached_job(name));
         let recorded = async {
-            self.refresh(name, &desk).await.ok()?;
+            self.refresh(name, &cached_job).await.ok()?;
             let (started_at, began) = (time::now(), Instant::now());
             // After a run that verified nothing, every standing verdict is out of date.
-            let last = desk.record().tally;
+            let last = cached_job.record().tally;
             let coverage =
                 if slot.is_retry && last.pass + last.fail > 0 { Coverage::OnlyUnknown } else { Coverage::All };
             let outcome = match job.elsewhere(&self.node) {
@@ -171,7 +174,7 @@ impl Engine {
                             job,
                             &config,
                             started_at,
-                            &desk.job_state,
+                            &cached_job.job_state,
                             coverage,
                             None,
                         )))

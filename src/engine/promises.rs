@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::{sync::Mutex, time::Instant};
 
-use super::{Engine, VerbError, audit, verbs::action};
+use super::{ActionError, Engine, actions::action, audit};
 use crate::{
     agents::transcripts::{self, Wanted},
     audits::{Context, FollowUp, Memory, Outcome, Past, Promise, Promises},
@@ -41,7 +41,7 @@ pub struct Listed {
 
 impl Engine {
     /// All that are remembered, the earliest due first.
-    pub async fn promises(&self) -> Result<Vec<Listed>, VerbError> {
+    pub async fn promises(&self) -> Result<Vec<Listed>, ActionError> {
         let mut all = Vec::new();
         for job in self.config().jobs.values().filter(|job| job.audit.promises().is_some()) {
             for job_state in self.store.job_states(Some(&job.profile.name)).await?.into_values() {
@@ -57,24 +57,28 @@ impl Engine {
     }
 
     /// Marks a promise as followed up, in every job that has it.
-    pub async fn close_promise(&self, id: &str, note: Option<&str>) -> Result<Listed, VerbError> {
+    pub async fn close_promise(&self, id: &str, note: Option<&str>) -> Result<Listed, ActionError> {
         let mut closed = None;
         for mut listed in self.promises().await?.into_iter().filter(|listed| listed.id == id) {
-            let (profile, mut step) = (&listed.job.profile, self.begin(&listed.job.profile.name).await);
+            let (profile, mut transaction) = (&listed.job.profile, self.begin(&listed.job.profile.name).await);
             if listed.promise.followed_up.is_none() {
-                listed.promise.followed_up = Some((step.now, FollowUp::Person));
-                let finding = listed.promise.finding(id, false, &audit::context(&listed.job, &step.config, step.now));
+                listed.promise.followed_up = Some((transaction.now, FollowUp::Person));
+                let finding = listed.promise.finding(
+                    id,
+                    false,
+                    &audit::context(&listed.job, &transaction.config, transaction.now),
+                );
                 let memory = Memory::Promise(listed.promise.clone().into());
-                step.take(profile, 1, |job_state, incident_context| {
+                transaction.take(profile, 1, |job_state, incident_context| {
                     Some(job_state.observe(finding, Some(memory), incident_context))
                 });
-                step.write.action(None, &action("done", format!("promise {id}"), note));
-                step.commit(profile, None).await?;
+                transaction.write.action(None, &action("done", format!("promise {id}"), note));
+                transaction.commit(profile, None).await?;
             }
             closed = Some(listed);
         }
         closed.ok_or_else(|| {
-            VerbError::NotFound(format!("there is no promise `{}`; see `roundsman promises`", clip(id, 40)))
+            ActionError::NotFound(format!("there is no promise `{}`; see `roundsman promises`", clip(id, 40)))
         })
     }
 }

@@ -10,14 +10,14 @@ use std::{
 use chrono::TimeDelta;
 use futures_util::FutureExt;
 
-use super::{Desk, Engine, Slot, audit::off_async_if, desk::UNKNOWN, lock};
+use super::{CachedJob, Engine, Slot, audit::off_async_if, cached_job::UNKNOWN, lock};
 use crate::{
     audits::Outcome,
     config::{Config, Job, Profile},
     incidents::{Change, IncidentContext, JobState, Notice},
     model::{Alert, Event, Finding, Time, Verdict},
     sinks::Sink,
-    store::{Claim, Counter, Fenced, JobRecord, Lease, RunRecord, Store, Write},
+    store::{Counter, Fenced, JobLock, JobRecord, Lease, RunRecord, Store, Write},
     time,
 };
 
@@ -79,11 +79,11 @@ impl IncidentIds {
 
 /// A step in the making. The ledger stays locked until the store agrees with it, so a step must
 /// never be dropped half way.
-pub struct Step<'a> {
+pub struct JobTransaction<'a> {
     engine: &'a Engine,
-    desk: Arc<Desk>,
+    cached_job: Arc<CachedJob>,
     job_state: tokio::sync::OwnedMutexGuard<JobState>,
-    claim: Option<Claim>,
+    job_lock: Option<JobLock>,
     /// For a step that only the job's own instance may take.
     lease: Lease,
     ids: IncidentIds,
@@ -95,18 +95,18 @@ pub struct Step<'a> {
 }
 
 impl Engine {
-    pub async fn begin(&self, job: &Arc<str>) -> Step<'_> {
-        let desk = self.desk(job);
-        let mut job_state = desk.job_state.clone().lock_owned().await;
-        let claim = match self.store.cluster() {
-            Some(_) => Box::pin(self.claim(job, &desk, &mut job_state)).await,
+    pub async fn begin(&self, job: &Arc<str>) -> JobTransaction<'_> {
+        let cached_job = self.cached_job(job);
+        let mut job_state = cached_job.job_state.clone().lock_owned().await;
+        let job_lock = match self.store.cluster() {
+            Some(_) => Box::pin(self.job_lock(job, &cached_job, &mut job_state)).await,
             None => None,
         };
-        Step {
+        JobTransaction {
             engine: self,
-            desk,
+            cached_job,
             job_state,
-            claim,
+            job_lock,
             lease: Lease::default(),
             ids: IncidentIds::default(),
             config: self.config(),
@@ -124,85 +124,88 @@ impl Engine {
         slot: Slot,
         lease: &Lease,
     ) -> bool {
-        let (profile, mut step) = (&job.profile, self.begin(&job.profile.name).await);
-        step.lease = lease.clone();
+        let (profile, mut transaction) = (&job.profile, self.begin(&job.profile.name).await);
+        transaction.lease = lease.clone();
         // Begun under a definition that a reload has since replaced.
-        if step.config.jobs.get(&profile.name).is_none_or(|current| current.fingerprint != job.fingerprint) {
+        if transaction.config.jobs.get(&profile.name).is_none_or(|current| current.fingerprint != job.fingerprint) {
             return false;
         }
-        if !step.config.has_audience(profile, Event::Promised, Verdict::Pass) {
+        if !transaction.config.has_audience(profile, Event::Promised, Verdict::Pass) {
             outcome.promised.clear();
         }
         lock(&self.holds).note_run(profile, run.started_at);
-        step.take(profile, outcome.judged.len(), |job_state, incident_context| {
+        transaction.take(profile, outcome.judged.len(), |job_state, incident_context| {
             Some(job_state.settle(outcome, incident_context))
         });
-        let next_run =
-            if slot.next > step.now { slot.next } else { job.schedule.next(slot.next, step.now, profile.zone) };
+        let next_run = if slot.next > transaction.now {
+            slot.next
+        } else {
+            job.schedule.next(slot.next, transaction.now, profile.zone)
+        };
         let record = JobRecord {
             kind: profile.kind.clone(),
             labels: profile.labels.clone(),
             // What stands in for a pinned job is another definition, so its node runs it as soon as it is back.
             fingerprint: if job.elsewhere(&self.node).is_some() { !job.fingerprint } else { job.fingerprint },
-            runs: lock(&step.desk.record).0.runs + 1,
+            runs: lock(&transaction.cached_job.record).0.runs + 1,
             reports: 0,
             last_run: Some(run.started_at),
             next_run: Some(next_run),
-            retry_at: step.job_state.retry_at(run.tally, &profile.policy, step.now, next_run),
+            retry_at: transaction.job_state.retry_at(run.tally, &profile.policy, transaction.now, next_run),
             lag: (run.started_at - slot.due).max(TimeDelta::zero()),
             tally: run.tally,
         };
-        step.write.run(&profile.name, record.runs, &run);
-        step.commit(profile, Some(record)).await.is_ok()
+        transaction.write.run(&profile.name, record.runs, &run);
+        transaction.commit(profile, Some(record)).await.is_ok()
     }
 
     /// Sends the reminders, escalations and held alerts that have come due.
     pub async fn tend(&self, job: &Arc<str>) {
-        let mut step = self.begin(job).await;
-        if let Some(profile) = step.config.profile(job).cloned() {
-            step.take(&profile, 0, |job_state, incident_context| Some(job_state.tend(incident_context)));
-            let _ = step.commit(&profile, None).await;
+        let mut transaction = self.begin(job).await;
+        if let Some(profile) = transaction.config.profile(job).cloned() {
+            transaction.take(&profile, 0, |job_state, incident_context| Some(job_state.tend(incident_context)));
+            let _ = transaction.commit(&profile, None).await;
         }
     }
 
     /// Records roundsman's findings about itself. `judge` sees what it found before.
     pub async fn watch_self(&self, judge: impl FnOnce(&JobState) -> Outcome) {
         let profile = self.config().own.clone();
-        let mut step = self.begin(&profile.name).await;
-        step.take(&profile, 0, |job_state, incident_context| {
+        let mut transaction = self.begin(&profile.name).await;
+        transaction.take(&profile, 0, |job_state, incident_context| {
             Some(job_state.settle(judge(job_state), incident_context))
         });
-        let _ = step.commit(&profile, None).await;
+        let _ = transaction.commit(&profile, None).await;
     }
 
     /// One alert, for which no incident stays open.
     pub async fn announce(&self, profile: &Profile, mut finding: Finding) -> anyhow::Result<()> {
-        let mut step = self.begin(&profile.name).await;
-        finding.tidy(&step.config.secrets);
-        step.take(profile, 0, |job_state, incident_context| {
+        let mut transaction = self.begin(&profile.name).await;
+        finding.tidy(&transaction.config.secrets);
+        transaction.take(profile, 0, |job_state, incident_context| {
             Some(job_state.mention(Event::Opened, &finding, incident_context))
         });
-        step.commit(profile, None).await
+        transaction.commit(profile, None).await
     }
 
     pub(super) async fn retire(&self, profile: &Profile) -> anyhow::Result<()> {
-        let mut step = self.begin(&profile.name).await;
-        if !step.desk.is_recorded() || step.config.profile(&profile.name).is_some() {
+        let mut transaction = self.begin(&profile.name).await;
+        if !transaction.cached_job.is_recorded() || transaction.config.profile(&profile.name).is_some() {
             return Ok(());
         }
-        step.take(profile, 0, |job_state, incident_context| Some(job_state.retire(incident_context)));
-        step.write.forget_job(&profile.name);
-        step.commit(profile, Some(JobRecord::default())).await
+        transaction.take(profile, 0, |job_state, incident_context| Some(job_state.retire(incident_context)));
+        transaction.write.forget_job(&profile.name);
+        transaction.commit(profile, Some(JobRecord::default())).await
     }
 }
 
-impl Step<'_> {
-    /// Moves the ledger. `incoming` is the number of findings. Returns false if `step` declined.
+impl JobTransaction<'_> {
+    /// Moves the ledger. `incoming` is the number of findings. Returns false if `transaction` declined.
     pub fn take(
         &mut self,
         profile: &Profile,
         incoming: usize,
-        step: impl FnOnce(&mut JobState, &IncidentContext<'_>) -> Option<Vec<Change>>,
+        transaction: impl FnOnce(&mut JobState, &IncidentContext<'_>) -> Option<Vec<Change>>,
     ) -> bool {
         let (config, store) = (&self.config, &self.engine.store);
         let hold = lock(&self.engine.holds).on(profile, config, self.now);
@@ -220,8 +223,9 @@ impl Step<'_> {
                 config.route(profile, level, subject).into_iter().map(|sink| sink.name.clone()).collect()
             },
         };
-        let changes =
-            off_async_if(incoming + self.job_state.size() > CHUNK, || step(&mut self.job_state, &incident_context));
+        let changes = off_async_if(incoming + self.job_state.size() > CHUNK, || {
+            transaction(&mut self.job_state, &incident_context)
+        });
         let Some(changes) = changes else { return false };
         // Rows are stored in no set order, so a subject that changes twice has its last state in both.
         for earlier in &mut self.changes {
@@ -252,8 +256,8 @@ impl Step<'_> {
                 false => tracing::error!("job {}: {error:#}", profile.name),
             }
             // The store is the truth. What it lacks will be found, and told, again.
-            self.desk.version.store(UNKNOWN, Ordering::Relaxed);
-            if self.claim.is_some() {
+            self.cached_job.version.store(UNKNOWN, Ordering::Relaxed);
+            if self.job_lock.is_some() {
                 return stored;
             }
             let truth = self.engine.store.job_states(Some(&profile.name)).await;
@@ -274,7 +278,7 @@ impl Step<'_> {
         self.ids.failure.take().map_or(Ok(()), Err)?;
         let (name, is_chunked) = (&*profile.name, self.changes.len() > CHUNK);
         // Subjects are found again, at the next start, through their job's row.
-        if !self.desk.is_recorded() && !self.changes.is_empty() && (is_chunked || record.is_none()) {
+        if !self.cached_job.is_recorded() && !self.changes.is_empty() && (is_chunked || record.is_none()) {
             let first =
                 JobRecord { kind: profile.kind.clone(), labels: profile.labels.clone(), ..JobRecord::default() };
             self.write_part(name, Write::default(), Some(first), false).await?;
@@ -282,18 +286,18 @@ impl Step<'_> {
         // Taken while the job is ours alone, so that an incident's alerts are numbered in order.
         let alerts = self.changes.iter().filter(|change| change.notice.is_some()).count();
         let alert_ids = self.engine.store.new_ids(Counter::Alert, alerts).await?..;
-        let mut scribe = Scribe { profile, config: self.config.clone(), now: self.now, alert_ids, told };
+        let mut change_writer = ChangeWriter { profile, config: self.config.clone(), now: self.now, alert_ids, told };
         let (mut changes, mut ready) = (std::mem::take(&mut self.changes).into_iter(), Write::default());
         while changes.len() > CHUNK {
             // Each chunk is made while the one before it is being stored.
-            let next = async { scribe.chunk(&mut changes) };
+            let next = async { change_writer.chunk(&mut changes) };
             let (stored, next) = tokio::join!(biased; self.write_part(name, ready, None, false), next);
             stored?;
             ready = next;
         }
         self.write_part(name, ready, None, false).await?;
         let mut write = std::mem::take(&mut self.write);
-        changes.for_each(|change| scribe.add(change, None, &mut write));
+        changes.for_each(|change| change_writer.add(change, None, &mut write));
         if is_chunked {
             write.release_alerts(name);
         }
@@ -312,18 +316,18 @@ impl Step<'_> {
             return Ok(());
         }
         write.under(&self.lease);
-        self.claim.iter().for_each(|claim| claim.guard(&mut write, is_last));
+        self.job_lock.iter().for_each(|job_lock| job_lock.guard(&mut write, is_last));
         self.engine.store.write(write).await?;
-        self.claim.iter_mut().for_each(|claim| claim.stored(is_last));
-        let version = self.claim.as_ref().map_or(0, |claim| claim.version);
-        self.desk.version.store(version, Ordering::Relaxed);
-        self.desk.take_record(record.unwrap_or_else(|| self.desk.record()), version);
+        self.job_lock.iter_mut().for_each(|job_lock| job_lock.stored(is_last));
+        let version = self.job_lock.as_ref().map_or(0, |job_lock| job_lock.version);
+        self.cached_job.version.store(version, Ordering::Relaxed);
+        self.cached_job.take_record(record.unwrap_or_else(|| self.cached_job.record()), version);
         Ok(())
     }
 }
 
 /// Turns a step's changes into rows.
-struct Scribe<'a> {
+struct ChangeWriter<'a> {
     profile: &'a Profile,
     config: Arc<Config>,
     now: Time,
@@ -332,7 +336,7 @@ struct Scribe<'a> {
     told: &'a mut BTreeSet<String>,
 }
 
-impl Scribe<'_> {
+impl ChangeWriter<'_> {
     /// Takes the first of more than `CHUNK` changes. A subject's changes stay together.
     fn chunk(&mut self, changes: &mut std::vec::IntoIter<Change>) -> Write {
         let rest = changes.as_slice();

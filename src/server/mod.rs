@@ -26,7 +26,7 @@ use axum::{
 use tokio::net::TcpListener;
 
 use crate::{
-    engine::{Engine, VerbError},
+    engine::{ActionError, Engine},
     scheduler::Vitals,
     tasks::Tasks,
 };
@@ -69,14 +69,14 @@ impl IntoResponse for Refusal {
     }
 }
 
-impl From<VerbError> for Refusal {
-    fn from(error: VerbError) -> Self {
+impl From<ActionError> for Refusal {
+    fn from(error: ActionError) -> Self {
         let status = match error {
-            VerbError::NotFound(_) => StatusCode::NOT_FOUND,
-            VerbError::Invalid(_) => StatusCode::BAD_REQUEST,
-            VerbError::Conflict(_) => StatusCode::CONFLICT,
-            VerbError::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
-            VerbError::Store(_) => StatusCode::SERVICE_UNAVAILABLE,
+            ActionError::NotFound(_) => StatusCode::NOT_FOUND,
+            ActionError::Invalid(_) => StatusCode::BAD_REQUEST,
+            ActionError::Conflict(_) => StatusCode::CONFLICT,
+            ActionError::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+            ActionError::Store(_) => StatusCode::SERVICE_UNAVAILABLE,
         };
         Refusal(status, error.to_string())
     }
@@ -95,10 +95,10 @@ fn parse_id(text: &str) -> Result<i64, Refusal> {
 /// Runs a verb to its end even if the client hangs up, because a step must not be dropped half way.
 async fn to_the_end<T: Send + 'static>(
     app: &App,
-    verb: impl Future<Output = Result<T, VerbError>> + Send + 'static,
+    verb: impl Future<Output = Result<T, ActionError>> + Send + 'static,
 ) -> Result<T, Refusal> {
     if let Some(stall) = app.vitals.stall() {
         return Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, format!("nothing can be recorded now: {stall}")));
     }
-    Ok(tokio::spawn(verb).await.map_err(|error| VerbError::Store(error.into()))??)
+    Ok(tokio::spawn(verb).await.map_err(|error| ActionError::Store(error.into()))??)
 }

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     config::Role,
-    engine::{NewSilence, VerbError},
+    engine::{ActionError, NewSilence},
     tasks::Decision,
 };
 
@@ -97,7 +97,7 @@ pub async fn act(State(app): Shared, headers: HeaderMap, uri: Uri, Form(fields):
         if let Some((_, decision)) = decisions.into_iter().find(|(name, _)| *name == verb) {
             return tasks.decide(&id, decision, &note.unwrap_or_default()).await.map(drop);
         }
-        let id = parse_id(&id).map_err(|Refusal(_, message)| VerbError::NotFound(message));
+        let id = parse_id(&id).map_err(|Refusal(_, message)| ActionError::NotFound(message));
         match verb.as_str() {
             "ack" => engine.ack(id?, note.as_deref()).await,
             "dismiss" => engine.dismiss(id?, note.as_deref()).await,
@@ -106,7 +106,7 @@ pub async fn act(State(app): Shared, headers: HeaderMap, uri: Uri, Form(fields):
             }
             "unsilence" => engine.unsilence(id?, note.as_deref()).await.map(drop),
             "resend" => engine.resend(sink.as_deref(), false, note.as_deref()).await.map(drop),
-            _ => Err(VerbError::Invalid("there is no such action".into())),
+            _ => Err(ActionError::Invalid("there is no such action".into())),
         }
     };
     match to_the_end(&app, verb).await {

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::{App, Refusal, Shared, access::header, to_the_end};
 use crate::{
     config::Role,
-    engine::VerbError,
+    engine::ActionError,
     model::{Time, serialize_stamp},
     time,
 };
@@ -89,7 +89,7 @@ impl App {
         }
         let store = self.engine.store.clone();
         let nonce = nonce.to_owned();
-        to_the_end(self, async move { store.use_sign_in_link(&nonce, expires_at).await.map_err(VerbError::Store) })
+        to_the_end(self, async move { store.use_sign_in_link(&nonce, expires_at).await.map_err(ActionError::Store) })
             .await
     }
 }

@@ -1,10 +1,10 @@
 //! All of our own SQL. Reads use a small pool; writes go through one task that commits in groups.
 
-mod claims;
 mod cluster;
 mod commit;
 mod deliveries;
 mod history;
+mod job_locks;
 mod job_states;
 mod lease;
 mod pool;
@@ -30,10 +30,10 @@ use std::{
 use anyhow::{Context, anyhow};
 use sqlx::{any::AnyPoolOptions, migrate::MigrateError};
 
-pub use claims::Claim;
 pub use cluster::{Cluster, Member};
 pub use deliveries::{Ailment, DeliveryState, SinkTrouble, Waiting};
 pub use history::{Action, IncidentQuery, IncidentRecord, RunRecord, SubjectQuery};
+pub use job_locks::JobLock;
 pub use job_states::JobRecord;
 pub use lease::{Duty, Lease};
 pub use task_runs::{RunIndex, Runs};

@@ -5,11 +5,11 @@
 
 use std::collections::BTreeSet;
 
-use super::{Outcome, Tasks, runs::check_name, turn::Turn};
+use super::{Outcome, Tasks, runs::check_name, task_transaction::TaskTransaction};
 use crate::{
     audits::{Memory, Past, Pulse},
     config::Task,
-    engine::VerbError,
+    engine::ActionError,
     model::{Event, Finding, UpgradeStep, Verdict, say, text::clip},
 };
 
@@ -32,17 +32,17 @@ fn listed_instance(task: &Task, given: Option<&str>) -> Outcome<String> {
     find(given).or_else(|| find(short_name)).cloned().ok_or_else(|| {
         let problem =
             given.map_or("no instance was named".into(), |given| format!("`{}` is not an instance", clip(given, 80)));
-        VerbError::Invalid(format!("{problem}; `{}` has {}", task.name, task.instances.join(", ")))
+        ActionError::Invalid(format!("{problem}; `{}` has {}", task.name, task.instances.join(", ")))
     })
 }
 
 impl Tasks {
     /// A turn of a task, and the instance that a report is about. On-call hears of a name that is unknown.
-    pub(super) async fn turn_of_sender(&self, name: &str, sender: &Sender) -> Outcome<(Turn<'_>, String)> {
+    pub(super) async fn turn_of_sender(&self, name: &str, sender: &Sender) -> Outcome<(TaskTransaction<'_>, String)> {
         let named = sender.instance.as_deref().map(str::trim).filter(|instance| !instance.is_empty());
-        let (unknown, problem) = match self.turn(name).await {
-            Ok(mut turn) => match turn.admit(named, sender.host.as_deref()) {
-                Ok(instance) => return Ok((turn, instance)),
+        let (unknown, problem) = match self.task_transaction(name).await {
+            Ok(mut task_transaction) => match task_transaction.admit(named, sender.host.as_deref()) {
+                Ok(instance) => return Ok((task_transaction, instance)),
                 Err(problem) => (format!("{name}/{}", named.or(sender.host.as_deref()).unwrap_or_default()), problem),
             },
             Err(problem) => (name.to_owned(), problem),
@@ -52,7 +52,7 @@ impl Tasks {
     }
 }
 
-impl Turn<'_> {
+impl TaskTransaction<'_> {
     /// The subjects that are kept as instances, whether or not they still are.
     fn remembered_instances(&self) -> impl Iterator<Item = &str> {
         let subjects = self.step.job_state().subjects();
@@ -108,7 +108,7 @@ impl Turn<'_> {
                 self.pulse(&oldest).is_unlisted_reporter = false;
                 Ok(())
             }
-            _ => Err(VerbError::Invalid(format!(
+            _ => Err(ActionError::Invalid(format!(
                 "`{}` has had reports from {MOST_UNLISTED} instances; list them in `instances`, or name none {}",
                 self.task.name,
                 UpgradeStep::INSTANCES

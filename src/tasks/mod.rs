@@ -1,6 +1,6 @@
 //! Work that reports in, and "done" only after something other than the doer has confirmed it.
 //!
-//! Everything that changes a task or one of its runs does so in a `Turn`, which holds that task's
+//! Everything that changes a task or one of its runs does so in a `TaskTransaction`, which holds that task's
 //! ledger from its first read until its commit.
 
 mod checks;
@@ -11,8 +11,8 @@ mod receipt;
 mod reports;
 mod run;
 mod runs;
+mod task_transaction;
 mod timers;
-mod turn;
 mod unknown_names;
 mod verify;
 mod wording;
@@ -29,7 +29,7 @@ pub use runs::{Begin, Begun, MAX_FILE_BYTES, Progress};
 
 use crate::{
     config::Task,
-    engine::{Engine, News, VerbError},
+    engine::{ActionError, Engine, News},
     model::{
         JobId,
         text::{clip, did_you_mean},
@@ -45,7 +45,7 @@ pub struct Tasks {
     verdicts: watch::Sender<()>,
 }
 
-type Outcome<T> = Result<T, VerbError>;
+type Outcome<T> = Result<T, ActionError>;
 
 impl Tasks {
     /// Picks up where the last daemon left off. Call before taking reports.
@@ -127,7 +127,7 @@ impl Tasks {
     pub fn task(&self, name: &str) -> Outcome<Arc<Task>> {
         let config = self.engine.config();
         config.tasks.get(name).cloned().ok_or_else(|| {
-            VerbError::NotFound(match config.disabled.contains_key(&*JobId::Task(name).to_string()) {
+            ActionError::NotFound(match config.disabled.contains_key(&*JobId::Task(name).to_string()) {
                 true => format!("the task `{name}` is disabled"),
                 false => format!(
                     "no task `{}`{}",
@@ -140,6 +140,6 @@ impl Tasks {
 
     pub async fn find(&self, id: &str) -> Outcome<Run> {
         let found = self.engine.store.task_runs(Runs::WithId(id)).await?.pop();
-        found.ok_or_else(|| VerbError::NotFound(format!("there is no run `{}`", clip(id, 80))))
+        found.ok_or_else(|| ActionError::NotFound(format!("there is no run `{}`", clip(id, 80))))
     }
 }

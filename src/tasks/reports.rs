@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Outcome, Run, Sender, Tasks, checks, run::Doer, turn::Turn};
+use super::{Outcome, Run, Sender, Tasks, checks, run::Doer, task_transaction::TaskTransaction};
 use crate::{
     audits::{Activity, Mishap, Observations, Sign},
-    engine::VerbError,
+    engine::ActionError,
     model::{Verdict, stamp, text::excerpt},
     sources::log::last_lines,
 };
@@ -37,7 +37,7 @@ pub struct Report {
     pub output: Option<String>,
 }
 
-impl Turn<'_> {
+impl TaskTransaction<'_> {
     /// Removes secrets from what a client sent, and bounds it.
     pub(super) fn clean(&self, sign: Sign) -> Sign {
         let scrub = |text: String| self.task.secrets.scrub(&text).into_owned();
@@ -128,33 +128,37 @@ impl Tasks {
             baseline = tokio::time::timeout(BASELINE_WITHIN, looking).await.unwrap_or_default();
         }
         if report.event == Event::Log && report.sender.instance.is_none() {
-            report.sender.instance = self.turn(name).await.ok().and_then(|turn| turn.instance_of_unnamed_sign());
+            report.sender.instance = self
+                .task_transaction(name)
+                .await
+                .ok()
+                .and_then(|task_transaction| task_transaction.instance_of_unnamed_sign());
         }
-        let (mut turn, subject) = self.turn_of_sender(name, &report.sender).await?;
-        let (task, now) = (turn.task.clone(), turn.now());
+        let (mut task_transaction, subject) = self.turn_of_sender(name, &report.sender).await?;
+        let (task, now) = (task_transaction.task.clone(), task_transaction.now());
         let subject = subject.as_str();
         let contract = &task.contract;
         let report = Report {
-            sign: turn.clean(report.sign),
-            output: report.output.and_then(|output| turn.title(&output)),
+            sign: task_transaction.clean(report.sign),
+            output: report.output.and_then(|output| task_transaction.title(&output)),
             ..report
         };
         let can_verify = !contract.guards_start() && !contract.after.is_empty();
         if report.event == Event::Success && contract.binds() && !can_verify {
-            return Err(VerbError::Conflict(format!(
+            return Err(ActionError::Conflict(format!(
                 "`{name}` has a contract, so a report cannot complete it; use `roundsman exec`, or `begin` and `finish`"
             )));
         }
-        turn.keep(subject, &report);
+        task_transaction.keep(subject, &report);
         let mut verifying = None;
         match report.event {
             Event::Start => {
                 let mut activity = Activity::starting(now);
                 activity.baseline = baseline;
-                turn.pulse(subject).running = Some((report.rid.clone(), activity));
+                task_transaction.pulse(subject).running = Some((report.rid.clone(), activity));
             }
             Event::Log => {
-                let running = &mut turn.pulse(subject).running;
+                let running = &mut task_transaction.pulse(subject).running;
                 // Progress shows that something is running, even if it never said that it started.
                 if report.sign.progress.is_some() {
                     running.get_or_insert_with(|| (report.rid.clone(), Activity::starting(now)));
@@ -162,7 +166,7 @@ impl Tasks {
                 running.iter_mut().for_each(|(_, activity)| activity.take(&report.sign, now));
             }
             Event::Success | Event::Fail if can_verify => {
-                let pulse = turn.pulse(subject);
+                let pulse = task_transaction.pulse(subject);
                 let took = report.runtime_ms.and_then(chrono::TimeDelta::try_milliseconds);
                 let timed = took.and_then(|took| now.checked_sub_signed(took.abs())).map(Activity::starting);
                 let started = pulse.end_run(report.rid.as_deref()).or(timed);
@@ -183,17 +187,17 @@ impl Tasks {
                     _ if too_quick => Doer::TooQuick,
                     _ => Doer::Done,
                 });
-                turn.save(&mut run);
+                task_transaction.save(&mut run);
 
                 verifying = Some(run);
             }
-            Event::Success | Event::Fail => turn.end_plain_run(subject, &report),
+            Event::Success | Event::Fail => task_transaction.end_plain_run(subject, &report),
         }
         // Under a contract, output counts only with a run that completes.
         if report.output.is_some() && !contract.binds() && report.event != Event::Fail {
-            turn.pulse(subject).produce(1, &task.rules, now);
+            task_transaction.pulse(subject).produce(1, &task.rules, now);
         }
-        turn.commit().await?;
+        task_transaction.commit().await?;
         // Only now can the run be found.
         verifying.iter().for_each(|run| self.verify(run));
         Ok(verifying)

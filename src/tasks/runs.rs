@@ -11,12 +11,12 @@ use super::{
     Decision, Outcome, Run, Sender, State, Tasks, checks,
     machine::{Admission, admit},
     run::{Doer, Evidence, Params, RanCommand, StoredFile},
-    turn::Turn,
+    task_transaction::TaskTransaction,
 };
 use crate::{
     audits::{Observations, Sign},
     config::EvidenceKind,
-    engine::VerbError,
+    engine::ActionError,
     expr::value::{as_progress, may_be_fraction},
     model::{
         MASK, Secrets,
@@ -72,7 +72,7 @@ impl Progress {
         let progress = self.progress.as_ref().map(|value| minijinja::value::Serde(value).into());
         let percent = progress.as_ref().map(as_progress).transpose();
         Ok(Sign {
-            progress: percent.map_err(|wrong| VerbError::Invalid(format!("`progress` {wrong}")))?,
+            progress: percent.map_err(|wrong| ActionError::Invalid(format!("`progress` {wrong}")))?,
             may_be_fraction: progress.as_ref().is_some_and(may_be_fraction),
             note: self.note.clone(),
             text: self.text.clone(),
@@ -120,7 +120,7 @@ pub(super) fn check_name(what: &str, name: &str) -> Outcome<()> {
     if is_name {
         Ok(())
     } else {
-        Err(VerbError::Invalid(format!("{what} must have 1 to {MAX_NAME_BYTES} bytes, on one line")))
+        Err(ActionError::Invalid(format!("{what} must have 1 to {MAX_NAME_BYTES} bytes, on one line")))
     }
 }
 
@@ -145,20 +145,20 @@ impl Tasks {
         let Begin { task: name, key, params, instance, host, lease } = begin;
         key.iter().try_for_each(|key| check_name("a key", key))?;
         request_key.iter().try_for_each(|key| check_name("an Idempotency-Key", key))?;
-        let (mut turn, instance) = self.turn_of_sender(&name, &Sender { instance, host }).await?;
+        let (mut task_transaction, instance) = self.turn_of_sender(&name, &Sender { instance, host }).await?;
         let store = &self.engine.store;
-        let (task, now) = (turn.task.clone(), turn.now());
+        let (task, now) = (task_transaction.task.clone(), task_transaction.now());
         if task.contract.once && key.is_none() {
-            return Err(VerbError::Invalid(format!("`{name}` runs once for each key, so it needs one")));
+            return Err(ActionError::Invalid(format!("`{name}` runs once for each key, so it needs one")));
         }
         let earlier = match &request_key {
             Some(request_key) => store.task_runs::<Run>(Runs::Requested(&name, request_key)).await?.pop(),
             None => None,
         };
         if let Some(earlier) = earlier {
-            drop(turn);
+            drop(task_transaction);
             if earlier.begun_with != params || key.is_some_and(|key| key != earlier.key) {
-                return Err(VerbError::Conflict("that Idempotency-Key was used for another request".into()));
+                return Err(ActionError::Conflict("that Idempotency-Key was used for another request".into()));
             }
             let run = self.wait_for(&earlier.id, |run| !run.checking).await?;
             // A go-ahead that has since lapsed must not start the work a second time.
@@ -196,77 +196,77 @@ impl Tasks {
         if !task.contract.before.is_empty() || checks::needs_baseline(&task) {
             // The stored row holds the key meanwhile.
             self.renew(&run).await?;
-            turn.save(&mut run);
-            let language = turn.context.language;
-            turn.commit().await?;
+            task_transaction.save(&mut run);
+            let language = task_transaction.context.language;
+            task_transaction.commit().await?;
             made = checks::before(&task, &run, language).await;
             baseline = checks::baseline(&task, language).await;
             let stored;
-            (turn, stored) = self.turn_for(&id).await?;
+            (task_transaction, stored) = self.turn_for(&id).await?;
             // Another instance has taken us for dead, and freed the key.
             if !stored.checking {
                 return Ok(Begun::Refused("over", stored));
             }
         }
-        run.start(made, turn.now());
+        run.start(made, task_transaction.now());
         if run.went_ahead {
             run.activity.baseline = baseline;
             self.renew(&run).await?;
-            self.follow(&mut turn, &mut run);
+            self.follow(&mut task_transaction, &mut run);
         } else {
-            turn.end(&mut run);
+            task_transaction.end(&mut run);
         }
-        turn.commit().await?;
+        task_transaction.commit().await?;
         self.verdicts.send_replace(());
         Ok(answer_for(run))
     }
 
     /// A turn of the run's task, and the run as it stands in that turn.
-    pub(super) async fn turn_for(&self, id: &str) -> Outcome<(Turn<'_>, Run)> {
-        let turn = self.turn(&self.find(id).await?.task).await?;
-        Ok((turn, self.find(id).await?))
+    pub(super) async fn turn_for(&self, id: &str) -> Outcome<(TaskTransaction<'_>, Run)> {
+        let task_transaction = self.task_transaction(&self.find(id).await?.task).await?;
+        Ok((task_transaction, self.find(id).await?))
     }
 
     async fn refuse_if_superseded(&self, run: &Run) -> Outcome<()> {
         match self.engine.store.task_runs::<Run>(Runs::OfKey(&run.task, &run.key)).await?.first() {
             Some(latest) if latest.seq > run.seq => {
-                Err(VerbError::Conflict(format!("this attempt has been superseded by {}", latest.id)))
+                Err(ActionError::Conflict(format!("this attempt has been superseded by {}", latest.id)))
             }
             _ => Ok(()),
         }
     }
 
-    async fn executing(&self, id: &str) -> Outcome<(Turn<'_>, Run)> {
-        let (turn, run) = self.turn_for(id).await?;
+    async fn executing(&self, id: &str) -> Outcome<(TaskTransaction<'_>, Run)> {
+        let (task_transaction, run) = self.turn_for(id).await?;
         if run.state != State::Executing {
             self.refuse_if_superseded(&run).await?;
             let reason = run.reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
-            return Err(VerbError::Conflict(format!(
+            return Err(ActionError::Conflict(format!(
                 "this run is {}{reason}, and takes no more reports",
                 run.state.as_str()
             )));
         }
         self.renew(&run).await?;
-        Ok((turn, run))
+        Ok((task_transaction, run))
     }
 
     pub async fn progress(&self, id: &str, progress: Progress) -> Outcome<Run> {
         let sign = progress.sign()?;
-        let (mut turn, mut run) = self.executing(id).await?;
+        let (mut task_transaction, mut run) = self.executing(id).await?;
         if sign.progress.is_none() && sign.note.is_none() && sign.text.is_none() && progress.output.is_none() {
             return Ok(run);
         }
-        run.activity.take(&turn.clean(sign), turn.now());
-        if let Some(title) = progress.output.and_then(|output| turn.title(&output)) {
+        run.activity.take(&task_transaction.clean(sign), task_transaction.now());
+        if let Some(title) = progress.output.and_then(|output| task_transaction.title(&output)) {
             if run.plain {
-                let (task, now) = (turn.task.clone(), turn.now());
-                turn.pulse(&run.instance).produce(1, &task.rules, now);
+                let (task, now) = (task_transaction.task.clone(), task_transaction.now());
+                task_transaction.pulse(&run.instance).produce(1, &task.rules, now);
             } else if run.outputs.len() < MAX_OUTPUTS {
                 run.outputs.push(title);
             }
         }
-        self.follow(&mut turn, &mut run);
-        turn.commit().await.map(|()| run)
+        self.follow(&mut task_transaction, &mut run);
+        task_transaction.commit().await.map(|()| run)
     }
 
     /// A step that is recorded again replaces the earlier record.
@@ -279,27 +279,27 @@ impl Tasks {
                 size: bytes.len(),
                 sha256: hex::encode(Sha256::digest(&bytes)),
             }),
-            Ok(_) => Err(VerbError::TooLarge("an evidence file may have 8 MiB".into())),
-            Err(_) => Err(VerbError::Invalid("`file.base64` is not Base64".into())),
+            Ok(_) => Err(ActionError::TooLarge("an evidence file may have 8 MiB".into())),
+            Err(_) => Err(ActionError::Invalid("`file.base64` is not Base64".into())),
         };
         let stored = file.as_ref().map(decode).transpose()?;
         let kind = match (&stored, &command) {
-            (Some(_), Some(_)) => return Err(VerbError::Invalid("a step has a file or a command, not both".into())),
+            (Some(_), Some(_)) => return Err(ActionError::Invalid("a step has a file or a command, not both".into())),
             (Some(_), None) => EvidenceKind::File,
             (None, Some(_)) => EvidenceKind::Command,
             (None, None) => EvidenceKind::Text,
         };
-        let (mut turn, mut run) = self.executing(id).await?;
+        let (mut task_transaction, mut run) = self.executing(id).await?;
         let replaced = run.evidence.extract_if(.., |earlier| earlier.step == step);
         let earlier_failures = replaced.map(|earlier| earlier.earlier_failures + u32::from(!earlier.ok)).sum();
         if run.evidence.len() >= MAX_STEPS {
-            return Err(VerbError::Invalid(format!("a run may record {MAX_STEPS} steps")));
+            return Err(ActionError::Invalid(format!("a run may record {MAX_STEPS} steps")));
         }
-        let secrets = turn.task.secrets.clone();
+        let secrets = task_transaction.task.secrets.clone();
         let clean = |text: &String| clip_bytes(&secrets.scrub(text), MAX_TEXT_BYTES).into_owned();
         let ok = ok.unwrap_or(true) && command.as_ref().is_none_or(|command| command.exit_code == 0);
         let command = command.map(|command| RanCommand { argv: fit_to_store(&command.argv, &secrets), ..command });
-        turn.step.write.evidence_file(id, &step, file.map(|file| file.base64));
+        task_transaction.step.write.evidence_file(id, &step, file.map(|file| file.base64));
         run.evidence.push(Evidence {
             step,
             kind,
@@ -308,31 +308,31 @@ impl Tasks {
             file: stored,
             command,
             earlier_failures,
-            at: turn.now(),
+            at: task_transaction.now(),
         });
-        run.activity.take(&Sign::default(), turn.now());
-        self.follow(&mut turn, &mut run);
-        turn.commit().await.map(|()| run)
+        run.activity.take(&Sign::default(), task_transaction.now());
+        self.follow(&mut task_transaction, &mut run);
+        task_transaction.commit().await.map(|()| run)
     }
 
     /// Hands the work in, and waits for the verdict. A repeat only waits.
     pub async fn finish(&self, id: &str, finish: Finish) -> Outcome<Run> {
-        let (turn, mut run) = self.turn_for(id).await?;
+        let (task_transaction, mut run) = self.turn_for(id).await?;
         self.refuse_if_superseded(&run).await?;
         if let Some((name, _)) =
             finish.params.iter().find(|(name, value)| run.params.get(*name).is_some_and(|given| given != *value))
         {
-            return Err(VerbError::Conflict(format!(
+            return Err(ActionError::Conflict(format!(
                 "`finish` may add params, not change them: {}",
                 excerpt(name, 80)
             )));
         }
         // With nothing to verify, a doer that was only out of touch may still say how it went.
         if run.state != State::Executing && !(run.plain && run.state == State::Failed && run.doer == Some(Doer::Lost)) {
-            drop(turn);
+            drop(task_transaction);
             return self.wait_for(id, |run| !run.is_live()).await;
         }
-        let now = turn.now();
+        let now = task_transaction.now();
         let took =
             finish.runtime_ms.and_then(chrono::TimeDelta::try_milliseconds).unwrap_or(now - run.activity.started_at);
         let took = took.min(now - run.activity.started_at);
@@ -340,34 +340,37 @@ impl Tasks {
             () if finish.started == Some(false) => Doer::NotStarted,
             () if finish.timed_out => Doer::TimedOut,
             () if finish.ok == Some(false) || finish.exit_code.is_some_and(|code| code != 0) => Doer::Failed,
-            () if turn.task.rules.min_runtime.is_some_and(|least| took < least.0) => Doer::TooQuick,
+            () if task_transaction.task.rules.min_runtime.is_some_and(|least| took < least.0) => Doer::TooQuick,
             () => Doer::Done,
         });
-        let sign = turn.clean(Sign { note: finish.note, text: finish.text, ..Sign::default() });
+        let sign = task_transaction.clean(Sign { note: finish.note, text: finish.text, ..Sign::default() });
         run.activity.take(&sign, now);
         run.activity.tail.extend(sign.note);
         run.params.extend(finish.params);
         (run.claim, run.exit_code) = (finish.claim, finish.exit_code);
-        self.hand_in(turn, run).await?;
+        self.hand_in(task_transaction, run).await?;
         self.wait_for(id, |run| !run.is_live()).await
     }
 
     pub async fn decide(&self, id: &str, decision: Decision, note: &str) -> Outcome<Run> {
-        let (mut turn, mut run) = self.turn_for(id).await?;
-        let note = Some(excerpt(&turn.task.secrets.scrub(note), 500))
+        let (mut task_transaction, mut run) = self.turn_for(id).await?;
+        let note = Some(excerpt(&task_transaction.task.secrets.scrub(note), 500))
             .filter(|note| !note.is_empty())
-            .ok_or_else(|| VerbError::Invalid("a decision needs a note that says why".into()))?;
+            .ok_or_else(|| ActionError::Invalid("a decision needs a note that says why".into()))?;
         self.refuse_if_superseded(&run).await?;
-        if !run.decide(decision, note.clone(), turn.now()) {
-            return Err(VerbError::Conflict(format!(
+        if !run.decide(decision, note.clone(), task_transaction.now()) {
+            return Err(ActionError::Conflict(format!(
                 "this run is {}, so there is nothing to decide",
                 run.state.as_str()
             )));
         }
         let target = format!("{} {} of {}", format!("{decision:?}").to_lowercase(), run.key, run.task);
-        turn.step.write.action(None, &Action { at: turn.now(), verb: "decide".into(), target, note: Some(note) });
-        turn.end(&mut run);
-        turn.commit().await.map(|()| run)
+        task_transaction
+            .step
+            .write
+            .action(None, &Action { at: task_transaction.now(), verb: "decide".into(), target, note: Some(note) });
+        task_transaction.end(&mut run);
+        task_transaction.commit().await.map(|()| run)
     }
 
     pub async fn wait_for(&self, id: &str, is_ready: impl Fn(&Run) -> bool) -> Outcome<Run> {

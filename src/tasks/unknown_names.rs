@@ -3,7 +3,7 @@
 use super::Tasks;
 use crate::{
     config::Profile,
-    engine::VerbError,
+    engine::ActionError,
     model::{Details, Event, Finding, JobId, Level, OWN_JOB, Verdict, say, text::excerpt},
 };
 
@@ -13,7 +13,7 @@ const MOST_NAMES: usize = 20;
 
 impl Tasks {
     /// `named` is a task, or `task/instance`, that a client with a valid token has been refused.
-    pub(super) async fn notice_unknown(&self, named: &str, problem: &VerbError) {
+    pub(super) async fn notice_unknown(&self, named: &str, problem: &ActionError) {
         let config = self.engine.config();
         // A disabled task was switched off on purpose.
         if config.disabled.contains_key(&*JobId::Task(named).to_string()) {

@@ -5,13 +5,13 @@ use chrono::TimeDelta;
 use super::{
     Outcome, Run, State, Tasks, checks,
     run::{Checked, Doer, Stage, Watch},
+    task_transaction::TaskTransaction,
     timers::Sleeper,
-    turn::Turn,
     wording,
 };
 use crate::{
     audits::{Observations, is_run_failure},
-    engine::{Renewer, VerbError},
+    engine::{ActionError, Renewer},
     model::{Event, Finding, Time, Verdict, say},
     store::Runs,
     time,
@@ -57,12 +57,12 @@ impl Tasks {
                 Some(if run.state == State::Executing { now + grace } else { now }),
             );
         }
-        if let Ok((mut turn, mut run)) = self.turn_for(&run.id).await
+        if let Ok((mut task_transaction, mut run)) = self.turn_for(&run.id).await
             && run.checking
         {
             run.interrupt(now);
-            turn.end(&mut run);
-            let _ = turn.commit().await;
+            task_transaction.end(&mut run);
+            let _ = task_transaction.commit().await;
         }
     }
 
@@ -99,12 +99,12 @@ impl Tasks {
     }
 
     /// Stores a run that is executing, judges whether it is stuck, and sets its timer.
-    pub(super) fn follow(&self, turn: &mut Turn<'_>, run: &mut Run) {
-        let (task, now) = (turn.task.clone(), turn.now());
+    pub(super) fn follow(&self, task_transaction: &mut TaskTransaction<'_>, run: &mut Run) {
+        let (task, now) = (task_transaction.task.clone(), task_transaction.now());
         let mut wake = now + TimeDelta::from_std(self.timers.lease_left(&run.id)).unwrap_or_default();
-        if turn.has_own_subject(run) {
-            let subject = turn.key_subject(run);
-            let (finding, look_again) = run.activity.judge(&subject, &task.rules.stuck, &turn.context);
+        if task_transaction.has_own_subject(run) {
+            let subject = task_transaction.key_subject(run);
+            let (finding, look_again) = run.activity.judge(&subject, &task.rules.stuck, &task_transaction.context);
             wake = look_again.map_or(wake, |time| time.min(wake));
             if finding.verdict == Verdict::Fail {
                 let snapshot = finding.details.clone();
@@ -115,45 +115,45 @@ impl Tasks {
                 }
                 // Out of attempts, its end has an alert of its own.
                 if run.state != State::NeedsHuman {
-                    turn.observe(Finding { details: snapshot.with("run", &run.id), ..finding });
+                    task_transaction.observe(Finding { details: snapshot.with("run", &run.id), ..finding });
                 }
                 if requeues {
-                    return turn.end(run);
+                    return task_transaction.end(run);
                 }
             } else if finding.verdict == Verdict::Pass
                 && !task.contract.requeues()
-                && turn.step.job_state().open_reason(&subject).is_some_and(|reason| !is_run_failure(reason))
+                && task_transaction.step.job_state().open_reason(&subject).is_some_and(|reason| !is_run_failure(reason))
                 && run.attempt == 1
             {
                 // It is moving again. An earlier attempt's failure stands until one completes.
-                turn.conclude(&subject, Event::Resolved, finding);
+                task_transaction.conclude(&subject, Event::Resolved, finding);
             }
-        } else if turn.instances().contains(&run.instance) {
-            let running = &mut turn.pulse(&run.instance).running;
+        } else if task_transaction.instances().contains(&run.instance) {
+            let running = &mut task_transaction.pulse(&run.instance).running;
             if running.as_ref().is_none_or(|(_, latest)| latest.started_at <= run.activity.started_at) {
                 *running = Some((Some(run.id.clone()), run.activity.clone()));
             }
         }
-        turn.save(run);
+        task_transaction.save(run);
         self.timers.set(Sleeper::Run(run.id.clone()), Some(wake));
     }
 
     /// Commits a run whose doer has ended. With no checks to make, its verdict is in the same commit.
-    pub(super) async fn hand_in(&self, mut turn: Turn<'_>, mut run: Run) -> Outcome<()> {
-        let task = turn.task.clone();
+    pub(super) async fn hand_in(&self, mut task_transaction: TaskTransaction<'_>, mut run: Run) -> Outcome<()> {
+        let task = task_transaction.task.clone();
         if task.contract.after.is_empty() || run.doer == Some(Doer::NotStarted) {
-            run.conclude(Vec::new(), &task.contract, turn.now());
-            turn.end(&mut run);
-            turn.commit().await?;
+            run.conclude(Vec::new(), &task.contract, task_transaction.now());
+            task_transaction.end(&mut run);
+            task_transaction.commit().await?;
             self.verdicts.send_replace(());
             return Ok(());
         }
-        if turn.instances().contains(&run.instance) {
-            turn.pulse(&run.instance).running.take_if(|(id, _)| id.as_ref() == Some(&run.id));
+        if task_transaction.instances().contains(&run.instance) {
+            task_transaction.pulse(&run.instance).running.take_if(|(id, _)| id.as_ref() == Some(&run.id));
         }
-        turn.save(&mut run);
+        task_transaction.save(&mut run);
         self.verify(&run);
-        turn.commit().await
+        task_transaction.commit().await
     }
 
     /// Has the `after` checks made as soon as this turn is over, whether or not the doer waits.
@@ -164,15 +164,16 @@ impl Tasks {
     pub(super) async fn wake(&self, id: &str) {
         let _busy = self.busy(id);
         // A run whose task has gone is taken up again if it comes back.
-        if let Err(error @ VerbError::Store(_)) = self.attend(id).await {
+        if let Err(error @ ActionError::Store(_)) = self.attend(id).await {
             tracing::error!("run {id}: {error}");
             self.timers.set(Sleeper::Run(id.to_owned()), Some(time::now() + AFTER_AN_ERROR));
         }
     }
 
     async fn attend(&self, id: &str) -> Outcome<()> {
-        let (mut turn, mut run) = self.turn_for(id).await?;
-        let (task, language, now) = (turn.task.clone(), turn.context.language, turn.now());
+        let (mut task_transaction, mut run) = self.turn_for(id).await?;
+        let (task, language, now) =
+            (task_transaction.task.clone(), task_transaction.context.language, task_transaction.now());
         if !self.keeps(&run.task) && !run.checking && run.state != State::Verifying {
             self.timers.end_lease(id);
             return Ok(());
@@ -186,8 +187,8 @@ impl Tasks {
             // Its go-ahead could not be stored, so none was given.
             _ if run.checking => {
                 run.interrupt(now);
-                turn.end(&mut run);
-                turn.commit().await?;
+                task_transaction.end(&mut run);
+                task_transaction.commit().await?;
                 self.verdicts.send_replace(());
                 return Ok(());
             }
@@ -195,13 +196,13 @@ impl Tasks {
                 // Stop-loss first: with `max_runtime` as its lease, a stuck run meets both at once.
                 let is_lost = self.timers.lease_left(id).is_zero();
                 let is_requeued = task.contract.requeues()
-                    && run.activity.judge("", &task.rules.stuck, &turn.context).0.verdict == Verdict::Fail;
+                    && run.activity.judge("", &task.rules.stuck, &task_transaction.context).0.verdict == Verdict::Fail;
                 if is_lost && !is_requeued {
                     run.hand_in(Doer::Lost);
-                    return self.hand_in(turn, run).await;
+                    return self.hand_in(task_transaction, run).await;
                 }
-                self.follow(&mut turn, &mut run);
-                return turn.commit().await;
+                self.follow(&mut task_transaction, &mut run);
+                return task_transaction.commit().await;
             }
             (State::Verifying, _) => Stage::After,
             (_, Some(watch)) if watch.next <= now => Stage::Watch,
@@ -211,25 +212,25 @@ impl Tasks {
                 return Ok(());
             }
         };
-        drop(turn);
+        drop(task_transaction);
         let (made, observed) = match stage {
             Stage::Watch => (checks::watch(&task, &run, language).await, Observations::new()),
             _ => checks::after(&task, &run, &self.baseline_of(&run).await?, language).await,
         };
-        let (mut turn, mut run) = self.turn_for(id).await?;
+        let (mut task_transaction, mut run) = self.turn_for(id).await?;
         match stage {
             Stage::After if run.state == State::Verifying => {
-                let now = turn.now();
+                let now = task_transaction.now();
                 run.conclude(made, &task.contract, now);
                 run.observed = observed;
                 let until = task.contract.watch.filter(|_| run.state == State::Completed).map(|watch| now + watch.0);
                 run.watch = until.map(|until| Watch { next: until.min(now + WATCH_EVERY), until, unsure: false });
-                turn.end(&mut run);
+                task_transaction.end(&mut run);
             }
-            Stage::Watch => self.take_watch(&mut turn, &mut run, made),
+            Stage::Watch => self.take_watch(&mut task_transaction, &mut run, made),
             _ => {}
         }
-        turn.commit().await?;
+        task_transaction.commit().await?;
         self.verdicts.send_replace(());
         Ok(())
     }
@@ -246,9 +247,10 @@ impl Tasks {
     }
 
     /// The key stays completed whatever is seen: the work was done, and must not be done again.
-    fn take_watch(&self, turn: &mut Turn<'_>, run: &mut Run, made: Vec<Checked>) {
+    fn take_watch(&self, task_transaction: &mut TaskTransaction<'_>, run: &mut Run, made: Vec<Checked>) {
         let Some(watch) = run.watch else { return };
-        let (now, language, subject) = (turn.now(), turn.context.language, turn.key_subject(run));
+        let (now, language, subject) =
+            (task_transaction.now(), task_transaction.context.language, task_transaction.key_subject(run));
         let worst =
             made.iter().min_by_key(|check| check.verdict).filter(|check| check.verdict != Verdict::Pass).cloned();
         run.checks.retain(|check| check.stage != Stage::Watch);
@@ -261,7 +263,7 @@ impl Tasks {
             Finding::new(&subject, verdict, reason, summary).with_details(wording::details(run))
         };
         match worst {
-            None => turn.conclude(
+            None => task_transaction.conclude(
                 &subject,
                 Event::Resolved,
                 finding(
@@ -276,22 +278,22 @@ impl Tasks {
                     "{name} was completed, but the check \"{check}\" no longer holds: {seen}",
                     "{name} 曾通过核实，但检查“{check}”现已不成立：{seen}"
                 );
-                turn.observe(finding(Verdict::Fail, "unverified", summary));
+                task_transaction.observe(finding(Verdict::Fail, "unverified", summary));
             }
             // One look that fails is nothing to wake anyone for.
             Some(Checked { name: check, summary: seen, .. })
-                if watch.unsure && turn.step.job_state().open_reason(&subject).is_none() =>
+                if watch.unsure && task_transaction.step.job_state().open_reason(&subject).is_none() =>
             {
                 let summary = say!(
                     language,
                     "{name} was completed, but the check \"{check}\" can no longer be made: {seen}",
                     "{name} 曾通过核实，但检查“{check}”现已无法进行：{seen}"
                 );
-                turn.observe(finding(Verdict::Fail, "outcome_unknown", summary));
+                task_transaction.observe(finding(Verdict::Fail, "outcome_unknown", summary));
             }
             Some(_) => {}
         }
-        turn.save(run);
+        task_transaction.save(run);
         self.timers.set(Sleeper::Run(run.id.clone()), run.watch.map(|watch| watch.next));
     }
 }

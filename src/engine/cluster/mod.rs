@@ -181,17 +181,19 @@ impl Engine {
         let gained = cluster.hold(&self.wanted(cluster, &me, &shares, &members)).await?;
         // Read after the leases were taken, and in place before they are used.
         let versions = cluster.versions().await?;
-        let is_newer = |(job, version): &(&String, &i64)| **version > lock(&self.desk(job).record).1;
+        let is_newer = |(job, version): &(&String, &i64)| **version > lock(&self.cached_job(job).record).1;
         let newer: Vec<&str> = versions.iter().filter(is_newer).map(|(job, _)| job.as_str()).collect();
         let mut records = self.store.jobs(Some(&newer)).await?;
-        newer.iter().for_each(|job| self.desk(job).learn(records.remove(*job).unwrap_or_default(), versions[*job]));
+        newer
+            .iter()
+            .for_each(|job| self.cached_job(job).learn(records.remove(*job).unwrap_or_default(), versions[*job]));
         self.reread_silences().await?;
         self.outbox.look_around().await?;
 
-        let desks = self.all_desks();
-        let changed = desks
-            .iter()
-            .filter(|(job, desk)| desk.has_news.swap(false, Ordering::Relaxed) && self.has_duty(Duty::Job(job)));
+        let cached_jobs = self.all_cached_jobs();
+        let changed = cached_jobs.iter().filter(|(job, cached_job)| {
+            cached_job.has_news.swap(false, Ordering::Relaxed) && self.has_duty(Duty::Job(job))
+        });
         let mut news = News { changed: changed.map(|(job, _)| job.clone()).collect(), ..News::default() };
         for name in cluster.accept(gained) {
             match Duty::named(&name) {
@@ -199,7 +201,8 @@ impl Engine {
                 Duty::Sink(sink) => self.outbox.resend(sink),
             }
         }
-        let strays = desks.iter().filter(|(job, desk)| config.profile(job).is_none() && desk.is_recorded());
+        let strays =
+            cached_jobs.iter().filter(|(job, cached_job)| config.profile(job).is_none() && cached_job.is_recorded());
         let mut strays: Vec<String> = strays.map(|(job, _)| Duty::Job(job).name()).collect();
         strays.extend(self.outbox.stranded().iter().map(|sink| Duty::Sink(sink).name()));
 
@@ -219,15 +222,15 @@ impl Engine {
 
     /// The ledgers that reminders and holds follow. One that is locked is about to catch up by itself.
     async fn catch_up_all(&self) -> store::Result<()> {
-        let (config, mut behind) = (self.config(), self.all_desks());
-        behind.retain(|(job, desk)| {
-            desk.version.load(Ordering::Relaxed) < lock(&desk.record).1
+        let (config, mut behind) = (self.config(), self.all_cached_jobs());
+        behind.retain(|(job, cached_job)| {
+            cached_job.version.load(Ordering::Relaxed) < lock(&cached_job.record).1
                 && (self.has_duty(Duty::Job(job)) || config.depended_on.contains_key(&**job))
         });
-        let catch_up = |(job, desk): (Arc<str>, Arc<super::Desk>)| async move {
-            let Ok(mut job_state) = desk.job_state.try_lock() else { return Ok(()) };
-            let version = lock(&desk.record).1;
-            self.catch_up(&job, &desk, &mut job_state, version).await
+        let catch_up = |(job, cached_job): (Arc<str>, Arc<super::CachedJob>)| async move {
+            let Ok(mut job_state) = cached_job.job_state.try_lock() else { return Ok(()) };
+            let version = lock(&cached_job.record).1;
+            self.catch_up(&job, &cached_job, &mut job_state, version).await
         };
         futures_util::stream::iter(behind).map(Ok).try_for_each_concurrent(READS_AT_ONCE, catch_up).await?;
         if self.has_duty(Duty::Job(&config.own.name)) {

@@ -8,7 +8,7 @@ use super::{Outcome, Run, State, Tasks, timers::Sleeper, wording};
 use crate::{
     audits::{Circumstances, Context, Memory, Past, Pulse, is_run_failure},
     config::Task,
-    engine::Step,
+    engine::JobTransaction,
     incidents::Evidence,
     model::{Event, Finding, JobId, Tally, Time, Verdict},
     store::{Duty, JobRecord, RunRecord, Runs},
@@ -18,10 +18,10 @@ use crate::{
 /// An open incident's words are brought up to date this often, and working hours are looked at.
 const REFRESH: TimeDelta = TimeDelta::minutes(1);
 
-pub(super) struct Turn<'a> {
+pub(super) struct TaskTransaction<'a> {
     tasks: &'a Tasks,
     pub task: Arc<Task>,
-    pub step: Step<'a>,
+    pub step: JobTransaction<'a>,
     pub context: Context,
     pub record: JobRecord,
     /// The pulses that this turn has touched, and whether a run of theirs has ended.
@@ -31,7 +31,7 @@ pub(super) struct Turn<'a> {
 }
 
 impl Tasks {
-    pub(super) async fn turn(&self, name: &str) -> Outcome<Turn<'_>> {
+    pub(super) async fn task_transaction(&self, name: &str) -> Outcome<TaskTransaction<'_>> {
         let step = self.engine.begin(&self.task(name)?.profile.name).await;
         // Again, since a reload may have come while we waited.
         let task = self.task(name)?;
@@ -45,7 +45,7 @@ impl Tasks {
             &task.dir,
             &task.secrets,
         );
-        Ok(Turn {
+        Ok(TaskTransaction {
             tasks: self,
             record: self.engine.record(&profile.name),
             task,
@@ -60,21 +60,23 @@ impl Tasks {
     pub(super) async fn review(&self, name: &str, startup_grace: Option<Span>) {
         let Some(lease) = self.engine.store.lease(Duty::Job(&JobId::Task(name).to_string())) else { return };
         // If it lapsed while the store was away, the task is looked at afresh, and with grace.
-        let Some(mut turn) = self.turn(name).await.ok().filter(|_| lease.is_current()) else { return };
+        let Some(mut task_transaction) = self.task_transaction(name).await.ok().filter(|_| lease.is_current()) else {
+            return;
+        };
         // A task that was removed lost its incidents, but its keys still wait.
-        if turn.step.job_state().subjects().next().is_none() {
+        if task_transaction.step.job_state().subjects().next().is_none() {
             let waiting = Runs::Latest { task: Some(name), state: Some(State::NeedsHuman.as_str()), limit: 1000 };
             for run in self.engine.store.task_runs::<Run>(waiting).await.iter().flatten().filter(|run| run.keyed) {
-                turn.observe(wording::mishap(run).finding(&turn.key_subject(run)));
+                task_transaction.observe(wording::mishap(run).finding(&task_transaction.key_subject(run)));
             }
         }
-        if turn.commit_with(startup_grace).await.is_err() {
+        if task_transaction.commit_with(startup_grace).await.is_err() {
             self.engine.give_up_lease(&lease);
         }
     }
 }
 
-impl Turn<'_> {
+impl TaskTransaction<'_> {
     pub fn now(&self) -> Time {
         self.step.now
     }

@@ -11,7 +11,7 @@ use std::{
 use super::{Engine, lock};
 use crate::{
     incidents::JobState,
-    store::{self, Claim, JobRecord},
+    store::{self, JobLock, JobRecord},
     time,
 };
 
@@ -21,7 +21,7 @@ pub(super) const UNKNOWN: i64 = -1;
 
 /// Alone on its store, an instance has the same here as there, except while `job_state` is locked.
 #[derive(Default)]
-pub(super) struct Desk {
+pub(super) struct CachedJob {
     pub job_state: Arc<tokio::sync::Mutex<JobState>>,
     /// The commit that `job_state` is of. It changes only while that is locked.
     pub version: AtomicI64,
@@ -31,7 +31,7 @@ pub(super) struct Desk {
     pub has_news: AtomicBool,
 }
 
-impl Desk {
+impl CachedJob {
     pub fn record(&self) -> JobRecord {
         lock(&self.record).0.clone()
     }
@@ -55,26 +55,26 @@ impl Desk {
 }
 
 impl Engine {
-    pub(super) fn desk(&self, job: &str) -> Arc<Desk> {
-        let mut desks = lock(&self.desks);
-        desks.get(job).cloned().unwrap_or_else(|| desks.entry(job.into()).or_default().clone())
+    pub(super) fn cached_job(&self, job: &str) -> Arc<CachedJob> {
+        let mut cached_jobs = lock(&self.cached_jobs);
+        cached_jobs.get(job).cloned().unwrap_or_else(|| cached_jobs.entry(job.into()).or_default().clone())
     }
 
     /// Brings a locked ledger up to a version that was read before this is called.
     pub(super) async fn catch_up(
         &self,
         job: &str,
-        desk: &Desk,
+        cached_job: &CachedJob,
         job_state: &mut JobState,
         version: i64,
     ) -> store::Result<()> {
-        if desk.version.load(Ordering::Relaxed) == version {
+        if cached_job.version.load(Ordering::Relaxed) == version {
             return Ok(());
         }
         let record = self.store.jobs(Some(&[job])).await?.remove(job).unwrap_or_default();
         *job_state = self.store.job_states(Some(job)).await?.remove(job).unwrap_or_default();
-        desk.learn(record, version);
-        desk.version.store(version, Ordering::Relaxed);
+        cached_job.learn(record, version);
+        cached_job.version.store(version, Ordering::Relaxed);
         let config = self.config();
         config
             .profile(job)
@@ -84,22 +84,27 @@ impl Engine {
     }
 
     /// Before a run, whose rule reads what earlier runs remembered.
-    pub(super) async fn refresh(&self, job: &str, desk: &Desk) -> store::Result<()> {
+    pub(super) async fn refresh(&self, job: &str, cached_job: &CachedJob) -> store::Result<()> {
         let Some(cluster) = self.store.cluster() else { return Ok(()) };
-        let mut job_state = desk.job_state.lock().await;
-        self.catch_up(job, desk, &mut job_state, cluster.version(job).await?).await
+        let mut job_state = cached_job.job_state.lock().await;
+        self.catch_up(job, cached_job, &mut job_state, cluster.version(job).await?).await
     }
 
     /// Keeps other instances off the job, and brings its ledger up to date. It waits for a store that is away.
-    pub(super) async fn claim(&self, job: &str, desk: &Desk, job_state: &mut JobState) -> Option<Claim> {
+    pub(super) async fn job_lock(
+        &self,
+        job: &str,
+        cached_job: &CachedJob,
+        job_state: &mut JobState,
+    ) -> Option<JobLock> {
         let cluster = self.store.cluster()?;
         loop {
             let claiming = async {
-                let claim = cluster.claim(job).await?;
-                self.catch_up(job, desk, job_state, claim.version).await.map(|()| claim)
+                let job_lock = cluster.job_lock(job).await?;
+                self.catch_up(job, cached_job, job_state, job_lock.version).await.map(|()| job_lock)
             };
             match claiming.await {
-                Ok(claim) => return Some(claim),
+                Ok(job_lock) => return Some(job_lock),
                 Err(error) if self.store.failure().is_none() => {
                     tracing::warn!("job {job}: cannot read the store: {error}")
                 }

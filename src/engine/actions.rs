@@ -20,7 +20,7 @@ use crate::{
 const LONGEST_SILENCE: Span = Span::hours(366 * 24);
 
 #[derive(Debug, thiserror::Error)]
-pub enum VerbError {
+pub enum ActionError {
     #[error("{0}")]
     NotFound(String),
     #[error("{0}")]
@@ -33,9 +33,9 @@ pub enum VerbError {
     Store(#[from] anyhow::Error),
 }
 
-impl From<sqlx::Error> for VerbError {
+impl From<sqlx::Error> for ActionError {
     fn from(error: sqlx::Error) -> Self {
-        VerbError::Store(error.into())
+        ActionError::Store(error.into())
     }
 }
 
@@ -63,34 +63,34 @@ pub(super) fn action(verb: &str, target: String, note: Option<&str>) -> Action {
 }
 
 impl Engine {
-    pub async fn ack(&self, incident: i64, note: Option<&str>) -> Result<(), VerbError> {
+    pub async fn ack(&self, incident: i64, note: Option<&str>) -> Result<(), ActionError> {
         self.act_on(incident, action("ack", format!("incident {incident}"), note)).await
     }
 
-    pub async fn dismiss(&self, incident: i64, note: Option<&str>) -> Result<(), VerbError> {
+    pub async fn dismiss(&self, incident: i64, note: Option<&str>) -> Result<(), ActionError> {
         self.act_on(incident, action("dismiss", format!("incident {incident}"), note)).await
     }
 
-    async fn act_on(&self, incident: i64, action: Action) -> Result<(), VerbError> {
+    async fn act_on(&self, incident: i64, action: Action) -> Result<(), ActionError> {
         let found = self.store.incidents(IncidentQuery { id: Some(incident), ..IncidentQuery::default() }).await?.pop();
         let job: Arc<str> =
-            found.ok_or_else(|| VerbError::NotFound(format!("there is no incident {incident}")))?.job.into();
-        let over = || VerbError::Conflict(format!("incident {incident} has already ended"));
-        let mut step = self.begin(&job).await;
-        let profile = step.config.profile(&job).cloned().ok_or_else(over)?;
-        let is_open = step.take(&profile, 0, |job_state, incident_context| match action.verb.as_str() {
+            found.ok_or_else(|| ActionError::NotFound(format!("there is no incident {incident}")))?.job.into();
+        let over = || ActionError::Conflict(format!("incident {incident} has already ended"));
+        let mut transaction = self.begin(&job).await;
+        let profile = transaction.config.profile(&job).cloned().ok_or_else(over)?;
+        let is_open = transaction.take(&profile, 0, |job_state, incident_context| match action.verb.as_str() {
             "ack" => job_state.ack(incident, incident_context),
             _ => job_state.dismiss(incident, action.note.as_deref(), incident_context),
         });
         if !is_open {
             return Err(over());
         }
-        step.write.action(Some(incident), &action);
-        Ok(step.commit(&profile, None).await?)
+        transaction.write.action(Some(incident), &action);
+        Ok(transaction.commit(&profile, None).await?)
     }
 
-    pub async fn silence(&self, wanted: NewSilence) -> Result<Silence, VerbError> {
-        let (config, now, invalid) = (self.config(), time::now().trunc_subsecs(0), VerbError::Invalid);
+    pub async fn silence(&self, wanted: NewSilence) -> Result<Silence, ActionError> {
+        let (config, now, invalid) = (self.config(), time::now().trunc_subsecs(0), ActionError::Invalid);
         let NewSilence { job, subject, labels, from, duration, note } = wanted;
         let duration: Span = duration.parse().map_err(invalid)?;
         if duration < Span::seconds(1) || duration > LONGEST_SILENCE {
@@ -113,7 +113,7 @@ impl Engine {
             return Err(invalid("a subject needs its job".into()));
         }
         if let Some(job) = job.as_deref().filter(|job| config.profile(job).is_none()) {
-            return Err(VerbError::NotFound(format!(
+            return Err(ActionError::NotFound(format!(
                 "no job `{job}`{}",
                 suggest(job, config.profiles().map(|profile| &*profile.name))
             )));
@@ -125,7 +125,7 @@ impl Engine {
         if !silence.labels.is_empty()
             && !config.profiles().any(|profile| silence.covers(&profile.name, &profile.labels))
         {
-            return Err(VerbError::NotFound("no job has those labels".into()));
+            return Err(ActionError::NotFound("no job has those labels".into()));
         }
         let id = self.store.new_ids(Counter::Silence, 1).await?;
         let action = action("silence", format!("silence {id}: {} for {duration}", silence.describe()), note.as_deref());
@@ -141,18 +141,18 @@ impl Engine {
     /// A subject may be silenced before it first appears, so a strange one is only remarked on.
     pub async fn doubt_about(&self, silence: &Silence) -> Option<String> {
         let (job, subject) = silence.job.as_deref().zip(silence.subject.as_deref())?;
-        let desk = self.desk(job);
-        let job_state = desk.job_state.lock().await;
+        let cached_job = self.cached_job(job);
+        let job_state = cached_job.job_state.lock().await;
         let known = || job_state.subjects().map(|(subject, _)| subject);
         known().all(|known| known != subject).then(|| {
             format!("`{job}` has no subject `{subject}` so far{}", did_you_mean(subject, known().take(10_000)))
         })
     }
 
-    pub async fn unsilence(&self, id: i64, note: Option<&str>) -> Result<Silence, VerbError> {
+    pub async fn unsilence(&self, id: i64, note: Option<&str>) -> Result<Silence, ActionError> {
         self.reread_silences().await?;
         let found = self.silences().into_iter().find(|silence| silence.id == id.to_string());
-        let silence = found.ok_or_else(|| VerbError::NotFound(format!("there is no silence {id}, or it is over")))?;
+        let silence = found.ok_or_else(|| ActionError::NotFound(format!("there is no silence {id}, or it is over")))?;
         let mut write = Write::default();
         write.unsilence(id);
         write.action(None, &action("unsilence", format!("silence {id}: {}", silence.describe()), note));
@@ -162,19 +162,21 @@ impl Engine {
     }
 
     /// Tries again, or gives up, what waits for one sink or for all. Returns how many alerts that is.
-    pub async fn resend(&self, sink: Option<&str>, discard: bool, note: Option<&str>) -> Result<i64, VerbError> {
+    pub async fn resend(&self, sink: Option<&str>, discard: bool, note: Option<&str>) -> Result<i64, ActionError> {
         let (config, backlogs) = (self.config(), self.store.backlogs().await?);
         let sinks: Vec<&str> = match sink {
-            None if discard => return Err(VerbError::Invalid("name the sink whose alerts are to be discarded".into())),
+            None if discard => {
+                return Err(ActionError::Invalid("name the sink whose alerts are to be discarded".into()));
+            }
             None => config.sinks.keys().map(String::as_str).collect(),
             Some(sink) if config.sinks.contains_key(sink) || (discard && backlogs.contains_key(sink)) => vec![sink],
             Some(sink) if backlogs.contains_key(sink) => {
-                return Err(VerbError::Invalid(format!(
+                return Err(ActionError::Invalid(format!(
                     "`{sink}` is no longer in the configuration; put it back, or discard its alerts"
                 )));
             }
             Some(sink) => {
-                return Err(VerbError::NotFound(format!(
+                return Err(ActionError::NotFound(format!(
                     "no sink `{sink}`{}",
                     suggest(sink, config.sinks.keys().map(String::as_str))
                 )));

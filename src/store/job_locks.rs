@@ -7,11 +7,11 @@ use super::{Cluster, Counter, Result, Write, pool::Pool, write::args};
 const TRY_AGAIN_MS: std::ops::Range<u64> = 2..20;
 
 /// The right to change one job, until it is dropped or its last write is stored.
-pub struct Claim {
+pub struct JobLock {
     pool: Pool,
     job: String,
     holder: Arc<str>,
-    turn: i64,
+    epoch: i64,
     /// Counts the commits that have changed the job.
     pub version: i64,
     is_released: bool,
@@ -19,15 +19,15 @@ pub struct Claim {
 
 impl Cluster {
     /// Waits for a live instance that has it.
-    pub async fn claim(&self, job: &str) -> Result<Claim> {
+    pub async fn job_lock(&self, job: &str) -> Result<JobLock> {
         let sql = "INSERT INTO claims VALUES ($1, $2, 1, 0) ON CONFLICT (job) DO UPDATE SET holder = $2, turn = claims.turn + 1 \
                    WHERE claims.holder IN ('', $2) OR claims.holder NOT IN (SELECT id FROM live_instances) RETURNING turn, version";
         loop {
-            if let Some((turn, version)) =
+            if let Some((epoch, version)) =
                 sqlx::query_as(sql).bind(job).bind(&*self.id).fetch_optional(&self.pool).await?
             {
                 let (pool, holder) = (self.pool.clone(), self.id.clone());
-                return Ok(Claim { pool, job: job.to_owned(), holder, turn, version, is_released: false });
+                return Ok(JobLock { pool, job: job.to_owned(), holder, epoch, version, is_released: false });
             }
             tokio::time::sleep(Duration::from_millis(fastrand::u64(TRY_AGAIN_MS))).await;
         }
@@ -52,12 +52,12 @@ impl Cluster {
     }
 }
 
-impl Claim {
+impl JobLock {
     /// Has the write refused if the claim was lost. `stored` must follow once it is not.
     pub fn guard(&self, write: &mut Write, is_last: bool) {
         let sql = "UPDATE claims SET version = version + 1, holder = $5 WHERE job = $1 AND holder = $2 AND turn = $3 AND version = $4";
         let next_holder = if is_last { "" } else { &*self.holder };
-        write.guards.push((sql, args![self.job.as_str(), &*self.holder, self.turn, self.version, next_holder]));
+        write.guards.push((sql, args![self.job.as_str(), &*self.holder, self.epoch, self.version, next_holder]));
     }
 
     pub fn stored(&mut self, was_last: bool) {
@@ -65,14 +65,14 @@ impl Claim {
     }
 }
 
-impl Drop for Claim {
+impl Drop for JobLock {
     fn drop(&mut self) {
         let Some(runtime) = tokio::runtime::Handle::try_current().ok().filter(|_| !self.is_released) else { return };
-        let (pool, job, holder, turn) =
-            (self.pool.clone(), std::mem::take(&mut self.job), self.holder.clone(), self.turn);
+        let (pool, job, holder, epoch) =
+            (self.pool.clone(), std::mem::take(&mut self.job), self.holder.clone(), self.epoch);
         runtime.spawn(async move {
             let sql = "UPDATE claims SET holder = '' WHERE job = $1 AND holder = $2 AND turn = $3";
-            while sqlx::query(sql).bind(&job).bind(&*holder).bind(turn).execute(&pool).await.is_err()
+            while sqlx::query(sql).bind(&job).bind(&*holder).bind(epoch).execute(&pool).await.is_err()
                 && !pool.connections.is_closed()
             {
                 tokio::time::sleep(Duration::from_millis(500)).await;
