@@ -12,9 +12,9 @@ use crate::{
     config::{Config, Listen, Needs},
     engine::Engine,
     model::Verdict,
-    scheduler::{self, Order, Vitals},
+    scheduler::{self, Health, Order},
     server,
-    store::Duty,
+    store::LeaseKey,
     tasks::Tasks,
 };
 
@@ -101,10 +101,10 @@ impl Run {
         if reload_later {
             let _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::HUP);
         }
-        let (vitals, listener) = (Arc::new(Vitals::default()), bind(&engine.config())?);
+        let (health, listener) = (Arc::new(Health::default()), bind(&engine.config())?);
         let address = listener.local_addr().context("cannot listen")?;
         engine.join(Some(address)).await.context("cannot read the store")?;
-        let app = server::start(listener, engine.clone(), Tasks::start(engine.clone()).await, vitals.clone())?;
+        let app = server::start(listener, engine.clone(), Tasks::start(engine.clone()).await, health.clone())?;
 
         let open: i64 =
             engine.store.open_by_level().await.context("cannot read the store")?.iter().map(|(_, count)| count).sum();
@@ -121,7 +121,7 @@ impl Run {
                 output::count(open as usize, "incident")
             );
         }
-        scheduler::serve(engine, vitals, orders).await?;
+        scheduler::serve(engine, health, orders).await?;
         Ok(Exit::Well)
     }
 }
@@ -133,7 +133,7 @@ async fn once(config: Config, node: String, as_json: bool) -> Done {
     }
     let engine = Engine::open(config, node).await?;
     engine.join(None).await.context("cannot read the store")?;
-    let taken = engine.config().jobs.keys().filter(|job| !engine.has_duty(Duty::Job(job))).count();
+    let taken = engine.config().jobs.keys().filter(|job| !engine.holds_lease(LeaseKey::Job(job))).count();
     if taken > 0 {
         tracing::warn!("{} left to other instances, which hold their leases", output::count(taken, "job"));
     }

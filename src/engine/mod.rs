@@ -22,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 pub use actions::{ActionError, NewSilence};
 use audit::Coverage;
 use cached_job::CachedJob;
-pub use cluster::{Company, News, Renewer};
+pub use cluster::{ClusterUpdate, ClusterView, Renewer};
 pub use promises::Listed as ListedPromise;
 pub use recording::{JobTransaction, alert_of};
 
@@ -31,7 +31,7 @@ use crate::{
     incidents::Silence,
     model::{Tally, Time},
     outbox::Outbox,
-    store::{Duty, JobRecord, RunRecord, Store},
+    store::{JobRecord, LeaseKey, RunRecord, Store},
     time,
 };
 
@@ -125,7 +125,7 @@ impl Engine {
     async fn retire_removed(&self) {
         let config = self.config();
         for (name, cached_job) in self.all_cached_jobs().into_iter().filter(|(name, cached_job)| {
-            config.profile(name).is_none() && cached_job.is_recorded() && self.is_removed(Duty::Job(name))
+            config.profile(name).is_none() && cached_job.is_recorded() && self.is_removed(LeaseKey::Job(name))
         }) {
             let record = cached_job.record();
             let _ = self
@@ -151,13 +151,14 @@ impl Engine {
 
     /// The jobs to `tend` now, and those to run now because what they depend on has recovered.
     pub fn due(&self, now: Time, is_catching_up: impl Fn(&str) -> bool) -> holds::Due {
-        lock(&self.holds).take_due(&self.config(), now, |job| is_catching_up(job) || !self.has_duty(Duty::Job(job)))
+        lock(&self.holds)
+            .take_due(&self.config(), now, |job| is_catching_up(job) || !self.holds_lease(LeaseKey::Job(job)))
     }
 
     /// Runs a job for a slot and records it. Returns nothing if it was abandoned or could not be stored.
     pub async fn run(&self, job: &Arc<Job>, slot: Slot, abandon: &CancellationToken) -> Option<Tally> {
         let (name, config) = (&job.profile.name, self.config());
-        let (lease, cached_job) = (self.store.lease(Duty::Job(name))?, self.cached_job(name));
+        let (lease, cached_job) = (self.store.lease(LeaseKey::Job(name))?, self.cached_job(name));
         let recorded = async {
             self.refresh(name, &cached_job).await.ok()?;
             let (started_at, began) = (time::now(), Instant::now());

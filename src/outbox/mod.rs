@@ -20,7 +20,7 @@ pub use retry::backoff;
 
 use crate::{
     config::Config,
-    store::{self, Duty, SinkTrouble, Store, Write},
+    store::{self, LeaseKey, SinkTrouble, Store, Write},
     time,
 };
 
@@ -136,14 +136,14 @@ impl Outbox {
     }
 
     /// Learns of the alerts that other instances have queued, and of how their sinks are doing.
-    pub async fn look_around(&self) -> store::Result<()> {
+    pub async fn sync(&self) -> store::Result<()> {
         let (backlogs, mut troubles) = (self.store.backlogs().await?, self.store.sink_troubles().await?);
         self.note_stranded(backlogs.keys());
         let config = self.config.borrow().clone();
         for sink in config.sinks.keys() {
             let has_news =
                 backlogs.get(sink).map_or_else(|| self.trouble(sink).is_some(), |backlog| backlog.pending > 0);
-            match self.store.lease(Duty::Sink(sink)) {
+            match self.store.lease(LeaseKey::Sink(sink)) {
                 Some(_) if has_news => self.wake(sink),
                 Some(_) => {}
                 None => *self.line(sink).trouble() = troubles.remove(sink),

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     model::Time,
     sinks::{Message, SendError, Sink},
-    store::{Ailment, DeliveryState, Duty, Fenced, Lease, SinkTrouble, Store, Waiting, Write},
+    store::{Ailment, DeliveryState, Fenced, Lease, LeaseKey, SinkTrouble, Store, Waiting, Write},
     time,
 };
 
@@ -73,7 +73,7 @@ impl Worker {
             let sink = self.config.borrow().sinks.get(&self.name).cloned();
             // It may have left the configuration, or be another instance's. It may come back.
             let mut wake = None;
-            if let Some((sink, lease)) = sink.as_ref().zip(self.store.lease(Duty::Sink(&self.name))) {
+            if let Some((sink, lease)) = sink.as_ref().zip(self.store.lease(LeaseKey::Sink(&self.name))) {
                 self.lease = lease;
                 wake = self.round(sink, is_last).await.unwrap_or_else(|error| {
                     tracing::error!("sink {}: {error:#}", self.name);

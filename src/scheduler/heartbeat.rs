@@ -42,7 +42,7 @@ fn delivery_has_stopped(engine: &Engine, config: &Config) -> bool {
 
 impl Heartbeat {
     /// Call while audits make progress.
-    pub fn beat(&mut self, engine: &Arc<Engine>) {
+    pub fn heartbeat(&mut self, engine: &Arc<Engine>) {
         let config = engine.config();
         let Some(url) = config.settings.heartbeat_url().cloned() else { return };
         if self.last.is_some_and(|last| last.elapsed() < EVERY) || delivery_has_stopped(engine, &config) {

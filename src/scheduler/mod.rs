@@ -1,5 +1,6 @@
 //! The daemon's loop: what is due, reloads, and watching over itself.
 
+mod health;
 mod heartbeat;
 mod reload;
 mod runs;
@@ -8,7 +9,6 @@ mod store_alarm;
 pub mod systemd;
 mod tick;
 mod timetable;
-mod vitals;
 
 use std::{
     sync::Arc,
@@ -18,13 +18,13 @@ use std::{
 use chrono::TimeDelta;
 use tokio::{sync::mpsc, task::JoinHandle};
 
-pub use vitals::Vitals;
+pub use health::Health;
 
 use crate::{
     config::{Config, Job},
-    engine::{Engine, News, Slot},
+    engine::{ClusterUpdate, Engine, Slot},
     model::{Tally, Time},
-    store::Duty,
+    store::LeaseKey,
     time,
 };
 
@@ -57,7 +57,7 @@ impl Chore {
 
 struct Daemon {
     engine: Arc<Engine>,
-    vitals: Arc<Vitals>,
+    health: Arc<Health>,
     timetable: timetable::Timetable,
     runs: runs::Runs,
     heartbeat: heartbeat::Heartbeat,
@@ -72,13 +72,13 @@ struct Daemon {
 /// Runs until told to stop, then drains.
 pub async fn serve(
     engine: Arc<Engine>,
-    vitals: Arc<Vitals>,
+    health: Arc<Health>,
     mut orders: mpsc::UnboundedReceiver<Order>,
 ) -> anyhow::Result<()> {
     let mut ticks = tick::Ticks::start().await?;
     let mut reloads = reload::Reloads::start(engine.clone());
     let mut news = engine.follow();
-    let mut daemon = Daemon::new(engine, vitals);
+    let mut daemon = Daemon::new(engine, health);
     daemon.engine.outbox.start();
     daemon.adopt(&daemon.engine.config());
     systemd::ready(&daemon.describe());
@@ -110,7 +110,7 @@ pub async fn once(engine: Arc<Engine>) -> Tally {
         config
             .jobs
             .values()
-            .filter(|job| engine.has_duty(Duty::Job(&job.profile.name)))
+            .filter(|job| engine.holds_lease(LeaseKey::Job(&job.profile.name)))
             .map(|job| {
                 (job.clone(), Slot { due: now, next: job.schedule.next(now, now, job.profile.zone), is_retry: false })
             })
@@ -128,12 +128,12 @@ pub async fn once(engine: Arc<Engine>) -> Tally {
 }
 
 impl Daemon {
-    fn new(engine: Arc<Engine>, vitals: Arc<Vitals>) -> Daemon {
+    fn new(engine: Arc<Engine>, health: Arc<Health>) -> Daemon {
         Daemon {
             runs: runs::Runs::new(engine.clone()),
             store_alarm: store_alarm::StoreAlarm::resume(&engine.config()),
             engine,
-            vitals,
+            health,
             timetable: Default::default(),
             heartbeat: Default::default(),
             watching: Chore::default(),
@@ -154,7 +154,7 @@ impl Daemon {
         self.runs.abandon_outdated(config);
     }
 
-    fn take_news(&mut self, news: &News) {
+    fn take_news(&mut self, news: &ClusterUpdate) {
         if !news.gained.is_empty() {
             self.timetable.forget(news.gained.iter());
             self.runs.forget(news.gained.iter());
@@ -181,14 +181,14 @@ impl Daemon {
         match loaded {
             Ok(config) => {
                 self.adopt(&config);
-                self.vitals.set_rejected_reload(None);
+                self.health.set_rejected_reload(None);
                 self.next_pruning = Instant::now();
                 tracing::info!("reloaded: {}", self.describe());
             }
             Err(problems) => {
                 problems.iter().for_each(|problem| tracing::error!("{problem}"));
                 tracing::error!("reload rejected; the jobs from before keep running");
-                self.vitals.set_rejected_reload(Some(problems.iter().map(ToString::to_string).collect()));
+                self.health.set_rejected_reload(Some(problems.iter().map(ToString::to_string).collect()));
             }
         }
         // Also after a rejection, or systemd would wait for this reload to end.
@@ -204,7 +204,7 @@ impl Daemon {
             self.timetable.clock_went_back(now);
         }
         let mut due = self.timetable.take_due(now);
-        due.retain(|(job, _)| self.engine.has_duty(Duty::Job(&job.profile.name)));
+        due.retain(|(job, _)| self.engine.holds_lease(LeaseKey::Job(&job.profile.name)));
         self.runs.launch(due);
     }
 
@@ -222,7 +222,7 @@ impl Daemon {
         // A run that is under way plans a retry of its own.
         let mut retries = self.timetable.take_retries(now);
         retries.retain(|(job, _)| {
-            !self.runs.is_running(&job.profile.name) && engine.has_duty(Duty::Job(&job.profile.name))
+            !self.runs.is_running(&job.profile.name) && engine.holds_lease(LeaseKey::Job(&job.profile.name))
         });
         self.runs.launch(retries);
 
@@ -235,15 +235,15 @@ impl Daemon {
         if hang.is_none() {
             systemd::alive();
         }
-        self.vitals.set_stall(hang.or(store_failure));
-        if self.vitals.stall().is_none() && self.runs.has_begun_well() {
-            self.heartbeat.beat(&engine);
+        self.health.set_stall(hang.or(store_failure));
+        if self.health.stall().is_none() && self.runs.has_begun_well() {
+            self.heartbeat.heartbeat(&engine);
         }
 
         if self.watching.is_idle() {
             let (engine, symptoms) = (
                 engine.clone(),
-                self_watch::Symptoms { rejected_reload: self.vitals.rejected_reload(), overruns: self.runs.overruns() },
+                self_watch::Symptoms { rejected_reload: self.health.rejected_reload(), overruns: self.runs.overruns() },
             );
             self.watching.start(async move {
                 engine.watch_self(|job_state| self_watch::judge(&engine, &symptoms, job_state)).await
@@ -261,7 +261,7 @@ impl Daemon {
             });
         }
         if self.runs.has_gone_quiet() {
-            vitals::release_memory();
+            health::release_memory();
         }
     }
 

@@ -10,10 +10,10 @@ use chrono::TimeDelta;
 use crate::{
     audits::{Judged, Outcome, Past},
     config::{Config, SINK_SUBJECT},
-    engine::{Company, Engine},
+    engine::{ClusterView, Engine},
     incidents::JobState,
     model::{Details, Finding, OWN_JOB, Time, Verdict, say},
-    store::{Ailment, Duty, SinkTrouble},
+    store::{Ailment, LeaseKey, SinkTrouble},
     time::{self, show_time},
 };
 
@@ -32,27 +32,29 @@ pub struct Symptoms {
 
 /// In company, each instance speaks for its own duties, and one of them for what is nobody's.
 pub fn judge(engine: &Engine, symptoms: &Symptoms, job_state: &JobState) -> Outcome {
-    let (config, now, company) = (engine.config(), time::now(), engine.company());
-    let is_chair = company.as_ref().is_none_or(|company| company.agrees && engine.has_duty(Duty::Job(OWN_JOB)));
-    let own_sinks = config.sinks.keys().filter(|name| engine.has_duty(Duty::Sink(name)));
+    let (config, now, cluster_view) = (engine.config(), time::now(), engine.cluster_view());
+    let is_chair = cluster_view
+        .as_ref()
+        .is_none_or(|cluster_view| cluster_view.agrees && engine.holds_lease(LeaseKey::Job(OWN_JOB)));
+    let own_sinks = config.sinks.keys().filter(|name| engine.holds_lease(LeaseKey::Sink(name)));
     let mut findings: Vec<Finding> =
         own_sinks.map(|name| sink(name, engine.outbox.trouble(name), &config, now)).collect();
     let removed = engine
         .outbox
         .stranded()
         .into_iter()
-        .filter(|name| is_chair && !config.sinks.contains_key(name) && engine.is_removed(Duty::Sink(name)));
+        .filter(|name| is_chair && !config.sinks.contains_key(name) && engine.is_removed(LeaseKey::Sink(name)));
     findings.extend(removed.map(|name| stranded(&name, &config)));
-    let reload_subject = company
-        .as_ref()
-        .map_or(Some(RELOAD_SUBJECT.into()), |company| Some(format!("{RELOAD_SUBJECT}/{}", company.seat.as_ref()?)));
+    let reload_subject = cluster_view.as_ref().map_or(Some(RELOAD_SUBJECT.into()), |cluster_view| {
+        Some(format!("{RELOAD_SUBJECT}/{}", cluster_view.address.as_ref()?))
+    });
     findings.extend(reload_subject.map(|subject| reload(&subject, symptoms.rejected_reload.as_deref(), &config)));
 
     let suspects = job_state.subjects().filter_map(|(subject, _)| {
         subject.strip_prefix(SCHEDULE_SUBJECT).filter(|_| job_state.is_failing(Some(subject)))
     });
     let late = symptoms.overruns.iter().filter(|&(_, &overruns)| overruns >= OVERRUNS).map(|(name, _)| &**name);
-    let watched: BTreeSet<&str> = suspects.chain(late).filter(|name| engine.has_duty(Duty::Job(name))).collect();
+    let watched: BTreeSet<&str> = suspects.chain(late).filter(|name| engine.holds_lease(LeaseKey::Job(name))).collect();
     findings
         .extend(watched.into_iter().filter_map(|name| schedule(name, symptoms.overruns.get(name).copied(), &config)));
 
@@ -60,10 +62,10 @@ pub fn judge(engine: &Engine, symptoms: &Symptoms, job_state: &JobState) -> Outc
     let is_undecided = |subject: &str| {
         subject.strip_prefix(SINK_SUBJECT).is_some_and(|sink| backed_up.iter().any(|name| name == sink))
     };
-    let subjects = company.iter().flat_map(|company| {
-        job_state
-            .subjects()
-            .filter(|(subject, _)| is_another_instances(subject, company, &config, job_state) || is_undecided(subject))
+    let subjects = cluster_view.iter().flat_map(|cluster_view| {
+        job_state.subjects().filter(|(subject, _)| {
+            is_another_instances(subject, cluster_view, &config, job_state) || is_undecided(subject)
+        })
     });
     let unjudged = subjects.map(|(subject, _)| subject.to_owned()).collect();
     findings.iter_mut().for_each(|finding| finding.tidy(&config.secrets));
@@ -71,8 +73,9 @@ pub fn judge(engine: &Engine, symptoms: &Symptoms, job_state: &JobState) -> Outc
     Outcome { judged, whole: is_chair, unjudged, ..Outcome::default() }
 }
 
-fn is_another_instances(subject: &str, company: &Company, config: &Config, job_state: &JobState) -> bool {
-    let is_seated = |seat: &str| company.members.iter().any(|member| seat.strip_prefix('/') == Some(&member.seat));
+fn is_another_instances(subject: &str, cluster_view: &ClusterView, config: &Config, job_state: &JobState) -> bool {
+    let is_seated =
+        |address: &str| cluster_view.members.iter().any(|member| address.strip_prefix('/') == Some(&member.address));
     subject.strip_prefix(SINK_SUBJECT).is_some_and(|sink| config.sinks.contains_key(sink))
         || subject
             .strip_prefix(SCHEDULE_SUBJECT)

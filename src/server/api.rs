@@ -60,8 +60,8 @@ pub async fn status(State(app): Shared) -> Answer {
             "version": env!("CARGO_PKG_VERSION"),
             "node": engine.node,
             "timezone": config.zone,
-            "rejected_reload": app.vitals.rejected_reload(),
-            "stalled": app.vitals.stall(),
+            "rejected_reload": app.health.rejected_reload(),
+            "stalled": app.health.stall(),
         }),
     })
 }

@@ -56,7 +56,7 @@ const HEADERS: [(&str, &str); 4] = [
 
 pub async fn serve(listener: TcpListener, router: Router) {
     let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(seat) = room.clone().acquire_owned().await {
+    while let Ok(address) = room.clone().acquire_owned().await {
         let Ok((stream, _)) =
             listener.accept().await.inspect_err(|error| tracing::warn!("cannot accept a connection: {error}"))
         else {
@@ -66,7 +66,7 @@ pub async fn serve(listener: TcpListener, router: Router) {
         let _ = stream.set_nodelay(true);
         let service = TowerToHyperService::new(router.clone());
         tokio::spawn(async move {
-            let _seat = seat;
+            let _seat = address;
             let mut settings = http1::Builder::new();
             settings.timer(TokioTimer::new()).header_read_timeout(READ_WITHIN).max_buf_size(MAX_HEAD);
             let mut connection = std::pin::pin!(settings.serve_connection(TokioIo::new(stream), service));

@@ -76,9 +76,9 @@ pub async fn serve(State(app): Shared) -> Result<Response, Refusal> {
         registry,
         "reload_success",
         "Whether the last load of the configuration succeeded",
-        app.vitals.rejected_reload().is_none(),
+        app.health.rejected_reload().is_none(),
     );
-    add_flag(registry, "stalled", "Whether audits have stopped making progress", app.vitals.stall().is_some());
+    add_flag(registry, "stalled", "Whether audits have stopped making progress", app.health.stall().is_some());
 
     let mut text = String::new();
     let _ = encode(&mut text, registry);

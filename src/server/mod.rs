@@ -27,14 +27,14 @@ use tokio::net::TcpListener;
 
 use crate::{
     engine::{ActionError, Engine},
-    scheduler::Vitals,
+    scheduler::Health,
     tasks::Tasks,
 };
 
 pub struct App {
     engine: Arc<Engine>,
     tasks: Arc<Tasks>,
-    vitals: Arc<Vitals>,
+    health: Arc<Health>,
     tokens: tokens::Tokens,
     sent_back: agent_api::SentBack,
 }
@@ -46,14 +46,14 @@ pub fn start(
     listener: TcpListener,
     engine: Arc<Engine>,
     tasks: Arc<Tasks>,
-    vitals: Arc<Vitals>,
+    health: Arc<Health>,
 ) -> anyhow::Result<Arc<App>> {
     let app = Arc::new(App {
         tokens: tokens::Tokens::new(&engine.config())?,
         sent_back: Default::default(),
         engine,
         tasks,
-        vitals,
+        health,
     });
     tokio::spawn(listener::serve(listener, routes::router(app.clone())));
     Ok(app)
@@ -97,7 +97,7 @@ async fn to_the_end<T: Send + 'static>(
     app: &App,
     verb: impl Future<Output = Result<T, ActionError>> + Send + 'static,
 ) -> Result<T, Refusal> {
-    if let Some(stall) = app.vitals.stall() {
+    if let Some(stall) = app.health.stall() {
         return Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, format!("nothing can be recorded now: {stall}")));
     }
     Ok(tokio::spawn(verb).await.map_err(|error| ActionError::Store(error.into()))??)

@@ -96,7 +96,7 @@ pub async fn overview(State(app): Shared, headers: HeaderMap, uri: Uri, Query(br
             levels => Serde(store.open_by_level().await?),
             sinks => Serde(status::sinks(engine, &config).await?),
             silences => Serde(engine.silences()),
-            stalled => app.vitals.stall(),
+            stalled => app.health.stall(),
             tally => Serde(tally),
             q => browsing.q.as_str(),
             public,

@@ -70,5 +70,5 @@ pub fn router(app: Arc<App>) -> Router {
 
 /// Open to anyone, so it does not say what is wrong.
 async fn health(State(app): Shared) -> (StatusCode, &'static str) {
-    if app.vitals.stall().is_some() { (StatusCode::SERVICE_UNAVAILABLE, "stalled\n") } else { (StatusCode::OK, "ok\n") }
+    if app.health.stall().is_some() { (StatusCode::SERVICE_UNAVAILABLE, "stalled\n") } else { (StatusCode::OK, "ok\n") }
 }

@@ -52,7 +52,7 @@ pub struct InstanceStatus {
 
 pub async fn instances(engine: &Engine) -> store::Result<Vec<InstanceStatus>> {
     let status =
-        |(member, leases): (store::Member, i64)| InstanceStatus { leases, name: member.seat, digest: member.digest };
+        |(member, leases): (store::Member, i64)| InstanceStatus { leases, name: member.address, digest: member.digest };
     Ok(engine.instances().await?.into_iter().map(status).collect())
 }
 

@@ -27,7 +27,7 @@ const ANSWER_WITHIN: Duration = Duration::from_secs(4);
 #[derive(Debug, Clone, PartialEq)]
 pub struct Member {
     pub id: String,
-    pub seat: String,
+    pub address: String,
     pub digest: String,
     pub pinned: Vec<String>,
 }
@@ -60,16 +60,16 @@ impl Cluster {
     }
 
     /// Whoever last had this node's address is dead, since we have it now, and need not be waited for.
-    pub async fn unseat(&self, seat: &str) -> Result<()> {
+    pub async fn remove_previous_at(&self, address: &str) -> Result<()> {
         let sql = "DELETE FROM instances WHERE seat = $1 OR expires_at < roundsman_now() - 3600000";
-        sqlx::query(sql).bind(seat).execute(&self.pulse).await.map(drop)
+        sqlx::query(sql).bind(address).execute(&self.pulse).await.map(drop)
     }
 
     /// Says that this instance is alive, unless it cannot read the store and so cannot do its work.
-    pub async fn beat(&self, me: &Member) -> Result<()> {
+    pub async fn heartbeat(&self, me: &Member) -> Result<()> {
         let sql = "INSERT INTO instances VALUES ($1, $2, $3, $4, roundsman_now() + $5) ON CONFLICT (id) DO UPDATE SET \
                    digest = $3, pinned = $4, expires_at = excluded.expires_at";
-        let (began, query) = (Instant::now(), sqlx::query(sql).bind(&me.id).bind(&me.seat).bind(&me.digest));
+        let (began, query) = (Instant::now(), sqlx::query(sql).bind(&me.id).bind(&me.address).bind(&me.digest));
         let unread = self.state().unread.clone().filter(|(since, _)| since.elapsed() > BLIND_AFTER);
         let renewed = match unread {
             Some((_, cause)) => Err(sqlx::Error::InvalidArgument(cause)),
@@ -126,8 +126,8 @@ impl Cluster {
 
     pub async fn members(&self) -> Result<Vec<Member>> {
         let query = sqlx::query_as("SELECT id, seat, digest, pinned FROM live_instances ORDER BY seat, id");
-        let member = |(id, seat, digest, pinned): (_, _, _, String)| {
-            Ok(Member { id, seat, digest, pinned: from_json(&pinned)? })
+        let member = |(id, address, digest, pinned): (_, _, _, String)| {
+            Ok(Member { id, address, digest, pinned: from_json(&pinned)? })
         };
         query.fetch_all(&self.pool).await?.into_iter().map(member).collect()
     }

@@ -10,21 +10,22 @@ use super::{Write, write::args};
 
 /// Something that one instance does at a time.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Duty<'a> {
+pub enum LeaseKey<'a> {
     Job(&'a str),
     Sink(&'a str),
 }
 
-impl<'a> Duty<'a> {
+impl<'a> LeaseKey<'a> {
     pub fn name(self) -> String {
         match self {
-            Duty::Job(job) => format!("job/{job}"),
-            Duty::Sink(sink) => format!("sink/{sink}"),
+            LeaseKey::Job(job) => format!("job/{job}"),
+            LeaseKey::Sink(sink) => format!("sink/{sink}"),
         }
     }
 
-    pub fn named(name: &'a str) -> Duty<'a> {
-        name.strip_prefix("sink/").map_or_else(|| Duty::Job(name.strip_prefix("job/").unwrap_or(name)), Duty::Sink)
+    pub fn named(name: &'a str) -> LeaseKey<'a> {
+        name.strip_prefix("sink/")
+            .map_or_else(|| LeaseKey::Job(name.strip_prefix("job/").unwrap_or(name)), LeaseKey::Sink)
     }
 }
 

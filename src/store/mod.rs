@@ -35,7 +35,7 @@ pub use deliveries::{Ailment, DeliveryState, SinkTrouble, Waiting};
 pub use history::{Action, IncidentQuery, IncidentRecord, RunRecord, SubjectQuery};
 pub use job_locks::JobLock;
 pub use job_states::JobRecord;
-pub use lease::{Duty, Lease};
+pub use lease::{Lease, LeaseKey};
 pub use task_runs::{RunIndex, Runs};
 pub use write::Write;
 pub use writer::{Fenced, WriteFailure};
@@ -164,8 +164,8 @@ impl Store {
     }
 
     /// `None` while the duty is not this instance's.
-    pub fn lease(&self, duty: Duty<'_>) -> Option<Lease> {
-        self.cluster().map_or(Some(Lease::default()), |cluster| cluster.lease(&duty.name()))
+    pub fn lease(&self, lease_key: LeaseKey<'_>) -> Option<Lease> {
+        self.cluster().map_or(Some(Lease::default()), |cluster| cluster.lease(&lease_key.name()))
     }
 
     /// The first of this many ids, above all that have been given out. `Write::count` makes that last.

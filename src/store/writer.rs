@@ -29,7 +29,7 @@ pub struct WriteFailure {
 pub struct Fenced;
 
 #[derive(Default)]
-struct Pulse {
+struct WriterHealth {
     failure: Option<WriteFailure>,
     attempt_began: Option<Instant>,
 }
@@ -40,24 +40,24 @@ enum Order {
 }
 
 #[derive(Clone, Default)]
-struct SharedPulse(Arc<Mutex<Pulse>>);
+struct SharedWriterHealth(Arc<Mutex<WriterHealth>>);
 
-impl SharedPulse {
-    fn lock(&self) -> MutexGuard<'_, Pulse> {
+impl SharedWriterHealth {
+    fn lock(&self) -> MutexGuard<'_, WriterHealth> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 pub(super) struct Writer {
     orders: mpsc::UnboundedSender<Order>,
-    pulse: SharedPulse,
+    pulse: SharedWriterHealth,
 }
 
 impl Writer {
     pub fn start(link: Link) -> Writer {
         // Unbounded, but each sender waits for its answer before it sends again.
         let (orders, inbox) = mpsc::unbounded_channel();
-        let pulse = SharedPulse::default();
+        let pulse = SharedWriterHealth::default();
         tokio::spawn(serve(link, inbox, pulse.clone()));
         Writer { orders, pulse }
     }
@@ -86,7 +86,7 @@ impl Writer {
     }
 }
 
-async fn serve(mut link: Link, mut inbox: mpsc::UnboundedReceiver<Order>, pulse: SharedPulse) {
+async fn serve(mut link: Link, mut inbox: mpsc::UnboundedReceiver<Order>, pulse: SharedWriterHealth) {
     let mut closing = None;
     while closing.is_none() {
         let Some(first) = inbox.recv().await else { break };
@@ -116,13 +116,13 @@ async fn serve(mut link: Link, mut inbox: mpsc::UnboundedReceiver<Order>, pulse:
     closing.map(|done| done.send(()));
 }
 
-async fn commit_patiently(link: &mut Link, writes: &[Write], pulse: &SharedPulse) -> Result<()> {
+async fn commit_patiently(link: &mut Link, writes: &[Write], pulse: &SharedWriterHealth) -> Result<()> {
     while !writes.is_empty() {
         let began = time::now();
         pulse.lock().attempt_began = Some(Instant::now());
         let outcome = link.commit(writes).await;
         if outcome.as_ref().is_err_and(is_fenced) {
-            *pulse.lock() = Pulse::default();
+            *pulse.lock() = WriterHealth::default();
             return outcome;
         }
         {
@@ -137,7 +137,7 @@ async fn commit_patiently(link: &mut Link, writes: &[Write], pulse: &SharedPulse
                 since: earlier.map_or(began, |earlier| earlier.since),
                 cause: super::postgres::describe(error),
             });
-            *pulse = Pulse { failure, attempt_began: None };
+            *pulse = WriterHealth { failure, attempt_began: None };
         }
         match outcome {
             Err(error) if !link.has_refused(&error) => tokio::time::sleep(RETRY_AFTER).await,

@@ -29,12 +29,12 @@ pub use runs::{Begin, Begun, MAX_FILE_BYTES, Progress};
 
 use crate::{
     config::Task,
-    engine::{ActionError, Engine, News},
+    engine::{ActionError, ClusterUpdate, Engine},
     model::{
         JobId,
         text::{clip, did_you_mean},
     },
-    store::{Duty, Runs},
+    store::{LeaseKey, Runs},
     time,
 };
 
@@ -71,7 +71,7 @@ impl Tasks {
 
     /// Any instance takes a task's reports, and one keeps its time.
     fn keeps(&self, task: &str) -> bool {
-        self.engine.has_duty(Duty::Job(&JobId::Task(task).to_string()))
+        self.engine.holds_lease(LeaseKey::Job(&JobId::Task(task).to_string()))
     }
 
     async fn live_runs(&self) -> Vec<Run> {
@@ -87,7 +87,7 @@ impl Tasks {
         }
     }
 
-    async fn take_news(self: &Arc<Self>, news: &News) {
+    async fn take_news(self: &Arc<Self>, news: &ClusterUpdate) {
         let (config, now) = (self.engine.config(), time::now());
         let tasks: Vec<_> =
             news.gained.union(&news.changed).filter(|job| JobId::parse(job).task().is_some()).cloned().collect();

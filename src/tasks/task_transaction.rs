@@ -11,7 +11,7 @@ use crate::{
     engine::JobTransaction,
     incidents::Evidence,
     model::{Event, Finding, JobId, Tally, Time, Verdict},
-    store::{Duty, JobRecord, RunRecord, Runs},
+    store::{JobRecord, LeaseKey, RunRecord, Runs},
     time::Span,
 };
 
@@ -58,7 +58,7 @@ impl Tasks {
 
     /// Looks at every instance with no report in hand: at a deadline, a start or a reload.
     pub(super) async fn review(&self, name: &str, startup_grace: Option<Span>) {
-        let Some(lease) = self.engine.store.lease(Duty::Job(&JobId::Task(name).to_string())) else { return };
+        let Some(lease) = self.engine.store.lease(LeaseKey::Job(&JobId::Task(name).to_string())) else { return };
         // If it lapsed while the store was away, the task is looked at afresh, and with grace.
         let Some(mut task_transaction) = self.task_transaction(name).await.ok().filter(|_| lease.is_current()) else {
             return;

@@ -6,10 +6,10 @@ use sha2::{Digest, Sha256};
 
 use crate::{
     config::Config,
-    store::{Duty, Member},
+    store::{LeaseKey, Member},
 };
 
-struct Share {
+struct Assignable {
     name: String,
     /// Duties with the same one go to the same instance.
     group: u64,
@@ -17,8 +17,8 @@ struct Share {
 }
 
 /// The duties of one configuration.
-pub struct Shares {
-    all: Vec<Share>,
+pub struct Assignment {
+    all: Vec<Assignable>,
     pub digest: String,
 }
 
@@ -46,27 +46,27 @@ fn leaders<'a>(links: impl Iterator<Item = (&'a str, &'a str)>) -> impl Fn(&'a s
     move |job| root(&parents, job)
 }
 
-impl Shares {
-    pub fn of(config: &Config) -> Shares {
+impl Assignment {
+    pub fn of(config: &Config) -> Assignment {
         let links =
             config.profiles().flat_map(|profile| profile.depends_on.iter().map(|on| (&*profile.name, on.job.as_str())));
         let leader = leaders(links);
-        let jobs = config.profiles().map(|profile| Share {
-            name: Duty::Job(&profile.name).name(),
+        let jobs = config.profiles().map(|profile| Assignable {
+            name: LeaseKey::Job(&profile.name).name(),
             group: hash(leader(&profile.name)),
             node: config.jobs.get(&profile.name).and_then(|job| job.node.clone()),
         });
         let sinks = config.sinks.values().map(|sink| {
-            let name = Duty::Sink(&sink.name).name();
-            Share { group: hash(&name), name, node: sink.keys.node.clone() }
+            let name = LeaseKey::Sink(&sink.name).name();
+            Assignable { group: hash(&name), name, node: sink.keys.node.clone() }
         });
-        Shares::new(jobs.chain(sinks).collect())
+        Assignment::new(jobs.chain(sinks).collect())
     }
 
-    fn new(all: Vec<Share>) -> Shares {
+    fn new(all: Vec<Assignable>) -> Assignment {
         let listed: String =
             all.iter().map(|share| format!("{} {} {:?}\n", share.name, share.group, share.node)).collect();
-        Shares { digest: format!("{:016x}", hash(&listed)), all }
+        Assignment { digest: format!("{:016x}", hash(&listed)), all }
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
@@ -91,12 +91,14 @@ impl Shares {
     pub fn wanted(&self, me: &Member, members: &[Member]) -> HashSet<&str> {
         let everyone = members.iter().filter(|member| member.id != me.id).chain([me]);
         let placed: HashSet<&str> = everyone.clone().flat_map(|member| &member.pinned).map(String::as_str).collect();
-        let peers: Vec<_> =
-            everyone.filter(|member| member.digest == me.digest).map(|member| (member, hash(&member.seat))).collect();
-        let is_mine = |share: &&Share| {
+        let peers: Vec<_> = everyone
+            .filter(|member| member.digest == me.digest)
+            .map(|member| (member, hash(&member.address)))
+            .collect();
+        let is_mine = |share: &&Assignable| {
             let can_do = |member: &Member| !placed.contains(share.name.as_str()) || member.pinned.contains(&share.name);
             let able = peers.iter().filter(|(member, _)| can_do(member));
-            able.max_by_key(|(member, seat)| (weight(share.group, *seat), &member.id))
+            able.max_by_key(|(member, address)| (weight(share.group, *address), &member.id))
                 .is_some_and(|(best, _)| best.id == me.id)
         };
         self.all.iter().filter(is_mine).map(|share| share.name.as_str()).collect()
@@ -107,34 +109,42 @@ impl Shares {
 mod tests {
     use super::*;
 
-    fn shares() -> Shares {
-        let share =
-            |n| Share { name: format!("job/{n}"), group: hash(&format!("{n}")), node: (n == 0).then(|| "a".into()) };
-        Shares::new((0..900).map(share).collect())
+    fn assignment() -> Assignment {
+        let share = |n| Assignable {
+            name: format!("job/{n}"),
+            group: hash(&format!("{n}")),
+            node: (n == 0).then(|| "a".into()),
+        };
+        Assignment::new((0..900).map(share).collect())
     }
 
-    fn member(node: &str, shares: &Shares) -> Member {
-        Member { id: node.into(), seat: node.into(), digest: shares.digest.clone(), pinned: shares.pinned_to(node) }
+    fn member(node: &str, assignment: &Assignment) -> Member {
+        Member {
+            id: node.into(),
+            address: node.into(),
+            digest: assignment.digest.clone(),
+            pinned: assignment.pinned_to(node),
+        }
     }
 
     #[test]
     fn every_duty_has_one_taker_and_few_move_when_one_leaves() {
-        let shares = shares();
-        let members = ["a", "b", "c"].map(|node| member(node, &shares));
-        let [a, b, c] = [0, 1, 2].map(|place| shares.wanted(&members[place], &members));
+        let assignment = assignment();
+        let members = ["a", "b", "c"].map(|node| member(node, &assignment));
+        let [a, b, c] = [0, 1, 2].map(|place| assignment.wanted(&members[place], &members));
         assert!(
             a.len() + b.len() + c.len() == 900 && a.iter().chain(&b).chain(&c).collect::<HashSet<_>>().len() == 900
         );
         assert!([&a, &b, &c].iter().all(|share| (240..360).contains(&share.len())) && a.contains("job/0"));
-        let [b_after, c_after] = [1, 2].map(|place| shares.wanted(&members[place], &members[1..]));
+        let [b_after, c_after] = [1, 2].map(|place| assignment.wanted(&members[place], &members[1..]));
         assert!(b.is_subset(&b_after) && c.is_subset(&c_after) && b_after.len() + c_after.len() == 900);
     }
 
     #[test]
     fn nothing_is_left_to_an_instance_with_other_duties_but_what_is_pinned_to_it() {
-        let shares = shares();
-        let (other, me) = (Member { digest: "other".into(), ..member("a", &shares) }, member("b", &shares));
-        let wanted = shares.wanted(&me, &[other]);
+        let assignment = assignment();
+        let (other, me) = (Member { digest: "other".into(), ..member("a", &assignment) }, member("b", &assignment));
+        let wanted = assignment.wanted(&me, &[other]);
         assert!(wanted.len() == 899 && !wanted.contains("job/0"));
     }
 

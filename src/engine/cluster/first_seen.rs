@@ -7,9 +7,9 @@ use std::{
 };
 
 #[derive(Default)]
-pub struct Patience(HashMap<String, Instant>);
+pub struct FirstSeen(HashMap<String, Instant>);
 
-impl Patience {
+impl FirstSeen {
     /// Takes the names for which it is so now, and forgets the others.
     pub fn note<'a>(&mut self, names: impl Iterator<Item = &'a str>, now: Instant) {
         self.0 = names.map(|name| (name.to_owned(), self.0.get(name).copied().unwrap_or(now))).collect();
@@ -26,13 +26,13 @@ mod tests {
 
     #[test]
     fn a_break_starts_the_count_again() {
-        let (mut patience, start) = (Patience::default(), Instant::now());
+        let (mut first_seen, start) = (FirstSeen::default(), Instant::now());
         let at = |seconds| start + Duration::from_secs(seconds);
         for (names, seconds) in [(&["a", "b"][..], 0), (&["a"], 5), (&["a", "b"], 6)] {
-            patience.note(names.iter().copied(), at(seconds));
+            first_seen.note(names.iter().copied(), at(seconds));
         }
         assert_eq!(
-            ["a", "b", "c"].map(|name| patience.has_lasted(name, Duration::from_secs(10), at(10))),
+            ["a", "b", "c"].map(|name| first_seen.has_lasted(name, Duration::from_secs(10), at(10))),
             [true, false, false]
         );
     }

@@ -2,7 +2,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// How the daemon itself is, for the server to show.
 #[derive(Default)]
-pub struct Vitals(Mutex<State>);
+pub struct Health(Mutex<State>);
 
 #[derive(Default)]
 struct State {
@@ -10,7 +10,7 @@ struct State {
     stall: Option<String>,
 }
 
-impl Vitals {
+impl Health {
     fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
