@@ -5,20 +5,19 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Context, Memory, Outcome, Past, Preset, Probing, Target, UrlPreset,
+    Context, Memory, Outcome, Past, Preset, Probing, Target, UrlPreset, block_pages,
     item::{Item, bad_item},
     listing::group,
-    walls,
 };
 use crate::{
     expr::{Reads, Value, parse_json, value::why_unreadable},
     formats::Rows,
     model::{
         Details, Finding, Time, UpgradeStep, Verdict, say,
-        setting::{Both, Conflicts},
+        setting::{Both, ValidationErrors},
         text::clip,
     },
-    sources::{Answer, Seen},
+    sources::{Answer, ProbeResult},
     time::{Hours, Limit, Lookback},
 };
 
@@ -81,7 +80,7 @@ impl Content {
     }
 
     /// For a short link, which shows only at its end what platform the post is on.
-    fn preset_after_redirect(&self, seen: &Seen) -> Option<&UrlPreset> {
+    fn preset_after_redirect(&self, seen: &ProbeResult) -> Option<&UrlPreset> {
         let Answer::Page(page) = &seen.answer else { return None };
         page.moved_from.as_ref()?;
         self.url_presets.iter().find(|preset| preset.reads_own_page() && preset.is_for(&page.url))
@@ -91,7 +90,7 @@ impl Content {
         self.preset_of(target).map_or_else(|| self.rules.probing(), |preset| preset.probing(&self.rules))
     }
 
-    pub(super) fn check(&self, conflicts: &mut Conflicts) {
+    pub(super) fn check(&self, conflicts: &mut ValidationErrors) {
         self.rules.check(conflicts);
         let judged =
             self.rules.gone_when.is_some() || self.rules.live_when.is_some() || self.rules.hidden_when.is_some();
@@ -176,7 +175,7 @@ impl Content {
     pub(super) fn judge(
         &self,
         target: &Target,
-        answer: &Result<Seen, String>,
+        answer: &Result<ProbeResult, String>,
         mut details: Details,
         context: &Context,
     ) -> Finding {
@@ -239,10 +238,10 @@ impl Content {
 
 impl Preset {
     /// What the answer settles before any condition is asked.
-    fn rule_by_answer(&self, seen: &Seen, context: &Context) -> Option<Ruling> {
+    fn rule_by_answer(&self, seen: &ProbeResult, context: &Context) -> Option<Ruling> {
         let accepted = |code: i32| self.accept_status.iter().any(|&status| i32::from(status) == code);
         match &seen.answer {
-            Answer::Page(page) if walls::is_cloudflare_challenge(page) => {
+            Answer::Page(page) if block_pages::is_cloudflare_challenge(page) => {
                 Some(("blocked", say!(context.language, "a Cloudflare challenge", "Cloudflare 人机验证")))
             }
             Answer::Page(page) if !page.is_success() && !accepted(page.status.into()) => {
@@ -263,7 +262,7 @@ impl Preset {
         }
     }
 
-    fn rule_by_conditions(&self, target: &Target, seen: &Seen, reads: &mut Reads, context: &Context) -> Ruling {
+    fn rule_by_conditions(&self, target: &Target, seen: &ProbeResult, reads: &mut Reads, context: &Context) -> Ruling {
         let language = context.language;
         let (mut scope, mut failure) = (None, None);
         for (reason, key, condition) in [
@@ -302,11 +301,13 @@ impl Preset {
             (_, Some(cause)) => ("bad_condition", cause),
             (Answer::Page(page), _) if !page.is_success() => ("unrecognized", format!("HTTP {}", page.status)),
             (Answer::Exit(ran), _) if ran.output.exit_code != 0 => ("unrecognized", ran.output.describe()),
-            (Answer::Page(page), _) if walls::went_astray(page) => {
+            (Answer::Page(page), _) if block_pages::redirected_away(page) => {
                 let url = page.redirected_to().unwrap_or_default();
                 ("redirected", say!(language, "it redirects to {url}", "被重定向到 {url}"))
             }
-            (Answer::Page(page), _) => walls::wall_sign(page).map_or(("live", String::new()), |sign| ("blocked", sign)),
+            (Answer::Page(page), _) => {
+                block_pages::wall_sign(page).map_or(("live", String::new()), |sign| ("blocked", sign))
+            }
             _ => ("live", String::new()),
         }
     }
@@ -333,20 +334,25 @@ mod tests {
     use reqwest::header::HeaderMap;
 
     use super::*;
-    use crate::{audits::rig::Rig, transport::Page};
+    use crate::{audits::fixture::Fixture, transport::Page};
 
     const POST: &str = "https://site.test/posts/1";
 
     fn judge(keys: &str, status: u16, final_url: &str, body: &str) -> Finding {
-        let mut rig = Rig::new(&format!("kind = 'content'\n{keys}"));
-        let target = rig.run("2027-01-05", &format!(r#"[{{"id": 1, "url": "{POST}"}}]"#)).targets.remove(0);
+        let mut fixture = Fixture::new(&format!("kind = 'content'\n{keys}"));
+        let target = fixture.run("2027-01-05", &format!(r#"[{{"id": 1, "url": "{POST}"}}]"#)).targets.remove(0);
         let mut headers = HeaderMap::new();
         if body == "challenge" {
             headers.insert("cf-mitigated", body.parse().unwrap());
         }
         let moved_from = (final_url != POST).then(|| POST.parse().unwrap());
         let page = Page::new(status, final_url.parse().unwrap(), moved_from, headers, body.into(), None);
-        rig.audit.judge_answer(&target, &Ok(Seen::of_page(page)), Details::new(), &rig.context("2027-01-05"))
+        fixture.audit.judge_answer(
+            &target,
+            &Ok(ProbeResult::of_page(page)),
+            Details::new(),
+            &fixture.context("2027-01-05"),
+        )
     }
 
     #[test]
@@ -405,28 +411,28 @@ mod tests {
     fn an_item_that_leaves_is_probed_a_while_longer() {
         let items =
             r#"[{"id": "new", "published_at": "2027-01-05 07:00"}, {"id": "old", "published_at": "2027-01-01"}]"#;
-        let probed = |rig: &mut Rig, now, items| {
-            rig.run(now, items).targets.into_iter().map(|target| target.subject).collect::<Vec<_>>()
+        let probed = |fixture: &mut Fixture, now, items| {
+            fixture.run(now, items).targets.into_iter().map(|target| target.subject).collect::<Vec<_>>()
         };
-        let mut rig = Rig::new("kind = 'content'");
-        assert_eq!(probed(&mut rig, "2027-01-05 08:00", items), ["new", "old"]);
-        assert_eq!(probed(&mut rig, "2027-01-05 09:00", "[]"), ["new", "old"]);
-        assert_eq!(probed(&mut rig, "2027-01-06 08:59", "[]"), ["new", "old"]);
-        assert!(probed(&mut rig, "2027-01-06 09:00", "[]").is_empty());
+        let mut fixture = Fixture::new("kind = 'content'");
+        assert_eq!(probed(&mut fixture, "2027-01-05 08:00", items), ["new", "old"]);
+        assert_eq!(probed(&mut fixture, "2027-01-05 09:00", "[]"), ["new", "old"]);
+        assert_eq!(probed(&mut fixture, "2027-01-06 08:59", "[]"), ["new", "old"]);
+        assert!(probed(&mut fixture, "2027-01-06 09:00", "[]").is_empty());
 
-        let mut rig = Rig::new("kind = 'content'\npublished_within = 'today'");
-        assert_eq!(probed(&mut rig, "2027-01-05 08:00", items), ["new"]);
-        assert_eq!(probed(&mut rig, "2027-01-05 23:00", "[]"), ["new"]);
-        assert!(probed(&mut rig, "2027-01-06 00:00", "[]").is_empty());
+        let mut fixture = Fixture::new("kind = 'content'\npublished_within = 'today'");
+        assert_eq!(probed(&mut fixture, "2027-01-05 08:00", items), ["new"]);
+        assert_eq!(probed(&mut fixture, "2027-01-05 23:00", "[]"), ["new"]);
+        assert!(probed(&mut fixture, "2027-01-06 00:00", "[]").is_empty());
     }
 
     #[test]
     fn an_item_that_where_leaves_out_is_not_kept() {
-        let mut rig = Rig::new("kind = 'content'\nwhere = 'item.published'");
-        assert_eq!(rig.run("2027-01-05 08:00", r#"[{"id": 1, "published": 1}]"#).targets.len(), 1);
-        assert!(rig.run("2027-01-05 09:00", r#"[{"id": 1, "published": 0}]"#).targets.is_empty());
+        let mut fixture = Fixture::new("kind = 'content'\nwhere = 'item.published'");
+        assert_eq!(fixture.run("2027-01-05 08:00", r#"[{"id": 1, "published": 1}]"#).targets.len(), 1);
+        assert!(fixture.run("2027-01-05 09:00", r#"[{"id": 1, "published": 0}]"#).targets.is_empty());
         assert_eq!(
-            rig.reasons("2027-01-05 10:00", r#"[{"id": 1, "published": 1}, {"id": "1", "published": 1}]"#),
+            fixture.reasons("2027-01-05 10:00", r#"[{"id": 1, "published": 1}, {"id": "1", "published": 1}]"#),
             ["1 bad_item"]
         );
     }

@@ -2,17 +2,16 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Context, Outcome, Probing, Target,
+    Context, Outcome, Probing, Target, block_pages,
     item::{Item, bad_item},
     listing::group,
     probing::{ASKING, JUDGING},
-    walls,
 };
 use crate::{
     expr::{Expr, InText, Reads, Scope, Template},
     formats::Rows,
-    model::{Details, Finding, Language, Verdict, say, setting::Conflicts, text::excerpt},
-    sources::{Answer, Probe, Seen},
+    model::{Details, Finding, Language, Verdict, say, setting::ValidationErrors, text::excerpt},
+    sources::{Answer, Probe, ProbeResult},
     transport::Page,
 };
 
@@ -52,7 +51,13 @@ pub enum Assessment {
     Unreadable(String),
 }
 
-pub fn assess(expect: &Expr, seen: Option<&Seen>, scope: &Scope, reads: &mut Reads, language: Language) -> Assessment {
+pub fn assess(
+    expect: &Expr,
+    seen: Option<&ProbeResult>,
+    scope: &Scope,
+    reads: &mut Reads,
+    language: Language,
+) -> Assessment {
     let holds = match seen {
         Some(seen) => seen.holds(expect, scope, reads),
         None => expect.holds_noting(scope, reads),
@@ -77,7 +82,7 @@ pub fn assess(expect: &Expr, seen: Option<&Seen>, scope: &Scope, reads: &mut Rea
         (Ok(true), _) => Assessment::Holds,
         (Ok(false), _) => Assessment::Unmet(reads.describe("result", language)),
         // Its absence is an answer, though the size or hash that the condition asks for is none.
-        (Err(_), _) if seen.is_some_and(Seen::is_missing_file) => {
+        (Err(_), _) if seen.is_some_and(ProbeResult::is_missing_file) => {
             Assessment::Unmet(Some(say!(language, "the file does not exist", "文件不存在")))
         }
         (Err(_), Some(Answer::Page(page))) if page.status >= 500 => {
@@ -89,14 +94,14 @@ pub fn assess(expect: &Expr, seen: Option<&Seen>, scope: &Scope, reads: &mut Rea
 
 /// What shows that a page is a captcha or the like, whose words say nothing about the question.
 fn wall(expect: &Expr, page: &Page, scope: &Scope, holds: bool) -> Option<String> {
-    if walls::is_cloudflare_challenge(page) {
+    if block_pages::is_cloudflare_challenge(page) {
         return Some("Cloudflare".into());
     }
     let reads_words = expect.paths().any(|path| ["result.body", "result.text", "result.select"].contains(&path));
-    let sign = (page.is_success() && reads_words).then(|| walls::wall_sign(page)).flatten()?;
+    let sign = (page.is_success() && reads_words).then(|| block_pages::wall_sign(page)).flatten()?;
     // It stands if it found what it looked for, as on a login page that is meant; "not found" still refutes.
     let stands = match holds {
-        true => expect.holds(&scope.with("result", Seen::of_page(page.emptied()).result)) != Ok(true),
+        true => expect.holds(&scope.with("result", ProbeResult::of_page(page.emptied()).result)) != Ok(true),
         false => sign.to_lowercase().contains("not found"),
     };
     (!stands).then_some(sign)
@@ -122,7 +127,7 @@ impl Expect {
         Probing { probe: &self.probe, dir: None, concurrency: self.concurrency, rate: self.rate }
     }
 
-    pub(super) fn check(&self, has_source: bool, conflicts: &mut Conflicts) {
+    pub(super) fn check(&self, has_source: bool, conflicts: &mut ValidationErrors) {
         let (asking, judging) = if has_source { (ASKING, JUDGING) } else { (&[][..], &JUDGING[..1]) };
         self.probing().check(asking, conflicts);
         self.expect.check("expect", judging, conflicts);
@@ -132,7 +137,7 @@ impl Expect {
     pub(super) fn judge(
         &self,
         target: &Target,
-        answer: &Result<Seen, String>,
+        answer: &Result<ProbeResult, String>,
         details: Details,
         context: &Context,
     ) -> Finding {

@@ -14,7 +14,7 @@ use crate::{
     formats::Rows,
     model::{
         Details, Finding, say,
-        setting::{ByteSize, Conflicts},
+        setting::{ByteSize, ValidationErrors},
         text::suggest,
     },
     sources::Source,
@@ -39,7 +39,7 @@ pub struct Listing {
 }
 
 impl Listing {
-    pub(super) fn check(&self, kind: &Kind, source_is_optional: bool, conflicts: &mut Conflicts) {
+    pub(super) fn check(&self, kind: &Kind, source_is_optional: bool, conflicts: &mut ValidationErrors) {
         match &self.source {
             Some(source) => conflicts.within("source", |conflicts| source.check(kind.name, conflicts)),
             None if source_is_optional => {

@@ -1,5 +1,6 @@
 //! The rules. Each is pure: (items, what was seen, memory, now) -> (findings, memory).
 
+mod block_pages;
 mod content;
 mod emptiness;
 mod expect;
@@ -14,7 +15,6 @@ mod purpose;
 mod staleness;
 mod stuck;
 mod task;
-mod walls;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -32,13 +32,16 @@ pub use listing::Listing;
 pub use preset::{Preset, PresetKeys, UrlPreset};
 pub use probing::{Probing, Target};
 pub use promises::{FollowUp, Promise, Promises};
-pub use task::{Activity, Circumstances, Mishap, Observation, Observations, Pulse, Sign, TaskRules, is_run_failure};
+pub use task::{
+    Activity, Circumstances, InstanceState, Observation, Observations, ProgressReport, RunFailure, TaskRules,
+    is_run_failure,
+};
 
 use crate::{
     expr::Scope,
     formats::Rows,
-    model::{Details, Finding, Language, Level, Secrets, Tally, Time, setting::Conflicts},
-    sources::{Seen, Setting, log::LogFiles},
+    model::{Details, Finding, Language, Level, Secrets, Tally, Time, setting::ValidationErrors},
+    sources::{ProbeResult, ReadContext, log::LogFiles},
     time::{Calendar, Schedule, Span, TimeReader},
     transport::reach::PrivateHosts,
 };
@@ -93,7 +96,7 @@ impl Audit {
         }
     }
 
-    pub fn check(&self, listing: &Listing, conflicts: &mut Conflicts) {
+    pub fn check(&self, listing: &Listing, conflicts: &mut ValidationErrors) {
         listing.check(&self.kind(), matches!(self, Audit::Expect(_)), conflicts);
         match self {
             Audit::Content(audit) => audit.check(conflicts),
@@ -159,7 +162,7 @@ impl Audit {
     pub fn judge_answer(
         &self,
         target: &Target,
-        answer: &Result<Seen, String>,
+        answer: &Result<ProbeResult, String>,
         asked: Details,
         context: &Context,
     ) -> Finding {
@@ -224,8 +227,8 @@ impl Context {
         }
     }
 
-    pub fn setting(&self, dir: &Arc<Path>) -> Setting {
-        Setting {
+    pub fn setting(&self, dir: &Arc<Path>) -> ReadContext {
+        ReadContext {
             scope: self.scope.clone(),
             dir: dir.clone(),
             zone: self.times.zone,
@@ -252,7 +255,7 @@ pub enum Memory {
     Staleness(staleness::History),
     Stuck(Box<stuck::Trail>),
     Purpose(purpose::Owner),
-    Task(Box<Pulse>),
+    Task(Box<InstanceState>),
     Promise(Box<Promise>),
     Reading(Arc<promises::Reading>),
     /// Of the job as a whole: its source has listed nothing since then.
@@ -337,4 +340,4 @@ impl Outcome {
 }
 
 #[cfg(test)]
-pub mod rig;
+pub mod fixture;

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     expr::Expr,
-    model::setting::{Conflicts, List, text_setting},
+    model::setting::{List, ValidationErrors, text_setting},
     sources::Probe,
 };
 
@@ -53,7 +53,7 @@ impl Preset {
         Probing { probe, dir: None, concurrency: self.concurrency, rate: self.rate }
     }
 
-    pub fn check(&self, conflicts: &mut Conflicts) {
+    pub fn check(&self, conflicts: &mut ValidationErrors) {
         self.probing().check(ASKING, conflicts);
         for (key, condition) in [
             ("gone_when", &self.gone_when),

@@ -12,8 +12,8 @@ use super::{
 };
 use crate::{
     expr::{Columns, Record, Scope, Value, column, with_field},
-    model::{Finding, Verdict, say, setting::Conflicts},
-    sources::{Probe, Request, Setting},
+    model::{Finding, Verdict, say, setting::ValidationErrors},
+    sources::{Probe, ReadContext, Request},
 };
 
 /// The variables of a probe's templates, and those of the conditions on its answer.
@@ -34,13 +34,13 @@ pub struct Probing<'a> {
 }
 
 impl Probing<'_> {
-    pub(super) fn check(&self, variables: &[&str], conflicts: &mut Conflicts) {
+    pub(super) fn check(&self, variables: &[&str], conflicts: &mut ValidationErrors) {
         conflicts.within("probe", |conflicts| self.probe.check(variables, conflicts));
         let sane = |rate: f64| rate == 0.0 || (1e-4..=1e6).contains(&rate);
         conflicts.add_if(!self.rate.is_none_or(sane), "rate", "`rate` is requests a second, or 0 for no limit");
     }
 
-    pub fn setting(&self, context: &Context) -> Setting {
+    pub fn setting(&self, context: &Context) -> ReadContext {
         context.setting(self.dir.unwrap_or(&context.probe_dir))
     }
 
@@ -108,7 +108,7 @@ impl Target {
 
     /// The request for this target, or the finding that says why there can be none.
     pub fn request(&self, probing: &Probing<'_>, context: &Context) -> Result<Request, Box<Finding>> {
-        let setting = Setting { scope: self.scope(context), ..probing.setting(context) };
+        let setting = ReadContext { scope: self.scope(context), ..probing.setting(context) };
         let url = self.field("url");
         probing
             .probe

@@ -13,7 +13,7 @@ use crate::{
     formats::Rows,
     model::{
         Details, Finding, Time, Verdict, say,
-        setting::{Conflicts, List},
+        setting::{List, ValidationErrors},
     },
     time::{Hours, Lookback, ReadTime, Span, Window},
 };
@@ -82,7 +82,7 @@ impl Output {
 }
 
 impl Purpose {
-    pub(super) fn check(&self, conflicts: &mut Conflicts) {
+    pub(super) fn check(&self, conflicts: &mut ValidationErrors) {
         conflicts.add_if(self.min_outputs == Some(0), "min_outputs", "`min_outputs` must be at least 1");
         let empty = matches!(self.window, Some(Lookback::Last(span)) if span.is_zero());
         conflicts.add_if(empty, "window", "`window` must be above zero");
@@ -148,7 +148,7 @@ impl Purpose {
         self.min_outputs.map(|least| least as usize)
     }
 
-    pub(super) fn check_for_task(&self, most: usize, conflicts: &mut Conflicts) {
+    pub(super) fn check_for_task(&self, most: usize, conflicts: &mut ValidationErrors) {
         conflicts.add_if(self.subjects.is_some(), "subjects", "a task's subjects are its `instances`");
         conflicts.add_if(
             self.asks_for().is_some_and(|least| least > most),
@@ -274,15 +274,15 @@ impl Purpose {
 
 #[cfg(test)]
 mod tests {
-    use crate::audits::rig::Rig;
+    use crate::audits::fixture::Fixture;
 
     const YESTERDAYS: &str = r#"[{"owner": "writer", "at": "2027-01-04 17:00"}, {"owner": "writer", "title": "plan"}]"#;
 
     #[test]
     fn plans_are_not_output() {
-        let mut rig = Rig::new("kind = 'purpose'");
-        assert_eq!(rig.reasons("2027-01-05 16:59", YESTERDAYS), ["writer productive"]);
-        let finding = rig.run("2027-01-05 17:01", YESTERDAYS).judged.remove(0).finding;
+        let mut fixture = Fixture::new("kind = 'purpose'");
+        assert_eq!(fixture.reasons("2027-01-05 16:59", YESTERDAYS), ["writer productive"]);
+        let finding = fixture.run("2027-01-05 17:01", YESTERDAYS).judged.remove(0).finding;
         assert_eq!(finding.reason, "zero_output");
         let details = finding.details.to_map();
         assert_eq!((&details["outputs"], &details["pending"]), (&0.into(), &1.into()));
@@ -291,7 +291,7 @@ mod tests {
 
     #[test]
     fn nothing_is_due_at_night_or_during_warmup() {
-        let mut rig = Rig::new("kind = 'purpose'\nactive = ['Mon-Fri 09:00-10:00', 'Mon-Fri 13:00-18:00']");
+        let mut fixture = Fixture::new("kind = 'purpose'\nactive = ['Mon-Fri 09:00-10:00', 'Mon-Fri 13:00-18:00']");
         for (now, reason) in [
             ("02:00", "not_due"),
             ("11:30", "not_due"),
@@ -299,7 +299,11 @@ mod tests {
             ("14:00", "zero_output"),
             ("18:00", "not_due"),
         ] {
-            assert_eq!(rig.reasons(&format!("2027-01-05 {now}"), YESTERDAYS), [format!("writer {reason}")], "{now}");
+            assert_eq!(
+                fixture.reasons(&format!("2027-01-05 {now}"), YESTERDAYS),
+                [format!("writer {reason}")],
+                "{now}"
+            );
         }
     }
 
@@ -307,41 +311,41 @@ mod tests {
     fn counts_add_up_to_a_minimum() {
         let items = r#"[{"owner": "a", "at": "2027-01-05 07:00", "count": 2}, {"owner": "b", "at": "2027-01-05 07:00", "count": 3},
                         {"owner": "c", "at": "2027-01-05 07:00", "count": 0}, {"owner": "d", "done": true}]"#;
-        let reasons = Rig::new("kind = 'purpose'\nmin_outputs = 3").reasons("2027-01-05 08:00", items);
+        let reasons = Fixture::new("kind = 'purpose'\nmin_outputs = 3").reasons("2027-01-05 08:00", items);
         assert_eq!(reasons, ["a low_output", "b productive", "c zero_output", "d bad_item"]);
     }
 
     #[test]
     fn an_owner_without_rows_is_still_an_owner_until_dismissed() {
-        let mut rig = Rig::new("kind = 'purpose'");
-        assert_eq!(rig.reasons("2027-01-04 17:00", "[]"), ["job zero_output"]);
-        assert_eq!(rig.reasons("2027-01-04 18:00", YESTERDAYS), ["writer productive"]);
+        let mut fixture = Fixture::new("kind = 'purpose'");
+        assert_eq!(fixture.reasons("2027-01-04 17:00", "[]"), ["job zero_output"]);
+        assert_eq!(fixture.reasons("2027-01-04 18:00", YESTERDAYS), ["writer productive"]);
         assert_eq!(
-            rig.reasons("2027-01-06 18:00", r#"[{"owner": "coder", "at": "2027-01-06"}]"#),
+            fixture.reasons("2027-01-06 18:00", r#"[{"owner": "coder", "at": "2027-01-06"}]"#),
             ["coder productive", "writer zero_output"]
         );
-        rig.dismissed.push("writer".into());
+        fixture.dismissed.push("writer".into());
         assert_eq!(
-            rig.reasons("2027-01-06 19:00", r#"[{"owner": "coder", "at": "2027-01-06"}]"#),
+            fixture.reasons("2027-01-06 19:00", r#"[{"owner": "coder", "at": "2027-01-06"}]"#),
             ["coder productive"]
         );
         assert_eq!(
-            Rig::new("kind = 'purpose'\nsubjects = ['coder']").reasons("2027-01-04 18:00", YESTERDAYS),
+            Fixture::new("kind = 'purpose'\nsubjects = ['coder']").reasons("2027-01-04 18:00", YESTERDAYS),
             ["coder zero_output"]
         );
     }
 
     #[test]
     fn a_row_that_may_be_anyones_accuses_nobody() {
-        let mut rig = Rig::new("kind = 'purpose'\nsubjects = ['a', 'b']");
+        let mut fixture = Fixture::new("kind = 'purpose'\nsubjects = ['a', 'b']");
         let items = r#"[{"owner": "a", "at": "2027-01-05"}, {"agent": "b", "at": "2027-01-05"}]"#;
-        assert_eq!(rig.reasons("2027-01-05 08:00", items), ["- bad_item", "a productive", "b bad_item"]);
+        assert_eq!(fixture.reasons("2027-01-05 08:00", items), ["- bad_item", "a productive", "b bad_item"]);
     }
 
     #[test]
     fn an_answer_that_is_no_list_of_work_accuses_nobody() {
         assert_eq!(
-            Rig::new("kind = 'purpose'").reasons("2027-01-05", r#"[{"error": "token expired"}]"#),
+            Fixture::new("kind = 'purpose'").reasons("2027-01-05", r#"[{"error": "token expired"}]"#),
             ["job bad_item"]
         );
     }

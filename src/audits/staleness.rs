@@ -15,7 +15,7 @@ use super::{
 use crate::{
     expr::value::{as_flag, as_span, as_time, flag_word},
     formats::Rows,
-    model::{Details, Finding, Time, Verdict, say, setting::Conflicts},
+    model::{Details, Finding, Time, Verdict, say, setting::ValidationErrors},
     time::{Cron, ReadTime, Schedule, Span, Zone, show_time},
 };
 
@@ -85,7 +85,7 @@ struct Task {
 type Crons = HashMap<String, Result<Cron, String>>;
 
 impl Staleness {
-    pub(super) fn check(&self, conflicts: &mut Conflicts) {
+    pub(super) fn check(&self, conflicts: &mut ValidationErrors) {
         conflicts.add_if(self.interval.is_some() && self.cron.is_some(), "cron", "give `interval` or `cron`, not both");
         conflicts.add_if(self.interval.is_some_and(Span::is_zero), "interval", "`interval` must be above zero");
         let sane = |factor: f64| (1.0..=100.0).contains(&factor);
@@ -353,10 +353,12 @@ impl Staleness {
 
 #[cfg(test)]
 mod tests {
-    use crate::{audits::rig::Rig, testing::check};
+    use crate::{audits::fixture::Fixture, testing::check};
 
     fn reason(job: &str, item: &str, now: &str) -> String {
-        Rig::new(&format!("kind = 'staleness'\n{job}")).reasons(now, &format!(r#"[{{"id": "t", {item}}}]"#)).join(",")
+        Fixture::new(&format!("kind = 'staleness'\n{job}"))
+            .reasons(now, &format!(r#"[{{"id": "t", {item}}}]"#))
+            .join(",")
     }
 
     #[test]
@@ -367,7 +369,7 @@ mod tests {
         assert_eq!(reason("grace = '10m'", item, "2027-01-05 09:10:01"), "t stale");
         assert_eq!(reason("factor = 2", item, "2027-01-05 10:00"), "t on_time");
         let outcome =
-            Rig::new("kind = 'staleness'").run("2027-01-05 09:31", &format!(r#"[{{"name": "backup", {item}}}]"#));
+            Fixture::new("kind = 'staleness'").run("2027-01-05 09:31", &format!(r#"[{{"name": "backup", {item}}}]"#));
         assert_eq!(outcome.judged[0].finding.summary, "backup has not succeeded for 1h 31m (expected every 1h)");
     }
 
@@ -407,7 +409,7 @@ mod tests {
     #[test]
     fn a_task_in_the_wrong_zone_is_told_both_times() {
         let items = r#"[{"id": "t", "last_success": "2027-01-05T00:00:00Z", "cron": "0 8 * * *"}]"#;
-        let summary = &Rig::new("kind = 'staleness'").run("2027-01-05 21:00", items).judged[0].finding.summary;
+        let summary = &Fixture::new("kind = 'staleness'").run("2027-01-05 21:00", items).judged[0].finding.summary;
         assert!(
             summary.contains("since 2027-01-05 00:00 UTC") && summary.contains("expected at 2027-01-05 08:00 UTC"),
             "{summary}"
@@ -416,20 +418,20 @@ mod tests {
 
     #[test]
     fn a_task_that_never_ran_is_counted_from_first_sight() {
-        let mut rig = Rig::new("kind = 'staleness'\ninterval = '24h'");
+        let mut fixture = Fixture::new("kind = 'staleness'\ninterval = '24h'");
         for (now, expected) in
             [("2027-01-05 00:00", "t not_due"), ("2027-01-06 12:00", "t not_due"), ("2027-01-06 12:01", "t never_ran")]
         {
-            assert_eq!(rig.reasons(now, &format!(r#"[{{"id": "t", "next_run": "{now}"}}]"#)), [expected]);
+            assert_eq!(fixture.reasons(now, &format!(r#"[{{"id": "t", "next_run": "{now}"}}]"#)), [expected]);
         }
     }
 
     #[test]
     fn a_success_that_the_source_forgets_is_remembered() {
-        let mut rig = Rig::new("kind = 'staleness'\ninterval = '1h'");
-        rig.run("2027-01-05 08:10", r#"[{"id": "t", "last_success": "2027-01-05 08:00"}]"#);
-        assert_eq!(rig.reasons("2027-01-05 09:00", r#"[{"id": "t", "last_success": ""}]"#), ["t on_time"]);
-        assert_eq!(rig.reasons("2027-01-05 09:31", r#"[{"id": "t"}]"#), ["t stale"]);
+        let mut fixture = Fixture::new("kind = 'staleness'\ninterval = '1h'");
+        fixture.run("2027-01-05 08:10", r#"[{"id": "t", "last_success": "2027-01-05 08:00"}]"#);
+        assert_eq!(fixture.reasons("2027-01-05 09:00", r#"[{"id": "t", "last_success": ""}]"#), ["t on_time"]);
+        assert_eq!(fixture.reasons("2027-01-05 09:31", r#"[{"id": "t"}]"#), ["t stale"]);
     }
 
     #[test]
@@ -437,11 +439,11 @@ mod tests {
         let items = r#"[{"id": "a", "last_success": "2027-01-05 07:50"}, {"id": "a", "last_success": "2027-01-01"},
                         {"id": "b", "last_success": "soon"}, {"id": "c", "last_success": "2027-01-05 16:00"},
                         {"id": "d", "enabled": "no"}, {"last_success": 0}]"#;
-        let outcome = Rig::new("kind = 'staleness'\ninterval = '1h'").run("2027-01-05 08:00", items);
-        assert_eq!(crate::audits::rig::reasons(&outcome), ["- bad_item", "a on_time", "b bad_item", "c bad_item"]);
+        let outcome = Fixture::new("kind = 'staleness'\ninterval = '1h'").run("2027-01-05 08:00", items);
+        assert_eq!(crate::audits::fixture::reasons(&outcome), ["- bad_item", "a on_time", "b bad_item", "c bad_item"]);
         assert!(outcome.judged[1].finding.summary.contains("`last_success` 'soon'"));
         assert!(outcome.judged[2].finding.summary.contains("`timezone`"));
         assert!(outcome.excluded.contains("d") && !outcome.whole);
-        assert_eq!(Rig::new("kind = 'staleness'").reasons("2027-01-05", "[]"), ["- empty_source"]);
+        assert_eq!(Fixture::new("kind = 'staleness'").reasons("2027-01-05", "[]"), ["- empty_source"]);
     }
 }

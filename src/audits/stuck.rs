@@ -15,7 +15,7 @@ use crate::{
     formats::Rows,
     model::{
         Details, Finding, Time, UpgradeStep, Verdict, say,
-        setting::{ConfigPath, Conflicts},
+        setting::{ConfigPath, ValidationErrors},
         stamp,
     },
     sources::log::Logs,
@@ -176,7 +176,7 @@ fn percent(progress: f64) -> String {
 type Trouble = Option<(&'static str, String)>;
 
 impl Stuck {
-    pub(super) fn check(&self, conflicts: &mut Conflicts) {
+    pub(super) fn check(&self, conflicts: &mut ValidationErrors) {
         let is_percent = |least: f64| (0.0..=100.0).contains(&least);
         conflicts.add_if(
             !self.min_progress.is_none_or(is_percent),
@@ -393,7 +393,7 @@ impl Stuck {
 mod tests {
     use super::*;
     use crate::{
-        audits::{Audit, rig::Rig},
+        audits::{Audit, fixture::Fixture},
         testing::at,
     };
 
@@ -411,12 +411,12 @@ mod tests {
     }
 
     fn timeline(keys: &str, steps: &[(&str, &str)]) -> Vec<Finding> {
-        let mut rig = Rig::new(&format!("kind = 'stuck'\n{keys}"));
+        let mut fixture = Fixture::new(&format!("kind = 'stuck'\n{keys}"));
         let step = |(now, fields): &(&str, &str)| {
             let items = format!(r#"[{{"id": "w", {}}}]"#, fields.replace('@', "2027-01-05 "));
-            let mut outcome = rig.run_with(&format!("2027-01-05 {now}"), &items, |rig, rows, context| {
-                let Audit::Stuck(stuck) = &rig.audit else { unreachable!() };
-                stuck.judge(rows, &NamedByTime, rig, context)
+            let mut outcome = fixture.run_with(&format!("2027-01-05 {now}"), &items, |fixture, rows, context| {
+                let Audit::Stuck(stuck) = &fixture.audit else { unreachable!() };
+                stuck.judge(rows, &NamedByTime, fixture, context)
             });
             outcome.judged.remove(0).finding
         };

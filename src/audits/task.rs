@@ -15,7 +15,7 @@ use super::{
 use crate::{
     model::{
         Details, Finding, Language, Time, Verdict, say,
-        setting::{Both, Conflicts},
+        setting::{Both, ValidationErrors},
     },
     sources::log::last_lines,
     time::{Span, show_span},
@@ -103,7 +103,7 @@ pub type Observations = BTreeMap<String, Observation>;
 
 /// What a run says about itself on the way.
 #[derive(Debug, Clone, Default)]
-pub struct Sign {
+pub struct ProgressReport {
     pub progress: Option<f64>,
     /// The progress was a bare number between 0 and 1.
     pub may_be_fraction: bool,
@@ -127,7 +127,7 @@ impl Activity {
         *self = Activity { stops_itself: self.stops_itself, ..Activity::starting(now) };
     }
 
-    pub fn take(&mut self, sign: &Sign, now: Time) {
+    pub fn take(&mut self, sign: &ProgressReport, now: Time) {
         self.trail.beat(sign.progress, now);
         if sign.progress.is_some() {
             self.trail.may_be_fraction = sign.may_be_fraction;
@@ -154,7 +154,7 @@ impl Activity {
 
 /// A run's bad end.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Mishap {
+pub struct RunFailure {
     pub reason: String,
     pub summary: String,
     pub details: Details,
@@ -162,15 +162,15 @@ pub struct Mishap {
     pub run: Option<String>,
 }
 
-impl Mishap {
-    pub fn failed(subject: &str, exit_code: Option<i32>, said: &[String], language: Language) -> Mishap {
+impl RunFailure {
+    pub fn failed(subject: &str, exit_code: Option<i32>, said: &[String], language: Language) -> RunFailure {
         let status = exit_code
             .filter(|&code| code != 0)
             .map(|code| say!(language, " with exit status {code}", "，退出码 {code}"))
             .unwrap_or_default();
         let last = said.last().map(|last| format!("{}{last}", language.pick(": ", "："))).unwrap_or_default();
         let summary = say!(language, "{subject} failed{status}{last}", "{subject} 运行失败{status}{last}");
-        Mishap {
+        RunFailure {
             reason: "run_failed".into(),
             summary,
             details: Details::new().with("exit_code", exit_code).with("output", said),
@@ -178,7 +178,7 @@ impl Mishap {
         }
     }
 
-    pub fn too_quick(subject: &str, took: TimeDelta, least: Span, language: Language) -> Mishap {
+    pub fn too_quick(subject: &str, took: TimeDelta, least: Span, language: Language) -> RunFailure {
         let details = Details::new().with("runtime_ms", took.num_milliseconds());
         let (took, least) = (show_span(took, language), show_span(least.0, language));
         let summary = say!(
@@ -186,7 +186,7 @@ impl Mishap {
             "{subject} reported success after only {took} (expected at least {least})",
             "{subject} 仅运行 {took}就报告成功（应至少 {least}）"
         );
-        Mishap { reason: "too_quick".into(), summary, details, run: None }
+        RunFailure { reason: "too_quick".into(), summary, details, run: None }
     }
 
     /// Whether it is more than a failure that the next success makes good.
@@ -202,13 +202,13 @@ impl Mishap {
 
 /// What is remembered of one instance of a task. Stored, so fields are only added.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Pulse {
+pub struct InstanceState {
     pub first_seen: Time,
     pub last_success: Option<Time>,
     /// The latest start, with the id that it gave.
     pub running: Option<(Option<String>, Activity)>,
     /// The last bad end since a success, and how many there have been.
-    pub mishap: Option<(Mishap, u32)>,
+    pub mishap: Option<(RunFailure, u32)>,
     /// One of its keys has failed since its last success.
     #[serde(default)]
     pub key_has_failed: bool,
@@ -247,9 +247,9 @@ pub struct Circumstances<'a> {
     pub startup_grace: Option<Span>,
 }
 
-impl Pulse {
-    pub fn new(now: Time) -> Pulse {
-        Pulse {
+impl InstanceState {
+    pub fn new(now: Time) -> InstanceState {
+        InstanceState {
             first_seen: now,
             last_success: None,
             running: None,
@@ -278,7 +278,7 @@ impl Pulse {
         self.grace_until = None;
     }
 
-    pub fn fail(&mut self, mishap: Mishap) {
+    pub fn fail(&mut self, mishap: RunFailure) {
         self.mishap = Some((mishap, self.mishap.as_ref().map_or(0, |(_, count)| *count) + 1));
     }
 
@@ -291,7 +291,7 @@ impl Pulse {
 }
 
 impl TaskRules {
-    pub fn check(&self, conflicts: &mut Conflicts) {
+    pub fn check(&self, conflicts: &mut ValidationErrors) {
         self.staleness.check(conflicts);
         self.stuck.check(conflicts);
         self.purpose.check(conflicts);
@@ -313,14 +313,15 @@ impl TaskRules {
     fn judge_since_failure(
         &self,
         subject: &str,
-        pulse: &mut Pulse,
+        instance_state: &mut InstanceState,
         context: &Context,
     ) -> Option<(Finding, Option<Time>)> {
-        if pulse.mishap.is_none() && !pulse.key_has_failed {
+        if instance_state.mishap.is_none() && !instance_state.key_has_failed {
             return None;
         }
-        let failed_at = *pulse.failed_at.get_or_insert(context.now);
-        let (finding, deadline) = self.staleness.judge_reported(subject, pulse.first_seen, Some(failed_at), context)?;
+        let failed_at = *instance_state.failed_at.get_or_insert(context.now);
+        let (finding, deadline) =
+            self.staleness.judge_reported(subject, instance_state.first_seen, Some(failed_at), context)?;
         let when = context.show_time(failed_at);
         let due = context.show_time(deadline?);
         let summary = say!(
@@ -329,7 +330,7 @@ impl TaskRules {
             "{subject} 自 {when} 失败后再未运行（应在 {due} 之前运行）"
         );
         let details = Details::new()
-            .with_time("last_success", pulse.last_success)
+            .with_time("last_success", instance_state.last_success)
             .with_time("last_failure", failed_at)
             .with_time("deadline", deadline);
         Some((Finding { summary, details, ..finding }, deadline))
@@ -339,23 +340,24 @@ impl TaskRules {
     pub fn read(
         &self,
         subject: &str,
-        pulse: &mut Pulse,
+        instance_state: &mut InstanceState,
         incident_context: &Circumstances<'_>,
         context: &Context,
     ) -> Reading {
         let (now, language) = (context.now, context.language);
-        let stuck = pulse.running.as_ref().map(|(_, activity)| activity.judge(subject, &self.stuck, context));
-        let mut stale = self.staleness.judge_reported(subject, pulse.first_seen, pulse.last_success, context);
+        let stuck = instance_state.running.as_ref().map(|(_, activity)| activity.judge(subject, &self.stuck, context));
+        let mut stale =
+            self.staleness.judge_reported(subject, instance_state.first_seen, instance_state.last_success, context);
         let deadline = stale.as_ref().and_then(|(_, deadline)| *deadline);
-        let idle = self.purpose.judge_reported(subject, &pulse.outputs, pulse.first_seen, context);
-        let since_failure = self.judge_since_failure(subject, pulse, context);
+        let idle = self.purpose.judge_reported(subject, &instance_state.outputs, instance_state.first_seen, context);
+        let since_failure = self.judge_since_failure(subject, instance_state, context);
         let is_failure = |finding: &&Finding| finding.verdict == Verdict::Fail;
         let missed_slot = since_failure.as_ref().map(|(finding, _)| finding).filter(is_failure).cloned();
         let hanging = stuck.as_ref().map(|(finding, _)| finding).filter(is_failure).cloned();
         // The failed key already says that this instance is not succeeding.
         let explained = stale.take_if(|(finding, _)| {
             finding.verdict == Verdict::Fail
-                && pulse.key_has_failed
+                && instance_state.key_has_failed
                 && incident_context.has_failed_key
                 && !(incident_context.keys_are_quieted && missed_slot.is_some())
                 && incident_context.open_reason != Some(&finding.reason)
@@ -372,7 +374,7 @@ impl TaskRules {
             .filter(|&time| time >= now)
             .min();
         // A failed run's reminders speak for what goes wrong after it. Once they are quieted, that is news.
-        let later_trouble = hanging.or(missed_slot).filter(|_| pulse.failed_at.is_some());
+        let later_trouble = hanging.or(missed_slot).filter(|_| instance_state.failed_at.is_some());
         let tells_later_trouble =
             incident_context.is_quieted || incident_context.open_reason.is_some_and(|reason| !is_run_failure(reason));
         if later_trouble.is_some() {
@@ -391,52 +393,56 @@ impl TaskRules {
                 say!(language, "{subject} has not reported a success yet", "{subject} 尚未报告过成功"),
             )
         };
-        let finding = match (&pulse.mishap, findings.iter().position(|finding| finding.verdict == Verdict::Fail)) {
-            (Some((mishap, count)), _) if *count >= incident_context.fail_runs => {
-                later_trouble.filter(|_| tells_later_trouble).unwrap_or_else(|| mishap.finding(subject))
-            }
-            (_, Some(place)) => {
-                let mut late = findings.swap_remove(place);
-                if let Some(grace) = incident_context.startup_grace.filter(|_| incident_context.open_reason.is_none()) {
-                    pulse.grace_until.get_or_insert(now + grace.0);
+        let finding =
+            match (&instance_state.mishap, findings.iter().position(|finding| finding.verdict == Verdict::Fail)) {
+                (Some((mishap, count)), _) if *count >= incident_context.fail_runs => {
+                    later_trouble.filter(|_| tells_later_trouble).unwrap_or_else(|| mishap.finding(subject))
                 }
-                if let Some(until) = pulse.grace_until {
-                    late.summary += language.pick(
-                        "; roundsman was down when this came due, so reports could not be received",
-                        "；到期时 roundsman 未在运行，因此无法接收报告",
-                    );
-                    if now < until {
-                        (late.verdict, late.reason, look_again) = (Verdict::Pass, Finding::NOT_DUE.into(), Some(until));
+                (_, Some(place)) => {
+                    let mut late = findings.swap_remove(place);
+                    if let Some(grace) =
+                        incident_context.startup_grace.filter(|_| incident_context.open_reason.is_none())
+                    {
+                        instance_state.grace_until.get_or_insert(now + grace.0);
+                    }
+                    if let Some(until) = instance_state.grace_until {
+                        late.summary += language.pick(
+                            "; roundsman was down when this came due, so reports could not be received",
+                            "；到期时 roundsman 未在运行，因此无法接收报告",
+                        );
+                        if now < until {
+                            (late.verdict, late.reason, look_again) =
+                                (Verdict::Pass, Finding::NOT_DUE.into(), Some(until));
+                        }
+                    }
+                    late
+                }
+                // Below the threshold, but no recovery either.
+                (Some((mishap, _)), None) => {
+                    Finding { verdict: Verdict::Pass, reason: Finding::NOT_DUE.into(), ..mishap.finding(subject) }
+                }
+                (None, None) => {
+                    instance_state.grace_until = None;
+                    let succeeded = explained.or_else(|| {
+                        let time = instance_state.last_success?;
+                        let when = context.show_time(time);
+                        Some(
+                            Finding::new(
+                                subject,
+                                Verdict::Pass,
+                                "on_time",
+                                say!(language, "{subject} last succeeded at {when}", "{subject} 最近一次成功于 {when}"),
+                            )
+                            .with_details(Details::new().with_time("last_success", time)),
+                        )
+                    });
+                    match findings.iter().position(|finding| finding.reason != Finding::NOT_DUE) {
+                        _ if owes_output => findings.pop().unwrap_or_else(waiting),
+                        Some(place) => findings.swap_remove(place),
+                        None => succeeded.or_else(|| findings.into_iter().next()).unwrap_or_else(waiting),
                     }
                 }
-                late
-            }
-            // Below the threshold, but no recovery either.
-            (Some((mishap, _)), None) => {
-                Finding { verdict: Verdict::Pass, reason: Finding::NOT_DUE.into(), ..mishap.finding(subject) }
-            }
-            (None, None) => {
-                pulse.grace_until = None;
-                let succeeded = explained.or_else(|| {
-                    let time = pulse.last_success?;
-                    let when = context.show_time(time);
-                    Some(
-                        Finding::new(
-                            subject,
-                            Verdict::Pass,
-                            "on_time",
-                            say!(language, "{subject} last succeeded at {when}", "{subject} 最近一次成功于 {when}"),
-                        )
-                        .with_details(Details::new().with_time("last_success", time)),
-                    )
-                });
-                match findings.iter().position(|finding| finding.reason != Finding::NOT_DUE) {
-                    _ if owes_output => findings.pop().unwrap_or_else(waiting),
-                    Some(place) => findings.swap_remove(place),
-                    None => succeeded.or_else(|| findings.into_iter().next()).unwrap_or_else(waiting),
-                }
-            }
-        };
+            };
         Reading { finding, deadline, look_again }
     }
 }
@@ -445,7 +451,7 @@ impl TaskRules {
 mod tests {
     use super::*;
     use crate::{
-        audits::rig::Rig,
+        audits::fixture::Fixture,
         testing::{at, settings},
     };
 
@@ -453,50 +459,62 @@ mod tests {
         at(&format!("2027-01-05 {clock}"))
     }
 
-    fn read(rules: &str, pulse: &mut Pulse, now: &str, incident_context: &Circumstances<'_>) -> Reading {
+    fn read(
+        rules: &str,
+        instance_state: &mut InstanceState,
+        now: &str,
+        incident_context: &Circumstances<'_>,
+    ) -> Reading {
         settings::<TaskRules>(rules).read(
             "t",
-            pulse,
+            instance_state,
             incident_context,
-            &Rig::new("kind = 'stuck'").context(&format!("2027-01-05 {now}")),
+            &Fixture::new("kind = 'stuck'").context(&format!("2027-01-05 {now}")),
         )
     }
 
-    fn reason(rules: &str, pulse: &mut Pulse, now: &str) -> String {
-        read(rules, pulse, now, &Circumstances::default()).finding.reason.into()
+    fn reason(rules: &str, instance_state: &mut InstanceState, now: &str) -> String {
+        read(rules, instance_state, now, &Circumstances::default()).finding.reason.into()
     }
 
     #[test]
     fn it_knows_when_to_look_again() {
-        let (rules, mut pulse) = ("interval = '1h'\nmax_runtime = '10m'", Pulse::new(time("07:00")));
-        pulse.succeed(time("08:00"));
-        assert_eq!(read(rules, &mut pulse, "08:01", &Circumstances::default()).look_again, Some(time("09:30")));
-        pulse.running = Some((None, Activity::starting(time("09:00"))));
-        assert_eq!(read(rules, &mut pulse, "09:00", &Circumstances::default()).look_again, Some(time("09:10")));
-        assert_eq!(reason(rules, &mut pulse, "09:10:01"), "overrun");
-        pulse.running = Some((None, Activity::starting(time("09:29"))));
-        assert_eq!(reason(rules, &mut pulse, "09:31"), "stale");
+        let (rules, mut instance_state) = ("interval = '1h'\nmax_runtime = '10m'", InstanceState::new(time("07:00")));
+        instance_state.succeed(time("08:00"));
+        assert_eq!(
+            read(rules, &mut instance_state, "08:01", &Circumstances::default()).look_again,
+            Some(time("09:30"))
+        );
+        instance_state.running = Some((None, Activity::starting(time("09:00"))));
+        assert_eq!(
+            read(rules, &mut instance_state, "09:00", &Circumstances::default()).look_again,
+            Some(time("09:10"))
+        );
+        assert_eq!(reason(rules, &mut instance_state, "09:10:01"), "overrun");
+        instance_state.running = Some((None, Activity::starting(time("09:29"))));
+        assert_eq!(reason(rules, &mut instance_state, "09:31"), "stale");
     }
 
     #[test]
     fn a_failed_run_is_not_reported_again_as_stale_unless_it_is_below_the_threshold() {
-        let mut pulse = Pulse::new(time("07:00"));
-        pulse.fail(Mishap::failed("t", Some(1), &[], Language::En));
-        assert_eq!(reason("interval = '1h'", &mut pulse, "23:00"), "run_failed");
+        let mut instance_state = InstanceState::new(time("07:00"));
+        instance_state.fail(RunFailure::failed("t", Some(1), &[], Language::En));
+        assert_eq!(reason("interval = '1h'", &mut instance_state, "23:00"), "run_failed");
         let tolerant = Circumstances { fail_runs: 2, ..Circumstances::default() };
-        let reasons = ["07:10", "23:00"].map(|now| read("interval = '1h'", &mut pulse, now, &tolerant).finding.reason);
+        let reasons =
+            ["07:10", "23:00"].map(|now| read("interval = '1h'", &mut instance_state, now, &tolerant).finding.reason);
         assert_eq!(reasons, ["not_due", "never_ran"]);
     }
 
     #[test]
     fn a_deadline_that_passed_while_we_were_down_gets_one_grace() {
-        let (mut pulse, starting) = (
-            Pulse::new(time("01:00")),
+        let (mut instance_state, starting) = (
+            InstanceState::new(time("01:00")),
             Circumstances { startup_grace: Some(Span::minutes(2)), ..Circumstances::default() },
         );
-        let first = read("interval = '1h'", &mut pulse, "08:00", &starting);
+        let first = read("interval = '1h'", &mut instance_state, "08:00", &starting);
         assert_eq!((&*first.finding.reason, first.look_again), ("not_due", Some(time("08:02"))));
-        let after_another_restart = read("interval = '1h'", &mut pulse, "08:02", &starting).finding;
+        let after_another_restart = read("interval = '1h'", &mut instance_state, "08:02", &starting).finding;
         assert!(
             after_another_restart.reason == "never_ran"
                 && after_another_restart.summary.ends_with("reports could not be received")
@@ -505,15 +523,15 @@ mod tests {
 
     #[test]
     fn only_output_ends_an_incident_for_having_none() {
-        let (rules, mut pulse) =
-            ("min_outputs = 1\nactive = ['09:00-18:00']\ninterval = '24h'", Pulse::new(time("00:00")));
-        pulse.succeed(time("10:00"));
-        assert_eq!(reason(rules, &mut pulse, "11:00"), "zero_output");
+        let (rules, mut instance_state) =
+            ("min_outputs = 1\nactive = ['09:00-18:00']\ninterval = '24h'", InstanceState::new(time("00:00")));
+        instance_state.succeed(time("10:00"));
+        assert_eq!(reason(rules, &mut instance_state, "11:00"), "zero_output");
         let open = Circumstances { open_reason: Some("zero_output"), ..Circumstances::default() };
-        assert_eq!(read(rules, &mut pulse, "19:00", &open).finding.reason, "not_due");
-        pulse.produce(1, &settings(rules), time("19:30"));
-        assert_eq!(read(rules, &mut pulse, "19:30", &open).finding.reason, "on_time");
+        assert_eq!(read(rules, &mut instance_state, "19:00", &open).finding.reason, "not_due");
+        instance_state.produce(1, &settings(rules), time("19:30"));
+        assert_eq!(read(rules, &mut instance_state, "19:30", &open).finding.reason, "on_time");
         // A task that was only just set up has had no chance yet.
-        assert_eq!(reason("min_outputs = 1", &mut Pulse::new(time("00:00")), "23:00"), "not_due");
+        assert_eq!(reason("min_outputs = 1", &mut InstanceState::new(time("00:00")), "23:00"), "not_due");
     }
 }

@@ -122,7 +122,7 @@ impl Client {
     }
 
     /// For a POST that is safe to repeat: tries again until the daemon has been away for this long.
-    pub async fn insist(
+    pub async fn post_with_retry(
         &self,
         path: &str,
         body: &Value,

@@ -207,10 +207,10 @@ impl Exec {
         let (path, patience) = (format!("runs/{id}/finish"), if is_bound { FINISH_PATIENCE } else { PLAIN_PATIENCE });
         let finish = async {
             let body = result.map_or(Ok(json!({})), |file| read_result(file.path())).map_or_else(failed, with);
-            match client.insist(&path, &body, None, patience).await? {
+            match client.post_with_retry(&path, &body, None, patience).await? {
                 // Its params were not taken. The run must end all the same.
                 Reply { status: 400.., body } => {
-                    client.insist(&path, &failed(output::text(&body["error"])), None, patience).await
+                    client.post_with_retry(&path, &failed(output::text(&body["error"])), None, patience).await
                 }
                 reply => Ok(reply),
             }
@@ -247,7 +247,7 @@ impl Exec {
             format!("tasks/{}/report", segment(&self.opening.name)),
             if ended.was_interrupted { Duration::ZERO } else { PLAIN_PATIENCE },
         );
-        let reported = tokio::select! { reported = client.insist(&path, &report, None, patience) => reported, _ = signals.next() => Err("interrupted".into()) };
+        let reported = tokio::select! { reported = client.post_with_retry(&path, &report, None, patience) => reported, _ = signals.next() => Err("interrupted".into()) };
         if let Ok(Reply { status: 409, body }) = &reported {
             warn(&format!("the command ran unchecked: {}", output::text(&body["error"])));
             return Ok(Exit::Unknown);

@@ -70,7 +70,7 @@ impl Opening {
     pub(super) async fn send(&self, client: &Client, lease: Option<&str>) -> Result<Reply, String> {
         let body = json!({ "task": self.name, "key": self.key, "params": self.params.to_json(), "instance": self.instance, "host": host_name(), "lease": lease });
         let patience = if self.key.is_some() { BEGIN_PATIENCE } else { Duration::ZERO };
-        client.insist("runs", &body, Some(&uuid::Uuid::new_v4().to_string()), patience).await
+        client.post_with_retry("runs", &body, Some(&uuid::Uuid::new_v4().to_string()), patience).await
     }
 }
 
@@ -180,7 +180,12 @@ impl Report {
             answer = receipt_of(
                 &client,
                 client
-                    .insist(&format!("{path}/finish"), &json!({ "ok": ok, "note": self.note }), None, FINISH_PATIENCE)
+                    .post_with_retry(
+                        &format!("{path}/finish"),
+                        &json!({ "ok": ok, "note": self.note }),
+                        None,
+                        FINISH_PATIENCE,
+                    )
                     .await,
             )?;
         }
@@ -243,7 +248,9 @@ impl Evidence {
         }
         let receipt = receipt_of(
             &client,
-            client.insist(&format!("runs/{}/evidence", segment(&self.run)), &body, None, Duration::from_secs(10)).await,
+            client
+                .post_with_retry(&format!("runs/{}/evidence", segment(&self.run)), &body, None, Duration::from_secs(10))
+                .await,
         )?;
         if common.json {
             output::json(&receipt);
@@ -274,7 +281,7 @@ impl Finish {
         );
         let receipt = receipt_of(
             &client,
-            client.insist(&format!("runs/{}/finish", segment(&self.run)), &body, None, FINISH_PATIENCE).await,
+            client.post_with_retry(&format!("runs/{}/finish", segment(&self.run)), &body, None, FINISH_PATIENCE).await,
         )?;
         output::json(&receipt);
         Ok(verdict(&receipt))

@@ -18,7 +18,7 @@ use crate::{
     incidents::{Dependency, Policy},
     model::{
         JobId, Labels, Level, OWN_JOB, Secrets,
-        setting::{Conflicts, List},
+        setting::{List, ValidationErrors},
         text::{clip_bytes, is_unprintable},
     },
     sources::Source,
@@ -61,7 +61,7 @@ pub struct JobKeys {
 }
 
 impl JobKeys {
-    pub(super) fn check(&self, conflicts: &mut Conflicts) {
+    pub(super) fn check(&self, conflicts: &mut ValidationErrors) {
         conflicts.add_if(self.timeout.is_some_and(Span::is_zero), "timeout", "`timeout` must be above zero");
         conflicts.add_if(self.node.as_ref().is_some_and(|node| node.trim().is_empty()), "node", "`node` is empty");
         let labels_size: usize = self.labels.iter().map(|(key, value)| key.len() + value.len()).sum();
@@ -214,7 +214,7 @@ pub(super) fn read(name: &str, node: Node, inherited: &Inherited<'_>, problems: 
     let policy: Policy = de::read(&node, problems).unwrap_or_default();
     de::report_unknown_keys(&node, problems);
 
-    let mut conflicts = Conflicts::default();
+    let mut conflicts = ValidationErrors::default();
     keys.check(&mut conflicts);
     let (schedule, timeout, enabled) =
         (keys.schedule.take(), keys.timeout.unwrap_or(DEFAULT_TIMEOUT), keys.is_enabled());

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::{Config, Problems, job::ReadJob};
 use crate::model::{
     Event, Verdict,
-    setting::Conflicts,
+    setting::ValidationErrors,
     text::{did_you_mean, suggest},
 };
 
@@ -17,7 +17,7 @@ pub(super) fn check_sinks(
     warnings: &mut Problems,
 ) {
     let profile = &read.profile;
-    let (mut conflicts, mut doubts) = (Conflicts::default(), Conflicts::default());
+    let (mut conflicts, mut doubts) = (ValidationErrors::default(), ValidationErrors::default());
     for (key, names) in [("sinks", profile.sinks.as_deref().unwrap_or_default()), ("also_sinks", &profile.also_sinks)] {
         for name in names.iter().filter(|name| !declared.contains(name)) {
             conflicts.add(key, format!("no sink `{name}`{}", suggest(name, declared.iter().map(String::as_str))));
@@ -54,7 +54,7 @@ pub(super) fn check_dependencies(jobs: &[ReadJob], declared: &HashSet<String>, p
     let by_name: HashMap<&str, &ReadJob> = jobs.iter().map(|read| (&*read.profile.name, read)).collect();
     let mut cleared = HashSet::new();
     for read in jobs {
-        let mut conflicts = Conflicts::default();
+        let mut conflicts = ValidationErrors::default();
         for missing in read.profile.depends_on.iter().filter(|dependency| !declared.contains(&dependency.job)) {
             conflicts.add(
                 "depends_on",

@@ -12,7 +12,7 @@ use std::{
 use toml::de::{DeTable, DeValue};
 
 use super::Problems;
-use crate::model::setting::{Conflicts, VALUE_END, VALUE_START};
+use crate::model::setting::{VALUE_END, VALUE_START, ValidationErrors};
 
 pub struct SourceFile {
     pub path: PathBuf,
@@ -190,7 +190,7 @@ impl Node {
     }
 
     /// Reports each conflict at its key, unless that key's own problem has caused it.
-    pub fn report(&self, conflicts: Conflicts, problems: &mut Problems) {
+    pub fn report(&self, conflicts: ValidationErrors, problems: &mut Problems) {
         for conflict in conflicts.0 {
             let path: Vec<&Node> =
                 conflict.key.split('.').scan(self, |node, key| node.get(key).inspect(|inner| *node = inner)).collect();

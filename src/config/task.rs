@@ -17,7 +17,7 @@ use crate::{
     incidents::Policy,
     model::{
         JobId, Level, Secrets,
-        setting::{Both, Conflicts, List},
+        setting::{Both, List, ValidationErrors},
         text::is_unprintable,
     },
     sources::Probe,
@@ -123,7 +123,7 @@ impl Check {
     /// Whether its probe or its condition uses `run`.
     pub fn reads_run(&self) -> bool {
         // It has loaded, so all that can be wrong with it when `run` is not on offer is that it uses `run`.
-        let mut uses = Conflicts::default();
+        let mut uses = ValidationErrors::default();
         if let Some(probe) = &self.probe {
             probe.check(&[], &mut uses);
         }
@@ -132,7 +132,7 @@ impl Check {
     }
 
     /// A probe that failed to load is `None` here, and must not make `result` look wrong too.
-    fn check(&self, has_probe: bool, conflicts: &mut Conflicts) {
+    fn check(&self, has_probe: bool, conflicts: &mut ValidationErrors) {
         self.probe.iter().for_each(|probe| conflicts.within("probe", |conflicts| probe.check(&["run"], conflicts)));
         self.expect.check("expect", if has_probe { &["result", "run"] } else { &["run"] }, conflicts);
     }
@@ -156,7 +156,7 @@ impl Contract {
         self.on_stuck == OnStuck::Requeue
     }
 
-    fn check(&self, node: &Node, conflicts: &mut Conflicts, problems: &mut Problems) {
+    fn check(&self, node: &Node, conflicts: &mut ValidationErrors, problems: &mut Problems) {
         conflicts.add_if(self.max_attempts == 0, "max_attempts", "`max_attempts` must be at least 1");
         for (key, is_set) in [("retry_unverified", self.retry_unverified), ("on_stuck", self.requeues())] {
             conflicts.add_if(
@@ -170,7 +170,7 @@ impl Contract {
         for (stage, checks) in [("before", &self.before), ("after", &self.after)] {
             let tables = node.get(stage).map_or(&[][..], Node::items).iter().filter(|table| !table.failed.get());
             for (check, table) in checks.iter().zip(tables) {
-                let mut found = Conflicts::default();
+                let mut found = ValidationErrors::default();
                 check.check(table.get("probe").is_some(), &mut found);
                 table.report(found, problems);
             }
@@ -206,7 +206,7 @@ pub(super) fn read(
     let policy: Policy = de::read(&node, problems).unwrap_or_default();
     de::report_unknown_keys(&node, problems);
 
-    let mut conflicts = Conflicts::default();
+    let mut conflicts = ValidationErrors::default();
     keys.check(&mut conflicts);
     conflicts.add_if(
         node.get("schedule").is_some(),

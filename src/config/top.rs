@@ -13,7 +13,7 @@ use super::{Role, expand::Environment};
 use crate::{
     model::{
         Language,
-        setting::{Conflicts, List, Secret, resolve_path, text_setting},
+        setting::{List, Secret, ValidationErrors, resolve_path, text_setting},
     },
     time::{Calendar, Span, Zone},
     transport::{CaFile, address::parse_web_url, reach::PrivateHost},
@@ -49,7 +49,7 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub(super) fn check(&self, conflicts: &mut Conflicts) {
+    pub(super) fn check(&self, conflicts: &mut ValidationErrors) {
         if let Some(Err(wrong)) = self.heartbeat_url().map(|url| parse_web_url(url.expose())) {
             conflicts.add("heartbeat_url", format!("`heartbeat_url` {wrong}"));
         }
@@ -126,7 +126,7 @@ pub struct Server {
 }
 
 impl Server {
-    pub(super) fn check(&self, conflicts: &mut Conflicts) {
+    pub(super) fn check(&self, conflicts: &mut ValidationErrors) {
         if let Some(Err(wrong)) = self.public_url.as_deref().map(parse_web_url) {
             conflicts.add("public_url", format!("`public_url` {wrong}"));
         }

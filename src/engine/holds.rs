@@ -36,7 +36,7 @@ pub struct Hold {
 
 #[derive(Default)]
 pub struct Due {
-    pub tend: Vec<Arc<str>>,
+    pub send_due: Vec<Arc<str>>,
     pub run: Vec<Arc<str>>,
 }
 
@@ -133,7 +133,7 @@ impl Holds {
             let Some(profile) = config.profile(name).filter(|_| !is_catching_up(name)) else { continue };
             let hold_changed = agenda.withheld_by.as_ref().is_some_and(|hold| *hold != self.on(profile, config, now));
             if hold_changed || agenda.next_nudge.is_some_and(|time| time <= now) {
-                due.tend.push(name.clone());
+                due.send_due.push(name.clone());
             } else if agenda.withheld_by.is_some()
                 && self.has_stale_evidence(profile)
                 && !self.has_failing_dependency(profile)
@@ -142,7 +142,7 @@ impl Holds {
             }
         }
         // Tending puts them back.
-        due.tend.iter().for_each(|name| drop(self.agendas.remove(name)));
+        due.send_due.iter().for_each(|name| drop(self.agendas.remove(name)));
         due
     }
 }

@@ -149,7 +149,7 @@ impl Engine {
         lock(&self.holds).silences(time::now())
     }
 
-    /// The jobs to `tend` now, and those to run now because what they depend on has recovered.
+    /// The jobs to `send_due` now, and those to run now because what they depend on has recovered.
     pub fn due(&self, now: Time, is_catching_up: impl Fn(&str) -> bool) -> holds::Due {
         lock(&self.holds)
             .take_due(&self.config(), now, |job| is_catching_up(job) || !self.holds_lease(LeaseKey::Job(job)))

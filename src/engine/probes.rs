@@ -20,7 +20,7 @@ use crate::{
     audits::{Context, Judged, Probing, Target},
     config::Job,
     model::Finding,
-    sources::{Answer, Connections, Request, Seen},
+    sources::{Answer, Connections, ProbeResult, Request},
     time,
     transport::{blocking, http::retry_after},
 };
@@ -36,7 +36,7 @@ static PARSERS: LazyLock<Semaphore> =
     LazyLock::new(|| Semaphore::new(std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4))));
 
 /// One request, and the targets that share it.
-struct Errand {
+struct SharedRequest {
     request: Request,
     targets: Vec<usize>,
 }
@@ -46,7 +46,7 @@ struct Run {
     job: Arc<Job>,
     context: Arc<Context>,
     targets: Vec<Target>,
-    errands: Vec<Errand>,
+    errands: Vec<SharedRequest>,
     observer: Option<Arc<dyn Observer>>,
 }
 
@@ -86,7 +86,7 @@ fn probing_of<'a>(job: &'a Job, target: &Target) -> Probing<'a> {
 }
 
 /// Identical requests of one probe are made once.
-fn gather(targets: &[Target], job: &Job, context: &Context, findings: &mut [Option<Finding>]) -> Vec<Errand> {
+fn gather(targets: &[Target], job: &Job, context: &Context, findings: &mut [Option<Finding>]) -> Vec<SharedRequest> {
     let mut askers: HashMap<(Option<u16>, Request), Vec<usize>> = HashMap::with_capacity(targets.len());
     for (place, target) in targets.iter().enumerate() {
         match target.request(&probing_of(job, target), context) {
@@ -94,8 +94,8 @@ fn gather(targets: &[Target], job: &Job, context: &Context, findings: &mut [Opti
             Err(finding) => findings[place] = Some(*finding),
         }
     }
-    let mut errands: Vec<Errand> =
-        askers.into_iter().map(|((_, request), targets)| Errand { request, targets }).collect();
+    let mut errands: Vec<SharedRequest> =
+        askers.into_iter().map(|((_, request), targets)| SharedRequest { request, targets }).collect();
     errands.sort_unstable_by_key(|errand| errand.targets[0]);
     errands
 }
@@ -188,13 +188,15 @@ impl Run {
         probing_of(&self.job, &self.targets[self.errands[errand].targets[0]])
     }
 
-    fn judge(&self, errand: usize, answer: &Result<Seen, String>) -> Vec<Finding> {
-        let Errand { request, targets } = &self.errands[errand];
+    fn judge(&self, errand: usize, answer: &Result<ProbeResult, String>) -> Vec<Finding> {
+        let SharedRequest { request, targets } = &self.errands[errand];
         let judge = |&target: &usize| {
             let target = &self.targets[target];
             if let Some(observer) = &self.observer {
-                observer
-                    .probed(&target.subject, answer.as_ref().ok().filter(|_| observer.is_verbose()).map(Seen::in_full));
+                observer.probed(
+                    &target.subject,
+                    answer.as_ref().ok().filter(|_| observer.is_verbose()).map(ProbeResult::in_full),
+                );
             }
             self.job.audit.judge_answer(target, answer, request.describe(), &self.context)
         };

@@ -21,15 +21,15 @@ pub(super) async fn scan(
     job_state: &Mutex<JobState>,
     deadline: Instant,
 ) -> Result<Outcome, String> {
-    let (mut book, reading) = rule.open(&*job_state.lock().await, context);
+    let (mut tracker, reading) = rule.open(&*job_state.lock().await, context);
     let scanned = tokio::task::block_in_place(|| {
-        let (horizon, settled_before) = (book.horizon, rule.settled_before(context.now));
-        let each = &mut |turn: &_, changed_at| book.take(turn, changed_at);
+        let (horizon, settled_before) = (tracker.horizon, rule.settled_before(context.now));
+        let each = &mut |turn: &_, changed_at| tracker.take(turn, changed_at);
         let wanted = Wanted { earlier: &reading.cursors, horizon, began: reading.began, settled_before, each };
         let (pattern, limits) = source.transcripts(&context.setting(&context.dir), deadline)?;
         transcripts::scan(&pattern, context.times.clone(), limits, wanted)
     })?;
-    Ok(book.judge(scanned, &*job_state.lock().await))
+    Ok(tracker.judge(scanned, &*job_state.lock().await))
 }
 
 pub struct Listed {

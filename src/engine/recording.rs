@@ -160,10 +160,10 @@ impl Engine {
     }
 
     /// Sends the reminders, escalations and held alerts that have come due.
-    pub async fn tend(&self, job: &Arc<str>) {
+    pub async fn send_due(&self, job: &Arc<str>) {
         let mut transaction = self.begin(job).await;
         if let Some(profile) = transaction.config.profile(job).cloned() {
-            transaction.take(&profile, 0, |job_state, incident_context| Some(job_state.tend(incident_context)));
+            transaction.take(&profile, 0, |job_state, incident_context| Some(job_state.send_due(incident_context)));
             let _ = transaction.commit(&profile, None).await;
         }
     }

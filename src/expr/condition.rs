@@ -17,7 +17,7 @@ use crate::model::{
     Details, Language, MASK,
     credentials::is_credential_field,
     say,
-    setting::{Conflicts, Marked, text_schema},
+    setting::{Marked, ValidationErrors, text_schema},
     text::did_you_mean,
 };
 
@@ -61,7 +61,7 @@ impl Expr {
     }
 
     /// Reports variables other than `now` and the `allowed` ones.
-    pub fn check(&self, key: &str, allowed: &[&str], conflicts: &mut Conflicts) {
+    pub fn check(&self, key: &str, allowed: &[&str], conflicts: &mut ValidationErrors) {
         check_variables(&self.0.variables, key, allowed, conflicts);
     }
 
@@ -92,7 +92,7 @@ impl Expr {
     }
 }
 
-pub(super) fn check_variables(used: &BTreeSet<String>, key: &str, allowed: &[&str], conflicts: &mut Conflicts) {
+pub(super) fn check_variables(used: &BTreeSet<String>, key: &str, allowed: &[&str], conflicts: &mut ValidationErrors) {
     for name in used.iter().filter(|name| *name != "now" && !allowed.contains(&name.as_str())) {
         let hint = match (did_you_mean(name, allowed.iter().copied()), allowed) {
             (close, _) if !close.is_empty() => close,

@@ -12,7 +12,7 @@ use super::{
     translate::Translation,
     value::quote,
 };
-use crate::model::setting::{Conflicts, Marked};
+use crate::model::setting::{Marked, ValidationErrors};
 
 /// Text with `{{ … }}` in it.
 #[derive(Clone)]
@@ -75,7 +75,7 @@ impl<P: Place> Template<P> {
     }
 
     /// Reports bad syntax, and variables other than `now` and the `allowed` ones.
-    pub fn check(&self, key: &str, allowed: &[&str], conflicts: &mut Conflicts) {
+    pub fn check(&self, key: &str, allowed: &[&str], conflicts: &mut ValidationErrors) {
         match &self.body {
             Body::Constant => {}
             Body::Compiled(compiled) => check_variables(&compiled.variables, key, allowed, conflicts),

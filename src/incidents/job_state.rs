@@ -104,7 +104,7 @@ impl JobState {
     }
 
     /// Sends what time, or the end of a hold, has made due.
-    pub fn tend(&mut self, context: &IncidentContext<'_>) -> Vec<Change> {
+    pub fn send_due(&mut self, context: &IncidentContext<'_>) -> Vec<Change> {
         let is_due = |open: &OpenIncident| open.due(context.policy, context.now).is_some();
         let mut due: Vec<_> = self
             .open()

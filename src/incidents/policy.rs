@@ -3,7 +3,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
-    model::{Level, setting::Conflicts},
+    model::{Level, setting::ValidationErrors},
     time::{Limit, Span},
 };
 
@@ -46,7 +46,7 @@ impl Default for Policy {
 }
 
 impl Policy {
-    pub fn check(&self, level: Level, conflicts: &mut Conflicts) {
+    pub fn check(&self, level: Level, conflicts: &mut ValidationErrors) {
         for (key, runs) in
             [("fail_runs", self.fail_runs), ("recover_runs", self.recover_runs), ("unknown_runs", self.unknown_runs)]
         {

@@ -102,7 +102,7 @@ impl Replay {
     fn wait_until(&mut self, minute: i64) -> Vec<String> {
         let each = (self.minute + 1..=minute).flat_map(|minute| {
             self.minute = minute;
-            self.step(|job_state, context| job_state.tend(context))
+            self.step(|job_state, context| job_state.send_due(context))
                 .into_iter()
                 .map(move |alert| format!("{minute}m: {alert}"))
         });

@@ -302,18 +302,18 @@ impl<'de, A: Deserialize<'de>, B: Deserialize<'de>> Deserialize<'de> for Both<A,
 
 /// Settings that are each fine but do not go together, or one that is missing.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Conflict {
+pub struct ValidationError {
     /// The key to point at, dotted if nested.
     pub key: String,
     pub message: String,
 }
 
 #[derive(Debug, Default)]
-pub struct Conflicts(pub Vec<Conflict>);
+pub struct ValidationErrors(pub Vec<ValidationError>);
 
-impl Conflicts {
+impl ValidationErrors {
     pub fn add(&mut self, key: impl Into<String>, message: impl Into<String>) {
-        self.0.push(Conflict { key: key.into(), message: message.into() });
+        self.0.push(ValidationError { key: key.into(), message: message.into() });
     }
 
     pub fn add_if(&mut self, wrong: bool, key: &str, message: &str) {
@@ -323,8 +323,8 @@ impl Conflicts {
     }
 
     /// Adds what `check` finds in the table at `key`.
-    pub fn within(&mut self, key: &str, check: impl FnOnce(&mut Conflicts)) {
-        let mut inner = Conflicts::default();
+    pub fn within(&mut self, key: &str, check: impl FnOnce(&mut ValidationErrors)) {
+        let mut inner = ValidationErrors::default();
         check(&mut inner);
         for conflict in inner.0 {
             self.add(format!("{key}.{}", conflict.key), conflict.message);

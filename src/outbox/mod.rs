@@ -31,7 +31,7 @@ pub struct Outbox {
     store: Arc<Store>,
     config: LiveConfig,
     node: Arc<str>,
-    lines: Mutex<HashMap<String, Arc<Line>>>,
+    lines: Mutex<HashMap<String, Arc<SinkHandle>>>,
     stranded: watch::Sender<Vec<String>>,
     workers: TaskTracker,
     closing: CancellationToken,
@@ -39,7 +39,7 @@ pub struct Outbox {
 
 /// What a sink's worker shares with the rest.
 #[derive(Default)]
-struct Line {
+struct SinkHandle {
     news: Notify,
     /// Try parked alerts again, and do not wait out a backoff.
     fresh_start: AtomicBool,
@@ -47,7 +47,7 @@ struct Line {
     trouble: Mutex<Option<SinkTrouble>>,
 }
 
-impl Line {
+impl SinkHandle {
     fn trouble(&self) -> MutexGuard<'_, Option<SinkTrouble>> {
         self.trouble.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -57,7 +57,7 @@ impl Outbox {
     pub async fn open(store: Arc<Store>, config: LiveConfig, node: &str) -> anyhow::Result<Outbox> {
         let troubles = store.sink_troubles().await?.into_iter();
         let lines = troubles
-            .map(|(sink, trouble)| (sink, Line { trouble: Some(trouble).into(), ..Line::default() }.into()))
+            .map(|(sink, trouble)| (sink, SinkHandle { trouble: Some(trouble).into(), ..SinkHandle::default() }.into()))
             .collect();
         Ok(Outbox {
             store,
@@ -70,7 +70,7 @@ impl Outbox {
         })
     }
 
-    fn line(&self, sink: &str) -> Arc<Line> {
+    fn line(&self, sink: &str) -> Arc<SinkHandle> {
         self.lines.lock().unwrap_or_else(PoisonError::into_inner).entry(sink.to_owned()).or_default().clone()
     }
 

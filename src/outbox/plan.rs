@@ -9,7 +9,7 @@ use crate::{
 
 /// A message, as the ids of its alerts.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Parcel {
+pub struct Batch {
     pub id: String,
     pub created_at: Time,
     pub alerts: Vec<i64>,
@@ -21,7 +21,7 @@ pub struct Parcel {
 #[derive(Debug, Default)]
 pub struct Plan {
     /// Messages that have been tried, oldest first. They are repeated as they are.
-    pub tried: Vec<Parcel>,
+    pub tried: Vec<Batch>,
     /// What may go into new messages: most urgent first, and in order within an incident.
     pub ready: Vec<Waiting>,
     /// To be mentioned in the next message.
@@ -81,7 +81,7 @@ pub fn plan(waiting: Vec<Waiting>, now: Time, outside_hours: impl Fn(Time) -> bo
     by_urgency(&mut plan.ready);
     plan.tried = tried
         .into_iter()
-        .map(|((created_at, id), deliveries)| Parcel { id, created_at, ..Parcel::of(deliveries) })
+        .map(|((created_at, id), deliveries)| Batch { id, created_at, ..Batch::of(deliveries) })
         .collect();
     plan
 }
@@ -97,9 +97,9 @@ fn by_urgency(deliveries: &mut [Waiting]) {
     deliveries.sort_by_key(|delivery| (urgency[&delivery.incident], delivery.alert));
 }
 
-impl Parcel {
+impl Batch {
     /// The same deliveries always give the same order, and so the same message.
-    pub fn of(mut deliveries: Vec<Waiting>) -> Parcel {
+    pub fn of(mut deliveries: Vec<Waiting>) -> Batch {
         let mut meanwhile: Vec<i64> = deliveries
             .extract_if(.., |delivery| delivery.state == DeliveryState::Aside)
             .map(|delivery| delivery.alert)
@@ -108,11 +108,11 @@ impl Parcel {
         by_urgency(&mut deliveries);
         let continues =
             deliveries.iter().filter(|delivery| !delivery.is_first).map(|delivery| delivery.incident).collect();
-        Parcel {
+        Batch {
             alerts: deliveries.iter().map(|delivery| delivery.alert).collect(),
             meanwhile,
             continues,
-            ..Parcel::default()
+            ..Batch::default()
         }
     }
 }

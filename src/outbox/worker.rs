@@ -8,14 +8,14 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Line, LiveConfig, Outbox,
-    plan::{Parcel, Plan, plan},
+    LiveConfig, Outbox, SinkHandle,
+    plan::{Batch, Plan, plan},
     retry::backoff,
 };
 use crate::{
     model::Time,
     sinks::{Message, SendError, Sink},
-    store::{Ailment, DeliveryState, Fenced, Lease, LeaseKey, SinkTrouble, Store, Waiting, Write},
+    store::{DeliveryState, Fenced, Lease, LeaseKey, SinkFault, SinkTrouble, Store, Waiting, Write},
     time,
 };
 
@@ -29,7 +29,7 @@ const SUSPECT_AFTER: u32 = 5;
 const MOST_SUSPECTS: usize = 3;
 
 /// A message that has failed, and may yet succeed.
-struct Setback {
+struct RetryState {
     failures: u32,
     retry_at: Instant,
     answered: bool,
@@ -44,9 +44,9 @@ pub struct Worker {
     node: Arc<str>,
     /// For the round in progress.
     lease: Lease,
-    line: Arc<Line>,
+    line: Arc<SinkHandle>,
     closing: CancellationToken,
-    setbacks: HashMap<String, Setback>,
+    setbacks: HashMap<String, RetryState>,
     next_send: Instant,
     started_at: Time,
 }
@@ -98,7 +98,7 @@ impl Worker {
     }
 
     async fn gather(&self, sink: Option<&Sink>) {
-        if sink.is_some_and(|sink| sink.appetite().gathers) {
+        if sink.is_some_and(|sink| sink.batch_policy().gathers) {
             let until_quiet = async { while timeout(QUIET, self.line.news.notified()).await.is_ok() {} };
             let _ = self.closing.run_until_cancelled(timeout(GATHER_AT_MOST, until_quiet)).await;
         }
@@ -110,7 +110,8 @@ impl Worker {
 
     /// While a receiver is down, new alerts wait unbound, so that they leave merged.
     fn may_start_message(&self, sink: &Sink) -> bool {
-        let suspect = |setback: &Setback| setback.answered && !setback.requested && setback.failures >= SUSPECT_AFTER;
+        let suspect =
+            |setback: &RetryState| setback.answered && !setback.requested && setback.failures >= SUSPECT_AFTER;
         sink.acts() || (self.setbacks.len() < MOST_SUSPECTS && self.setbacks.values().all(suspect))
     }
 
@@ -136,7 +137,7 @@ impl Worker {
         let mut plan = self.look(closed_at).await?;
         let mut moved = false;
         for parcel in &plan.tried {
-            let is_due = |setback: &Setback| setback.retry_at <= began || (is_last && !setback.requested);
+            let is_due = |setback: &RetryState| setback.retry_at <= began || (is_last && !setback.requested);
             if self.setbacks.get(&parcel.id).is_none_or(is_due) {
                 let message = self.unpack(parcel).await?;
                 moved |= self.attempt(sink, parcel, &message).await? != DeliveryState::Pending;
@@ -150,7 +151,7 @@ impl Worker {
             return Ok(Some(Instant::now()));
         }
         // A dead mailbox leaves nothing waiting, and is known to be mended only when a mail reaches it.
-        let is_partial = self.line.trouble().as_ref().is_some_and(|trouble| trouble.ailment == Ailment::Partial);
+        let is_partial = self.line.trouble().as_ref().is_some_and(|trouble| trouble.ailment == SinkFault::Partial);
         if !plan.has_parked && self.setbacks.is_empty() && !is_partial {
             self.set_trouble(None).await?;
         }
@@ -195,17 +196,17 @@ impl Worker {
     }
 
     /// Makes a message of as many leading alerts as fit, and stores that it did so.
-    async fn pack(&self, sink: &Sink, ready: &[Waiting], mut aside: Vec<i64>) -> anyhow::Result<(Parcel, Message)> {
+    async fn pack(&self, sink: &Sink, ready: &[Waiting], mut aside: Vec<i64>) -> anyhow::Result<(Batch, Message)> {
         aside.sort_unstable();
         let (id, created_at) = (format!("msg_{}", uuid::Uuid::new_v4().simple()), time::now());
-        let parcel_of = |count: usize| Parcel {
+        let parcel_of = |count: usize| Batch {
             id: id.clone(),
             created_at,
             meanwhile: aside.clone(),
-            ..Parcel::of(ready[..count].to_vec())
+            ..Batch::of(ready[..count].to_vec())
         };
-        let candidates = &ready[..ready.len().min(sink.appetite().most_alerts)];
-        let in_order = Parcel { alerts: candidates.iter().map(|delivery| delivery.alert).collect(), ..parcel_of(0) };
+        let candidates = &ready[..ready.len().min(sink.batch_policy().most_alerts)];
+        let in_order = Batch { alerts: candidates.iter().map(|delivery| delivery.alert).collect(), ..parcel_of(0) };
         let mut trial = self.unpack(&in_order).await?;
         sink.trim(&mut trial);
         let parcel = parcel_of(trial.alerts.len());
@@ -221,7 +222,7 @@ impl Worker {
         Ok((parcel, message))
     }
 
-    async fn unpack(&self, parcel: &Parcel) -> anyhow::Result<Message> {
+    async fn unpack(&self, parcel: &Batch) -> anyhow::Result<Message> {
         let follows = if parcel.continues.is_empty() {
             Vec::new()
         } else {
@@ -233,21 +234,23 @@ impl Worker {
     }
 
     /// Sends, and only then records: a crash in between repeats the message, under the same id.
-    async fn attempt(&mut self, sink: &Sink, parcel: &Parcel, message: &Message) -> anyhow::Result<DeliveryState> {
+    async fn attempt(&mut self, sink: &Sink, parcel: &Batch, message: &Message) -> anyhow::Result<DeliveryState> {
         sleep_until(self.next_send).await;
         anyhow::ensure!(self.lease.is_current(), Fenced);
         let sent = sink.send_from(&self.node, message).await;
-        self.next_send = Instant::now() + sink.appetite().gap;
+        self.next_send = Instant::now() + sink.batch_policy().gap;
 
         let (name, now, count) = (self.name.as_str(), time::now(), parcel.alerts.len());
         let failures = self.setbacks.remove(&parcel.id).map_or(0, |setback| setback.failures) + 1;
         let earlier = self.line.trouble().clone();
-        let trouble = |ailment: Ailment, error: &str| match &earlier {
-            Some(earlier) if earlier.ailment == Ailment::Refusing && ailment != Ailment::Refusing => earlier.clone(),
+        let trouble = |ailment: SinkFault, error: &str| match &earlier {
+            Some(earlier) if earlier.ailment == SinkFault::Refusing && ailment != SinkFault::Refusing => {
+                earlier.clone()
+            }
             _ => {
                 let since = earlier
                     .as_ref()
-                    .filter(|earlier| earlier.ailment != Ailment::Partial || ailment == Ailment::Partial);
+                    .filter(|earlier| earlier.ailment != SinkFault::Partial || ailment == SinkFault::Partial);
                 SinkTrouble {
                     since: since.map_or(now, |earlier| earlier.since),
                     ailment,
@@ -264,14 +267,16 @@ impl Worker {
                 write.mark(name, &parcel.meanwhile, DeliveryState::Noted, None, now);
                 (
                     DeliveryState::Sent,
-                    earlier.clone().filter(|earlier| earlier.ailment == Ailment::Refusing || !self.setbacks.is_empty()),
+                    earlier
+                        .clone()
+                        .filter(|earlier| earlier.ailment == SinkFault::Refusing || !self.setbacks.is_empty()),
                 )
             }
             Err(SendError::Partial(cause)) => {
                 tracing::error!("sink {name}: delivered, but not to everyone: {cause}");
                 write.mark(name, &parcel.alerts, DeliveryState::Sent, Some(cause), now);
                 write.mark(name, &parcel.meanwhile, DeliveryState::Noted, None, now);
-                (DeliveryState::Sent, Some(trouble(Ailment::Partial, cause)))
+                (DeliveryState::Sent, Some(trouble(SinkFault::Partial, cause)))
             }
             Err(SendError::Permanent(cause)) => {
                 tracing::error!(
@@ -279,19 +284,19 @@ impl Worker {
                 );
                 write.mark(name, &parcel.alerts, DeliveryState::Parked, Some(cause), now);
                 write.mark(name, &parcel.meanwhile, DeliveryState::Aside, None, now);
-                (DeliveryState::Parked, Some(trouble(Ailment::Refusing, cause)))
+                (DeliveryState::Parked, Some(trouble(SinkFault::Refusing, cause)))
             }
             Err(SendError::Transient { cause, retry_after, answered }) => {
                 let wait = backoff(failures, *retry_after);
                 tracing::warn!("sink {name}: not delivered, trying again in {}s: {cause}", wait.as_secs());
-                let setback = Setback {
+                let setback = RetryState {
                     failures,
                     retry_at: Instant::now() + wait,
                     answered: *answered,
                     requested: retry_after.is_some(),
                 };
                 self.setbacks.insert(parcel.id.clone(), setback);
-                (DeliveryState::Pending, Some(trouble(Ailment::Down, cause)))
+                (DeliveryState::Pending, Some(trouble(SinkFault::Down, cause)))
             }
         };
         self.record(write).await?;

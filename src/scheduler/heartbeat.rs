@@ -12,7 +12,7 @@ use crate::{
     config::Config,
     engine::Engine,
     sinks,
-    store::{Ailment, SinkTrouble},
+    store::{SinkFault, SinkTrouble},
     time,
 };
 
@@ -30,9 +30,9 @@ pub struct Heartbeat {
 fn delivery_has_stopped(engine: &Engine, config: &Config) -> bool {
     let now = time::now();
     let is_stuck = |trouble: SinkTrouble| match trouble.ailment {
-        Ailment::Refusing => true,
-        Ailment::Down => now - trouble.since >= SINK_PATIENCE,
-        Ailment::Partial => false,
+        SinkFault::Refusing => true,
+        SinkFault::Down => now - trouble.since >= SINK_PATIENCE,
+        SinkFault::Partial => false,
     };
     let open = config.sinks.values().filter(|sink| config.is_open(sink, now));
     let (stuck, working): (Vec<_>, Vec<_>) =

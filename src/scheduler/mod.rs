@@ -91,7 +91,7 @@ pub async fn serve(
                 Some(Order::Reload) => reloads.request(),
                 Some(Order::Stop) | None => break,
             },
-            () = ticks.next() => daemon.keep_house(),
+            () = ticks.next() => daemon.tick(),
             loaded = reloads.next() => daemon.take_reload(loaded),
             Some(news) = news.recv() => daemon.take_news(&news),
             ended = daemon.runs.reap() => daemon.plan_retries(&ended),
@@ -118,8 +118,8 @@ pub async fn once(engine: Arc<Engine>) -> Tally {
     );
     let tally = runs.finish().await;
     // The subjects that a run did not list may have reminders due too.
-    for job in engine.due(time::now(), |_| false).tend {
-        engine.tend(&job).await;
+    for job in engine.due(time::now(), |_| false).send_due {
+        engine.send_due(&job).await;
     }
     engine.outbox.flush(config.sinks.keys()).await;
     engine.watch_self(|job_state| self_watch::judge(&engine, &self_watch::Symptoms::default(), job_state)).await;
@@ -209,10 +209,10 @@ impl Daemon {
     }
 
     /// Once a second.
-    fn keep_house(&mut self) {
+    fn tick(&mut self) {
         let (engine, now) = (self.engine.clone(), time::now());
         let due = engine.due(now, |job| self.runs.is_on_first_run(job));
-        due.tend.into_iter().for_each(|job| self.runs.tend(job));
+        due.send_due.into_iter().for_each(|job| self.runs.send_due(job));
         let extra_runs = due
             .run
             .iter()

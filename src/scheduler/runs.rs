@@ -115,10 +115,10 @@ impl Runs {
         }
     }
 
-    pub fn tend(&mut self, job: Arc<str>) {
+    pub fn send_due(&mut self, job: Arc<str>) {
         let engine = self.engine.clone();
         self.tasks.spawn(async move {
-            engine.tend(&job).await;
+            engine.send_due(&job).await;
             None
         });
     }

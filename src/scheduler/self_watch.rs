@@ -13,7 +13,7 @@ use crate::{
     engine::{ClusterView, Engine},
     incidents::JobState,
     model::{Details, Finding, OWN_JOB, Time, Verdict, say},
-    store::{Ailment, LeaseKey, SinkTrouble},
+    store::{LeaseKey, SinkFault, SinkTrouble},
     time::{self, show_time},
 };
 
@@ -95,7 +95,7 @@ fn sink(name: &str, trouble: Option<SinkTrouble>, config: &Config, now: Time) ->
     };
     let when = show_time(since, config.zone);
     let (verdict, reason, summary) = match ailment {
-        Ailment::Refusing => (
+        SinkFault::Refusing => (
             Verdict::Fail,
             "sink_refused",
             say!(
@@ -104,7 +104,7 @@ fn sink(name: &str, trouble: Option<SinkTrouble>, config: &Config, now: Time) ->
                 "通知渠道 {name} 拒收告警，告警已搁置，修复后请重载配置或执行 `roundsman resend`：{error}"
             ),
         ),
-        Ailment::Partial => (
+        SinkFault::Partial => (
             Verdict::Fail,
             "sink_refused",
             say!(
@@ -113,7 +113,7 @@ fn sink(name: &str, trouble: Option<SinkTrouble>, config: &Config, now: Time) ->
                 "通知渠道 {name} 未能送达所有收件人：{error}"
             ),
         ),
-        Ailment::Down if is_current && now - since >= SINK_DOWN_AFTER => (
+        SinkFault::Down if is_current && now - since >= SINK_DOWN_AFTER => (
             Verdict::Fail,
             "sink_down",
             say!(
@@ -122,7 +122,7 @@ fn sink(name: &str, trouble: Option<SinkTrouble>, config: &Config, now: Time) ->
                 "通知渠道 {name} 自 {when} 起无法送达，告警正在排队：{error}"
             ),
         ),
-        Ailment::Down => (
+        SinkFault::Down => (
             Verdict::Pass,
             Finding::NOT_DUE,
             say!(language, "the sink {name} is being retried: {error}", "正在重试通知渠道 {name}：{error}"),

@@ -8,7 +8,7 @@ use axum::{
 };
 use minijinja::context;
 
-use super::{App, Refusal};
+use super::{ApiError, App};
 use crate::{config::Role, model::UpgradeStep};
 
 /// What a route asks of its caller.
@@ -61,7 +61,7 @@ impl App {
             || (access.allows(Some(Role::Reader)) && self.session(headers).is_some())
     }
 
-    fn refusal(&self, access: Access, request: &Request) -> Refusal {
+    fn refusal(&self, access: Access, request: &Request) -> ApiError {
         let wanted = match access {
             Access::Open | Access::Overview | Access::Read | Access::ReadRun => "the read token or the admin token",
             Access::Report => "the report token or the admin token",
@@ -75,10 +75,10 @@ impl App {
         let headers = request.headers();
         match (self.bearer_role(headers), bearer_token(headers)) {
             (Some(role), _) => {
-                Refusal(StatusCode::FORBIDDEN, format!("the `{}` cannot do this; it takes {wanted}{step}", role.key()))
+                ApiError(StatusCode::FORBIDDEN, format!("the `{}` cannot do this; it takes {wanted}{step}", role.key()))
             }
-            (None, Some(_)) => Refusal(StatusCode::UNAUTHORIZED, "wrong token".into()),
-            (None, None) => Refusal(
+            (None, Some(_)) => ApiError(StatusCode::UNAUTHORIZED, "wrong token".into()),
+            (None, None) => ApiError(
                 StatusCode::UNAUTHORIZED,
                 format!("this takes {wanted}, as `Authorization: Bearer TOKEN`{step}"),
             ),

@@ -14,9 +14,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    App, Refusal, Shared,
+    ApiError, App, Shared,
     api::{Answer, Note, read, reply},
-    to_the_end,
+    run_detached,
 };
 use crate::{
     agents::{
@@ -51,7 +51,7 @@ pub struct PromiseQuery {
 }
 
 pub async fn promises(State(app): Shared, query: Result<Query<PromiseQuery>, QueryRejection>) -> Answer {
-    let Query(PromiseQuery { all }) = query.map_err(|wrong| Refusal(StatusCode::BAD_REQUEST, wrong.body_text()))?;
+    let Query(PromiseQuery { all }) = query.map_err(|wrong| ApiError(StatusCode::BAD_REQUEST, wrong.body_text()))?;
     let is_wanted = |listed: &&ListedPromise| all || (listed.promise.followed_up.is_none() && !listed.is_dismissed);
     let promises: Value =
         app.engine.promises().await?.iter().filter(is_wanted).map(|listed| shown(listed, time::now())).collect();
@@ -60,7 +60,10 @@ pub async fn promises(State(app): Shared, query: Result<Query<PromiseQuery>, Que
 
 pub async fn promise_done(State(app): Shared, Path(id): Path<String>, body: Bytes) -> Answer {
     let (engine, Note { note }) = (app.engine.clone(), read(&body)?);
-    reply(shown(&to_the_end(&app, async move { engine.close_promise(&id, note.as_deref()).await }).await?, time::now()))
+    reply(shown(
+        &run_detached(&app, async move { engine.close_promise(&id, note.as_deref()).await }).await?,
+        time::now(),
+    ))
 }
 
 /// The turns that have been sent back, the latest last.
@@ -106,7 +109,7 @@ struct Ran {
 
 pub async fn review(State(app): Shared, body: Bytes) -> Answer {
     let Submitted { request, todos, answer, turn: id, commands } = read(app.without_tokens(&body).as_bytes())?;
-    let invalid = |why: &str| Err(Refusal(StatusCode::BAD_REQUEST, why.into()));
+    let invalid = |why: &str| Err(ApiError(StatusCode::BAD_REQUEST, why.into()));
     let id = match id {
         None => None,
         Some(Value::Number(number)) => Some(number.to_string()),
@@ -158,11 +161,11 @@ pub async fn incomplete(State(app): Shared, body: Bytes) -> Answer {
     reply(json!({ "ok": true }))
 }
 
-async fn raise(app: &App, Incomplete { turn, cwd, assessment, focus }: Incomplete) -> Result<(), Refusal> {
+async fn raise(app: &App, Incomplete { turn, cwd, assessment, focus }: Incomplete) -> Result<(), ApiError> {
     let (engine, config) = (app.engine.clone(), app.engine.config());
     let subject = excerpt(&config.secrets.scrub(&turn), 200);
     if subject.is_empty() {
-        return Err(Refusal(StatusCode::BAD_REQUEST, "`turn` is empty".into()));
+        return Err(ApiError(StatusCode::BAD_REQUEST, "`turn` is empty".into()));
     }
     let place = cwd.as_deref().unwrap_or(&subject);
     let summary = say!(
@@ -172,5 +175,5 @@ async fn raise(app: &App, Incomplete { turn, cwd, assessment, focus }: Incomplet
     );
     let details = Details::new().with("assessment", assessment).with("focus", &focus).with_some("cwd", cwd);
     let finding = Finding::new(&subject, Verdict::Fail, "incomplete", summary).with_details(details);
-    to_the_end(app, async move { Ok(engine.announce(&config.reviews, finding).await?) }).await
+    run_detached(app, async move { Ok(engine.announce(&config.reviews, finding).await?) }).await
 }

@@ -9,9 +9,8 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::json;
 
 use super::{
-    App, Refusal, Shared, parse_id,
+    ApiError, App, Shared, parse_id, run_detached,
     status::{self, JobStatus, SinkStatus},
-    to_the_end,
 };
 use crate::{
     engine::NewSilence,
@@ -20,7 +19,7 @@ use crate::{
     store::{IncidentQuery, IncidentRecord},
 };
 
-pub(super) type Answer = Result<Response, Refusal>;
+pub(super) type Answer = Result<Response, ApiError>;
 
 const DEFAULT_HISTORY: u32 = 50;
 const LONGEST_HISTORY: u32 = 5000;
@@ -30,10 +29,10 @@ pub(super) fn reply(body: impl Serialize) -> Answer {
 }
 
 /// A body may be left out.
-pub(super) fn read<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
+pub(super) fn read<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
     let json = if body.trim_ascii().is_empty() { b"{}" } else { body };
     serde_json::from_slice(json).map_err(|error| {
-        Refusal(StatusCode::BAD_REQUEST, format!("the body is not the JSON that was expected: {error}"))
+        ApiError(StatusCode::BAD_REQUEST, format!("the body is not the JSON that was expected: {error}"))
     })
 }
 
@@ -77,7 +76,7 @@ pub struct HistoryQuery {
 
 pub async fn history(State(app): Shared, query: Result<Query<HistoryQuery>, QueryRejection>) -> Answer {
     let Query(HistoryQuery { job, limit, offset }) =
-        query.map_err(|wrong| Refusal(StatusCode::BAD_REQUEST, wrong.body_text()))?;
+        query.map_err(|wrong| ApiError(StatusCode::BAD_REQUEST, wrong.body_text()))?;
     let (store, config, limit) =
         (&app.engine.store, app.engine.config(), limit.unwrap_or(DEFAULT_HISTORY).min(LONGEST_HISTORY));
     let incidents = store
@@ -92,7 +91,7 @@ pub async fn history(State(app): Shared, query: Result<Query<HistoryQuery>, Quer
     if let Some(job) = job.as_deref().filter(|job| {
         incidents.is_empty() && offset == 0 && config.profile(job).is_none() && !config.disabled.contains_key(*job)
     }) {
-        return Err(Refusal(
+        return Err(ApiError(
             StatusCode::NOT_FOUND,
             format!("no job `{job}`{}", did_you_mean(job, config.profiles().map(|profile| &*profile.name))),
         ));
@@ -101,14 +100,14 @@ pub async fn history(State(app): Shared, query: Result<Query<HistoryQuery>, Quer
     reply(json!({ "incidents": incidents, "actions": actions, "timezone": config.zone }))
 }
 
-pub(super) async fn find_incident(app: &App, id: i64) -> Result<IncidentRecord, Refusal> {
+pub(super) async fn find_incident(app: &App, id: i64) -> Result<IncidentRecord, ApiError> {
     let found = app
         .engine
         .store
         .incidents(IncidentQuery { id: Some(id), stories: true, ..IncidentQuery::default() })
         .await?
         .pop();
-    found.ok_or_else(|| Refusal(StatusCode::NOT_FOUND, format!("there is no incident {id}")))
+    found.ok_or_else(|| ApiError(StatusCode::NOT_FOUND, format!("there is no incident {id}")))
 }
 
 pub async fn incident(State(app): Shared, Path(id): Path<String>) -> Answer {
@@ -123,13 +122,13 @@ pub(super) struct Note {
 
 pub async fn ack(State(app): Shared, Path(id): Path<String>, body: Bytes) -> Answer {
     let (engine, id, Note { note }) = (app.engine.clone(), parse_id(&id)?, read(&body)?);
-    to_the_end(&app, async move { engine.ack(id, note.as_deref()).await }).await?;
+    run_detached(&app, async move { engine.ack(id, note.as_deref()).await }).await?;
     reply(find_incident(&app, id).await?)
 }
 
 pub async fn dismiss(State(app): Shared, Path(id): Path<String>, body: Bytes) -> Answer {
     let (engine, id, Note { note }) = (app.engine.clone(), parse_id(&id)?, read(&body)?);
-    to_the_end(&app, async move { engine.dismiss(id, note.as_deref()).await }).await?;
+    run_detached(&app, async move { engine.dismiss(id, note.as_deref()).await }).await?;
     reply(find_incident(&app, id).await?)
 }
 
@@ -139,7 +138,7 @@ pub async fn silences(State(app): Shared) -> Answer {
 
 pub async fn silence(State(app): Shared, body: Bytes) -> Answer {
     let (engine, wanted) = (app.engine.clone(), read::<NewSilence>(&body)?);
-    let silence = to_the_end(&app, async move { engine.silence(wanted).await }).await?;
+    let silence = run_detached(&app, async move { engine.silence(wanted).await }).await?;
     let mut answer = json!(silence);
     app.engine.doubt_about(&silence).await.into_iter().for_each(|doubt| answer["warning"] = doubt.into());
     Ok((StatusCode::CREATED, Json(answer)).into_response())
@@ -147,7 +146,7 @@ pub async fn silence(State(app): Shared, body: Bytes) -> Answer {
 
 pub async fn unsilence(State(app): Shared, Path(id): Path<String>, body: Bytes) -> Answer {
     let (engine, id, Note { note }) = (app.engine.clone(), parse_id(&id)?, read(&body)?);
-    reply(to_the_end(&app, async move { engine.unsilence(id, note.as_deref()).await }).await?)
+    reply(run_detached(&app, async move { engine.unsilence(id, note.as_deref()).await }).await?)
 }
 
 #[derive(Deserialize)]
@@ -161,6 +160,7 @@ struct Resend {
 
 pub async fn resend(State(app): Shared, body: Bytes) -> Answer {
     let (engine, Resend { sink, discard, note }) = (app.engine.clone(), read(&body)?);
-    let count = to_the_end(&app, async move { engine.resend(sink.as_deref(), discard, note.as_deref()).await }).await?;
+    let count =
+        run_detached(&app, async move { engine.resend(sink.as_deref(), discard, note.as_deref()).await }).await?;
     reply(json!({ "alerts": count }))
 }

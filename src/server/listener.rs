@@ -18,7 +18,7 @@ use hyper_util::{
 };
 use tokio::{net::TcpListener, sync::Semaphore, time::timeout};
 
-use super::{Refusal, Shared, access::Access, pings};
+use super::{ApiError, Shared, access::Access, pings};
 use crate::{model::setting::ByteSize, tasks::MAX_FILE_BYTES};
 
 /// For the head, and again for the body. An idle connection is closed after it too.
@@ -88,7 +88,7 @@ pub async fn guard(State(app): Shared, request: Request, next: Next) -> Response
         "/api/v1/reviews" if has_token() => Allowance { most: 1 << 20, ..USUAL },
         _ => USUAL,
     };
-    let too_slow = || Refusal(StatusCode::REQUEST_TIMEOUT, "the request's body came too slowly".into());
+    let too_slow = || ApiError(StatusCode::REQUEST_TIMEOUT, "the request's body came too slowly".into());
     let mut response = match timeout(allowance.within, read(body, allowance)).await.unwrap_or_else(|_| Err(too_slow()))
     {
         Ok(body) => next.run(Request::from_parts(head, body.into())).await,
@@ -100,9 +100,9 @@ pub async fn guard(State(app): Shared, request: Request, next: Next) -> Response
     response
 }
 
-async fn read(body: Body, Allowance { most, kept, .. }: Allowance) -> Result<Vec<u8>, Refusal> {
+async fn read(body: Body, Allowance { most, kept, .. }: Allowance) -> Result<Vec<u8>, ApiError> {
     let too_large =
-        || Refusal(StatusCode::PAYLOAD_TOO_LARGE, format!("this request's body may have {}", ByteSize(most as u64)));
+        || ApiError(StatusCode::PAYLOAD_TOO_LARGE, format!("this request's body may have {}", ByteSize(most as u64)));
     if body.size_hint().lower() > most as u64 {
         return Err(too_large());
     }
@@ -110,7 +110,7 @@ async fn read(body: Body, Allowance { most, kept, .. }: Allowance) -> Result<Vec
     while let Some(chunk) = chunks
         .try_next()
         .await
-        .map_err(|_| Refusal(StatusCode::BAD_REQUEST, "the request's body was cut short".into()))?
+        .map_err(|_| ApiError(StatusCode::BAD_REQUEST, "the request's body was cut short".into()))?
     {
         size += chunk.len();
         if size > most {

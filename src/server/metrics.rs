@@ -12,7 +12,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::{Refusal, Shared, status};
+use super::{ApiError, Shared, status};
 use crate::model::{Level, Verdict};
 
 type Sample = (Vec<(&'static str, String)>, f64);
@@ -34,7 +34,7 @@ fn add_flag(registry: &mut Registry, name: &str, help: &str, is_set: bool) {
     registry.register(name, help, gauge);
 }
 
-pub async fn serve(State(app): Shared) -> Result<Response, Refusal> {
+pub async fn serve(State(app): Shared) -> Result<Response, ApiError> {
     let (engine, config) = (&app.engine, app.engine.config());
     let (jobs, sinks, open) =
         (status::jobs(engine, &config), status::sinks(engine, &config).await?, engine.store.open_by_level().await?);

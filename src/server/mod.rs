@@ -60,16 +60,16 @@ pub fn start(
 }
 
 /// An answer of `{"error": "…"}`.
-struct Refusal(StatusCode, String);
+struct ApiError(StatusCode, String);
 
-impl IntoResponse for Refusal {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let challenge = (self.0 == StatusCode::UNAUTHORIZED).then_some([("www-authenticate", "Bearer")]);
         (self.0, challenge, Json(serde_json::json!({ "error": self.1 }))).into_response()
     }
 }
 
-impl From<ActionError> for Refusal {
+impl From<ActionError> for ApiError {
     fn from(error: ActionError) -> Self {
         let status = match error {
             ActionError::NotFound(_) => StatusCode::NOT_FOUND,
@@ -78,27 +78,28 @@ impl From<ActionError> for Refusal {
             ActionError::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
             ActionError::Store(_) => StatusCode::SERVICE_UNAVAILABLE,
         };
-        Refusal(status, error.to_string())
+        ApiError(status, error.to_string())
     }
 }
 
-impl From<sqlx::Error> for Refusal {
+impl From<sqlx::Error> for ApiError {
     fn from(error: sqlx::Error) -> Self {
-        Refusal(StatusCode::SERVICE_UNAVAILABLE, format!("cannot read the store: {error}"))
+        ApiError(StatusCode::SERVICE_UNAVAILABLE, format!("cannot read the store: {error}"))
     }
 }
 
-fn parse_id(text: &str) -> Result<i64, Refusal> {
-    text.parse().map_err(|_| Refusal(StatusCode::NOT_FOUND, "an id is a number, as `roundsman status` shows it".into()))
+fn parse_id(text: &str) -> Result<i64, ApiError> {
+    text.parse()
+        .map_err(|_| ApiError(StatusCode::NOT_FOUND, "an id is a number, as `roundsman status` shows it".into()))
 }
 
 /// Runs a verb to its end even if the client hangs up, because a step must not be dropped half way.
-async fn to_the_end<T: Send + 'static>(
+async fn run_detached<T: Send + 'static>(
     app: &App,
     verb: impl Future<Output = Result<T, ActionError>> + Send + 'static,
-) -> Result<T, Refusal> {
+) -> Result<T, ApiError> {
     if let Some(stall) = app.health.stall() {
-        return Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, format!("nothing can be recorded now: {stall}")));
+        return Err(ApiError(StatusCode::SERVICE_UNAVAILABLE, format!("nothing can be recorded now: {stall}")));
     }
     Ok(tokio::spawn(verb).await.map_err(|error| ActionError::Store(error.into()))??)
 }

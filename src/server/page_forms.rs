@@ -10,7 +10,7 @@ use minijinja::{context, value::Serde};
 use serde::Deserialize;
 
 use super::{
-    App, Refusal, Shared, access::header, parse_id, sign_in::sign_out_cookie, to_the_end, tokens::is_same_secret,
+    ApiError, App, Shared, access::header, parse_id, run_detached, sign_in::sign_out_cookie, tokens::is_same_secret,
 };
 use crate::{
     config::Role,
@@ -37,7 +37,7 @@ pub struct Fields {
 
 impl App {
     /// Refuses a form that was not sent from one of our own pages, as far as the browser says.
-    pub(super) fn check_same_site(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+    pub(super) fn check_same_site(&self, headers: &HeaderMap) -> Result<(), ApiError> {
         let config = self.engine.config();
         let public_url = config.server.public_base().and_then(|base| url::Url::parse(base).ok());
         let public_origin = public_url.map(|url| url.origin().ascii_serialization());
@@ -54,15 +54,15 @@ impl App {
             return Ok(());
         }
         let why = "this form was not sent from roundsman's own page; behind a proxy, set `public_url` under [server]";
-        Err(Refusal(StatusCode::FORBIDDEN, why.into()))
+        Err(ApiError(StatusCode::FORBIDDEN, why.into()))
     }
 
     /// The role of the signed-in browser that sent a form.
-    fn sender_of(&self, fields: &Fields, headers: &HeaderMap) -> Result<Role, Refusal> {
+    fn sender_of(&self, fields: &Fields, headers: &HeaderMap) -> Result<Role, ApiError> {
         self.check_same_site(headers)?;
         match self.session(headers) {
             Some(session) if is_same_secret(&session.form_key, &fields.form_key) => Ok(session.role),
-            _ => Err(Refusal(StatusCode::FORBIDDEN, "this form's sign-in has ended; sign in again".into())),
+            _ => Err(ApiError(StatusCode::FORBIDDEN, "this form's sign-in has ended; sign in again".into())),
         }
     }
 }
@@ -77,7 +77,7 @@ pub async fn act(State(app): Shared, headers: HeaderMap, uri: Uri, Form(fields):
         return ([("set-cookie", sign_out_cookie())], back).into_response();
     }
     if role != Role::Admin {
-        let refusal = Refusal(StatusCode::FORBIDDEN, "the read token changes nothing; sign in as the admin".into());
+        let refusal = ApiError(StatusCode::FORBIDDEN, "the read token changes nothing; sign in as the admin".into());
         return app.error_page(&headers, &uri, refusal);
     }
     if fields.verb == "retry" && !fields.confirmed {
@@ -97,7 +97,7 @@ pub async fn act(State(app): Shared, headers: HeaderMap, uri: Uri, Form(fields):
         if let Some((_, decision)) = decisions.into_iter().find(|(name, _)| *name == verb) {
             return tasks.decide(&id, decision, &note.unwrap_or_default()).await.map(drop);
         }
-        let id = parse_id(&id).map_err(|Refusal(_, message)| ActionError::NotFound(message));
+        let id = parse_id(&id).map_err(|ApiError(_, message)| ActionError::NotFound(message));
         match verb.as_str() {
             "ack" => engine.ack(id?, note.as_deref()).await,
             "dismiss" => engine.dismiss(id?, note.as_deref()).await,
@@ -109,7 +109,7 @@ pub async fn act(State(app): Shared, headers: HeaderMap, uri: Uri, Form(fields):
             _ => Err(ActionError::Invalid("there is no such action".into())),
         }
     };
-    match to_the_end(&app, verb).await {
+    match run_detached(&app, verb).await {
         Ok(()) => back.into_response(),
         Err(refusal) => app.error_page(&headers, &uri, refusal),
     }

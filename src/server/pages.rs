@@ -9,7 +9,7 @@ use minijinja::{Value, context, value::Serde};
 use serde::Deserialize;
 
 use super::{
-    App, Refusal, Shared,
+    ApiError, App, Shared,
     access::Access,
     api::find_incident,
     parse_id,
@@ -56,7 +56,7 @@ async fn show(
     name: &str,
     headers: &HeaderMap,
     uri: &Uri,
-    content: impl Future<Output = Result<Value, Refusal>>,
+    content: impl Future<Output = Result<Value, ApiError>>,
 ) -> Response {
     match content.await {
         Ok(content) => app.page(name, headers, uri, content),
@@ -118,7 +118,7 @@ pub async fn job(
         let (engine, config, store) = (&app.engine, app.engine.config(), &app.engine.store);
         let profile = config
             .profile(&name)
-            .ok_or_else(|| Refusal(StatusCode::NOT_FOUND, format!("no job `{name}` is running")))?;
+            .ok_or_else(|| ApiError(StatusCode::NOT_FOUND, format!("no job `{name}` is running")))?;
         let wanted = SubjectQuery {
             job: &name,
             verdict: browsing.verdict,

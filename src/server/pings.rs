@@ -9,9 +9,9 @@ use axum::{
 };
 use uuid::Uuid;
 
-use super::{App, Refusal, Shared, to_the_end};
+use super::{ApiError, App, Shared, run_detached};
 use crate::{
-    audits::Sign,
+    audits::ProgressReport,
     config::Role,
     tasks::{Report, ReportEvent, Sender},
 };
@@ -19,8 +19,8 @@ use crate::{
 /// The end of a body, since that is where a failure says why.
 pub const BODY_KEPT: usize = 10_000;
 
-fn not_found() -> Refusal {
-    Refusal(StatusCode::NOT_FOUND, "not found".into())
+fn not_found() -> ApiError {
+    ApiError(StatusCode::NOT_FOUND, "not found".into())
 }
 
 fn hyphenated(text: &str) -> Option<Uuid> {
@@ -28,7 +28,7 @@ fn hyphenated(text: &str) -> Option<Uuid> {
 }
 
 /// The task that a path names, and what follows its name.
-fn locate<'a>(app: &App, path: &'a str) -> Result<(String, &'a str), Refusal> {
+fn locate<'a>(app: &App, path: &'a str) -> Result<(String, &'a str), ApiError> {
     let config = app.engine.config();
     let (handle, rest) = path.split_once('/').unwrap_or((path, ""));
     if let Some(task) = hyphenated(handle).and_then(|uuid| config.tasks.values().find(|task| task.uuid == Some(uuid))) {
@@ -43,8 +43,8 @@ fn locate<'a>(app: &App, path: &'a str) -> Result<(String, &'a str), Refusal> {
     }
 }
 
-fn read(suffix: &str, query: &str, body: String) -> Result<Report, Refusal> {
-    let invalid = |what: &str| Refusal(StatusCode::BAD_REQUEST, format!("invalid {what} format"));
+fn read(suffix: &str, query: &str, body: String) -> Result<Report, ApiError> {
+    let invalid = |what: &str| ApiError(StatusCode::BAD_REQUEST, format!("invalid {what} format"));
     let (event, exit_code) = match suffix {
         "" => (ReportEvent::Success, None),
         "start" => (ReportEvent::Start, None),
@@ -66,7 +66,7 @@ fn read(suffix: &str, query: &str, body: String) -> Result<Report, Refusal> {
     let rid = parameter("rid")
         .map(|rid| hyphenated(&rid).map(|rid| rid.to_string()).ok_or_else(|| invalid("uuid")))
         .transpose()?;
-    let sign = Sign { text: Some(body), ..Sign::default() };
+    let sign = ProgressReport { text: Some(body), ..ProgressReport::default() };
     let sender = Sender { instance: parameter("instance"), host: None };
     Ok(Report { event, sender, rid, exit_code, runtime_ms: None, sign, output: None })
 }
@@ -76,11 +76,11 @@ pub async fn ping(State(app): Shared, Path(path): Path<String>, RawQuery(query):
     let recorded = async {
         let (name, suffix) = locate(&app, &path)?;
         let (tasks, report) = (app.tasks.clone(), read(suffix, &query.unwrap_or_default(), app.without_tokens(&body))?);
-        to_the_end(&app, async move { tasks.report(&name, report).await }).await
+        run_detached(&app, async move { tasks.report(&name, report).await }).await
     };
     match recorded.await {
         Ok(_) => ([("access-control-allow-origin", "*".to_owned()), ("ping-body-limit", BODY_KEPT.to_string())], "OK")
             .into_response(),
-        Err(Refusal(status, why)) => (status, why).into_response(),
+        Err(ApiError(status, why)) => (status, why).into_response(),
     }
 }

@@ -9,7 +9,7 @@ use axum::{
 use minijinja::{Environment, State, Value, context, value::Serde};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::{App, Refusal};
+use super::{ApiError, App};
 use crate::{
     config::Role,
     model::{Event, Language, Time, say, stamp},
@@ -149,11 +149,11 @@ impl App {
         };
         match PAGES.get_template(name).and_then(|template| template.render(context! { ..content, ..frame })) {
             Ok(html) => Html(html).into_response(),
-            Err(error) => Refusal(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
+            Err(error) => ApiError(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
         }
     }
 
-    pub(super) fn error_page(&self, headers: &HeaderMap, uri: &Uri, Refusal(status, message): Refusal) -> Response {
+    pub(super) fn error_page(&self, headers: &HeaderMap, uri: &Uri, ApiError(status, message): ApiError) -> Response {
         (status, self.page("error.html", headers, uri, context! { message, status => status.as_u16() })).into_response()
     }
 }

@@ -11,7 +11,7 @@ use axum::{
 };
 
 use super::{
-    App, Refusal, Shared,
+    ApiError, App, Shared,
     access::{self, Access},
     agent_api, api, listener, metrics, page_forms, pages, pings, sign_in, task_api,
 };
@@ -62,7 +62,7 @@ pub fn router(app: Arc<App>) -> Router {
         router = router.route(path, handler);
     }
     router
-        .fallback(async || Refusal(StatusCode::NOT_FOUND, "not found".into()))
+        .fallback(async || ApiError(StatusCode::NOT_FOUND, "not found".into()))
         .layer(DefaultBodyLimit::disable())
         .layer(middleware::from_fn_with_state(app.clone(), listener::guard))
         .with_state(app)

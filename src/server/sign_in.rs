@@ -10,7 +10,7 @@ use chrono::TimeDelta;
 use minijinja::context;
 use serde::{Deserialize, Serialize};
 
-use super::{App, Refusal, Shared, access::header, to_the_end};
+use super::{ApiError, App, Shared, access::header, run_detached};
 use crate::{
     config::Role,
     engine::ActionError,
@@ -81,7 +81,7 @@ impl App {
     }
 
     /// Uses a link up. Returns false if it is not ours, has expired or has been used.
-    async fn use_link(&self, link: &str) -> Result<bool, Refusal> {
+    async fn use_link(&self, link: &str) -> Result<bool, ApiError> {
         let Some((nonce, signature)) = link.rsplit_once('.') else { return Ok(false) };
         let Some(expires_at) = nonce.split('.').next().and_then(unexpired) else { return Ok(false) };
         if !self.is_signed(Role::Admin, "link", nonce, signature) {
@@ -89,7 +89,7 @@ impl App {
         }
         let store = self.engine.store.clone();
         let nonce = nonce.to_owned();
-        to_the_end(self, async move { store.use_sign_in_link(&nonce, expires_at).await.map_err(ActionError::Store) })
+        run_detached(self, async move { store.use_sign_in_link(&nonce, expires_at).await.map_err(ActionError::Store) })
             .await
     }
 }
@@ -142,7 +142,7 @@ pub async fn with_token(
 }
 
 /// Without `public_url` the answer's `url` is only a path, because the client knows best how it reaches us.
-pub async fn new_link(State(app): Shared) -> Result<(StatusCode, Json<SignInLink>), Refusal> {
-    let no_token = || Refusal(StatusCode::SERVICE_UNAVAILABLE, "the admin token cannot be read".into());
+pub async fn new_link(State(app): Shared) -> Result<(StatusCode, Json<SignInLink>), ApiError> {
+    let no_token = || ApiError(StatusCode::SERVICE_UNAVAILABLE, "the admin token cannot be read".into());
     Ok((StatusCode::CREATED, Json(app.sign_in_link("").ok_or_else(no_token)?)))
 }

@@ -12,9 +12,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    Refusal, Shared,
+    ApiError, Shared,
     api::{Answer, read, reply},
-    to_the_end,
+    run_detached,
 };
 use crate::tasks::{self, Begin, Begun, Decision, Progress, Report, ReportEvent, Sender};
 
@@ -22,10 +22,10 @@ pub async fn begin(State(app): Shared, headers: HeaderMap, body: Bytes) -> Answe
     let (tasks, begin) = (app.tasks.clone(), read::<Begin>(&body)?);
     let name = begin.task.clone();
     let request_key = headers.get("idempotency-key").map(|key| String::from_utf8_lossy(key.as_bytes()).into_owned());
-    let begun = match to_the_end(&app, async move { tasks.begin(begin, request_key).await }).await {
+    let begun = match run_detached(&app, async move { tasks.begin(begin, request_key).await }).await {
         Ok(begun) => begun,
         // `exec` runs a refused command all the same, unless it knows of a contract.
-        Err(Refusal(status, error)) => {
+        Err(ApiError(status, error)) => {
             let contract = app.engine.config().has_contract(&name);
             return Ok((status, Json(json!({ "error": error, "contract": contract }))).into_response());
         }
@@ -65,17 +65,17 @@ pub async fn begin(State(app): Shared, headers: HeaderMap, body: Bytes) -> Answe
 
 pub async fn progress(State(app): Shared, Path(id): Path<String>, body: Bytes) -> Answer {
     let (tasks, progress) = (app.tasks.clone(), read(app.without_tokens(&body).as_bytes())?);
-    reply(to_the_end(&app, async move { tasks.progress(&id, progress).await }).await?.receipt())
+    reply(run_detached(&app, async move { tasks.progress(&id, progress).await }).await?.receipt())
 }
 
 pub async fn add_evidence(State(app): Shared, Path(id): Path<String>, body: Bytes) -> Answer {
     let (tasks, evidence) = (app.tasks.clone(), read(app.without_tokens(&body).as_bytes())?);
-    reply(to_the_end(&app, async move { tasks.add_evidence(&id, evidence).await }).await?.receipt())
+    reply(run_detached(&app, async move { tasks.add_evidence(&id, evidence).await }).await?.receipt())
 }
 
 pub async fn finish(State(app): Shared, Path(id): Path<String>, body: Bytes) -> Answer {
     let (tasks, finish) = (app.tasks.clone(), read(app.without_tokens(&body).as_bytes())?);
-    reply(to_the_end(&app, async move { tasks.finish(&id, finish).await }).await?.receipt())
+    reply(run_detached(&app, async move { tasks.finish(&id, finish).await }).await?.receipt())
 }
 
 #[derive(Deserialize)]
@@ -87,7 +87,7 @@ struct Decide {
 
 pub async fn decide(State(app): Shared, Path(id): Path<String>, body: Bytes) -> Answer {
     let (tasks, Decide { decision, note }) = (app.tasks.clone(), read(app.without_tokens(&body).as_bytes())?);
-    reply(to_the_end(&app, async move { tasks.decide(&id, decision, &note).await }).await?.receipt())
+    reply(run_detached(&app, async move { tasks.decide(&id, decision, &note).await }).await?.receipt())
 }
 
 pub async fn show(State(app): Shared, Path(id): Path<String>) -> Answer {
@@ -104,7 +104,7 @@ pub struct Listing {
 
 pub async fn list(State(app): Shared, query: Result<Query<Listing>, QueryRejection>) -> Answer {
     let Query(Listing { task, state, limit }) =
-        query.map_err(|wrong| Refusal(StatusCode::BAD_REQUEST, wrong.body_text()))?;
+        query.map_err(|wrong| ApiError(StatusCode::BAD_REQUEST, wrong.body_text()))?;
     let runs = app.tasks.list(task.as_deref(), state, limit.unwrap_or(100).min(5000)).await?;
     reply(json!({ "runs": runs, "timezone": app.engine.config().zone }))
 }
@@ -113,7 +113,7 @@ pub async fn list(State(app): Shared, query: Result<Query<Listing>, QueryRejecti
 pub async fn evidence_file(State(app): Shared, Path((id, step)): Path<(String, String)>) -> Answer {
     let stored = app.engine.store.evidence_file(&id, &step).await?.and_then(|base64| STANDARD.decode(base64).ok());
     let bytes = stored
-        .ok_or_else(|| Refusal(StatusCode::NOT_FOUND, "there is no such file, or it is past `retention`".into()))?;
+        .ok_or_else(|| ApiError(StatusCode::NOT_FOUND, "there is no such file, or it is past `retention`".into()))?;
     let name = app
         .tasks
         .find(&id)
@@ -161,7 +161,7 @@ pub async fn report(State(app): Shared, Path(name): Path<String>, body: Bytes) -
     let sign = Progress { progress, note, output: None, text }.sign()?;
     let tasks = app.tasks.clone();
     let report = Report { event, sender: Sender { instance, host }, rid: None, exit_code, runtime_ms, sign, output };
-    match to_the_end(&app, async move { tasks.report(&name, report).await }).await? {
+    match run_detached(&app, async move { tasks.report(&name, report).await }).await? {
         Some(run) => reply(app.tasks.wait_for(&run.id, |run| !run.is_live()).await?.receipt()),
         None => reply(json!({ "recorded": true })),
     }

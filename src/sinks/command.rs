@@ -3,7 +3,7 @@ use serde::Deserialize;
 
 use super::{BODY_VARIABLES, Message, SendError, Sent, Sink};
 use crate::{
-    model::setting::{Conflicts, resolve_path},
+    model::setting::{ValidationErrors, resolve_path},
     transport::CommandLine,
 };
 
@@ -12,7 +12,7 @@ use crate::{
 pub struct Command(CommandLine);
 
 impl Command {
-    pub(super) fn check(&self, conflicts: &mut Conflicts) {
+    pub(super) fn check(&self, conflicts: &mut ValidationErrors) {
         self.0.check(BODY_VARIABLES, conflicts);
     }
 

@@ -24,7 +24,7 @@ use super::{
 use crate::{
     model::{
         Language, Level,
-        setting::{Conflicts, List, Secret, text_setting},
+        setting::{List, Secret, ValidationErrors, text_setting},
         text::{error_chain, one_line},
     },
     transport::{CaFile, blocking},
@@ -69,7 +69,7 @@ impl std::str::FromStr for Address {
 }
 
 impl Email {
-    pub(super) fn check(&self, conflicts: &mut Conflicts) {
+    pub(super) fn check(&self, conflicts: &mut ValidationErrors) {
         conflicts.add_if(self.to.is_empty(), "to", "`to` is empty");
         conflicts.add_if(
             self.username.is_some() != self.password.is_some(),

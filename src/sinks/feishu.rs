@@ -20,7 +20,7 @@ use crate::{
     expr::column,
     model::{
         Language, Level,
-        setting::{Conflicts, List, Secret},
+        setting::{List, Secret, ValidationErrors},
     },
     time,
     transport::{CaFile, Page},
@@ -79,7 +79,7 @@ fn may_pass(reply: &Page) -> bool {
 }
 
 impl Feishu {
-    pub(super) fn check(&self, conflicts: &mut Conflicts) {
+    pub(super) fn check(&self, conflicts: &mut ValidationErrors) {
         post::check_url(&self.url, conflicts);
         let url = self.url.expose();
         let other_product = url.contains("/flow/api/") || url.contains("/open-apis/bot/hook/");

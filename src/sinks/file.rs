@@ -14,7 +14,7 @@ use crate::{
     expr::{InBody, InPath, Template},
     model::{
         Event,
-        setting::{Conflicts, resolve_path},
+        setting::{ValidationErrors, resolve_path},
     },
     transport::blocking,
 };
@@ -35,7 +35,7 @@ pub struct File {
 }
 
 impl File {
-    pub(super) fn check(&self, conflicts: &mut Conflicts) {
+    pub(super) fn check(&self, conflicts: &mut ValidationErrors) {
         self.path.check("path", BODY_VARIABLES, conflicts);
         conflicts.add_if(
             self.path.fixed_start().is_empty(),

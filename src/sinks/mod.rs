@@ -24,7 +24,7 @@ use crate::{
     expr::{Scope, Value},
     model::{
         Alert, Event, Labels, Language, Level, Secrets, Time, Verdict,
-        setting::{Conflicts, List},
+        setting::{List, ValidationErrors},
         stamp,
         text::excerpt,
     },
@@ -132,7 +132,7 @@ pub type Sent = Result<String, SendError>;
 
 /// How a sink takes its alerts.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Appetite {
+pub struct BatchPolicy {
     pub most_alerts: usize,
     /// The least time between two messages.
     pub gap: Duration,
@@ -153,7 +153,7 @@ impl Channel {
         }
     }
 
-    pub fn check(&self, conflicts: &mut Conflicts) {
+    pub fn check(&self, conflicts: &mut ValidationErrors) {
         match self {
             Channel::Webhook(channel) => channel.check(conflicts),
             Channel::Feishu(channel) => channel.check(conflicts),
@@ -167,7 +167,7 @@ impl Channel {
 }
 
 impl SinkKeys {
-    pub fn check(&self, conflicts: &mut Conflicts) {
+    pub fn check(&self, conflicts: &mut ValidationErrors) {
         conflicts.add_if(self.timeout.is_some_and(Span::is_zero), "timeout", "`timeout` must be above zero");
         conflicts.add_if(
             self.events.as_ref().is_some_and(|events| events.is_empty()),
@@ -208,15 +208,15 @@ impl Sink {
             || (self.keys.events.is_some() && !event.is_end() && self.wants(Event::Opened, verdict))
     }
 
-    pub fn appetite(&self) -> Appetite {
-        let digest = |gap| Appetite { most_alerts: DIGEST_ALERTS, gap, gathers: true };
+    pub fn batch_policy(&self) -> BatchPolicy {
+        let digest = |gap| BatchPolicy { most_alerts: DIGEST_ALERTS, gap, gathers: true };
         match &self.channel {
-            Channel::Webhook(webhook) => webhook.appetite(),
+            Channel::Webhook(webhook) => webhook.batch_policy(),
             Channel::Feishu(_) => digest(feishu::GAP),
             Channel::Email(_) => digest(Duration::from_secs(1)),
-            Channel::Log(_) => Appetite { most_alerts: 1000, ..Appetite::default() },
+            Channel::Log(_) => BatchPolicy { most_alerts: 1000, ..BatchPolicy::default() },
             Channel::Command(_) | Channel::File(_) | Channel::OpenClaw(_) => {
-                Appetite { most_alerts: 1, ..Appetite::default() }
+                BatchPolicy { most_alerts: 1, ..BatchPolicy::default() }
             }
         }
     }

@@ -8,7 +8,7 @@ use crate::{
     expr::{InText, Template},
     model::{
         Language,
-        setting::{Conflicts, Secret},
+        setting::{Secret, ValidationErrors},
         text::clip_bytes,
     },
     transport::{CaFile, address::parse_web_url, http},
@@ -33,7 +33,7 @@ pub struct OpenClaw {
 }
 
 impl OpenClaw {
-    pub(super) fn check(&self, conflicts: &mut Conflicts) {
+    pub(super) fn check(&self, conflicts: &mut ValidationErrors) {
         post::check_url(&self.url, conflicts);
         let is_usable = !self.token.expose().trim().is_empty() && http::header("token", self.token.expose()).is_ok();
         conflicts.add_if(!is_usable, "token", "`token` must be the gateway's `hooks.token`, on one line");

@@ -5,7 +5,7 @@ use reqwest::{Method, header::HeaderMap};
 use super::SendError;
 use crate::{
     model::{
-        setting::{ByteSize, Conflicts, Secret},
+        setting::{ByteSize, Secret, ValidationErrors},
         text::excerpt,
     },
     time,
@@ -14,7 +14,7 @@ use crate::{
 
 const MAX_ANSWER: ByteSize = ByteSize(64 << 10);
 
-pub fn check_url(url: &Secret, conflicts: &mut Conflicts) {
+pub fn check_url(url: &Secret, conflicts: &mut ValidationErrors) {
     if let Err(wrong) = address::parse_web_url(url.expose()) {
         conflicts.add("url", format!("`url` {wrong}"));
     }

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use sha2::Sha256;
 
-use super::{Appetite, BODY_VARIABLES, DIGEST_ALERTS, Message, SendError, Sent, post};
+use super::{BODY_VARIABLES, BatchPolicy, DIGEST_ALERTS, Message, SendError, Sent, post};
 use crate::{
     expr::{
         Expr, InBody, Scope, Template, Value,
@@ -15,7 +15,7 @@ use crate::{
     },
     model::{
         Language, UpgradeStep,
-        setting::{ByteSize, Conflicts, Secret},
+        setting::{ByteSize, Secret, ValidationErrors},
     },
     time::{self, Span, TimeReader},
     transport::{CaFile, Page, http},
@@ -72,7 +72,7 @@ fn reports_error(reply: &Page) -> bool {
 }
 
 impl Webhook {
-    pub(super) fn check(&self, conflicts: &mut Conflicts) {
+    pub(super) fn check(&self, conflicts: &mut ValidationErrors) {
         post::check_url(&self.url, conflicts);
         let unusable = self.secret.as_ref().is_some_and(|secret| signing_key(secret).is_none());
         conflicts.add_if(
@@ -93,10 +93,10 @@ impl Webhook {
         conflicts.add_if(self.digest.is_some_and(|size| size.0 < 300), "digest", "`digest` must be at least 300 bytes");
     }
 
-    pub(super) fn appetite(&self) -> Appetite {
+    pub(super) fn batch_policy(&self) -> BatchPolicy {
         let gathers = self.digest.is_some();
         let most_alerts = self.batch.unwrap_or(if gathers { DIGEST_ALERTS } else { MOST_ALERTS });
-        Appetite { most_alerts, gap: self.min_gap.map_or(Duration::ZERO, Span::to_std), gathers }
+        BatchPolicy { most_alerts, gap: self.min_gap.map_or(Duration::ZERO, Span::to_std), gathers }
     }
 
     fn render(&self, message: &Message, language: Language) -> Result<String, String> {

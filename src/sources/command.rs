@@ -7,7 +7,7 @@ use std::{
 
 use minijinja::value::{Enumerator, Object};
 
-use super::{Limits, Setting};
+use super::{Limits, ReadContext};
 use crate::{
     expr::{Expr, Value, unreadable},
     formats::{Rows, decode_file, json},
@@ -24,7 +24,7 @@ pub(super) async fn run(program: &Program, limits: Limits) -> Result<Finished, S
 
 pub(super) async fn list(
     command: &CommandLine,
-    setting: &Setting,
+    setting: &ReadContext,
     pick: Option<&Expr>,
     limits: Limits,
 ) -> Result<Rows, String> {

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use sha2::Digest;
 
 use super::{
-    Limits, Setting,
+    Limits, ReadContext,
     files::{Pattern, cannot_read, check_path, is_inside, modified, modified_at, unless_gone},
 };
 use crate::{
@@ -20,7 +20,7 @@ use crate::{
     formats::{Contents, Format, Parsing, Rows, decode_file},
     model::{
         Time,
-        setting::{Both, Conflicts},
+        setting::{Both, ValidationErrors},
     },
     transport::blocking,
 };
@@ -45,18 +45,18 @@ impl From<Both<Location, Parsing>> for FileReader {
 }
 
 impl FileReader {
-    pub(super) fn check(&self, variables: &[&str], conflicts: &mut Conflicts) {
+    pub(super) fn check(&self, variables: &[&str], conflicts: &mut ValidationErrors) {
         check_path(&self.path, variables, conflicts);
     }
 
-    pub(super) fn check_format(&self, conflicts: &mut Conflicts) {
+    pub(super) fn check_format(&self, conflicts: &mut ValidationErrors) {
         let known = self.path.constant().filter(|_| !self.path.is_glob());
         if let Some(Err(wrong)) = known.map(|path| self.parsing.format_of(Path::new(path))) {
             conflicts.add("path", wrong);
         }
     }
 
-    pub(super) fn pattern(&self, setting: &Setting) -> Result<Pattern, String> {
+    pub(super) fn pattern(&self, setting: &ReadContext) -> Result<Pattern, String> {
         Pattern::render(&self.path, setting)
     }
 
@@ -87,7 +87,7 @@ impl FileReader {
 
     pub(super) async fn list(
         &self,
-        setting: &Setting,
+        setting: &ReadContext,
         pick: Option<&Expr>,
         columns: &Arc<[String]>,
         limits: Limits,

@@ -9,13 +9,13 @@ use std::{
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Limits, Setting};
+use super::{Limits, ReadContext};
 use crate::{
     expr::{InPath, MAX_ITEMS, Record, Template, Value},
     formats::Rows,
     model::{
         Time,
-        setting::{Conflicts, resolve_path},
+        setting::{ValidationErrors, resolve_path},
     },
     transport::blocking,
 };
@@ -27,16 +27,16 @@ pub struct FilesReader {
 }
 
 impl FilesReader {
-    pub(super) fn check(&self, variables: &[&str], conflicts: &mut Conflicts) {
+    pub(super) fn check(&self, variables: &[&str], conflicts: &mut ValidationErrors) {
         check_path(&self.path, variables, conflicts);
     }
 
-    pub(super) fn pattern(&self, setting: &Setting) -> Result<Pattern, String> {
+    pub(super) fn pattern(&self, setting: &ReadContext) -> Result<Pattern, String> {
         Pattern::render(&self.path, setting)
     }
 }
 
-pub(super) fn check_path(path: &Template<InPath>, variables: &[&str], conflicts: &mut Conflicts) {
+pub(super) fn check_path(path: &Template<InPath>, variables: &[&str], conflicts: &mut ValidationErrors) {
     path.check("path", variables, conflicts);
     if let Some(Err(wrong)) = path.constant().map(|text| Pattern::new(Path::new("/"), text, path.is_glob())) {
         conflicts.add("path", wrong);
@@ -56,7 +56,7 @@ pub struct Pattern {
 pub type Found = BTreeMap<PathBuf, Metadata>;
 
 impl Pattern {
-    pub(super) fn render(path: &Template<InPath>, setting: &Setting) -> Result<Pattern, String> {
+    pub(super) fn render(path: &Template<InPath>, setting: &ReadContext) -> Result<Pattern, String> {
         let text = path.render_path(&setting.scope).map_err(|cause| format!("`path`: {cause}"))?;
         let folder = path
             .fixed_start()

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use url::Url;
 
-use super::{Limits, Seen, Setting};
+use super::{Limits, ProbeResult, ReadContext};
 use crate::{
     expr::{
         Expr, InBody, InText, InUrl, Scope, Template,
@@ -17,7 +17,7 @@ use crate::{
     formats::{Encoding, Rows},
     model::{
         UpgradeStep,
-        setting::{ByteSize, Conflicts, List},
+        setting::{ByteSize, List, ValidationErrors},
     },
     transport::{
         CaFile, Page, address, blocking, http,
@@ -96,7 +96,7 @@ impl HttpReader {
         self.url.as_ref().is_some_and(|url| url.constant().is_some() || ends_host(url.fixed_start()))
     }
 
-    pub(super) fn check(&self, variables: &[&str], conflicts: &mut Conflicts) {
+    pub(super) fn check(&self, variables: &[&str], conflicts: &mut ValidationErrors) {
         match &self.url {
             Some(url) => url.check("url", variables, conflicts),
             None => conflicts.add_if(!variables.contains(&"item"), "url", "`url` is missing"),
@@ -147,7 +147,7 @@ impl HttpReader {
         Method::from_bytes(name.as_bytes()).map_err(|_| format!("`{name}` is not an HTTP method"))
     }
 
-    pub(super) fn request(&self, setting: &Setting, own_url: Option<&str>) -> Result<HttpRequest, String> {
+    pub(super) fn request(&self, setting: &ReadContext, own_url: Option<&str>) -> Result<HttpRequest, String> {
         let scope = &setting.scope;
         let text = match &self.url {
             Some(url) => url.render(scope).map_err(|cause| format!("`url`: {cause}"))?,
@@ -267,7 +267,12 @@ impl HttpReader {
         Err(format!("more than {MAX_REDIRECTS} redirects"))
     }
 
-    pub(super) async fn list(&self, setting: &Setting, pick: Option<&Expr>, limits: Limits) -> Result<Rows, String> {
+    pub(super) async fn list(
+        &self,
+        setting: &ReadContext,
+        pick: Option<&Expr>,
+        limits: Limits,
+    ) -> Result<Rows, String> {
         let first = self.request(setting, None)?;
         let (mut request, mut all, mut room) = (first.clone(), Rows::default(), limits.max_size.0);
         let mut visited = HashSet::new();
@@ -302,7 +307,7 @@ fn content_type(body: &str) -> HeaderValue {
 fn read_page(page: Page, scope: &Scope, pick: Option<Expr>, next: Option<Expr>) -> Result<(Rows, Option<Url>), String> {
     let (status, url, links_on) = (page.status, page.url.clone(), page.next_link().is_some());
     let own_rows = if pick.is_none() && page.is_success() { Some(page.rows()?) } else { None };
-    let seen = Seen::of_page(page);
+    let seen = ProbeResult::of_page(page);
     if !(200..300).contains(&status) {
         return Err(format!("HTTP {status}{}", seen.excerpt(160).map(|text| format!(": {text}")).unwrap_or_default()));
     }

@@ -24,13 +24,13 @@ use tokio::time::Instant;
 
 pub use file::FileFacts;
 pub use files::{Pattern, is_dated};
-pub use probe::{Answer, Probe, Request, Seen};
+pub use probe::{Answer, Probe, ProbeResult, Request};
 pub use source::Source;
 pub use sql::Connections;
 
 use crate::{
     expr::Scope,
-    model::setting::{ByteSize, Conflicts},
+    model::setting::{ByteSize, ValidationErrors},
     time::Span,
     transport::{CommandLine, reach::PrivateHosts},
 };
@@ -62,7 +62,7 @@ enum Reader {
 }
 
 impl Reader {
-    fn check(&self, variables: &[&str], conflicts: &mut Conflicts) {
+    fn check(&self, variables: &[&str], conflicts: &mut ValidationErrors) {
         match self {
             Reader::Sql(reader) => reader.check(variables, conflicts),
             Reader::Http(reader) => reader.check(variables, conflicts),
@@ -88,7 +88,7 @@ impl Reader {
 
 /// What a read needs to know about its run.
 #[derive(Clone)]
-pub struct Setting {
+pub struct ReadContext {
     pub scope: Scope,
     /// Where relative paths start.
     pub dir: Arc<Path>,

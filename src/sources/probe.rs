@@ -5,7 +5,7 @@ use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
 use super::{
-    Connections, DEFAULT_TIMEOUT, Limits, Reader, Setting,
+    Connections, DEFAULT_TIMEOUT, Limits, ReadContext, Reader,
     command::{self, Finished},
     file::FileFacts,
     files::Pattern,
@@ -18,7 +18,7 @@ use crate::{
     formats::Rows,
     model::{
         Details, UpgradeStep,
-        setting::{Both, ByteSize, Conflicts},
+        setting::{Both, ByteSize, ValidationErrors},
         text::excerpt,
     },
     time::Span,
@@ -53,10 +53,10 @@ impl From<Both<Reader, ProbeKeys>> for Probe {
 
 /// What a probe will ask, with its templates filled in. Equal requests get equal answers.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct Request(Asking);
+pub struct Request(RequestKind);
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-enum Asking {
+enum RequestKind {
     Http(HttpRequest),
     Sql(Vec<Param>),
     Path(Pattern),
@@ -67,22 +67,22 @@ enum Asking {
 impl Request {
     /// The server whose `rate` and `concurrency` this counts against, if it is an HTTP request.
     pub fn host(&self) -> Option<&str> {
-        if let Asking::Http(request) = &self.0 { Some(request.authority()) } else { None }
+        if let RequestKind::Http(request) = &self.0 { Some(request.authority()) } else { None }
     }
 
     /// What was asked, for `details`.
     pub fn describe(&self) -> Details {
         match &self.0 {
-            Asking::Http(request) => Details::new().with("url", request.shown()),
-            Asking::Path(pattern) => Details::new().with("path", pattern.shown()),
-            Asking::Sql(_) | Asking::Command(_) | Asking::Nothing => Details::new(),
+            RequestKind::Http(request) => Details::new().with("url", request.shown()),
+            RequestKind::Path(pattern) => Details::new().with("path", pattern.shown()),
+            RequestKind::Sql(_) | RequestKind::Command(_) | RequestKind::Nothing => Details::new(),
         }
     }
 }
 
 /// What a probe saw.
 #[derive(Clone)]
-pub struct Seen {
+pub struct ProbeResult {
     /// What conditions know as `result`.
     pub result: Value,
     pub answer: Answer,
@@ -96,17 +96,17 @@ pub enum Answer {
     Rows(usize),
 }
 
-impl Seen {
-    pub fn of_page(page: Page) -> Seen {
+impl ProbeResult {
+    pub fn of_page(page: Page) -> ProbeResult {
         let page = Arc::new(page);
-        Seen { result: Value::from_dyn_object(page.clone()), answer: Answer::Page(page) }
+        ProbeResult { result: Value::from_dyn_object(page.clone()), answer: Answer::Page(page) }
     }
 
-    fn of_rows(rows: Rows) -> Result<Seen, String> {
+    fn of_rows(rows: Rows) -> Result<ProbeResult, String> {
         if let Some(flaw) = rows.flaws.into_iter().next() {
             return Err(flaw);
         }
-        Ok(Seen { answer: Answer::Rows(rows.items.len()), result: Record::of([("rows", rows.items.into())]) })
+        Ok(ProbeResult { answer: Answer::Rows(rows.items.len()), result: Record::of([("rows", rows.items.into())]) })
     }
 
     /// Whether conditions on this may block or compute for long.
@@ -209,7 +209,7 @@ impl Probe {
         Probe { reader: Reader::Http(HttpReader::of_item_url()), keys: ProbeKeys::default() }
     }
 
-    pub fn check(&self, variables: &[&str], conflicts: &mut Conflicts) {
+    pub fn check(&self, variables: &[&str], conflicts: &mut ValidationErrors) {
         self.reader.check(variables, conflicts);
         let only_lists = matches!(self.reader, Reader::OpenClaw(_) | Reader::Transcripts(_));
         conflicts.add_if(only_lists, "kind", "this kind can be a `source`, but not a probe");
@@ -225,18 +225,25 @@ impl Probe {
     }
 
     /// `own_url` is the item's URL, for a probe that names none.
-    pub fn request(&self, setting: &Setting, own_url: Option<&str>) -> Result<Request, String> {
+    pub fn request(&self, setting: &ReadContext, own_url: Option<&str>) -> Result<Request, String> {
         Ok(Request(match &self.reader {
-            Reader::Http(reader) => Asking::Http(reader.request(setting, own_url)?),
-            Reader::Sql(reader) => Asking::Sql(reader.params(&setting.scope)?),
-            Reader::File(reader) => Asking::Path(reader.pattern(setting)?),
-            Reader::Files(reader) => Asking::Path(reader.pattern(setting)?),
-            Reader::Command(reader) => Asking::Command(reader.program(&setting.scope, &setting.dir)?.into()),
-            Reader::Inline(_) | Reader::Systemd(_) | Reader::OpenClaw(_) | Reader::Transcripts(_) => Asking::Nothing,
+            Reader::Http(reader) => RequestKind::Http(reader.request(setting, own_url)?),
+            Reader::Sql(reader) => RequestKind::Sql(reader.params(&setting.scope)?),
+            Reader::File(reader) => RequestKind::Path(reader.pattern(setting)?),
+            Reader::Files(reader) => RequestKind::Path(reader.pattern(setting)?),
+            Reader::Command(reader) => RequestKind::Command(reader.program(&setting.scope, &setting.dir)?.into()),
+            Reader::Inline(_) | Reader::Systemd(_) | Reader::OpenClaw(_) | Reader::Transcripts(_) => {
+                RequestKind::Nothing
+            }
         }))
     }
 
-    pub async fn ask(&self, request: &Request, setting: &Setting, connections: &Connections) -> Result<Seen, String> {
+    pub async fn ask(
+        &self,
+        request: &Request,
+        setting: &ReadContext,
+        connections: &Connections,
+    ) -> Result<ProbeResult, String> {
         let (_turn, start) = (self.reader.turn().await, Start::at(request.host()).await);
         let limits = Limits::starting_now(
             self.keys.timeout.unwrap_or(DEFAULT_TIMEOUT),
@@ -249,28 +256,30 @@ impl Probe {
     async fn ask_within(
         &self,
         request: &Request,
-        setting: &Setting,
+        setting: &ReadContext,
         connections: &Connections,
         limits: Limits,
-    ) -> Result<Seen, String> {
+    ) -> Result<ProbeResult, String> {
         match (&self.reader, &request.0) {
-            (Reader::Http(reader), Asking::Http(request)) => {
-                reader.fetch(request, &setting.private_hosts, limits.max_size).await.map(Seen::of_page)
+            (Reader::Http(reader), RequestKind::Http(request)) => {
+                reader.fetch(request, &setting.private_hosts, limits.max_size).await.map(ProbeResult::of_page)
             }
-            (Reader::Sql(reader), Asking::Sql(params)) => {
-                Seen::of_rows(Box::pin(reader.query(params, setting, connections, limits)).await?)
+            (Reader::Sql(reader), RequestKind::Sql(params)) => {
+                ProbeResult::of_rows(Box::pin(reader.query(params, setting, connections, limits)).await?)
             }
-            (Reader::File(reader), Asking::Path(pattern)) => {
+            (Reader::File(reader), RequestKind::Path(pattern)) => {
                 let file = Arc::new(Box::pin(reader.look(pattern.clone(), limits)).await?);
-                Ok(Seen { result: Value::from_dyn_object(file.clone()), answer: Answer::File(file) })
+                Ok(ProbeResult { result: Value::from_dyn_object(file.clone()), answer: Answer::File(file) })
             }
-            (Reader::Files(_), Asking::Path(pattern)) => Seen::of_rows(Box::pin(pattern.clone().list(limits)).await?),
-            (Reader::Command(_), Asking::Command(program)) => {
+            (Reader::Files(_), RequestKind::Path(pattern)) => {
+                ProbeResult::of_rows(Box::pin(pattern.clone().list(limits)).await?)
+            }
+            (Reader::Command(_), RequestKind::Command(program)) => {
                 let finished = Arc::new(Box::pin(command::run(program, limits)).await?);
-                Ok(Seen { result: Value::from_dyn_object(finished.clone()), answer: Answer::Exit(finished) })
+                Ok(ProbeResult { result: Value::from_dyn_object(finished.clone()), answer: Answer::Exit(finished) })
             }
-            (Reader::Systemd(reader), _) => Seen::of_rows(Box::pin(reader.list(setting, limits)).await?),
-            (Reader::Inline(reader), _) => Seen::of_rows(reader.list()),
+            (Reader::Systemd(reader), _) => ProbeResult::of_rows(Box::pin(reader.list(setting, limits)).await?),
+            (Reader::Inline(reader), _) => ProbeResult::of_rows(reader.list()),
             _ => Err("the request was made by another probe".into()),
         }
     }

@@ -4,11 +4,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::time::Instant;
 
-use super::{Connections, DEFAULT_TIMEOUT, Limits, Pattern, Reader, Setting, openclaw};
+use super::{Connections, DEFAULT_TIMEOUT, Limits, Pattern, ReadContext, Reader, openclaw};
 use crate::{
     expr::{Expr, Record},
     formats::Rows,
-    model::setting::{Both, ByteSize, Conflicts},
+    model::setting::{Both, ByteSize, ValidationErrors},
     time::{Span, TimeFormat, Zone},
 };
 
@@ -51,7 +51,7 @@ impl From<Both<Reader, SourceKeys>> for Source {
 
 impl Source {
     /// `kind` is the job's.
-    pub fn check(&self, kind: &str, conflicts: &mut Conflicts) {
+    pub fn check(&self, kind: &str, conflicts: &mut ValidationErrors) {
         match (&*self.reader, kind) {
             (Reader::Transcripts(_), "promises") => conflicts.add_if(
                 self.keys.rows.is_some(),
@@ -93,7 +93,7 @@ impl Source {
     }
 
     /// Where a `transcripts` source's files are, and the limits of a scan that must end by `deadline`.
-    pub fn transcripts(&self, setting: &Setting, deadline: Instant) -> Result<(Pattern, Limits), String> {
+    pub fn transcripts(&self, setting: &ReadContext, deadline: Instant) -> Result<(Pattern, Limits), String> {
         let Reader::Transcripts(reader) = &*self.reader else { return Err("it is no source of transcripts".into()) };
         let limits = self.limits();
         let deadline = if self.keys.timeout.is_some() { deadline.min(limits.deadline) } else { deadline };
@@ -104,7 +104,7 @@ impl Source {
     pub async fn read(
         &self,
         kind: &str,
-        setting: &Setting,
+        setting: &ReadContext,
         columns: &(dyn Fn() -> Arc<[String]> + Sync),
     ) -> Result<Rows, String> {
         let _turn = self.reader.turn().await;
@@ -116,7 +116,7 @@ impl Source {
     async fn read_within(
         &self,
         kind: &str,
-        setting: &Setting,
+        setting: &ReadContext,
         columns: &(dyn Fn() -> Arc<[String]> + Sync),
         limits: Limits,
     ) -> Result<Rows, String> {

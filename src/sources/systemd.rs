@@ -6,13 +6,13 @@ use chrono::NaiveDateTime;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Limits, Setting};
+use super::{Limits, ReadContext};
 use crate::{
     expr::{Record, Value},
     formats::Rows,
     model::{
         Time,
-        setting::{Conflicts, List},
+        setting::{List, ValidationErrors},
         stamp,
     },
     time::{Cron, Span, Zone},
@@ -36,7 +36,7 @@ pub struct SystemdReader {
 struct Unit<'a>(Vec<(&'a str, &'a str)>);
 
 impl SystemdReader {
-    pub(super) fn check(&self, conflicts: &mut Conflicts) {
+    pub(super) fn check(&self, conflicts: &mut ValidationErrors) {
         conflicts.add_if(self.units.is_empty(), "units", "`units` is empty; name timers, or \"*\" for all");
         conflicts.add_if(
             self.units.iter().any(|unit| unit.ends_with(".service")),
@@ -49,7 +49,7 @@ impl SystemdReader {
         &self,
         properties: &str,
         units: Vec<String>,
-        setting: &Setting,
+        setting: &ReadContext,
         limits: Limits,
     ) -> Result<String, String> {
         let manager = if self.user { "--user" } else { "--system" };
@@ -63,7 +63,7 @@ impl SystemdReader {
         }
     }
 
-    pub(super) async fn list(&self, setting: &Setting, limits: Limits) -> Result<Rows, String> {
+    pub(super) async fn list(&self, setting: &ReadContext, limits: Limits) -> Result<Rows, String> {
         let names = self.units.iter().map(|unit| format!("{}.timer", unit.trim_end_matches(".timer")));
         let timers = self.show(TIMER_PROPERTIES, names.collect(), setting, limits).await?;
         let targets: Vec<String> = units(&timers).filter_map(|timer| timer.get("Unit").map(str::to_owned)).collect();

@@ -3,10 +3,10 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Pattern, Setting, files::check_path};
+use super::{Pattern, ReadContext, files::check_path};
 use crate::{
     expr::{InPath, Template},
-    model::setting::Conflicts,
+    model::setting::ValidationErrors,
 };
 
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -16,11 +16,11 @@ pub struct TranscriptsReader {
 }
 
 impl TranscriptsReader {
-    pub(super) fn check(&self, conflicts: &mut Conflicts) {
+    pub(super) fn check(&self, conflicts: &mut ValidationErrors) {
         check_path(&self.path, &[], conflicts);
     }
 
-    pub(super) fn pattern(&self, setting: &Setting) -> Result<Pattern, String> {
+    pub(super) fn pattern(&self, setting: &ReadContext) -> Result<Pattern, String> {
         Pattern::render(&self.path, setting)
     }
 }

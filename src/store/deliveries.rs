@@ -77,14 +77,14 @@ pub struct Backlog {
 #[derive(Debug, Clone, PartialEq)]
 pub struct SinkTrouble {
     pub since: Time,
-    pub ailment: Ailment,
+    pub ailment: SinkFault,
     pub error: String,
     /// It has failed since the daemon started, and since its `hours` last opened.
     pub is_current: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Ailment {
+pub enum SinkFault {
     Down = 0,
     /// It has refused something for good.
     Refusing = 1,
@@ -174,10 +174,10 @@ impl Records {
             .into_iter()
             .map(|(name, since, stored, error)| {
                 (name, {
-                    let ailment = [Ailment::Refusing, Ailment::Partial]
+                    let ailment = [SinkFault::Refusing, SinkFault::Partial]
                         .into_iter()
                         .find(|&ailment| ailment as i64 == stored)
-                        .unwrap_or(Ailment::Down);
+                        .unwrap_or(SinkFault::Down);
                     SinkTrouble { since: from_millis(since), ailment, error, is_current: false }
                 })
             })

@@ -31,7 +31,7 @@ use anyhow::{Context, anyhow};
 use sqlx::{any::AnyPoolOptions, migrate::MigrateError};
 
 pub use cluster::{Cluster, Member};
-pub use deliveries::{Ailment, DeliveryState, SinkTrouble, Waiting};
+pub use deliveries::{DeliveryState, SinkFault, SinkTrouble, Waiting};
 pub use history::{Action, IncidentQuery, IncidentRecord, RunRecord, SubjectQuery};
 pub use job_locks::JobLock;
 pub use job_states::JobRecord;

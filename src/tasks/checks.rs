@@ -16,7 +16,7 @@ use crate::{
     config::{Check, Task},
     expr::{Reads, Scope, Value, parse_json},
     model::{Details, Finding, Language, Time, Verdict},
-    sources::{Answer, Connections, FileFacts, Seen, Setting},
+    sources::{Answer, Connections, FileFacts, ProbeResult, ReadContext},
     time::{self, TimeReader},
     transport::blocking,
 };
@@ -168,11 +168,11 @@ async fn poll(check: &Check, task: &Task, run: &Value, before: Option<&Observati
     }
 }
 
-fn observe(assessment: &Assessment, seen: Option<&Seen>, reads: &Reads) -> Observation {
+fn observe(assessment: &Assessment, seen: Option<&ProbeResult>, reads: &Reads) -> Observation {
     let answer = seen.map(|seen| &seen.answer);
     match (assessment, answer) {
         (Assessment::Holds, _) => Observation::Held {
-            answer: seen.map(Seen::digest).unwrap_or_default(),
+            answer: seen.map(ProbeResult::digest).unwrap_or_default(),
             values: hex::encode(Sha256::digest(format!("{:?}", reads.leaves("result")))),
             size: if let Some(Answer::File(file)) = answer { file.size() } else { None },
         },
@@ -195,7 +195,7 @@ fn observe(assessment: &Assessment, seen: Option<&Seen>, reads: &Reads) -> Obser
 
 async fn look(check: &Check, task: &Task, run: &Value, language: Language) -> Look {
     let zone = task.profile.zone;
-    let setting = Setting {
+    let setting = ReadContext {
         scope: Scope::new(time::now(), TimeReader::in_zone(zone)).with("run", run.clone()),
         dir: task.dir.clone(),
         zone,
@@ -235,7 +235,7 @@ async fn look(check: &Check, task: &Task, run: &Value, language: Language) -> Lo
     .await
 }
 
-async fn ask(check: &Check, setting: &Setting) -> Result<(Option<Seen>, Details), String> {
+async fn ask(check: &Check, setting: &ReadContext) -> Result<(Option<ProbeResult>, Details), String> {
     let Some(probe) = &check.probe else { return Ok((None, Details::new())) };
     let (request, connections) = (probe.request(setting, None)?, Connections::default());
     let seen = probe.ask(&request, setting, &connections).await;

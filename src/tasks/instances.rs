@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use super::{Outcome, Tasks, runs::check_name, task_transaction::TaskTransaction};
 use crate::{
-    audits::{Memory, Past, Pulse},
+    audits::{InstanceState, Memory, Past},
     config::Task,
     engine::ActionError,
     model::{Event, Finding, UpgradeStep, Verdict, say, text::clip},
@@ -65,11 +65,13 @@ impl TaskTransaction<'_> {
         }
         let known = self.remembered_instances().chain(self.touched_instances());
         // A failure under the task's own name may be any instance's, so no instance's success ends it.
-        let is_open_failure = |subject: &str, pulse: &Pulse| {
-            subject == self.task.name && pulse.mishap.is_some() && !self.step.job_state().is_dismissed(subject)
+        let is_open_failure = |subject: &str, instance_state: &InstanceState| {
+            subject == self.task.name && instance_state.mishap.is_some() && !self.step.job_state().is_dismissed(subject)
         };
         let is_audited = |subject: &&str| {
-            self.peek(subject).is_some_and(|pulse| pulse.is_unlisted_reporter || is_open_failure(subject, pulse))
+            self.peek(subject).is_some_and(|instance_state| {
+                instance_state.is_unlisted_reporter || is_open_failure(subject, instance_state)
+            })
         };
         let reporters = known.filter(is_audited);
         let mut instances: BTreeSet<String> = reporters.map(str::to_owned).collect();
@@ -91,21 +93,23 @@ impl TaskTransaction<'_> {
         }
         // A host that named itself, and no longer does, is not a second instance that has gone silent.
         if let Some(host) = host.filter(|host| named.is_none() && instances.contains(*host)) {
-            self.pulse(host).is_unlisted_reporter = false;
+            self.instance_state(host).is_unlisted_reporter = false;
         }
-        self.pulse(&instance).is_unlisted_reporter = true;
+        self.instance_state(&instance).is_unlisted_reporter = true;
         Ok(instance)
     }
 
     /// Forgets the instance that has been idle the longest, if nothing more is expected of it.
     fn make_room_among(&mut self, instances: &BTreeSet<String>) -> Outcome<()> {
         let idle_since = |instance: &String| {
-            let pulse = self.peek(instance).filter(|pulse| pulse.running.is_none() && pulse.failed_at.is_none())?;
-            Some((pulse.last_success, instance.clone()))
+            let instance_state = self
+                .peek(instance)
+                .filter(|instance_state| instance_state.running.is_none() && instance_state.failed_at.is_none())?;
+            Some((instance_state.last_success, instance.clone()))
         };
         match instances.iter().filter_map(idle_since).min() {
             Some((_, oldest)) if self.task.rules.schedule().is_none() => {
-                self.pulse(&oldest).is_unlisted_reporter = false;
+                self.instance_state(&oldest).is_unlisted_reporter = false;
                 Ok(())
             }
             _ => Err(ActionError::Invalid(format!(
@@ -135,7 +139,7 @@ impl TaskTransaction<'_> {
             let is_silent = matches!(job_state.shown(&instance), Some((_, "stale" | "never_ran")));
             let has_just_reported = self.touched_instances().any(|touched| touched == instance);
             if is_silent && job_state.is_dismissed(&instance) && !has_just_reported {
-                self.pulse(&instance).is_unlisted_reporter = false;
+                self.instance_state(&instance).is_unlisted_reporter = false;
             }
         }
         let instances = self.instances();

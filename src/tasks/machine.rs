@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use super::{
     proof::Proof,
-    run::{Checked, Doer, Params, Run, Stage, State},
+    run::{Checked, Params, Run, Stage, State, WorkerOutcome},
 };
 use crate::{
     config::{Contract, EvidenceKind},
@@ -89,12 +89,12 @@ impl Run {
         self.end(State::Failed, Some("interrupted"), now);
     }
 
-    pub fn hand_in(&mut self, doer: Doer) {
+    pub fn hand_in(&mut self, doer: WorkerOutcome) {
         (self.state, self.doer) = (State::Verifying, Some(doer));
     }
 
     pub fn conclude(&mut self, checks: Vec<Checked>, contract: &Contract, now: Time) {
-        if self.doer == Some(Doer::NotStarted) {
+        if self.doer == Some(WorkerOutcome::NotStarted) {
             // Nothing was done, so the key is free again and no attempt is used.
             self.went_ahead = false;
             return self.end(State::Failed, Some("run_failed"), now);
@@ -115,21 +115,25 @@ impl Run {
             () if refuted || self.evidence.iter().any(|evidence| !evidence.ok) => Some("unverified"),
             () => None,
         };
-        let doer = self.doer.unwrap_or(Doer::Lost);
-        if flaw.is_none() && !unsure && (doer == Doer::Done || outweighs_failure) {
+        let doer = self.doer.unwrap_or(WorkerOutcome::Lost);
+        if flaw.is_none() && !unsure && (doer == WorkerOutcome::Done || outweighs_failure) {
             self.verified = is_verified;
-            return self.end(State::Completed, (doer != Doer::Done).then_some("doer_failed"), now);
+            return self.end(State::Completed, (doer != WorkerOutcome::Done).then_some("doer_failed"), now);
         }
         match (doer, flaw) {
-            (Doer::TooQuick, _) if self.plain => self.end(State::Failed, Some("too_quick"), now),
+            (WorkerOutcome::TooQuick, _) if self.plain => self.end(State::Failed, Some("too_quick"), now),
             _ if self.plain => self.end(State::Failed, Some("run_failed"), now),
-            (Doer::Done, Some(flaw)) if contract.idempotent && contract.retry_unverified => {
+            (WorkerOutcome::Done, Some(flaw)) if contract.idempotent && contract.retry_unverified => {
                 self.release(State::Failed, flaw, true, contract, now)
             }
-            (Doer::Done, Some(flaw)) => self.end(State::NeedsHuman, Some(flaw), now),
-            _ if contract.idempotent => {
-                self.release(State::Failed, "retryable", !matches!(doer, Doer::Failed | Doer::TooQuick), contract, now)
-            }
+            (WorkerOutcome::Done, Some(flaw)) => self.end(State::NeedsHuman, Some(flaw), now),
+            _ if contract.idempotent => self.release(
+                State::Failed,
+                "retryable",
+                !matches!(doer, WorkerOutcome::Failed | WorkerOutcome::TooQuick),
+                contract,
+                now,
+            ),
             // The work may have landed all the same, and doing it twice does harm.
             _ => self.end(State::NeedsHuman, Some("outcome_unknown"), now),
         }
@@ -175,7 +179,13 @@ mod tests {
     };
 
     const NOW: Time = Time::UNIX_EPOCH;
-    const DOERS: [Doer; 5] = [Doer::Done, Doer::Failed, Doer::TooQuick, Doer::TimedOut, Doer::Lost];
+    const DOERS: [WorkerOutcome; 5] = [
+        WorkerOutcome::Done,
+        WorkerOutcome::Failed,
+        WorkerOutcome::TooQuick,
+        WorkerOutcome::TimedOut,
+        WorkerOutcome::Lost,
+    ];
 
     fn checks(stage: Stage, verdict: Option<Verdict>) -> Vec<Checked> {
         verdict
@@ -204,7 +214,7 @@ mod tests {
         }
     }
 
-    fn outcome(contract: &str, doer: Doer, after: Option<Verdict>, recorded: Option<Evidence>) -> String {
+    fn outcome(contract: &str, doer: WorkerOutcome, after: Option<Verdict>, recorded: Option<Evidence>) -> String {
         let mut run = Run::new("t", "t", Some("k".into()), NOW);
         run.start(Vec::new(), NOW);
         run.evidence.extend(recorded);
@@ -217,7 +227,7 @@ mod tests {
 
     #[test]
     fn each_end_has_its_outcome() {
-        use {Doer::*, Verdict::*};
+        use {Verdict::*, WorkerOutcome::*};
         let (proof, safe) = ("evidence = { proof = 'text' }", "idempotent = true");
         for (contract, doer, after, recorded, expected) in [
             ("", Done, Some(Pass), None, "completed verified"),
@@ -262,11 +272,11 @@ mod tests {
             (run.state, run.verified)
         };
         for weak in [Unchanged, Unsteady, NoBaseline] {
-            assert_eq!(outcome(Doer::Done, &[weak]), (State::Completed, false));
-            assert_eq!(outcome(Doer::Done, &[weak, New]), (State::Completed, true));
-            assert_eq!(outcome(Doer::Failed, &[weak]), (State::NeedsHuman, false));
-            assert_eq!(outcome(Doer::Failed, &[weak, New]), (State::NeedsHuman, false));
-            assert_eq!(outcome(Doer::Failed, &[weak, OfThisRun]), (State::Completed, true));
+            assert_eq!(outcome(WorkerOutcome::Done, &[weak]), (State::Completed, false));
+            assert_eq!(outcome(WorkerOutcome::Done, &[weak, New]), (State::Completed, true));
+            assert_eq!(outcome(WorkerOutcome::Failed, &[weak]), (State::NeedsHuman, false));
+            assert_eq!(outcome(WorkerOutcome::Failed, &[weak, New]), (State::NeedsHuman, false));
+            assert_eq!(outcome(WorkerOutcome::Failed, &[weak, OfThisRun]), (State::Completed, true));
         }
     }
 
@@ -303,7 +313,7 @@ mod tests {
                             let is_proven = verdict == Some(Verdict::Pass);
                             assert_eq!(
                                 (run.state == State::Completed, run.verified),
-                                (is_proven || (verdict.is_none() && run.doer == Some(Doer::Done)), is_proven)
+                                (is_proven || (verdict.is_none() && run.doer == Some(WorkerOutcome::Done)), is_proven)
                             );
                         }
                         (5, Some(run)) if run.checking => run.interrupt(NOW),

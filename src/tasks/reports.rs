@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Outcome, Run, Sender, Tasks, checks, run::Doer, task_transaction::TaskTransaction};
+use super::{Outcome, Run, Sender, Tasks, checks, run::WorkerOutcome, task_transaction::TaskTransaction};
 use crate::{
-    audits::{Activity, Mishap, Observations, Sign},
+    audits::{Activity, Observations, ProgressReport, RunFailure},
     engine::ActionError,
     model::{Verdict, stamp, text::excerpt},
     sources::log::last_lines,
@@ -32,17 +32,17 @@ pub struct Report {
     pub exit_code: Option<i32>,
     /// How long it ran, where its start never reached us.
     pub runtime_ms: Option<i64>,
-    pub sign: Sign,
+    pub sign: ProgressReport,
     /// The title of something that it produced.
     pub output: Option<String>,
 }
 
 impl TaskTransaction<'_> {
     /// Removes secrets from what a client sent, and bounds it.
-    pub(super) fn clean(&self, sign: Sign) -> Sign {
+    pub(super) fn clean(&self, sign: ProgressReport) -> ProgressReport {
         let scrub = |text: String| self.task.secrets.scrub(&text).into_owned();
         let said = |text: Option<String>| text.filter(|text| !text.trim().is_empty()).map(scrub);
-        Sign { note: said(sign.note).map(|note| excerpt(&note, 500)), text: said(sign.text), ..sign }
+        ProgressReport { note: said(sign.note).map(|note| excerpt(&note, 500)), text: said(sign.text), ..sign }
     }
 
     pub(super) fn title(&self, output: &str) -> Option<String> {
@@ -79,14 +79,16 @@ impl TaskTransaction<'_> {
     fn end_plain_run(&mut self, subject: &str, report: &Report) {
         let (now, language, least) = (self.now(), self.context.language, self.task.rules.min_runtime);
         // A failure ends whatever is running; a success, only its own run.
-        let activity = self.pulse(subject).end_run(report.rid.as_deref().filter(|_| report.event == Event::Success));
+        let activity =
+            self.instance_state(subject).end_run(report.rid.as_deref().filter(|_| report.event == Event::Success));
         let took = report
             .runtime_ms
             .and_then(chrono::TimeDelta::try_milliseconds)
             .or(activity.as_ref().map(|activity| now - activity.started_at));
         // A repeat of a success that was too quick, as from `curl --retry`, is no better for being untimed.
         let is_soon = self.record.last_run.zip(least).is_some_and(|(last, least)| now - last < least.0);
-        let was_too_quick = self.pulse(subject).mishap.as_ref().is_some_and(|(mishap, _)| mishap.reason == "too_quick");
+        let was_too_quick =
+            self.instance_state(subject).mishap.as_ref().is_some_and(|(mishap, _)| mishap.reason == "too_quick");
         if report.event == Event::Success && took.is_none() && is_soon && was_too_quick {
             return;
         }
@@ -94,7 +96,7 @@ impl TaskTransaction<'_> {
             Event::Success => took
                 .zip(least)
                 .filter(|(took, least)| *took < least.0)
-                .map(|(took, least)| Mishap::too_quick(subject, took, least, language)),
+                .map(|(took, least)| RunFailure::too_quick(subject, took, least, language)),
             _ => {
                 let mut said = report
                     .sign
@@ -104,7 +106,7 @@ impl TaskTransaction<'_> {
                     .or(activity.map(|activity| activity.tail))
                     .unwrap_or_default();
                 said.extend(report.sign.note.clone());
-                Some(Mishap::failed(subject, report.exit_code, &said, language))
+                Some(RunFailure::failed(subject, report.exit_code, &said, language))
             }
         };
         self.count_run(
@@ -113,8 +115,8 @@ impl TaskTransaction<'_> {
             now - took.unwrap_or_default(),
         );
         match mishap {
-            Some(mishap) => self.pulse(subject).fail(mishap),
-            None => self.pulse(subject).succeed(now),
+            Some(mishap) => self.instance_state(subject).fail(mishap),
+            None => self.instance_state(subject).succeed(now),
         }
     }
 }
@@ -155,10 +157,10 @@ impl Tasks {
             Event::Start => {
                 let mut activity = Activity::starting(now);
                 activity.baseline = baseline;
-                task_transaction.pulse(subject).running = Some((report.rid.clone(), activity));
+                task_transaction.instance_state(subject).running = Some((report.rid.clone(), activity));
             }
             Event::Log => {
-                let running = &mut task_transaction.pulse(subject).running;
+                let running = &mut task_transaction.instance_state(subject).running;
                 // Progress shows that something is running, even if it never said that it started.
                 if report.sign.progress.is_some() {
                     running.get_or_insert_with(|| (report.rid.clone(), Activity::starting(now)));
@@ -166,10 +168,10 @@ impl Tasks {
                 running.iter_mut().for_each(|(_, activity)| activity.take(&report.sign, now));
             }
             Event::Success | Event::Fail if can_verify => {
-                let pulse = task_transaction.pulse(subject);
+                let instance_state = task_transaction.instance_state(subject);
                 let took = report.runtime_ms.and_then(chrono::TimeDelta::try_milliseconds);
                 let timed = took.and_then(|took| now.checked_sub_signed(took.abs())).map(Activity::starting);
-                let started = pulse.end_run(report.rid.as_deref()).or(timed);
+                let started = instance_state.end_run(report.rid.as_deref()).or(timed);
                 let too_quick = started
                     .as_ref()
                     .zip(task.rules.min_runtime)
@@ -177,15 +179,16 @@ impl Tasks {
                 let mut run = Run::new(name, subject, None, now);
                 run.start(Vec::new(), now);
                 // With no start, its work is whatever is newer than the last success.
-                run.activity =
-                    started.unwrap_or_else(|| Activity::starting(pulse.last_success.unwrap_or(pulse.first_seen)));
+                run.activity = started.unwrap_or_else(|| {
+                    Activity::starting(instance_state.last_success.unwrap_or(instance_state.first_seen))
+                });
                 run.activity.take(&report.sign, now);
                 run.outputs.extend(report.output.clone());
                 run.exit_code = report.exit_code;
                 run.hand_in(match report.event {
-                    Event::Fail => Doer::Failed,
-                    _ if too_quick => Doer::TooQuick,
-                    _ => Doer::Done,
+                    Event::Fail => WorkerOutcome::Failed,
+                    _ if too_quick => WorkerOutcome::TooQuick,
+                    _ => WorkerOutcome::Done,
                 });
                 task_transaction.save(&mut run);
 
@@ -195,7 +198,7 @@ impl Tasks {
         }
         // Under a contract, output counts only with a run that completes.
         if report.output.is_some() && !contract.binds() && report.event != Event::Fail {
-            task_transaction.pulse(subject).produce(1, &task.rules, now);
+            task_transaction.instance_state(subject).produce(1, &task.rules, now);
         }
         task_transaction.commit().await?;
         // Only now can the run be found.

@@ -36,7 +36,7 @@ impl State {
 /// How the doer's part ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Doer {
+pub enum WorkerOutcome {
     Done,
     Failed,
     TooQuick,
@@ -127,7 +127,7 @@ pub struct Run {
     pub activity: Activity,
     pub changed_at: Time,
     pub ended_at: Option<Time>,
-    pub doer: Option<Doer>,
+    pub doer: Option<WorkerOutcome>,
     pub exit_code: Option<i32>,
     pub outputs: Vec<String>,
     pub checks: Vec<Checked>,

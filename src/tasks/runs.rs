@@ -10,11 +10,11 @@ use sha2::{Digest, Sha256};
 use super::{
     Decision, Outcome, Run, Sender, State, Tasks, checks,
     machine::{Admission, admit},
-    run::{Doer, Evidence, Params, RanCommand, StoredFile},
+    run::{Evidence, Params, RanCommand, StoredFile, WorkerOutcome},
     task_transaction::TaskTransaction,
 };
 use crate::{
-    audits::{Observations, Sign},
+    audits::{Observations, ProgressReport},
     config::EvidenceKind,
     engine::ActionError,
     expr::value::{as_progress, may_be_fraction},
@@ -68,10 +68,10 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn sign(&self) -> Outcome<Sign> {
+    pub fn sign(&self) -> Outcome<ProgressReport> {
         let progress = self.progress.as_ref().map(|value| minijinja::value::Serde(value).into());
         let percent = progress.as_ref().map(as_progress).transpose();
-        Ok(Sign {
+        Ok(ProgressReport {
             progress: percent.map_err(|wrong| ActionError::Invalid(format!("`progress` {wrong}")))?,
             may_be_fraction: progress.as_ref().is_some_and(may_be_fraction),
             note: self.note.clone(),
@@ -260,7 +260,7 @@ impl Tasks {
         if let Some(title) = progress.output.and_then(|output| task_transaction.title(&output)) {
             if run.plain {
                 let (task, now) = (task_transaction.task.clone(), task_transaction.now());
-                task_transaction.pulse(&run.instance).produce(1, &task.rules, now);
+                task_transaction.instance_state(&run.instance).produce(1, &task.rules, now);
             } else if run.outputs.len() < MAX_OUTPUTS {
                 run.outputs.push(title);
             }
@@ -310,7 +310,7 @@ impl Tasks {
             earlier_failures,
             at: task_transaction.now(),
         });
-        run.activity.take(&Sign::default(), task_transaction.now());
+        run.activity.take(&ProgressReport::default(), task_transaction.now());
         self.follow(&mut task_transaction, &mut run);
         task_transaction.commit().await.map(|()| run)
     }
@@ -328,7 +328,9 @@ impl Tasks {
             )));
         }
         // With nothing to verify, a doer that was only out of touch may still say how it went.
-        if run.state != State::Executing && !(run.plain && run.state == State::Failed && run.doer == Some(Doer::Lost)) {
+        if run.state != State::Executing
+            && !(run.plain && run.state == State::Failed && run.doer == Some(WorkerOutcome::Lost))
+        {
             drop(task_transaction);
             return self.wait_for(id, |run| !run.is_live()).await;
         }
@@ -337,13 +339,19 @@ impl Tasks {
             finish.runtime_ms.and_then(chrono::TimeDelta::try_milliseconds).unwrap_or(now - run.activity.started_at);
         let took = took.min(now - run.activity.started_at);
         run.hand_in(match () {
-            () if finish.started == Some(false) => Doer::NotStarted,
-            () if finish.timed_out => Doer::TimedOut,
-            () if finish.ok == Some(false) || finish.exit_code.is_some_and(|code| code != 0) => Doer::Failed,
-            () if task_transaction.task.rules.min_runtime.is_some_and(|least| took < least.0) => Doer::TooQuick,
-            () => Doer::Done,
+            () if finish.started == Some(false) => WorkerOutcome::NotStarted,
+            () if finish.timed_out => WorkerOutcome::TimedOut,
+            () if finish.ok == Some(false) || finish.exit_code.is_some_and(|code| code != 0) => WorkerOutcome::Failed,
+            () if task_transaction.task.rules.min_runtime.is_some_and(|least| took < least.0) => {
+                WorkerOutcome::TooQuick
+            }
+            () => WorkerOutcome::Done,
         });
-        let sign = task_transaction.clean(Sign { note: finish.note, text: finish.text, ..Sign::default() });
+        let sign = task_transaction.clean(ProgressReport {
+            note: finish.note,
+            text: finish.text,
+            ..ProgressReport::default()
+        });
         run.activity.take(&sign, now);
         run.activity.tail.extend(sign.note);
         run.params.extend(finish.params);

@@ -6,7 +6,7 @@ use chrono::TimeDelta;
 
 use super::{Outcome, Run, State, Tasks, timers::Sleeper, wording};
 use crate::{
-    audits::{Circumstances, Context, Memory, Past, Pulse, is_run_failure},
+    audits::{Circumstances, Context, InstanceState, Memory, Past, is_run_failure},
     config::Task,
     engine::JobTransaction,
     incidents::Evidence,
@@ -25,7 +25,7 @@ pub(super) struct TaskTransaction<'a> {
     pub context: Context,
     pub record: JobRecord,
     /// The pulses that this turn has touched, and whether a run of theirs has ended.
-    pulses: HashMap<String, (Pulse, bool)>,
+    instance_states: HashMap<String, (InstanceState, bool)>,
     /// The runs that this turn stores, each with its lease.
     saved: Vec<(String, i64)>,
 }
@@ -51,7 +51,7 @@ impl Tasks {
             task,
             step,
             context,
-            pulses: HashMap::new(),
+            instance_states: HashMap::new(),
             saved: Vec::new(),
         })
     }
@@ -81,17 +81,17 @@ impl TaskTransaction<'_> {
         self.step.now
     }
 
-    fn stored_pulse(&self, subject: &str) -> Pulse {
-        if let Memory::Task(pulse) = self.step.job_state().memory(subject) {
-            Pulse::clone(pulse)
+    fn stored_pulse(&self, subject: &str) -> InstanceState {
+        if let Memory::Task(instance_state) = self.step.job_state().memory(subject) {
+            InstanceState::clone(instance_state)
         } else {
-            Pulse::new(self.now())
+            InstanceState::new(self.now())
         }
     }
 
     /// An instance's pulse as it stands in this turn, if it has one.
-    pub fn peek(&self, subject: &str) -> Option<&Pulse> {
-        match (self.pulses.get(subject), self.step.job_state().memory(subject)) {
+    pub fn peek(&self, subject: &str) -> Option<&InstanceState> {
+        match (self.instance_states.get(subject), self.step.job_state().memory(subject)) {
             (Some((touched, _)), _) => Some(touched),
             (None, Memory::Task(stored)) => Some(stored),
             (None, _) => None,
@@ -99,21 +99,21 @@ impl TaskTransaction<'_> {
     }
 
     pub fn touched_instances(&self) -> impl Iterator<Item = &str> {
-        self.pulses.keys().map(String::as_str)
+        self.instance_states.keys().map(String::as_str)
     }
 
-    pub fn pulse(&mut self, subject: &str) -> &mut Pulse {
+    pub fn instance_state(&mut self, subject: &str) -> &mut InstanceState {
         let stored = self.stored_pulse(subject);
-        &mut self.pulses.entry(subject.to_owned()).or_insert((stored, false)).0
+        &mut self.instance_states.entry(subject.to_owned()).or_insert((stored, false)).0
     }
 
     /// Notes that a run has ended, for the thresholds and the timeline.
     pub fn count_run(&mut self, subject: &str, verdict: Verdict, started_at: Time) {
         if verdict == Verdict::Fail {
-            self.pulse(subject).failed_at = Some(self.now());
+            self.instance_state(subject).failed_at = Some(self.now());
         }
-        self.pulse(subject);
-        self.pulses.entry(subject.to_owned()).and_modify(|(_, has_ended)| *has_ended = true);
+        self.instance_state(subject);
+        self.instance_states.entry(subject.to_owned()).and_modify(|(_, has_ended)| *has_ended = true);
         self.record.runs += 1;
         let run = RunRecord {
             started_at,
@@ -175,21 +175,21 @@ impl TaskTransaction<'_> {
         };
         let is_listed = self.instances().contains(&run.instance);
         if is_listed {
-            self.pulse(&run.instance).running.take_if(|(id, _)| id.as_ref() == Some(&run.id));
+            self.instance_state(&run.instance).running.take_if(|(id, _)| id.as_ref() == Some(&run.id));
         }
         match (run.state, run.reason.as_deref()) {
             (State::Completed, reason) => {
                 if is_listed {
                     self.count_run(&run.instance, Verdict::Pass, run.activity.started_at);
-                    let pulse = self.pulse(&run.instance);
+                    let instance_state = self.instance_state(&run.instance);
                     // A decision is about its own run, and a key's success does not verify a run that had none.
-                    let unanswered = pulse.mishap.take().filter(|(mishap, _)| {
+                    let unanswered = instance_state.mishap.take().filter(|(mishap, _)| {
                         mishap.run.as_ref() != Some(&run.id)
                             && (run.decision.is_some() || (run.keyed && mishap.needs_person()))
                     });
-                    pulse.succeed(now);
-                    pulse.mishap = unanswered;
-                    pulse.produce(run.outputs.len(), &task.rules, now);
+                    instance_state.succeed(now);
+                    instance_state.mishap = unanswered;
+                    instance_state.produce(run.outputs.len(), &task.rules, now);
                 }
                 if has_own_subject {
                     self.conclude(&subject, Event::Resolved, finding(Verdict::Pass, "completed"));
@@ -204,7 +204,7 @@ impl TaskTransaction<'_> {
             }
             (_, Some("abandoned")) if is_listed => {
                 if self
-                    .pulse(&run.instance)
+                    .instance_state(&run.instance)
                     .mishap
                     .take_if(|(mishap, _)| mishap.run.as_ref() == Some(&run.id))
                     .is_some()
@@ -217,12 +217,12 @@ impl TaskTransaction<'_> {
             _ => {
                 if is_listed {
                     self.count_run(&run.instance, Verdict::Fail, run.activity.started_at);
-                    self.pulse(&run.instance).key_has_failed |= has_own_subject;
+                    self.instance_state(&run.instance).key_has_failed |= has_own_subject;
                 }
                 if has_own_subject {
                     self.observe(wording::mishap(run).finding(&subject));
                 } else if is_listed {
-                    self.pulse(&run.instance).fail(wording::mishap(run));
+                    self.instance_state(&run.instance).fail(wording::mishap(run));
                 }
             }
         }
@@ -260,10 +260,10 @@ impl TaskTransaction<'_> {
         let keys_are_quieted = failed_keys().all(|key| job_state.is_quieted(key));
         let (mut deadlines, mut wakes) = (Vec::new(), Vec::new());
         for subject in &instances {
-            let (mut pulse, has_ended) =
-                self.pulses.remove(subject).unwrap_or_else(|| (self.stored_pulse(subject), false));
+            let (mut instance_state, has_ended) =
+                self.instance_states.remove(subject).unwrap_or_else(|| (self.stored_pulse(subject), false));
             let open_reason = self.step.job_state().open_reason(subject).map(str::to_owned);
-            let needs_person = pulse.mishap.as_ref().is_some_and(|(mishap, _)| mishap.needs_person());
+            let needs_person = instance_state.mishap.as_ref().is_some_and(|(mishap, _)| mishap.needs_person());
             let incident_context = Circumstances {
                 open_reason: open_reason.as_deref(),
                 fail_runs: if needs_person { 1 } else { task.fail_runs },
@@ -272,7 +272,7 @@ impl TaskTransaction<'_> {
                 is_quieted: self.step.job_state().is_quieted(subject),
                 startup_grace,
             };
-            let reading = task.rules.read(subject, &mut pulse, &incident_context, &self.context);
+            let reading = task.rules.read(subject, &mut instance_state, &incident_context, &self.context);
             deadlines.extend(reading.deadline);
             let mut finding = reading.finding;
             let is_late = finding.verdict == Verdict::Fail && !is_run_failure(&finding.reason);
@@ -289,7 +289,7 @@ impl TaskTransaction<'_> {
                 self.mention(Event::Opened, finding.clone());
             }
             finding.tidy(&task.secrets);
-            let memory = Memory::Task(pulse.into());
+            let memory = Memory::Task(instance_state.into());
             self.step.take(&task.profile, 1, |job_state, incident_context| {
                 Some(if has_ended || is_news {
                     job_state.observe(finding, Some(memory), incident_context)

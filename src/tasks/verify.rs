@@ -4,7 +4,7 @@ use chrono::TimeDelta;
 
 use super::{
     Outcome, Run, State, Tasks, checks,
-    run::{Checked, Doer, Stage, Watch},
+    run::{Checked, Stage, Watch, WorkerOutcome},
     task_transaction::TaskTransaction,
     timers::Sleeper,
     wording,
@@ -129,7 +129,7 @@ impl Tasks {
                 task_transaction.conclude(&subject, Event::Resolved, finding);
             }
         } else if task_transaction.instances().contains(&run.instance) {
-            let running = &mut task_transaction.pulse(&run.instance).running;
+            let running = &mut task_transaction.instance_state(&run.instance).running;
             if running.as_ref().is_none_or(|(_, latest)| latest.started_at <= run.activity.started_at) {
                 *running = Some((Some(run.id.clone()), run.activity.clone()));
             }
@@ -141,7 +141,7 @@ impl Tasks {
     /// Commits a run whose doer has ended. With no checks to make, its verdict is in the same commit.
     pub(super) async fn hand_in(&self, mut task_transaction: TaskTransaction<'_>, mut run: Run) -> Outcome<()> {
         let task = task_transaction.task.clone();
-        if task.contract.after.is_empty() || run.doer == Some(Doer::NotStarted) {
+        if task.contract.after.is_empty() || run.doer == Some(WorkerOutcome::NotStarted) {
             run.conclude(Vec::new(), &task.contract, task_transaction.now());
             task_transaction.end(&mut run);
             task_transaction.commit().await?;
@@ -149,7 +149,7 @@ impl Tasks {
             return Ok(());
         }
         if task_transaction.instances().contains(&run.instance) {
-            task_transaction.pulse(&run.instance).running.take_if(|(id, _)| id.as_ref() == Some(&run.id));
+            task_transaction.instance_state(&run.instance).running.take_if(|(id, _)| id.as_ref() == Some(&run.id));
         }
         task_transaction.save(&mut run);
         self.verify(&run);
@@ -198,7 +198,7 @@ impl Tasks {
                 let is_requeued = task.contract.requeues()
                     && run.activity.judge("", &task.rules.stuck, &task_transaction.context).0.verdict == Verdict::Fail;
                 if is_lost && !is_requeued {
-                    run.hand_in(Doer::Lost);
+                    run.hand_in(WorkerOutcome::Lost);
                     return self.hand_in(task_transaction, run).await;
                 }
                 self.follow(&mut task_transaction, &mut run);

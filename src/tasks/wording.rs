@@ -3,10 +3,10 @@
 use super::{
     machine::missing_evidence,
     proof::Proof,
-    run::{Doer, Run, State},
+    run::{Run, State, WorkerOutcome},
 };
 use crate::{
-    audits::Mishap,
+    audits::RunFailure,
     config::Task,
     model::{Details, Language, UpgradeStep, Verdict, say},
     time::show_span,
@@ -19,10 +19,10 @@ pub fn name(run: &Run, language: Language) -> String {
 
 fn doer(run: &Run, task: &Task, language: Language) -> String {
     match run.doer {
-        Some(Doer::Failed | Doer::NotStarted) => {
-            Mishap::failed("", run.exit_code, &run.activity.tail, language).summary.trim_start().to_owned()
+        Some(WorkerOutcome::Failed | WorkerOutcome::NotStarted) => {
+            RunFailure::failed("", run.exit_code, &run.activity.tail, language).summary.trim_start().to_owned()
         }
-        Some(Doer::TooQuick) => {
+        Some(WorkerOutcome::TooQuick) => {
             let least = show_span(task.rules.min_runtime.map(|least| least.0).unwrap_or_default(), language);
             say!(
                 language,
@@ -30,9 +30,9 @@ fn doer(run: &Run, task: &Task, language: Language) -> String {
                 "运行不足 {least}（`min_runtime`）就报告成功"
             )
         }
-        Some(Doer::TimedOut) => say!(language, "timed out", "运行超时"),
-        Some(Doer::Lost) => say!(language, "stopped reporting before it finished", "未结束就停止了报告"),
-        Some(Doer::Done) => say!(language, "said it was done", "声称已完成"),
+        Some(WorkerOutcome::TimedOut) => say!(language, "timed out", "运行超时"),
+        Some(WorkerOutcome::Lost) => say!(language, "stopped reporting before it finished", "未结束就停止了报告"),
+        Some(WorkerOutcome::Done) => say!(language, "said it was done", "声称已完成"),
         None => say!(language, "got stuck", "已卡住"),
     }
 }
@@ -69,7 +69,7 @@ fn weak_check(run: &Run, language: Language) -> Option<String> {
 /// The first part of the contract that does not hold.
 fn breach(run: &Run, task: &Task, language: Language) -> Option<String> {
     let missing = Some(missing_evidence(run, &task.contract).join(", "))
-        .filter(|missing| !missing.is_empty() && run.doer == Some(Doer::Done));
+        .filter(|missing| !missing.is_empty() && run.doer == Some(WorkerOutcome::Done));
     let failed_step = run.evidence.iter().find(|evidence| !evidence.ok).map(|evidence| &evidence.step);
     let check = run.checks.iter().filter(|check| check.verdict != Verdict::Pass).min_by_key(|check| check.verdict);
     let check = check.map(|check| {
@@ -159,13 +159,13 @@ pub fn details(run: &Run) -> Details {
 }
 
 /// A run that did not complete, as its alert has it.
-pub fn mishap(run: &Run) -> Mishap {
+pub fn mishap(run: &Run) -> RunFailure {
     let reason = match run.reason.as_deref() {
-        Some("retryable") if run.doer == Some(Doer::Failed) => "run_failed",
-        Some("retryable") if run.doer == Some(Doer::TooQuick) => "too_quick",
+        Some("retryable") if run.doer == Some(WorkerOutcome::Failed) => "run_failed",
+        Some("retryable") if run.doer == Some(WorkerOutcome::TooQuick) => "too_quick",
         reason => reason.unwrap_or("run_failed"),
     };
-    Mishap {
+    RunFailure {
         reason: reason.into(),
         summary: run.summary.clone().unwrap_or_default(),
         details: details(run),

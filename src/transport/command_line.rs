@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::process::Program;
 use crate::{
     expr::{InText, Scope, Template, value::quote},
-    model::setting::{ConfigPath, Conflicts},
+    model::setting::{ConfigPath, ValidationErrors},
 };
 
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -27,7 +27,7 @@ impl CommandLine {
         self.argv.iter_mut().chain(self.env.values_mut()).for_each(Template::keep_foreign_braces);
     }
 
-    pub fn check(&self, variables: &[&str], conflicts: &mut Conflicts) {
+    pub fn check(&self, variables: &[&str], conflicts: &mut ValidationErrors) {
         match self.argv.first() {
             None => conflicts.add("argv", "`argv` is empty; name a program"),
             Some(program) => {

@@ -18,7 +18,7 @@ use url::Url;
 use super::{CaFile, address, reach::Reach};
 use crate::model::{
     Time,
-    setting::{ByteSize, Conflicts},
+    setting::{ByteSize, ValidationErrors},
     text::error_chain,
 };
 
@@ -179,7 +179,11 @@ pub fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), Stri
     Ok((parsed, value))
 }
 
-pub fn check_headers<T>(headers: &BTreeMap<String, T>, constant: impl Fn(&T) -> &str, conflicts: &mut Conflicts) {
+pub fn check_headers<T>(
+    headers: &BTreeMap<String, T>,
+    constant: impl Fn(&T) -> &str,
+    conflicts: &mut ValidationErrors,
+) {
     for (name, value) in headers {
         if let Err(wrong) = header(name, constant(value)) {
             conflicts.add(format!("headers.{name}"), wrong);

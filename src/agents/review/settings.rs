@@ -6,7 +6,7 @@ use serde::Deserialize;
 use crate::{
     model::{
         Level,
-        setting::{Conflicts, List, Secret},
+        setting::{List, Secret, ValidationErrors},
     },
     time::Span,
     transport::{CaFile, address::parse_web_url},
@@ -68,7 +68,7 @@ impl Review {
         self.judge.as_ref().and_then(|judge| judge.budget).or(self.budget).unwrap_or(24_000)
     }
 
-    pub fn check(&self, conflicts: &mut Conflicts) {
+    pub fn check(&self, conflicts: &mut ValidationErrors) {
         conflicts.add_if(
             self.max_rounds() > 7,
             "max_rounds",

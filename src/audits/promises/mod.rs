@@ -1,6 +1,6 @@
 //! What did an agent say it would do, and did anything follow?
 
-mod book;
+mod tracker;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -8,7 +8,7 @@ use chrono::TimeDelta;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use book::{Book, FollowUp, Promise};
+pub use tracker::{FollowUp, Promise, PromiseTracker};
 
 use super::{Context, Memory, Outcome, Past, listing};
 use crate::{
@@ -18,7 +18,7 @@ use crate::{
     },
     model::{
         Finding, Time, Verdict, say,
-        setting::{Both, Conflicts},
+        setting::{Both, ValidationErrors},
     },
     time::Span,
 };
@@ -64,7 +64,7 @@ pub struct Reading {
 }
 
 impl Promises {
-    pub(super) fn check(&self, conflicts: &mut Conflicts) {
+    pub(super) fn check(&self, conflicts: &mut ValidationErrors) {
         let Times { due_soon, due_later, lookback } = self.times;
         for (key, span) in [("due_soon", due_soon), ("due_later", due_later), ("lookback", lookback)] {
             conflicts.add_if(span.is_some_and(Span::is_zero), key, &format!("`{key}` must be above zero"));
@@ -84,7 +84,7 @@ impl Promises {
     }
 
     /// What is known so far, for a scan to add to.
-    pub fn open<'a>(&'a self, past: &dyn Past, context: &'a Context) -> (Book<'a>, Arc<Reading>) {
+    pub fn open<'a>(&'a self, past: &dyn Past, context: &'a Context) -> (PromiseTracker<'a>, Arc<Reading>) {
         let reading = match past.memory("") {
             Memory::Reading(reading) => reading.clone(),
             _ => Arc::new(Reading {
@@ -93,7 +93,7 @@ impl Promises {
                 cursors: Cursors::new(),
             }),
         };
-        let mut book = Book {
+        let mut tracker = PromiseTracker {
             rule: self,
             context,
             horizon: reading.horizon,
@@ -104,14 +104,14 @@ impl Promises {
         };
         for (id, memory) in past.subjects() {
             if let Memory::Promise(promise) = memory {
-                book.insert(id.to_owned(), Promise::clone(promise));
+                tracker.insert(id.to_owned(), Promise::clone(promise));
             }
         }
-        (book, reading)
+        (tracker, reading)
     }
 }
 
-impl Book<'_> {
+impl PromiseTracker<'_> {
     pub fn judge(self, scanned: Scanned, past: &dyn Past) -> Outcome {
         let (context, Scanned { cursors, mut rows, transcripts }) = (self.context, scanned);
         if let Some(cause) = self.fault {

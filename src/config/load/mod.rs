@@ -25,7 +25,7 @@ use crate::{
     incidents::Policy,
     model::{
         Level, OWN_JOB, Secrets,
-        setting::{Both, Conflicts},
+        setting::{Both, ValidationErrors},
         text::suggest,
     },
     sinks::{Channel, Sink, SinkKeys},
@@ -218,7 +218,7 @@ impl<'a> Loader<'a> {
             matches!(self.needs, Needs::Review).then(|| self.take_if_unavailable(&mut node, "judge")).flatten();
         self.expand(&mut node);
         secrets::collect(&node, &mut self.secrets);
-        let check = |review: &Review, conflicts: &mut Conflicts| {
+        let check = |review: &Review, conflicts: &mut ValidationErrors| {
             review.check(conflicts);
             for name in review.sinks.iter().flat_map(|names| names.iter()).filter(|name| !sinks.contains(name)) {
                 conflicts.add("sinks", format!("no sink `{name}`{}", suggest(name, sinks.iter().map(String::as_str))));
@@ -232,11 +232,11 @@ impl<'a> Loader<'a> {
     fn read_checked<T: serde::de::DeserializeOwned>(
         &mut self,
         node: &Node,
-        check: impl FnOnce(&T, &mut Conflicts),
+        check: impl FnOnce(&T, &mut ValidationErrors),
     ) -> Option<T> {
         let settings = de::read(node, &mut self.problems);
         de::report_unknown_keys(node, &mut self.problems);
-        let mut conflicts = Conflicts::default();
+        let mut conflicts = ValidationErrors::default();
         check(settings.as_ref()?, &mut conflicts);
         node.report(conflicts, &mut self.problems);
         settings
@@ -254,7 +254,7 @@ impl<'a> Loader<'a> {
             self.expand(&mut node);
             secrets::collect(&node, &mut self.secrets);
             secrets::collect_url(node.get("url"), &mut self.secrets);
-            let check = |sink: &Both<Channel, SinkKeys>, conflicts: &mut Conflicts| {
+            let check = |sink: &Both<Channel, SinkKeys>, conflicts: &mut ValidationErrors| {
                 sink.first.check(conflicts);
                 sink.second.check(conflicts);
             };

@@ -15,11 +15,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use sqlx::{Column, Connection, MySqlConnection, PgConnection, Row};
 
-use super::{Limits, Setting};
+use super::{Limits, ReadContext};
 use crate::{
     expr::{Columns, Expr, Record, Scope, Value, unreadable},
     formats::Rows,
-    model::setting::{Conflicts, Secret},
+    model::setting::{Secret, ValidationErrors},
     transport::CaFile,
 };
 
@@ -136,7 +136,7 @@ impl SqlReader {
         }
     }
 
-    pub(super) fn check(&self, variables: &[&str], conflicts: &mut Conflicts) {
+    pub(super) fn check(&self, variables: &[&str], conflicts: &mut ValidationErrors) {
         let usable = self.engine().and_then(|engine| match engine {
             Engine::Sqlite { .. } => Ok(()),
             Engine::Postgres => postgres::options(self).map(drop),
@@ -179,7 +179,7 @@ impl SqlReader {
     pub(super) async fn query(
         &self,
         params: &[Param],
-        setting: &Setting,
+        setting: &ReadContext,
         connections: &Connections,
         limits: Limits,
     ) -> Result<Rows, String> {

@@ -74,7 +74,7 @@ pub fn wall_sign(page: &Page) -> Option<String> {
 }
 
 /// Whether a redirect ended at the site's root, a login page or an error page.
-pub fn went_astray(page: &Page) -> bool {
+pub fn redirected_away(page: &Page) -> bool {
     page.moved_from.as_ref().is_some_and(|asked| {
         let new_dead_end =
             DEAD_ENDS.iter().any(|word| has_part(&page.url, word) && !asked.as_str().to_lowercase().contains(word));

@@ -11,17 +11,17 @@ use crate::{
     time::TimeReader,
 };
 
-pub struct Rig {
+pub struct Fixture {
     pub audit: Audit,
     listing: Arc<Listing>,
     memories: HashMap<String, Memory>,
     pub dismissed: Vec<String>,
 }
 
-impl Rig {
-    pub fn new(job: &str) -> Rig {
+impl Fixture {
+    pub fn new(job: &str) -> Fixture {
         let Both { first: audit, second: listing } = settings::<Both<Audit, Listing>>(job);
-        Rig { audit, listing: listing.into(), memories: HashMap::new(), dismissed: Vec::new() }
+        Fixture { audit, listing: listing.into(), memories: HashMap::new(), dismissed: Vec::new() }
     }
 
     pub fn context(&self, now: &str) -> Context {
@@ -44,10 +44,10 @@ impl Rig {
     }
 
     pub fn run(&mut self, now: &str, items: &str) -> Outcome {
-        self.run_with(now, items, |rig, rows, context| rig.audit.judge(Some(rows), rig, context))
+        self.run_with(now, items, |fixture, rows, context| fixture.audit.judge(Some(rows), fixture, context))
     }
 
-    pub fn run_with(&mut self, now: &str, items: &str, judge: impl Fn(&Rig, Rows, &Context) -> Outcome) -> Outcome {
+    pub fn run_with(&mut self, now: &str, items: &str, judge: impl Fn(&Fixture, Rows, &Context) -> Outcome) -> Outcome {
         let rows = Rows { items: value(items).try_iter().unwrap().collect(), ..Rows::default() };
         let outcome = judge(self, rows, &self.context(now));
         let judged =
@@ -72,7 +72,7 @@ pub fn reasons(outcome: &Outcome) -> Vec<String> {
         .collect()
 }
 
-impl Past for Rig {
+impl Past for Fixture {
     fn memory(&self, subject: &str) -> &Memory {
         self.memories.get(subject).unwrap_or(&Memory::Nothing)
     }

@@ -60,7 +60,7 @@ impl Promise {
     }
 }
 
-pub struct Book<'a> {
+pub struct PromiseTracker<'a> {
     pub(super) rule: &'a Promises,
     pub(super) context: &'a Context,
     /// Nothing that was said before it is recorded.
@@ -73,7 +73,7 @@ pub struct Book<'a> {
     pub(super) fault: Option<String>,
 }
 
-impl Book<'_> {
+impl PromiseTracker<'_> {
     /// `changed_at` stands in for a turn that has no times.
     pub fn take(&mut self, turn: &Turn, changed_at: Time) {
         self.follow_up(turn, turn.active_at.unwrap_or(changed_at));
