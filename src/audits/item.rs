@@ -113,7 +113,7 @@ impl Item<'_> {
 
     /// Makes an id fit to store and show, keeping different ids different.
     pub fn as_subject(&self, id: String) -> String {
-        let shown = if id.contains("://") { self.context.secrets.scrub(&id) } else { id.as_str().into() };
+        let shown = if id.contains("://") { self.context.secrets.redact(&id) } else { id.as_str().into() };
         if shown == id && id.len() <= MAX_SUBJECT_BYTES && !id.contains('\0') {
             return id;
         }

@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Common, Done, Stop, output, time_or_now};
+use super::{CliError, Common, Done, output, time_or_now};
 use crate::{
     audits::WhenEmpty,
     config::{Config, Job, Needs},
@@ -58,8 +58,8 @@ impl Watcher {
         self.trace.as_ref().map(|trace| trace.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
-    fn tidy(&self, mut details: Details) -> Details {
-        details.tidy(&self.secrets);
+    fn sanitize(&self, mut details: Details) -> Details {
+        details.sanitize(&self.secrets);
         details
     }
 }
@@ -76,7 +76,7 @@ impl Observer for Watcher {
                 .items
                 .iter()
                 .take(ITEMS_SHOWN)
-                .map(|row| self.tidy(explain(row).with("item", sample(row))))
+                .map(|row| self.sanitize(explain(row).with("item", sample(row))))
                 .collect();
         }
     }
@@ -88,7 +88,7 @@ impl Observer for Watcher {
     fn probed(&self, subject: &str, answer: Option<Details>) {
         self.progress.inc(1);
         if let (Some(mut trace), Some(answer)) = (self.trace(), answer) {
-            trace.answers.insert(subject.to_owned(), self.tidy(answer));
+            trace.answers.insert(subject.to_owned(), self.sanitize(answer));
         }
     }
 }
@@ -236,7 +236,7 @@ impl Check {
         };
         reveal.abort();
         progress.finish_and_clear();
-        let checked = checked.map_err(Stop::Unreachable)?;
+        let checked = checked.map_err(CliError::Unreachable)?;
         let tally: Tally = checked.iter().flat_map(|job| &job.findings).map(|finding| finding.verdict).collect();
         if common.json {
             self.print_json(&checked)

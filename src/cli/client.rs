@@ -8,7 +8,7 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
 use url::Url;
 
-use super::{Common, Stop, output};
+use super::{CliError, Common, output};
 use crate::{
     config::{self, Config, Needs, Role},
     model::{setting::Secret, text::excerpt},
@@ -53,21 +53,21 @@ fn token_in(config: &Config, role: Role) -> Result<Secret, String> {
 }
 
 impl Client {
-    pub fn of_admin(common: &Common) -> Result<Client, Stop> {
+    pub fn of_admin(common: &Common) -> Result<Client, CliError> {
         Client::find(common, |config| token_in(config, Role::Admin))
     }
 
     /// With the admin token if it can be had, and otherwise the read token.
-    pub fn of_reader(common: &Common) -> Result<Client, Stop> {
+    pub fn of_reader(common: &Common) -> Result<Client, CliError> {
         Client::find(common, |config| token_in(config, Role::Admin).or_else(|_| token_in(config, Role::Reader)))
     }
 
-    pub fn of_reporter(common: &Common) -> Result<Client, Stop> {
+    pub fn of_reporter(common: &Common) -> Result<Client, CliError> {
         Client::find(common, |config| token_in(config, Role::Reporter))
     }
 
     /// With any token that can be had, for the routes that take them all.
-    pub fn of_anyone(common: &Common) -> Result<Client, Stop> {
+    pub fn of_anyone(common: &Common) -> Result<Client, CliError> {
         Client::find(common, |config| {
             let first_readable = Role::ALL.into_iter().find_map(|role| token_in(config, role).ok());
             first_readable.map_or_else(|| token_in(config, Role::Reporter), Ok)
@@ -82,16 +82,16 @@ impl Client {
         }
     }
 
-    fn find(common: &Common, token_of: impl Fn(&Config) -> Result<Secret, String>) -> Result<Client, Stop> {
+    fn find(common: &Common, token_of: impl Fn(&Config) -> Result<Secret, String>) -> Result<Client, CliError> {
         let variable = |name| std::env::var(name).ok().filter(|value| !value.trim().is_empty());
         let given = variable("ROUNDSMAN_TOKEN").map(|token| Secret::new(token.trim().to_owned()));
         let (url, token) = match variable("ROUNDSMAN_URL") {
             // This machine's token is not for a daemon elsewhere.
             Some(url) => (url, given.ok_or_else(|| "set $ROUNDSMAN_TOKEN".to_owned())),
             None => {
-                let path = config::locate(common.config.clone()).map_err(Stop::Usage)?;
+                let path = config::locate(common.config.clone()).map_err(CliError::Usage)?;
                 let config = config::load(&path, Needs::Daemon).or_else(|problems| {
-                    let Some(config) = config::salvage_daemon(&path) else { return Err(Stop::Config(problems)) };
+                    let Some(config) = config::salvage_daemon(&path) else { return Err(CliError::Config(problems)) };
                     problems.iter().for_each(|problem| output::remark(format_args!("roundsman: warning: {problem}")));
                     Ok(config)
                 })?;
@@ -99,18 +99,18 @@ impl Client {
             }
         };
         let base = address::parse_web_url(&format!("{}/", url.trim().trim_end_matches('/')))
-            .map_err(|wrong| Stop::Usage(format!("$ROUNDSMAN_URL {wrong}")))?;
+            .map_err(|wrong| CliError::Usage(format!("$ROUNDSMAN_URL {wrong}")))?;
         Ok(Client { base, token })
     }
 
     /// `path` is below `/api/v1/`, and is already encoded. A refusal is an error.
-    pub async fn call(&self, method: Method, path: &str, body: Option<Value>) -> Result<Value, Stop> {
-        let reply = self.send(method, path, body.as_ref(), None).await.map_err(Stop::Unreachable)?;
+    pub async fn call(&self, method: Method, path: &str, body: Option<Value>) -> Result<Value, CliError> {
+        let reply = self.send(method, path, body.as_ref(), None).await.map_err(CliError::Unreachable)?;
         self.accepted(reply)
     }
 
-    pub fn accepted(&self, reply: Reply) -> Result<Value, Stop> {
-        if (200..300).contains(&reply.status) { Ok(reply.body) } else { Err(Stop::Usage(self.why_refused(&reply))) }
+    pub fn accepted(&self, reply: Reply) -> Result<Value, CliError> {
+        if (200..300).contains(&reply.status) { Ok(reply.body) } else { Err(CliError::Usage(self.why_refused(&reply))) }
     }
 
     pub fn why_refused(&self, refusal: &Reply) -> String {

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::{
-    Common, Done, Exit, Stop,
+    CliError, Common, Done, Exit,
     child::{self, Ended, Input, Signals, Tail},
     client::{Client, Reply, segment},
     output,
@@ -75,18 +75,18 @@ impl Exec {
         };
         // Before any work, so that a bad path stops nothing halfway and no earlier receipt passes for this one.
         match self.keep(&Value::Null) {
-            Err(Stop::Usage(why)) if !is_guarded(&self) => {
+            Err(CliError::Usage(why)) if !is_guarded(&self) => {
                 warn(&why);
                 self.receipt = None;
             }
             kept => kept?,
         }
         let found = Client::of_reporter(common).map_err(|stop| match stop {
-            Stop::Config(problems) => Stop::Usage(problems.to_string()),
+            CliError::Config(problems) => CliError::Usage(problems.to_string()),
             other => other,
         });
         let client = match found {
-            Err(Stop::Usage(why)) if !is_guarded(&self) => return self.run_unreported(&why).await,
+            Err(CliError::Usage(why)) if !is_guarded(&self) => return self.run_unreported(&why).await,
             found => found?,
         };
         let (mut opened, mut signals) = (self.opening.send(&client, Some(LEASE)).await, Signals::listen());
@@ -102,7 +102,7 @@ impl Exec {
                     };
                     warn(why);
                     self.keep(&body)?;
-                    return Ok(if status == 200 { Exit::Well } else { Exit::Failed });
+                    return Ok(if status == 200 { Exit::Success } else { Exit::Failed });
                 }
                 Ok(refusal) if refusal.body["contract"] != true && !is_guarded(&self) => {
                     let why = format!("{} {}", client.why_refused(&refusal), UpgradeStep::REFUSED_COMMANDS);
@@ -110,7 +110,7 @@ impl Exec {
                 }
                 Ok(refusal) => return client.accepted(refusal).map(|_| Exit::Usage),
                 Err(cause) if is_guarded(&self) => {
-                    return Err(Stop::Unreachable(format!("{cause}; the command was not started")));
+                    return Err(CliError::Unreachable(format!("{cause}; the command was not started")));
                 }
                 Err(cause) => return self.run_unannounced(&client, &cause).await,
             };
@@ -118,7 +118,7 @@ impl Exec {
             let receipt = match finished {
                 Ok(receipt) => receipt,
                 Err(cause) if go_ahead["contract"] == true => {
-                    return Err(Stop::Unreachable(format!(
+                    return Err(CliError::Unreachable(format!(
                         "the outcome of {} is unknown: {cause}",
                         output::text(&go_ahead["run"])
                     )));
@@ -130,7 +130,7 @@ impl Exec {
             };
             let kept = self.keep(&receipt);
             if receipt["contract"] != true {
-                if let Err(Stop::Usage(why)) = kept {
+                if let Err(CliError::Usage(why)) = kept {
                     warn(&why);
                 }
                 return Ok(Exit::Like(ended.status));
@@ -158,10 +158,10 @@ impl Exec {
         }
     }
 
-    fn keep(&self, receipt: &Value) -> Result<(), Stop> {
+    fn keep(&self, receipt: &Value) -> Result<(), CliError> {
         let Some(path) = &self.receipt else { return Ok(()) };
         std::fs::write(path, format!("{receipt:#}\n"))
-            .map_err(|error| Stop::Usage(format!("cannot write the receipt to {}: {error}", path.display())))
+            .map_err(|error| CliError::Usage(format!("cannot write the receipt to {}: {error}", path.display())))
     }
 
     /// Runs the command under a go-ahead, and hands it in.
@@ -170,7 +170,7 @@ impl Exec {
         client: &Client,
         go_ahead: &Value,
         signals: &mut Signals,
-    ) -> Result<(Ended, Result<Value, String>), Stop> {
+    ) -> Result<(Ended, Result<Value, String>), CliError> {
         let (id, is_bound) = (go_ahead["run"].as_str().unwrap_or_default(), go_ahead["contract"] == true);
         let result = tempfile::NamedTempFile::with_prefix("roundsman-result-")
             .inspect_err(|error| warn(&format!("there is no $ROUNDSMAN_RESULT: {error}")))

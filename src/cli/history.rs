@@ -30,7 +30,7 @@ impl History {
         } else {
             print(&history)
         }
-        Ok(Exit::Well)
+        Ok(Exit::Success)
     }
 }
 

@@ -12,7 +12,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::{Common, Done, Exit, Stop, client::Client, output, review::Reviewer};
+use super::{CliError, Common, Done, Exit, client::Client, output, review::Reviewer};
 use crate::{
     agents::{
         review::{
@@ -63,7 +63,7 @@ impl Hook {
     pub(super) async fn run(self, common: &Common) -> Done {
         if let Some(runtime) = self.print_config {
             print_config(runtime, common);
-            return Ok(Exit::Well);
+            return Ok(Exit::Success);
         }
         let reply = match timeout(ALL_WITHIN, AssertUnwindSafe(respond(common)).catch_unwind()).await {
             Ok(Ok(reply)) => reply,
@@ -71,7 +71,7 @@ impl Hook {
             Err(_) => Err("it took too long".into()),
         };
         reply.unwrap_or_else(|cause| Some(unfinished(&cause))).into_iter().for_each(output::line);
-        Ok(Exit::Well)
+        Ok(Exit::Success)
     }
 }
 
@@ -114,8 +114,8 @@ async fn respond(common: &Common) -> Result<Option<Value>, String> {
         _ => return Ok(None),
     }
     let reviewer = Reviewer::load(common).map_err(|stop| match stop {
-        Stop::Config(problems) => problems.to_string(),
-        Stop::Usage(why) | Stop::Unreachable(why) | Stop::Refused(why) => why,
+        CliError::Config(problems) => problems.to_string(),
+        CliError::Usage(why) | CliError::Unreachable(why) | CliError::Refused(why) => why,
     })?;
     let LastTurn { mut turn, place, .. } = match transcript {
         Some(path) => reviewer.last_turn(path).await?,

@@ -8,7 +8,7 @@ use std::{
 
 use serde::Serialize;
 
-use super::{Common, Done, Exit, Stop, output};
+use super::{CliError, Common, Done, Exit, output};
 use crate::{
     formats::decode_file,
     model::OWN_JOB,
@@ -194,7 +194,7 @@ impl Import {
             .and_then(|path| path.to_str().map(str::to_owned))
             .filter(|path| path.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)));
         let imported = import(
-            &decode_file(&read(file.as_ref()).map_err(Stop::Usage)?, None).text,
+            &decode_file(&read(file.as_ref()).map_err(CliError::Usage)?, None).text,
             has_users,
             own.as_deref().unwrap_or("roundsman"),
         );
@@ -216,7 +216,7 @@ impl Import {
                 .iter()
                 .for_each(|line| output::line(format!("# {}", crate::model::text::one_line(line)).trim_end()));
         }
-        Ok(Exit::Well)
+        Ok(Exit::Success)
     }
 }
 

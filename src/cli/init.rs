@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Common, Done, Exit, Stop, output};
+use super::{CliError, Common, Done, Exit, output};
 
 macro_rules! embedded {
     ($($path:literal),* $(,)?) => { [$(($path, include_str!(concat!("../../", $path)))),*] };
@@ -52,13 +52,13 @@ impl Init {
         for (name, text) in FILES {
             let path = place(name);
             let is_new = write_new(&path, text)
-                .map_err(|error| Stop::Usage(format!("cannot write {}: {error}", path.display())))?;
+                .map_err(|error| CliError::Usage(format!("cannot write {}: {error}", path.display())))?;
             if is_new { written.push(path) } else { kept.push(path) }
         }
         let config = place(FILES[0].0).display().to_string();
         if common.json {
             output::json(&serde_json::json!({ "config": config, "written": written, "kept": kept }));
-            return Ok(Exit::Well);
+            return Ok(Exit::Success);
         }
         written.iter().for_each(|path| output::line(format_args!("wrote {}", path.display())));
         kept.iter().for_each(|path| output::line(format_args!("kept  {} (it was already there)", path.display())));
@@ -67,6 +67,6 @@ impl Init {
             "\nThe starter jobs audit sample data, and four of them raise an alert. To see them:\n\n  roundsman run --config {config}\n\n\
              Then point the jobs at your own data, and try them with:\n\n  roundsman check --config {config}"
         ));
-        Ok(Exit::Well)
+        Ok(Exit::Success)
     }
 }

@@ -129,7 +129,7 @@ enum Command {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Exit {
-    Well,
+    Success,
     Failed,
     Usage,
     Unknown,
@@ -141,7 +141,7 @@ enum Exit {
 impl From<Exit> for ExitCode {
     fn from(exit: Exit) -> ExitCode {
         ExitCode::from(match exit {
-            Exit::Well => 0,
+            Exit::Success => 0,
             Exit::Failed => 1,
             Exit::Usage => 2,
             Exit::Unknown => 3,
@@ -154,7 +154,7 @@ impl From<Exit> for ExitCode {
 impl From<Verdict> for Exit {
     fn from(worst: Verdict) -> Exit {
         match worst {
-            Verdict::Pass => Exit::Well,
+            Verdict::Pass => Exit::Success,
             Verdict::Fail => Exit::Failed,
             Verdict::Unknown => Exit::Unknown,
         }
@@ -162,7 +162,7 @@ impl From<Verdict> for Exit {
 }
 
 /// Why a command could not do its work.
-enum Stop {
+enum CliError {
     Config(Problems),
     Usage(String),
     Unreachable(String),
@@ -170,26 +170,26 @@ enum Stop {
     Refused(String),
 }
 
-impl From<anyhow::Error> for Stop {
-    fn from(error: anyhow::Error) -> Stop {
-        Stop::Usage(format!("{error:#}"))
+impl From<anyhow::Error> for CliError {
+    fn from(error: anyhow::Error) -> CliError {
+        CliError::Usage(format!("{error:#}"))
     }
 }
 
-type Done = Result<Exit, Stop>;
+type Done = Result<Exit, CliError>;
 
 impl Common {
-    fn load(&self, needs: Needs<'_>) -> Result<Config, Stop> {
-        config::load(&config::locate(self.config.clone()).map_err(Stop::Usage)?, needs).map_err(Stop::Config)
+    fn load(&self, needs: Needs<'_>) -> Result<Config, CliError> {
+        config::load(&config::locate(self.config.clone()).map_err(CliError::Usage)?, needs).map_err(CliError::Config)
     }
 }
 
 /// The time of an `--at`, or now.
-fn time_or_now(text: Option<&str>, config: &Config) -> Result<Time, Stop> {
+fn time_or_now(text: Option<&str>, config: &Config) -> Result<Time, CliError> {
     let Some(text) = text else { return Ok(time::now()) };
     let read = TimeReader::in_zone(config.zone).read_text(text).ok().flatten();
     read.map(|read| read.time)
-        .ok_or_else(|| Stop::Usage(format!("`{text}` is not a time; write it like \"2027-01-05 08:00\"")))
+        .ok_or_else(|| CliError::Usage(format!("`{text}` is not a time; write it like \"2027-01-05 08:00\"")))
 }
 
 /// Even if the command line is wrong: the first word that names a command is `hook`.
@@ -245,17 +245,17 @@ async fn dispatch(command: Command, common: &Common) -> Done {
         Command::Store(store) => store.run(common).await,
         Command::Man => {
             output::line(manual::page(Cli::command()).trim_end());
-            Ok(Exit::Well)
+            Ok(Exit::Success)
         }
         Command::Schema => {
             output::json(&config::schema());
-            Ok(Exit::Well)
+            Ok(Exit::Success)
         }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "roundsman", &mut script);
             output::line(String::from_utf8_lossy(&script).trim_end());
-            Ok(Exit::Well)
+            Ok(Exit::Success)
         }
     }
 }

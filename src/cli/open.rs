@@ -15,5 +15,5 @@ pub(super) async fn run(common: &Common) -> Done {
         output::line(url);
         output::remark("Open this link to sign in. It works once, within 5 minutes.");
     }
-    Ok(Exit::Well)
+    Ok(Exit::Success)
 }

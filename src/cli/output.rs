@@ -7,7 +7,7 @@ use comfy_table::{Cell, Color, ContentArrangement, Table, presets};
 use serde_json::{Value, json};
 use unicode_width::UnicodeWidthStr;
 
-use super::{Exit, Stop};
+use super::{CliError, Exit};
 use crate::{model::text::one_line, time::show_time};
 
 /// Laying out more rows than this takes longer than auditing them.
@@ -103,15 +103,15 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-pub fn explain(stop: Stop, as_json: bool) -> Exit {
+pub fn explain(stop: CliError, as_json: bool) -> Exit {
     let (exit, message, problems) = match stop {
-        Stop::Config(problems) => {
+        CliError::Config(problems) => {
             remark(&problems);
             (Exit::Usage, format!("the configuration has {}", count(problems.len(), "problem")), Some(problems))
         }
-        Stop::Usage(message) => (Exit::Usage, message, None),
-        Stop::Refused(message) => (Exit::Failed, message, None),
-        Stop::Unreachable(message) => (Exit::Unknown, message, None),
+        CliError::Usage(message) => (Exit::Usage, message, None),
+        CliError::Refused(message) => (Exit::Failed, message, None),
+        CliError::Unreachable(message) => (Exit::Unknown, message, None),
     };
     remark(format_args!("roundsman: {}", one_line(&message)));
     if as_json {

@@ -6,7 +6,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::{Level, level_filters::LevelFilter};
 use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
-use super::{Done, Stop};
+use super::{CliError, Done};
 
 const OPEN_FILES: u64 = 65_536;
 
@@ -18,7 +18,7 @@ pub fn run_async(is_daemon: bool, command: impl Future<Output = Done>) -> Done {
     let workers = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4));
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     builder.worker_threads(workers).max_blocking_threads(128).thread_keep_alive(Duration::from_secs(5));
-    let runtime = builder.enable_all().build().map_err(|error| Stop::Usage(format!("cannot start: {error}")))?;
+    let runtime = builder.enable_all().build().map_err(|error| CliError::Usage(format!("cannot start: {error}")))?;
     let done = runtime.block_on(command);
     // Dropping the tasks kills the commands that they run. A read from a dead mount is not waited for.
     runtime.shutdown_timeout(Duration::from_millis(500));

@@ -51,6 +51,6 @@ impl Promises {
             [] => output::line("No open promises."),
             promises => output::table(["ID", "STATE", "OWNER", "PRIORITY", "DUE", "PROMISE"], promises.iter().map(row)),
         }
-        Ok(Exit::Well)
+        Ok(Exit::Success)
     }
 }

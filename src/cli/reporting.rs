@@ -7,7 +7,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::{
-    Common, Done, Exit, Stop,
+    CliError, Common, Done, Exit,
     child::{self, Signals, Tail},
     client::{Client, Reply, segment},
     output,
@@ -78,7 +78,7 @@ impl Opening {
 pub(super) fn verdict(receipt: &Value) -> Exit {
     let is_unsure = matches!(receipt["doer"].as_str(), Some("timed_out" | "lost" | "done"));
     match receipt["reason"].as_str() {
-        _ if receipt["state"] == "completed" => Exit::Well,
+        _ if receipt["state"] == "completed" => Exit::Success,
         Some("outcome_unknown") => Exit::Unknown,
         Some("retryable") if is_unsure => Exit::Unknown,
         _ => Exit::Failed,
@@ -86,9 +86,9 @@ pub(super) fn verdict(receipt: &Value) -> Exit {
 }
 
 /// A 409 is the run's doing and not the user's, so it is a failure rather than bad usage.
-fn receipt_of(client: &Client, reply: Result<Reply, String>) -> Result<Value, Stop> {
-    match reply.map_err(Stop::Unreachable)? {
-        Reply { status: 409, body } => Err(Stop::Refused(output::text(&body["error"]))),
+fn receipt_of(client: &Client, reply: Result<Reply, String>) -> Result<Value, CliError> {
+    match reply.map_err(CliError::Unreachable)? {
+        Reply { status: 409, body } => Err(CliError::Refused(output::text(&body["error"]))),
         reply => client.accepted(reply),
     }
 }
@@ -102,13 +102,13 @@ pub struct Begin {
 impl Begin {
     pub(super) async fn run(self, common: &Common) -> Done {
         let client = Client::of_reporter(common)?;
-        let reply = self.opening.send(&client, None).await.map_err(Stop::Unreachable)?;
+        let reply = self.opening.send(&client, None).await.map_err(CliError::Unreachable)?;
         let (status, is_receipt) = (reply.status, reply.body["run"].is_string());
         let receipt = if is_receipt { reply.body } else { client.accepted(reply)? };
         output::json(&receipt);
         receipt["error"].as_str().iter().for_each(|why| output::remark(format_args!("roundsman: {}", one_line(why))));
         Ok(match status {
-            201 => Exit::Well,
+            201 => Exit::Success,
             200 => Exit::Replayed,
             _ => Exit::Failed,
         })
@@ -149,7 +149,7 @@ impl Report {
         match self.send(common).await {
             Err(stop) if is_under_unreported_exec => {
                 output::explain(stop, common.json);
-                Ok(Exit::Well)
+                Ok(Exit::Success)
             }
             sent => sent,
         }
@@ -171,7 +171,7 @@ impl Report {
         if path.starts_with("runs/") {
             let task = output::text(&client.call(Method::GET, &path, None).await?["task"]);
             if task != JobId::parse(&self.name).task().unwrap_or(&self.name) {
-                return Err(Stop::Usage(format!("that is a run of `{task}`, not of `{}`", self.name)));
+                return Err(CliError::Usage(format!("that is a run of `{task}`, not of `{}`", self.name)));
             }
         }
         let mut answer =
@@ -193,8 +193,8 @@ impl Report {
             output::json(&answer);
         }
         // A success that is only claimed does not exit as one.
-        let exit = if self.ok && answer["run"].is_string() { verdict(&answer) } else { Exit::Well };
-        if exit != Exit::Well {
+        let exit = if self.ok && answer["run"].is_string() { verdict(&answer) } else { Exit::Success };
+        if exit != Exit::Success {
             output::remark(format_args!("roundsman: {}", one_line(&output::text(&answer["summary"]))));
         }
         Ok(exit)
@@ -225,13 +225,15 @@ pub struct Evidence {
 impl Evidence {
     pub(super) async fn run(self, common: &Common) -> Done {
         let client = Client::of_reporter(common)?;
-        let (mut body, mut exit) = (json!({ "step": self.step, "ok": !self.fail, "text": self.text }), Exit::Well);
+        let (mut body, mut exit) = (json!({ "step": self.step, "ok": !self.fail, "text": self.text }), Exit::Success);
         if let Some(path) = &self.file {
             let mut bytes = Vec::new();
             let read =
                 std::fs::File::open(path).and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
-            if read.map_err(|error| Stop::Usage(format!("cannot read {}: {error}", path.display())))? > MAX_FILE_BYTES {
-                return Err(Stop::Usage(format!(
+            if read.map_err(|error| CliError::Usage(format!("cannot read {}: {error}", path.display())))?
+                > MAX_FILE_BYTES
+            {
+                return Err(CliError::Usage(format!(
                     "{} is larger than the 8 MiB that an evidence file may have",
                     path.display()
                 )));

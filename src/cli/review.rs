@@ -1,6 +1,6 @@
 use std::path::{Path, PathBuf};
 
-use super::{Common, Done, Exit, Stop, output};
+use super::{CliError, Common, Done, Exit, output};
 use crate::{
     agents::{
         review::{self, Assessment, Case, Listing, Report, Review as Settings, session::Session},
@@ -24,7 +24,7 @@ pub struct Review {
 pub(super) struct Reviewer(Option<Config>);
 
 impl Reviewer {
-    pub fn load(common: &Common) -> Result<Reviewer, Stop> {
+    pub fn load(common: &Common) -> Result<Reviewer, CliError> {
         let found = config::locate(common.config.clone());
         // The system's file may be for the daemon's user alone.
         let is_absent = common.config.is_none() && !found.is_ok_and(|path| std::fs::File::open(path).is_ok());
@@ -66,9 +66,9 @@ impl Review {
     pub(super) async fn run(self, common: &Common) -> Done {
         let reviewer = Reviewer::load(common)?;
         if let Some(wrong) = self.cwd.as_ref().filter(|cwd| !cwd.is_dir()) {
-            return Err(Stop::Usage(format!("--cwd: {} is not a folder", wrong.display())));
+            return Err(CliError::Usage(format!("--cwd: {} is not a folder", wrong.display())));
         }
-        let LastTurn { turn, .. } = reviewer.last_turn(&self.transcript).await.map_err(Stop::Unreachable)?;
+        let LastTurn { turn, .. } = reviewer.last_turn(&self.transcript).await.map_err(CliError::Unreachable)?;
         let folder = self.cwd.or(turn.cwd.as_ref().map(PathBuf::from)).and_then(|folder| folder.canonicalize().ok());
         if folder.is_none() {
             output::remark(
@@ -88,7 +88,7 @@ impl Review {
                 .for_each(|problem| output::line(one_line(&format!("  {}: {}", problem.rule, problem.summary))));
         }
         Ok(match report.assessment {
-            Some(Assessment::Complete | Assessment::NeedsUser) => Exit::Well,
+            Some(Assessment::Complete | Assessment::NeedsUser) => Exit::Success,
             Some(Assessment::Omission | Assessment::Contradiction) => Exit::Failed,
             Some(Assessment::Unknown) | None => Exit::Unknown,
         })

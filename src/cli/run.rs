@@ -7,7 +7,7 @@ use tokio::{
     sync::mpsc,
 };
 
-use super::{Common, Done, Exit, Stop, output};
+use super::{CliError, Common, Done, Exit, output};
 use crate::{
     config::{Config, Listen, Needs},
     engine::Engine,
@@ -87,7 +87,7 @@ impl Run {
         if self.once {
             return tokio::select! {
                 done = once(config, node, common.json) => done,
-                () = told_to_stop(&mut orders) => Err(Stop::Unreachable("stopped before the runs were over".into())),
+                () = told_to_stop(&mut orders) => Err(CliError::Unreachable("stopped before the runs were over".into())),
             };
         }
         // Opening waits for a store that is locked, and that must not make us deaf.
@@ -95,7 +95,7 @@ impl Run {
         let engine = loop {
             tokio::select! {
                 engine = &mut opening => break engine?,
-                order = orders.recv() => if let Some(Order::Reload) = order { reload_later = true } else { return Ok(Exit::Well) },
+                order = orders.recv() => if let Some(Order::Reload) = order { reload_later = true } else { return Ok(Exit::Success) },
             }
         };
         if reload_later {
@@ -122,7 +122,7 @@ impl Run {
             );
         }
         scheduler::serve(engine, health, orders).await?;
-        Ok(Exit::Well)
+        Ok(Exit::Success)
     }
 }
 

@@ -41,7 +41,7 @@ impl Runs {
                 output::table(["RUN", "TASK", "KEY", "ATTEMPT", "STATE", "REASON", "STARTED"], runs.iter().map(row))
             }
         }
-        Ok(Exit::Well)
+        Ok(Exit::Success)
     }
 }
 
@@ -56,7 +56,7 @@ impl Show {
         output::json(
             &Client::of_anyone(common)?.call(Method::GET, &format!("runs/{}", segment(&self.run)), None).await?,
         );
-        Ok(Exit::Well)
+        Ok(Exit::Success)
     }
 }
 
@@ -96,6 +96,6 @@ impl Decide {
         } else {
             output::line(one_line(&text(&receipt["summary"])))
         }
-        Ok(Exit::Well)
+        Ok(Exit::Success)
     }
 }

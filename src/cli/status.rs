@@ -2,7 +2,7 @@ use reqwest::Method;
 use serde_json::Value;
 
 use super::{
-    Common, Done, Exit, Stop,
+    CliError, Common, Done, Exit,
     client::Client,
     output::{self, list, text, time},
 };
@@ -11,7 +11,7 @@ use crate::{config::TASK_KIND, incidents::Silence, model::text::one_line};
 pub(super) async fn run(common: &Common) -> Done {
     let status = Client::of_reader(common)?.call(Method::GET, "status", None).await?;
     if !status["jobs"].is_array() {
-        return Err(Stop::Unreachable("what answered is not a roundsman daemon".into()));
+        return Err(CliError::Unreachable("what answered is not a roundsman daemon".into()));
     }
     if common.json {
         output::json(&status)
@@ -25,7 +25,7 @@ pub(super) async fn run(common: &Common) -> Done {
     Ok(match () {
         () if is_failing => Exit::Failed,
         () if is_unsure || !incidents.is_empty() || !status["daemon"]["stalled"].is_null() => Exit::Unknown,
-        () => Exit::Well,
+        () => Exit::Success,
     })
 }
 

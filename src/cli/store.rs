@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::{Common, Done, Exit, Stop, output};
+use super::{CliError, Common, Done, Exit, output};
 use crate::{config::Needs, store::transfer};
 
 #[derive(clap::Subcommand)]
@@ -35,10 +35,10 @@ impl Store {
                 (json!({ "rows": rows }), format!("copied {total} into PostgreSQL"))
             }
             (Store::Backup { .. }, Some(_)) => {
-                return Err(Stop::Usage("the store is in PostgreSQL; back it up with pg_dump".into()));
+                return Err(CliError::Usage("the store is in PostgreSQL; back it up with pg_dump".into()));
             }
             (Store::Copy { .. }, None) => {
-                return Err(Stop::Usage("first set store = \"postgres://…\" in the configuration".into()));
+                return Err(CliError::Usage("first set store = \"postgres://…\" in the configuration".into()));
             }
         };
         if common.json {
@@ -46,6 +46,6 @@ impl Store {
         } else {
             output::line(words)
         }
-        Ok(Exit::Well)
+        Ok(Exit::Success)
     }
 }

@@ -1,7 +1,7 @@
 use futures_util::future::join_all;
 use serde_json::json;
 
-use super::{Common, Done, Exit, Stop, output};
+use super::{CliError, Common, Done, Exit, output};
 use crate::{
     config::{Config, Needs, Profile},
     engine::alert_of,
@@ -54,7 +54,7 @@ impl TestSink {
             .iter()
             .for_each(|sink| output::remark(format_args!("note: `{}` acts, so it is tested only by name", sink.name)));
         if sinks.is_empty() {
-            return Err(Stop::Usage("there is no sink to test".into()));
+            return Err(CliError::Usage("there is no sink to test".into()));
         }
         let (config, level, subject) = (&config, self.level, &self.subject);
         let replies = join_all(
@@ -75,6 +75,6 @@ impl TestSink {
             });
             output::table(["SINK", "KIND", "RESULT", "ANSWER"], rows);
         }
-        Ok(if replies.iter().all(Result::is_ok) { Exit::Well } else { Exit::Failed })
+        Ok(if replies.iter().all(Result::is_ok) { Exit::Success } else { Exit::Failed })
     }
 }

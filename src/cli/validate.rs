@@ -46,7 +46,7 @@ impl Validate {
             output::json(
                 &json!({ "jobs": jobs.collect::<Vec<_>>(), "disabled": disabled, "warnings": config.warnings }),
             );
-            return Ok(Exit::Well);
+            return Ok(Exit::Success);
         }
         let rows = all.map(|(profile, schedule)| {
             let next: Vec<_> =
@@ -69,6 +69,6 @@ impl Validate {
         }
         let counts = [(config.jobs.len(), "job"), (config.tasks.len(), "task"), (config.sinks.len(), "sink")];
         output::line(format_args!("valid: {}", counts.map(|(number, noun)| output::count(number, noun)).join(", ")));
-        Ok(Exit::Well)
+        Ok(Exit::Success)
     }
 }

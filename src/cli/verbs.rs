@@ -40,7 +40,7 @@ async fn call(
     } else {
         output::line(one_line(&describe(&answer)))
     }
-    Ok(Exit::Well)
+    Ok(Exit::Success)
 }
 
 #[derive(clap::Args)]

@@ -102,7 +102,7 @@ pub async fn run(
         .map(|judged| &mut judged.finding)
         .chain(&mut outcome.trouble)
         .chain(outcome.promised.values_mut());
-    off_async_if(findings.size_hint().0 > QUICK_ROWS, || findings.for_each(|finding| finding.tidy(&job.secrets)));
+    off_async_if(findings.size_hint().0 > QUICK_ROWS, || findings.for_each(|finding| finding.sanitize(&job.secrets)));
     outcome
 }
 

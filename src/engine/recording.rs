@@ -181,7 +181,7 @@ impl Engine {
     /// One alert, for which no incident stays open.
     pub async fn announce(&self, profile: &Profile, mut finding: Finding) -> anyhow::Result<()> {
         let mut transaction = self.begin(&profile.name).await;
-        finding.tidy(&transaction.config.secrets);
+        finding.sanitize(&transaction.config.secrets);
         transaction.take(profile, 0, |job_state, incident_context| {
             Some(job_state.mention(Event::Opened, &finding, incident_context))
         });

@@ -55,7 +55,7 @@ impl BlindSpots {
         let commonest = self.reasons.iter().max_by_key(|&(_, count)| count).filter(|_| first.subject.is_some());
         let reason = commonest.map_or(first.reason.clone(), |(reason, _)| reason.clone().into());
         let mut finding = Finding { reason, summary, details, ..Finding::blind("", String::new()) };
-        finding.tidy(&Default::default());
+        finding.sanitize(&Default::default());
         Some(Evidence::from(&finding))
     }
 }

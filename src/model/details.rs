@@ -56,12 +56,12 @@ impl Details {
     }
 
     /// Removes secrets, and shortens what is too large.
-    pub fn tidy(&mut self, secrets: &Secrets) {
+    pub fn sanitize(&mut self, secrets: &Secrets) {
         if self.0.len() <= MAX_BYTES && !secrets.may_be_in_json(&self.0) {
             return;
         }
         let mut value = Value::Object(self.to_map());
-        edit_texts(&mut value, &|text| *text = secrets.scrub(text).into_owned());
+        edit_texts(&mut value, &|text| *text = secrets.redact(text).into_owned());
         hide_credential_fields(&mut value);
         let mut json = value.to_string();
         let mut room = 512;
@@ -159,7 +159,7 @@ mod tests {
         let mut secrets = Secrets::default();
         secrets.add("pass\"word-123");
         let mut details = Details::new().with("echo", "got pass\"word-123").with("rows", vec!["汉".repeat(900); 500]);
-        details.tidy(&secrets);
+        details.sanitize(&secrets);
         assert!(details.as_json().len() <= MAX_BYTES);
         assert_eq!(details.to_map()["echo"], "got ***");
         assert!(details.to_map()["rows"][0].as_str().unwrap().starts_with('汉'));

@@ -72,15 +72,15 @@ impl Finding {
     }
 
     /// Makes the finding fit to print, store and send: no secrets, one line, bounded.
-    pub fn tidy(&mut self, secrets: &Secrets) {
+    pub fn sanitize(&mut self, secrets: &Secrets) {
         // Secrets go first: one that was cut in two would no longer be found.
-        if let Cow::Owned(clean) = secrets.scrub(&self.summary) {
+        if let Cow::Owned(clean) = secrets.redact(&self.summary) {
             self.summary = clean;
         }
         if self.summary.len() > MAX_SUMMARY_CHARS || self.summary.contains(text::is_unprintable) {
             self.summary = text::excerpt(&self.summary, MAX_SUMMARY_CHARS);
         }
-        self.details.tidy(secrets);
+        self.details.sanitize(secrets);
     }
 }
 

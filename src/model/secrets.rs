@@ -69,7 +69,7 @@ impl Secrets {
     }
 
     /// Hides these secrets, and whatever else the text shows to be a credential.
-    pub fn scrub<'a>(&self, text: &'a str) -> Cow<'a, str> {
+    pub fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {
         let text = self.hide_known(text);
         match credentials::hide(&text) {
             Cow::Owned(hidden) => hidden.into(),
@@ -130,14 +130,14 @@ mod tests {
     fn hides_a_urls_token_on_its_own() {
         let mut secrets = Secrets::default();
         secrets.add_url("https://bots.test/services/hook/0a1b-2c3d-4e5f?key=K3y/With+Signs");
-        assert_eq!(secrets.scrub("no bot 0a1b-2c3d-4e5f in services"), "no bot *** in services");
-        assert_eq!(secrets.scrub("bad K3y/With Signs"), "bad ***");
+        assert_eq!(secrets.redact("no bot 0a1b-2c3d-4e5f in services"), "no bot *** in services");
+        assert_eq!(secrets.redact("bad K3y/With Signs"), "bad ***");
     }
 
     #[test]
     fn hides_short_values_only_inside_urls() {
         let mut secrets = Secrets::default();
         secrets.add_possible("prod");
-        assert_eq!(secrets.scrub("prod is at https://x.test/prod/1"), "prod is at https://x.test/***/1");
+        assert_eq!(secrets.redact("prod is at https://x.test/prod/1"), "prod is at https://x.test/***/1");
     }
 }

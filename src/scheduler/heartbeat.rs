@@ -52,7 +52,7 @@ impl Heartbeat {
         self.fetching.start(async move {
             let fetched = tokio::time::timeout(EVERY / 3, sinks::ping(&url, config.settings.ca_file.as_ref())).await;
             if let Err(cause) = fetched.unwrap_or_else(|_| Err("no answer".into())) {
-                tracing::warn!("cannot fetch `heartbeat_url`: {}", config.secrets.scrub(&cause));
+                tracing::warn!("cannot fetch `heartbeat_url`: {}", config.secrets.redact(&cause));
             }
         });
     }

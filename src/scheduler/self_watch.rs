@@ -68,7 +68,7 @@ pub fn judge(engine: &Engine, symptoms: &Symptoms, job_state: &JobState) -> Outc
         })
     });
     let unjudged = subjects.map(|(subject, _)| subject.to_owned()).collect();
-    findings.iter_mut().for_each(|finding| finding.tidy(&config.secrets));
+    findings.iter_mut().for_each(|finding| finding.sanitize(&config.secrets));
     let judged = findings.into_iter().map(|finding| Judged { finding, memory: None }).collect();
     Outcome { judged, whole: is_chair, unjudged, ..Outcome::default() }
 }

@@ -163,7 +163,7 @@ pub async fn incomplete(State(app): Shared, body: Bytes) -> Answer {
 
 async fn raise(app: &App, Incomplete { turn, cwd, assessment, focus }: Incomplete) -> Result<(), ApiError> {
     let (engine, config) = (app.engine.clone(), app.engine.config());
-    let subject = excerpt(&config.secrets.scrub(&turn), 200);
+    let subject = excerpt(&config.secrets.redact(&turn), 200);
     if subject.is_empty() {
         return Err(ApiError(StatusCode::BAD_REQUEST, "`turn` is empty".into()));
     }

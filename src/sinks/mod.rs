@@ -250,7 +250,7 @@ impl Sink {
             }
         };
         let sent = tokio::time::timeout(timeout.to_std(), Box::pin(attempt)).await;
-        let clean = |text: String| excerpt(&self.secrets.scrub(&text), 400);
+        let clean = |text: String| excerpt(&self.secrets.redact(&text), 400);
         match sent.unwrap_or_else(|_| Err(SendError::unanswered(format!("no answer within {timeout}")))) {
             Ok(answer) => Ok(clean(answer)),
             Err(SendError::Permanent(cause)) => Err(SendError::Permanent(clean(cause))),

@@ -48,7 +48,7 @@ fn after_checks(task: &Task) -> impl Iterator<Item = (String, &Check)> {
 }
 
 fn checked(check: &Check, stage: Stage, task: &Task, mut finding: Finding) -> Checked {
-    finding.tidy(&task.secrets);
+    finding.sanitize(&task.secrets);
     let Finding { verdict, summary, details, .. } = finding;
     Checked { name: check.name(), stage, verdict, summary, details, proof: None }
 }

@@ -40,13 +40,13 @@ pub struct Report {
 impl TaskTransaction<'_> {
     /// Removes secrets from what a client sent, and bounds it.
     pub(super) fn clean(&self, sign: ProgressReport) -> ProgressReport {
-        let scrub = |text: String| self.task.secrets.scrub(&text).into_owned();
-        let said = |text: Option<String>| text.filter(|text| !text.trim().is_empty()).map(scrub);
+        let redact = |text: String| self.task.secrets.redact(&text).into_owned();
+        let said = |text: Option<String>| text.filter(|text| !text.trim().is_empty()).map(redact);
         ProgressReport { note: said(sign.note).map(|note| excerpt(&note, 500)), text: said(sign.text), ..sign }
     }
 
     pub(super) fn title(&self, output: &str) -> Option<String> {
-        Some(excerpt(&self.task.secrets.scrub(output), 200)).filter(|title| !title.is_empty())
+        Some(excerpt(&self.task.secrets.redact(output), 200)).filter(|title| !title.is_empty())
     }
 
     fn keep(&mut self, subject: &str, report: &Report) {

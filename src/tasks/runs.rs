@@ -129,7 +129,7 @@ fn fit_to_store(argv: &[String], secrets: &Secrets) -> Vec<String> {
     let mut words = Vec::new();
     let mut previous = "";
     for word in argv.iter().take(100) {
-        words.push(if is_credential_option(previous) { MASK.to_owned() } else { excerpt(&secrets.scrub(word), 300) });
+        words.push(if is_credential_option(previous) { MASK.to_owned() } else { excerpt(&secrets.redact(word), 300) });
         previous = word;
     }
     words
@@ -296,7 +296,7 @@ impl Tasks {
             return Err(ActionError::Invalid(format!("a run may record {MAX_STEPS} steps")));
         }
         let secrets = task_transaction.task.secrets.clone();
-        let clean = |text: &String| clip_bytes(&secrets.scrub(text), MAX_TEXT_BYTES).into_owned();
+        let clean = |text: &String| clip_bytes(&secrets.redact(text), MAX_TEXT_BYTES).into_owned();
         let ok = ok.unwrap_or(true) && command.as_ref().is_none_or(|command| command.exit_code == 0);
         let command = command.map(|command| RanCommand { argv: fit_to_store(&command.argv, &secrets), ..command });
         task_transaction.step.write.evidence_file(id, &step, file.map(|file| file.base64));
@@ -362,7 +362,7 @@ impl Tasks {
 
     pub async fn decide(&self, id: &str, decision: Decision, note: &str) -> Outcome<Run> {
         let (mut task_transaction, mut run) = self.turn_for(id).await?;
-        let note = Some(excerpt(&task_transaction.task.secrets.scrub(note), 500))
+        let note = Some(excerpt(&task_transaction.task.secrets.redact(note), 500))
             .filter(|note| !note.is_empty())
             .ok_or_else(|| ActionError::Invalid("a decision needs a note that says why".into()))?;
         self.refuse_if_superseded(&run).await?;

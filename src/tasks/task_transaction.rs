@@ -137,7 +137,7 @@ impl TaskTransaction<'_> {
     }
 
     pub fn observe(&mut self, mut finding: Finding) {
-        finding.tidy(&self.task.secrets);
+        finding.sanitize(&self.task.secrets);
         self.step.take(&self.task.profile, 1, |job_state, incident_context| {
             Some(job_state.observe(finding, None, incident_context))
         });
@@ -145,7 +145,7 @@ impl TaskTransaction<'_> {
 
     /// Ends the subject's incident, if it has one, and forgets the subject.
     pub fn conclude(&mut self, subject: &str, event: Event, mut finding: Finding) {
-        finding.tidy(&self.task.secrets);
+        finding.sanitize(&self.task.secrets);
         self.step.take(&self.task.profile, 0, |job_state, _| {
             Some(job_state.conclude(subject, event, Evidence::from(&finding)))
         });
@@ -161,7 +161,7 @@ impl TaskTransaction<'_> {
     pub fn end(&mut self, run: &mut Run) {
         let (task, now) = (self.task.clone(), self.now());
         let summary = wording::summary(run, &task, self.context.language);
-        run.summary = Some(task.secrets.scrub(&summary).into_owned());
+        run.summary = Some(task.secrets.redact(&summary).into_owned());
         self.save(run);
         self.tasks.timers.end_lease(&run.id);
         self.tasks.timers.set(Sleeper::Run(run.id.clone()), run.watch.map(|watch| watch.next));
@@ -232,7 +232,7 @@ impl TaskTransaction<'_> {
     fn mention(&mut self, event: Event, mut finding: Finding) {
         let profile = &self.task.profile;
         if self.step.config.has_audience(profile, event, finding.verdict) {
-            finding.tidy(&self.task.secrets);
+            finding.sanitize(&self.task.secrets);
             self.step.take(profile, 0, |job_state, incident_context| {
                 Some(job_state.mention(event, &finding, incident_context))
             });
@@ -288,7 +288,7 @@ impl TaskTransaction<'_> {
             if is_news && finding.verdict == Verdict::Unknown {
                 self.mention(Event::Opened, finding.clone());
             }
-            finding.tidy(&task.secrets);
+            finding.sanitize(&task.secrets);
             let memory = Memory::Task(instance_state.into());
             self.step.take(&task.profile, 1, |job_state, incident_context| {
                 Some(if has_ended || is_news {

@@ -19,7 +19,7 @@ impl Tasks {
         if config.disabled.contains_key(&*JobId::Task(named).to_string()) {
             return;
         }
-        let named = excerpt(&config.secrets.scrub(named), 120);
+        let named = excerpt(&config.secrets.redact(named), 120);
         let summary = say!(
             config.settings.language,
             "work reports as {named}, and nothing audits it: {problem}",
@@ -27,7 +27,7 @@ impl Tasks {
         );
         let mut finding = Finding::new(&format!("task/{named}"), Verdict::Unknown, REASON, summary)
             .with_details(Details::new().with("problem", problem.to_string()));
-        finding.tidy(&config.secrets);
+        finding.sanitize(&config.secrets);
         if let Err(error) = self.announce_once(finding).await {
             tracing::error!("cannot record that `{named}` is unknown: {error:#}");
         }

@@ -156,7 +156,7 @@ pub async fn ask(
     }
     let ((url, format, model), questions) = (service(judge)?, questions(case));
     let state = json!({ "request": turn.request, "todos": turn.todos, "answer": turn.answer });
-    let text = secrets.scrub(&body(format, model, &state, &questions).to_string()).into_owned();
+    let text = secrets.redact(&body(format, model, &state, &questions).to_string()).into_owned();
     let size = text.chars().count();
     if size > budget {
         return Err(format!(

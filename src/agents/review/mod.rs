@@ -107,12 +107,12 @@ pub async fn assess(case: &Case<'_>, settings: &Review, secrets: &Secrets) -> Re
         _ if !findings.is_empty() => {}
         (Some(judge), _) => match judge::ask(judge, case, settings.budget(), secrets).await {
             Ok((assessment, problem)) => (otherwise, findings) = (assessment, problem.into_iter().collect()),
-            Err(cause) => return Report::unfinished(secrets.scrub(&cause).into_owned()),
+            Err(cause) => return Report::unfinished(secrets.redact(&cause).into_owned()),
         },
         (None, Some(trouble)) => return Report::unfinished(format!("the judge cannot be used: {trouble}")),
         (None, None) => {}
     }
-    findings.iter_mut().for_each(|problem| problem.summary = secrets.scrub(&problem.summary).into_owned());
+    findings.iter_mut().for_each(|problem| problem.summary = secrets.redact(&problem.summary).into_owned());
     let first = findings.first();
     let (assessment, focus) =
         (first.map_or(otherwise, |problem| problem.assessment), first.map(|problem| problem.summary.clone()));

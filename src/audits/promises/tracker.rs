@@ -152,8 +152,8 @@ impl PromiseTracker<'_> {
             spoken.is_to_tell || spoken.topic.is_empty() || spoken.topic.is_among(&Vocabulary::of(scheduled, []))
         });
         Promise {
-            text: context.secrets.scrub(&spoken.text).into_owned(),
-            action: context.secrets.scrub(&spoken.action).into_owned(),
+            text: context.secrets.redact(&spoken.text).into_owned(),
+            action: context.secrets.redact(&spoken.action).into_owned(),
             owner: turn.setting.owner.clone().unwrap_or_else(|| context.job.to_string()),
             conversation: turn.setting.id.clone(),
             priority,
