@@ -1,11 +1,8 @@
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures_util::future::try_join_all;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -55,7 +52,7 @@ struct Watcher {
 
 impl Watcher {
     fn trace(&self) -> Option<MutexGuard<'_, Trace>> {
-        self.trace.as_ref().map(|trace| trace.lock().unwrap_or_else(PoisonError::into_inner))
+        self.trace.as_ref().map(|trace| trace.lock())
     }
 
     fn sanitize(&self, mut details: Details) -> Details {

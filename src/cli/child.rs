@@ -6,12 +6,13 @@ use std::{
     io::{self, ErrorKind, IsTerminal, PipeReader, Read, Seek, Write},
     os::{fd::AsFd, unix::process::ExitStatusExt},
     process::ExitStatus,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     thread::JoinHandle,
     time::{Duration, Instant},
 };
 
 use futures_util::future::select_all;
+use parking_lot::{Mutex, MutexGuard};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tokio::signal::unix::{self, SignalKind};
 
@@ -61,7 +62,7 @@ impl Tail {
     }
 
     fn seen(&self) -> MutexGuard<'_, Seen> {
-        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
+        self.seen.lock()
     }
 
     pub fn bytes(&self) -> u64 {

@@ -2,13 +2,15 @@
 
 use std::{
     sync::{
-        Arc, Mutex,
+        Arc,
         atomic::{AtomicBool, AtomicI64, Ordering},
     },
     time::Duration,
 };
 
-use super::{Engine, lock};
+use parking_lot::Mutex;
+
+use super::Engine;
 use crate::{
     incidents::JobState,
     store::{self, JobLock, JobRecord},
@@ -33,21 +35,21 @@ pub(super) struct CachedJob {
 
 impl CachedJob {
     pub fn record(&self) -> JobRecord {
-        lock(&self.record).0.clone()
+        self.record.lock().0.clone()
     }
 
     pub fn is_recorded(&self) -> bool {
-        !lock(&self.record).0.kind.is_empty()
+        !self.record.lock().0.kind.is_empty()
     }
 
     pub fn learn(&self, record: JobRecord, version: i64) {
-        self.has_news.fetch_or(version > lock(&self.record).1, Ordering::Relaxed);
+        self.has_news.fetch_or(version > self.record.lock().1, Ordering::Relaxed);
         self.take_record(record, version);
     }
 
     /// Unless a later one is here already.
     pub fn take_record(&self, record: JobRecord, version: i64) {
-        let mut kept = lock(&self.record);
+        let mut kept = self.record.lock();
         if version >= kept.1 {
             *kept = (record, version);
         }
@@ -56,7 +58,7 @@ impl CachedJob {
 
 impl Engine {
     pub(super) fn cached_job(&self, job: &str) -> Arc<CachedJob> {
-        let mut cached_jobs = lock(&self.cached_jobs);
+        let mut cached_jobs = self.cached_jobs.lock();
         cached_jobs.get(job).cloned().unwrap_or_else(|| cached_jobs.entry(job.into()).or_default().clone())
     }
 
@@ -79,7 +81,7 @@ impl Engine {
         config
             .profile(job)
             .into_iter()
-            .for_each(|profile| lock(&self.holds).note(profile, job_state, &config, time::now()));
+            .for_each(|profile| self.holds.lock().note(profile, job_state, &config, time::now()));
         Ok(())
     }
 

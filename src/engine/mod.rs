@@ -10,12 +10,9 @@ mod probes;
 mod promises;
 mod recording;
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Instant,
-};
+use std::{collections::HashMap, sync::Arc, time::Instant};
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -54,10 +51,6 @@ pub struct Slot {
     pub next: Time,
     /// It is no slot of the schedule, but a retry of what was unknown.
     pub is_retry: bool,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Engine {
@@ -110,7 +103,7 @@ impl Engine {
             config
                 .profile(&name)
                 .into_iter()
-                .for_each(|profile| lock(&self.holds).note(profile, &job_state, &config, time::now()));
+                .for_each(|profile| self.holds.lock().note(profile, &job_state, &config, time::now()));
         }
         // In company, one instance does this for all.
         if !self.is_clustered() {
@@ -119,7 +112,7 @@ impl Engine {
     }
 
     fn all_cached_jobs(&self) -> Vec<(Arc<str>, Arc<CachedJob>)> {
-        lock(&self.cached_jobs).iter().map(|(name, cached_job)| (name.clone(), cached_job.clone())).collect()
+        self.cached_jobs.lock().iter().map(|(name, cached_job)| (name.clone(), cached_job.clone())).collect()
     }
 
     async fn retire_removed(&self) {
@@ -135,23 +128,24 @@ impl Engine {
     }
 
     pub fn record(&self, job: &str) -> JobRecord {
-        let cached_job = lock(&self.cached_jobs).get(job).cloned();
+        let cached_job = self.cached_jobs.lock().get(job).cloned();
         cached_job.map(|cached_job| cached_job.record()).unwrap_or_default()
     }
 
     /// The same as the record's, without a copy of the rest: it is asked after every run.
     pub fn retry_at(&self, job: &str) -> Option<Time> {
-        let cached_job = lock(&self.cached_jobs).get(job).cloned()?;
-        lock(&cached_job.record).0.retry_at
+        let cached_job = self.cached_jobs.lock().get(job).cloned()?;
+        cached_job.record.lock().0.retry_at
     }
 
     pub fn silences(&self) -> Vec<Silence> {
-        lock(&self.holds).silences(time::now())
+        self.holds.lock().silences(time::now())
     }
 
     /// The jobs to `send_due` now, and those to run now because what they depend on has recovered.
     pub fn due(&self, now: Time, is_catching_up: impl Fn(&str) -> bool) -> holds::Due {
-        lock(&self.holds)
+        self.holds
+            .lock()
             .take_due(&self.config(), now, |job| is_catching_up(job) || !self.holds_lease(LeaseKey::Job(job)))
     }
 

@@ -10,7 +10,7 @@ use std::{
 use chrono::TimeDelta;
 use futures_util::FutureExt;
 
-use super::{CachedJob, Engine, Slot, audit::off_async_if, cached_job::UNKNOWN, lock};
+use super::{CachedJob, Engine, Slot, audit::off_async_if, cached_job::UNKNOWN};
 use crate::{
     audits::Outcome,
     config::{Config, Job, Profile},
@@ -133,7 +133,7 @@ impl Engine {
         if !transaction.config.has_audience(profile, Event::Promised, Verdict::Pass) {
             outcome.promised.clear();
         }
-        lock(&self.holds).note_run(profile, run.started_at);
+        self.holds.lock().note_run(profile, run.started_at);
         transaction.take(profile, outcome.judged.len(), |job_state, incident_context| {
             Some(job_state.settle(outcome, incident_context))
         });
@@ -147,7 +147,7 @@ impl Engine {
             labels: profile.labels.clone(),
             // What stands in for a pinned job is another definition, so its node runs it as soon as it is back.
             fingerprint: if job.elsewhere(&self.node).is_some() { !job.fingerprint } else { job.fingerprint },
-            runs: lock(&transaction.cached_job.record).0.runs + 1,
+            runs: transaction.cached_job.record.lock().0.runs + 1,
             reports: 0,
             last_run: Some(run.started_at),
             next_run: Some(next_run),
@@ -208,7 +208,7 @@ impl JobTransaction<'_> {
         transaction: impl FnOnce(&mut JobState, &IncidentContext<'_>) -> Option<Vec<Change>>,
     ) -> bool {
         let (config, store) = (&self.config, &self.engine.store);
-        let hold = lock(&self.engine.holds).on(profile, config, self.now);
+        let hold = self.engine.holds.lock().on(profile, config, self.now);
         let ids = RefCell::new(&mut self.ids);
         let incident_context = IncidentContext {
             job: &profile.name,
@@ -264,7 +264,7 @@ impl JobTransaction<'_> {
             *self.job_state =
                 truth.ok().and_then(|mut job_states| job_states.remove(&*profile.name)).unwrap_or_default();
         }
-        lock(&self.engine.holds).note(profile, &self.job_state, &self.engine.config(), time::now());
+        self.engine.holds.lock().note(profile, &self.job_state, &self.engine.config(), time::now());
         told.iter().for_each(|sink| self.engine.outbox.wake(sink));
         stored
     }

@@ -1,10 +1,11 @@
 use std::{
     collections::{BTreeSet, HashMap},
     fmt,
-    sync::{Arc, LazyLock, Mutex, PoisonError, Weak},
+    sync::{Arc, LazyLock, Weak},
 };
 
 use minijinja::{Expression, Value};
+use parking_lot::Mutex;
 use serde::{Deserialize, Deserializer, de};
 
 use super::{
@@ -39,7 +40,7 @@ impl Expr {
     /// Jobs with the same condition share it: compiled, even a short one takes 11 KB.
     pub fn compile(marked: &str) -> Result<Expr, String> {
         static KNOWN: LazyLock<Mutex<HashMap<String, Weak<Compiled>>>> = LazyLock::new(Mutex::default);
-        let known = || KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = || KNOWN.lock();
         if let Some(compiled) = known().get(marked).and_then(Weak::upgrade) {
             return Ok(Expr(compiled));
         }

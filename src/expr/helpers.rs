@@ -3,10 +3,11 @@
 use std::{
     collections::HashMap,
     fmt::Write,
-    sync::{Arc, LazyLock, Mutex, PoisonError},
+    sync::{Arc, LazyLock},
 };
 
 use minijinja::{Environment, Error, State, Value, filters, value::Kwargs};
+use parking_lot::Mutex;
 use regex::Regex;
 
 use super::{
@@ -100,7 +101,7 @@ fn extract(value: &Value, pattern: &str) -> Result<String, Error> {
 
 pub fn compiled(pattern: &str) -> Result<Arc<Regex>, String> {
     static PATTERNS: LazyLock<Mutex<HashMap<String, Arc<Regex>>>> = LazyLock::new(Mutex::default);
-    let mut patterns = PATTERNS.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut patterns = PATTERNS.lock();
     if let Some(known) = patterns.get(pattern) {
         return Ok(known.clone());
     }

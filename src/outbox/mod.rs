@@ -7,12 +7,13 @@ mod worker;
 use std::{
     collections::HashMap,
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc,
         atomic::{AtomicBool, Ordering},
     },
 };
 
 use futures_util::future::join_all;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -49,7 +50,7 @@ struct SinkHandle {
 
 impl SinkHandle {
     fn trouble(&self) -> MutexGuard<'_, Option<SinkTrouble>> {
-        self.trouble.lock().unwrap_or_else(PoisonError::into_inner)
+        self.trouble.lock()
     }
 }
 
@@ -71,7 +72,7 @@ impl Outbox {
     }
 
     fn line(&self, sink: &str) -> Arc<SinkHandle> {
-        self.lines.lock().unwrap_or_else(PoisonError::into_inner).entry(sink.to_owned()).or_default().clone()
+        self.lines.lock().entry(sink.to_owned()).or_default().clone()
     }
 
     fn worker(&self, sink: &str) -> worker::Worker {

@@ -1,15 +1,13 @@
 //! The routes of promises and of the completion check.
 
-use std::{
-    collections::VecDeque,
-    sync::{Mutex, PoisonError},
-};
+use std::collections::VecDeque;
 
 use axum::{
     body::Bytes,
     extract::{Path, Query, State, rejection::QueryRejection},
     http::StatusCode,
 };
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -72,7 +70,7 @@ pub struct SentBack(Mutex<VecDeque<Rounds>>);
 
 impl SentBack {
     fn fail(&self, turn: &str, most: u32) -> Next {
-        let mut turns = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut turns = self.0.lock();
         let known = turns.iter().rposition(|rounds| rounds.turn == turn).and_then(|place| turns.remove(place));
         let mut rounds = known.unwrap_or_else(|| Rounds { turn: turn.to_owned(), failed: 0 });
         let next = rounds.fail(most);

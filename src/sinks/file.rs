@@ -3,9 +3,9 @@ use std::{
     io::{self, ErrorKind, Read, Seek, SeekFrom, Write},
     os::unix::fs::MetadataExt,
     path::Path,
-    sync::{Mutex, PoisonError},
 };
 
+use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -65,7 +65,7 @@ impl File {
         blocking(move || {
             // Two sinks may share a file.
             static WRITING: Mutex<()> = Mutex::new(());
-            let _alone = WRITING.lock().unwrap_or_else(PoisonError::into_inner);
+            let _alone = WRITING.lock();
             let written = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| match &key {
                 Some(key) => add_to_array(&path, key, &entry, &id),
                 None => append_line(&path, &entry, &id),

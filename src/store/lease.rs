@@ -2,9 +2,11 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
     time::{Duration, Instant},
 };
+
+use parking_lot::Mutex;
 
 use super::{Write, write::args};
 
@@ -42,7 +44,7 @@ impl Term {
 
     /// Returns false if it has lapsed.
     pub fn extend(&self, until: Instant) -> bool {
-        let mut ends = self.ends.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut ends = self.ends.lock();
         let is_current = Instant::now() < *ends;
         *ends = if is_current { until.max(*ends) } else { *ends };
         is_current

@@ -1,11 +1,12 @@
 //! The one task that writes. What arrives while it commits goes into the next commit, together.
 
 use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use anyhow::anyhow;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{mpsc, oneshot};
 
 use super::{
@@ -44,7 +45,7 @@ struct SharedWriterHealth(Arc<Mutex<WriterHealth>>);
 
 impl SharedWriterHealth {
     fn lock(&self) -> MutexGuard<'_, WriterHealth> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }
 

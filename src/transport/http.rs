@@ -3,10 +3,11 @@
 use std::{
     collections::{BTreeMap, HashMap},
     net::SocketAddr,
-    sync::{LazyLock, Mutex, PoisonError},
+    sync::LazyLock,
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use reqwest::{
     Certificate, Client, Response,
     dns::{Addrs, Name, Resolve, Resolving},
@@ -56,7 +57,7 @@ pub fn client_for(url: &Url, extra_roots: Option<&CaFile>, reach: Reach) -> Resu
     let proxied = may_be_proxied(url);
     let variety =
         Variety { extra_roots: extra_roots.cloned(), reach, proxied, tls: proxied || url.scheme() == "https" };
-    let mut clients = CLIENTS.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut clients = CLIENTS.lock();
     if let Some(client) = clients.get(&variety) {
         return Ok(client.clone());
     }

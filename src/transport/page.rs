@@ -1,12 +1,13 @@
 use std::{
     fmt,
-    sync::{Arc, Mutex, OnceLock, PoisonError},
+    sync::{Arc, OnceLock},
 };
 
 use minijinja::{
     Error, ErrorKind, State,
     value::{Enumerator, Object, from_args},
 };
+use parking_lot::Mutex;
 use reqwest::header::HeaderMap;
 use url::Url;
 
@@ -85,7 +86,7 @@ impl Page {
 
     fn with_document<T>(&self, read: impl FnOnce(&Document) -> Result<T, String>) -> Result<T, String> {
         let document = self.document.get_or_init(|| Document::parse(&self.decoded()).map(Mutex::new));
-        read(&document.as_ref().map_err(String::clone)?.lock().unwrap_or_else(PoisonError::into_inner))
+        read(&document.as_ref().map_err(String::clone)?.lock())
     }
 
     fn body(&self) -> &Value {

@@ -9,9 +9,11 @@ pub use shared::Renewer;
 use std::{
     collections::HashSet,
     net::SocketAddr,
-    sync::{Arc, Mutex, Weak, atomic::Ordering},
+    sync::{Arc, Weak, atomic::Ordering},
     time::{Duration, Instant},
 };
+
+use parking_lot::Mutex;
 
 use futures_util::{StreamExt, TryStreamExt};
 use tokio::{sync::mpsc, time::MissedTickBehavior};
@@ -19,7 +21,6 @@ use tokio::{sync::mpsc, time::MissedTickBehavior};
 use super::{
     Engine,
     cluster::{assignment::Assignment, first_seen::FirstSeen},
-    lock,
 };
 use crate::{
     config::Config,
@@ -86,7 +87,7 @@ impl Engine {
     pub async fn join(self: &Arc<Self>, address: Option<SocketAddr>) -> store::Result<()> {
         if let Some(cluster) = self.store.cluster() {
             let address = address.map(|address| format!("{}/{address}", self.node));
-            lock(&self.membership).cluster_view.address.clone_from(&address);
+            self.membership.lock().cluster_view.address.clone_from(&address);
             cluster.remove_previous_at(address.as_deref().unwrap_or(&cluster.id)).await?;
             cluster.heartbeat(&self.member_info(cluster).0).await?;
             self.sync(cluster).await?;
@@ -111,18 +112,18 @@ impl Engine {
 
     /// Hands the jobs over as their runs end. The sinks are kept for the last deliveries.
     pub fn begin_leaving(&self) {
-        lock(&self.membership).is_leaving = true;
+        self.membership.lock().is_leaving = true;
     }
 
     pub fn follow(&self) -> mpsc::UnboundedReceiver<Arc<ClusterUpdate>> {
         let (sender, news) = mpsc::unbounded_channel();
-        lock(&self.membership).followers.push(sender);
+        self.membership.lock().followers.push(sender);
         news
     }
 
     /// `None` if the store is ours alone.
     pub fn cluster_view(&self) -> Option<ClusterView> {
-        let membership = self.store.cluster().map(|_| lock(&self.membership))?;
+        let membership = self.store.cluster().map(|_| self.membership.lock())?;
         Some(ClusterView { agrees: membership.agrees(&self.config()), ..membership.cluster_view.clone() })
     }
 
@@ -133,7 +134,7 @@ impl Engine {
     /// For a job or sink that our configuration lacks. One that it never had may be new, and the
     /// instance that has it may only be restarting.
     pub fn is_removed(&self, lease_key: LeaseKey<'_>) -> bool {
-        let (name, grace, membership) = (lease_key.name(), self.grace(), lock(&self.membership));
+        let (name, grace, membership) = (lease_key.name(), self.grace(), self.membership.lock());
         let is_gone =
             || membership.known.contains(&name) || membership.unclaimed.has_lasted(&name, grace, Instant::now());
         self.store.cluster().is_none() || (membership.agrees(&self.config()) && is_gone())
@@ -144,7 +145,7 @@ impl Engine {
     }
 
     fn member_info(&self, cluster: &Cluster) -> (Member, Arc<Assignment>) {
-        let (config, mut membership) = (self.config(), lock(&self.membership));
+        let (config, mut membership) = (self.config(), self.membership.lock());
         let Membership { assignment, known, cluster_view, is_leaving, .. } = &mut *membership;
         assignment.take_if(|(of, _)| !Arc::ptr_eq(of, &config));
         let (_, assignment) = assignment.get_or_insert_with(|| {
@@ -167,7 +168,7 @@ impl Engine {
         assignment: &'a Assignment,
         members: &[Member],
     ) -> HashSet<&'a str> {
-        let (grace, now, mut membership) = (self.grace(), Instant::now(), lock(&self.membership));
+        let (grace, now, mut membership) = (self.grace(), Instant::now(), self.membership.lock());
         if membership.is_leaving {
             return assignment
                 .names()
@@ -188,7 +189,7 @@ impl Engine {
         let gained = cluster.hold(&self.wanted(cluster, &me, &assignment, &members)).await?;
         // Read after the leases were taken, and in place before they are used.
         let versions = cluster.versions().await?;
-        let is_newer = |(job, version): &(&String, &i64)| **version > lock(&self.cached_job(job).record).1;
+        let is_newer = |(job, version): &(&String, &i64)| **version > self.cached_job(job).record.lock().1;
         let newer: Vec<&str> = versions.iter().filter(is_newer).map(|(job, _)| job.as_str()).collect();
         let mut records = self.store.jobs(Some(&newer)).await?;
         newer
@@ -215,7 +216,7 @@ impl Engine {
         strays.extend(self.outbox.stranded().iter().map(|sink| LeaseKey::Sink(sink).name()));
 
         let agrees = members.iter().all(|member| member.digest == me.digest || member.digest == member.id);
-        let mut membership = lock(&self.membership);
+        let mut membership = self.membership.lock();
         membership.unclaimed.note(strays.iter().map(String::as_str).filter(|_| agrees), Instant::now());
         if std::mem::replace(&mut membership.cluster_view.agrees, agrees) && !agrees && !membership.is_leaving {
             tracing::info!("another instance has other jobs or sinks; work is spread again once they agree");
@@ -232,12 +233,12 @@ impl Engine {
     async fn catch_up_all(&self) -> store::Result<()> {
         let (config, mut behind) = (self.config(), self.all_cached_jobs());
         behind.retain(|(job, cached_job)| {
-            cached_job.version.load(Ordering::Relaxed) < lock(&cached_job.record).1
+            cached_job.version.load(Ordering::Relaxed) < cached_job.record.lock().1
                 && (self.holds_lease(LeaseKey::Job(job)) || config.depended_on.contains_key(&**job))
         });
         let catch_up = |(job, cached_job): (Arc<str>, Arc<super::CachedJob>)| async move {
             let Ok(mut job_state) = cached_job.job_state.try_lock() else { return Ok(()) };
-            let version = lock(&cached_job.record).1;
+            let version = cached_job.record.lock().1;
             self.catch_up(&job, &cached_job, &mut job_state, version).await
         };
         futures_util::stream::iter(behind).map(Ok).try_for_each_concurrent(READS_AT_ONCE, catch_up).await?;
@@ -250,7 +251,7 @@ impl Engine {
     pub(super) async fn reread_silences(&self) -> store::Result<()> {
         let _in_order = self.silencing.lock().await;
         let silences = self.store.silences(time::now()).await?;
-        lock(&self.holds).set_silences(silences);
+        self.holds.lock().set_silences(silences);
         Ok(())
     }
 }

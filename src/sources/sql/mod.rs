@@ -4,13 +4,11 @@ mod mysql;
 mod postgres;
 pub mod sqlite;
 
-use std::{
-    sync::{Mutex, PoisonError},
-    time::Duration,
-};
+use std::time::Duration;
 
 use futures_util::{TryStreamExt, stream::BoxStream};
 use minijinja::value::ValueKind;
+use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use sqlx::{Column, Connection, MySqlConnection, PgConnection, Row};
@@ -101,11 +99,11 @@ impl<C> Default for Idle<C> {
 
 impl<C: Connection> Idle<C> {
     fn take(&self) -> Option<C> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).pop()
+        self.0.lock().pop()
     }
 
     fn put(&self, connection: C) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).push(connection);
+        self.0.lock().push(connection);
     }
 
     async fn close(&self) {

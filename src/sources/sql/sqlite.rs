@@ -3,11 +3,11 @@ use std::{
     fs::{self, File},
     io::Read,
     path::{Path, PathBuf},
-    sync::{Mutex, MutexGuard, PoisonError},
     time::SystemTime,
 };
 
 use libsqlite3_sys as ffi;
+use parking_lot::{Mutex, MutexGuard};
 use sqlx::{
     AssertSqlSafe, Column, ConnectOptions, Connection, Executor, Row, SqlSafeStr, SqliteConnection, Statement,
     TypeInfo, ValueRef,
@@ -117,7 +117,7 @@ async fn at_rest(path: PathBuf) -> Result<AtRest, String> {
 /// all of this process's locks on it, so a header is read by hand only while no query relies on one.
 fn in_use() -> MutexGuard<'static, Vec<(PathBuf, bool)>> {
     static IN_USE: Mutex<Vec<(PathBuf, bool)>> = Mutex::new(Vec::new());
-    IN_USE.lock().unwrap_or_else(PoisonError::into_inner)
+    IN_USE.lock()
 }
 
 fn uses_wal(real: &Path) -> bool {
