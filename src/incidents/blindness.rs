@@ -1,66 +1,131 @@
-//! The one incident for all that a job cannot verify.
+//! Opens and resolves a job's blindness incident: the one incident for everything that the job cannot verify.
 
-use std::collections::BTreeMap;
+use std::collections::HashSet;
 
-use super::Evidence;
-use crate::model::{Details, Finding, Language, Tally, Verdict, say, text::clip};
+use super::{
+    Change, Evidence, IncidentContext, JobState, SubjectState,
+    blind_spots::BlindSpots,
+    change::WHOLE_JOB,
+    incident_state::{IncidentState, Phase},
+    open_incident::Failure,
+    retries::QUICK_RETRIES,
+};
+use crate::{
+    audits::Memory,
+    model::{Event, Finding, Tally, Verdict, say},
+};
 
-const NAMED_IN_DETAILS: usize = 50;
-const NAMED_IN_SUMMARY: usize = 3;
-
-/// The findings that have been `unknown` for long enough to count.
-#[derive(Default)]
-pub struct BlindSpots {
-    /// The job's own finding if it has one, else the first subject's.
-    first: Option<Finding>,
-    subjects: Vec<String>,
-    count: usize,
-    reasons: BTreeMap<String, usize>,
-    /// Some were not in the incident before.
-    pub grew: bool,
+/// What a run found about the job as a whole.
+pub(super) struct WholeJobResult {
+    /// An `unknown` that is about no single subject, such as a source that cannot be read.
+    pub trouble: Option<Finding>,
+    /// What to remember about the job as a whole. `None` keeps what is remembered.
+    pub memory: Option<Memory>,
+    pub blind_spots: BlindSpots,
+    pub tally: Tally,
 }
 
-impl BlindSpots {
-    pub fn add(&mut self, finding: &Finding, is_new: bool) {
-        self.grew |= is_new;
-        if self.first.is_none() || finding.subject.is_none() {
-            self.first = Some(finding.clone());
-        }
-        if let Some(subject) = &finding.subject {
-            self.count += 1;
-            *self.reasons.entry(finding.reason.to_string()).or_default() += 1;
-            self.subjects.extend((self.count <= NAMED_IN_DETAILS).then(|| clip(subject, 100).into_owned()));
+impl JobState {
+    /// Updates the state of the job as a whole, and adds what that changes to the run's `changes`.
+    pub(super) fn settle_blindness(
+        &mut self,
+        result: WholeJobResult,
+        changes: &mut Vec<Change>,
+        context: &IncidentContext<'_>,
+    ) {
+        let mut sees_again = false;
+        let change = self.edit(WHOLE_JOB.into(), context, |state, change| {
+            sees_again = update_whole_job(state, result, change, context);
+        });
+        changes.extend(change);
+        if sees_again {
+            self.forget_reported_blind_spots(changes);
         }
     }
 
-    pub fn evidence(&self, job: &str, tally: Tally, language: Language) -> Option<Evidence> {
-        let first = self.first.as_ref()?;
-        let (count, cause) = (self.count, &first.summary);
-        let all = tally.pass + tally.fail + tally.unknown - u64::from(first.subject.is_none());
-        let more = if count > NAMED_IN_SUMMARY { ", …" } else { "" };
-        let names = self.subjects[..count.min(NAMED_IN_SUMMARY)].join(", ") + more;
-        let summary = match (&first.subject, count) {
-            (None, 0) | (Some(_), 1) => cause.clone(),
-            _ => say!(
-                language,
-                "{job} cannot verify {count} of its {all} subjects ({names}); for one, {cause}",
-                "{job} 的 {all} 个对象中有 {count} 个无法核实（{names}），例如：{cause}"
-            ),
-        };
-        let details = Details::new()
-            .with("subjects", &self.subjects)
-            .with("count", count)
-            .with("reasons", &self.reasons)
-            .with("first", &first.details);
-        let commonest = self.reasons.iter().max_by_key(|&(_, count)| count).filter(|_| first.subject.is_some());
-        let reason = commonest.map_or(first.reason.clone(), |(reason, _)| reason.clone().into());
-        let mut finding = Finding { reason, summary, details, ..Finding::blind("", String::new()) };
-        finding.sanitize(&Default::default());
-        Some(Evidence::from(&finding))
+    /// Makes every subject count as new to the next blindness incident.
+    fn forget_reported_blind_spots(&mut self, changes: &mut Vec<Change>) {
+        // A subject may be stored only once in a run, so a change that is already there is amended.
+        let mut already_changed = HashSet::new();
+        for change in changes.iter_mut() {
+            if let Some(state) = &mut change.entry {
+                state.is_reported_blind = false;
+            }
+            already_changed.insert(change.key.clone());
+        }
+        for (key, state) in self.states.iter_mut().filter(|(_, state)| state.is_reported_blind) {
+            state.is_reported_blind = false;
+            if !already_changed.contains(&**key) {
+                changes.push(Change { entry: Some(state.clone()), ..Change::to(key.to_string()) });
+            }
+        }
     }
 }
 
-pub fn sight_restored(job: &str, language: Language) -> Evidence {
-    let summary = say!(language, "{job} can verify its subjects again", "{job} 已恢复正常巡检");
-    Evidence { verdict: Verdict::Pass, reason: "verified".into(), summary, details: Details::new() }
+/// Returns whether the job was blind and can now see again.
+fn update_whole_job(
+    state: &mut SubjectState,
+    result: WholeJobResult,
+    change: &mut Change,
+    context: &IncidentContext<'_>,
+) -> bool {
+    let WholeJobResult { trouble, memory, mut blind_spots, tally } = result;
+    let policy = context.policy;
+    if let Some(memory) = memory {
+        state.memory = memory;
+    }
+    count_runs_with_unknowns(state, tally, policy.unknown_runs);
+
+    let had_trouble = state.unknown_runs > 0;
+    let has_trouble = trouble.is_some();
+    state.count_unknown(trouble.as_ref(), policy.unknown_runs, &mut blind_spots);
+    // Once the trouble is over, a pass takes its place on the pages.
+    let finding = trouble.or_else(|| had_trouble.then(|| can_see_again(context)));
+    if let Some(finding) = finding
+        && state.record(&finding)
+    {
+        change.finding = Some(finding);
+    }
+
+    if let Some(evidence) = blind_spots.evidence(context.job, tally, context.language) {
+        // A dismissal was for the subjects that were unknown then, and does not cover new ones.
+        if blind_spots.has_grown && state.incident.phase == Phase::Dismissed {
+            state.incident.end();
+        }
+        let verifies_nothing = state.fully_unknown_runs >= policy.unknown_runs;
+        let level = if verifies_nothing { context.level } else { policy.unknown_level };
+        // `unknown_runs` has been waited for already, so one failure opens the incident.
+        let failure = Failure { evidence, level, fail_runs: 1, is_different: blind_spots.has_grown };
+        state.incident.fail(failure, context.now, context.new_id);
+        return false;
+    }
+
+    // New unknowns in place of the old ones do not show that the job can see.
+    let is_mostly_unknown = tally.unknown > tally.pass + tally.fail;
+    let is_still_in_doubt = has_trouble || is_mostly_unknown || (had_trouble && tally.unknown > 0);
+    let has_never_been_blind = state.incident == IncidentState::default();
+    if is_still_in_doubt || has_never_been_blind {
+        return false;
+    }
+
+    let was_blind = state.incident.phase != Phase::Clear;
+    let resolved = state.incident.pass(policy.unknown_level, policy.recover_runs, context.now, context.new_id);
+    if let Some(incident) = resolved {
+        change.end_incident(incident, Event::Resolved, Evidence::from(&can_see_again(context)));
+    }
+    was_blind && state.incident.phase == Phase::Clear
+}
+
+/// Both counts stop where nothing more depends on them, so that lasting unknowns need no write.
+fn count_runs_with_unknowns(state: &mut SubjectState, tally: Tally, threshold: u32) {
+    let has_unknowns = tally.unknown > 0;
+    let is_fully_unknown = has_unknowns && tally.pass + tally.fail == 0;
+    state.fully_unknown_runs = if is_fully_unknown { (state.fully_unknown_runs + 1).min(threshold) } else { 0 };
+    state.runs_with_unknowns = if has_unknowns { (state.runs_with_unknowns + 1).min(QUICK_RETRIES) } else { 0 };
+}
+
+fn can_see_again(context: &IncidentContext<'_>) -> Finding {
+    let job = context.job;
+    let summary = say!(context.language, "{job} can verify its subjects again", "{job} 已恢复正常巡检");
+    Finding { subject: None, ..Finding::new(WHOLE_JOB, Verdict::Pass, "verified", summary) }
 }

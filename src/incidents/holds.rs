@@ -25,21 +25,29 @@ impl Silence {
         (self.from..self.until).contains(&now)
     }
 
+    /// What the silence holds, as in `backups/db team=data`.
     pub fn describe(&self) -> String {
-        let name = self.job.iter().chain(&self.subject).cloned().collect::<Vec<_>>().join("/");
-        let labels = self.labels.iter().map(|(key, value)| format!("{key}={value}"));
-        let parts: Vec<String> = [name].into_iter().filter(|name| !name.is_empty()).chain(labels).collect();
+        let path: Vec<&str> = self.job.iter().chain(&self.subject).map(String::as_str).collect();
+        let mut parts = Vec::new();
+        if !path.is_empty() {
+            parts.push(path.join("/"));
+        }
+        parts.extend(self.labels.iter().map(|(key, value)| format!("{key}={value}")));
         if parts.is_empty() { "every job".into() } else { parts.join(" ") }
     }
 
-    /// roundsman's own troubles are silenced only by name: maintenance is when a dead sink matters.
+    /// Whether the silence applies to a job. Alerts about roundsman itself are held only by a silence that names
+    /// that job, because a dead sink matters during maintenance too.
     pub fn covers(&self, job: &str, labels: &Labels) -> bool {
-        self.job.as_deref().map_or(job != OWN_JOB, |named| named == job)
-            && self.labels.iter().all(|(key, value)| labels.get(key) == Some(value))
+        let covers_job = match &self.job {
+            Some(named) => named == job,
+            None => job != OWN_JOB,
+        };
+        covers_job && self.labels.iter().all(|(key, value)| labels.get(key) == Some(value))
     }
 }
 
-/// A job, or one subject of it.
+/// What a job depends on: another job, or one subject of it.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Dependency {
     pub job: String,
@@ -52,7 +60,10 @@ impl FromStr for Dependency {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (job, subject) = text.split_once('/').map_or((text, None), |(job, subject)| (job, Some(subject)));
+        let (job, subject) = match text.split_once('/') {
+            Some((job, subject)) => (job, Some(subject)),
+            None => (text, None),
+        };
         if job.is_empty() || subject == Some("") {
             return Err(format!("`{text}` is not \"job\" or \"job/subject\""));
         }

@@ -1,18 +1,33 @@
-//! From findings to alerts. Pure: (state, finding, policy, now) -> (state, alerts).
+//! Turns findings into incidents and alerts.
+//!
+//! Everything here is pure. A method takes a job's state, some findings, the policy and the time,
+//! and returns the changes. The engine stores them.
 
+mod blind_spots;
 mod blindness;
 mod change;
+mod context;
+mod departures;
+mod evidence;
 mod holds;
-mod incident;
+mod ids;
+mod incident_state;
 mod job_state;
+mod notice;
+mod open_incident;
 mod policy;
 mod retries;
+mod settling;
 mod subject_state;
 
-pub use change::{Change, IncidentContext, Notice};
+pub use change::Change;
+pub use context::IncidentContext;
+pub use evidence::Evidence;
 pub use holds::{Dependency, Silence};
-pub use incident::{Evidence, OpenIncident};
+pub use ids::ProvisionalIds;
 pub use job_state::JobState;
+pub use notice::Notice;
+pub use open_incident::OpenIncident;
 pub use policy::Policy;
 pub use subject_state::SubjectState;
 

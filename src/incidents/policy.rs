@@ -1,3 +1,5 @@
+//! A job's thresholds, reminders and escalation.
+
 use chrono::TimeDelta;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -46,19 +48,20 @@ impl Default for Policy {
 }
 
 impl Policy {
-    pub fn check(&self, level: Level, conflicts: &mut ValidationErrors) {
-        for (key, runs) in
-            [("fail_runs", self.fail_runs), ("recover_runs", self.recover_runs), ("unknown_runs", self.unknown_runs)]
-        {
-            conflicts.add_if(runs == 0, key, &format!("`{key}` must be at least 1"));
+    pub fn check(&self, level: Level, errors: &mut ValidationErrors) {
+        let thresholds =
+            [("fail_runs", self.fail_runs), ("recover_runs", self.recover_runs), ("unknown_runs", self.unknown_runs)];
+        for (key, runs) in thresholds {
+            errors.add_if(runs == 0, key, &format!("`{key}` must be at least 1"));
         }
         let too_often = self.remind.and_then(|remind| remind.0).is_some_and(|every| every < TimeDelta::seconds(1));
-        conflicts.add_if(too_often, "remind", "`remind` must be at least \"1s\", or \"never\"");
+        errors.add_if(too_often, "remind", "`remind` must be at least \"1s\", or \"never\"");
         if let Some(escalation) = self.escalate.filter(|escalation| escalation.to >= level.max(self.unknown_level)) {
-            conflicts.add("escalate.to", format!("{} is no more urgent than the job's level, {level}", escalation.to));
+            errors.add("escalate.to", format!("{} is no more urgent than the job's level, {level}", escalation.to));
         }
     }
 
+    /// How often an open incident of this level is repeated. `None` is never.
     pub fn remind_every(&self, level: Level) -> Option<TimeDelta> {
         let by_level = match level {
             Level::P1 => Some(TimeDelta::minutes(30)),

@@ -8,9 +8,9 @@ use crate::{
     model::{Tally, Time, Verdict},
 };
 
-/// Leaves a minute for the run itself, of the five within which it is promised.
+/// The manual promises a retry within five minutes. This leaves one of them for the run itself.
 const SOON: TimeDelta = TimeDelta::minutes(4);
-/// Once on-call knows. A site that blocks us is not helped by being asked every few minutes.
+/// The wait once on-call knows. A site that blocks us is not helped by being asked every few minutes.
 const LATER: TimeDelta = TimeDelta::hours(1);
 /// How many runs in a row are followed by a retry soon, whatever `unknown_runs` is.
 pub(super) const QUICK_RETRIES: u32 = 6;
@@ -23,11 +23,12 @@ impl JobState {
         if tally.unknown == 0 || next_slot <= now + SOON + NEAR_SLOT {
             return None;
         }
-        let whole_job = self.entry(WHOLE_JOB)?;
+        let whole_job = self.states.get(WHOLE_JOB)?;
         let cannot_read_source = self.shown(WHOLE_JOB).is_some_and(|(_, reason)| reason == "source_error");
-        let is_unreported = self.entries().any(|entry| (1..policy.unknown_runs).contains(&entry.unknown_runs));
+        let is_unreported = self.states.values().any(|state| (1..policy.unknown_runs).contains(&state.unknown_runs));
         let is_recent = whole_job.runs_with_unknowns < QUICK_RETRIES;
-        let retry_at = now + if cannot_read_source || is_unreported || is_recent { SOON } else { LATER };
+        let wait = if cannot_read_source || is_unreported || is_recent { SOON } else { LATER };
+        let retry_at = now + wait;
         (retry_at + NEAR_SLOT < next_slot).then_some(retry_at)
     }
 

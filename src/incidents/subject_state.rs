@@ -1,107 +1,147 @@
+//! Everything that is kept about one subject between runs.
+
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Change, IncidentContext, OpenIncident,
-    blindness::BlindSpots,
-    incident::{Failure, IncidentState, is_default},
+    IncidentContext, OpenIncident,
+    blind_spots::BlindSpots,
+    incident_state::{IncidentState, is_default},
+    open_incident::Failure,
 };
 use crate::{
     audits::{Memory, is_run_failure},
-    model::{Event, Finding, Reason, Time, Verdict},
+    model::{Finding, Reason, Time, Verdict},
 };
 
-/// One subject's state. It is stored as JSON, so fields are only ever added.
+/// The state of one subject, or of the job as a whole. It is stored as JSON, so fields are only ever added.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SubjectState {
-    pub(super) track: IncidentState,
+    #[serde(rename = "track")]
+    pub(super) incident: IncidentState,
+    /// What the job's rule remembers about the subject.
     pub(super) memory: Memory,
-    /// The last finding that was recorded.
-    pub(super) shown: Option<(Verdict, Reason)>,
-    /// Counted up to the threshold only, so that a lasting unknown is no change.
+    /// The verdict and reason of the last finding that was recorded.
+    #[serde(rename = "shown")]
+    pub(super) recorded: Option<(Verdict, Reason)>,
+    /// The unknown runs in a row. The count stops at the threshold, so that a lasting unknown needs no write.
     #[serde(skip_serializing_if = "is_default")]
     pub(super) unknown_runs: u32,
-    /// For the job as a whole: runs in a row that verified nothing.
-    #[serde(skip_serializing_if = "is_default")]
-    pub(super) barren_runs: u32,
-    /// For the job as a whole: runs in a row that left anything unknown, counted as far as retries depend on it.
+    /// For the job as a whole: the runs in a row that verified nothing.
+    #[serde(rename = "barren_runs", skip_serializing_if = "is_default")]
+    pub(super) fully_unknown_runs: u32,
+    /// For the job as a whole: the runs in a row that left anything unknown, counted as far as retries depend on it.
     #[serde(skip_serializing_if = "is_default")]
     pub(super) runs_with_unknowns: u32,
-    /// It is, or was, among the subjects of the open blindness incident.
-    #[serde(skip_serializing_if = "is_default")]
-    pub(super) listed: bool,
-    /// Since when runs have ended without reaching it.
+    /// Whether the job's open blindness incident has named this subject, so that it is not reported as new again.
+    #[serde(rename = "listed", skip_serializing_if = "is_default")]
+    pub(super) is_reported_blind: bool,
+    /// Since when runs have ended without reaching the subject.
     #[serde(skip_serializing_if = "is_default")]
     pub(super) waiting_since: Option<Time>,
-    /// Of the last recorded summary and details.
+    /// A hash of the last recorded summary and details.
     #[serde(skip)]
     digest: u64,
 }
 
+/// What a finding did to a subject, beyond changing its state.
+pub(super) struct Observed {
+    pub resolved: Option<OpenIncident>,
+    /// Whether the finding must be stored, because it or the rule's memory has changed.
+    pub must_record: bool,
+}
+
 impl SubjectState {
     pub fn open(&self) -> Option<&OpenIncident> {
-        self.track.open()
+        self.incident.open()
     }
 
-    /// The common case, worth a shortcut: it passed, and passes again in the same way.
-    pub(super) fn is_unmoved_by(&self, finding: &Finding, memory: Option<&Memory>) -> bool {
-        let same = self
-            .shown
-            .as_ref()
-            .is_some_and(|(verdict, reason)| *verdict == finding.verdict && *reason == finding.reason);
-        let is_same_pass = same && finding.verdict == Verdict::Pass && self.track.is_settled();
-        (is_same_pass && memory.is_none_or(|memory| *memory == self.memory)) || self.memory.outdates(finding)
+    /// Whether the finding can be skipped. This is a shortcut for the commonest case, in which a healthy
+    /// subject passes again in the same way.
+    pub(super) fn is_unchanged_by(&self, finding: &Finding, memory: Option<&Memory>) -> bool {
+        let is_same_pass = finding.verdict == Verdict::Pass && self.has_recorded(finding) && self.incident.is_settled();
+        let is_same_memory = || memory.is_none_or(|memory| *memory == self.memory);
+        (is_same_pass && is_same_memory()) || self.memory.outdates(finding)
     }
 
+    fn has_recorded(&self, finding: &Finding) -> bool {
+        let Some((verdict, reason)) = &self.recorded else { return false };
+        *verdict == finding.verdict && *reason == finding.reason
+    }
+
+    /// Takes in a run's finding about this subject. `memory` is `None` to keep what is remembered.
     pub(super) fn observe(
         &mut self,
-        finding: Finding,
+        finding: &Finding,
         memory: Option<Memory>,
-        spots: &mut BlindSpots,
-        change: &mut Change,
+        blind_spots: &mut BlindSpots,
         context: &IncidentContext<'_>,
-    ) {
+    ) -> Observed {
         let policy = context.policy;
-        let remembers_more =
-            memory.filter(|memory| *memory != self.memory).map(|memory| self.memory = memory).is_some();
-        let is_unknown = finding.verdict == Verdict::Unknown;
-        self.count_unknown(is_unknown.then_some(&finding), policy.unknown_runs, spots);
-        self.waiting_since =
-            (finding.reason == Finding::NOT_REACHED).then(|| self.waiting_since.unwrap_or(context.now));
+
+        let new_memory = memory.filter(|memory| *memory != self.memory);
+        let has_new_memory = new_memory.is_some();
+        if let Some(memory) = new_memory {
+            self.memory = memory;
+        }
+
+        let unknown = (finding.verdict == Verdict::Unknown).then_some(finding);
+        self.count_unknown(unknown, policy.unknown_runs, blind_spots);
+        if finding.reason == Finding::NOT_REACHED {
+            self.waiting_since.get_or_insert(context.now);
+        } else {
+            self.waiting_since = None;
+        }
+
+        let mut resolved = None;
         match finding.verdict {
             Verdict::Fail => {
-                let level = if is_run_failure(&finding.reason) { context.failure_level } else { context.level };
-                let is_news = self.track.open().is_some_and(|open| open.evidence.reason != finding.reason);
-                let failure = Failure { evidence: (&finding).into(), level, fail_runs: policy.fail_runs, is_news };
-                self.track.fail(failure, context.now, context.new_id);
+                let failure = Failure {
+                    evidence: finding.into(),
+                    level: if is_run_failure(&finding.reason) { context.failure_level } else { context.level },
+                    fail_runs: policy.fail_runs,
+                    is_different: self.open().is_some_and(|open| open.evidence.reason != finding.reason),
+                };
+                self.incident.fail(failure, context.now, context.new_id);
             }
             Verdict::Pass if finding.reason != Finding::NOT_DUE => {
-                let resolved = self.track.pass(context.level, policy.recover_runs, context.now, context.new_id);
-                change.end_incident(resolved, Event::Resolved, || (&finding).into());
+                resolved = self.incident.pass(context.level, policy.recover_runs, context.now, context.new_id);
             }
+            // Neither "not due" nor "unknown" shows that the subject is well, so an open incident stays open.
             Verdict::Pass | Verdict::Unknown => {}
         }
-        change.finding = (self.shows_anew(&finding) || remembers_more).then_some(finding);
+
+        let is_new_finding = self.record(finding);
+        Observed { resolved, must_record: is_new_finding || has_new_memory }
     }
 
-    pub(super) fn count_unknown(&mut self, unknown: Option<&Finding>, threshold: u32, spots: &mut BlindSpots) {
-        self.unknown_runs = if unknown.is_some() { (self.unknown_runs + 1).min(threshold) } else { 0 };
-        if let Some(finding) = unknown.filter(|_| self.unknown_runs == threshold) {
-            spots.add(finding, !std::mem::replace(&mut self.listed, true));
+    /// Counts a run towards `threshold` unknown runs in a row, and adds the finding to the blind spots once it is there.
+    /// `unknown` is `None` for a run that reached a verdict.
+    pub(super) fn count_unknown(&mut self, unknown: Option<&Finding>, threshold: u32, blind_spots: &mut BlindSpots) {
+        let Some(finding) = unknown else {
+            self.unknown_runs = 0;
+            return;
+        };
+        self.unknown_runs = (self.unknown_runs + 1).min(threshold);
+        if self.unknown_runs == threshold {
+            blind_spots.add(finding, !self.is_reported_blind);
+            self.is_reported_blind = true;
         }
     }
 
-    /// Notes the finding as the recorded one, and says whether it differs. A pass differs only by its
-    /// reason: writing down every changing detail of every healthy subject would be most of our work.
-    pub(super) fn shows_anew(&mut self, finding: &Finding) -> bool {
-        let hash =
-            || BuildHasherDefault::<DefaultHasher>::default().hash_one((&finding.summary, finding.details.as_json()));
-        let digest = if finding.verdict == Verdict::Pass { 0 } else { hash() };
-        let shown = Some((finding.verdict, finding.reason.clone()));
-        let differs = self.shown != shown || self.digest != digest;
-        (self.shown, self.digest) = (shown, digest);
+    /// Notes the finding as the recorded one, and returns whether it differs from the one before.
+    /// A pass differs only by its reason: storing every changing detail of every healthy subject would be most of the work.
+    pub(super) fn record(&mut self, finding: &Finding) -> bool {
+        let digest = if finding.verdict == Verdict::Pass {
+            0
+        } else {
+            BuildHasherDefault::<DefaultHasher>::default().hash_one((&finding.summary, finding.details.as_json()))
+        };
+        let differs = !self.has_recorded(finding) || self.digest != digest;
+        self.recorded = Some((finding.verdict, finding.reason.clone()));
+        self.digest = digest;
         differs
     }
 }

@@ -1,10 +1,8 @@
-//! The ledger over time. Every test lists all the alerts, so silence is asserted too.
-
-use std::cell::Cell;
+//! A job's state over time. Every test lists all the alerts, so silence is asserted too.
 
 use chrono::TimeDelta;
 
-use super::{Change, IncidentContext, JobState, Policy, SubjectState};
+use super::{Change, IncidentContext, JobState, Policy, ProvisionalIds, SubjectState};
 use crate::{
     audits::{Judged, Outcome},
     model::{Event, Finding, Language, Level, Time, Verdict},
@@ -13,13 +11,13 @@ use crate::{
 
 struct Replay {
     job_state: JobState,
-    /// The ledger as the store would have it, from the changes alone.
+    /// The job's state as the store would have it, built from the changes alone.
     stored: std::collections::BTreeMap<String, String>,
     policy: Policy,
     minute: i64,
     held: bool,
     announces_departures: bool,
-    ids: Cell<i64>,
+    next_id: i64,
 }
 
 impl Replay {
@@ -31,12 +29,13 @@ impl Replay {
             minute: 0,
             held: false,
             announces_departures: false,
-            ids: Cell::new(0),
+            next_id: 1,
         }
     }
 
-    /// Takes a step, restarts from what was stored, and returns each alert as `subject event level`.
+    /// Changes the state, restarts from what was stored, and returns each alert as `subject event level`.
     fn step(&mut self, step: impl FnOnce(&mut JobState, &IncidentContext<'_>) -> Vec<Change>) -> Vec<String> {
+        let ids = ProvisionalIds::default();
         let context = IncidentContext {
             job: "job",
             level: Level::P2,
@@ -44,11 +43,15 @@ impl Replay {
             policy: &self.policy,
             language: Language::En,
             now: Time::UNIX_EPOCH + TimeDelta::minutes(self.minute),
-            new_id: &|| self.ids.replace(self.ids.get() + 1) + 1,
+            new_id: &|| ids.next(),
             is_held: &|_| self.held,
             route: &|level, _| vec![level.to_string()],
         };
-        let changes = step(&mut self.job_state, &context);
+        let mut changes = step(&mut self.job_state, &context);
+        let first_id = self.next_id;
+        self.next_id += ids.count() as i64;
+        ids.replace(first_id, &mut self.job_state, &mut changes);
+
         for change in &changes {
             match &change.entry {
                 Some(entry) => self.stored.insert(change.key.clone(), serde_json::to_string(entry).unwrap()),
@@ -217,7 +220,8 @@ fn whatever_happens_alerts_tell_a_story_and_a_lasting_failure_is_told() {
             replay.held = run.ends_with('h') || (replay.held && !run.ends_with('r'));
             for alert in replay.run(&run[..2]) {
                 let words: Vec<&str> = alert.split(' ').collect();
-                let (subject, event) = (words[0].to_owned(), Event::parse(words[1]).unwrap());
+                let subject = words[0].to_owned();
+                let event = Event::parse(words[1]).unwrap();
                 assert!(!replay.held || event.is_end(), "{alert} during a hold");
                 assert!(event != Event::Resolved || subject != "a" || run.starts_with('P'), "{alert} without a pass");
                 match event {
