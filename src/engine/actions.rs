@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use chrono::SubsecRound;
+use chrono::{SubsecRound, TimeDelta};
 use serde::{Deserialize, Serialize};
 
 use super::Engine;
 use crate::{
     audits::Past,
-    incidents::Silence,
+    config::Config,
+    incidents::{Change, IncidentContext, JobState, Silence},
     model::{
-        Labels,
+        Labels, Time,
         text::{did_you_mean, excerpt, suggest},
     },
     store::{Action, Counter, IncidentQuery, Write},
@@ -18,7 +19,10 @@ use crate::{
 };
 
 const LONGEST_SILENCE: Span = Span::hours(366 * 24);
+/// How many subjects are searched for one that is spelled like an unknown one. A job may have a million.
+const SUBJECTS_COMPARED: usize = 10_000;
 
+/// Why a request was not carried out. The server turns each variant into an HTTP status.
 #[derive(Debug, thiserror::Error)]
 pub enum ActionError {
     #[error("{0}")]
@@ -53,6 +57,7 @@ pub struct NewSilence {
     pub note: Option<String>,
 }
 
+/// The history's entry for something that a person did just now.
 pub(super) fn action(verb: &str, target: String, note: Option<&str>) -> Action {
     Action {
         at: time::now(),
@@ -64,72 +69,53 @@ pub(super) fn action(verb: &str, target: String, note: Option<&str>) -> Action {
 
 impl Engine {
     pub async fn ack(&self, incident: i64, note: Option<&str>) -> Result<(), ActionError> {
-        self.act_on(incident, action("ack", format!("incident {incident}"), note)).await
+        let action = action("ack", format!("incident {incident}"), note);
+        self.act_on(incident, &action, |job_state, context| job_state.ack(incident, context)).await
     }
 
     pub async fn dismiss(&self, incident: i64, note: Option<&str>) -> Result<(), ActionError> {
-        self.act_on(incident, action("dismiss", format!("incident {incident}"), note)).await
+        let action = action("dismiss", format!("incident {incident}"), note);
+        let note = action.note.as_deref();
+        self.act_on(incident, &action, |job_state, context| job_state.dismiss(incident, note, context)).await
     }
 
-    async fn act_on(&self, incident: i64, action: Action) -> Result<(), ActionError> {
-        let found = self.store.incidents(IncidentQuery { id: Some(incident), ..IncidentQuery::default() }).await?.pop();
-        let job: Arc<str> =
-            found.ok_or_else(|| ActionError::NotFound(format!("there is no incident {incident}")))?.job.into();
-        let over = || ActionError::Conflict(format!("incident {incident} has already ended"));
+    /// Changes an open incident, and records the action. `change` returns `None` if the incident is not open.
+    async fn act_on(
+        &self,
+        incident: i64,
+        action: &Action,
+        change: impl FnOnce(&mut JobState, &IncidentContext<'_>) -> Option<Vec<Change>>,
+    ) -> Result<(), ActionError> {
+        let query = IncidentQuery { id: Some(incident), ..IncidentQuery::default() };
+        let Some(found) = self.store.incidents(query).await?.pop() else {
+            return Err(ActionError::NotFound(format!("there is no incident {incident}")));
+        };
+        let job: Arc<str> = found.job.into();
+        let already_ended = || ActionError::Conflict(format!("incident {incident} has already ended"));
+
         let mut transaction = self.begin(&job).await;
-        let profile = transaction.config.profile(&job).cloned().ok_or_else(over)?;
-        let is_open = transaction.take(&profile, 0, |job_state, incident_context| match action.verb.as_str() {
-            "ack" => job_state.ack(incident, incident_context),
-            _ => job_state.dismiss(incident, action.note.as_deref(), incident_context),
-        });
+        // The incidents of a job that was removed have been ended with it.
+        let profile = transaction.config.profile(&job).cloned().ok_or_else(already_ended)?;
+        let is_open = transaction.take(&profile, 0, change);
         if !is_open {
-            return Err(over());
+            return Err(already_ended());
         }
-        transaction.write.action(Some(incident), &action);
+        transaction.write.action(Some(incident), action);
         Ok(transaction.commit(&profile, None).await?)
     }
 
-    pub async fn silence(&self, wanted: NewSilence) -> Result<Silence, ActionError> {
-        let (config, now, invalid) = (self.config(), time::now().trunc_subsecs(0), ActionError::Invalid);
-        let NewSilence { job, subject, labels, from, duration, note } = wanted;
-        let duration: Span = duration.parse().map_err(invalid)?;
-        if duration < Span::seconds(1) || duration > LONGEST_SILENCE {
-            return Err(invalid("a silence lasts from a second to a year; for longer, disable the job".into()));
-        }
-        let read = |text: &str| {
-            TimeReader::in_zone(config.zone)
-                .read_text(text)
-                .ok()
-                .flatten()
-                .ok_or_else(|| invalid(format!("`{text}` is not a time; write it like \"2027-01-05 22:00\"")))
-        };
-        let from = from.as_deref().map(read).transpose()?.map(|read| read.time);
-        // Rounded up, as it is stored in whole seconds and must not end early.
-        let until = (from.unwrap_or(now + chrono::TimeDelta::seconds(1)) + duration.0).trunc_subsecs(0);
-        if until <= now {
-            return Err(invalid("that silence would already be over".into()));
-        }
-        if subject.is_some() && job.is_none() {
-            return Err(invalid("a subject needs its job".into()));
-        }
-        if let Some(job) = job.as_deref().filter(|job| config.profile(job).is_none()) {
-            return Err(ActionError::NotFound(format!(
-                "no job `{job}`{}",
-                suggest(job, config.profiles().map(|profile| &*profile.name))
-            )));
-        }
+    pub async fn silence(&self, request: NewSilence) -> Result<Silence, ActionError> {
+        let config = self.config();
+        let duration = request.checked_duration()?;
+        let mut silence = request.to_silence(duration, &config, time::now())?;
+        check_silence_matches_a_job(&silence, &config)?;
 
-        let mut silence =
-            Silence { id: String::new(), job, subject, labels, from: from.unwrap_or(now), until, note: None };
-
-        if !silence.labels.is_empty()
-            && !config.profiles().any(|profile| silence.covers(&profile.name, &profile.labels))
-        {
-            return Err(ActionError::NotFound("no job has those labels".into()));
-        }
         let id = self.store.new_ids(Counter::Silence, 1).await?;
-        let action = action("silence", format!("silence {id}: {} for {duration}", silence.describe()), note.as_deref());
-        (silence.id, silence.note) = (id.to_string(), action.note.clone());
+        let target = format!("silence {id}: {} for {duration}", silence.describe());
+        let action = action("silence", target, request.note.as_deref());
+        silence.id = id.to_string();
+        silence.note.clone_from(&action.note);
+
         let mut write = Write::default();
         write.silence(id, &silence);
         write.action(None, &action);
@@ -138,15 +124,19 @@ impl Engine {
         Ok(silence)
     }
 
-    /// A subject may be silenced before it first appears, so a strange one is only remarked on.
+    /// A warning for a silence whose subject the job has never seen.
+    /// That is no error, because a subject may be silenced before it first appears.
     pub async fn doubt_about(&self, silence: &Silence) -> Option<String> {
-        let (job, subject) = silence.job.as_deref().zip(silence.subject.as_deref())?;
+        let job = silence.job.as_deref()?;
+        let subject = silence.subject.as_deref()?;
         let cached_job = self.cached_job(job);
         let job_state = cached_job.job_state.lock().await;
-        let known = || job_state.subjects().map(|(subject, _)| subject);
-        known().all(|known| known != subject).then(|| {
-            format!("`{job}` has no subject `{subject}` so far{}", did_you_mean(subject, known().take(10_000)))
-        })
+        let known_subjects = || job_state.subjects().map(|(subject, _)| subject);
+        if known_subjects().any(|known| known == subject) {
+            return None;
+        }
+        let suggestion = did_you_mean(subject, known_subjects().take(SUBJECTS_COMPARED));
+        Some(format!("`{job}` has no subject `{subject}` so far{suggestion}"))
     }
 
     pub async fn unsilence(&self, id: i64, note: Option<&str>) -> Result<Silence, ActionError> {
@@ -161,42 +151,104 @@ impl Engine {
         Ok(silence)
     }
 
-    /// Tries again, or gives up, what waits for one sink or for all. Returns how many alerts that is.
+    /// Sends again, or with `discard` gives up, the alerts that wait for one sink or for all.
+    /// Returns how many alerts that is.
     pub async fn resend(&self, sink: Option<&str>, discard: bool, note: Option<&str>) -> Result<i64, ActionError> {
-        let (config, backlogs) = (self.config(), self.store.backlogs().await?);
+        let config = self.config();
+        let backlogs = self.store.backlogs().await?;
+        let configured = config.sinks.keys().map(String::as_str);
         let sinks: Vec<&str> = match sink {
             None if discard => {
                 return Err(ActionError::Invalid("name the sink whose alerts are to be discarded".into()));
             }
-            None => config.sinks.keys().map(String::as_str).collect(),
+            None => configured.collect(),
             Some(sink) if config.sinks.contains_key(sink) || (discard && backlogs.contains_key(sink)) => vec![sink],
             Some(sink) if backlogs.contains_key(sink) => {
                 return Err(ActionError::Invalid(format!(
                     "`{sink}` is no longer in the configuration; put it back, or discard its alerts"
                 )));
             }
-            Some(sink) => {
-                return Err(ActionError::NotFound(format!(
-                    "no sink `{sink}`{}",
-                    suggest(sink, config.sinks.keys().map(String::as_str))
-                )));
-            }
+            Some(sink) => return Err(ActionError::NotFound(format!("no sink `{sink}`{}", suggest(sink, configured)))),
         };
+
+        let verb = if discard { "discard" } else { "resend" };
+        let target = sink.map_or("all sinks".into(), |sink| format!("sink {sink}"));
         let mut write = Write::default();
-        write.action(
-            None,
-            &action(
-                if discard { "discard" } else { "resend" },
-                sink.map_or("all sinks".into(), |sink| format!("sink {sink}")),
-                note,
-            ),
-        );
-        // The sink may be another instance's.
-        sinks.iter().filter(|_| !discard).for_each(|sink| write.unpark(sink));
+        write.action(None, &action(verb, target, note));
+        if !discard {
+            // This goes through the store, because the sink may be another instance's.
+            for sink in &sinks {
+                write.unpark(sink);
+            }
+        }
         self.store.write(write).await?;
+
         for sink in &sinks {
-            if discard { self.outbox.discard(sink).await? } else { self.outbox.resend(sink) }
+            if discard {
+                self.outbox.discard(sink).await?;
+            } else {
+                self.outbox.resend(sink);
+            }
         }
         Ok(sinks.iter().filter_map(|sink| backlogs.get(*sink)).map(|backlog| backlog.pending + backlog.parked).sum())
     }
+}
+
+impl NewSilence {
+    fn checked_duration(&self) -> Result<Span, ActionError> {
+        let duration = self.duration.parse::<Span>().map_err(|error| ActionError::Invalid(error.to_string()))?;
+        if duration < Span::seconds(1) || duration > LONGEST_SILENCE {
+            let why = "a silence lasts from a second to a year; for longer, disable the job";
+            return Err(ActionError::Invalid(why.into()));
+        }
+        Ok(duration)
+    }
+
+    /// The silence that is asked for, still without its id and note.
+    fn to_silence(&self, duration: Span, config: &Config, now: Time) -> Result<Silence, ActionError> {
+        // Silences are stored in whole seconds.
+        let now = now.trunc_subsecs(0);
+        let from = self.from.as_deref().map(|text| read_start(text, config)).transpose()?;
+        // A silence that starts now is counted from the next whole second, so that it does not end early.
+        let counted_from = from.unwrap_or(now + TimeDelta::seconds(1));
+        let until = (counted_from + duration.0).trunc_subsecs(0);
+        if until <= now {
+            return Err(ActionError::Invalid("that silence would already be over".into()));
+        }
+        if self.subject.is_some() && self.job.is_none() {
+            return Err(ActionError::Invalid("a subject needs its job".into()));
+        }
+        Ok(Silence {
+            id: String::new(),
+            job: self.job.clone(),
+            subject: self.subject.clone(),
+            labels: self.labels.clone(),
+            from: from.unwrap_or(now),
+            until,
+            note: None,
+        })
+    }
+}
+
+fn read_start(text: &str, config: &Config) -> Result<Time, ActionError> {
+    match TimeReader::in_zone(config.zone).read_text(text) {
+        Ok(Some(read)) => Ok(read.time),
+        Ok(None) | Err(_) => {
+            Err(ActionError::Invalid(format!("`{text}` is not a time; write it like \"2027-01-05 22:00\"")))
+        }
+    }
+}
+
+/// A silence that matches no job is a typing mistake, and would leave someone believing that alerts are held.
+fn check_silence_matches_a_job(silence: &Silence, config: &Config) -> Result<(), ActionError> {
+    if let Some(job) = &silence.job
+        && config.profile(job).is_none()
+    {
+        let suggestion = suggest(job, config.profiles().map(|profile| &*profile.name));
+        return Err(ActionError::NotFound(format!("no job `{job}`{suggestion}")));
+    }
+    if !silence.labels.is_empty() && !config.profiles().any(|profile| silence.covers(&profile.name, &profile.labels)) {
+        return Err(ActionError::NotFound("no job has those labels".into()));
+    }
+    Ok(())
 }

@@ -1,118 +1,108 @@
-//! One job's state in memory, and keeping it in step with a store that other instances change too.
+//! The copy in memory of what the store has about one job.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicI64, Ordering},
-    },
-    time::Duration,
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, AtomicI64, Ordering},
 };
 
 use parking_lot::Mutex;
 
-use super::Engine;
-use crate::{
-    incidents::JobState,
-    store::{self, JobLock, JobRecord},
-    time,
-};
+use crate::{incidents::JobState, store::JobRecord};
 
-const RETRY_AFTER: Duration = Duration::from_millis(500);
-/// No commit has this version.
-pub(super) const UNKNOWN: i64 = -1;
+/// On PostgreSQL, a job's version counts the commits that have changed it, so an instance can tell whether its copy
+/// is out of date. On SQLite nobody else changes the job, and the version is always this.
+pub(super) const SQLITE_VERSION: i64 = 0;
+/// No commit has this version, so a state that is marked with it is read again before it is used.
+const STALE_VERSION: i64 = -1;
 
-/// Alone on its store, an instance has the same here as there, except while `job_state` is locked.
 #[derive(Default)]
 pub(super) struct CachedJob {
+    /// Equals the store's state at `state_version`, except while a transaction holds this lock.
     pub job_state: Arc<tokio::sync::Mutex<JobState>>,
-    /// The commit that `job_state` is of. It changes only while that is locked.
-    pub version: AtomicI64,
-    /// With the commit that it is of.
-    pub record: Mutex<(JobRecord, i64)>,
-    /// Another instance has changed the job, and its timers may not know yet.
-    pub has_news: AtomicBool,
+    /// Changes only while `job_state` is locked.
+    state_version: AtomicI64,
+    /// In a cluster the record is read every second and the state only when needed, so the record may be newer.
+    record: Mutex<VersionedRecord>,
+    /// Another instance has changed the job, and this instance's timers have not been told yet.
+    has_unseen_change: AtomicBool,
+}
+
+#[derive(Default)]
+struct VersionedRecord {
+    record: JobRecord,
+    version: i64,
 }
 
 impl CachedJob {
-    pub fn record(&self) -> JobRecord {
-        self.record.lock().0.clone()
-    }
-
-    pub fn is_recorded(&self) -> bool {
-        !self.record.lock().0.kind.is_empty()
-    }
-
-    pub fn learn(&self, record: JobRecord, version: i64) {
-        self.has_news.fetch_or(version > self.record.lock().1, Ordering::Relaxed);
-        self.take_record(record, version);
-    }
-
-    /// Unless a later one is here already.
-    pub fn take_record(&self, record: JobRecord, version: i64) {
-        let mut kept = self.record.lock();
-        if version >= kept.1 {
-            *kept = (record, version);
+    pub fn new(job_state: JobState, record: JobRecord) -> CachedJob {
+        CachedJob {
+            job_state: Arc::new(tokio::sync::Mutex::new(job_state)),
+            state_version: AtomicI64::new(SQLITE_VERSION),
+            record: Mutex::new(VersionedRecord { record, version: SQLITE_VERSION }),
+            has_unseen_change: AtomicBool::new(false),
         }
+    }
+
+    pub fn state_version(&self) -> i64 {
+        self.state_version.load(Ordering::Relaxed)
+    }
+
+    /// The caller must hold the lock on `job_state`.
+    pub fn set_state_version(&self, version: i64) {
+        self.state_version.store(version, Ordering::Relaxed);
+    }
+
+    /// Notes that `job_state` has changes which the store may lack. The caller must hold its lock.
+    pub fn mark_stale(&self) {
+        self.set_state_version(STALE_VERSION);
+    }
+
+    pub fn is_stale(&self) -> bool {
+        self.state_version() == STALE_VERSION
+    }
+
+    pub fn record(&self) -> JobRecord {
+        self.read_record(JobRecord::clone)
+    }
+
+    pub fn read_record<T>(&self, read: impl FnOnce(&JobRecord) -> T) -> T {
+        read(&self.record.lock().record)
+    }
+
+    pub fn record_version(&self) -> i64 {
+        self.record.lock().version
+    }
+
+    /// Whether the store has a row for the job.
+    pub fn is_recorded(&self) -> bool {
+        self.read_record(JobRecord::is_recorded)
+    }
+
+    /// Keeps the record, unless a later version of it is already here.
+    pub fn set_record(&self, record: JobRecord, version: i64) {
+        let mut kept = self.record.lock();
+        if version >= kept.version {
+            *kept = VersionedRecord { record, version };
+        }
+    }
+
+    /// Keeps a record that was read from a shared store, and notes whether another instance has changed it.
+    pub fn set_record_from_store(&self, record: JobRecord, version: i64) {
+        if version > self.record_version() {
+            self.has_unseen_change.store(true, Ordering::Relaxed);
+        }
+        self.set_record(record, version);
+    }
+
+    /// Returns whether another instance has changed the job since this was last asked.
+    pub fn take_unseen_change(&self) -> bool {
+        self.has_unseen_change.swap(false, Ordering::Relaxed)
     }
 }
 
-impl Engine {
-    pub(super) fn cached_job(&self, job: &str) -> Arc<CachedJob> {
-        let mut cached_jobs = self.cached_jobs.lock();
-        cached_jobs.get(job).cloned().unwrap_or_else(|| cached_jobs.entry(job.into()).or_default().clone())
-    }
-
-    /// Brings a locked ledger up to a version that was read before this is called.
-    pub(super) async fn catch_up(
-        &self,
-        job: &str,
-        cached_job: &CachedJob,
-        job_state: &mut JobState,
-        version: i64,
-    ) -> store::Result<()> {
-        if cached_job.version.load(Ordering::Relaxed) == version {
-            return Ok(());
-        }
-        let record = self.store.jobs(Some(&[job])).await?.remove(job).unwrap_or_default();
-        *job_state = self.store.job_states(Some(job)).await?.remove(job).unwrap_or_default();
-        cached_job.learn(record, version);
-        cached_job.version.store(version, Ordering::Relaxed);
-        let config = self.config();
-        config
-            .profile(job)
-            .into_iter()
-            .for_each(|profile| self.holds.lock().note(profile, job_state, &config, time::now()));
-        Ok(())
-    }
-
-    /// Before a run, whose rule reads what earlier runs remembered.
-    pub(super) async fn refresh(&self, job: &str, cached_job: &CachedJob) -> store::Result<()> {
-        let Some(cluster) = self.store.cluster() else { return Ok(()) };
-        let mut job_state = cached_job.job_state.lock().await;
-        self.catch_up(job, cached_job, &mut job_state, cluster.version(job).await?).await
-    }
-
-    /// Keeps other instances off the job, and brings its ledger up to date. It waits for a store that is away.
-    pub(super) async fn job_lock(
-        &self,
-        job: &str,
-        cached_job: &CachedJob,
-        job_state: &mut JobState,
-    ) -> Option<JobLock> {
-        let cluster = self.store.cluster()?;
-        loop {
-            let claiming = async {
-                let job_lock = cluster.job_lock(job).await?;
-                self.catch_up(job, cached_job, job_state, job_lock.version).await.map(|()| job_lock)
-            };
-            match claiming.await {
-                Ok(job_lock) => return Some(job_lock),
-                Err(error) if self.store.failure().is_none() => {
-                    tracing::warn!("job {job}: cannot read the store: {error}")
-                }
-                Err(_) => {}
-            }
-            tokio::time::sleep(RETRY_AFTER).await;
-        }
+impl JobRecord {
+    /// The empty record stands for a job that the store does not have.
+    pub(super) fn is_recorded(&self) -> bool {
+        !self.kind.is_empty()
     }
 }

@@ -1,4 +1,4 @@
-//! What is holding alerts back, and when each job next needs attention between its runs.
+//! What holds a job's alerts back, and when each job next needs attention between its runs. Nothing here does I/O.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -13,30 +13,34 @@ use crate::{
 
 pub struct Holds {
     silences: Vec<Silence>,
-    failing: HashSet<Dependency>,
+    failing_dependencies: HashSet<Dependency>,
     recovered_at: HashMap<Dependency, Time>,
-    /// When each dependent job's last recorded run began.
-    evidence_from: HashMap<Arc<str>, Time>,
-    /// Only jobs with open incidents are here.
+    /// For each job that has dependencies: when its last recorded run began.
+    last_run_began: HashMap<Arc<str>, Time>,
+    /// For each job that has an alert to come.
     agendas: HashMap<Arc<str>, Agenda>,
 }
 
+/// When to look at a job's open incidents again.
 struct Agenda {
-    next_nudge: Option<Time>,
-    /// The hold under which something is being kept back.
+    next_alert_at: Option<Time>,
+    /// The hold that is keeping an alert back. When the job's hold changes, that alert may be free.
     withheld_by: Option<Hold>,
 }
 
-/// What holds a job's alerts at one moment.
+/// Which of a job's alerts are held back at one moment.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Hold {
     everything: bool,
     subjects: Vec<String>,
 }
 
+/// The jobs that need attention now.
 #[derive(Default)]
 pub struct Due {
+    /// The jobs that may have a reminder, an escalation or a held alert to send.
     pub send_due: Vec<Arc<str>>,
+    /// The jobs to run now, because what they depend on has recovered.
     pub run: Vec<Arc<str>>,
 }
 
@@ -50,13 +54,14 @@ impl Holds {
     pub fn new(silences: Vec<Silence>) -> Holds {
         Holds {
             silences,
-            failing: HashSet::new(),
+            failing_dependencies: HashSet::new(),
             recovered_at: HashMap::new(),
-            evidence_from: HashMap::new(),
+            last_run_began: HashMap::new(),
             agendas: HashMap::new(),
         }
     }
 
+    /// Forgets the silences that have ended, and returns the others.
     pub fn silences(&mut self, now: Time) -> Vec<Silence> {
         self.silences.retain(|silence| silence.until > now);
         self.silences.clone()
@@ -68,81 +73,96 @@ impl Holds {
 
     pub fn note_run(&mut self, profile: &Profile, began: Time) {
         if !profile.depends_on.is_empty() {
-            self.evidence_from.insert(profile.name.clone(), began);
+            self.last_run_began.insert(profile.name.clone(), began);
         }
     }
 
-    /// What a job saw while its dependency was down has probably passed with it, so it must look again.
+    /// Whether the job last ran before one of its dependencies recovered. What it saw then has probably passed
+    /// with the dependency, so its alerts wait until it has run again.
     fn has_stale_evidence(&self, profile: &Profile) -> bool {
-        // A task is not run by us, so it cannot be asked to look again.
-        if profile.kind == TASK_KIND {
+        // roundsman does not run a task, so it cannot have a task run again.
+        if profile.kind == TASK_KIND || profile.depends_on.is_empty() {
             return false;
         }
         // After a start, nothing says when the dependency recovered.
-        let Some(seen) = self.evidence_from.get(&profile.name) else { return !profile.depends_on.is_empty() };
-        profile
-            .depends_on
-            .iter()
-            .filter_map(|dependency| self.recovered_at.get(dependency))
-            .any(|recovered| seen < recovered)
+        let Some(began) = self.last_run_began.get(&profile.name) else { return true };
+        let mut recoveries = profile.depends_on.iter().filter_map(|dependency| self.recovered_at.get(dependency));
+        recoveries.any(|recovered| began < recovered)
     }
 
     fn has_failing_dependency(&self, profile: &Profile) -> bool {
-        profile.depends_on.iter().any(|dependency| self.failing.contains(dependency))
+        profile.depends_on.iter().any(|dependency| self.failing_dependencies.contains(dependency))
     }
 
+    /// The hold on a job now: from silences, its `mute` windows and its dependencies.
     pub fn on(&self, profile: &Profile, config: &Config, now: Time) -> Hold {
-        let silences = self
-            .silences
-            .iter()
-            .filter(|silence| silence.is_active(now) && silence.covers(&profile.name, &profile.labels));
-        let everything = silences.clone().any(|silence| silence.subject.is_none())
-            || (!profile.mute.is_empty() && config.hours(&profile.mute, profile.zone).contains(now))
-            || self.has_failing_dependency(profile)
-            || self.has_stale_evidence(profile);
-        Hold { everything, subjects: silences.filter_map(|silence| silence.subject.clone()).collect() }
+        let is_muted = !profile.mute.is_empty() && config.hours(&profile.mute, profile.zone).contains(now);
+        let everything = is_muted || self.has_failing_dependency(profile) || self.has_stale_evidence(profile);
+        let mut hold = Hold { everything, subjects: Vec::new() };
+        for silence in &self.silences {
+            if silence.is_active(now) && silence.covers(&profile.name, &profile.labels) {
+                match &silence.subject {
+                    Some(subject) => hold.subjects.push(subject.clone()),
+                    None => hold.everything = true,
+                }
+            }
+        }
+        hold
     }
 
-    /// Takes in a job's state after a step.
-    pub fn note(&mut self, profile: &Profile, job_state: &JobState, config: &Config, now: Time) {
+    /// Takes in a job's stored state: for the jobs that depend on it, and for its own next alert.
+    pub fn note_state(&mut self, profile: &Profile, job_state: &JobState, config: &Config, now: Time) {
         for dependency in config.depended_on.get(&*profile.name).into_iter().flatten() {
             if job_state.is_failing(dependency.subject.as_deref()) {
-                self.failing.insert(dependency.clone());
-            } else if self.failing.remove(dependency) {
+                self.failing_dependencies.insert(dependency.clone());
+            } else if self.failing_dependencies.remove(dependency) {
                 self.recovered_at.insert(dependency.clone(), now);
             }
         }
-        let (next_nudge, overdue) = job_state.agenda(&profile.policy, now);
-        if next_nudge.is_none() && !overdue {
-            self.agendas.remove(&profile.name);
-            return;
+
+        let policy = &profile.policy;
+        let mut agenda = Agenda { next_alert_at: job_state.next_alert_after(now, policy), withheld_by: None };
+        if job_state.has_due(policy, now, |_| true) {
+            let hold = self.on(profile, config, now);
+            // An alert that is overdue and not held, as after a restart, is sent at once.
+            if job_state.has_due(policy, now, |subject| !hold.covers(subject)) {
+                agenda.next_alert_at = Some(now);
+            }
+            agenda.withheld_by = Some(hold);
         }
-        // What is overdue and not held, as after a restart, is due at once.
-        let hold = self.on(profile, config, now);
-        let is_free = overdue && job_state.has_due(&profile.policy, now, |subject| !hold.covers(subject));
-        self.agendas.insert(
-            profile.name.clone(),
-            Agenda { next_nudge: if is_free { Some(now) } else { next_nudge }, withheld_by: overdue.then_some(hold) },
-        );
+        if agenda.next_alert_at.is_some() || agenda.withheld_by.is_some() {
+            self.agendas.insert(profile.name.clone(), agenda);
+        } else {
+            self.agendas.remove(&profile.name);
+        }
     }
 
-    pub fn take_due(&mut self, config: &Config, now: Time, is_catching_up: impl Fn(&str) -> bool) -> Due {
+    /// Has the next `take_due` list the job, whatever its agenda was.
+    pub fn check_again(&mut self, job: &Arc<str>, now: Time) {
+        self.agendas.insert(job.clone(), Agenda { next_alert_at: Some(now), withheld_by: None });
+    }
+
+    /// Lists the jobs that need attention, except those that `must_wait`.
+    pub fn take_due(&mut self, config: &Config, now: Time, must_wait: impl Fn(&str) -> bool) -> Due {
         let mut due = Due::default();
         for (name, agenda) in &self.agendas {
-            // What was open before the downtime may have passed during it.
-            let Some(profile) = config.profile(name).filter(|_| !is_catching_up(name)) else { continue };
-            let hold_changed = agenda.withheld_by.as_ref().is_some_and(|hold| *hold != self.on(profile, config, now));
-            if hold_changed || agenda.next_nudge.is_some_and(|time| time <= now) {
+            let Some(profile) = config.profile(name) else { continue };
+            if must_wait(name) {
+                continue;
+            }
+            let has_hold_changed =
+                agenda.withheld_by.as_ref().is_some_and(|hold| *hold != self.on(profile, config, now));
+            let waits_only_for_a_run = || self.has_stale_evidence(profile) && !self.has_failing_dependency(profile);
+            if has_hold_changed || agenda.next_alert_at.is_some_and(|time| time <= now) {
                 due.send_due.push(name.clone());
-            } else if agenda.withheld_by.is_some()
-                && self.has_stale_evidence(profile)
-                && !self.has_failing_dependency(profile)
-            {
+            } else if agenda.withheld_by.is_some() && waits_only_for_a_run() {
                 due.run.push(name.clone());
             }
         }
-        // Tending puts them back.
-        due.send_due.iter().for_each(|name| drop(self.agendas.remove(name)));
+        // A job must not be listed twice while its alerts are being sent. That transaction gives it a new agenda.
+        for name in &due.send_due {
+            self.agendas.remove(name);
+        }
         due
     }
 }

@@ -1,363 +1,238 @@
-//! Takes a step of a job's ledger and stores it: each change in one transaction with its alert.
+//! Changes a job's state, and stores each change in one commit with its alert.
 
-use std::{
-    cell::RefCell,
-    collections::BTreeSet,
-    ops::{Range, RangeFrom},
-    sync::{Arc, atomic::Ordering},
+use std::{collections::BTreeSet, sync::Arc};
+
+use tokio::sync::OwnedMutexGuard;
+
+use super::{
+    Engine,
+    alerting::Alerting,
+    audit::off_async_if,
+    cached_job::{CachedJob, SQLITE_VERSION},
+    change_writer::{CHUNK, ChangeWriter},
 };
-
-use chrono::TimeDelta;
-use futures_util::FutureExt;
-
-use super::{CachedJob, Engine, Slot, audit::off_async_if, cached_job::UNKNOWN};
 use crate::{
-    audits::Outcome,
-    config::{Config, Job, Profile},
-    incidents::{Change, IncidentContext, JobState, Notice},
-    model::{Alert, Event, Finding, Time, Verdict},
-    sinks::Sink,
-    store::{Counter, Fenced, JobLock, JobRecord, Lease, RunRecord, Store, Write},
+    config::{Config, Profile},
+    incidents::{Change, IncidentContext, JobState, ProvisionalIds},
+    model::Time,
+    store::{Counter, Fenced, JobLock, JobRecord, Lease, Write},
     time,
 };
 
-/// A big run is stored in parts, so that other jobs do not wait behind it.
-const CHUNK: usize = 1000;
-/// How long its first alerts wait for its last, should those never be stored.
-const REST_OF_RUN: TimeDelta = TimeDelta::minutes(2);
-
-pub fn alert_of(notice: &Notice, subject: Option<&str>, profile: &Profile, config: &Config, now: Time) -> Alert {
-    let evidence = notice.evidence.clone();
-    Alert {
-        id: uuid::Uuid::new_v4().simple().to_string(),
-        incident: notice.incident.to_string(),
-        event: notice.event,
-        level: notice.level,
-        job: profile.name.to_string(),
-        kind: profile.kind.clone(),
-        subject: subject.map(str::to_owned),
-        verdict: evidence.verdict,
-        reason: evidence.reason.into_owned(),
-        summary: evidence.summary,
-        details: evidence.details,
-        labels: profile.labels.clone(),
-        since: notice.since,
-        at: now,
-        url: config.server.incident_url(notice.incident),
-        description: profile.description.clone(),
-        runbook: profile.runbook.clone(),
-        timezone: profile.zone,
-    }
-}
-
-/// Numbers for new incidents, which the pure ledger asks for one at a time.
-#[derive(Default)]
-struct IncidentIds {
-    reserved: Range<i64>,
-    used: usize,
-    failure: Option<sqlx::Error>,
-}
-
-impl IncidentIds {
-    /// From a shared store they come in growing blocks: no gap after one incident, and few trips for thousands.
-    fn next(&mut self, store: &Store) -> i64 {
-        if self.reserved.is_empty() && self.failure.is_none() {
-            let count = if store.cluster().is_some() { (self.used / 4).max(1) } else { 1 };
-            let mut reserving = std::pin::pin!(store.new_ids(Counter::Incident, count));
-            let at_once = reserving.as_mut().now_or_never();
-            match at_once.unwrap_or_else(|| {
-                tokio::task::block_in_place(|| tokio::runtime::Handle::current().block_on(reserving))
-            }) {
-                Ok(first) => self.reserved = first..first + count as i64,
-                Err(error) => self.failure = Some(error),
-            }
-        }
-        self.used += 1;
-        self.reserved.next().unwrap_or_default()
-    }
-}
-
-/// A step in the making. The ledger stays locked until the store agrees with it, so a step must
-/// never be dropped half way.
+/// Holds a job's lock from `Engine::begin` until it is committed or dropped.
+///
+/// The state in memory is changed first and stored afterwards. A transaction that ends before its changes are stored
+/// marks that state as stale, and the next user reads it from the store again. So the store is always the truth:
+/// whatever it lacks is found, and alerted, again.
 pub struct JobTransaction<'a> {
     engine: &'a Engine,
+    job: Arc<str>,
     cached_job: Arc<CachedJob>,
-    job_state: tokio::sync::OwnedMutexGuard<JobState>,
+    job_state: OwnedMutexGuard<JobState>,
+    /// In a cluster, this keeps other instances from changing the job.
     job_lock: Option<JobLock>,
-    /// For a step that only the job's own instance may take.
+    /// If set, the commit is refused once another instance has taken the job over.
     lease: Lease,
-    ids: IncidentIds,
-    pub config: Arc<Config>,
-    pub now: Time,
+    incident_ids: ProvisionalIds,
     changes: Vec<Change>,
-    /// Stored with the last of the changes.
+    /// Whether `job_state` may differ from the store.
+    is_dirty: bool,
+    pub config: Arc<Config>,
+    /// The one time that everything in the transaction uses.
+    pub now: Time,
+    /// More rows, which are stored with the last of the changes.
     pub write: Write,
 }
 
+/// Which of a transaction's writes this is. The last one releases the job's lock in a cluster.
+#[derive(Clone, Copy, PartialEq)]
+enum Part {
+    Earlier,
+    Last,
+}
+
 impl Engine {
+    /// Waits for the job's lock, and begins a transaction on its up-to-date state.
     pub async fn begin(&self, job: &Arc<str>) -> JobTransaction<'_> {
         let cached_job = self.cached_job(job);
         let mut job_state = cached_job.job_state.clone().lock_owned().await;
-        let job_lock = match self.store.cluster() {
-            Some(_) => Box::pin(self.job_lock(job, &cached_job, &mut job_state)).await,
-            None => None,
-        };
+        let mut job_lock = None;
+        if self.is_clustered() || cached_job.is_stale() {
+            // Boxed, so that the many runs that wait for a lock do not each keep room for this.
+            job_lock = Box::pin(self.lock_and_reload(job, &cached_job, &mut job_state)).await;
+        }
         JobTransaction {
             engine: self,
+            job: job.clone(),
             cached_job,
             job_state,
             job_lock,
             lease: Lease::default(),
-            ids: IncidentIds::default(),
+            incident_ids: ProvisionalIds::default(),
+            changes: Vec::new(),
+            is_dirty: false,
             config: self.config(),
             now: time::now(),
-            changes: Vec::new(),
             write: Write::default(),
         }
-    }
-
-    pub(super) async fn record_run(
-        &self,
-        job: &Job,
-        mut outcome: Outcome,
-        run: RunRecord,
-        slot: Slot,
-        lease: &Lease,
-    ) -> bool {
-        let (profile, mut transaction) = (&job.profile, self.begin(&job.profile.name).await);
-        transaction.lease = lease.clone();
-        // Begun under a definition that a reload has since replaced.
-        if transaction.config.jobs.get(&profile.name).is_none_or(|current| current.fingerprint != job.fingerprint) {
-            return false;
-        }
-        if !transaction.config.has_audience(profile, Event::Promised, Verdict::Pass) {
-            outcome.promised.clear();
-        }
-        self.holds.lock().note_run(profile, run.started_at);
-        transaction.take(profile, outcome.judged.len(), |job_state, incident_context| {
-            Some(job_state.settle(outcome, incident_context))
-        });
-        let next_run = if slot.next > transaction.now {
-            slot.next
-        } else {
-            job.schedule.next(slot.next, transaction.now, profile.zone)
-        };
-        let record = JobRecord {
-            kind: profile.kind.clone(),
-            labels: profile.labels.clone(),
-            // What stands in for a pinned job is another definition, so its node runs it as soon as it is back.
-            fingerprint: if job.elsewhere(&self.node).is_some() { !job.fingerprint } else { job.fingerprint },
-            runs: transaction.cached_job.record.lock().0.runs + 1,
-            reports: 0,
-            last_run: Some(run.started_at),
-            next_run: Some(next_run),
-            retry_at: transaction.job_state.retry_at(run.tally, &profile.policy, transaction.now, next_run),
-            lag: (run.started_at - slot.due).max(TimeDelta::zero()),
-            tally: run.tally,
-        };
-        transaction.write.run(&profile.name, record.runs, &run);
-        transaction.commit(profile, Some(record)).await.is_ok()
-    }
-
-    /// Sends the reminders, escalations and held alerts that have come due.
-    pub async fn send_due(&self, job: &Arc<str>) {
-        let mut transaction = self.begin(job).await;
-        if let Some(profile) = transaction.config.profile(job).cloned() {
-            transaction.take(&profile, 0, |job_state, incident_context| Some(job_state.send_due(incident_context)));
-            let _ = transaction.commit(&profile, None).await;
-        }
-    }
-
-    /// Records roundsman's findings about itself. `judge` sees what it found before.
-    pub async fn watch_self(&self, judge: impl FnOnce(&JobState) -> Outcome) {
-        let profile = self.config().own.clone();
-        let mut transaction = self.begin(&profile.name).await;
-        transaction.take(&profile, 0, |job_state, incident_context| {
-            Some(job_state.settle(judge(job_state), incident_context))
-        });
-        let _ = transaction.commit(&profile, None).await;
-    }
-
-    /// One alert, for which no incident stays open.
-    pub async fn announce(&self, profile: &Profile, mut finding: Finding) -> anyhow::Result<()> {
-        let mut transaction = self.begin(&profile.name).await;
-        finding.sanitize(&transaction.config.secrets);
-        transaction.take(profile, 0, |job_state, incident_context| {
-            Some(job_state.mention(Event::Opened, &finding, incident_context))
-        });
-        transaction.commit(profile, None).await
-    }
-
-    pub(super) async fn retire(&self, profile: &Profile) -> anyhow::Result<()> {
-        let mut transaction = self.begin(&profile.name).await;
-        if !transaction.cached_job.is_recorded() || transaction.config.profile(&profile.name).is_some() {
-            return Ok(());
-        }
-        transaction.take(profile, 0, |job_state, incident_context| Some(job_state.retire(incident_context)));
-        transaction.write.forget_job(&profile.name);
-        transaction.commit(profile, Some(JobRecord::default())).await
     }
 }
 
 impl JobTransaction<'_> {
-    /// Moves the ledger. `incoming` is the number of findings. Returns false if `transaction` declined.
-    pub fn take(
-        &mut self,
-        profile: &Profile,
-        incoming: usize,
-        transaction: impl FnOnce(&mut JobState, &IncidentContext<'_>) -> Option<Vec<Change>>,
-    ) -> bool {
-        let (config, store) = (&self.config, &self.engine.store);
-        let hold = self.engine.holds.lock().on(profile, config, self.now);
-        let ids = RefCell::new(&mut self.ids);
-        let incident_context = IncidentContext {
-            job: &profile.name,
-            level: profile.level,
-            failure_level: profile.failure_level.unwrap_or(profile.level),
-            policy: &profile.policy,
-            language: config.settings.language,
-            now: self.now,
-            new_id: &|| ids.borrow_mut().next(store),
-            is_held: &|subject| hold.covers(subject),
-            route: &|level, subject| {
-                config.route(profile, level, subject).into_iter().map(|sink| sink.name.clone()).collect()
-            },
-        };
-        let changes = off_async_if(incoming + self.job_state.size() > CHUNK, || {
-            transaction(&mut self.job_state, &incident_context)
-        });
-        let Some(changes) = changes else { return false };
-        // Rows are stored in no set order, so a subject that changes twice has its last state in both.
-        for earlier in &mut self.changes {
-            changes
-                .iter()
-                .filter(|change| change.key == earlier.key)
-                .for_each(|change| earlier.entry.clone_from(&change.entry));
-        }
-        if self.changes.is_empty() {
-            self.changes = changes
-        } else {
-            self.changes.extend(changes)
-        }
-        true
-    }
-
     pub fn job_state(&self) -> &JobState {
         &self.job_state
     }
 
-    /// Stores the step, with the job's new record if it has one.
-    pub async fn commit(mut self, profile: &Profile, record: Option<JobRecord>) -> anyhow::Result<()> {
-        let mut told = BTreeSet::new();
-        let stored = self.store(profile, record, &mut told).await;
-        if let Err(error) = &stored {
-            match error.is::<Fenced>() {
-                true => tracing::warn!("job {}: {error}", profile.name),
-                false => tracing::error!("job {}: {error:#}", profile.name),
-            }
-            // The store is the truth. What it lacks will be found, and told, again.
-            self.cached_job.version.store(UNKNOWN, Ordering::Relaxed);
-            if self.job_lock.is_some() {
-                return stored;
-            }
-            let truth = self.engine.store.job_states(Some(&profile.name)).await;
-            *self.job_state =
-                truth.ok().and_then(|mut job_states| job_states.remove(&*profile.name)).unwrap_or_default();
+    /// For a change that only the job's owner may make, such as recording a run.
+    pub(super) fn require_lease(&mut self, lease: Lease) {
+        self.lease = lease;
+    }
+
+    /// Changes the job's state in memory. Returns false if `change` declines by returning `None`.
+    /// `findings` is how many findings it takes in, which decides whether it is run off the async threads.
+    pub fn take(
+        &mut self,
+        profile: &Profile,
+        findings: usize,
+        change: impl FnOnce(&mut JobState, &IncidentContext<'_>) -> Option<Vec<Change>>,
+    ) -> bool {
+        // Set beforehand, because `change` may panic halfway.
+        self.is_dirty = true;
+        let hold = self.engine.holds.lock().on(profile, &self.config, self.now);
+        let alerting = Alerting { profile, config: &self.config, now: self.now };
+        let is_heavy = findings + self.job_state.size() > CHUNK;
+        let changes = off_async_if(is_heavy, || {
+            alerting.with_context(&hold, &self.incident_ids, |context| change(&mut self.job_state, context))
+        });
+
+        let is_accepted = changes.is_some();
+        if let Some(changes) = changes {
+            self.add_changes(changes);
         }
-        self.engine.holds.lock().note(profile, &self.job_state, &self.engine.config(), time::now());
-        told.iter().for_each(|sink| self.engine.outbox.wake(sink));
+        self.is_dirty = !self.changes.is_empty();
+        is_accepted
+    }
+
+    fn add_changes(&mut self, changes: Vec<Change>) {
+        if self.changes.is_empty() {
+            self.changes = changes;
+            return;
+        }
+        // Rows are stored in no set order, so a subject that changes twice must have its last state in both changes.
+        for earlier in &mut self.changes {
+            if let Some(later) = changes.iter().rfind(|later| later.key == earlier.key) {
+                earlier.entry.clone_from(&later.entry);
+            }
+        }
+        self.changes.extend(changes);
+    }
+
+    /// Stores the changes, and `record` if the job has a new one. A failure is logged here.
+    pub async fn commit(mut self, profile: &Profile, record: Option<JobRecord>) -> anyhow::Result<()> {
+        let mut sinks_to_wake = BTreeSet::new();
+        let stored = self.store_all(profile, record, &mut sinks_to_wake).await;
+        match &stored {
+            Ok(()) => self.engine.update_holds(&self.job, &self.job_state),
+            // Being taken over is an ordinary part of a failover.
+            Err(error) if error.is::<Fenced>() => tracing::warn!("job {}: {error}", self.job),
+            Err(error) => tracing::error!("job {}: {error:#}", self.job),
+        }
+        self.is_dirty = stored.is_err();
+        // Even after a failure, the earlier chunks may have been stored with their alerts.
+        for sink in &sinks_to_wake {
+            self.engine.outbox.wake(sink);
+        }
         stored
     }
 
-    async fn store(
+    async fn store_all(
         &mut self,
         profile: &Profile,
         record: Option<JobRecord>,
-        told: &mut BTreeSet<String>,
+        sinks_to_wake: &mut BTreeSet<String>,
     ) -> anyhow::Result<()> {
-        self.ids.failure.take().map_or(Ok(()), Err)?;
-        let (name, is_chunked) = (&*profile.name, self.changes.len() > CHUNK);
-        // Subjects are found again, at the next start, through their job's row.
-        if !self.cached_job.is_recorded() && !self.changes.is_empty() && (is_chunked || record.is_none()) {
+        self.number_new_incidents().await?;
+        let is_chunked = self.changes.len() > CHUNK;
+
+        // At the next start, subjects are found through their job's row, so that row must not be stored after them.
+        let is_row_stored_with_subjects = record.is_some() && !is_chunked;
+        if !self.changes.is_empty() && !is_row_stored_with_subjects && !self.cached_job.is_recorded() {
             let first =
                 JobRecord { kind: profile.kind.clone(), labels: profile.labels.clone(), ..JobRecord::default() };
-            self.write_part(name, Write::default(), Some(first), false).await?;
+            self.store_part(Write::default(), Some(first), Part::Earlier).await?;
         }
-        // Taken while the job is ours alone, so that an incident's alerts are numbered in order.
+
+        // The ids are taken while the job is locked, so that an incident's alerts are numbered in order.
         let alerts = self.changes.iter().filter(|change| change.notice.is_some()).count();
-        let alert_ids = self.engine.store.new_ids(Counter::Alert, alerts).await?..;
-        let mut change_writer = ChangeWriter { profile, config: self.config.clone(), now: self.now, alert_ids, told };
-        let (mut changes, mut ready) = (std::mem::take(&mut self.changes).into_iter(), Write::default());
+        let next_alert_id = self.engine.store.new_ids(Counter::Alert, alerts).await?;
+        let config = self.config.clone();
+        let alerting = Alerting { profile, config: &config, now: self.now };
+        let mut writer = ChangeWriter { alerting, next_alert_id, sinks_to_wake };
+
+        let mut changes = std::mem::take(&mut self.changes).into_iter();
+        let mut ready = Write::default();
         while changes.len() > CHUNK {
             // Each chunk is made while the one before it is being stored.
-            let next = async { change_writer.chunk(&mut changes) };
-            let (stored, next) = tokio::join!(biased; self.write_part(name, ready, None, false), next);
+            let making_next = async { writer.take_chunk(&mut changes) };
+            let (stored, next) = tokio::join!(biased; self.store_part(ready, None, Part::Earlier), making_next);
             stored?;
             ready = next;
         }
-        self.write_part(name, ready, None, false).await?;
-        let mut write = std::mem::take(&mut self.write);
-        changes.for_each(|change| change_writer.add(change, None, &mut write));
-        if is_chunked {
-            write.release_alerts(name);
+        self.store_part(ready, None, Part::Earlier).await?;
+
+        let mut last = std::mem::take(&mut self.write);
+        for change in changes {
+            writer.add(change, None, &mut last);
         }
-        self.write_part(name, write, record, true).await
+        if is_chunked {
+            last.release_alerts(&self.job);
+        }
+        self.store_part(last, record, Part::Last).await
     }
 
-    async fn write_part(
-        &mut self,
-        job: &str,
-        mut write: Write,
-        record: Option<JobRecord>,
-        is_last: bool,
-    ) -> anyhow::Result<()> {
-        record.iter().filter(|record| !record.kind.is_empty()).for_each(|record| write.job(job, record));
+    async fn number_new_incidents(&mut self) -> anyhow::Result<()> {
+        let ids = std::mem::take(&mut self.incident_ids);
+        if ids.count() > 0 {
+            let first_id = self.engine.store.new_ids(Counter::Incident, ids.count()).await?;
+            ids.replace(first_id, &mut self.job_state, &mut self.changes);
+        }
+        Ok(())
+    }
+
+    async fn store_part(&mut self, mut write: Write, record: Option<JobRecord>, part: Part) -> anyhow::Result<()> {
+        if let Some(record) = &record
+            && record.is_recorded()
+        {
+            write.job(&self.job, record);
+        }
         if write.is_empty() {
             return Ok(());
         }
+
         write.under(&self.lease);
-        self.job_lock.iter().for_each(|job_lock| job_lock.guard(&mut write, is_last));
+        if let Some(job_lock) = &self.job_lock {
+            job_lock.guard(&mut write, part == Part::Last);
+        }
         self.engine.store.write(write).await?;
-        self.job_lock.iter_mut().for_each(|job_lock| job_lock.stored(is_last));
-        let version = self.job_lock.as_ref().map_or(0, |job_lock| job_lock.version);
-        self.cached_job.version.store(version, Ordering::Relaxed);
-        self.cached_job.take_record(record.unwrap_or_else(|| self.cached_job.record()), version);
+
+        let mut version = SQLITE_VERSION;
+        if let Some(job_lock) = &mut self.job_lock {
+            job_lock.stored(part == Part::Last);
+            version = job_lock.version;
+        }
+        self.cached_job.set_state_version(version);
+        self.cached_job.set_record(record.unwrap_or_else(|| self.cached_job.record()), version);
         Ok(())
     }
 }
 
-/// Turns a step's changes into rows.
-struct ChangeWriter<'a> {
-    profile: &'a Profile,
-    config: Arc<Config>,
-    now: Time,
-    alert_ids: RangeFrom<i64>,
-    /// The sinks that have been given an alert.
-    told: &'a mut BTreeSet<String>,
-}
-
-impl ChangeWriter<'_> {
-    /// Takes the first of more than `CHUNK` changes. A subject's changes stay together.
-    fn chunk(&mut self, changes: &mut std::vec::IntoIter<Change>) -> Write {
-        let rest = changes.as_slice();
-        let size = CHUNK + rest[CHUNK..].iter().take_while(|change| change.key == rest[CHUNK - 1].key).count();
-        let (mut write, not_before) = (Write::default(), Some(self.now + REST_OF_RUN));
-        changes.take(size).for_each(|change| self.add(change, not_before, &mut write));
-        write
-    }
-
-    fn add(&mut self, mut change: Change, not_before: Option<Time>, write: &mut Write) {
-        let profile = self.profile;
-        write.change(&profile.name, &change, self.now);
-        let Some(mut notice) = change.notice.take() else { return };
-        let (event, verdict) = (notice.event, notice.evidence.verdict);
-        let wants = |sink: &Sink, is_first| {
-            if is_first { sink.wants_first(event, verdict) } else { sink.wants(event, verdict) }
-        };
-        notice.sinks.retain(|(name, is_first)| self.config.sinks.get(name).is_some_and(|sink| wants(sink, *is_first)));
-        let alert = alert_of(&notice, change.subject(), profile, &self.config, self.now);
-        tracing::debug!("job {}: incident {} {event}: {}", profile.name, notice.incident, alert.summary);
-        write.alert(self.alert_ids.next().unwrap_or_default(), notice.incident, &alert, &notice.sinks, not_before);
-        self.told.extend(notice.sinks.into_iter().map(|(name, _)| name));
+impl Drop for JobTransaction<'_> {
+    /// This runs before the fields are dropped, so the job's state is still locked.
+    fn drop(&mut self) {
+        if self.is_dirty {
+            self.cached_job.mark_stale();
+            // The lost changes may have been reminders, which are still due and must not wait for the next run.
+            self.engine.holds.lock().check_again(&self.job, self.now);
+        }
     }
 }

@@ -1,4 +1,7 @@
-//! Which instance should have which duty. Pure, and each instance works it out for itself.
+//! Works out which instance should hold the lease of each job and sink.
+//!
+//! This is a pure function of the configuration and the live instances, so every instance gets the same answer
+//! without asking the others.
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,39 +12,48 @@ use crate::{
     store::{LeaseKey, Member},
 };
 
+/// A job or a sink.
 struct Assignable {
+    /// The name of its lease.
     name: String,
-    /// Duties with the same one go to the same instance.
+    /// Leases with the same group go to the same instance.
     group: u64,
+    /// The node that it is pinned to.
     node: Option<String>,
 }
 
-/// The duties of one configuration.
+/// The jobs and sinks of one configuration.
 pub struct Assignment {
     all: Vec<Assignable>,
+    /// Equal on two instances exactly when they have the same jobs and sinks.
     pub digest: String,
 }
 
-/// The same in every release, so that instances agree during an upgrade.
+/// This hash must be the same in every release, so that instances agree during an upgrade.
 fn hash(text: &str) -> u64 {
     Sha256::digest(text).first_chunk().copied().map_or(0, u64::from_be_bytes)
 }
 
-/// Rendezvous hashing: when an instance comes or goes, only its own duties move.
+/// Rendezvous hashing: a group goes to the member with the highest weight for it.
+/// When an instance comes or goes, only its own leases move.
 fn weight(group: u64, member: u64) -> u64 {
     let mixed = (group ^ member).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     (mixed ^ (mixed >> 32)).wrapping_mul(0xd6e8_feb8_6659_fd93)
 }
 
-/// A job waits for a dependency that is due with it, which it can do only on the same instance.
+/// Takes pairs of a job and its dependency, and returns a function that gives one name for all jobs that are linked.
+/// They must be on one instance, because only there can a job wait for a dependency that is due at the same time.
 fn leaders<'a>(links: impl Iterator<Item = (&'a str, &'a str)>) -> impl Fn(&'a str) -> &'a str {
     fn root<'a>(parents: &HashMap<&'a str, &'a str>, job: &'a str) -> &'a str {
         std::iter::successors(Some(job), |job| parents.get(job).copied()).last().unwrap_or(job)
     }
     let mut parents = HashMap::new();
     for (job, dependency) in links {
-        let (a, b) = (root(&parents, job), root(&parents, dependency));
-        parents.extend((a != b).then_some((a.max(b), a.min(b))));
+        let job_root = root(&parents, job);
+        let dependency_root = root(&parents, dependency);
+        if job_root != dependency_root {
+            parents.insert(job_root.max(dependency_root), job_root.min(dependency_root));
+        }
     }
     move |job| root(&parents, job)
 }
@@ -65,29 +77,31 @@ impl Assignment {
 
     fn new(all: Vec<Assignable>) -> Assignment {
         let listed: String =
-            all.iter().map(|share| format!("{} {} {:?}\n", share.name, share.group, share.node)).collect();
+            all.iter().map(|lease| format!("{} {} {:?}\n", lease.name, lease.group, lease.node)).collect();
         Assignment { digest: format!("{:016x}", hash(&listed)), all }
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.all.iter().map(|share| share.name.as_str())
+        self.all.iter().map(|lease| lease.name.as_str())
     }
 
-    /// The pinned duties that no live instance has been pinned to.
+    /// The leases that are pinned to a node on which no instance is running.
     pub fn unplaced(&self, me: &Member, members: &[Member]) -> impl Iterator<Item = &str> {
         let placed: HashSet<String> = members.iter().chain([me]).flat_map(|member| member.pinned.clone()).collect();
         self.all
             .iter()
-            .filter(move |share| share.node.is_some() && !placed.contains(&share.name))
-            .map(|share| share.name.as_str())
+            .filter(move |lease| lease.node.is_some() && !placed.contains(&lease.name))
+            .map(|lease| lease.name.as_str())
     }
 
     pub fn pinned_to(&self, node: &str) -> Vec<String> {
-        self.all.iter().filter(|share| share.node.as_deref() == Some(node)).map(|share| share.name.clone()).collect()
+        self.all.iter().filter(|lease| lease.node.as_deref() == Some(node)).map(|lease| lease.name.clone()).collect()
     }
 
-    /// Work is spread only among instances with the same duties, since another may not have this job at
-    /// all. A pinned duty whose node is away goes to one of the others, to be reported as undone.
+    /// The leases that `me` should hold.
+    ///
+    /// Work is spread only among instances with the same jobs and sinks, since another may not have a job at all.
+    /// A pinned lease whose node is away goes to one of the others, which reports the work as undone.
     pub fn wanted(&self, me: &Member, members: &[Member]) -> HashSet<&str> {
         let everyone = members.iter().filter(|member| member.id != me.id).chain([me]);
         let placed: HashSet<&str> = everyone.clone().flat_map(|member| &member.pinned).map(String::as_str).collect();
@@ -95,13 +109,13 @@ impl Assignment {
             .filter(|member| member.digest == me.digest)
             .map(|member| (member, hash(&member.address)))
             .collect();
-        let is_mine = |share: &&Assignable| {
-            let can_do = |member: &Member| !placed.contains(share.name.as_str()) || member.pinned.contains(&share.name);
+        let is_mine = |lease: &&Assignable| {
+            let can_do = |member: &Member| !placed.contains(lease.name.as_str()) || member.pinned.contains(&lease.name);
             let able = peers.iter().filter(|(member, _)| can_do(member));
-            able.max_by_key(|(member, address)| (weight(share.group, *address), &member.id))
+            able.max_by_key(|(member, address_hash)| (weight(lease.group, *address_hash), &member.id))
                 .is_some_and(|(best, _)| best.id == me.id)
         };
-        self.all.iter().filter(is_mine).map(|share| share.name.as_str()).collect()
+        self.all.iter().filter(is_mine).map(|lease| lease.name.as_str()).collect()
     }
 }
 
@@ -128,22 +142,23 @@ mod tests {
     }
 
     #[test]
-    fn every_duty_has_one_taker_and_few_move_when_one_leaves() {
+    fn every_lease_has_one_taker_and_few_move_when_one_leaves() {
         let assignment = assignment();
         let members = ["a", "b", "c"].map(|node| member(node, &assignment));
         let [a, b, c] = [0, 1, 2].map(|place| assignment.wanted(&members[place], &members));
         assert!(
             a.len() + b.len() + c.len() == 900 && a.iter().chain(&b).chain(&c).collect::<HashSet<_>>().len() == 900
         );
-        assert!([&a, &b, &c].iter().all(|share| (240..360).contains(&share.len())) && a.contains("job/0"));
+        assert!([&a, &b, &c].iter().all(|lease| (240..360).contains(&lease.len())) && a.contains("job/0"));
         let [b_after, c_after] = [1, 2].map(|place| assignment.wanted(&members[place], &members[1..]));
         assert!(b.is_subset(&b_after) && c.is_subset(&c_after) && b_after.len() + c_after.len() == 900);
     }
 
     #[test]
-    fn nothing_is_left_to_an_instance_with_other_duties_but_what_is_pinned_to_it() {
+    fn nothing_is_left_to_an_instance_with_other_jobs_but_what_is_pinned_to_it() {
         let assignment = assignment();
-        let (other, me) = (Member { digest: "other".into(), ..member("a", &assignment) }, member("b", &assignment));
+        let other = Member { digest: "other".into(), ..member("a", &assignment) };
+        let me = member("b", &assignment);
         let wanted = assignment.wanted(&me, &[other]);
         assert!(wanted.len() == 899 && !wanted.contains("job/0"));
     }

@@ -1,16 +1,17 @@
-//! How long something has been so. In company, what looks like an absence is often only a restart or
-//! a reload that has not reached every instance yet.
+//! Measures how long a condition has lasted. In a cluster, a job or node that seems to be gone is often only
+//! restarting, or waiting for a reload to reach every instance.
 
 use std::{
     collections::HashMap,
     time::{Duration, Instant},
 };
 
+/// For each name that meets some condition: since when it has met it without a break.
 #[derive(Default)]
 pub struct FirstSeen(HashMap<String, Instant>);
 
 impl FirstSeen {
-    /// Takes the names for which it is so now, and forgets the others.
+    /// Takes the names that meet the condition now, and forgets the others.
     pub fn note<'a>(&mut self, names: impl Iterator<Item = &'a str>, now: Instant) {
         self.0 = names.map(|name| (name.to_owned(), self.0.get(name).copied().unwrap_or(now))).collect();
     }
@@ -26,7 +27,8 @@ mod tests {
 
     #[test]
     fn a_break_starts_the_count_again() {
-        let (mut first_seen, start) = (FirstSeen::default(), Instant::now());
+        let mut first_seen = FirstSeen::default();
+        let start = Instant::now();
         let at = |seconds| start + Duration::from_secs(seconds);
         for (names, seconds) in [(&["a", "b"][..], 0), (&["a"], 5), (&["a", "b"], 6)] {
             first_seen.note(names.iter().copied(), at(seconds));

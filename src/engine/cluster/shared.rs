@@ -1,11 +1,17 @@
 //! What the rest of the program asks about other instances. Each question has a plain answer on SQLite too,
 //! so that callers need not know which store they have.
 
-use std::time::Duration;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
+use tokio::sync::mpsc;
+
+use super::{ClusterUpdate, ClusterView};
 use crate::{
     engine::Engine,
-    store::{self, Lease, Member},
+    store::{self, JobLock, Lease, LeaseKey, Member},
 };
 
 /// A task run's lease, as the shared store has it.
@@ -28,6 +34,49 @@ impl Engine {
     /// Whether other instances may be using the store.
     pub fn is_clustered(&self) -> bool {
         self.store.cluster().is_some()
+    }
+
+    /// `None` on SQLite.
+    pub fn cluster_view(&self) -> Option<ClusterView> {
+        if !self.is_clustered() {
+            return None;
+        }
+        let membership = self.membership.lock();
+        Some(ClusterView { agrees: membership.agrees_on(&self.config()), ..membership.view.clone() })
+    }
+
+    /// Subscribes to the jobs that this instance gains, and to other instances' changes. On SQLite there are none.
+    pub fn follow(&self) -> mpsc::UnboundedReceiver<Arc<ClusterUpdate>> {
+        self.membership.lock().subscribe()
+    }
+
+    /// Hands the jobs over to other instances as their runs end. The sinks are kept for the last deliveries.
+    pub fn begin_leaving(&self) {
+        self.membership.lock().is_leaving = true;
+    }
+
+    /// Whether a job or a sink is this instance's to run. On SQLite, all are.
+    pub fn holds_lease(&self, lease_key: LeaseKey<'_>) -> bool {
+        self.store.lease(lease_key).is_some()
+    }
+
+    /// Whether a job or sink that this instance's configuration lacks is gone from every other instance's too.
+    pub fn is_removed(&self, lease_key: LeaseKey<'_>) -> bool {
+        let config = self.config();
+        let grace = config.settings.startup_grace().to_std();
+        !self.is_clustered() || self.membership.lock().is_removed(&lease_key.name(), &config, grace, Instant::now())
+    }
+
+    /// The number of commits that have changed the job. `None` on SQLite, which does not count them.
+    pub(in crate::engine) async fn shared_version(&self, job: &str) -> store::Result<Option<i64>> {
+        let Some(cluster) = self.store.cluster() else { return Ok(None) };
+        Ok(Some(cluster.version(job).await?))
+    }
+
+    /// Locks other instances out of the job. `None` on SQLite, where there are none.
+    pub(in crate::engine) async fn lock_shared_job(&self, job: &str) -> store::Result<Option<JobLock>> {
+        let Some(cluster) = self.store.cluster() else { return Ok(None) };
+        Ok(Some(cluster.job_lock(job).await?))
     }
 
     /// The live instances, each with its number of leases. None on SQLite.

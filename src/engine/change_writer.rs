@@ -1,0 +1,51 @@
+//! Turns a transaction's changes into the rows of subjects, incidents and alerts.
+
+use std::{collections::BTreeSet, vec};
+
+use chrono::TimeDelta;
+
+use super::alerting::Alerting;
+use crate::{incidents::Change, model::Time, store::Write};
+
+/// A run with more changes than this is stored in several writes, so that other jobs do not wait behind it.
+pub const CHUNK: usize = 1000;
+/// The alerts of a chunk wait for the run's last write, so that a digest has them all.
+/// If that write never comes, they are sent after this long.
+const WAIT_FOR_LAST_WRITE: TimeDelta = TimeDelta::minutes(2);
+
+pub(super) struct ChangeWriter<'a> {
+    pub alerting: Alerting<'a>,
+    pub next_alert_id: i64,
+    /// The sinks that have been given an alert.
+    pub sinks_to_wake: &'a mut BTreeSet<String>,
+}
+
+impl ChangeWriter<'_> {
+    /// Makes a write from the first of `changes`, of which there must be more than `CHUNK`.
+    /// A subject's changes are never split between two writes.
+    pub fn take_chunk(&mut self, changes: &mut vec::IntoIter<Change>) -> Write {
+        let (chunk, rest) = changes.as_slice().split_at(CHUNK);
+        let last_key = &chunk[CHUNK - 1].key;
+        let size = CHUNK + rest.iter().take_while(|change| change.key == *last_key).count();
+
+        let mut write = Write::default();
+        let not_before = self.alerting.now + WAIT_FOR_LAST_WRITE;
+        for change in changes.take(size) {
+            self.add(change, Some(not_before), &mut write);
+        }
+        write
+    }
+
+    /// Adds a change and its alert to `write`. The alert is not sent before `not_before`.
+    pub fn add(&mut self, mut change: Change, not_before: Option<Time>, write: &mut Write) {
+        let job = &self.alerting.profile.name;
+        write.change(job, &change, self.alerting.now);
+
+        let Some(mut notice) = change.notice.take() else { return };
+        let alert = self.alerting.make_alert(&mut notice, change.subject());
+        tracing::debug!("job {job}: incident {} {}: {}", notice.incident, notice.event, alert.summary);
+        write.alert(self.next_alert_id, notice.incident, &alert, &notice.sinks, not_before);
+        self.next_alert_id += 1;
+        self.sinks_to_wake.extend(notice.sinks.into_iter().map(|(name, _)| name));
+    }
+}

@@ -1,0 +1,131 @@
+//! The state that all runs share. The other files of this folder add what the engine does with it.
+
+use std::{collections::HashMap, sync::Arc};
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use super::{
+    cached_job::CachedJob,
+    cluster::Membership,
+    holds::{Due, Holds},
+};
+use crate::{
+    config::Config,
+    incidents::{JobState, Silence},
+    model::Time,
+    outbox::Outbox,
+    store::{self, JobRecord, LeaseKey, Store},
+    time,
+};
+
+pub struct Engine {
+    pub store: Arc<Store>,
+    pub outbox: Outbox,
+    /// This machine's name, for jobs and sinks that are pinned to one.
+    pub node: String,
+    config: watch::Sender<Arc<Config>>,
+    cached_jobs: Mutex<HashMap<Arc<str>, Arc<CachedJob>>>,
+    pub(super) holds: Mutex<Holds>,
+    /// Held while silences are read from the store, so that an older list never replaces a newer one.
+    reading_silences: tokio::sync::Mutex<()>,
+    pub(super) membership: Mutex<Membership>,
+}
+
+impl Engine {
+    /// Opens the store. The caller must call `join` before it runs a job.
+    pub async fn open(config: Config, node: String) -> anyhow::Result<Arc<Engine>> {
+        let store = Arc::new(Store::open(&config).await?);
+        let config = watch::Sender::new(Arc::new(config));
+        let engine = Engine {
+            outbox: Outbox::open(store.clone(), config.subscribe(), &node).await?,
+            holds: Mutex::new(Holds::new(store.silences(time::now()).await?)),
+            store,
+            node,
+            config,
+            cached_jobs: Mutex::default(),
+            reading_silences: tokio::sync::Mutex::default(),
+            membership: Mutex::default(),
+        };
+        // In a cluster, most jobs are another instance's, so each is read when it is first needed.
+        if !engine.is_clustered() {
+            engine.load_all_jobs().await?;
+        }
+        Ok(Arc::new(engine))
+    }
+
+    async fn load_all_jobs(&self) -> store::Result<()> {
+        let mut job_states = self.store.job_states(None).await?;
+        for (name, record) in self.store.jobs(None).await? {
+            // A job that has had no subject has no state.
+            let job_state = job_states.remove(&name).unwrap_or_default();
+            self.cached_jobs.lock().insert(name.into(), Arc::new(CachedJob::new(job_state, record)));
+        }
+        Ok(())
+    }
+
+    pub fn config(&self) -> Arc<Config> {
+        self.config.borrow().clone()
+    }
+
+    pub fn watch_config(&self) -> watch::Receiver<Arc<Config>> {
+        self.config.subscribe()
+    }
+
+    /// Puts a new configuration in force. The caller must call `review_all` next.
+    pub fn replace_config(&self, config: Config) {
+        self.config.send_replace(config.into());
+    }
+
+    /// The job's place in memory, which is made empty if the job is new.
+    pub(super) fn cached_job(&self, job: &str) -> Arc<CachedJob> {
+        let mut cached_jobs = self.cached_jobs.lock();
+        if let Some(cached_job) = cached_jobs.get(job) {
+            return cached_job.clone();
+        }
+        cached_jobs.entry(job.into()).or_default().clone()
+    }
+
+    pub(super) fn all_cached_jobs(&self) -> Vec<(Arc<str>, Arc<CachedJob>)> {
+        self.cached_jobs.lock().iter().map(|(name, cached_job)| (name.clone(), cached_job.clone())).collect()
+    }
+
+    /// The summary of the job's last run. It is empty for a job that has never run.
+    pub fn record(&self, job: &str) -> JobRecord {
+        let cached_job = self.cached_jobs.lock().get(job).cloned();
+        cached_job.map(|cached_job| cached_job.record()).unwrap_or_default()
+    }
+
+    /// The record's `retry_at`. This is asked after every run, so it does not copy the whole record.
+    pub fn retry_at(&self, job: &str) -> Option<Time> {
+        let cached_job = self.cached_jobs.lock().get(job).cloned()?;
+        cached_job.read_record(|record| record.retry_at)
+    }
+
+    /// The silences that have not ended.
+    pub fn silences(&self) -> Vec<Silence> {
+        self.holds.lock().silences(time::now())
+    }
+
+    pub(super) async fn reread_silences(&self) -> store::Result<()> {
+        let _in_order = self.reading_silences.lock().await;
+        let silences = self.store.silences(time::now()).await?;
+        self.holds.lock().set_silences(silences);
+        Ok(())
+    }
+
+    /// Tells the holds about a job's stored state: whether it is failing, and when its next alert is due.
+    pub(super) fn update_holds(&self, job: &str, job_state: &JobState) {
+        let config = self.config();
+        if let Some(profile) = config.profile(job) {
+            self.holds.lock().note_state(profile, job_state, &config, time::now());
+        }
+    }
+
+    /// The jobs of this instance that need attention now, between their runs.
+    /// A job that `is_on_first_run` is left alone: what was open before a restart may have passed since.
+    pub fn due(&self, now: Time, is_on_first_run: impl Fn(&str) -> bool) -> Due {
+        let must_wait = |job: &str| is_on_first_run(job) || !self.holds_lease(LeaseKey::Job(job));
+        self.holds.lock().take_due(&self.config(), now, must_wait)
+    }
+}
