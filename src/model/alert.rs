@@ -1,14 +1,22 @@
-use std::fmt;
+//! Alerts, and the events of an incident that they report.
+
+use std::collections::BTreeMap;
 
 use chrono_tz::Tz;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, IntoStaticStr};
 
-use super::{Details, Labels, Level, Time, Verdict, serialize_stamp};
+use super::{Details, Level, Time, Verdict, serialize_stamp};
+
+pub type Labels = BTreeMap<String, String>;
 
 /// What happened to an incident.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema, Display, EnumString, IntoStaticStr,
+)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Event {
     Opened,
     Changed,
@@ -24,6 +32,7 @@ pub enum Event {
 }
 
 impl Event {
+    #[cfg(test)]
     pub const ALL: [Event; 9] = [
         Event::Opened,
         Event::Changed,
@@ -37,43 +46,28 @@ impl Event {
     ];
 
     pub fn as_str(self) -> &'static str {
-        match self {
-            Event::Opened => "opened",
-            Event::Changed => "changed",
-            Event::Reminder => "reminder",
-            Event::Escalated => "escalated",
-            Event::Flapping => "flapping",
-            Event::Resolved => "resolved",
-            Event::Dropped => "dropped",
-            Event::Completed => "completed",
-            Event::Promised => "promised",
-        }
+        self.into()
     }
 
     pub fn parse(text: &str) -> Option<Event> {
-        Event::ALL.into_iter().find(|event| event.as_str() == text)
+        text.parse().ok()
     }
 
+    /// Whether no further event of the same incident follows this one.
     pub fn is_end(self) -> bool {
         matches!(self, Event::Resolved | Event::Dropped) || self.is_opt_in()
     }
 
-    /// News for programs, which wakes nobody and so is never held.
+    /// Whether only sinks that list this event get it. Such an event wakes nobody, so it is never held back.
     pub fn is_opt_in(self) -> bool {
         matches!(self, Event::Completed | Event::Promised)
-    }
-}
-
-impl fmt::Display for Event {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
     }
 }
 
 /// One event of an incident, as webhooks and the store see it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Alert {
-    /// Unique, and the same on every retry.
+    /// The id is unique to the alert, and stays the same on every retry.
     pub id: String,
     pub incident: String,
     pub event: Event,

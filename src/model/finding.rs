@@ -1,6 +1,9 @@
-use std::{borrow::Cow, fmt};
+//! Findings: what one run of an audit concluded about each subject.
+
+use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
+use strum::{Display, IntoStaticStr};
 
 use super::{Details, Secrets, text};
 
@@ -9,9 +12,10 @@ pub type Reason = Cow<'static, str>;
 
 const MAX_SUMMARY_CHARS: usize = 700;
 
-/// Ordered by how much attention each deserves.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+/// The result of checking one subject. The verdict that deserves most attention sorts first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display, IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Verdict {
     Fail,
     Unknown,
@@ -22,17 +26,7 @@ impl Verdict {
     pub const ALL: [Verdict; 3] = [Verdict::Fail, Verdict::Unknown, Verdict::Pass];
 
     pub fn as_str(self) -> &'static str {
-        match self {
-            Verdict::Pass => "pass",
-            Verdict::Fail => "fail",
-            Verdict::Unknown => "unknown",
-        }
-    }
-}
-
-impl fmt::Display for Verdict {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
+        self.into()
     }
 }
 
@@ -62,7 +56,7 @@ impl Finding {
         }
     }
 
-    /// The job as a whole could not be verified.
+    /// Makes a finding which says that the job as a whole could not be verified.
     pub fn blind(reason: &'static str, summary: String) -> Self {
         Finding { subject: None, ..Finding::new("", Verdict::Unknown, reason, summary) }
     }
@@ -73,7 +67,7 @@ impl Finding {
 
     /// Makes the finding fit to print, store and send: no secrets, one line, bounded.
     pub fn sanitize(&mut self, secrets: &Secrets) {
-        // Secrets go first: one that was cut in two would no longer be found.
+        // Redact before shortening: a secret that was cut in two would no longer be found.
         if let Cow::Owned(clean) = secrets.redact(&self.summary) {
             self.summary = clean;
         }
@@ -99,6 +93,7 @@ impl Tally {
         self.unknown += other.unknown;
     }
 
+    /// Returns the number of findings with this verdict.
     pub fn of(self, verdict: Verdict) -> u64 {
         match verdict {
             Verdict::Pass => self.pass,
@@ -107,7 +102,7 @@ impl Tally {
         }
     }
 
-    /// The verdict that deserves most attention; `pass` when there are none.
+    /// Returns the verdict that deserves most attention, or `Pass` when there are no findings.
     pub fn worst(self) -> Verdict {
         Verdict::ALL.into_iter().find(|&verdict| self.of(verdict) > 0).unwrap_or(Verdict::Pass)
     }

@@ -1,9 +1,14 @@
-use std::{fmt, str::FromStr};
+//! The urgency of an alert.
+
+use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+use strum::{Display, IntoStaticStr};
 
-/// Urgency. `P1` is the most urgent, and sorts first.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+use super::setting::text_schema;
+
+/// How urgent an alert is. `P1` is the most urgent, and sorts first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display, IntoStaticStr)]
 #[serde(try_from = "String")]
 pub enum Level {
     P1,
@@ -16,38 +21,29 @@ impl Level {
     pub const ALL: [Level; 4] = [Level::P1, Level::P2, Level::P3, Level::P4];
 
     pub fn as_str(self) -> &'static str {
-        match self {
-            Level::P1 => "P1",
-            Level::P2 => "P2",
-            Level::P3 => "P3",
-            Level::P4 => "P4",
-        }
+        self.into()
     }
 }
 
-impl fmt::Display for Level {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
-    }
-}
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("`{0}` is not a level; use P1 (most urgent), P2, P3 or P4")]
+pub struct ParseLevelError(String);
 
 impl FromStr for Level {
-    type Err = String;
+    type Err = ParseLevelError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        Level::ALL
-            .into_iter()
-            .find(|level| level.as_str().eq_ignore_ascii_case(text.trim()))
-            .ok_or_else(|| format!("`{text}` is not a level; use P1 (most urgent), P2, P3 or P4"))
+    fn from_str(text: &str) -> Result<Self, ParseLevelError> {
+        let level = Level::ALL.into_iter().find(|level| level.as_str().eq_ignore_ascii_case(text.trim()));
+        level.ok_or_else(|| ParseLevelError(text.to_owned()))
     }
 }
 
 impl TryFrom<String> for Level {
-    type Error = String;
+    type Error = ParseLevelError;
 
-    fn try_from(text: String) -> Result<Self, String> {
+    fn try_from(text: String) -> Result<Self, ParseLevelError> {
         text.parse()
     }
 }
 
-super::setting::text_schema!(Level, "P1 (most urgent) to P4", "^[Pp][1-4]$");
+text_schema!(Level, "P1 (most urgent) to P4", "^[Pp][1-4]$");
