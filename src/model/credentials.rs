@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, ops::Range, sync::LazyLock};
 
-use regex::Regex;
+use regex::{Captures, Regex};
 
 use super::MASK;
 
@@ -24,6 +24,7 @@ const CREDENTIAL_ENDINGS: [&str; 15] = [
     "令牌",
     "口令",
 ];
+/// These words have such an ending by chance.
 const ORDINARY_WORDS: [&str; 9] =
     ["monkey", "donkey", "turkey", "hockey", "jockey", "hotkey", "bypass", "compass", "oldpwd"];
 /// A name that ends with one of these is about a credential and does not hold it: `KeyError`, `TOKEN_URL`.
@@ -61,7 +62,7 @@ const OTHER_MEANINGS: [&str; 13] = [
     "sort",
     "roundsman",
 ];
-/// What follows `name:` in an error message, as in "rotate-key: command not found".
+/// These words follow `name:` in an error message, as in "rotate-key: command not found".
 const NOT_VALUES: [&str; 19] = [
     "the",
     "no",
@@ -88,7 +89,7 @@ fn pattern(source: &str) -> Regex {
     Regex::new(source).expect("the built-in patterns are valid")
 }
 
-/// False when the text certainly holds no credential. Most text does not, and this is much quicker than `hide`.
+/// Returns false when the text certainly holds no credential. Most text does not, and this is much quicker than `hide`.
 pub fn may_hold_credential(text: &str) -> bool {
     static HINTS: LazyLock<Regex> = LazyLock::new(|| {
         pattern(
@@ -98,7 +99,7 @@ pub fn may_hold_credential(text: &str) -> bool {
     HINTS.is_match(text)
 }
 
-/// The words of `AWS_SECRET_KEY`, `x-api-key` or `apiKey`, in lower case and without digits.
+/// Splits a name such as `AWS_SECRET_KEY`, `x-api-key` or `apiKey` into words, in lower case and without digits.
 fn words(name: &str) -> Vec<String> {
     let mut spaced = String::new();
     let mut previous = ' ';
@@ -115,28 +116,42 @@ fn words(name: &str) -> Vec<String> {
 /// Whether a name says password, secret, token or key. `previous` is the word before it in a sentence.
 fn says_credential(previous: &str, name: &str) -> bool {
     let words = words(name);
-    // The shell's folder, and a count of tests.
-    let is_ordinary = name == "PWD" || words == ["pass"];
-    if is_ordinary || words.last().is_none_or(|last| ABOUT_A_CREDENTIAL.contains(&last.as_str())) {
+    // `PWD` is the shell's working directory, and `pass` alone is a count of tests.
+    if name == "PWD" || words == ["pass"] {
         return false;
     }
+    if words.last().is_none_or(|last| ABOUT_A_CREDENTIAL.contains(&last.as_str())) {
+        return false;
+    }
+
     let previous = previous.to_ascii_lowercase();
-    let preceding = [&previous].into_iter().chain(&words);
-    preceding.zip(&words).any(|(before, word)| {
-        let word = word.strip_suffix('s').filter(|singular| !singular.ends_with('s')).unwrap_or(word);
-        let has_other_meaning = matches!(word, "key" | "token") && OTHER_MEANINGS.contains(&before.as_str());
-        CREDENTIAL_ENDINGS.iter().any(|ending| word.ends_with(ending))
-            && !has_other_meaning
-            && !ORDINARY_WORDS.contains(&word)
-    })
+    let mut word_before = previous.as_str();
+    for word in &words {
+        if is_credential_word(word_before, word) {
+            return true;
+        }
+        word_before = word;
+    }
+    false
+}
+
+fn is_credential_word(word_before: &str, word: &str) -> bool {
+    // `keys` is a plural, but `pass` is not.
+    let singular = word.strip_suffix('s').filter(|stem| !stem.ends_with('s')).unwrap_or(word);
+    let has_ending = CREDENTIAL_ENDINGS.iter().any(|ending| singular.ends_with(ending));
+    let has_other_meaning = matches!(singular, "key" | "token") && OTHER_MEANINGS.contains(&word_before);
+    has_ending && !has_other_meaning && !ORDINARY_WORDS.contains(&singular)
 }
 
 /// Whether a field of structured data holds a credential. `path` is its name, or a path such as `result.json.token`.
 pub fn is_credential_field(path: &str) -> bool {
     let name = path.rsplit(['.', '[']).next().unwrap_or(path);
+    let lower_case = name.to_ascii_lowercase();
+    if lower_case.contains("authorization") || lower_case.contains("cookie") {
+        return true;
+    }
     // On its own, `key` is an item's or a run's id.
-    let is_header = ["authorization", "cookie"].iter().any(|header| name.to_ascii_lowercase().contains(header));
-    is_header || (words(name) != ["key"] && says_credential("", name))
+    words(name) != ["key"] && says_credential("", name)
 }
 
 /// Whether the next word of a command line is a credential, as it is after `--password`.
@@ -144,24 +159,29 @@ pub fn is_credential_option(word: &str) -> bool {
     word.starts_with("--") && !word.contains('=') && word != "--key" && says_credential("", word)
 }
 
-/// Credentials that stand in a fixed form. In each pattern, the one group is the credential.
+/// Finds credentials that stand in a fixed form. In each pattern, the only group is the credential.
 fn in_fixed_forms(text: &str) -> impl Iterator<Item = Range<usize>> {
     static FORMS: LazyLock<[Regex; 13]> = LazyLock::new(|| {
         [
             // A URL's password. It may hold `/` and `@`, but digits and a slash are a port and a path.
             r#":\\?/\\?/[^ \t\r\n:/\["']*:([^0-9 \t\r\n"'][^ \t\r\n"']*|[0-9]+(?:[^0-9/?#\\ \t\r\n"'][^ \t\r\n"']*)?)@"#,
-            // A token in place of a URL's user, and the token of a chat's webhook.
+            // A token in place of a URL's user.
             r"://([A-Za-z0-9_-]{20,})@",
+            // The token of a Feishu or Slack webhook.
             r"(?:/bot/v2/hook|hooks\.slack\.com/services)/([A-Za-z0-9/-]+)",
+            // The password in a Go MySQL address: `user:password@tcp(host)`.
             r#"(?-u:\w):([^ \t\r\n"']+)@(?:tcp|unix)\("#,
+            // HTTP headers, in logs and as JSON or Python shows them.
             r#"(?i-u:authorization)(?:\\?["']?[ \t]*(?::|=>?)|["'],)[ \t]*\[?(?:b?\\?["'])?(?:[A-Za-z][A-Za-z0-9-]{2,15} +)?([^ \t\r\n"'\\,\]]+)"#,
             r"(?i-u:authorization: *digest) +([^\r\n]+)",
             r"(?i-u:bearer) +([A-Za-z0-9._~+/-]{16,}=*)",
             r#"(?i-u:cookie)["']?: *["']?([^ \r\n"'=]+=[^\r\n"']*)"#,
+            // Passwords in command lines and SQL statements.
             r#"(?:sshpass["', ]+-p|redis-cli[^\r\n]*?[ "']-a)["', ]*([^ \t\r\n"']+)"#,
             r"(?-u:PASSWORD|IDENTIFIED BY) +'([^'\r\n]+)",
             r#"curl[^\r\n]*?[ "'](?:-u|--user)["', =]*[^ \r\n:]*:([^ \t\r\n"']+)"#,
             r#"(?:mysql|mariadb)[^\r\n]*? ["']?-p["']?([^ \t\r\n"']+)"#,
+            // The body of a PEM private key.
             r"PRIVATE KEY-----((?s:.)+?)(?:-----END|$)",
         ]
         .map(pattern)
@@ -169,29 +189,44 @@ fn in_fixed_forms(text: &str) -> impl Iterator<Item = Range<usize>> {
     FORMS.iter().flat_map(move |form| form.captures_iter(text)).filter_map(|found| Some(found.get(1)?.range()))
 }
 
-/// Where the value that begins at `start` lies, without its quotes.
+/// Returns the range of the value that begins at `start`, without its quotes.
 fn value_at(text: &str, start: usize) -> Range<usize> {
-    // White space, a closing quote or tag, Chinese punctuation, or the next pair of a query or a connection string.
+    // A value without quotes ends at white space, a closing quote or tag, Chinese punctuation, or the next pair
+    // of a query or a connection string.
     static END: LazyLock<Regex> = LazyLock::new(|| {
         pattern(
             r#"[ \t\r\n\x1b，。；、）]|</|\\?["'](?:[^A-Za-z0-9]|$)|[&;,](?:[A-Z][a-z]+ )?[A-Za-z_][A-Za-z0-9_.-]*="#,
         )
     });
-    // Python's bytes, and a list of one.
-    let start =
-        start + usize::from(["b'", "b\"", "['", "[\""].iter().any(|opening| text[start..].starts_with(opening)));
+
+    // Skip the `b` of Python's bytes, and the `[` of a list of one.
+    let has_prefix = ["b'", "b\"", "['", "[\""].iter().any(|opening| text[start..].starts_with(opening));
+    let start = if has_prefix { start + 1 } else { start };
     let rest = &text[start..];
+
     if let Some(quote) = ["\\\"", "\"", "'"].into_iter().find(|quote| rest.starts_with(quote)) {
-        let inside = rest[quote.len()..].lines().next().unwrap_or_default();
-        let closing = inside.match_indices(quote).find(|(place, _)| !inside[..*place].ends_with('\\'));
         let start = start + quote.len();
-        return start..start + closing.map_or(inside.len(), |(place, _)| place);
+        return start..start + quoted_length(&text[start..], quote);
     }
-    let value = &rest[..END.find(rest).map_or(rest.len(), |end| end.start())];
-    start..start + value.trim_end_matches([',', ';', ')', ']', '}']).len()
+
+    let length = END.find(rest).map_or(rest.len(), |end| end.start());
+    let value = rest[..length].trim_end_matches([',', ';', ')', ']', '}']);
+    start..start + value.len()
 }
 
-/// The values in `name=value`, `name: value` and `--name value`, where the name says that they are credentials.
+/// Returns the number of bytes before the first `quote` that is not escaped, or before the end of the line.
+fn quoted_length(text: &str, quote: &str) -> usize {
+    let line = text.lines().next().unwrap_or("");
+    for (position, _) in line.match_indices(quote) {
+        if !line[..position].ends_with('\\') {
+            return position;
+        }
+    }
+    line.len()
+}
+
+/// Finds the values in `name=value`, `name: value`, `<name>value</name>` and `--name value`, where the name says
+/// that they are credentials.
 fn after_names(text: &str) -> impl Iterator<Item = Range<usize>> {
     static NAME: LazyLock<Regex> = LazyLock::new(|| {
         // Logs in colour have escape codes around the name and the value.
@@ -200,26 +235,40 @@ fn after_names(text: &str) -> impl Iterator<Item = Range<usize>> {
         let name = r#"(?<name>[A-Za-z0-9_.-]+|密码|密钥|秘钥|令牌|口令)\\?["']?\]?"#;
         pattern(&format!("{option}|<(?<tag>[A-Za-z_-]+)>|{name}{gap}(?<separator>=>|:=|[=:：]){gap}"))
     });
-    NAME.captures_iter(text).filter_map(|found| {
-        let value = value_at(text, found.get(0)?.end());
-        let shown = &text[value.clone()];
-        if let Some(option) = found.name("option") {
-            return (is_credential_option(option.as_str()) && !shown.starts_with('-')).then_some(value);
-        }
-        if let Some(tag) = found.name("tag") {
-            return (text[value.end..].starts_with("</") && is_credential_field(tag.as_str())).then_some(value);
-        }
+    NAME.captures_iter(text).filter_map(|found| credential_after(text, &found))
+}
+
+/// Returns the range of the value that follows one match of a name, if that value is a credential.
+fn credential_after(text: &str, found: &Captures<'_>) -> Option<Range<usize>> {
+    let range = value_at(text, found.get(0)?.end());
+    let value = &text[range.clone()];
+
+    let is_credential = if let Some(option) = found.name("option") {
+        is_credential_option(option.as_str()) && !value.starts_with('-')
+    } else if let Some(tag) = found.name("tag") {
+        text[range.end..].starts_with("</") && is_credential_field(tag.as_str())
+    } else {
         let name = found.name("name")?;
-        let before = &text[..name.start()];
-        let previous = before.strip_suffix(' ').and_then(|before| before.rsplit(' ').next()).unwrap_or_default();
-        // "cat: /etc/app/secret: No such file", and `key == 1`.
-        let is_message =
-            &found["separator"] == ":" && (before.ends_with('/') || NOT_VALUES.contains(&&*shown.to_ascii_lowercase()));
-        // `max_tokens=4096`
-        let is_count = name.as_str().to_ascii_lowercase().ends_with("tokens") && shown.parse::<u64>().is_ok();
-        let is_pair = !is_message && !is_count && !shown.starts_with(['=', ':']);
-        (is_pair && says_credential(previous, name.as_str())).then_some(value)
-    })
+        is_credential_pair(&text[..name.start()], name.as_str(), &found["separator"], value)
+    };
+    is_credential.then_some(range)
+}
+
+/// Whether `name`, `separator` and `value` assign a credential. `before` is all the text before the name.
+fn is_credential_pair(before: &str, name: &str, separator: &str, value: &str) -> bool {
+    // As in "cat: /etc/app/secret: No such file".
+    let is_message =
+        separator == ":" && (before.ends_with('/') || NOT_VALUES.contains(&value.to_ascii_lowercase().as_str()));
+    // As in `max_tokens=4096`.
+    let is_count = name.to_ascii_lowercase().ends_with("tokens") && value.parse::<u64>().is_ok();
+    // As in `key == 1`.
+    let is_operator = value.starts_with(['=', ':']);
+    if is_message || is_count || is_operator {
+        return false;
+    }
+
+    let previous_word = before.strip_suffix(' ').and_then(|before| before.rsplit(' ').next());
+    says_credential(previous_word.unwrap_or(""), name)
 }
 
 /// Replaces each credential by `***`, and leaves the rest of the text as it is.
@@ -233,17 +282,18 @@ pub fn hide(text: &str) -> Cow<'_, str> {
         return text.into();
     }
     credentials.sort_unstable_by_key(|range| range.start);
+
     let mut hidden = String::new();
-    let mut done = 0;
+    let mut copied_to = 0;
     for credential in credentials {
-        // One that overlaps the last shares its mask.
-        if credential.start >= done {
-            hidden += &text[done..credential.start];
+        // A credential that overlaps the previous one shares its mask.
+        if credential.start >= copied_to {
+            hidden += &text[copied_to..credential.start];
             hidden += MASK;
         }
-        done = done.max(credential.end);
+        copied_to = copied_to.max(credential.end);
     }
-    hidden += &text[done..];
+    hidden += &text[copied_to..];
     hidden.into()
 }
 

@@ -1,12 +1,17 @@
+//! The structured evidence that a finding or an alert carries.
+
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value, value::RawValue};
 
 use super::{MASK, Secrets, Time, credentials::is_credential_field, stamp, text};
 
-/// Small enough that one alert always fits a 20 kB request.
+/// This limit is small enough that one alert always fits a 20 kB request.
 const MAX_BYTES: usize = 8_000;
+/// Most details fit in this many bytes, so that building them allocates once.
+const USUAL_BYTES: usize = 96;
 
-/// The evidence behind a finding: a JSON object, kept as text because a run holds many.
+/// The evidence behind a finding: a JSON object, kept as text because a run holds many findings.
+/// The empty object is the empty string, which needs no allocation.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Details(String);
 
@@ -15,19 +20,25 @@ impl Details {
         Details::default()
     }
 
+    /// Appends a key. A value that cannot be serialized becomes null.
     pub fn with(self, key: &str, value: impl Serialize) -> Self {
         let mut json = self.0.into_bytes();
-        let opening = if json.pop().is_some() { b',' } else { b'{' };
-        json.reserve(96usize.saturating_sub(json.len()));
-        json.push(opening);
+        let closing_brace = json.pop();
+        json.reserve(USUAL_BYTES.saturating_sub(json.len()));
+        json.push(if closing_brace.is_some() { b',' } else { b'{' });
+
+        // Writing a string to a vector cannot fail.
         let _ = serde_json::to_writer(&mut json, key);
         json.push(b':');
-        let before = json.len();
-        if serde_json::to_writer(&mut json, &value).is_err() {
-            json.splice(before.., *b"null");
+
+        let value_start = json.len();
+        let written = serde_json::to_writer(&mut json, &value);
+        if written.is_err() {
+            json.truncate(value_start);
+            json.extend_from_slice(b"null");
         }
         json.push(b'}');
-        Details(String::from_utf8(json).unwrap_or_default())
+        Details(String::from_utf8(json).expect("serde_json writes UTF-8"))
     }
 
     /// Adds the key only when there is a value.
@@ -60,29 +71,40 @@ impl Details {
         if self.0.len() <= MAX_BYTES && !secrets.may_be_in_json(&self.0) {
             return;
         }
+
         let mut value = Value::Object(self.to_map());
         edit_texts(&mut value, &|text| *text = secrets.redact(text).into_owned());
         hide_credential_fields(&mut value);
-        let mut json = value.to_string();
-        let mut room = 512;
-        while json.len() > MAX_BYTES && room > 0 {
-            edit_texts(&mut value, &|long| *long = text::clip(long, room.max(16)).into_owned());
-            shorten_collections(&mut value, (room / 4).max(1));
-            json = value.to_string();
-            room /= 2;
-        }
-        *self = if json.len() > MAX_BYTES {
-            Details::new().with("omitted", "too large")
-        } else {
-            Details::from_json(&json)
+
+        *self = match shrink_to_limit(value) {
+            Some(json) => Details::from_json(&json),
+            None => Details::new().with("omitted", "too large"),
         };
     }
 }
 
+/// Cuts texts and collections shorter and shorter until the JSON fits `MAX_BYTES`. Returns `None` if it never does.
+fn shrink_to_limit(mut value: Value) -> Option<String> {
+    let mut json = value.to_string();
+    let mut max_chars = 512;
+    while json.len() > MAX_BYTES && max_chars > 0 {
+        edit_texts(&mut value, &|long| *long = text::clip(long, max_chars.max(16)).into_owned());
+        shorten_collections(&mut value, (max_chars / 4).max(1));
+        json = value.to_string();
+        max_chars /= 2;
+    }
+    (json.len() <= MAX_BYTES).then_some(json)
+}
+
+/// Applies `edit` to every string and every key, at any depth.
 fn edit_texts(value: &mut Value, edit: &dyn Fn(&mut String)) {
     match value {
         Value::String(text) => edit(text),
-        Value::Array(items) => items.iter_mut().for_each(|item| edit_texts(item, edit)),
+        Value::Array(items) => {
+            for item in items {
+                edit_texts(item, edit);
+            }
+        }
         Value::Object(map) => {
             for (mut key, mut item) in std::mem::take(map) {
                 edit(&mut key);
@@ -90,7 +112,7 @@ fn edit_texts(value: &mut Value, edit: &dyn Fn(&mut String)) {
                 map.insert(key, item);
             }
         }
-        _ => {}
+        Value::Null | Value::Bool(_) | Value::Number(_) => {}
     }
 }
 
@@ -113,33 +135,39 @@ fn hide_credential_fields(root: &mut Value) {
     }
 }
 
-fn shorten_collections(value: &mut Value, most: usize) {
+/// Keeps the first `max_items` of every list and object. An object always keeps its first 16 keys.
+fn shorten_collections(value: &mut Value, max_items: usize) {
     match value {
         Value::Array(items) => {
-            items.truncate(most);
-            items.iter_mut().for_each(|item| shorten_collections(item, most));
+            items.truncate(max_items);
+            for item in items {
+                shorten_collections(item, max_items);
+            }
         }
         Value::Object(map) => {
-            *map = std::mem::take(map).into_iter().take(most.max(16)).collect();
-            map.values_mut().for_each(|item| shorten_collections(item, most));
+            *map = std::mem::take(map).into_iter().take(max_items.max(16)).collect();
+            for item in map.values_mut() {
+                shorten_collections(item, max_items);
+            }
         }
         _ => {}
     }
 }
 
 impl Serialize for Details {
-    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match serde_json::from_str::<&RawValue>(self.as_json()) {
             // A template needs real values, and JSON can take the text as it is.
-            Ok(raw) if !minijinja::value::serializing_for_value() => raw.serialize(to),
-            _ => self.to_map().serialize(to),
+            Ok(raw) if !minijinja::value::serializing_for_value() => raw.serialize(serializer),
+            _ => self.to_map().serialize(serializer),
         }
     }
 }
 
 impl<'de> Deserialize<'de> for Details {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        Ok(Details::from_json(<Box<RawValue>>::deserialize(from)?.get()))
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let raw = <Box<RawValue>>::deserialize(deserializer)?;
+        Ok(Details::from_json(raw.get()))
     }
 }
 
@@ -155,7 +183,7 @@ mod tests {
     }
 
     #[test]
-    fn tidying_bounds_the_size_and_removes_secrets() {
+    fn sanitizing_bounds_the_size_and_removes_secrets() {
         let mut secrets = Secrets::default();
         secrets.add("pass\"word-123");
         let mut details = Details::new().with("echo", "got pass\"word-123").with("rows", vec!["汉".repeat(900); 500]);

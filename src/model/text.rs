@@ -2,92 +2,102 @@
 
 use std::borrow::Cow;
 
-/// Control characters, line separators and the marks that reorder a line.
+/// Whether this is a control character, a line separator or a mark that changes the direction of text.
 pub fn is_unprintable(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// Text that stays on its line and cannot steer a terminal.
+/// Replaces unprintable characters by spaces, so that the text stays on one line and cannot control a terminal.
 pub fn one_line(text: &str) -> Cow<'_, str> {
     if text.contains(is_unprintable) { text.replace(is_unprintable, " ").into() } else { text.into() }
 }
 
-/// At most `most` characters, the last an ellipsis where something was cut.
-pub fn clip(text: &str, most: usize) -> Cow<'_, str> {
-    let mut starts = text.char_indices().skip(most.saturating_sub(1));
-    match (starts.next(), starts.next()) {
-        (Some((end, _)), Some(_)) => format!("{}…", &text[..end]).into(),
+/// Cuts text to `max_chars` characters. If something was cut, the last of them is an ellipsis.
+pub fn clip(text: &str, max_chars: usize) -> Cow<'_, str> {
+    let mut rest = text.char_indices().skip(max_chars.saturating_sub(1));
+    let last_that_fits = rest.next();
+    let has_more = rest.next().is_some();
+    match last_that_fits {
+        Some((end, _)) if has_more => format!("{}…", &text[..end]).into(),
         _ => text.into(),
     }
 }
 
-/// At most `most` bytes, with an ellipsis where something was cut.
-pub fn clip_bytes(text: &str, most: usize) -> Cow<'_, str> {
-    if text.len() <= most {
+/// Cuts text to `max_bytes` bytes. If something was cut, it ends with an ellipsis.
+pub fn clip_bytes(text: &str, max_bytes: usize) -> Cow<'_, str> {
+    if text.len() <= max_bytes {
         return text.into();
     }
-    let end = text.floor_char_boundary(most.saturating_sub('…'.len_utf8()));
+    let end = text.floor_char_boundary(max_bytes.saturating_sub('…'.len_utf8()));
     format!("{}…", &text[..end]).into()
 }
 
-/// The start of a text on one line, with runs of white space folded. It is cut between words where
-/// it can be, because the first half of a secret is no longer recognised as one.
-pub fn excerpt(text: &str, most: usize) -> String {
-    let mut short = String::new();
+/// Returns the start of a text on one line, with runs of white space folded. It is cut between words where
+/// it can be, because the first half of a secret is no longer recognised as a secret.
+pub fn excerpt(text: &str, max_chars: usize) -> String {
+    let mut excerpt = String::new();
     let mut length = 0;
     let words = text.split(|c: char| c.is_whitespace() || is_unprintable(c));
     for word in words.filter(|word| !word.is_empty()) {
-        if length > 0 {
-            short.push(' ');
+        let is_first_word = length == 0;
+        if !is_first_word {
+            excerpt.push(' ');
             length += 1;
         }
-        let room = most.saturating_sub(length);
-        let size = word.chars().take(room + 1).count();
-        if size > room {
+
+        let room = max_chars.saturating_sub(length);
+        let word_length = word.chars().take(room + 1).count();
+        if word_length > room {
             let fitting: String = word.chars().take(room.saturating_sub(1)).collect();
-            let whole = fitting.trim_end_matches(is_token_char);
-            short.push_str(if whole.is_empty() && length == 0 { &fitting } else { whole });
-            return format!("{}…", short.trim_end());
+            let without_cut_token = fitting.trim_end_matches(is_token_char);
+            let nothing_is_left = is_first_word && without_cut_token.is_empty();
+            excerpt.push_str(if nothing_is_left { &fitting } else { without_cut_token });
+            return format!("{}…", excerpt.trim_end());
         }
-        short.push_str(word);
-        length += size;
+
+        excerpt.push_str(word);
+        length += word_length;
     }
-    short
+    excerpt
 }
 
 fn is_token_char(c: char) -> bool {
     c.is_ascii_alphanumeric() || "-_.+/=~%".contains(c)
 }
 
-/// "; did you mean `x`?" when one of the names is close, else nothing.
+/// Returns "; did you mean `x`?" when one of the names is close to `wrong`, and an empty string otherwise.
 pub fn did_you_mean<'a>(wrong: &str, names: impl IntoIterator<Item = &'a str>) -> String {
     let wrong = wrong.to_lowercase().replace(['-', ' '], "_");
-    let allowed = (wrong.chars().count() / 3).max(1);
-    // `backup` is close to `tasks.backup`.
-    let distance = |name: &str| {
-        let spellings = [name, name.rsplit('.').next().unwrap_or(name)];
-        spellings.map(|spelling| strsim::damerau_levenshtein(&wrong, spelling)).into_iter().min().unwrap_or_default()
-    };
-    names
-        .into_iter()
-        .map(|name| (distance(&name.to_lowercase()), name))
-        .filter(|&(distance, _)| distance <= allowed)
-        .min()
-        .map(|(_, name)| format!("; did you mean `{name}`?"))
-        .unwrap_or_default()
+    let max_distance = (wrong.chars().count() / 3).max(1);
+    let closest = names.into_iter().map(|name| (edit_distance(&wrong, name), name)).min();
+    match closest {
+        Some((distance, name)) if distance <= max_distance => format!("; did you mean `{name}`?"),
+        _ => String::new(),
+    }
 }
 
-/// The closest name, or else all of them when they are few.
+/// Measures against the whole name and against its last part, so that `backup` is close to `tasks.backup`.
+fn edit_distance(wrong: &str, name: &str) -> usize {
+    let name = name.to_lowercase();
+    let last_part = name.rsplit('.').next().unwrap_or(&name);
+    let to_whole = strsim::damerau_levenshtein(wrong, &name);
+    let to_last_part = strsim::damerau_levenshtein(wrong, last_part);
+    to_whole.min(to_last_part)
+}
+
+/// Returns a hint that names the closest name, or else lists all the names if there are few.
 pub fn suggest<'a>(wrong: &str, names: impl IntoIterator<Item = &'a str>) -> String {
+    const MAX_NAMES_LISTED: usize = 40;
+
     let names: Vec<&str> = names.into_iter().collect();
-    let close = did_you_mean(wrong, names.iter().copied());
-    if !close.is_empty() || names.is_empty() || names.len() > 40 {
-        return close;
+    let hint = did_you_mean(wrong, names.iter().copied());
+    if !hint.is_empty() || names.is_empty() || names.len() > MAX_NAMES_LISTED {
+        return hint;
     }
     format!("; expected one of: {}", names.join(", "))
 }
 
-/// An error and its causes on one line, without repeats.
+/// Formats an error and its causes on one line, without repeats.
 pub fn error_chain(error: &dyn std::error::Error) -> String {
     let mut line = error.to_string();
     let mut cause = error.source();
