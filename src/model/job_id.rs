@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// Jobs and tasks share one set of names, in which a task's has this prefix.
+/// Jobs and tasks share one set of names, in which a task's name has this prefix.
 const TASK_PREFIX: &str = "tasks.";
 
 /// Each variant holds the name of its table in the configuration: `backup` for `[tasks.backup]`.
@@ -15,17 +15,24 @@ pub enum JobId<'a> {
 impl<'a> JobId<'a> {
     /// Reads the form that `Display` writes.
     pub fn parse(id: &'a str) -> JobId<'a> {
-        id.strip_prefix(TASK_PREFIX).map_or(JobId::Job(id), JobId::Task)
+        match id.strip_prefix(TASK_PREFIX) {
+            Some(name) => JobId::Task(name),
+            None => JobId::Job(id),
+        }
     }
 
     pub fn name(self) -> &'a str {
-        let (JobId::Job(name) | JobId::Task(name)) = self;
-        name
+        match self {
+            JobId::Job(name) | JobId::Task(name) => name,
+        }
     }
 
-    /// The name, if it is a task's.
+    /// Returns the name of the task, or `None` for a job.
     pub fn task(self) -> Option<&'a str> {
-        if let JobId::Task(name) = self { Some(name) } else { None }
+        match self {
+            JobId::Task(name) => Some(name),
+            JobId::Job(_) => None,
+        }
     }
 }
 

@@ -1,3 +1,5 @@
+//! Choosing between English and Chinese text.
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +13,7 @@ pub enum Language {
 }
 
 impl Language {
+    /// Returns `en` for English and `zh` for Chinese.
     pub fn pick<T>(self, en: T, zh: T) -> T {
         match self {
             Language::En => en,
@@ -19,7 +22,7 @@ impl Language {
     }
 }
 
-/// Formats one of two sentences. They stand side by side so that neither is forgotten.
+/// Formats the English or the Chinese sentence. Both are required, so that no translation is forgotten.
 macro_rules! say {
     ($language:expr, $en:literal, $zh:literal $(,)?) => {
         match $language {

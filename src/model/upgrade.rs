@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-/// A default that an older set-up can trip over. A message about it ends with the step that mends it.
+/// The title of an upgrade step in CHANGELOG.md. Where a changed default can break an older configuration,
+/// the error message ends with the step that says what to do.
 #[derive(Debug, Clone, Copy)]
 pub struct UpgradeStep(&'static str);
 

@@ -11,15 +11,20 @@ use super::text_form::parse_text;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ByteSize(pub u64);
 
-impl FromStr for ByteSize {
-    type Err = String;
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("`{0}` is not a size; write it like 4096, \"512KiB\" or \"16MiB\"")]
+pub struct ParseSizeError(String);
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let wrong = || format!("`{text}` is not a size; write it like 4096, \"512KiB\" or \"16MiB\"");
+impl FromStr for ByteSize {
+    type Err = ParseSizeError;
+
+    fn from_str(text: &str) -> Result<Self, ParseSizeError> {
+        let invalid = || ParseSizeError(text.to_owned());
         let trimmed = text.trim();
-        let digits = trimmed.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(trimmed.len());
-        let (number, unit) = trimmed.split_at(digits);
-        let unit: u64 = match unit.trim().to_ascii_lowercase().as_str() {
+        let unit_start = trimmed.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(trimmed.len());
+        let (number, unit) = trimmed.split_at(unit_start);
+
+        let unit_bytes: u64 = match unit.trim().to_ascii_lowercase().as_str() {
             "" | "b" | "byte" | "bytes" => 1,
             "kb" => 1_000,
             "mb" => 1_000_000,
@@ -27,26 +32,27 @@ impl FromStr for ByteSize {
             "k" | "kib" => 1 << 10,
             "m" | "mib" => 1 << 20,
             "g" | "gib" => 1 << 30,
-            _ => return Err(wrong()),
+            _ => return Err(invalid()),
         };
-        let number: f64 = number.parse().map_err(|_| wrong())?;
-        Ok(ByteSize((number * unit as f64) as u64))
+        let number: f64 = number.parse().map_err(|_| invalid())?;
+        Ok(ByteSize((number * unit_bytes as f64) as u64))
     }
 }
 
 impl fmt::Display for ByteSize {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let units = [(1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB")];
-        match units.into_iter().find(|&(unit, _)| self.0 >= unit && self.0.is_multiple_of(unit)) {
-            Some((unit, name)) => write!(f, "{} {name}", self.0 / unit),
-            None => write!(f, "{} bytes", self.0),
+        for (unit_bytes, name) in [(1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB")] {
+            if self.0 >= unit_bytes && self.0.is_multiple_of(unit_bytes) {
+                return write!(f, "{} {name}", self.0 / unit_bytes);
+            }
         }
+        write!(f, "{} bytes", self.0)
     }
 }
 
 impl<'de> Deserialize<'de> for ByteSize {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        parse_text(from, "a size such as \"16MiB\"")
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        parse_text(deserializer, "a size such as \"16MiB\"")
     }
 }
 

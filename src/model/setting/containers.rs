@@ -56,10 +56,10 @@ pub struct Both<A, B> {
 }
 
 impl<'de, A: Deserialize<'de>, B: Deserialize<'de>> Deserialize<'de> for Both<A, B> {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        struct Twice<A, B>(PhantomData<(A, B)>);
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct BothVisitor<A, B>(PhantomData<(A, B)>);
 
-        impl<'de, A: Deserialize<'de>, B: Deserialize<'de>> Visitor<'de> for Twice<A, B> {
+        impl<'de, A: Deserialize<'de>, B: Deserialize<'de>> Visitor<'de> for BothVisitor<A, B> {
             type Value = Both<A, B>;
 
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -68,12 +68,15 @@ impl<'de, A: Deserialize<'de>, B: Deserialize<'de>> Deserialize<'de> for Both<A,
 
             fn visit_seq<S: SeqAccess<'de>>(self, mut table: S) -> Result<Both<A, B>, S::Error> {
                 // The second is read even if the first is wrong, or its keys would count as unknown.
-                let (first, second) = (table.next_element(), table.next_element());
-                let both = first?.zip(second?).ok_or_else(|| de::Error::invalid_length(0, &self))?;
-                Ok(Both { first: both.0, second: both.1 })
+                let first = table.next_element();
+                let second = table.next_element();
+                match (first?, second?) {
+                    (Some(first), Some(second)) => Ok(Both { first, second }),
+                    _ => Err(de::Error::invalid_length(0, &self)),
+                }
             }
         }
 
-        from.deserialize_tuple_struct(WANTS_BOTH, 2, Twice(PhantomData))
+        deserializer.deserialize_tuple_struct(WANTS_BOTH, 2, BothVisitor(PhantomData))
     }
 }

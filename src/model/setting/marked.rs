@@ -19,32 +19,43 @@ pub const VALUE_END: char = '\u{fdd1}';
 #[derive(Clone)]
 pub struct Marked(pub String);
 
+/// One part of a marked text.
 pub enum Piece<'a> {
+    /// The user wrote this in the file.
     Written(&'a str),
+    /// A `${…}` supplied this.
     Supplied(&'a str),
 }
 
 impl<'a> Piece<'a> {
     pub fn written(self) -> Option<&'a str> {
-        if let Piece::Written(text) = self { Some(text) } else { None }
+        match self {
+            Piece::Written(text) => Some(text),
+            Piece::Supplied(_) => None,
+        }
     }
 
     pub fn supplied(self) -> Option<&'a str> {
-        if let Piece::Supplied(value) = self { Some(value) } else { None }
+        match self {
+            Piece::Supplied(value) => Some(value),
+            Piece::Written(_) => None,
+        }
     }
 }
 
 impl Marked {
+    /// Splits text at its marks. Written and supplied pieces alternate, starting with a written one.
     pub fn pieces(text: &str) -> impl Iterator<Item = Piece<'_>> {
         let parts = text.split([VALUE_START, VALUE_END]).enumerate();
         parts.map(|(index, part)| if index % 2 == 0 { Piece::Written(part) } else { Piece::Supplied(part) })
     }
 
+    /// Returns the text without its marks.
     pub fn plain(text: &str) -> Cow<'_, str> {
         if text.contains(VALUE_START) { text.replace([VALUE_START, VALUE_END], "").into() } else { text.into() }
     }
 
-    /// The text with every supplied part hidden.
+    /// Returns the text with every supplied part hidden.
     pub fn masked(text: &str) -> String {
         let shown = Marked::pieces(text).map(|piece| match piece {
             Piece::Written(text) => text,
@@ -55,7 +66,7 @@ impl Marked {
 }
 
 impl<'de> Deserialize<'de> for Marked {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_newtype_struct(WANTS_MARKS, TextVisitor("text")).map(Marked)
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_newtype_struct(WANTS_MARKS, TextVisitor { expected: "text" }).map(Marked)
     }
 }

@@ -14,8 +14,9 @@ pub const WANTS_PATH: &str = "$path";
 pub struct ConfigPath(pub PathBuf);
 
 impl<'de> Deserialize<'de> for ConfigPath {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_newtype_struct(WANTS_PATH, TextVisitor("a path")).map(|path| ConfigPath(path.into()))
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let path = deserializer.deserialize_newtype_struct(WANTS_PATH, TextVisitor { expected: "a path" })?;
+        Ok(ConfigPath(path.into()))
     }
 }
 
@@ -23,8 +24,8 @@ text_schema!(ConfigPath, "a path; relative ones start at this file");
 
 /// Resolves `~/` and relative paths, leaving out `.` steps.
 pub fn resolve_path(dir: &Path, path: &str) -> PathBuf {
-    let home = path.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/'));
-    let joined = match (home, std::env::home_dir()) {
+    let after_tilde = path.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/'));
+    let joined = match (after_tilde, std::env::home_dir()) {
         (Some(rest), Some(home)) => home.join(rest.trim_start_matches('/')),
         _ => dir.join(path),
     };

@@ -26,35 +26,41 @@ macro_rules! text_schema {
 }
 pub(crate) use text_schema;
 
-/// Reads a type from its text form, through `FromStr`.
+/// Implements `Deserialize` through `FromStr`, and describes the type as a string in the JSON Schema.
 macro_rules! text_setting {
     ($type:ty, $description:literal) => {
         $crate::model::setting::text_schema!($type, $description);
         impl<'de> serde::Deserialize<'de> for $type {
-            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-                $crate::model::setting::parse_text(from, $description)
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                $crate::model::setting::parse_text(deserializer, $description)
             }
         }
     };
 }
 pub(crate) use text_setting;
 
-/// Numbers arrive as text too, so that the parser's hint about them is the message.
-pub fn parse_text<'de, T, D>(from: D, expected: &'static str) -> Result<T, D::Error>
+/// Deserializes a `T` from its text form. A number is parsed as text too, so that `timeout = 30` gets the
+/// parser's hint about units and not a bare type error.
+pub fn parse_text<'de, T, D>(deserializer: D, expected: &'static str) -> Result<T, D::Error>
 where
-    T: FromStr<Err = String>,
+    T: FromStr<Err: fmt::Display>,
     D: Deserializer<'de>,
 {
-    from.deserialize_any(TextVisitor(expected))?.parse().map_err(de::Error::custom)
+    let text = deserializer.deserialize_any(TextVisitor { expected })?;
+    text.parse().map_err(de::Error::custom)
 }
 
-pub(super) struct TextVisitor(pub &'static str);
+/// Accepts a string or a number, and gives it as a string.
+pub(super) struct TextVisitor {
+    /// What an error says was expected.
+    pub expected: &'static str,
+}
 
 impl Visitor<'_> for TextVisitor {
     type Value = String;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.0)
+        f.write_str(self.expected)
     }
 
     fn visit_str<E>(self, text: &str) -> Result<String, E> {

@@ -1,6 +1,6 @@
 //! Collects the mistakes that show only when settings are checked against each other.
 
-/// Settings that are each fine but do not go together, or one that is missing.
+/// Says that settings which are each valid do not go together, or that a setting is missing.
 #[derive(Debug, PartialEq, Eq)]
 pub struct ValidationError {
     /// The key to point at, dotted if nested.
@@ -16,18 +16,18 @@ impl ValidationErrors {
         self.0.push(ValidationError { key: key.into(), message: message.into() });
     }
 
-    pub fn add_if(&mut self, wrong: bool, key: &str, message: &str) {
-        if wrong {
+    pub fn add_if(&mut self, is_wrong: bool, key: &str, message: &str) {
+        if is_wrong {
             self.add(key, message);
         }
     }
 
-    /// Adds what `check` finds in the table at `key`.
+    /// Runs `check` on the nested table at `key`, and adds its errors with `key.` before their own keys.
     pub fn within(&mut self, key: &str, check: impl FnOnce(&mut ValidationErrors)) {
         let mut inner = ValidationErrors::default();
         check(&mut inner);
-        for conflict in inner.0 {
-            self.add(format!("{key}.{}", conflict.key), conflict.message);
+        for error in inner.0 {
+            self.add(format!("{key}.{}", error.key), error.message);
         }
     }
 }
