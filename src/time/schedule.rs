@@ -1,25 +1,58 @@
+//! When a job is due: at a fixed interval, or by a cron line. A time at which it is due is called a slot.
+
 use std::{fmt, str::FromStr, sync::Arc};
 
 use chrono::TimeDelta;
 use chrono_tz::Tz;
-use croner::parser::{CronParser, FixedTimeRule, Year};
+use croner::{
+    errors::CronError,
+    parser::{CronParser, FixedTimeRule, Year},
+};
 
-use super::Span;
+use super::span::{Span, SpanError};
 use crate::model::{Time, setting::text_setting};
+
+#[derive(Debug, thiserror::Error)]
+pub enum ScheduleError {
+    #[error("`{text}` is not a cron schedule: {cause}")]
+    BadCron { text: String, cause: CronError },
+    #[error("`{text}` has {fields} fields; a cron schedule has five: minute, hour, day, month, weekday")]
+    WrongFieldCount { text: String, fields: usize },
+    #[error("the schedule `{0}` never comes due")]
+    NeverDue(String),
+    #[error("the shortest schedule is \"1s\"")]
+    IntervalTooShort,
+    #[error(transparent)]
+    BadInterval(SpanError),
+}
 
 /// A cron line, following daylight saving as crontab does.
 #[derive(Debug, Clone)]
 pub struct Cron {
     text: Arc<str>,
-    /// Due whenever any of these is.
+    /// The schedule is due whenever any of these patterns is.
     patterns: Arc<[croner::Cron]>,
 }
 
 text_setting!(Cron, "crontab's five fields, or @daily and its kin");
 
 impl Cron {
-    /// Also takes six fields, seconds first, as many schedulers store them, and several lines joined by `|`.
+    /// Reads a schedule from a source's data. Beside crontab's form, this takes six fields with the seconds first,
+    /// as many schedulers store them, and several lines joined by `|`.
     pub fn from_data(text: &str) -> Result<Cron, String> {
+        Cron::parse_lines(text).map_err(|error| error.to_string())
+    }
+
+    /// Reads crontab's five fields, or a name such as `@daily`.
+    fn parse_crontab(text: &str) -> Result<Cron, ScheduleError> {
+        let fields = text.split_whitespace().count();
+        if fields != 5 && !text.trim_start().starts_with('@') {
+            return Err(ScheduleError::WrongFieldCount { text: text.to_owned(), fields });
+        }
+        Cron::parse_lines(text)
+    }
+
+    fn parse_lines(text: &str) -> Result<Cron, ScheduleError> {
         let text = text.trim();
         let parser = CronParser::builder()
             .year(Year::Disallowed)
@@ -27,23 +60,33 @@ impl Cron {
             // Otherwise `30 2,14 * * *` is skipped in spring and runs twice in autumn.
             .fixed_time_rule(FixedTimeRule::NoWildcard)
             .build();
-        let patterns = text.split('|').map(|line| parser.parse(line.trim())).collect::<Result<_, _>>();
-        let patterns = patterns.map_err(|error| format!("`{text}` is not a cron schedule: {error}"))?;
-        let cron = Cron { text: text.into(), patterns };
-        match cron.next_after(Time::UNIX_EPOCH, Tz::UTC) {
-            Some(_) => Ok(cron),
-            None => Err(format!("the schedule `{text}` never comes due")),
+
+        let mut patterns = Vec::new();
+        for line in text.split('|') {
+            let pattern =
+                parser.parse(line.trim()).map_err(|cause| ScheduleError::BadCron { text: text.to_owned(), cause })?;
+            patterns.push(pattern);
         }
+
+        let cron = Cron { text: text.into(), patterns: patterns.into() };
+        if cron.next_after(Time::UNIX_EPOCH, Tz::UTC).is_none() {
+            return Err(ScheduleError::NeverDue(text.to_owned()));
+        }
+        Ok(cron)
     }
 
+    /// Returns the first slot strictly after `time`.
     pub fn next_after(&self, time: Time, zone: Tz) -> Option<Time> {
-        let next = |pattern: &croner::Cron| pattern.find_next_occurrence(&time.with_timezone(&zone), false).ok();
-        self.patterns.iter().filter_map(next).min().map(|slot| slot.to_utc())
+        let local = time.with_timezone(&zone);
+        let slots = self.patterns.iter().filter_map(|pattern| pattern.find_next_occurrence(&local, false).ok());
+        slots.min().map(|slot| slot.to_utc())
     }
 
+    /// Returns the last slot strictly before `time`.
     pub fn last_before(&self, time: Time, zone: Tz) -> Option<Time> {
-        let last = |pattern: &croner::Cron| pattern.find_previous_occurrence(&time.with_timezone(&zone), false).ok();
-        self.patterns.iter().filter_map(last).max().map(|slot| slot.to_utc())
+        let local = time.with_timezone(&zone);
+        let slots = self.patterns.iter().filter_map(|pattern| pattern.find_previous_occurrence(&local, false).ok());
+        slots.max().map(|slot| slot.to_utc())
     }
 }
 
@@ -51,13 +94,7 @@ impl FromStr for Cron {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let fields = text.split_whitespace().count();
-        if fields != 5 && !text.trim_start().starts_with('@') {
-            return Err(format!(
-                "`{text}` has {fields} fields; a cron schedule has five: minute, hour, day, month, weekday"
-            ));
-        }
-        Cron::from_data(text)
+        Cron::parse_crontab(text).map_err(|error| error.to_string())
     }
 }
 
@@ -77,32 +114,34 @@ pub enum Schedule {
 text_setting!(Schedule, "a duration such as \"5m\", crontab's five fields, or @daily and its kin");
 
 impl Schedule {
-    /// The first slot after `now`, given that `slot` was one.
+    /// Returns the first slot after `now`. `slot` is any earlier slot of this schedule.
     pub fn next(&self, slot: Time, now: Time, zone: Tz) -> Time {
         match self {
-            // Count from the slot, not the finish: a slow run would otherwise shift every later one.
-            Schedule::Every(Span(every)) => {
-                let every = every.num_milliseconds();
-                let passed = (now - slot).num_milliseconds().max(0) / every;
-                slot + TimeDelta::milliseconds((passed + 1) * every)
+            // Count from the slot, not from the end of its run: a slow run would otherwise shift every later one.
+            Schedule::Every(Span(interval)) => {
+                let interval_millis = interval.num_milliseconds();
+                let intervals_passed = (now - slot).num_milliseconds().max(0) / interval_millis;
+                slot + TimeDelta::milliseconds((intervals_passed + 1) * interval_millis)
             }
-            Schedule::Cron(cron) => cron.next_after(now.max(slot), zone).unwrap_or(now + TimeDelta::days(36_500)),
+            Schedule::Cron(cron) => {
+                let never = now + TimeDelta::days(36_500);
+                cron.next_after(now.max(slot), zone).unwrap_or(never)
+            }
         }
     }
 }
 
 impl FromStr for Schedule {
-    type Err = String;
+    type Err = ScheduleError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, ScheduleError> {
         let text = text.trim();
-        match text.strip_prefix("every ").unwrap_or(text).parse::<Span>() {
-            Ok(every) if every < Span::seconds(1) => Err("the shortest schedule is \"1s\"".into()),
-            Ok(every) => Ok(Schedule::Every(every)),
-            Err(_) if text.contains(['*', '@']) || text.split_whitespace().count() >= 5 => {
-                text.parse().map(Schedule::Cron)
-            }
-            Err(error) => Err(error),
+        let looks_like_cron = text.contains(['*', '@']) || text.split_whitespace().count() >= 5;
+        match Span::parse(text.strip_prefix("every ").unwrap_or(text)) {
+            Ok(interval) if interval < Span::seconds(1) => Err(ScheduleError::IntervalTooShort),
+            Ok(interval) => Ok(Schedule::Every(interval)),
+            Err(_) if looks_like_cron => Cron::parse_crontab(text).map(Schedule::Cron),
+            Err(error) => Err(ScheduleError::BadInterval(error)),
         }
     }
 }
@@ -160,7 +199,7 @@ mod tests {
 
     #[test]
     fn impossible_schedules_are_refused() {
-        let error = |text: &str| text.parse::<Schedule>().unwrap_err();
+        let error = |text: &str| text.parse::<Schedule>().unwrap_err().to_string();
         assert!(error("0 0 30 2 *").contains("never comes due"));
         assert!(error("* * * * * *").contains("has 6 fields"));
         assert!(error("500ms").contains("shortest"));

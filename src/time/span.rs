@@ -1,12 +1,31 @@
+//! Durations, as the configuration and sources write them and as messages show them.
+
 use std::{fmt, str::FromStr, time::Duration};
 
 use chrono::TimeDelta;
 
 use crate::model::{Language, setting::text_setting};
 
-const DAY: f64 = 86_400.0;
-/// Far beyond any real interval, and far within what date arithmetic can hold.
-const LONGEST_SECONDS: f64 = 100.0 * 366.0 * DAY;
+const SECONDS_PER_DAY: f64 = 86_400.0;
+/// This is far beyond any real interval, and far within what date arithmetic can hold.
+const LONGEST_SECONDS: f64 = 100.0 * 366.0 * SECONDS_PER_DAY;
+
+/// Why text or a number is not a duration.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum SpanError {
+    #[error("`{0}` is not a duration; write it like \"90s\", \"15m\", \"1h30m\" or \"7d\"")]
+    Malformed(String),
+    #[error("`{0}` has no unit; write \"{0}s\", \"{0}m\" or \"{0}h\"")]
+    NoUnit(String),
+    #[error("`{number}M` could be minutes or months; write \"{number}m\" for minutes, or use days")]
+    MinutesOrMonths { number: String },
+    #[error("`{0}` could be hours or minutes; write it as H:MM:SS or like 1h30m")]
+    HoursOrMinutes(String),
+    #[error("`{0}`: months and years vary in length; use days, or a cron schedule")]
+    MonthsOrYears(String),
+    #[error("a duration must be between zero and 100 years")]
+    OutOfRange,
+}
 
 /// A length of time, never negative.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,46 +46,76 @@ impl Span {
         Span::seconds(count * 3600)
     }
 
-    pub fn from_seconds(seconds: f64) -> Result<Span, String> {
+    pub fn from_seconds(seconds: f64) -> Result<Span, SpanError> {
         if !(0.0..=LONGEST_SECONDS).contains(&seconds) {
-            return Err("a duration must be between zero and 100 years".into());
+            return Err(SpanError::OutOfRange);
         }
         Ok(Span(TimeDelta::milliseconds((seconds * 1000.0).round() as i64)))
     }
 
     pub fn to_std(self) -> Duration {
-        self.0.to_std().unwrap_or_default()
+        self.0.to_std().unwrap_or(Duration::ZERO)
     }
 
     pub fn is_zero(self) -> bool {
         self.0.is_zero()
     }
 
-    /// A duration as data spells it: also bare seconds, `01:30:00`, `1 day 02:00:00` and `PT90M`.
-    pub fn from_data(text: &str) -> Result<Span, String> {
+    /// Reads a duration as the configuration writes it: numbers with units, such as `90s` or `1 hour, 30 minutes`.
+    pub fn parse(text: &str) -> Result<Span, SpanError> {
+        let malformed = || SpanError::Malformed(text.to_owned());
+        let mut rest = text.trim();
+        if rest.parse::<f64>().is_ok_and(|number| number.is_finite() && number >= 0.0) {
+            return Err(SpanError::NoUnit(rest.to_owned()));
+        }
+
+        let mut seconds = 0.0;
+        loop {
+            let (number, after_number) = split_while(rest, |c| c.is_ascii_digit() || c == '.');
+            let (unit, after_unit) = split_while(after_number.trim_start(), char::is_alphabetic);
+            let count: f64 = number.parse().map_err(|_| malformed())?;
+            if unit == "M" {
+                return Err(SpanError::MinutesOrMonths { number: number.to_owned() });
+            }
+            if ["mo", "mon", "y", "年", "月", "个月"].iter().any(|start| unit.starts_with(start)) {
+                return Err(SpanError::MonthsOrYears(text.to_owned()));
+            }
+            seconds += count * unit_seconds(unit).ok_or_else(malformed)?;
+
+            rest = after_unit.trim_start_matches(|c: char| c.is_whitespace() || c == ',');
+            if rest.is_empty() {
+                return Span::from_seconds(seconds);
+            }
+        }
+    }
+
+    /// Reads a duration from a source's data. Beside what `parse` reads, this takes bare seconds, `01:30:00`,
+    /// `1 day 02:00:00` and ISO 8601's `PT90M`.
+    pub fn from_data(text: &str) -> Result<Span, SpanError> {
         let text = text.trim();
+        let malformed = || SpanError::Malformed(text.to_owned());
         if let Ok(seconds) = text.parse() {
             return Span::from_seconds(seconds);
         }
         if let Some(iso) = text.strip_prefix('P') {
-            // Lower case only after the T: before it, M is months, which `parse` refuses.
+            // Only the part after the T is put in lower case. Before it, M is months, which `parse` refuses.
             let (days, time) = iso.split_once('T').unwrap_or((iso, ""));
-            return format!("{days}{}", time.to_lowercase()).parse().map_err(|_| not_a_duration(text));
+            return Span::parse(&format!("{days}{}", time.to_lowercase())).map_err(|_| malformed());
         }
         if !text.contains(':') {
-            return text.parse();
+            return Span::parse(text);
         }
+
         let (days, clock) = text.rsplit_once(' ').unwrap_or(("", text));
-        match clock.split(':').collect::<Vec<_>>()[..] {
-            [h, m, s] => format!("{days} {h}h {m}m {s}s").parse().map_err(|_| not_a_duration(text)),
-            [_, _] => Err(format!("`{text}` could be hours or minutes; write it as H:MM:SS or like 1h30m")),
-            _ => Err(not_a_duration(text)),
+        let fields: Vec<&str> = clock.split(':').collect();
+        match fields[..] {
+            [hours, minutes, seconds] => {
+                Span::parse(&format!("{days} {hours}h {minutes}m {seconds}s")).map_err(|_| malformed())
+            }
+            [_, _] => Err(SpanError::HoursOrMinutes(text.to_owned())),
+            _ => Err(malformed()),
         }
     }
-}
-
-fn not_a_duration(text: &str) -> String {
-    format!("`{text}` is not a duration; write it like \"90s\", \"15m\", \"1h30m\" or \"7d\"")
 }
 
 fn unit_seconds(unit: &str) -> Option<f64> {
@@ -75,8 +124,8 @@ fn unit_seconds(unit: &str) -> Option<f64> {
         "s" | "sec" | "secs" | "second" | "seconds" | "秒" | "秒钟" => 1.0,
         "m" | "min" | "mins" | "minute" | "minutes" | "分" | "分钟" => 60.0,
         "h" | "hr" | "hrs" | "hour" | "hours" | "时" | "小时" | "个小时" => 3600.0,
-        "d" | "day" | "days" | "天" | "日" => DAY,
-        "w" | "wk" | "week" | "weeks" | "周" | "星期" => 7.0 * DAY,
+        "d" | "day" | "days" | "天" | "日" => SECONDS_PER_DAY,
+        "w" | "wk" | "week" | "weeks" | "周" | "星期" => 7.0 * SECONDS_PER_DAY,
         _ => return None,
     })
 }
@@ -85,32 +134,11 @@ impl FromStr for Span {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let mut rest = text.trim();
-        if rest.parse::<f64>().is_ok_and(|number| number.is_finite() && number >= 0.0) {
-            return Err(format!("`{rest}` has no unit; write \"{rest}s\", \"{rest}m\" or \"{rest}h\""));
-        }
-        let mut seconds = 0.0;
-        loop {
-            let (number, after) = split_while(rest, |c| c.is_ascii_digit() || c == '.');
-            let (unit, after) = split_while(after.trim_start(), char::is_alphabetic);
-            let count: f64 = number.parse().map_err(|_| not_a_duration(text))?;
-            if unit == "M" {
-                return Err(format!(
-                    "`{number}M` could be minutes or months; write \"{number}m\" for minutes, or use days"
-                ));
-            }
-            if ["mo", "mon", "y", "年", "月", "个月"].iter().any(|start| unit.starts_with(start)) {
-                return Err(format!("`{text}`: months and years vary in length; use days, or a cron schedule"));
-            }
-            seconds += count * unit_seconds(unit).ok_or_else(|| not_a_duration(text))?;
-            rest = after.trim_start_matches(|c: char| c.is_whitespace() || c == ',');
-            if rest.is_empty() {
-                return Span::from_seconds(seconds);
-            }
-        }
+        Span::parse(text).map_err(|error| error.to_string())
     }
 }
 
+/// Splits text before the first character for which `belongs` is false.
 fn split_while(text: &str, belongs: impl Fn(char) -> bool) -> (&str, &str) {
     text.split_at(text.find(|c| !belongs(c)).unwrap_or(text.len()))
 }
@@ -121,12 +149,13 @@ impl fmt::Display for Span {
     }
 }
 
-/// A length of time for people, in its two largest units: `1h 31m`.
+/// Formats a length of time for people, in its two largest units: `1h 31m`.
 pub fn show_span(span: TimeDelta, language: Language) -> String {
     let millis = span.num_milliseconds().max(0);
     if (1..1000).contains(&millis) {
         return format!("{millis}{}", language.pick("ms", " 毫秒"));
     }
+
     let seconds = millis / 1000;
     let parts = [
         (seconds / 86_400, language.pick("d", " 天")),
@@ -134,10 +163,10 @@ pub fn show_span(span: TimeDelta, language: Language) -> String {
         (seconds / 60 % 60, language.pick("m", " 分钟")),
         (seconds % 60, language.pick("s", " 秒")),
     ];
-    let largest = parts.iter().position(|&(count, _)| count > 0).unwrap_or(3);
+    let largest = parts.iter().position(|&(count, _)| count > 0).unwrap_or(parts.len() - 1);
     let (count, unit) = parts[largest];
     match parts.get(largest + 1) {
-        Some(&(less, small)) if less > 0 => format!("{count}{unit} {less}{small}"),
+        Some(&(next_count, next_unit)) if next_count > 0 => format!("{count}{unit} {next_count}{next_unit}"),
         _ => format!("{count}{unit}"),
     }
 }
@@ -149,17 +178,18 @@ pub struct Limit(pub Option<TimeDelta>);
 text_setting!(Limit, "a duration such as \"30m\", or \"never\"");
 
 impl FromStr for Limit {
-    type Err = String;
+    type Err = SpanError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, SpanError> {
         if text.trim().eq_ignore_ascii_case("never") {
             return Ok(Limit(None));
         }
-        text.parse().map(|Span(span)| Limit(Some(span)))
+        let Span(length) = Span::parse(text)?;
+        Ok(Limit(Some(length)))
     }
 }
 
-/// How far back something counts.
+/// How far back an audit looks: to the start of the day, or by a fixed duration.
 #[derive(Clone, Copy)]
 pub enum Lookback {
     Today,
@@ -169,10 +199,13 @@ pub enum Lookback {
 text_setting!(Lookback, "a duration such as \"24h\", or \"today\"");
 
 impl FromStr for Lookback {
-    type Err = String;
+    type Err = SpanError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        if text.trim().eq_ignore_ascii_case("today") { Ok(Lookback::Today) } else { text.parse().map(Lookback::Last) }
+    fn from_str(text: &str) -> Result<Self, SpanError> {
+        if text.trim().eq_ignore_ascii_case("today") {
+            return Ok(Lookback::Today);
+        }
+        Span::parse(text).map(Lookback::Last)
     }
 }
 
@@ -201,7 +234,7 @@ mod tests {
         assert!(error("1 month").contains("use days"));
         assert!(error("").contains("not a duration"));
         assert!(error("-5m").contains("not a duration"));
-        assert!(Span::from_data("1:30").unwrap_err().contains("hours or minutes"));
+        assert!(Span::from_data("1:30").unwrap_err().to_string().contains("hours or minutes"));
         assert!(Span::from_data("P1M").is_err());
         assert!(Span::from_data("NaN").is_err());
     }

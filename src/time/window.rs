@@ -1,4 +1,6 @@
-use std::{ops::RangeInclusive, str::FromStr};
+//! Time windows such as `Mon-Fri 09:00-18:00`, and the calendar of workdays and holidays.
+
+use std::{cmp::Ordering, ops::RangeInclusive, str::FromStr};
 
 use chrono::{Datelike, NaiveDate, NaiveTime, TimeDelta, Timelike, Weekday};
 use chrono_tz::Tz;
@@ -11,7 +13,26 @@ use crate::model::{
     setting::{List, text_setting},
 };
 
-const DAY_MINUTES: u32 = 24 * 60;
+const MINUTES_PER_DAY: u32 = 24 * 60;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum WindowError {
+    #[error(
+        "`{0}` is not a time window; write it like \"09:00-18:00\", \"Mon-Fri 09:00-18:00\", \
+         \"Sat 22:00-04:00\", \"workdays\" or \"holidays\""
+    )]
+    Malformed(String),
+    #[error("`{0}` starts when it ends; for a whole day write 00:00-24:00")]
+    Empty(String),
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+enum DatesError {
+    #[error("`{0}` is not a date; write it like 2027-10-01")]
+    Malformed(String),
+    #[error("`{0}` ends before it starts")]
+    Reversed(String),
+}
 
 /// What "workdays" and "holidays" mean in a time window. Without it, workdays are Monday to Friday.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
@@ -26,7 +47,8 @@ pub struct Calendar {
 impl Calendar {
     fn is_workday(&self, day: NaiveDate) -> bool {
         let listed = |list: &[Dates]| list.iter().any(|dates| dates.0.contains(&day));
-        listed(&self.workdays) || (!listed(&self.holidays) && day.weekday().number_from_monday() <= 5)
+        let is_weekend = matches!(day.weekday(), Weekday::Sat | Weekday::Sun);
+        listed(&self.workdays) || !(is_weekend || listed(&self.holidays))
     }
 }
 
@@ -36,22 +58,24 @@ struct Dates(RangeInclusive<NaiveDate>);
 text_setting!(Dates, "a date such as \"2027-10-01\", or \"2027-10-01..2027-10-07\"");
 
 impl FromStr for Dates {
-    type Err = String;
+    type Err = DatesError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let date = |part: &str| {
-            let wrong = |_| format!("`{}` is not a date; write it like 2027-10-01", part.trim());
-            part.trim().parse::<NaiveDate>().map_err(wrong)
-        };
+    fn from_str(text: &str) -> Result<Self, DatesError> {
+        let parse_date = |part: &str| part.parse::<NaiveDate>().map_err(|_| DatesError::Malformed(part.to_owned()));
         let (first, last) = text.split_once("..").unwrap_or((text, text));
-        let dates = date(first)?..=date(last)?;
-        if dates.is_empty() { Err(format!("`{text}` ends before it starts")) } else { Ok(Dates(dates)) }
+        let first = parse_date(first.trim())?;
+        let last = parse_date(last.trim())?;
+        if last < first {
+            return Err(DatesError::Reversed(text.to_owned()));
+        }
+        Ok(Dates(first..=last))
     }
 }
 
+/// The days on which a window opens.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Days {
-    /// One bit a weekday, Monday lowest.
+    /// A set of weekdays, with one bit for each. Monday is the lowest bit.
     Week(u8),
     Workdays,
     /// Every day that is not a workday.
@@ -62,8 +86,9 @@ enum Days {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Window {
     days: Days,
-    /// Minutes since midnight; `end` is past a day's worth when the window runs overnight.
+    /// The opening time, in minutes since midnight.
     start: u32,
+    /// The closing time, in minutes since the same midnight. It exceeds a day when the window runs overnight.
     end: u32,
 }
 
@@ -77,59 +102,74 @@ impl Window {
             Days::Holidays => !calendar.is_workday(day),
         }
     }
+
+    /// Whether the window that opens on `day` is open `minute` minutes after that day's midnight.
+    fn is_open(&self, day: NaiveDate, minute: u32, calendar: &Calendar) -> bool {
+        (self.start..self.end).contains(&minute) && self.opens_on(day, calendar)
+    }
 }
 
 impl FromStr for Window {
-    type Err = String;
+    type Err = WindowError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let wrong = || {
-            format!(
-                "`{text}` is not a time window; write it like \"09:00-18:00\", \"Mon-Fri 09:00-18:00\", \
-                 \"Sat 22:00-04:00\", \"workdays\" or \"holidays\""
-            )
-        };
-        let packed: String = text.replace(['–', '~'], "-").to_lowercase().split_whitespace().collect();
-        if packed.is_empty() {
-            return Err(wrong());
+    fn from_str(text: &str) -> Result<Self, WindowError> {
+        let malformed = || WindowError::Malformed(text.to_owned());
+        let compact: String = text.replace(['–', '~'], "-").to_lowercase().split_whitespace().collect();
+        if compact.is_empty() {
+            return Err(malformed());
         }
-        let (days, hours) = packed.split_at(packed.find(|c: char| c.is_ascii_digit()).unwrap_or(packed.len()));
-        let days = parse_days(days).ok_or_else(wrong)?;
+
+        let first_digit = compact.find(|c: char| c.is_ascii_digit()).unwrap_or(compact.len());
+        let (days, hours) = compact.split_at(first_digit);
+        let days = parse_days(days).ok_or_else(malformed)?;
         if hours.is_empty() {
-            return Ok(Window { days, start: 0, end: DAY_MINUTES });
+            return Ok(Window { days, start: 0, end: MINUTES_PER_DAY });
         }
-        let (start, end) = hours.split_once('-').ok_or_else(wrong)?;
-        let start = parse_minutes(start).filter(|&start| start < DAY_MINUTES).ok_or_else(wrong)?;
-        match parse_minutes(end).ok_or_else(wrong)? {
-            end if end == start => Err(format!("`{text}` starts when it ends; for a whole day write 00:00-24:00")),
-            end if end < start => Ok(Window { days, start, end: end + DAY_MINUTES }),
-            end => Ok(Window { days, start, end }),
+
+        let (start, end) = hours.split_once('-').ok_or_else(malformed)?;
+        let start = parse_minutes(start).filter(|&start| start < MINUTES_PER_DAY).ok_or_else(malformed)?;
+        let end = parse_minutes(end).ok_or_else(malformed)?;
+        match end.cmp(&start) {
+            Ordering::Greater => Ok(Window { days, start, end }),
+            Ordering::Less => Ok(Window { days, start, end: end + MINUTES_PER_DAY }),
+            Ordering::Equal => Err(WindowError::Empty(text.to_owned())),
         }
     }
 }
 
 fn parse_days(text: &str) -> Option<Days> {
-    let mut bits = 0;
     match text {
-        "" | "daily" => return Some(Days::Week(0x7f)),
-        "workdays" | "workday" => return Some(Days::Workdays),
-        "holidays" | "holiday" => return Some(Days::Holidays),
-        _ => {}
+        "" | "daily" => Some(Days::Week(0b111_1111)),
+        "workdays" | "workday" => Some(Days::Workdays),
+        "holidays" | "holiday" => Some(Days::Holidays),
+        _ => parse_weekdays(text).map(Days::Week),
     }
-    for range in text.split(',') {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let (first, last): (Weekday, Weekday) = (first.parse().ok()?, last.parse().ok()?);
-        for step in 0..=last.days_since(first) {
-            bits |= 1 << ((first.num_days_from_monday() + step) % 7);
-        }
-    }
-    Some(Days::Week(bits))
 }
 
+/// Parses a list such as `fri-mon,wed` into the bits of `Days::Week`. A range may wrap around the end of the week.
+fn parse_weekdays(text: &str) -> Option<u8> {
+    let mut bits = 0;
+    for range in text.split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        let first: Weekday = first.parse().ok()?;
+        let last: Weekday = last.parse().ok()?;
+        for offset in 0..=last.days_since(first) {
+            bits |= 1 << ((first.num_days_from_monday() + offset) % 7);
+        }
+    }
+    Some(bits)
+}
+
+/// Parses `H:MM`, up to `24:00`, into minutes since midnight.
 fn parse_minutes(text: &str) -> Option<u32> {
-    let (hours, minutes) = text.split_once(':').filter(|(_, minutes)| minutes.len() == 2)?;
-    let (hours, minutes) = (u32::from(hours.parse::<u8>().ok()?), u32::from(minutes.parse::<u8>().ok()?));
-    Some(hours * 60 + minutes).filter(|&total| minutes < 60 && total <= DAY_MINUTES)
+    let (hours, minutes) = text.split_once(':')?;
+    if minutes.len() != 2 {
+        return None;
+    }
+    let hours: u8 = hours.parse().ok()?;
+    let minutes: u8 = minutes.parse().ok()?;
+    let total = u32::from(hours) * 60 + u32::from(minutes);
+    (minutes < 60 && total <= MINUTES_PER_DAY).then_some(total)
 }
 
 /// Windows, with the zone and calendar that give them meaning.
@@ -141,34 +181,47 @@ pub struct Hours<'a> {
 }
 
 impl Hours<'_> {
+    /// Whether any of the windows is open at `time`.
     pub fn contains(&self, time: Time) -> bool {
         let local = time.with_timezone(&self.zone);
-        let (today, minute) = (local.date_naive(), local.hour() * 60 + local.minute());
+        let today = local.date_naive();
+        let minute = local.hour() * 60 + local.minute();
         self.windows.iter().any(|window| {
-            let open =
-                |day, minute| (window.start..window.end).contains(&minute) && window.opens_on(day, self.calendar);
-            open(today, minute) || today.pred_opt().is_some_and(|yesterday| open(yesterday, minute + DAY_MINUTES))
+            let open_since = |yesterday| window.is_open(yesterday, minute + MINUTES_PER_DAY, self.calendar);
+            window.is_open(today, minute, self.calendar) || today.pred_opt().is_some_and(open_since)
         })
     }
 
-    /// When "today" began: at midnight, or with an overnight window that began yesterday and is still
+    /// Returns when "today" began: at midnight, or with an overnight window that opened yesterday and is still
     /// open, since a night shift's work does not vanish at 00:00.
     pub fn start_of_day(&self, time: Time) -> Time {
         let local = time.with_timezone(&self.zone);
         let midnight = local.date_naive().and_time(NaiveTime::MIN);
-        let minute = local.hour() * 60 + local.minute() + DAY_MINUTES;
         let yesterday = midnight - TimeDelta::days(1);
-        let shifts = self.windows.iter().filter(|w| minute < w.end && w.opens_on(yesterday.date(), self.calendar));
-        let start = shifts.map(|window| yesterday + TimeDelta::minutes(window.start.into())).min();
-        instant(self.zone, start.unwrap_or(midnight))
+        let minutes_since_yesterday = MINUTES_PER_DAY + local.hour() * 60 + local.minute();
+
+        let mut start = midnight;
+        for window in self.windows {
+            if window.is_open(yesterday.date(), minutes_since_yesterday, self.calendar) {
+                start = start.min(yesterday + TimeDelta::minutes(window.start.into()));
+            }
+        }
+        instant(self.zone, start)
     }
 
-    /// How much of the time between two instants of one day was inside the windows.
+    /// Returns how much of the time between two instants was inside the windows.
+    /// It counts minute by minute, so the instants should be within one day.
     pub fn time_between(&self, from: Time, to: Time) -> TimeDelta {
         let minute = TimeDelta::minutes(1);
-        let minutes = std::iter::successors(Some(from), |&start| Some(start + minute));
-        let inside = minutes.take_while(|&start| start < to).filter(|&start| self.contains(start));
-        inside.map(|start| minute.min(to - start)).sum()
+        let mut inside = TimeDelta::zero();
+        let mut time = from;
+        while time < to {
+            if self.contains(time) {
+                inside += minute.min(to - time);
+            }
+            time += minute;
+        }
+        inside
     }
 }
 
@@ -204,7 +257,8 @@ mod tests {
 
     #[test]
     fn a_night_shift_is_one_day() {
-        let (windows, calendar) = (["22:00-06:00".parse().unwrap()], Calendar::default());
+        let windows = ["22:00-06:00".parse().unwrap()];
+        let calendar = Calendar::default();
         let hours = Hours { windows: &windows, zone: Tz::UTC, calendar: &calendar };
         let start = hours.start_of_day(at("2027-01-06 03:00"));
         assert_eq!(start, at("2027-01-05 22:00"));
@@ -213,10 +267,11 @@ mod tests {
 
     #[test]
     fn a_window_is_open_for_as_long_as_it_says() {
-        check((0..DAY_MINUTES, 1..DAY_MINUTES), |(start, length)| {
-            let end = (start + length) % DAY_MINUTES;
+        check((0..MINUTES_PER_DAY, 1..MINUTES_PER_DAY), |(start, length)| {
+            let end = (start + length) % MINUTES_PER_DAY;
             let text = format!("{}:{:02}-{}:{:02}", start / 60, start % 60, end / 60, end % 60);
-            let (windows, calendar) = ([text.parse().unwrap()], Calendar::default());
+            let windows = [text.parse().unwrap()];
+            let calendar = Calendar::default();
             let hours = Hours { windows: &windows, zone: Tz::UTC, calendar: &calendar };
             let open = hours.time_between(at("2027-01-05 00:00"), at("2027-01-06 00:00"));
             assert_eq!(open.num_minutes(), i64::from(length), "{text}");
@@ -227,7 +282,7 @@ mod tests {
     fn any_text_gives_an_error_or_a_sane_window() {
         check("(Mon|sat|workdays|周一|[-, :.]|[0-9]{1,3}){0,9}", |text| {
             if let Ok(window) = text.parse::<Window>() {
-                assert!(window.start < window.end && window.end - window.start <= DAY_MINUTES);
+                assert!(window.start < window.end && window.end - window.start <= MINUTES_PER_DAY);
             }
             if let Ok(dates) = text.parse::<Dates>() {
                 assert!(!dates.0.is_empty());
