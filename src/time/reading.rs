@@ -1,6 +1,6 @@
-//! Times as other systems write them.
+//! Reads times in the many forms in which other systems write them.
 
-use std::{str::FromStr, sync::LazyLock};
+use std::{ops::Range, str::FromStr, sync::LazyLock};
 
 use chrono::{
     DateTime, Datelike, FixedOffset, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta,
@@ -9,12 +9,13 @@ use chrono::{
 use chrono_tz::Tz;
 use regex::Regex;
 
-use super::zone::instant;
+use super::{clock::from_millis, zone::instant};
 use crate::model::{Time, setting::text_setting};
 
 /// How a source writes times that could be read in more than one way.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum TimeFormat {
+    /// A strftime pattern.
     Pattern(String),
     /// A spreadsheet's days since 1899-12-30.
     Excel,
@@ -22,20 +23,25 @@ pub enum TimeFormat {
 
 text_setting!(TimeFormat, "a strftime pattern such as \"%d/%m/%Y %H:%M\", or \"excel\"");
 
-impl FromStr for TimeFormat {
-    type Err = String;
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("`{0}` is not a time format; write it like \"%d/%m/%Y %H:%M\", or \"excel\"")]
+pub struct TimeFormatError(String);
 
-    fn from_str(text: &str) -> Result<Self, String> {
+impl FromStr for TimeFormat {
+    type Err = TimeFormatError;
+
+    fn from_str(text: &str) -> Result<Self, TimeFormatError> {
         if text.eq_ignore_ascii_case("excel") {
             return Ok(TimeFormat::Excel);
         }
         if !text.contains('%') || StrftimeItems::new(text).any(|item| item == Item::Error) {
-            return Err(format!("`{text}` is not a time format; write it like \"%d/%m/%Y %H:%M\", or \"excel\""));
+            return Err(TimeFormatError(text.to_owned()));
         }
         Ok(TimeFormat::Pattern(text.to_owned()))
     }
 }
 
+/// A time that was read from a source's data.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct ReadTime {
     pub time: Time,
@@ -43,29 +49,68 @@ pub struct ReadTime {
     pub assumed: Option<Tz>,
 }
 
+/// Why a value cannot be read as a time. The message has no subject: the caller puts the value before it.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum ReadTimeError {
+    #[error("is not a time that roundsman can read; set the source's `time_format`")]
+    UnknownForm,
+    #[error("is not a date in the calendar")]
+    NoSuchDate,
+    #[error("is not a time of day")]
+    NoSuchTimeOfDay,
+    #[error("does not match the source's `time_format` \"{pattern}\"")]
+    PatternMismatch { pattern: String },
+    #[error(
+        "is in a form that has the day first in some places and the month in others; set the source's `time_format` to \
+         \"%d{separator}%m{separator}{year_specifier}\" or \"%m{separator}%d{separator}{year_specifier}\""
+    )]
+    AmbiguousOrder { separator: String, year_specifier: &'static str },
+    #[error("looks like a spreadsheet's day number; set the source's `time_format` to \"excel\"")]
+    SpreadsheetDay,
+    #[error("is not a Unix time in seconds, milliseconds or microseconds")]
+    NotUnixTime,
+    #[error("names the zone {named}, which is not {expected}; set the source's `timezone`")]
+    OtherZone { named: String, expected: Tz },
+    #[error("would be in the year {0}; set the source's `time_format`")]
+    ImplausibleYear(i32),
+}
+
+/// `Ok(None)` stands for the values that systems write for "never": zero, empty text and the zero date.
+type ReadResult = Result<Option<ReadTime>, ReadTimeError>;
+
+/// Reads the times of one source.
 #[derive(Debug, Clone)]
 pub struct TimeReader {
+    /// The zone of a time that names none.
     pub zone: Tz,
     pub format: Option<TimeFormat>,
 }
 
-/// An error says what is wrong with the value, to follow a mention of it.
-type Reading = Result<Option<ReadTime>, String>;
+/// The spreadsheet day number of 1970-01-01.
+const EXCEL_UNIX_EPOCH: f64 = 25_569.0;
+const SECONDS_PER_DAY: f64 = 86_400.0;
 
-const NOT_A_TIME: &str = "is not a time that roundsman can read; set the source's `time_format`";
-
-/// Dates with a month's name, which leaves no doubt about the order.
+/// These forms have a month's name or the year first, which leaves no doubt about the order of day and month.
 const NAMED_DATES: [&str; 7] =
     ["%d %B %Y", "%B %d, %Y", "%B %d %Y", "%d-%B-%Y", "%A, %B %d, %Y", "%A, %d %B %Y", "%a %Y-%m-%d"];
 
+/// Matches `2027-01-05`, `2027/1/5` or `2027年1月5日`. The groups are the year, the month and the day.
 static YEAR_FIRST: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new("^([0-9]{4}) ?[-/.年] ?([0-9]{1,2}) ?[-/.月] ?([0-9]{1,2})(?: ?[日号])?").expect("a valid pattern")
 });
+/// Matches `05/01/2027` or `5.1.27`. The first two groups are the separator and the year.
 static YEAR_LAST: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new("^[0-9]{1,2}([-/.])[0-9]{1,2}[-/.]([0-9]{4}|[0-9]{2})( |,|$)").expect("a valid pattern")
 });
-static CLOCK: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = "^(上午|下午|晚上|凌晨)? ?([0-9]{1,2})[:：时点]([0-9]{1,2})分?(?:[:：]?([0-9]{1,2})(?:[.,]([0-9]+))?秒?)? ?([AaPp][Mm])?";
+/// Matches `16:00:00.5`, `4:00 PM` or `下午4点00分`.
+static TIME_OF_DAY: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = concat!(
+        "^(?<period_zh>上午|下午|晚上|凌晨)? ?",
+        "(?<hour>[0-9]{1,2})[:：时点]",
+        "(?<minute>[0-9]{1,2})分?",
+        "(?:[:：]?(?<second>[0-9]{1,2})(?:[.,](?<fraction>[0-9]+))?秒?)?",
+        " ?(?<period_en>[AaPp][Mm])?",
+    );
     Regex::new(pattern).expect("a valid pattern")
 });
 
@@ -74,191 +119,248 @@ impl TimeReader {
         TimeReader { zone, format: None }
     }
 
-    /// `None` for the values that systems write for "never": zero, and the zero date.
-    pub fn read_text(&self, text: &str) -> Reading {
-        if let Some(wall) = plain_wall_time(text).filter(|wall| self.format.is_none() && wall.year() > 1) {
-            return plausible(self.assumed(wall));
+    /// Reads text in the source's own format, or else in any form that has only one meaning.
+    pub fn read_text(&self, text: &str) -> ReadResult {
+        if self.format.is_none()
+            && let Some(wall) = parse_database_time(text)
+            && wall.year() > 1
+        {
+            return check_year(self.assume_zone(wall));
         }
-        let spaced = text.replace(['\u{a0}', '\u{202f}', '\u{3000}'], " ");
-        let text = spaced.trim();
+
+        let with_plain_spaces = text.replace(['\u{a0}', '\u{202f}', '\u{3000}'], " ");
+        let text = with_plain_spaces.trim();
         if text.is_empty() || text.starts_with("0000-00-00") || text.starts_with("0001-01-01") {
             return Ok(None);
         }
+
         if let Some(TimeFormat::Pattern(pattern)) = &self.format
-            && let Some(read) = self.by_pattern(text, pattern)
+            && let Some(read) = self.read_by_pattern(text, pattern)
         {
-            return plausible(read);
+            return check_year(read);
         }
         if let Ok(time) = DateTime::parse_from_rfc3339(text) {
-            return plausible(exact(time));
+            return check_year(with_own_offset(time));
         }
         if let Ok(number) = text.parse() {
             return self.read_number(number);
         }
-        if let Some(parts) = YEAR_FIRST.captures(text) {
-            let number = |index: usize| parts[index].parse::<u32>().unwrap_or_default();
-            let date = NaiveDate::from_ymd_opt(number(1) as i32, number(2), number(3));
-            return self.with_clock(date.ok_or("is not a date in the calendar")?, &text[parts[0].len()..]);
+        if let Some(groups) = YEAR_FIRST.captures(text) {
+            let number = |group: usize| groups[group].parse::<u32>().expect("the group is a few digits");
+            let date =
+                NaiveDate::from_ymd_opt(number(1) as i32, number(2), number(3)).ok_or(ReadTimeError::NoSuchDate)?;
+            return self.read_after_date(date, &text[groups[0].len()..]);
         }
         if let Ok(time) = DateTime::parse_from_rfc2822(text) {
-            return plausible(exact(time));
+            return check_year(with_own_offset(time));
         }
-        if let Some(reading) = self.with_month_name(text) {
-            return reading;
+        if let Some((date, rest)) = parse_named_date(text) {
+            return self.read_after_date(date, rest);
         }
-        Err(match (&self.format, YEAR_LAST.captures(text)) {
-            (Some(TimeFormat::Pattern(pattern)), _) => {
-                format!("does not match the source's `time_format` \"{pattern}\"")
-            }
-            (_, Some(parts)) => {
-                let (mark, year) = (&parts[1], if parts[2].len() == 4 { "%Y" } else { "%y" });
-                format!(
-                    "is in a form that has the day first in some places and the month in others; set the source's `time_format` to \
-                     \"%d{mark}%m{mark}{year}\" or \"%m{mark}%d{mark}{year}\""
-                )
-            }
-            _ => NOT_A_TIME.into(),
-        })
+        if let Some((date, rest)) = parse_ctime_date(text) {
+            return self.read_after_date(date, &rest);
+        }
+        Err(self.unreadable_text_error(text))
     }
 
-    /// Unix seconds, milliseconds, microseconds or nanoseconds, told apart by size; or `20270105[080000]`.
-    pub fn read_number(&self, number: f64) -> Reading {
+    /// Chooses the most helpful error for text that is in none of the known forms.
+    fn unreadable_text_error(&self, text: &str) -> ReadTimeError {
+        if let Some(TimeFormat::Pattern(pattern)) = &self.format {
+            return ReadTimeError::PatternMismatch { pattern: pattern.clone() };
+        }
+        let Some(groups) = YEAR_LAST.captures(text) else {
+            return ReadTimeError::UnknownForm;
+        };
+        let year_specifier = if groups[2].len() == 4 { "%Y" } else { "%y" };
+        ReadTimeError::AmbiguousOrder { separator: groups[1].to_owned(), year_specifier }
+    }
+
+    /// Reads a number in the source's own format, as the digits of a date such as `20270105`, or as a Unix time.
+    pub fn read_number(&self, number: f64) -> ReadResult {
         if number == 0.0 {
             return Ok(None);
         }
         if let Some(TimeFormat::Pattern(pattern)) = &self.format
-            && let Some(read) = self.by_pattern(&number.to_string(), pattern)
+            && let Some(read) = self.read_by_pattern(&number.to_string(), pattern)
         {
-            return plausible(read);
+            return check_year(read);
         }
         if self.format == Some(TimeFormat::Excel) && (1.0..1e6).contains(&number) {
-            let seconds = TimeDelta::seconds(((number - 25_569.0) * 86_400.0).round() as i64);
-            return plausible(self.assumed(Time::UNIX_EPOCH.naive_utc() + seconds));
+            let seconds = ((number - EXCEL_UNIX_EPOCH) * SECONDS_PER_DAY).round();
+            let wall = Time::UNIX_EPOCH.naive_utc() + TimeDelta::seconds(seconds as i64);
+            return check_year(self.assume_zone(wall));
         }
-        // As Unix times these would be in the 1970s, or six centuries from now.
-        if number.fract() == 0.0 && [1e7, 1e11, 1e13].iter().any(|scale| (1.9..2.2).contains(&(number / scale))) {
+        if looks_like_date_digits(number) {
             let digits = format!("{:0<14}", number as u64);
-            let wall = NaiveDateTime::parse_from_str(&digits, "%Y%m%d%H%M%S").map_err(|_| NOT_A_TIME)?;
-            return plausible(self.assumed(wall));
+            let wall =
+                NaiveDateTime::parse_from_str(&digits, "%Y%m%d%H%M%S").map_err(|_| ReadTimeError::UnknownForm)?;
+            return check_year(self.assume_zone(wall));
         }
-        let millis = match number {
-            20_000.0..80_000.0 => {
-                return Err("looks like a spreadsheet's day number; set the source's `time_format` to \"excel\"".into());
-            }
-            1e8..1e11 => number * 1e3,
-            1e11..1e14 => number,
-            1e14..1e17 => number / 1e3,
-            1e17..1e19 => number / 1e6,
-            _ => return Err("is not a Unix time in seconds, milliseconds or microseconds".into()),
-        };
-        plausible(ReadTime { time: super::from_millis(millis.round() as i64), assumed: None })
+
+        let millis = unix_millis(number)?;
+        check_year(ReadTime { time: from_millis(millis.round() as i64), assumed: None })
     }
 
-    /// A pattern with only a date also reads any usual time of day after it.
-    fn by_pattern(&self, text: &str, pattern: &str) -> Option<ReadTime> {
-        let whole = DateTime::parse_from_str(text, pattern).map(exact);
-        let whole = whole.or_else(|_| NaiveDateTime::parse_from_str(text, pattern).map(|wall| self.assumed(wall)));
-        whole.ok().or_else(|| {
-            let date_part = ["%H", "%I", "%T", "%R"].iter().filter_map(|hour| pattern.find(hour)).min();
-            let date_pattern = pattern[..date_part.unwrap_or(pattern.len())].trim_end_matches([' ', 'T', ',']);
-            let (date, rest) = NaiveDate::parse_and_remainder(text, date_pattern).ok()?;
-            self.with_clock(date, rest).ok().flatten()
-        })
-    }
-
-    fn with_month_name(&self, text: &str) -> Option<Reading> {
-        if let Some((date, rest)) = NAMED_DATES
-            .iter()
-            .find_map(|date| NaiveDate::parse_and_remainder(text, date).ok().filter(|(date, _)| date.year() > 1000))
-        {
-            return Some(self.with_clock(date, rest));
+    /// Reads text by a strftime pattern. If only the pattern's date matches, any usual time of day may follow it.
+    fn read_by_pattern(&self, text: &str, pattern: &str) -> Option<ReadTime> {
+        if let Ok(time) = DateTime::parse_from_str(text, pattern) {
+            return Some(with_own_offset(time));
         }
-        // As date(1) and ctime(3) write it: `Tue Jan  5 08:00:00 [UTC] 2027`.
-        let words: Vec<&str> = text.split_whitespace().collect();
-        let [_, month, day, clock @ .., year] = &words[..] else { return None };
-        let date = NaiveDate::parse_from_str(&format!("{year} {month} {day}"), "%Y %B %d").ok()?;
-        Some(self.with_clock(date, &clock.join(" ")))
+        if let Ok(wall) = NaiveDateTime::parse_from_str(text, pattern) {
+            return Some(self.assume_zone(wall));
+        }
+
+        let hour_position = ["%H", "%I", "%T", "%R"].iter().filter_map(|hour| pattern.find(hour)).min();
+        let date_pattern = pattern[..hour_position.unwrap_or(pattern.len())].trim_end_matches([' ', 'T', ',']);
+        let (date, rest) = NaiveDate::parse_and_remainder(text, date_pattern).ok()?;
+        self.read_after_date(date, rest).ok().flatten()
     }
 
-    fn with_clock(&self, date: NaiveDate, rest: &str) -> Reading {
+    /// Reads what follows a date: nothing, which means midnight, or a time of day and perhaps a zone.
+    fn read_after_date(&self, date: NaiveDate, rest: &str) -> ReadResult {
         let rest = rest.trim_start_matches([' ', 'T', 't', ',', '_']);
         if rest.is_empty() {
-            return plausible(self.assumed(date.and_time(NaiveTime::MIN)));
+            return check_year(self.assume_zone(date.and_time(NaiveTime::MIN)));
         }
-        let parts = CLOCK.captures(rest).ok_or(NOT_A_TIME)?;
-        let text = |index: usize| parts.get(index).map_or("", |part| part.as_str());
-        let number = |index: usize| text(index).parse::<u32>().unwrap_or_default();
-        let hour = match (format!("{}{}", text(1), text(6)).to_lowercase().as_str(), number(2)) {
-            ("am" | "上午" | "凌晨", 12) => 0,
-            ("pm" | "下午" | "晚上", hour @ 1..12) => hour + 12,
-            (_, hour) => hour,
-        };
-        let millis = format!("{:0<3.3}", text(5)).parse().unwrap_or_default();
-        let wall = date.and_hms_milli_opt(hour, number(3), number(4), millis).ok_or("is not a time of day")?;
-        self.with_zone(wall, rest[parts[0].len()..].trim())
+        let (time_of_day, zone_name) = parse_time_of_day(rest)?;
+        self.read_in_named_zone(date.and_time(time_of_day), zone_name.trim())
     }
 
-    fn with_zone(&self, wall: NaiveDateTime, name: &str) -> Reading {
-        let local = self.assumed(wall);
-        if name.is_empty() {
-            return plausible(local);
+    /// `zone_name` may be empty, an offset, the abbreviation of the reader's own zone, or an IANA name.
+    /// Other abbreviations are refused, because most of them stand for several zones.
+    fn read_in_named_zone(&self, wall: NaiveDateTime, zone_name: &str) -> ReadResult {
+        let local = self.assume_zone(wall);
+        if zone_name.is_empty() {
+            return check_year(local);
         }
-        let time = if let Some(offset) = parse_offset(name) {
+
+        let time = if let Some(offset) = parse_offset(zone_name) {
             (wall - offset).and_utc()
-        } else if local.time.with_timezone(&self.zone).format("%Z").to_string() == name {
+        } else if local.time.with_timezone(&self.zone).format("%Z").to_string() == zone_name {
             local.time
-        } else if let Some(zone) = name.parse().ok().filter(|_| name.contains('/')) {
+        } else if zone_name.contains('/')
+            && let Ok(zone) = zone_name.parse()
+        {
             instant(zone, wall)
-        } else if name.chars().all(|c| c.is_ascii_alphabetic()) {
-            return Err(format!("names the zone {name}, which is not {}; set the source's `timezone`", self.zone));
+        } else if zone_name.chars().all(|c| c.is_ascii_alphabetic()) {
+            return Err(ReadTimeError::OtherZone { named: zone_name.to_owned(), expected: self.zone });
         } else {
-            return Err(NOT_A_TIME.into());
+            return Err(ReadTimeError::UnknownForm);
         };
-        plausible(ReadTime { time, assumed: None })
+        check_year(ReadTime { time, assumed: None })
     }
 
-    fn assumed(&self, wall: NaiveDateTime) -> ReadTime {
+    fn assume_zone(&self, wall: NaiveDateTime) -> ReadTime {
         ReadTime { time: instant(self.zone, wall), assumed: Some(self.zone) }
     }
 }
 
-/// `2027-01-05 08:00:00`, which is how databases write nearly every time that we read.
-fn plain_wall_time(text: &str) -> Option<NaiveDateTime> {
-    let fits = |(byte, form): (u8, u8)| if form == b'0' { byte.is_ascii_digit() } else { byte == form };
-    let text = Some(text).filter(|text| text.len() == 19 && text.bytes().zip(*b"0000-00-00 00:00:00").all(fits))?;
-    let number = |from: usize| text[from..from + 2].parse().ok();
-    NaiveDate::from_ymd_opt(text[..4].parse().ok()?, number(5)?, number(8)?)?.and_hms_opt(
-        number(11)?,
-        number(14)?,
-        number(17)?,
-    )
-}
-
-fn exact(time: DateTime<FixedOffset>) -> ReadTime {
+fn with_own_offset(time: DateTime<FixedOffset>) -> ReadTime {
     ReadTime { time: time.to_utc(), assumed: None }
 }
 
-fn plausible(read: ReadTime) -> Reading {
+/// Refuses a year that can only come from reading the value in the wrong format.
+fn check_year(read: ReadTime) -> ReadResult {
     match read.time.year() {
         1900..=9999 => Ok(Some(read)),
-        year => Err(format!("would be in the year {year}; set the source's `time_format`")),
+        year => Err(ReadTimeError::ImplausibleYear(year)),
     }
 }
 
-/// `Z`, `UTC`, `+08`, `+0800`, `GMT+8`, and Go's `+0800 CST`.
-fn parse_offset(name: &str) -> Option<FixedOffset> {
-    let first = name.split(' ').next()?.to_ascii_uppercase();
-    let signed = ["UTC", "GMT", "Z"].iter().find_map(|utc| first.strip_prefix(utc)).unwrap_or(&first);
-    if signed.is_empty() {
-        return FixedOffset::east_opt(0).filter(|_| !name.contains(' '));
+/// Parses `2027-01-05 08:00:00`. This is a fast path: databases write nearly every time that we read in this form.
+fn parse_database_time(text: &str) -> Option<NaiveDateTime> {
+    const FORM: &[u8] = b"0000-00-00 00:00:00";
+
+    let fits = |(byte, &expected): (u8, &u8)| if expected == b'0' { byte.is_ascii_digit() } else { byte == expected };
+    if text.len() != FORM.len() || !text.bytes().zip(FORM).all(fits) {
+        return None;
     }
-    let (sign, digits) = signed.split_at_checked(1)?;
+
+    let number = |digits: Range<usize>| text[digits].parse::<u32>().ok();
+    let date = NaiveDate::from_ymd_opt(number(0..4)? as i32, number(5..7)?, number(8..10)?)?;
+    date.and_hms_opt(number(11..13)?, number(14..16)?, number(17..19)?)
+}
+
+/// Parses a leading date in one of the `NAMED_DATES` forms, and also returns the text after it.
+fn parse_named_date(text: &str) -> Option<(NaiveDate, &str)> {
+    for pattern in NAMED_DATES {
+        if let Ok((date, rest)) = NaiveDate::parse_and_remainder(text, pattern)
+            && date.year() > 1000
+        {
+            return Some((date, rest));
+        }
+    }
+    None
+}
+
+/// Parses the date of `Tue Jan  5 08:00:00 [UTC] 2027`, as date(1) and ctime(3) write it.
+/// Also returns the words between the day and the year.
+fn parse_ctime_date(text: &str) -> Option<(NaiveDate, String)> {
+    let words: Vec<&str> = text.split_whitespace().collect();
+    let [_weekday, month, day, time_and_zone @ .., year] = &words[..] else { return None };
+    let date = NaiveDate::parse_from_str(&format!("{year} {month} {day}"), "%Y %B %d").ok()?;
+    Some((date, time_and_zone.join(" ")))
+}
+
+/// Parses a leading time of day, and also returns the text after it.
+fn parse_time_of_day(text: &str) -> Result<(NaiveTime, &str), ReadTimeError> {
+    let groups = TIME_OF_DAY.captures(text).ok_or(ReadTimeError::UnknownForm)?;
+    let group = |name: &str| groups.name(name).map_or("", |found| found.as_str());
+    let number = |name: &str| group(name).parse::<u32>().unwrap_or(0);
+
+    let period = format!("{}{}", group("period_zh"), group("period_en")).to_lowercase();
+    let hour = match (period.as_str(), number("hour")) {
+        ("am" | "上午" | "凌晨", 12) => 0,
+        ("pm" | "下午" | "晚上", hour @ 1..12) => hour + 12,
+        (_, hour) => hour,
+    };
+    // The fraction is padded or cut to three digits.
+    let millis = format!("{:0<3.3}", group("fraction")).parse().unwrap_or(0);
+
+    let time = NaiveTime::from_hms_milli_opt(hour, number("minute"), number("second"), millis)
+        .ok_or(ReadTimeError::NoSuchTimeOfDay)?;
+    Ok((time, &text[groups[0].len()..]))
+}
+
+/// Whether a number has 8, 12 or 14 digits and starts with a year from 1900 to 2199.
+/// As a Unix time, such a number would be in the 1970s, or six centuries from now.
+fn looks_like_date_digits(number: f64) -> bool {
+    number.fract() == 0.0 && [1e7, 1e11, 1e13].iter().any(|scale| (1.9..2.2).contains(&(number / scale)))
+}
+
+/// Converts Unix seconds, milliseconds, microseconds or nanoseconds, which are told apart by their size.
+fn unix_millis(number: f64) -> Result<f64, ReadTimeError> {
+    match number {
+        20_000.0..80_000.0 => Err(ReadTimeError::SpreadsheetDay),
+        1e8..1e11 => Ok(number * 1e3),
+        1e11..1e14 => Ok(number),
+        1e14..1e17 => Ok(number / 1e3),
+        1e17..1e19 => Ok(number / 1e6),
+        _ => Err(ReadTimeError::NotUnixTime),
+    }
+}
+
+/// Parses `Z`, `UTC`, `+08`, `+0800`, `GMT+8`, and Go's `+0800 CST`.
+fn parse_offset(text: &str) -> Option<FixedOffset> {
+    let first_word = text.split(' ').next()?.to_ascii_uppercase();
+    let offset = ["UTC", "GMT", "Z"].iter().find_map(|utc| first_word.strip_prefix(utc)).unwrap_or(&first_word);
+    if offset.is_empty() {
+        // `UTC +8` must not be read as UTC.
+        return if text.contains(' ') { None } else { FixedOffset::east_opt(0) };
+    }
+
+    let (sign, digits) = offset.split_at_checked(1)?;
     let (hours, minutes) = match digits.split_once(':') {
         Some(parts) => parts,
         None if digits.len() == 4 => digits.split_at_checked(2)?,
         None => (digits, "0"),
     };
-    let (hours, minutes) = (hours.parse::<u8>().ok()?, minutes.parse::<u8>().ok().filter(|&minutes| minutes < 60)?);
+    let hours: u8 = hours.parse().ok()?;
+    let minutes: u8 = minutes.parse().ok()?;
+    if minutes >= 60 {
+        return None;
+    }
+
     let seconds = i32::from(hours) * 3600 + i32::from(minutes) * 60;
     match sign {
         "+" => FixedOffset::east_opt(seconds),
@@ -276,7 +378,8 @@ mod tests {
 
     fn read(text: &str, format: Option<&str>) -> Result<Option<Time>, String> {
         let reader = TimeReader { zone: Shanghai, format: format.map(|format| format.parse().unwrap()) };
-        reader.read_text(text).map(|read| read.map(|read| read.time))
+        let read = reader.read_text(text).map_err(|error| error.to_string())?;
+        Ok(read.map(|read| read.time))
     }
 
     #[test]
