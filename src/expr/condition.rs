@@ -1,3 +1,5 @@
+//! Expressions from the configuration, such as `expect` and `where`: compiling and evaluating them.
+
 use std::{
     collections::{BTreeSet, HashMap},
     fmt,
@@ -9,18 +11,15 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Deserializer, de};
 
 use super::{
-    ENVIRONMENT, Scope, explain,
-    rewrite::{Rewriter, prepare},
-    strict,
-    value::{as_flag, quote, sample, why_unreadable},
+    environment::ENVIRONMENT,
+    error::{CompileError, explain},
+    reads::{Reads, recording},
+    rewrite::Rewriter,
+    scope::{Scope, check_variables},
+    source::prepare,
+    value::{as_flag, quote, why_unreadable},
 };
-use crate::model::{
-    Details, Language, MASK,
-    credentials::is_credential_field,
-    say,
-    setting::{Marked, ValidationErrors, text_schema},
-    text::did_you_mean,
-};
+use crate::model::setting::{Marked, ValidationErrors, text_schema};
 
 /// A bare Jinja expression, compiled at load.
 #[derive(Clone)]
@@ -28,7 +27,7 @@ pub struct Expr(Arc<Compiled>);
 
 struct Compiled {
     program: Expression<'static, 'static>,
-    /// As written, without what `${…}` supplied.
+    /// The expression as it was written, with what `${…}` supplied masked.
     shown: String,
     variables: BTreeSet<String>,
     paths: BTreeSet<String>,
@@ -36,71 +35,72 @@ struct Compiled {
 
 text_schema!(Expr, "a Jinja expression, without {{ }}");
 
+/// An expression that does not compile. The message masks what `${…}` supplied.
+#[derive(Debug, thiserror::Error)]
+#[error("bad expression: {}", Marked::masked(&.0.to_string()))]
+pub struct BadExpression(CompileError);
+
 impl Expr {
-    /// Jobs with the same condition share it: compiled, even a short one takes 11 KB.
-    pub fn compile(marked: &str) -> Result<Expr, String> {
-        static KNOWN: LazyLock<Mutex<HashMap<String, Weak<Compiled>>>> = LazyLock::new(Mutex::default);
-        let known = || KNOWN.lock();
-        if let Some(compiled) = known().get(marked).and_then(Weak::upgrade) {
+    /// Compiles an expression. Jobs with the same expression share one copy, because even a short one takes 11 KB.
+    pub fn compile(marked: &str) -> Result<Expr, BadExpression> {
+        static CACHE: LazyLock<Mutex<HashMap<String, Weak<Compiled>>>> = LazyLock::new(Mutex::default);
+
+        let cached = CACHE.lock().get(marked).and_then(Weak::upgrade);
+        if let Some(compiled) = cached {
             return Ok(Expr(compiled));
         }
-        let (expr, mut known) = (Expr::compile_anew(marked)?, known());
-        if known.len() == known.capacity() {
-            known.retain(|_, compiled| compiled.strong_count() > 0);
+        let expr = Expr::compile_uncached(marked).map_err(BadExpression)?;
+
+        let mut cache = CACHE.lock();
+        // Before the map grows, drop the expressions that no configuration uses any more.
+        if cache.len() == cache.capacity() {
+            cache.retain(|_, compiled| compiled.strong_count() > 0);
         }
-        known.insert(marked.to_owned(), Arc::downgrade(&expr.0));
+        cache.insert(marked.to_owned(), Arc::downgrade(&expr.0));
         Ok(expr)
     }
 
-    fn compile_anew(marked: &str) -> Result<Expr, String> {
+    fn compile_uncached(marked: &str) -> Result<Expr, CompileError> {
         let mut rewriter = Rewriter::default();
-        let wrong = |cause: String| format!("bad expression: {}", Marked::masked(&cause));
-        let source = rewriter.rewrite(&prepare(marked)).map_err(wrong)?;
-        let program = ENVIRONMENT.compile_expression_owned(source).map_err(|error| wrong(explain(&error)))?;
+        let source = rewriter.rewrite(&prepare(marked))?;
+        let program = ENVIRONMENT.compile_expression_owned(source)?;
         let Rewriter { variables, paths } = rewriter;
-        Ok(Expr(Compiled { program, shown: Marked::masked(marked), variables, paths }.into()))
+        Ok(Expr(Arc::new(Compiled { program, shown: Marked::masked(marked), variables, paths })))
     }
 
     /// Reports variables other than `now` and the `allowed` ones.
-    pub fn check(&self, key: &str, allowed: &[&str], conflicts: &mut ValidationErrors) {
-        check_variables(&self.0.variables, key, allowed, conflicts);
+    pub fn check(&self, key: &str, allowed: &[&str], errors: &mut ValidationErrors) {
+        check_variables(&self.0.variables, key, allowed, errors);
     }
 
-    /// The paths that it reads, such as `result.json.deleted`.
+    /// Returns the paths that the expression reads, such as `result.json.deleted`.
     pub fn paths(&self) -> impl Iterator<Item = &str> {
         self.0.paths.iter().map(String::as_str)
     }
 
+    /// Evaluates the expression. A missing or unreadable result is an error.
     pub fn eval(&self, scope: &Scope) -> Result<Value, String> {
         let value = self.0.program.eval(scope.to_value()).map_err(|error| explain(&error))?;
-        match why_unreadable(&value) {
-            Some(why) => Err(why),
-            None if value.is_undefined() => Err(format!("`{self}` has no value")),
-            None => Ok(value),
+        if let Some(cause) = why_unreadable(&value) {
+            return Err(cause);
         }
+        if value.is_undefined() {
+            return Err(format!("`{self}` has no value"));
+        }
+        Ok(value)
     }
 
+    /// Evaluates the expression as a condition.
     pub fn holds(&self, scope: &Scope) -> Result<bool, String> {
         let value = self.eval(scope)?;
-        as_flag(&value).map_err(|wrong| format!("`{self}` gave {}, which {wrong}", quote(&value)))
+        as_flag(&value).map_err(|error| format!("`{self}` gave {}, which {error}", quote(&value)))
     }
 
-    /// Like `holds`, and also notes the values that it read.
+    /// Does what `holds` does, and adds the values that the condition read to `reads`.
     pub fn holds_noting(&self, scope: &Scope, reads: &mut Reads) -> Result<bool, String> {
-        let (outcome, new) = strict::recording(|| self.holds(scope));
-        reads.extend(Reads(new));
+        let (outcome, new_reads) = recording(|| self.holds(scope));
+        reads.extend(new_reads);
         outcome
-    }
-}
-
-pub(super) fn check_variables(used: &BTreeSet<String>, key: &str, allowed: &[&str], conflicts: &mut ValidationErrors) {
-    for name in used.iter().filter(|name| *name != "now" && !allowed.contains(&name.as_str())) {
-        let hint = match (did_you_mean(name, allowed.iter().copied()), allowed) {
-            (close, _) if !close.is_empty() => close,
-            (_, []) => "; only `now` is".into(),
-            (_, [first, ..]) => format!("; there are `{}` and `now`, as in `{first}.{name}`", allowed.join("`, `")),
-        };
-        conflicts.add(key, format!("`{name}` is not a variable here{hint}"));
     }
 }
 
@@ -111,60 +111,9 @@ impl fmt::Display for Expr {
 }
 
 impl<'de> Deserialize<'de> for Expr {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        Expr::compile(&Marked::deserialize(from)?.0).map_err(de::Error::custom)
-    }
-}
-
-/// The values that conditions read, by path.
-#[derive(Default)]
-pub struct Reads(Vec<(String, Value)>);
-
-impl Reads {
-    pub fn add_to(&self, details: Details) -> Details {
-        let values = self.0.iter().map(|(path, value)| (path.clone(), sample(value)));
-        details.with_some("values", (!self.0.is_empty()).then(|| values.collect::<serde_json::Value>()))
-    }
-
-    pub fn extend(&mut self, more: Reads) {
-        for read in more.0 {
-            if self.0.iter().all(|(path, _)| *path != read.0) {
-                self.0.push(read);
-            }
-        }
-    }
-
-    /// Puts a placeholder for each value that was read from `result`, but for these paths. Returns whether there was one.
-    pub fn withhold_all_but(&mut self, harmless: &[&str], placeholder: &str) -> bool {
-        let mut has_withheld = false;
-        for (path, value) in &mut self.0 {
-            if path.contains("result") && !harmless.contains(&path.as_str()) {
-                *value = placeholder.into();
-                has_withheld = true;
-            }
-        }
-        has_withheld
-    }
-
-    /// The most specific values under `root`, each with its path from there.
-    pub fn leaves(&self, root: &str) -> Vec<(&str, &Value)> {
-        let has_inner = |path: &str| {
-            self.0.iter().any(|(other, _)| other.strip_prefix(path).is_some_and(|rest| rest.starts_with(['.', '['])))
-        };
-        let leaves = self.0.iter().filter(|(path, _)| !has_inner(path));
-        leaves.filter_map(|(path, value)| Some((path.strip_prefix(root)?.trim_start_matches('.'), value))).collect()
-    }
-
-    /// The last few of those, in words: `rows[0].status was 'pending'`.
-    pub fn describe(&self, root: &str, language: Language) -> Option<String> {
-        let leaves = self.leaves(root);
-        // The last ones read are the ones that decided.
-        let each = leaves[leaves.len().saturating_sub(3)..].iter().map(|(path, value)| {
-            let is_credential = value.as_str().is_some_and(|text| !text.is_empty()) && is_credential_field(path);
-            let value = if is_credential { MASK.to_owned() } else { quote(value) };
-            say!(language, "{path} was {value}", "{path} 为 {value}")
-        });
-        (!leaves.is_empty()).then(|| each.collect::<Vec<_>>().join(language.pick(", ", "，")))
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let Marked(source) = Marked::deserialize(deserializer)?;
+        Expr::compile(&source).map_err(de::Error::custom)
     }
 }
 
@@ -173,6 +122,7 @@ mod tests {
     use super::*;
     use crate::{
         expr::{Record, unreadable},
+        model::Language,
         testing::{at, check, value},
         time::TimeReader,
     };
@@ -187,7 +137,7 @@ mod tests {
     }
 
     fn holds(source: &str) -> Result<bool, String> {
-        Expr::compile(source)?.holds(&scope())
+        Expr::compile(source).map_err(|error| error.to_string())?.holds(&scope())
     }
 
     #[test]
@@ -259,7 +209,7 @@ mod tests {
 
     #[test]
     fn mistakes_are_found_at_load() {
-        let error = |source| Expr::compile(source).err().unwrap();
+        let error = |source| Expr::compile(source).err().unwrap().to_string();
         assert!(error("item.a | lenght").contains("did you mean `length`"));
         assert!(error("item.a is matching('(')").contains("regular expression"));
         assert!(error("duration('5M')").contains("minutes or months"));

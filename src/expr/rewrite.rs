@@ -6,17 +6,30 @@ use std::collections::BTreeSet;
 use minijinja::{
     Value,
     machinery::{
-        ast::{BinOpKind, Call, CallArg, Compare, CompareOpKind, Expr, Filter, Test, UnaryOpKind},
+        ast::{
+            BinOp, BinOpKind, Call, CallArg, Compare, CompareOpKind, Expr, Filter, IfExpr, Map, Slice, Test,
+            UnaryOpKind,
+        },
         parse_expr,
     },
 };
 
-use super::{ENVIRONMENT, explain, helpers, value::as_span};
-use crate::model::{
-    setting::{Marked, Piece, VALUE_END, VALUE_START},
-    text::did_you_mean,
+use super::{
+    environment::{has_filter, has_test, is_global},
+    error::{CompileError, explain},
+    pattern,
+    source::literal,
+    value::as_span,
+};
+use crate::{
+    model::{
+        setting::{Marked, VALUE_START},
+        text::did_you_mean,
+    },
+    time::Span,
 };
 
+/// The names that are suggested for a misspelled filter.
 const COMMON_FILTERS: [&str; 22] = [
     "age",
     "bool",
@@ -41,160 +54,126 @@ const COMMON_FILTERS: [&str; 22] = [
     "trim",
     "upper",
 ];
+/// The names that are suggested for a misspelled test.
+const COMMON_TESTS: [&str; 8] =
+    ["defined", "undefined", "none", "matching", "startingwith", "endingwith", "string", "number"];
 
-type Rewritten = Result<String, String>;
+/// What a lookup such as `a.b` does when the value is missing.
+#[derive(Clone, Copy)]
+enum Lookup {
+    /// It fails.
+    Required,
+    /// It gives undefined, for `| default(…)`. An unreadable value still fails.
+    Optional,
+    /// It gives undefined, for `is defined`, and so does an unreadable value at the end of the path.
+    Probe,
+}
 
-/// Collects the variables and paths that the rewritten expressions read.
+/// Rewrites expressions, and collects the variables and paths that they read.
 #[derive(Default)]
 pub struct Rewriter {
     pub variables: BTreeSet<String>,
     pub paths: BTreeSet<String>,
 }
 
-/// A Jinja string literal that stands for exactly this text.
-pub fn literal(text: &str) -> String {
-    serde_json::Value::from(text).to_string()
-}
-
-/// Prepares what the user wrote for the parser. Inside quotes, a `${…}` value and a backslash that
-/// starts no escape (`'\d+'`) stay what they are; outside them, a value is part of the expression.
-pub fn prepare(marked: &str) -> String {
-    let mut source = String::new();
-    let mut quote = None;
-    for piece in Marked::pieces(marked) {
-        match piece {
-            Piece::Supplied(value) if quote.is_some() => {
-                let escaped = literal(value).replace('\'', "\\u0027");
-                source.push_str(&format!("{VALUE_START}{}{VALUE_END}", &escaped[1..escaped.len() - 1]));
-            }
-            Piece::Supplied(value) => source.push_str(value),
-            Piece::Written(text) => {
-                let mut chars = text.chars().peekable();
-                while let Some(c) = chars.next() {
-                    source.push(c);
-                    match (c, quote) {
-                        ('\\', Some(_)) => {
-                            source.push(chars.next_if(|next| "\\'\"nrtu".contains(*next)).unwrap_or('\\'))
-                        }
-                        ('\'' | '"', None) => quote = Some(c),
-                        _ if quote == Some(c) => quote = None,
-                        _ => {}
-                    }
-                }
-            }
+impl Rewriter {
+    /// Returns the strict form of `source`, which must have been through `source::prepare`.
+    pub fn rewrite(&mut self, source: &str) -> Result<String, CompileError> {
+        match parse_expr(source) {
+            Ok(parsed) => self.expr(&parsed),
+            Err(error) => Err(CompileError::Syntax { cause: explain(&error), hint: syntax_hint(source) }),
         }
     }
-    source
-}
 
-impl Rewriter {
-    /// `source` has been through `prepare`.
-    pub fn rewrite(&mut self, source: &str) -> Rewritten {
-        let parsed = parse_expr(source).map_err(|error| {
-            let hint = match source {
-                _ if source.contains("{{") => "; write the expression without {{ }}",
-                _ if source.contains("&&") || source.contains("||") => "; write `and`, `or` and `not`",
-                _ if source.contains(" = ") => "; compare with `==`",
-                _ if source.parse::<crate::time::Span>().is_ok() => "; text needs quotes of its own, as in \"'1h'\"",
-                _ => "",
-            };
-            format!("{}{hint}", explain(&error))
-        })?;
-        self.expr(&parsed)
-    }
-
-    fn expr(&mut self, expr: &Expr<'_>) -> Rewritten {
-        Ok(match expr {
-            Expr::Var(var) if var.id == "null" => "none".into(),
+    fn expr(&mut self, expr: &Expr<'_>) -> Result<String, CompileError> {
+        match expr {
+            Expr::Var(var) if var.id == "null" => Ok("none".into()),
             Expr::Var(var) => {
                 self.variables.insert(var.id.to_owned());
-                var.id.into()
+                Ok(var.id.into())
             }
             Expr::Const(constant) => match constant.value.as_str() {
-                Some(text) => literal(&Marked::plain(text)),
-                None => constant.value.to_string(),
+                Some(text) => Ok(literal(&Marked::plain(text))),
+                None => Ok(constant.value.to_string()),
             },
-            Expr::GetAttr(_) | Expr::GetItem(_) => self.lookup("_get", expr)?,
-            Expr::Slice(slice) => {
-                let mut bound =
-                    |bound: &Option<Expr<'_>>| bound.as_ref().map_or(Ok(String::new()), |bound| self.expr(bound));
-                let (start, stop, step) = (bound(&slice.start)?, bound(&slice.stop)?, bound(&slice.step)?);
-                let step = if step.is_empty() { "1" } else { &step };
-                format!("({})[{start}:{stop}:{step}]", self.expr(&slice.expr)?)
-            }
-            Expr::UnaryOp(unary) => match unary.op {
-                UnaryOpKind::Not => format!("(not _soft({}))", self.expr(&unary.expr)?),
-                UnaryOpKind::Neg => format!("(-{})", self.expr(&unary.expr)?),
-            },
-            Expr::BinOp(binary) => {
-                let (left, right) = (self.expr(&binary.left)?, self.expr(&binary.right)?);
-                let is_age = matches!(&binary.left, Expr::Filter(filter) if filter.name == "age");
-                match binary.op {
-                    BinOpKind::Lt | BinOpKind::Lte if is_age => {
-                        operation(&format!("_past({left}, {right})"), binary.op, &right)
-                    }
-                    _ => operation(&left, binary.op, &right),
+            Expr::GetAttr(_) | Expr::GetItem(_) => self.lookup(Lookup::Required, expr),
+            Expr::Slice(slice) => self.slice(slice),
+            Expr::UnaryOp(unary) => {
+                let operand = self.expr(&unary.expr)?;
+                match unary.op {
+                    UnaryOpKind::Not => Ok(format!("(not _soft({operand}))")),
+                    UnaryOpKind::Neg => Ok(format!("(-{operand})")),
                 }
             }
-            Expr::Compare(chain) => self.chain(chain)?,
-            Expr::IfExpr(choice) => {
-                let otherwise = choice.false_expr.as_ref().map_or(Ok("none".into()), |other| self.expr(other))?;
-                format!(
-                    "({} if _soft({}) else {otherwise})",
-                    self.expr(&choice.true_expr)?,
-                    self.expr(&choice.test_expr)?
-                )
-            }
-            Expr::Filter(filter) => self.filter(filter)?,
-            Expr::Test(test) => self.test(test)?,
-            Expr::Call(call) => self.call(call)?,
-            Expr::List(list) => format!("[{}]", self.list(&list.items)?.join(", ")),
-            Expr::Tuple(tuple) => format!("[{}]", self.list(&tuple.items)?.join(", ")),
-            Expr::Map(map) => {
-                let pairs = self.list(&map.keys)?.into_iter().zip(self.list(&map.values)?);
-                format!("{{ {} }}", pairs.map(|(key, value)| format!("{key}: {value}")).collect::<Vec<_>>().join(", "))
-            }
-        })
+            Expr::BinOp(binary) => self.binary(binary),
+            Expr::Compare(chain) => self.comparison_chain(chain),
+            Expr::IfExpr(conditional) => self.conditional(conditional),
+            Expr::Filter(filter) => self.filter(filter),
+            Expr::Test(test) => self.test(test),
+            Expr::Call(call) => self.call(call),
+            Expr::List(list) => self.list(&list.items),
+            Expr::Tuple(tuple) => self.list(&tuple.items),
+            Expr::Map(map) => self.map(map),
+        }
     }
 
-    fn list(&mut self, items: &[Expr<'_>]) -> Result<Vec<String>, String> {
+    /// Rewrites a part that may be left out, and gives `default` if it is.
+    fn expr_or(&mut self, expr: Option<&Expr<'_>>, default: &str) -> Result<String, CompileError> {
+        match expr {
+            Some(expr) => self.expr(expr),
+            None => Ok(default.to_owned()),
+        }
+    }
+
+    fn each(&mut self, items: &[Expr<'_>]) -> Result<Vec<String>, CompileError> {
         items.iter().map(|item| self.expr(item)).collect()
     }
 
-    /// `a.b[0]` becomes `function("a.b[0]", a, "b", 0)`.
-    fn lookup(&mut self, function: &str, expr: &Expr<'_>) -> Rewritten {
-        let (mut root, mut parts) = (expr, Vec::new());
-        loop {
-            root = match root {
-                Expr::GetAttr(attribute) => {
-                    parts.push(literal(attribute.name));
-                    &attribute.expr
-                }
-                Expr::GetItem(item) => {
-                    parts.push(self.expr(&item.subscript_expr)?);
-                    &item.expr
-                }
-                _ => break,
-            };
-        }
-        if parts.is_empty() {
-            return self.expr(root);
-        }
-        parts.push(self.expr(root)?);
-        self.paths.insert(label(expr));
-        if function != "_probe" {
-            parts.push(literal(&label(expr)));
-        }
-        parts.reverse();
-        Ok(format!("{function}({})", parts.join(", ")))
+    fn list(&mut self, items: &[Expr<'_>]) -> Result<String, CompileError> {
+        Ok(format!("[{}]", self.each(items)?.join(", ")))
     }
 
-    fn chain(&mut self, chain: &Compare<'_>) -> Rewritten {
+    fn map(&mut self, map: &Map<'_>) -> Result<String, CompileError> {
+        let keys = self.each(&map.keys)?;
+        let values = self.each(&map.values)?;
+        let entries: Vec<String> = keys.iter().zip(&values).map(|(key, value)| format!("{key}: {value}")).collect();
+        Ok(format!("{{ {} }}", entries.join(", ")))
+    }
+
+    fn slice(&mut self, slice: &Slice<'_>) -> Result<String, CompileError> {
+        let start = self.expr_or(slice.start.as_ref(), "")?;
+        let stop = self.expr_or(slice.stop.as_ref(), "")?;
+        let step = self.expr_or(slice.step.as_ref(), "1")?;
+        let sliced = self.expr(&slice.expr)?;
+        Ok(format!("({sliced})[{start}:{stop}:{step}]"))
+    }
+
+    fn conditional(&mut self, conditional: &IfExpr<'_>) -> Result<String, CompileError> {
+        let if_false = self.expr_or(conditional.false_expr.as_ref(), "none")?;
+        let if_true = self.expr(&conditional.true_expr)?;
+        let test = self.expr(&conditional.test_expr)?;
+        Ok(format!("({if_true} if _soft({test}) else {if_false})"))
+    }
+
+    fn binary(&mut self, binary: &BinOp<'_>) -> Result<String, CompileError> {
+        let mut left = self.expr(&binary.left)?;
+        let right = self.expr(&binary.right)?;
+
+        // A time in the future must not pass `x | age < limit`.
+        let left_is_age = matches!(&binary.left, Expr::Filter(filter) if filter.name == "age");
+        if left_is_age && matches!(binary.op, BinOpKind::Lt | BinOpKind::Lte) {
+            left = format!("_past({left}, {right})");
+        }
+        Ok(operation(&left, binary.op, &right))
+    }
+
+    /// Rewrites `a < b <= c` as `a < b and b <= c`.
+    fn comparison_chain(&mut self, chain: &Compare<'_>) -> Result<String, CompileError> {
         let mut left = self.expr(&chain.expr)?;
-        let mut links = Vec::new();
+        let mut comparisons = Vec::new();
         for link in &chain.ops {
             let right = self.expr(&link.expr)?;
-            links.push(match link.op {
+            comparisons.push(match link.op {
                 CompareOpKind::Eq => operation(&left, BinOpKind::Eq, &right),
                 CompareOpKind::Ne => operation(&left, BinOpKind::Ne, &right),
                 CompareOpKind::Lt => operation(&left, BinOpKind::Lt, &right),
@@ -206,142 +185,243 @@ impl Rewriter {
             });
             left = right;
         }
-        Ok(format!("({})", links.join(" and ")))
+        Ok(format!("({})", comparisons.join(" and ")))
     }
 
-    fn filter(&mut self, filter: &Filter<'_>) -> Rewritten {
+    /// Rewrites `a.b[0]` as `_get("a.b[0]", a, "b", 0)`. An expression that is no lookup is rewritten as usual.
+    fn lookup(&mut self, lookup: Lookup, expr: &Expr<'_>) -> Result<String, CompileError> {
+        // The tree has the last key outermost, so the keys are collected in reverse.
+        let mut keys = Vec::new();
+        let mut root = expr;
+        loop {
+            match root {
+                Expr::GetAttr(attribute) => {
+                    keys.push(literal(attribute.name));
+                    root = &attribute.expr;
+                }
+                Expr::GetItem(item) => {
+                    keys.push(self.expr(&item.subscript_expr)?);
+                    root = &item.expr;
+                }
+                _ => break,
+            }
+        }
+        keys.reverse();
+
+        let root = self.expr(root)?;
+        if keys.is_empty() {
+            return Ok(root);
+        }
+
+        let keys = keys.join(", ");
+        let path = path_of(expr);
+        let call = match lookup {
+            Lookup::Required => format!("_get({}, {root}, {keys})", literal(&path)),
+            Lookup::Optional => format!("_try({}, {root}, {keys})", literal(&path)),
+            Lookup::Probe => format!("_probe({root}, {keys})"),
+        };
+        self.paths.insert(path);
+        Ok(call)
+    }
+
+    fn filter(&mut self, filter: &Filter<'_>) -> Result<String, CompileError> {
         let name = filter.name;
-        if !exists("filter", name) {
-            return Err(format!("there is no filter `{name}`{}", did_you_mean(name, COMMON_FILTERS)));
+        if !has_filter(name) {
+            return Err(CompileError::UnknownFilter {
+                name: name.to_owned(),
+                hint: did_you_mean(name, COMMON_FILTERS),
+            });
         }
         if name == "extract" {
-            constant(&filter.args, 0).as_ref().and_then(Value::as_str).map(helpers::compiled).transpose()?;
+            check_pattern(&filter.args)?;
         }
-        let input = filter.expr.as_ref().ok_or("a filter has no input")?;
-        let input = self.lookup(if matches!(name, "default" | "d") { "_try" } else { "_get" }, input)?;
-        let guard = required_attribute(filter).map(|name| format!(" | _having({})", literal(&name)));
-        Ok(format!("({input}{} | {name}({}))", guard.unwrap_or_default(), self.arguments(&filter.args)?))
+
+        let input = filter.expr.as_ref().ok_or(CompileError::FilterWithoutInput)?;
+        let lookup = if matches!(name, "default" | "d") { Lookup::Optional } else { Lookup::Required };
+        let mut input = self.lookup(lookup, input)?;
+        if let Some(attribute) = required_attribute(filter) {
+            input = format!("{input} | _having({})", literal(&attribute));
+        }
+
+        let arguments = self.arguments(&filter.args)?;
+        Ok(format!("({input} | {name}({arguments}))"))
     }
 
-    fn test(&mut self, test: &Test<'_>) -> Rewritten {
+    fn test(&mut self, test: &Test<'_>) -> Result<String, CompileError> {
         let name = test.name;
-        if !exists("test", name) {
-            let known = ["defined", "undefined", "none", "matching", "startingwith", "endingwith", "string", "number"];
-            let hint = if name == "null" { "; write `is none`".into() } else { did_you_mean(name, known) };
-            return Err(format!("there is no test `{name}`{hint}"));
+        if !has_test(name) {
+            let hint = if name == "null" { "; write `is none`".into() } else { did_you_mean(name, COMMON_TESTS) };
+            return Err(CompileError::UnknownTest { name: name.to_owned(), hint });
         }
         if name == "matching" {
-            constant(&test.args, 0).as_ref().and_then(Value::as_str).map(helpers::compiled).transpose()?;
+            check_pattern(&test.args)?;
         }
-        let input = self.lookup(if matches!(name, "defined" | "undefined") { "_probe" } else { "_get" }, &test.expr)?;
-        Ok(format!("({input} is {name}({}))", self.arguments(&test.args)?))
+
+        let lookup = if matches!(name, "defined" | "undefined") { Lookup::Probe } else { Lookup::Required };
+        let input = self.lookup(lookup, &test.expr)?;
+        let arguments = self.arguments(&test.args)?;
+        Ok(format!("({input} is {name}({arguments}))"))
     }
 
-    fn call(&mut self, call: &Call<'_>) -> Rewritten {
+    fn call(&mut self, call: &Call<'_>) -> Result<String, CompileError> {
         let arguments = self.arguments(&call.args)?;
         match &call.expr {
             Expr::GetAttr(method) if method.name == "select" => {
-                let selector = constant(&call.args, 0).map_or("…".into(), |selector| selector.to_string());
-                if selector != "…" && scraper::Selector::parse(&selector).is_err() {
-                    return Err(format!("`{selector}` is not a CSS selector"));
-                }
-                self.paths.insert(label(&call.expr));
-                let shown = format!("{}.select('{selector}')", label(&method.expr));
-                Ok(format!("_seen({}, {}.select({arguments}))", literal(&shown), self.expr(&method.expr)?))
+                let selector = checked_selector(&call.args)?;
+                self.paths.insert(path_of(&call.expr));
+                let path = format!("{}.select('{selector}')", path_of(&method.expr));
+                let page = self.expr(&method.expr)?;
+                Ok(format!("_seen({}, {page}.select({arguments}))", literal(&path)))
             }
+            // This is Jinja's `loop.cycle(…)`.
             Expr::GetAttr(method) if method.name == "cycle" => {
-                Ok(format!("{}.cycle({arguments})", self.expr(&method.expr)?))
+                let receiver = self.expr(&method.expr)?;
+                Ok(format!("{receiver}.cycle({arguments})"))
             }
-            Expr::GetAttr(method) => Err(format!(
-                "there is no method `.{}()`; use a filter such as `x | lower`, or a test such as `x is startingwith('a')`",
-                method.name
-            )),
-            Expr::Var(function) if ENVIRONMENT.globals().any(|(name, _)| name == function.id) => {
-                if let ("duration", Some(text)) = (function.id, constant(&call.args, 0)) {
-                    as_span(&text).map_err(|wrong| format!("the argument of duration() {wrong}"))?;
+            Expr::GetAttr(method) => Err(CompileError::UnknownMethod(method.name.to_owned())),
+            Expr::Var(function) if is_global(function.id) => {
+                if function.id == "duration"
+                    && let Some(duration) = constant_argument(&call.args, 0)
+                {
+                    as_span(&duration).map_err(CompileError::BadDuration)?;
                 }
                 Ok(format!("{}({arguments})", function.id))
             }
-            Expr::Var(function) if function.id == "len" => Err("there is no function `len`; write `x | length`".into()),
             other => {
-                Err(format!("there is no function `{}`{}", label(other), did_you_mean(&label(other), ["duration"])))
+                let name = path_of(other);
+                let hint =
+                    if name == "len" { "; write `x | length`".into() } else { did_you_mean(&name, ["duration"]) };
+                Err(CompileError::UnknownFunction { name, hint })
             }
         }
     }
 
-    fn arguments(&mut self, arguments: &[CallArg<'_>]) -> Rewritten {
-        let each = arguments.iter().map(|argument| match argument {
-            CallArg::Pos(value) => self.expr(value),
-            CallArg::Kwarg(name, value) => Ok(format!("{name}={}", self.expr(value)?)),
-            CallArg::PosSplat(value) => Ok(format!("*{}", self.expr(value)?)),
-            CallArg::KwargSplat(value) => Ok(format!("**{}", self.expr(value)?)),
-        });
-        Ok(each.collect::<Result<Vec<_>, _>>()?.join(", "))
+    fn arguments(&mut self, arguments: &[CallArg<'_>]) -> Result<String, CompileError> {
+        let mut rewritten = Vec::new();
+        for argument in arguments {
+            rewritten.push(match argument {
+                CallArg::Pos(value) => self.expr(value)?,
+                CallArg::Kwarg(name, value) => format!("{name}={}", self.expr(value)?),
+                CallArg::PosSplat(value) => format!("*{}", self.expr(value)?),
+                CallArg::KwargSplat(value) => format!("**{}", self.expr(value)?),
+            });
+        }
+        Ok(rewritten.join(", "))
     }
 }
 
-fn operation(left: &str, operator: BinOpKind, right: &str) -> String {
-    let (function, symbol) = match operator {
-        BinOpKind::ScAnd => return format!("(_soft({left}) and {right})"),
-        BinOpKind::ScOr => return format!("(_soft({left}) or {right})"),
-        BinOpKind::Concat => return format!("_join({left}, {right})"),
-        BinOpKind::In => return format!("_in({left}, {right})"),
-        BinOpKind::Eq => ("_compare", "=="),
-        BinOpKind::Ne => ("_compare", "!="),
-        BinOpKind::Lt => ("_compare", "<"),
-        BinOpKind::Lte => ("_compare", "<="),
-        BinOpKind::Gt => ("_compare", ">"),
-        BinOpKind::Gte => ("_compare", ">="),
-        BinOpKind::Add => ("_math", "+"),
-        BinOpKind::Sub => ("_math", "-"),
-        BinOpKind::Mul => ("_math", "*"),
-        BinOpKind::Div => ("_math", "/"),
-        BinOpKind::FloorDiv => ("_math", "//"),
-        BinOpKind::Rem => ("_math", "%"),
-        BinOpKind::Pow => ("_math", "**"),
-    };
-    format!("{function}({left}, '{symbol}', {right})")
+/// Guesses what the user meant by source that does not parse.
+fn syntax_hint(source: &str) -> &'static str {
+    if source.contains("{{") {
+        "; write the expression without {{ }}"
+    } else if source.contains("&&") || source.contains("||") {
+        "; write `and`, `or` and `not`"
+    } else if source.contains(" = ") {
+        "; compare with `==`"
+    } else if Span::parse(source).is_ok() {
+        "; text needs quotes of its own, as in \"'1h'\""
+    } else {
+        ""
+    }
 }
 
-/// A path as messages and `details` name it.
-fn label(expr: &Expr<'_>) -> String {
+/// Writes the strict form of a binary operation. Both operands are rewritten already.
+fn operation(left: &str, operator: BinOpKind, right: &str) -> String {
+    let compare = |symbol: &str| format!("_compare({left}, '{symbol}', {right})");
+    let math = |symbol: &str| format!("_math({left}, '{symbol}', {right})");
+    match operator {
+        BinOpKind::ScAnd => format!("(_soft({left}) and {right})"),
+        BinOpKind::ScOr => format!("(_soft({left}) or {right})"),
+        BinOpKind::Concat => format!("_join({left}, {right})"),
+        BinOpKind::In => format!("_in({left}, {right})"),
+        BinOpKind::Eq => compare("=="),
+        BinOpKind::Ne => compare("!="),
+        BinOpKind::Lt => compare("<"),
+        BinOpKind::Lte => compare("<="),
+        BinOpKind::Gt => compare(">"),
+        BinOpKind::Gte => compare(">="),
+        BinOpKind::Add => math("+"),
+        BinOpKind::Sub => math("-"),
+        BinOpKind::Mul => math("*"),
+        BinOpKind::Div => math("/"),
+        BinOpKind::FloorDiv => math("//"),
+        BinOpKind::Rem => math("%"),
+        BinOpKind::Pow => math("**"),
+    }
+}
+
+/// Returns the name under which messages and `details` show an expression's value, such as `item.rows[0]`.
+fn path_of(expr: &Expr<'_>) -> String {
     match expr {
         Expr::Var(var) => var.id.into(),
         Expr::Const(constant) => match constant.value.as_str() {
             Some(text) => format!("'{}'", Marked::masked(text)),
             None => constant.value.to_string(),
         },
-        Expr::UnaryOp(unary) if matches!(unary.op, UnaryOpKind::Neg) => format!("-{}", label(&unary.expr)),
-        Expr::GetAttr(attribute) => format!("{}.{}", label(&attribute.expr), attribute.name),
-        Expr::GetItem(item) => format!("{}[{}]", label(&item.expr), label(&item.subscript_expr)),
-        Expr::Filter(filter) => format!("({} | {})", filter.expr.as_ref().map(label).unwrap_or_default(), filter.name),
+        Expr::UnaryOp(unary) if matches!(unary.op, UnaryOpKind::Neg) => format!("-{}", path_of(&unary.expr)),
+        Expr::GetAttr(attribute) => format!("{}.{}", path_of(&attribute.expr), attribute.name),
+        Expr::GetItem(item) => format!("{}[{}]", path_of(&item.expr), path_of(&item.subscript_expr)),
+        Expr::Filter(filter) => {
+            let input = filter.expr.as_ref().map(path_of).unwrap_or_default();
+            format!("({input} | {})", filter.name)
+        }
         _ => "(…)".into(),
     }
 }
 
-fn exists(filter_or_test: &str, name: &str) -> bool {
-    !name.starts_with('_') && ENVIRONMENT.empty_state().perform_test(filter_or_test, &[name.into()]).unwrap_or(false)
+/// Returns a positional argument that is known at load. One that `${…}` supplied is left out, because an error
+/// about it would show it.
+fn constant_argument(arguments: &[CallArg<'_>], index: usize) -> Option<Value> {
+    let CallArg::Pos(argument) = arguments.get(index)? else { return None };
+    let value = argument.as_const()?;
+    let is_supplied = value.as_str().is_some_and(|text| text.contains(VALUE_START));
+    if is_supplied { None } else { Some(value) }
 }
 
-/// A positional argument that is known at load, unless `${…}` supplied it: errors would show it.
-fn constant(arguments: &[CallArg<'_>], place: usize) -> Option<Value> {
-    let CallArg::Pos(value) = arguments.get(place)? else { return None };
-    value.as_const().filter(|value| !value.as_str().is_some_and(|text| text.contains(VALUE_START)))
+/// Checks the regular expression in the first argument, if it is known at load.
+fn check_pattern(arguments: &[CallArg<'_>]) -> Result<(), CompileError> {
+    if let Some(argument) = constant_argument(arguments, 0)
+        && let Some(text) = argument.as_str()
+    {
+        pattern::compile(text)?;
+    }
+    Ok(())
 }
 
-/// The attribute that a filter such as `map` or `selectattr` expects every entry to have.
+/// Checks the CSS selector in the first argument, and returns it. One that is not known at load gives `…`.
+fn checked_selector(arguments: &[CallArg<'_>]) -> Result<String, CompileError> {
+    const UNKNOWN: &str = "…";
+
+    let selector = constant_argument(arguments, 0).map_or(UNKNOWN.into(), |selector| selector.to_string());
+    if selector != UNKNOWN && scraper::Selector::parse(&selector).is_err() {
+        return Err(CompileError::BadSelector(selector));
+    }
+    Ok(selector)
+}
+
+/// Returns the attribute that a filter such as `map` or `selectattr` expects every entry to have.
 fn required_attribute(filter: &Filter<'_>) -> Option<String> {
-    let named = |wanted: &str| {
-        filter.args.iter().find_map(|argument| match argument {
-            CallArg::Kwarg(name, value) if *name == wanted => Some(value),
-            _ => None,
-        })
-    };
     let attribute = if matches!(filter.name, "selectattr" | "rejectattr") {
-        let asks_if_defined = constant(&filter.args, 1).is_some_and(|test| test.to_string().ends_with("defined"));
-        constant(&filter.args, 0).filter(|_| !asks_if_defined)
+        let test = constant_argument(&filter.args, 1);
+        if test.is_some_and(|test| test.to_string().ends_with("defined")) {
+            return None;
+        }
+        constant_argument(&filter.args, 0)?
     } else {
-        named("attribute").filter(|_| named("default").is_none())?.as_const()
+        if keyword_argument(&filter.args, "default").is_some() {
+            return None;
+        }
+        keyword_argument(&filter.args, "attribute")?.as_const()?
     };
-    attribute?.as_str().filter(|name| !name.contains(',')).map(str::to_owned)
+
+    // `sort` takes several attributes, joined by commas. Those are not checked.
+    let name = attribute.as_str()?;
+    if name.contains(',') { None } else { Some(name.to_owned()) }
+}
+
+fn keyword_argument<'a, 'source>(arguments: &'a [CallArg<'source>], wanted: &str) -> Option<&'a Expr<'source>> {
+    arguments.iter().find_map(|argument| match argument {
+        CallArg::Kwarg(name, value) if *name == wanted => Some(value),
+        _ => None,
+    })
 }
