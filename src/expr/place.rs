@@ -1,75 +1,128 @@
-//! How a value is escaped for the place where it lands.
+//! Escapes a template's values for the place where they land: text, a URL, a path or a request body.
 
 use minijinja::{Environment, Error, Value, value::ValueKind};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use strum::IntoStaticStr;
 
 use super::{
-    failure,
-    rewrite::literal,
-    value::{as_text, is_given, quote},
+    error::failure,
+    source::literal_content,
+    value::{ValueError, as_text, is_given, quote},
 };
 
-const NOT_UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+/// Everything but RFC 3986's unreserved characters.
+const ENCODED_IN_URLS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+/// A way to write a value into a template's output. Each is registered as a Jinja filter.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, IntoStaticStr)]
+pub enum Escape {
+    /// Unescaped text. Null is empty, and a list or an object is JSON.
+    #[strum(serialize = "_as_text")]
+    Text,
+    /// Unescaped text, which must be a single value and not empty.
+    #[strum(serialize = "_as_given")]
+    NonEmpty,
+    #[strum(serialize = "_as_glob")]
+    Glob,
+    /// A value in a URL's query or in a form.
+    #[strum(serialize = "_as_query")]
+    Query,
+    #[strum(serialize = "_as_host")]
+    Host,
+    /// One segment of a URL's path.
+    #[strum(serialize = "_as_segment")]
+    Segment,
+    /// A whole JSON value.
+    #[strum(serialize = "_as_json")]
+    Json,
+    /// A part of a JSON string whose quotes are in the template.
+    #[strum(serialize = "_as_json_text")]
+    InsideJsonString,
+}
+
+impl Escape {
+    pub fn filter_name(self) -> &'static str {
+        self.into()
+    }
+}
+
+/// The fixed text around a value in a template.
+#[derive(Clone, Copy)]
+pub struct Position<'a> {
+    /// The fixed text before the value. It is empty only if the value is the first thing in the output.
+    pub before: &'a str,
+    /// All of the template's fixed text.
+    pub whole: &'a str,
+}
 
 /// Where a template's output goes.
 pub trait Place: Clone {
-    /// The filter for a value, given the template's fixed text before it and in all.
-    fn escape(before: &str, all: &str, leading: bool) -> &'static str;
+    /// Chooses the escaping of a `{{ … }}` value.
+    fn escape(position: Position<'_>) -> Escape;
 
-    /// The same for what `${…}` supplied, which is trusted, but must not break its surroundings.
-    fn escape_supplied(_before: &str, _all: &str) -> &'static str {
-        "_as_text"
+    /// Chooses the escaping of a `${…}` value, which is trusted but must not break its surroundings.
+    fn escape_supplied(_position: Position<'_>) -> Escape {
+        Escape::Text
     }
 }
 
 #[derive(Clone)]
 pub struct InText;
+
 #[derive(Clone)]
 pub struct InUrl;
+
 #[derive(Clone)]
 pub struct InPath;
-/// JSON, a form or plain text, going by how it starts.
+
+/// A request body. How the template starts decides whether it is JSON, a form or plain text.
 #[derive(Clone)]
 pub struct InBody;
 
 impl Place for InText {
-    fn escape(_: &str, _: &str, _: bool) -> &'static str {
-        "_as_text"
+    fn escape(_: Position<'_>) -> Escape {
+        Escape::Text
     }
 }
 
 impl Place for InUrl {
-    fn escape(before: &str, _: &str, leading: bool) -> &'static str {
-        match before.split_once("://") {
-            _ if leading => "_as_given",
-            _ if before.contains(['?', '#']) => "_as_query",
-            Some((_, rest)) if !rest.contains('/') => "_as_host",
-            _ => "_as_segment",
+    fn escape(position: Position<'_>) -> Escape {
+        let before = position.before;
+        if before.is_empty() {
+            // A value at the very start is the URL itself, or its base.
+            Escape::NonEmpty
+        } else if before.contains(['?', '#']) {
+            Escape::Query
+        } else if before.split_once("://").is_some_and(|(_, after_scheme)| !after_scheme.contains('/')) {
+            Escape::Host
+        } else {
+            Escape::Segment
         }
     }
 }
 
 impl Place for InPath {
-    fn escape(_: &str, all: &str, _: bool) -> &'static str {
-        if is_glob(all) { "_as_glob" } else { "_as_given" }
+    fn escape(position: Position<'_>) -> Escape {
+        if is_glob(position.whole) { Escape::Glob } else { Escape::NonEmpty }
     }
 }
 
 impl Place for InBody {
-    fn escape(before: &str, all: &str, _: bool) -> &'static str {
-        let starts_form =
-            |(name, _): (&str, &str)| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        match all.trim_start() {
-            json if json.starts_with(['{', '[']) && inside_json_string(before) => "_as_json_text",
-            json if json.starts_with(['{', '[']) => "_as_json",
-            form if !form.contains(' ') && form.split_once('=').is_some_and(starts_form) => "_as_query",
-            _ => "_as_text",
+    fn escape(position: Position<'_>) -> Escape {
+        let body = position.whole.trim_start();
+        if body.starts_with(['{', '[']) {
+            if ends_inside_json_string(position.before) { Escape::InsideJsonString } else { Escape::Json }
+        } else if is_form(body) {
+            Escape::Query
+        } else {
+            Escape::Text
         }
     }
 
-    fn escape_supplied(before: &str, all: &str) -> &'static str {
-        match Self::escape(before, all, false) {
-            "_as_json" => "_as_text",
+    fn escape_supplied(position: Position<'_>) -> Escape {
+        match Self::escape(position) {
+            // Outside a string, a supplied value is JSON already, as in `{"limit": ${LIMIT}}`.
+            Escape::Json => Escape::Text,
             other => other,
         }
     }
@@ -79,50 +132,87 @@ pub fn is_glob(text: &str) -> bool {
     text.contains(['*', '?', '['])
 }
 
-fn inside_json_string(json: &str) -> bool {
-    json.replace("\\\\", "").replace("\\\"", "").matches('"').count() % 2 == 1
+/// Whether a body starts with `name=` and has no spaces.
+fn is_form(body: &str) -> bool {
+    let Some((name, _)) = body.split_once('=') else { return false };
+    let is_field_name = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    is_field_name && !body.contains(' ')
+}
+
+fn ends_inside_json_string(json: &str) -> bool {
+    let without_escapes = json.replace("\\\\", "").replace("\\\"", "");
+    without_escapes.matches('"').count() % 2 == 1
 }
 
 pub(super) fn register(environment: &mut Environment<'static>) {
-    let encode = |text: String| utf8_percent_encode(&text, NOT_UNRESERVED).to_string();
-    environment.add_filter("_as_text", plain);
-    environment.add_filter("_as_given", given);
-    environment.add_filter("_as_glob", |value: &Value| given(value).map(|text| glob::Pattern::escape(&text)));
-    environment.add_filter("_as_query", move |value: &Value| plain(value).map(encode));
-    environment.add_filter("_as_host", move |value: &Value| given(value).map(|host| encode(host).replace("%3A", ":")));
-    environment.add_filter("_as_segment", move |value: &Value| match given(value)? {
-        // No encoding protects these: URL parsers resolve `%2E%2E` too.
-        dots if dots.split('/').any(|step| step == "." || step == "..") && (value.is_safe() || !dots.contains('/')) => {
-            Err(failure(format!("{} cannot be part of a URL's path", quote(value))))
-        }
-        text if value.is_safe() => Ok(text),
-        text => Ok(encode(text)),
-    });
-    environment.add_filter("_as_json", |value: &Value| if value.is_safe() { plain(value) } else { json(value) });
-    environment.add_filter("_as_json_text", |value: &Value| {
-        plain(value).map(|text| literal(&text)).map(|quoted| quoted[1..quoted.len() - 1].to_owned())
-    });
+    environment.add_filter(Escape::Text.filter_name(), to_text);
+    environment.add_filter(Escape::NonEmpty.filter_name(), to_non_empty);
+    environment.add_filter(Escape::Glob.filter_name(), to_glob);
+    environment.add_filter(Escape::Query.filter_name(), to_query);
+    environment.add_filter(Escape::Host.filter_name(), to_host);
+    environment.add_filter(Escape::Segment.filter_name(), to_segment);
+    environment.add_filter(Escape::Json.filter_name(), to_json);
+    environment.add_filter(Escape::InsideJsonString.filter_name(), to_json_string_content);
 }
 
-fn json(value: &Value) -> Result<String, Error> {
+fn to_text(value: &Value) -> Result<String, Error> {
+    match value.kind() {
+        ValueKind::None => Ok(String::new()),
+        ValueKind::String if !is_given(value) => Ok(value.to_string()),
+        ValueKind::String | ValueKind::Number | ValueKind::Bool => to_non_empty(value),
+        _ => serialize(value),
+    }
+}
+
+/// Refuses an empty value, which would turn `/posts/ID` into the list of posts. That list is always there.
+fn to_non_empty(value: &Value) -> Result<String, Error> {
+    let text = if is_given(value) { as_text(value) } else { Err(ValueError::Empty.into()) };
+    text.map_err(|error| failure(format!("the value {} in the template {error}", quote(value))))
+}
+
+fn to_glob(value: &Value) -> Result<String, Error> {
+    Ok(glob::Pattern::escape(&to_non_empty(value)?))
+}
+
+fn to_query(value: &Value) -> Result<String, Error> {
+    Ok(percent_encode(&to_text(value)?))
+}
+
+/// Leaves the colon before a port as it is.
+fn to_host(value: &Value) -> Result<String, Error> {
+    Ok(percent_encode(&to_non_empty(value)?).replace("%3A", ":"))
+}
+
+/// A value that is marked `| safe` is not encoded, and so may be several segments.
+fn to_segment(value: &Value) -> Result<String, Error> {
+    let text = to_non_empty(value)?;
+
+    // No encoding protects `.` and `..`: URL parsers resolve `%2E%2E` too.
+    let is_dots = |segment: &str| segment == "." || segment == "..";
+    let has_dot_segment = if value.is_safe() { text.split('/').any(is_dots) } else { is_dots(&text) };
+    if has_dot_segment {
+        return Err(failure(format!("{} cannot be part of a URL's path", quote(value))));
+    }
+
+    Ok(if value.is_safe() { text } else { percent_encode(&text) })
+}
+
+/// A value that is marked safe, as `| tojson` marks its output, is JSON already.
+fn to_json(value: &Value) -> Result<String, Error> {
+    if value.is_safe() { to_text(value) } else { serialize(value) }
+}
+
+fn to_json_string_content(value: &Value) -> Result<String, Error> {
+    Ok(literal_content(&to_text(value)?))
+}
+
+fn percent_encode(text: &str) -> String {
+    utf8_percent_encode(text, ENCODED_IN_URLS).to_string()
+}
+
+fn serialize(value: &Value) -> Result<String, Error> {
     if value.is_undefined() {
         return Err(failure("a value in the template is missing"));
     }
     serde_json::to_string(value).map_err(|error| failure(error.to_string()))
-}
-
-fn plain(value: &Value) -> Result<String, Error> {
-    match value.kind() {
-        ValueKind::None => Ok(String::new()),
-        ValueKind::String | ValueKind::Number | ValueKind::Bool => {
-            given(value).or_else(|wrong| if is_given(value) { Err(wrong) } else { Ok(value.to_string()) })
-        }
-        _ => json(value),
-    }
-}
-
-/// An empty value would turn `/posts/ID` into the list of posts, which is always there.
-fn given(value: &Value) -> Result<String, Error> {
-    let text = if is_given(value) { as_text(value) } else { Err("is empty".into()) };
-    text.map_err(|wrong| failure(format!("the value {} in the template {wrong}", quote(value))))
 }

@@ -1,3 +1,5 @@
+//! Templates from the configuration, such as a `url` or a `body`: compiling and rendering them.
+
 use std::{borrow::Cow, collections::BTreeSet, marker::PhantomData, sync::Arc};
 
 use minijinja::Environment;
@@ -5,16 +7,19 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer};
 
 use super::{
-    ENVIRONMENT, Scope,
-    condition::check_variables,
-    explain,
+    environment::{ENVIRONMENT, is_global},
+    error::{CompileError, explain},
     place::{InPath, Place, is_glob},
-    translate::Translation,
+    scope::{Scope, check_variables},
+    translate::{Translation, escape_constant},
     value::quote,
 };
-use crate::model::setting::{Marked, ValidationErrors};
+use crate::model::setting::{Marked, Piece, ValidationErrors};
 
-/// Text with `{{ … }}` in it.
+/// Each template is the only one in its environment, so it needs no name.
+const TEMPLATE_NAME: &str = "";
+
+/// Text with `{{ … }}` in it. `P` is the `Place` where the output goes, which decides how values are escaped.
 #[derive(Clone)]
 pub struct Template<P> {
     /// The whole text if it is constant, else the part before the first value.
@@ -28,58 +33,66 @@ pub struct Template<P> {
 enum Body {
     Constant,
     Compiled(Arc<Compiled>),
-    /// Kept until `check`, because some keys may hold another program's `{{ }}`.
+    /// The text does not compile. Only `check` reports that, because some settings may hold another program's `{{ }}`.
     Broken {
         text: Arc<str>,
-        cause: String,
+        cause: CompileError,
     },
 }
 
 struct Compiled {
     environment: Environment<'static>,
     variables: BTreeSet<String>,
+    /// The text as it was written, for `keep_foreign_braces`.
     text: Arc<str>,
 }
 
 impl<P: Place> Template<P> {
+    /// Compiles a template. A mistake in it is reported later, by `check` or `render`.
     pub fn compile(marked: &str) -> Self {
-        let written: String = Marked::pieces(marked).filter_map(|piece| piece.written()).collect();
         let text: Arc<str> = Marked::plain(marked).into();
         let constant =
             Template { start: text.clone(), is_glob: is_glob(&text), body: Body::Constant, place: PhantomData };
-        let built = if written.contains("{{") || written.contains("{%") {
-            Translation::of::<P>(marked).and_then(|translation| Template::build(translation, text.clone()))
-        } else {
-            // A value inside JSON or a form still needs escaping.
-            let escaped = Translation::escape_constant::<P>(marked);
-            return escaped
-                .map_or_else(|| constant.clone(), |start| Template { start: start.into(), ..constant.clone() });
-        };
-        built.unwrap_or_else(|cause| Template { body: Body::Broken { text, cause }, ..constant })
+
+        let written: String = Marked::pieces(marked).filter_map(Piece::written).collect();
+        let has_tags = written.contains("{{") || written.contains("{%");
+        if !has_tags {
+            // A `${…}` value inside JSON or a form still needs escaping.
+            return match escape_constant::<P>(marked) {
+                Some(escaped) => Template { start: escaped.into(), ..constant },
+                None => constant,
+            };
+        }
+
+        match Template::compile_tags(marked, text.clone()) {
+            Ok(template) => template,
+            Err(cause) => Template { body: Body::Broken { text, cause }, ..constant },
+        }
     }
 
-    fn build(translation: Translation, text: Arc<str>) -> Result<Template<P>, String> {
+    fn compile_tags(marked: &str, text: Arc<str>) -> Result<Template<P>, CompileError> {
+        let translation = Translation::of::<P>(marked)?;
         let mut environment = ENVIRONMENT.clone();
-        environment.add_template_owned("", translation.source).map_err(|error| explain(&error))?;
-        let used = environment.get_template("").map(|template| template.undeclared_variables(false));
-        let is_global = |name: &String| ENVIRONMENT.globals().any(|(global, _)| global == name);
-        let variables = used.unwrap_or_default().into_iter().filter(|name| !is_global(name)).collect();
+        environment.add_template_owned(TEMPLATE_NAME, translation.source)?;
+
         let is_glob = is_glob(&translation.fixed);
-        Ok(match translation.start {
-            Some(start) => {
-                let body = Body::Compiled(Compiled { environment, variables, text }.into());
-                Template { start: start.into(), is_glob, body, place: PhantomData }
-            }
-            None => Template { start: translation.fixed.into(), is_glob, body: Body::Constant, place: PhantomData },
-        })
+        let Some(start) = translation.start else {
+            // The tags gave only fixed text, as `{% raw %}` does.
+            return Ok(Template { start: translation.fixed.into(), is_glob, body: Body::Constant, place: PhantomData });
+        };
+
+        let undeclared = environment.get_template(TEMPLATE_NAME)?.undeclared_variables(false);
+        let variables = undeclared.into_iter().filter(|name| !is_global(name)).collect();
+        let body = Body::Compiled(Arc::new(Compiled { environment, variables, text }));
+        Ok(Template { start: start.into(), is_glob, body, place: PhantomData })
     }
 
     /// Reports bad syntax, and variables other than `now` and the `allowed` ones.
-    pub fn check(&self, key: &str, allowed: &[&str], conflicts: &mut ValidationErrors) {
+    pub fn check(&self, key: &str, allowed: &[&str], errors: &mut ValidationErrors) {
         match &self.body {
             Body::Constant => {}
-            Body::Compiled(compiled) => check_variables(&compiled.variables, key, allowed, conflicts),
-            Body::Broken { cause, .. } => conflicts.add(
+            Body::Compiled(compiled) => check_variables(&compiled.variables, key, allowed, errors),
+            Body::Broken { cause, .. } => errors.add(
                 key,
                 format!("bad template: {cause}; for a literal `{{{{`, wrap it in {{% raw %}}…{{% endraw %}}"),
             ),
@@ -91,16 +104,17 @@ impl<P: Place> Template<P> {
         self.start = match &self.body {
             Body::Broken { text, .. } => text.clone(),
             Body::Compiled(compiled) if compiled.variables.iter().any(|name| name != "now") => compiled.text.clone(),
-            _ => return,
+            Body::Compiled(_) | Body::Constant => return,
         };
         self.body = Body::Constant;
     }
 
+    /// Returns the whole text, if it has no values or statements.
     pub fn constant(&self) -> Option<&str> {
         matches!(self.body, Body::Constant).then_some(&self.start)
     }
 
-    /// The text before the first value: the part that data cannot change.
+    /// Returns the text before the first value: the part that data cannot change.
     pub fn fixed_start(&self) -> &str {
         &self.start
     }
@@ -109,10 +123,10 @@ impl<P: Place> Template<P> {
         match &self.body {
             Body::Constant => Ok(self.start.to_string()),
             Body::Compiled(compiled) => {
-                let template = compiled.environment.get_template("");
-                template.and_then(|template| template.render(scope.to_value())).map_err(|error| explain(&error))
+                let template = compiled.environment.get_template(TEMPLATE_NAME).map_err(|error| explain(&error))?;
+                template.render(scope.to_value()).map_err(|error| explain(&error))
             }
-            Body::Broken { cause, .. } => Err(cause.clone()),
+            Body::Broken { cause, .. } => Err(cause.to_string()),
         }
     }
 }
@@ -122,12 +136,13 @@ impl Template<InPath> {
         self.is_glob
     }
 
-    /// Renders a path that stays inside its fixed folder.
+    /// Renders a path, and refuses one that would leave the folder which the template's fixed start names.
     pub fn render_path(&self, scope: &Scope) -> Result<String, String> {
         let path = self.render(scope)?;
         if self.constant().is_some() || self.start.is_empty() {
             return Ok(path);
         }
+
         let folder = self.start.rfind('/').map_or("", |end| &self.start[..=end]);
         let rest = path.strip_prefix(folder).unwrap_or(&path);
         if rest.split('/').any(|step| step == "..") {
@@ -138,8 +153,9 @@ impl Template<InPath> {
 }
 
 impl<'de, P: Place> Deserialize<'de> for Template<P> {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        Marked::deserialize(from).map(|marked| Template::compile(&marked.0))
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let Marked(text) = Marked::deserialize(deserializer)?;
+        Ok(Template::compile(&text))
     }
 }
 

@@ -1,140 +1,219 @@
+//! Turns a template's source into one whose expressions are strict and whose values are escaped.
+
 use minijinja::machinery::{Token, tokenize};
 
 use super::{
-    ENVIRONMENT, explain,
-    place::Place,
-    rewrite::{Rewriter, literal, prepare},
+    environment::{ENVIRONMENT, syntax},
+    error::CompileError,
+    place::{Escape, Place, Position},
+    rewrite::Rewriter,
+    source::{literal, prepare},
 };
 use crate::model::setting::{Marked, Piece, VALUE_END, VALUE_START};
 
-/// A template's source, turned into one whose expressions are strict and whose values are escaped.
+/// A translated template. Its "fixed text" is the text outside `{{ }}` and `{% %}`.
 #[derive(Default)]
 pub struct Translation {
+    /// The source to compile.
     pub source: String,
-    /// All the text outside `{{ }}` and `{% %}` so far.
+    /// The fixed text so far, with an `x` in place of each value.
     pub fixed: String,
-    /// The fixed text before the first value or statement, if there is one.
+    /// The fixed text before the first value or statement. It is `None` if the template has neither.
     pub start: Option<String>,
 }
 
 enum Part<'a> {
     Text(&'a str),
+    /// What stands between `{{` and `}}`.
     Value(&'a str),
+    /// What stands between `{%` and `%}`.
     Statement(&'a str),
 }
 
 impl Translation {
-    pub fn of<P: Place>(marked: &str) -> Result<Translation, String> {
-        // The tokenizer must not see supplied values: they stand aside, as numbers.
-        let mut supplied = Vec::new();
-        let mut hollow = String::new();
-        for piece in Marked::pieces(marked) {
-            match piece {
-                Piece::Written(text) => hollow.push_str(text),
-                Piece::Supplied(value) => {
-                    hollow.push_str(&format!("__supplied{}__", supplied.len()));
-                    supplied.push(value);
-                }
+    /// Translates a template whose output goes to the place `P`.
+    pub fn of<P: Place>(marked: &str) -> Result<Translation, CompileError> {
+        let hidden = HiddenValues::new(marked);
+        let parts = split(&hidden.source)?;
+
+        let mut marked_fixed = String::new();
+        for part in &parts {
+            if let Part::Text(text) = part {
+                marked_fixed.push_str(&hidden.restore(text));
             }
         }
-        let refill = |text: &str| {
-            let numbered = supplied.iter().enumerate();
-            numbered.fold(text.to_owned(), |text, (n, value)| {
-                text.replace(&format!("__supplied{n}__"), &format!("{VALUE_START}{value}{VALUE_END}"))
-            })
-        };
-        let parts = split(&hollow)?;
-        let texts = parts.iter().filter_map(|part| if let Part::Text(text) = part { Some(refill(text)) } else { None });
-        let all = Marked::plain(&texts.collect::<String>()).into_owned();
+        let whole = Marked::plain(&marked_fixed);
+
         let mut translation = Translation::default();
         for part in &parts {
             match part {
-                Part::Text(text) => translation.text::<P>(&refill(text), &all),
-                Part::Value(source) => translation.value::<P>(&refill(source), &all)?,
-                Part::Statement(source) => translation.statement(&refill(source))?,
+                Part::Text(text) => translation.push_text::<P>(&hidden.restore(text), &whole),
+                Part::Value(source) => translation.push_value::<P>(&hidden.restore(source), &whole)?,
+                Part::Statement(source) => translation.push_statement(&hidden.restore(source))?,
             }
         }
         Ok(translation)
     }
 
-    pub fn escape_constant<P: Place>(marked: &str) -> Option<String> {
-        let all = Marked::plain(marked);
-        let mut fixed = String::new();
+    fn push_text<P: Place>(&mut self, marked: &str, whole: &str) {
+        let text_start = self.fixed.len();
         for piece in Marked::pieces(marked) {
             match piece {
-                Piece::Written(text) => fixed.push_str(text),
-                Piece::Supplied(value) => fixed.push_str(&escape_supplied::<P>(value, &fixed, &all)?),
+                Piece::Written(text) => self.fixed.push_str(text),
+                Piece::Supplied(value) => {
+                    if let Some(escaped) = escape_supplied::<P>(value, Position { before: &self.fixed, whole }) {
+                        self.fixed.push_str(&escaped);
+                    }
+                }
             }
         }
-        Some(fixed)
+        // The text becomes a string literal, so that braces in a supplied value are not read as a tag.
+        let text = literal(&self.fixed[text_start..]);
+        self.source.push_str(&format!("{{{{ {text} }}}}"));
     }
 
-    fn text<P: Place>(&mut self, marked: &str, all: &str) {
-        let before = self.fixed.len();
-        for piece in Marked::pieces(marked) {
-            let text = match piece {
-                Piece::Written(text) => text.to_owned(),
-                Piece::Supplied(value) => escape_supplied::<P>(value, &self.fixed, all).unwrap_or_default(),
-            };
-            self.fixed.push_str(&text);
-        }
-        self.source.push_str(&format!("{{{{ {} }}}}", literal(&self.fixed[before..])));
-    }
-
-    fn value<P: Place>(&mut self, marked: &str, all: &str) -> Result<(), String> {
-        let leading = self.fixed.is_empty();
-        self.start.get_or_insert_with(|| self.fixed.clone());
-        let encoded_already = marked.trim_end().ends_with("urlencode");
-        let escape = match P::escape(&self.fixed, all, leading) {
-            "_as_query" | "_as_segment" if encoded_already => "_as_text",
+    fn push_value<P: Place>(&mut self, marked: &str, whole: &str) -> Result<(), CompileError> {
+        self.end_fixed_start();
+        let is_encoded_already = marked.trim_end().ends_with("urlencode");
+        let escape = match P::escape(Position { before: &self.fixed, whole }) {
+            Escape::Query | Escape::Segment if is_encoded_already => Escape::Text,
             escape => escape,
         };
-        let rewritten = Rewriter::default().rewrite(&prepare(marked))?;
-        self.source.push_str(&format!("{{{{ {rewritten} | {escape} }}}}"));
-        // Stands for the value, so that the next one is not taken to lead.
+
+        let expression = rewrite(&prepare(marked))?;
+        self.source.push_str(&format!("{{{{ {expression} | {} }}}}", escape.filter_name()));
+        // This stands for the value, so that the next value is not taken to start the output.
         self.fixed.push('x');
         Ok(())
     }
 
-    fn statement(&mut self, marked: &str) -> Result<(), String> {
-        self.start.get_or_insert_with(|| self.fixed.clone());
-        let source = prepare(marked.trim());
-        let rewrite = |expression: &str| Rewriter::default().rewrite(expression);
-        let (keyword, rest) = source.split_once(char::is_whitespace).unwrap_or((&source, ""));
-        let statement = match (keyword, rest.split_once('='), rest.split_once(" in ")) {
-            ("if" | "elif", ..) => format!("{keyword} _soft({})", rewrite(rest)?),
-            ("set", Some((name, value)), _) => format!("set {name} = {}", rewrite(value)?),
-            ("for", _, Some((names, list))) => match list.rsplit_once(" if ").filter(|(list, _)| rewrite(list).is_ok())
-            {
-                Some((list, test)) => format!("for {names} in {} if _soft({})", rewrite(list)?, rewrite(test)?),
-                None => format!("for {names} in {}", rewrite(list)?),
-            },
-            _ => Marked::plain(&source).into_owned(),
-        };
+    fn push_statement(&mut self, marked: &str) -> Result<(), CompileError> {
+        self.end_fixed_start();
+        let statement = rewrite_statement(&prepare(marked.trim()))?;
         self.source.push_str(&format!("{{% {statement} %}}"));
         Ok(())
     }
+
+    fn end_fixed_start(&mut self) {
+        if self.start.is_none() {
+            self.start = Some(self.fixed.clone());
+        }
+    }
 }
 
-fn escape_supplied<P: Place>(value: &str, before: &str, all: &str) -> Option<String> {
-    let escaped = ENVIRONMENT.empty_state().apply_filter(P::escape_supplied(before, all), &[value.into()]);
-    escaped.ok().map(|text| text.to_string())
+/// A template with a numbered placeholder for each `${…}` value. The tokenizer must not see those values,
+/// because it would take braces in them for tags.
+struct HiddenValues<'a> {
+    source: String,
+    values: Vec<&'a str>,
 }
 
-fn split(source: &str) -> Result<Vec<Part<'_>>, String> {
+impl<'a> HiddenValues<'a> {
+    fn new(marked: &'a str) -> Self {
+        let mut source = String::new();
+        let mut values = Vec::new();
+        for piece in Marked::pieces(marked) {
+            match piece {
+                Piece::Written(text) => source.push_str(text),
+                Piece::Supplied(value) => {
+                    source.push_str(&placeholder(values.len()));
+                    values.push(value);
+                }
+            }
+        }
+        HiddenValues { source, values }
+    }
+
+    /// Puts the values, with their marks, back into a part of the source.
+    fn restore(&self, part: &str) -> String {
+        let mut marked = part.to_owned();
+        for (index, value) in self.values.iter().enumerate() {
+            marked = marked.replace(&placeholder(index), &format!("{VALUE_START}{value}{VALUE_END}"));
+        }
+        marked
+    }
+}
+
+fn placeholder(index: usize) -> String {
+    format!("__supplied{index}__")
+}
+
+fn rewrite(expression: &str) -> Result<String, CompileError> {
+    Rewriter::default().rewrite(expression)
+}
+
+/// Rewrites the expressions in `if`, `elif`, `set` and `for`. Other statements stay as they are.
+fn rewrite_statement(source: &str) -> Result<String, CompileError> {
+    let (keyword, rest) = source.split_once(char::is_whitespace).unwrap_or((source, ""));
+    if keyword == "if" || keyword == "elif" {
+        return Ok(format!("{keyword} _soft({})", rewrite(rest)?));
+    }
+    if keyword == "set"
+        && let Some((name, value)) = rest.split_once('=')
+    {
+        return Ok(format!("set {name} = {}", rewrite(value)?));
+    }
+    if keyword == "for"
+        && let Some((names, items)) = rest.split_once(" in ")
+    {
+        return Ok(format!("for {names} in {}", rewrite_loop_items(items)?));
+    }
+    Ok(Marked::plain(source).into_owned())
+}
+
+/// Rewrites `list` or `list if test`.
+fn rewrite_loop_items(items: &str) -> Result<String, CompileError> {
+    // An `if` inside brackets or quotes is not the loop's filter. What precedes such an `if` does not parse.
+    if let Some((list, test)) = items.rsplit_once(" if ")
+        && let Ok(list) = rewrite(list)
+    {
+        return Ok(format!("{list} if _soft({})", rewrite(test)?));
+    }
+    rewrite(items)
+}
+
+/// Escapes the `${…}` values in text that has no tags.
+pub fn escape_constant<P: Place>(marked: &str) -> Option<String> {
+    let whole = Marked::plain(marked);
+    let mut output = String::new();
+    for piece in Marked::pieces(marked) {
+        match piece {
+            Piece::Written(text) => output.push_str(text),
+            Piece::Supplied(value) => {
+                let escaped = escape_supplied::<P>(value, Position { before: &output, whole: &whole })?;
+                output.push_str(&escaped);
+            }
+        }
+    }
+    Some(output)
+}
+
+fn escape_supplied<P: Place>(value: &str, position: Position<'_>) -> Option<String> {
+    let filter = P::escape_supplied(position).filter_name();
+    let escaped = ENVIRONMENT.empty_state().apply_filter(filter, &[value.into()]).ok()?;
+    Some(escaped.to_string())
+}
+
+/// Splits a template into its fixed text, values and statements.
+fn split(source: &str) -> Result<Vec<Part<'_>>, CompileError> {
     let mut parts = Vec::new();
-    let mut opened = None;
-    for token in tokenize(source, false, super::syntax()) {
-        let (token, span) = token.map_err(|error| explain(&error))?;
-        let mut inner =
-            || opened.take().and_then(|from| source.get(from..span.start_offset as usize)).unwrap_or_default();
+    let mut content_start = None;
+    for token in tokenize(source, false, syntax()) {
+        let (token, span) = token?;
         match token {
             Token::TemplateData(text) => parts.push(Part::Text(text)),
-            Token::VariableEnd => parts.push(Part::Value(inner())),
-            Token::BlockEnd => parts.push(Part::Statement(inner())),
-            Token::VariableStart | Token::BlockStart => opened = Some(span.end_offset as usize),
+            Token::VariableStart | Token::BlockStart => content_start = Some(span.end_offset as usize),
+            Token::VariableEnd | Token::BlockEnd => {
+                let start = content_start.take();
+                let content = start.and_then(|start| source.get(start..span.start_offset as usize)).unwrap_or("");
+                let is_value = matches!(token, Token::VariableEnd);
+                parts.push(if is_value { Part::Value(content) } else { Part::Statement(content) });
+            }
             _ => {}
         }
     }
-    if opened.is_some() { Err("a `{{` or `{%` is not closed".into()) } else { Ok(parts) }
+    if content_start.is_some() {
+        return Err(CompileError::UnclosedTag);
+    }
+    Ok(parts)
 }
