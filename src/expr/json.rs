@@ -1,21 +1,24 @@
-//! JSON straight into template values, compactly and within limits.
+//! Parses JSON straight into template values, compactly and within limits.
 
-use std::{borrow::Cow, collections::HashSet, fmt, sync::Arc};
+use std::{borrow::Cow, collections::HashSet, fmt};
 
 use minijinja::Value;
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 
-use super::{Columns, Record};
+use super::record::{Columns, Record};
 
-/// The most items of a source, and so the longest list in a document.
+/// A source may have this many items, and so a list in a document may too.
 pub const MAX_ITEMS: usize = 1_000_000;
-/// Bounds memory: `[[0],[0],…` takes 25 times its size once parsed.
-const MAX_BYTES_PARSED: usize = 1 << 30;
-const BYTES_A_VALUE: usize = 24;
-const BYTES_A_COLLECTION: usize = 80;
-/// An object with more keys is looked up by hash.
-const WIDEST_RECORD: usize = 64;
-const SHAPES_REMEMBERED: usize = 16;
+/// The memory budget of any one reader. It is needed because `[[0],[0],…` takes 25 times its size once parsed.
+const MAX_BUDGET: usize = 1 << 30;
+/// The smallest budget, which leaves room for any million small rows.
+const MIN_BUDGET: usize = 256 << 20;
+/// Estimates of what parsed values take in memory.
+const BYTES_PER_VALUE: usize = 24;
+const BYTES_PER_COLLECTION: usize = 80;
+/// An object with more keys becomes a hash map, because a `Record` searches its columns one by one.
+const MAX_RECORD_COLUMNS: usize = 64;
+const MAX_SHAPES: usize = 16;
 
 pub fn parse_json(text: &str) -> Result<Value, String> {
     JsonReader::for_text_of(text.len()).read(text).map_err(|error| error.to_string())
@@ -23,49 +26,67 @@ pub fn parse_json(text: &str) -> Result<Value, String> {
 
 /// Reads one document or many lines, sharing key lists among objects of one shape.
 pub struct JsonReader {
+    /// The key lists of recent objects, the newest last.
     shapes: Vec<Columns>,
-    room: usize,
+    /// The bytes of memory that parsed values may still take.
+    budget: usize,
 }
 
 impl JsonReader {
+    /// Makes a reader whose memory budget suits this many bytes of JSON.
     pub fn for_text_of(bytes: usize) -> Self {
-        // Real rows take about twice their text; the floor leaves room for any million small ones.
-        JsonReader { shapes: Vec::new(), room: bytes.saturating_mul(3).clamp(256 << 20, MAX_BYTES_PARSED) }
+        // Real rows take about twice their text.
+        let budget = bytes.saturating_mul(3).clamp(MIN_BUDGET, MAX_BUDGET);
+        JsonReader { shapes: Vec::new(), budget }
     }
 
     pub fn read(&mut self, text: &str) -> serde_json::Result<Value> {
         let mut parser = serde_json::Deserializer::from_str(text);
         let value = self.deserialize(&mut parser)?;
-        parser.end().map(|()| value)
+        parser.end()?;
+        Ok(value)
     }
 
+    /// Whether the memory budget is used up.
     pub fn is_exhausted(&self) -> bool {
-        self.room == 0
+        self.budget == 0
     }
 
-    fn spend<E: de::Error>(&mut self, bytes: usize, count: usize) -> Result<(), E> {
-        self.room = self.room.saturating_sub(bytes);
-        if count > MAX_ITEMS {
-            return Err(E::custom("a list is longer than the limit of 1,000,000 items"));
-        }
+    /// Takes bytes from the memory budget, and fails once it is used up.
+    fn spend<E: de::Error>(&mut self, bytes: usize) -> Result<(), E> {
+        self.budget = self.budget.saturating_sub(bytes);
         if self.is_exhausted() {
             return Err(E::custom("the document holds too many values to keep in memory"));
         }
         Ok(())
     }
 
-    fn record<E: de::Error>(&mut self, keys: &[Cow<'_, str>], values: Vec<Value>) -> Result<Value, E> {
-        let same = |shape: &Columns| shape.iter().map(|name| &**name).eq(keys.iter().map(|key| &**key));
-        if let Some(shape) = self.shapes.iter().rev().find(|shape| same(shape)) {
-            return Ok(Record::row(shape, values));
+    /// Accounts for one more entry of a list or an object, which now has `length` entries.
+    fn spend_on_entry<E: de::Error>(&mut self, length: usize) -> Result<(), E> {
+        let within_budget = self.spend(BYTES_PER_VALUE);
+        if length > MAX_ITEMS {
+            return Err(E::custom("a list is longer than the limit of 1,000,000 items"));
         }
-        self.spend(keys.len() * BYTES_A_COLLECTION, 0)?;
-        let repeats = keys.iter().collect::<HashSet<_>>().len() < keys.len();
-        if keys.len() > WIDEST_RECORD || repeats {
-            return Ok(Value::from_pairs(keys.iter().map(|key| &**key).zip(values)));
+        within_budget
+    }
+
+    /// Makes the value of an object. Where it can, it shares the key list of a recent object.
+    fn make_object<E: de::Error>(&mut self, keys: &[Cow<'_, str>], values: Vec<Value>) -> Result<Value, E> {
+        let names = || keys.iter().map(|key| &**key);
+        for shape in self.shapes.iter().rev() {
+            if shape.iter().map(|name| &**name).eq(names()) {
+                return Ok(Record::row(shape, values));
+            }
         }
-        let shape: Columns = keys.iter().map(|key| Arc::from(&**key)).collect();
-        if self.shapes.len() == SHAPES_REMEMBERED {
+
+        self.spend(keys.len() * BYTES_PER_COLLECTION)?;
+        let has_repeated_key = names().collect::<HashSet<_>>().len() < keys.len();
+        if keys.len() > MAX_RECORD_COLUMNS || has_repeated_key {
+            return Ok(Value::from_pairs(names().zip(values)));
+        }
+
+        let shape = Record::columns(names());
+        if self.shapes.len() == MAX_SHAPES {
             self.shapes.remove(0);
         }
         self.shapes.push(shape.clone());
@@ -76,11 +97,12 @@ impl JsonReader {
 impl<'de> DeserializeSeed<'de> for &mut JsonReader {
     type Value = Value;
 
-    fn deserialize<D: Deserializer<'de>>(self, from: D) -> Result<Value, D::Error> {
-        from.deserialize_any(self)
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
+        deserializer.deserialize_any(self)
     }
 }
 
+/// An object's key, borrowed from the text unless it has escapes.
 #[derive(serde::Deserialize)]
 struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
 
@@ -116,25 +138,26 @@ impl<'de> Visitor<'de> for &mut JsonReader {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Value, A::Error> {
-        self.spend(BYTES_A_COLLECTION, 0)?;
+        self.spend(BYTES_PER_COLLECTION)?;
         let mut values = Vec::new();
         while let Some(value) = list.next_element_seed(&mut *self)? {
             values.push(value);
-            self.spend(BYTES_A_VALUE, values.len())?;
+            self.spend_on_entry(values.len())?;
         }
         values.shrink_to_fit();
         Ok(values.into())
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Value, A::Error> {
-        self.spend(BYTES_A_COLLECTION, 0)?;
-        let (mut keys, mut values) = (Vec::new(), Vec::new());
+        self.spend(BYTES_PER_COLLECTION)?;
+        let mut keys = Vec::new();
+        let mut values = Vec::new();
         while let Some(Key(key)) = object.next_key()? {
             keys.push(key);
             values.push(object.next_value_seed(&mut *self)?);
-            self.spend(BYTES_A_VALUE, values.len())?;
+            self.spend_on_entry(values.len())?;
         }
-        self.record(&keys, values)
+        self.make_object(&keys, values)
     }
 }
 

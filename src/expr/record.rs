@@ -1,8 +1,10 @@
+//! Rows of data as template values, and finding a column however its name is spelled.
+
 use std::sync::Arc;
 
 use minijinja::{
     Value,
-    value::{Enumerator, Object, ValueKind},
+    value::{DynObject, Enumerator, Object, ValueKind},
 };
 
 /// Column names, shared by all the rows that have them.
@@ -16,6 +18,7 @@ pub struct Record {
 }
 
 impl Record {
+    /// Makes a row with one value for each of the shared columns.
     pub fn row(columns: &Columns, values: Vec<Value>) -> Value {
         debug_assert_eq!(columns.len(), values.len());
         Value::from_object(Record { columns: columns.clone(), values: values.into() })
@@ -25,16 +28,17 @@ impl Record {
         names.into_iter().map(Into::into).collect()
     }
 
+    /// Makes a row that has columns of its own.
     pub fn of<const N: usize>(fields: [(&str, Value); N]) -> Value {
         let (names, values): (Vec<&str>, Vec<Value>) = fields.into_iter().unzip();
         Record::row(&Record::columns(names), values)
     }
 
     fn get(&self, name: &str) -> Option<Value> {
-        // From the end: of two equal keys in a JSON object, the last counts.
+        // Search from the end: of two equal keys in a JSON object, the last counts.
         let exact = self.columns.iter().rposition(|column| **column == *name);
-        let place = exact.or_else(|| self.columns.iter().position(|column| same_name(column, name)))?;
-        self.values.get(place).cloned()
+        let index = exact.or_else(|| self.columns.iter().position(|column| same_name(column, name)))?;
+        self.values.get(index).cloned()
     }
 }
 
@@ -59,38 +63,52 @@ impl Object for Record {
     }
 }
 
-/// Equal in any letter case, with spaces or hyphens for underscores.
+/// Whether two names are equal in any letter case, with spaces or hyphens for underscores.
 pub fn same_name(a: &str, b: &str) -> bool {
     let fold = |byte: u8| if matches!(byte, b' ' | b'-') { b'_' } else { byte.to_ascii_lowercase() };
-    let (a, b) = (a.trim(), b.trim());
+    let a = a.trim();
+    let b = b.trim();
     a.len() == b.len() && a.bytes().map(fold).eq(b.bytes().map(fold))
 }
 
-/// An item's column of that name, however it is spelled.
+/// Returns an item's column of that name, however it is spelled.
 pub fn column(item: &Value, name: &str) -> Option<Value> {
     if let Some(record) = item.downcast_object_ref::<Record>() {
         return record.get(name);
     }
-    let map = item.as_object().filter(|_| item.kind() == ValueKind::Map)?;
-    map.get_value_by_str(name).or_else(|| {
-        let key = map.try_iter()?.find(|key| key.as_str().is_some_and(|key| same_name(key, name)))?;
-        map.get_value(&key)
-    })
+    let map = as_map(item)?;
+    if let Some(value) = map.get_value_by_str(name) {
+        return Some(value);
+    }
+    let key = map.try_iter()?.find(|key| key.as_str().is_some_and(|key| same_name(key, name)))?;
+    map.get_value(&key)
 }
 
-/// The item with one more field, unless it has that field or is no map. `shape` carries the columns
-/// from one call to the next, so that rows which shared theirs still do.
-pub fn with_field(item: Value, name: &str, value: Value, shape: &mut Option<Columns>) -> Value {
-    let Some(map) = item.as_object().filter(|_| item.kind() == ValueKind::Map) else { return item };
+/// Returns the item with one more field, unless it has that field or is no map. `last_columns` carries the columns
+/// from one call to the next, so that rows which shared their columns still do.
+pub fn with_field(item: Value, name: &str, value: Value, last_columns: &mut Option<Columns>) -> Value {
+    let Some(map) = as_map(&item) else { return item };
     if map.get_value_by_str(name).is_some() {
         return item;
     }
+
     let (mut names, mut values): (Vec<Arc<str>>, Vec<Value>) = match item.downcast_object_ref::<Record>() {
         Some(record) => (record.columns.to_vec(), record.values.to_vec()),
-        None => map.try_iter_pairs().into_iter().flatten().map(|(key, value)| (key.to_string().into(), value)).unzip(),
+        None => {
+            let fields = map.try_iter_pairs().into_iter().flatten();
+            fields.map(|(key, value)| (key.to_string().into(), value)).unzip()
+        }
     };
     names.push(name.into());
     values.push(value);
-    shape.take_if(|columns| **columns != *names);
-    Record::row(shape.get_or_insert_with(|| names.into()), values)
+
+    let columns = match last_columns {
+        Some(columns) if **columns == *names => columns,
+        _ => last_columns.insert(names.into()),
+    };
+    Record::row(columns, values)
+}
+
+fn as_map(item: &Value) -> Option<&DynObject> {
+    if item.kind() == ValueKind::Map { item.as_object() } else { None }
 }

@@ -1,108 +1,182 @@
-//! Reading a value as a flag, a number, text or a time.
-//!
-//! An error says what is wrong with the value, to follow a mention of it.
+//! Reads a value as a flag, a number, text or a time, and shortens values for messages.
 
 use minijinja::{Value, value::ValueKind};
 
 use crate::{
-    model::text::clip,
-    time::{ReadTime, Span, TimeReader},
+    model::text::{clip, excerpt},
+    time::{ReadTime, ReadTimeError, Span, SpanError, TimeReader},
 };
 
-/// Above this a float has lost digits.
-const EXACT_FLOATS: f64 = (1u64 << 53) as f64;
+/// From this size on, a float has lost digits.
+const FIRST_INEXACT_FLOAT: f64 = (1u64 << 53) as f64;
 
-/// Null, empty text and an absent value all mean "not given".
+const MAX_QUOTED_CHARS: usize = 120;
+/// A sample holds at most this many values in all, at any depth.
+const MAX_SAMPLED_VALUES: usize = 200;
+const MAX_SAMPLED_FIELDS: usize = 50;
+const MAX_SAMPLED_ENTRIES: usize = 20;
+
+/// Why a value cannot be read as a type. The message has no subject: the caller puts the value before it.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum ValueError {
+    #[error("is not true/false, yes/no or 1/0")]
+    NotFlag,
+    #[error("is not a number")]
+    NotNumber,
+    #[error("is too long a number to keep its digits; store it as text")]
+    InexactNumber,
+    #[error("is empty")]
+    Empty,
+    #[error("is not a single value")]
+    NotSingle,
+    #[error("is not a time")]
+    NotTime,
+    #[error(transparent)]
+    BadTime(ReadTimeError),
+    #[error("cannot be read as a duration: is not a number")]
+    NotDuration,
+    #[error("cannot be read as a duration: {0}")]
+    BadDuration(SpanError),
+    #[error("is not progress such as 45, \"45%\" or \"9/20\"")]
+    NotProgress,
+}
+
+impl From<ValueError> for String {
+    fn from(error: ValueError) -> String {
+        error.to_string()
+    }
+}
+
+/// Whether there is a value. Null, blank text and an absent value all mean "not given".
 pub fn is_given(value: &Value) -> bool {
-    !(value.is_undefined() || value.is_none() || value.as_str().is_some_and(|text| text.trim().is_empty()))
+    let is_blank = value.as_str().is_some_and(|text| text.trim().is_empty());
+    !(value.is_undefined() || value.is_none() || is_blank)
 }
 
-/// The reason why an `unreadable` value cannot be read.
+/// Returns the message of a value that `unreadable` made, and `None` for any other value.
 pub fn why_unreadable(value: &Value) -> Option<String> {
-    (value.kind() == ValueKind::Invalid).then(|| {
-        let shown = value.to_string();
-        let inner = shown.trim_start_matches("<invalid value: ").trim_start_matches("invalid operation: ");
-        inner.strip_suffix('>').unwrap_or(inner).to_owned()
-    })
+    if value.kind() != ValueKind::Invalid {
+        return None;
+    }
+    // The message is cut out of the way in which minijinja shows such a value.
+    let shown = value.to_string();
+    let message = shown.trim_start_matches("<invalid value: ").trim_start_matches("invalid operation: ");
+    Some(message.strip_suffix('>').unwrap_or(message).to_owned())
 }
 
+/// Reads a word that means yes or no, in any letter case.
 pub fn flag_word(text: &str) -> Option<bool> {
     const YES: [&str; 10] = ["true", "yes", "y", "t", "on", "1", "1.0", "enabled", "是", "启用"];
     const NO: [&str; 11] = ["false", "no", "n", "f", "off", "0", "0.0", "disabled", "否", "禁用", "停用"];
-    let among = |words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(text.trim()));
-    if among(&YES) { Some(true) } else { among(&NO).then_some(false) }
+
+    let is_among = |words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(text.trim()));
+    if is_among(&YES) {
+        Some(true)
+    } else if is_among(&NO) {
+        Some(false)
+    } else {
+        None
+    }
 }
 
+/// Reads a flag. Text must be blank, which is false, or a `flag_word`. Other values are true as they are in Jinja.
 pub fn as_flag(value: &Value) -> Result<bool, String> {
     match value.as_str() {
-        Some(text) if is_given(value) => flag_word(text).ok_or_else(|| "is not true/false, yes/no or 1/0".into()),
+        Some(text) if is_given(value) => flag_word(text).ok_or_else(|| ValueError::NotFlag.into()),
         Some(_) => Ok(false),
         None => Ok(value.is_true()),
     }
 }
 
-/// A number, or text that is one.
+/// Reads a number, or text that is one. An integer keeps all its digits.
 pub fn to_number(value: &Value) -> Option<Value> {
     if value.is_number() {
         return Some(value.clone());
     }
     let text = value.as_str()?.trim();
-    let whole = text.parse::<i128>().ok().map(|whole| i64::try_from(whole).map_or_else(|_| whole.into(), Value::from));
-    whole.or_else(|| text.parse::<f64>().ok().filter(|number| number.is_finite()).map(Value::from))
+    if let Ok(integer) = text.parse::<i64>() {
+        return Some(integer.into());
+    }
+    if let Ok(integer) = text.parse::<i128>() {
+        return Some(integer.into());
+    }
+    let float: f64 = text.parse().ok()?;
+    float.is_finite().then(|| float.into())
 }
 
+/// Reads a number, or text that is one, as a finite float.
 pub fn as_number(value: &Value) -> Result<f64, String> {
-    let number = to_number(value).and_then(|number| f64::try_from(number).ok());
-    number.filter(|number| number.is_finite()).ok_or_else(|| "is not a number".into())
+    match to_number(value).map(f64::try_from) {
+        Some(Ok(number)) if number.is_finite() => Ok(number),
+        _ => Err(ValueError::NotNumber.into()),
+    }
 }
 
-/// A single value as text. A whole number has no decimal point, however it was stored.
+/// Reads a single value as text. A whole number has no decimal point, however it was stored.
 pub fn as_text(value: &Value) -> Result<String, String> {
     match value.kind() {
-        ValueKind::String => Ok(value.as_str().unwrap_or_default().to_owned()),
+        ValueKind::String => Ok(value.as_str().unwrap_or("").to_owned()),
         ValueKind::Bool => Ok(value.is_true().to_string()),
         ValueKind::Number if value.is_integer() => Ok(value.to_string()),
-        ValueKind::Number => match as_number(value)? {
-            number if number.abs() >= EXACT_FLOATS => {
-                Err("is too long a number to keep its digits; store it as text".into())
+        ValueKind::Number => {
+            let number = as_number(value)?;
+            if number.abs() >= FIRST_INEXACT_FLOAT {
+                return Err(ValueError::InexactNumber.into());
             }
-            number => Ok(number.to_string()),
-        },
-        ValueKind::None | ValueKind::Undefined => Err("is empty".into()),
-        _ => Err("is not a single value".into()),
+            Ok(number.to_string())
+        }
+        ValueKind::None | ValueKind::Undefined => Err(ValueError::Empty.into()),
+        _ => Err(ValueError::NotSingle.into()),
     }
 }
 
+/// Reads text or a number as a time. A value that means "never", such as zero, gives `None`.
 pub fn as_time(value: &Value, reader: &TimeReader) -> Result<Option<ReadTime>, String> {
-    match value.as_str() {
+    let read = match value.as_str() {
         Some(text) => reader.read_text(text),
-        None => reader.read_number(as_number(value).map_err(|_| "is not a time")?),
-    }
+        None => {
+            let number = as_number(value).map_err(|_| ValueError::NotTime)?;
+            reader.read_number(number)
+        }
+    };
+    read.map_err(|error| ValueError::BadTime(error).into())
 }
 
+/// Reads text, or a number of seconds, as a duration.
 pub fn as_span(value: &Value) -> Result<Span, String> {
     let span = match value.as_str() {
         Some(text) => Span::from_data(text),
-        None => as_number(value).and_then(Span::from_seconds),
+        None => {
+            let seconds = as_number(value).map_err(|_| ValueError::NotDuration)?;
+            Span::from_seconds(seconds)
+        }
     };
-    span.map_err(|cause| format!("cannot be read as a duration: {cause}"))
+    span.map_err(|error| ValueError::BadDuration(error).into())
 }
 
-/// Percent: `45`, `"45%"` or `"9/20"`.
+/// Reads `45`, `"45%"`, `"9/20"` or `"9 of 20"` as a percentage.
 pub fn as_progress(value: &Value) -> Result<f64, String> {
-    let number = |text: &str| as_number(&text.replace(',', ".").into()).ok();
-    let percent = match value.as_str().map(str::trim) {
+    let percent = match value.as_str() {
+        Some(text) => parse_progress(text.trim()),
         None => as_number(value).ok(),
-        Some(text) => match text.split_once('/').or_else(|| text.split_once(" of ")) {
-            // A comma here groups thousands: nobody counts half a step out of twenty.
-            Some((done, all)) => number(&done.replace(',', ""))
-                .zip(number(&all.replace(',', "")))
-                .map(|(done, all)| if done == 0.0 { 0.0 } else { 100.0 * done / all }),
-            None => number(text.trim_end_matches(['%', '％'])),
-        },
     };
-    let valid = percent.filter(|percent| percent.is_finite() && *percent >= 0.0);
-    valid.ok_or_else(|| "is not progress such as 45, \"45%\" or \"9/20\"".into())
+    match percent {
+        Some(percent) if percent.is_finite() && percent >= 0.0 => Ok(percent),
+        _ => Err(ValueError::NotProgress.into()),
+    }
+}
+
+fn parse_progress(text: &str) -> Option<f64> {
+    let parse = |number: String| as_number(&number.into()).ok();
+    let Some((done, total)) = text.split_once('/').or_else(|| text.split_once(" of ")) else {
+        // In a percentage, a comma is a decimal mark.
+        return parse(text.trim_end_matches(['%', '％']).replace(',', "."));
+    };
+
+    // In a count, a comma groups thousands: nobody counts half a step out of twenty.
+    let done = parse(done.replace(',', ""))?;
+    let total = parse(total.replace(',', ""))?;
+    Some(if done == 0.0 { 0.0 } else { 100.0 * done / total })
 }
 
 /// Whether progress is a bare number between 0 and 1, which could be a percentage or a fraction.
@@ -112,43 +186,64 @@ pub fn may_be_fraction(progress: &Value) -> bool {
     text.contains('.') && text.parse().is_ok_and(|number: f64| number > 0.0 && number <= 1.0)
 }
 
-/// A value as a message quotes it, shortened.
+/// Formats a value for a message, shortened.
 pub fn quote(value: &Value) -> String {
     match value.as_str() {
-        Some(text) => format!("'{}'", crate::model::text::excerpt(text, 120)),
-        None => clip(&sample(value).to_string(), 120).into_owned(),
+        Some(text) => format!("'{}'", excerpt(text, MAX_QUOTED_CHARS)),
+        None => clip(&sample(value).to_string(), MAX_QUOTED_CHARS).into_owned(),
     }
 }
 
-/// The start of a value as JSON: enough to show, whatever its size.
+/// Returns the start of a value as JSON: enough to show, whatever its size.
 pub fn sample(value: &Value) -> serde_json::Value {
-    sample_within(value, &mut 200)
+    Sampler { values_left: MAX_SAMPLED_VALUES }.sample(value)
 }
 
-fn sample_within(value: &Value, room: &mut usize) -> serde_json::Value {
-    *room = room.saturating_sub(1);
-    let mut shown = Vec::new();
-    match value.kind() {
-        ValueKind::String => match value.as_str().unwrap_or_default() {
-            long if long.len() > 400 => crate::model::text::excerpt(long, 300).into(),
-            short => short.into(),
-        },
-        ValueKind::Invalid => format!("({})", why_unreadable(value).unwrap_or_default()).into(),
-        kind @ (ValueKind::Seq | ValueKind::Iterable | ValueKind::Map) => {
-            for entry in value.try_iter().into_iter().flatten().take(if kind == ValueKind::Map { 50 } else { 20 }) {
-                if *room == 0 {
-                    break;
-                }
-                let inner = value.as_object().filter(|_| kind == ValueKind::Map).and_then(|map| map.get_value(&entry));
-                let sampled = sample_within(inner.as_ref().unwrap_or(&entry), room);
-                shown.push((inner.map(|_| entry.to_string()).unwrap_or_default(), sampled));
-            }
-            match kind {
-                ValueKind::Map => shown.into_iter().collect(),
-                _ => shown.into_iter().map(|(_, item)| item).collect(),
-            }
+struct Sampler {
+    values_left: usize,
+}
+
+impl Sampler {
+    fn sample(&mut self, value: &Value) -> serde_json::Value {
+        self.values_left = self.values_left.saturating_sub(1);
+        if let Some(cause) = why_unreadable(value) {
+            return format!("({cause})").into();
         }
-        _ => serde_json::to_value(value).unwrap_or_default(),
+        match value.kind() {
+            ValueKind::String => {
+                let text = value.as_str().unwrap_or("");
+                if text.len() > 400 { excerpt(text, 300).into() } else { text.into() }
+            }
+            ValueKind::Seq | ValueKind::Iterable => self.sample_list(value),
+            ValueKind::Map => self.sample_map(value),
+            _ => serde_json::to_value(value).unwrap_or(serde_json::Value::Null),
+        }
+    }
+
+    fn sample_list(&mut self, list: &Value) -> serde_json::Value {
+        let mut entries = Vec::new();
+        for entry in list.try_iter().into_iter().flatten().take(MAX_SAMPLED_ENTRIES) {
+            if self.values_left == 0 {
+                break;
+            }
+            entries.push(self.sample(&entry));
+        }
+        entries.into()
+    }
+
+    fn sample_map(&mut self, map: &Value) -> serde_json::Value {
+        let mut fields = serde_json::Map::new();
+        for key in map.try_iter().into_iter().flatten().take(MAX_SAMPLED_FIELDS) {
+            if self.values_left == 0 {
+                break;
+            }
+            match map.as_object().and_then(|object| object.get_value(&key)) {
+                Some(field) => fields.insert(key.to_string(), self.sample(&field)),
+                // A key that the object lists but has no value for is itself shown, under an empty name.
+                None => fields.insert(String::new(), self.sample(&key)),
+            };
+        }
+        fields.into()
     }
 }
 
