@@ -1,52 +1,74 @@
-//! JSON and JSON Lines.
+//! Parses JSON and JSON Lines.
 
-use super::{Contents, DAMAGED, Rows};
+use serde::de::IgnoredAny;
+
+use super::{
+    contents::Contents,
+    encoding::Input,
+    error::{FormatError, LineError},
+    rows::Rows,
+};
 use crate::expr::{JsonReader, Value};
 
-/// One document, or JSON Lines if the first line is a whole object and more follows.
-pub(super) fn contents(text: &str) -> Result<Contents, String> {
-    let error = match JsonReader::for_text_of(text.len()).read(text) {
-        Ok(document) => return Ok(Contents::Document(document)),
-        Err(error) => error.to_string(),
-    };
-    let first = text.lines().map(str::trim).find(|line| !line.is_empty()).unwrap_or_default();
-    if first.starts_with('{')
-        && serde_json::from_str::<serde::de::IgnoredAny>(first).is_ok()
-        && first.len() < text.trim().len()
-    {
-        return lines(text, false).map(Contents::Rows);
+/// Parses one JSON document, or JSON Lines if the first line is a whole object and more follows.
+pub(super) fn parse(text: &str) -> Result<Contents, FormatError> {
+    let parsed = JsonReader::for_text_of(text.len()).read(text);
+    match parsed {
+        Ok(document) => Ok(Contents::Document(document)),
+        Err(_) if looks_like_lines(text) => parse_lines(Input::intact(text)).map(Contents::Rows),
+        Err(error) => Err(error.into()),
     }
-    Err(error)
 }
 
+fn looks_like_lines(text: &str) -> bool {
+    let Some(first) = text.lines().map(str::trim).find(|line| !line.is_empty()) else { return false };
+    let is_whole_object = first.starts_with('{') && serde_json::from_str::<IgnoredAny>(first).is_ok();
+    is_whole_object && first.len() < text.trim().len()
+}
+
+/// Parses JSON into its value, or JSON Lines into a list.
+pub fn try_document_or_lines(text: &str) -> Result<Value, FormatError> {
+    parse(text)?.into_value()
+}
+
+/// Calls [`try_document_or_lines`], and gives its error as a message.
 pub fn document_or_lines(text: &str) -> Result<Value, String> {
-    contents(text)?.into_value()
+    try_document_or_lines(text).map_err(|error| error.to_string())
 }
 
-/// The items in a program's or a server's output; none if it is blank.
+/// Returns the items in a program's or a server's output. Blank output has none.
+pub fn try_rows(text: &str) -> Result<Rows, FormatError> {
+    if text.trim().is_empty() {
+        return Ok(Rows::default());
+    }
+    parse(text)?.into_rows()
+}
+
+/// Calls [`try_rows`], and gives its error as a message.
 pub fn rows(text: &str) -> Result<Rows, String> {
-    if text.trim().is_empty() { Ok(Rows::default()) } else { contents(text)?.into_rows() }
+    try_rows(text).map_err(|error| error.to_string())
 }
 
-pub(super) fn lines(text: &str, damaged: bool) -> Result<Rows, String> {
-    let (mut reader, mut rows) = (JsonReader::for_text_of(text.len()), Rows::default());
-    let line_break = if text.contains('\n') { '\n' } else { '\r' };
-    let mut lines = text.split(line_break).zip(1..).peekable();
-    while let Some((line, number)) = lines.next() {
-        // Files that were joined keep their byte order marks.
-        let line = line.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
-        if line.is_empty() {
+/// Parses JSON Lines. A broken line becomes a flaw, and the other lines are still read.
+pub(super) fn parse_lines(input: Input<'_>) -> Result<Rows, FormatError> {
+    let mut reader = JsonReader::for_text_of(input.text.len());
+    let mut rows = Rows::default();
+
+    let line_break = if input.text.contains('\n') { '\n' } else { '\r' };
+    let mut lines = input.text.split(line_break).zip(1..).peekable();
+    while let Some((text, line)) = lines.next() {
+        // Files that were concatenated keep their byte order marks.
+        let text = text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
+        if text.is_empty() {
             continue;
         }
-        match reader.read(line) {
-            Err(error) if reader.is_exhausted() => return Err(error.to_string()),
-            // No line break yet: its writer is still at it.
+
+        match reader.read(text) {
+            Err(error) if reader.is_exhausted() => return Err(error.into()),
+            // The last line has no line break yet, so it is still being written.
             Err(error) if error.is_eof() && lines.peek().is_none() => rows.unfinished = true,
-            Err(error) => {
-                let cause = error.to_string();
-                rows.add_flaw(format!("line {number} is not JSON: {}", cause.replace(" at line 1 ", " at ")));
-            }
-            Ok(_) if damaged && line.contains('\u{fffd}') => rows.add_flaw(format!("line {number} {DAMAGED}")),
+            Err(cause) => rows.add_flaw(LineError::NotJson { line, cause }.to_string()),
+            Ok(_) if input.has_damage_in(text) => rows.add_flaw(LineError::InvalidBytes { line }.to_string()),
             Ok(item) => rows.push(item)?,
         }
     }
@@ -60,7 +82,7 @@ mod tests {
 
     #[test]
     fn a_broken_line_is_reported_and_the_rest_are_read() {
-        let rows = lines("{\"id\":1}\r\n\r\n{\"id\":\n{\"id\":3}\n", false).unwrap();
+        let rows = parse_lines(Input::intact("{\"id\":1}\r\n\r\n{\"id\":\n{\"id\":3}\n")).unwrap();
         assert_eq!((rows.items.len(), rows.flaw_count, rows.unfinished), (2, 1, false));
         assert!(rows.flaws[0].starts_with("line 3 is not JSON"));
     }
@@ -71,7 +93,7 @@ mod tests {
             "{\"id\":\"备份\",\"n\":-1.5e3,\"ok\":true}\n{\"id\":\"b\\u00e9\",\"x\":[null,{\"y\":false}]}\n".repeat(3);
         check(0..=whole.len(), |cut| {
             let decoded = decode_file(&whole.as_bytes()[..cut], None);
-            let rows = lines(&decoded.text, decoded.damaged).unwrap();
+            let rows = parse_lines(decoded.as_input()).unwrap();
             let complete = whole.match_indices('\n').filter(|&(end, _)| end <= cut).count();
             assert_eq!((rows.items.len(), rows.flaws), (complete, vec![]), "cut at {cut}");
         });

@@ -1,23 +1,27 @@
+//! The items that a source lists, together with the rows that it could not read.
+
 use std::{collections::HashSet, path::PathBuf};
 
 use minijinja::value::ValueKind;
 
+use super::error::FormatError;
 use crate::expr::{Expr, MAX_ITEMS, Scope, Value, value::quote, with_field};
 
-const FLAWS_KEPT: usize = 20;
+const MAX_FLAWS_KEPT: usize = 20;
 
 /// What a source listed.
 #[derive(Debug, Default)]
 pub struct Rows {
     pub items: Vec<Value>,
-    /// The first few rows that could not be read at all, each as a message.
+    /// A message for each of the first few rows that could not be read at all.
     pub flaws: Vec<String>,
+    /// How many rows could not be read, including those beyond `flaws`.
     pub flaw_count: usize,
-    /// A writer was in the middle of the last row.
+    /// True if the last row was still being written.
     pub unfinished: bool,
-    /// Every row has every column, so one that is absent is a mistake in the job.
+    /// True if every row has every column. A job that reads an absent column then has a mistake in it.
     pub tabular: bool,
-    /// From a `files` source: the folders in which files were looked for, whether or not they had any.
+    /// The folders that a `files` source searched, whether or not they held any files.
     pub folders: HashSet<PathBuf>,
 }
 
@@ -26,63 +30,90 @@ impl Rows {
         Rows { items, ..Rows::default() }
     }
 
-    pub fn table(items: Vec<Value>) -> Rows {
-        Rows { items, tabular: true, ..Rows::default() }
+    pub fn empty_table() -> Rows {
+        Rows { tabular: true, ..Rows::default() }
     }
 
-    /// The items in a document: a list; a map of objects, each with its `key`; the one list in an
-    /// object that holds nothing else; or else the object itself.
-    pub fn in_document(document: Value) -> Result<Rows, String> {
-        let entries = || document.as_object().and_then(|map| map.try_iter_pairs()).into_iter().flatten();
-        let items = match document.kind() {
-            ValueKind::Seq | ValueKind::Iterable => document.try_iter().map_err(|error| error.to_string())?.collect(),
-            ValueKind::Map if entries().all(|(_, entry)| entry.kind() == ValueKind::Map) => {
-                let mut shape = None;
-                entries().map(|(key, entry)| with_field(entry, "key", key, &mut shape)).collect()
+    /// Finds the items in a document, which is a list or an object.
+    pub fn in_document(document: Value) -> Result<Rows, FormatError> {
+        match document.kind() {
+            ValueKind::Seq | ValueKind::Iterable => {
+                let items = document.try_iter().map_err(|error| FormatError::Expression(error.to_string()))?;
+                Ok(Rows::of(items.collect()))
             }
-            ValueKind::Map => match entries().next() {
-                Some((_, list)) if document.len() == Some(1) && list.kind() == ValueKind::Seq => {
-                    return Rows::in_document(list);
-                }
-                _ => vec![document],
-            },
-            _ => return Err(format!("expected a list of items, not {}", quote(&document))),
-        };
-        Ok(Rows::of(items))
+            ValueKind::Map => Rows::in_object(document),
+            _ => Err(FormatError::NotAList { found: quote(&document) }),
+        }
     }
 
-    /// The items that a `rows` expression picks from a result.
-    pub fn picked(rows: &Expr, scope: &Scope, result: Value) -> Result<Rows, String> {
-        let picked = rows.eval(&scope.with("result", result));
-        picked.and_then(Rows::in_document).map_err(|cause| format!("`rows`: {cause}"))
+    /// Finds the items in an object. An object of objects gives each with its `key`, and an object that
+    /// holds nothing but one list gives that list. Any other object is itself the only item.
+    fn in_object(object: Value) -> Result<Rows, FormatError> {
+        let entries = || object.as_object().and_then(|map| map.try_iter_pairs()).into_iter().flatten();
+
+        if entries().all(|(_, entry)| entry.kind() == ValueKind::Map) {
+            let mut shared_columns = None;
+            let mut items = Vec::new();
+            for (key, entry) in entries() {
+                items.push(with_field(entry, "key", key, &mut shared_columns));
+            }
+            return Ok(Rows::of(items));
+        }
+
+        if let Some((_, list)) = entries().next()
+            && object.len() == Some(1)
+            && list.kind() == ValueKind::Seq
+        {
+            return Rows::in_document(list);
+        }
+
+        Ok(Rows::of(vec![object]))
     }
 
-    pub fn push(&mut self, item: Value) -> Result<(), String> {
+    /// Returns the items that a source's `rows` expression picks from `result`.
+    pub fn picked(expression: &Expr, scope: &Scope, result: Value) -> Result<Rows, FormatError> {
+        let document = expression.eval(&scope.with("result", result)).map_err(FormatError::Expression);
+        document.and_then(Rows::in_document).map_err(|cause| FormatError::RowsExpression(cause.into()))
+    }
+
+    /// Returns the items, or fails with the first flaw if any row could not be read.
+    pub fn into_complete_items(self) -> Result<Vec<Value>, FormatError> {
+        match self.flaws.into_iter().next() {
+            Some(flaw) => Err(FormatError::UnreadableRow(flaw)),
+            None => Ok(self.items),
+        }
+    }
+
+    pub fn push(&mut self, item: Value) -> Result<(), FormatError> {
         self.items.push(item);
         self.check_count()
     }
 
+    /// Counts a row that could not be read, and keeps its message if it is among the first.
     pub fn add_flaw(&mut self, flaw: String) {
         self.flaw_count += 1;
-        if self.flaws.len() < FLAWS_KEPT {
+        if self.flaws.len() < MAX_FLAWS_KEPT {
             self.flaws.push(flaw);
         }
     }
 
-    pub fn append(&mut self, mut more: Rows) -> Result<(), String> {
+    /// Adds the rows of another file or page.
+    pub fn append(&mut self, mut more: Rows) -> Result<(), FormatError> {
         self.tabular = more.tabular && (self.tabular || self.items.is_empty());
         self.items.append(&mut more.items);
-        self.flaws.extend(more.flaws.into_iter().take(FLAWS_KEPT - self.flaws.len()));
-        self.flaw_count += more.flaw_count;
         self.unfinished |= more.unfinished;
+
+        more.flaws.truncate(MAX_FLAWS_KEPT - self.flaws.len());
+        self.flaws.append(&mut more.flaws);
+        self.flaw_count += more.flaw_count;
+
         self.check_count()
     }
 
-    pub fn check_count(&self) -> Result<(), String> {
+    pub fn check_count(&self) -> Result<(), FormatError> {
         if self.items.len() > MAX_ITEMS {
-            Err("there are more than the limit of 1,000,000 items".into())
-        } else {
-            Ok(())
+            return Err(FormatError::TooManyItems);
         }
+        Ok(())
     }
 }

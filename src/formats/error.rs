@@ -1,0 +1,90 @@
+//! Why data could not be parsed, and the wording of each cause.
+
+use thiserror::Error;
+
+const INVALID_BYTES: &str = "has bytes that are not valid in its encoding; set the source's `encoding`, such as \"gb18030\" or \"windows-1252\"";
+
+/// A problem that makes a whole file, page or output unusable.
+#[derive(Debug, Error)]
+pub enum FormatError {
+    #[error("workbooks are not read; save the sheet as CSV")]
+    Workbook,
+    #[error("the file's extension does not tell its format; set `format` to json, jsonl, csv or toml")]
+    UnknownExtension,
+    #[error("this is a workbook or a compressed file, not text")]
+    NotText,
+    #[error("the file is empty")]
+    EmptyFile,
+    #[error("the file {INVALID_BYTES}")]
+    InvalidBytes,
+
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+    #[error("not usable JSON: {0}")]
+    UnusableJson(Box<FormatError>),
+    #[error("this is one JSON list, not JSON Lines; set format = \"json\"")]
+    ListInsteadOfLines,
+    #[error("not valid TOML: line {line}: {message}")]
+    Toml { line: usize, message: String },
+
+    #[error("the file has no header row")]
+    NoHeader,
+    #[error("the header {INVALID_BYTES}")]
+    InvalidBytesInHeader,
+    #[error("there is no header with a column that the job reads; the file has '{header}'")]
+    NoWantedColumn { header: String },
+    #[error("a quote on line {line} is never closed")]
+    UnclosedQuote { line: u64 },
+
+    #[error("the page nests elements more than {limit} deep")]
+    NestedTooDeeply { limit: usize },
+    #[error("the page has too many elements to parse")]
+    TooManyElements,
+    #[error("`{selector}` is not a CSS selector")]
+    InvalidSelector { selector: String },
+    #[error("`{selector}` selects too much text")]
+    SelectionTooLarge { selector: String },
+
+    #[error("expected a list of items, not {found}")]
+    NotAList { found: String },
+    #[error("there are more than the limit of 1,000,000 items")]
+    TooManyItems,
+    /// The source's `rows` expression failed, or gave something other than items.
+    #[error("`rows`: {0}")]
+    RowsExpression(Box<FormatError>),
+    /// A row was unreadable where all rows are needed. The payload is an entry of `Rows::flaws`.
+    #[error("{0}")]
+    UnreadableRow(String),
+    /// The payload is a message from the expression engine.
+    #[error("{0}")]
+    Expression(String),
+}
+
+/// A problem with one line. The other lines are still read.
+#[derive(Debug, Error)]
+pub(super) enum LineError {
+    #[error("line {line} {INVALID_BYTES}")]
+    InvalidBytes { line: u64 },
+    #[error("line {line} is not JSON: {}", without_line_number(.cause))]
+    NotJson { line: u64, cause: serde_json::Error },
+    #[error(
+        "line {line} has {cells} cells and the header {header_cells}; quote the cell that holds the delimiter, or set `header_row`"
+    )]
+    TooManyCells { line: u64, cells: usize, header_cells: usize },
+}
+
+/// The JSON parser is given one line at a time, so its own line number is always 1.
+fn without_line_number(error: &serde_json::Error) -> String {
+    error.to_string().replace(" at line 1 ", " at ")
+}
+
+/// A problem with one CSV cell. It is reported only if an expression reads that cell.
+#[derive(Debug, Error)]
+pub(super) enum CellError<'a> {
+    #[error("the cell '{cell}' is a long number that a spreadsheet has rounded; export that column as text")]
+    RoundedId { cell: &'a str },
+    #[error("the cell '{cell}' could be {with_point} or {with_comma}; set the source's `decimal` to \".\" or \",\"")]
+    AmbiguousNumber { cell: &'a str, with_point: &'a str, with_comma: &'a str },
+    #[error("two columns are named `{name}`")]
+    DuplicateColumn { name: &'a str },
+}
