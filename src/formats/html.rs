@@ -1,91 +1,144 @@
+//! Parses HTML within limits, and extracts the text that a reader would see.
+
 use std::time::{Duration, Instant};
 
 use html5ever::tendril::TendrilSink;
-use scraper::{ElementRef, Html, HtmlTreeSink, Node, Selector};
+use scraper::{ElementRef, Html, HtmlTreeSink, Node, Selector, node::Element};
 
-/// Browsers stop nesting here too. Parsing time grows with the square of the depth.
+use super::error::FormatError;
+
+/// Parsing time grows with the square of the depth. Browsers stop nesting at this depth too.
 const MAX_DEPTH: usize = 512;
 const MAX_NODES: usize = 400_000;
-/// For the shapes that are slow without being deep, such as one tag with a million attributes.
+/// Stops pages that are slow without being deep, such as one tag with a million attributes.
 const MAX_PARSE_TIME: Duration = Duration::from_secs(5);
 const MAX_SELECTED_BYTES: usize = 32 << 20;
-const CHUNK: usize = 4 << 10;
+/// The limits are checked after each chunk of this many bytes.
+const CHUNK_BYTES: usize = 4 << 10;
 
-const UNSEEN: [&str; 5] = ["script", "style", "template", "noscript", "iframe"];
-const INLINE: [&str; 16] =
+const INVISIBLE_TAGS: [&str; 5] = ["script", "style", "template", "noscript", "iframe"];
+/// These tags do not separate the words around them.
+const INLINE_TAGS: [&str; 16] =
     ["a", "abbr", "b", "code", "em", "font", "i", "mark", "s", "small", "span", "strong", "sub", "sup", "time", "u"];
 
 pub struct Document(Html);
 
 impl Document {
-    pub fn parse(text: &str) -> Result<Document, String> {
+    pub fn try_parse(text: &str) -> Result<Document, FormatError> {
         let mut parser = html5ever::parse_document(HtmlTreeSink::new(Html::new_document()), Default::default());
-        let (started, mut rest) = (Instant::now(), text);
+        let started = Instant::now();
+
+        let mut rest = text;
         while !rest.is_empty() {
-            let (chunk, after) = rest.split_at(rest.ceil_char_boundary(CHUNK));
+            let (chunk, after) = rest.split_at(rest.ceil_char_boundary(CHUNK_BYTES));
             parser.process(chunk.into());
             rest = after;
+
             let tree = &parser.tokenizer.sink.sink.0.borrow().tree;
-            if tree.nodes().next_back().is_some_and(|newest| newest.ancestors().nth(MAX_DEPTH).is_some()) {
-                return Err(format!("the page nests elements more than {MAX_DEPTH} deep"));
+            let newest_node = tree.nodes().next_back();
+            if newest_node.is_some_and(|node| node.ancestors().nth(MAX_DEPTH).is_some()) {
+                return Err(FormatError::NestedTooDeeply { limit: MAX_DEPTH });
             }
             if tree.nodes().len() > MAX_NODES || started.elapsed() > MAX_PARSE_TIME {
-                return Err("the page has too many elements to parse".into());
+                return Err(FormatError::TooManyElements);
             }
         }
         Ok(Document(parser.finish()))
+    }
+
+    /// Calls [`Self::try_parse`], and gives its error as a message.
+    pub fn parse(text: &str) -> Result<Document, String> {
+        Document::try_parse(text).map_err(|error| error.to_string())
     }
 
     pub fn visible_text(&self) -> String {
         text_of(self.0.root_element())
     }
 
-    /// The text of each matching element.
+    /// Returns the text of each element that matches a CSS selector.
+    pub fn try_select(&self, selector: &str) -> Result<Vec<String>, FormatError> {
+        let parsed =
+            Selector::parse(selector).map_err(|_| FormatError::InvalidSelector { selector: selector.to_owned() })?;
+
+        let mut texts = Vec::new();
+        let mut total_bytes = 0;
+        for element in self.0.select(&parsed) {
+            let text = text_of(element);
+            total_bytes += text.len();
+            if total_bytes > MAX_SELECTED_BYTES {
+                return Err(FormatError::SelectionTooLarge { selector: selector.to_owned() });
+            }
+            texts.push(text);
+        }
+        Ok(texts)
+    }
+
+    /// Calls [`Self::try_select`], and gives its error as a message.
     pub fn select(&self, selector: &str) -> Result<Vec<String>, String> {
-        let parsed = Selector::parse(selector).map_err(|_| format!("`{selector}` is not a CSS selector"))?;
-        let mut room = MAX_SELECTED_BYTES;
-        let texts = self.0.select(&parsed).map(text_of).map(|text| {
-            room = room.checked_sub(text.len())?;
-            Some(text)
-        });
-        texts.collect::<Option<_>>().ok_or_else(|| format!("`{selector}` selects too much text"))
+        self.try_select(selector).map_err(|error| error.to_string())
     }
 }
 
-/// The words in an element, without the scripts, styles and hidden elements inside it.
+/// Returns the words in an element, without the scripts, styles and hidden elements inside it.
 fn text_of(element: ElementRef<'_>) -> String {
-    enum Next<T> {
-        Visit(T),
-        Space,
+    enum Step<N> {
+        Visit(N),
+        EndOfBlock,
     }
-    let (mut text, mut space) = (String::new(), false);
-    let mut stack: Vec<_> = element.children().rev().map(Next::Visit).collect();
-    while let Some(next) = stack.pop() {
-        let Next::Visit(node) = next else {
-            space = true;
-            continue;
-        };
-        match node.value() {
-            Node::Text(words) => {
-                for (index, word) in words.split(char::is_whitespace).enumerate() {
-                    space |= index > 0;
-                    if !word.is_empty() {
-                        text.extend((std::mem::take(&mut space) && !text.is_empty()).then_some(' '));
-                        text.push_str(word);
+
+    let mut words = Words::default();
+    let mut stack: Vec<_> = element.children().rev().map(Step::Visit).collect();
+    while let Some(step) = stack.pop() {
+        match step {
+            Step::EndOfBlock => words.end_word(),
+            Step::Visit(node) => match node.value() {
+                Node::Text(text) => words.push(text),
+                Node::Element(tag) if is_visible(tag) => {
+                    if !INLINE_TAGS.contains(&tag.name()) {
+                        words.end_word();
+                        stack.push(Step::EndOfBlock);
                     }
+                    stack.extend(node.children().rev().map(Step::Visit));
                 }
-            }
-            Node::Element(tag) if !UNSEEN.contains(&tag.name()) && tag.attr("hidden").is_none() => {
-                if !INLINE.contains(&tag.name()) {
-                    space = true;
-                    stack.push(Next::Space);
-                }
-                stack.extend(node.children().rev().map(Next::Visit));
-            }
-            _ => {}
+                _ => {}
+            },
         }
     }
-    text
+    words.text
+}
+
+fn is_visible(tag: &Element) -> bool {
+    !INVISIBLE_TAGS.contains(&tag.name()) && tag.attr("hidden").is_none()
+}
+
+/// Collects text with one space between words, and none at either end.
+#[derive(Default)]
+struct Words {
+    text: String,
+    is_word_ended: bool,
+}
+
+impl Words {
+    fn end_word(&mut self) {
+        self.is_word_ended = true;
+    }
+
+    fn push(&mut self, text: &str) {
+        for (index, word) in text.split(char::is_whitespace).enumerate() {
+            if index > 0 {
+                self.end_word();
+            }
+            if word.is_empty() {
+                continue;
+            }
+
+            if self.is_word_ended && !self.text.is_empty() {
+                self.text.push(' ');
+            }
+            self.text.push_str(word);
+            self.is_word_ended = false;
+        }
+    }
 }
 
 #[cfg(test)]
