@@ -1,8 +1,11 @@
-//! What a CSV cell means.
+//! Converts a CSV cell to a value: null, a number or text.
+
+use std::net::Ipv4Addr;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::error::CellError;
 use crate::expr::{Value, unreadable};
 
 /// A spreadsheet keeps this many digits, so longer numbers are ids.
@@ -17,51 +20,97 @@ pub enum DecimalMark {
 }
 
 impl DecimalMark {
-    fn decimal_and_grouping(self) -> (char, char) {
-        if self == DecimalMark::Point { ('.', ',') } else { (',', '.') }
+    fn symbol(self) -> char {
+        match self {
+            DecimalMark::Point => '.',
+            DecimalMark::Comma => ',',
+        }
     }
 
-    /// The cell with a decimal point and no grouping, if it is a number written with this mark.
+    /// Whether `c` can separate thousands in a number that has this decimal mark.
+    fn is_group_separator(self, c: char) -> bool {
+        let other_mark = match self {
+            DecimalMark::Point => ',',
+            DecimalMark::Comma => '.',
+        };
+        c == other_mark || matches!(c, '\u{a0}' | '\u{202f}' | '\'' | '’')
+    }
+
+    /// Rewrites the cell with a decimal point and no grouping, if it is a number written with this mark.
     fn normalize(self, cell: &str) -> Option<String> {
-        let (decimal, grouping) = self.decimal_and_grouping();
         let unsigned = cell.strip_prefix('-').unwrap_or(cell);
-        let (whole, fraction) =
-            unsigned.split_once(decimal).map_or((unsigned, None), |(whole, fraction)| (whole, Some(fraction)));
-        let digits = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
-        let is_grouping = |c: char| c == grouping || matches!(c, '\u{a0}' | '\u{202f}' | '\'' | '’');
-        let mut groups = whole.split(is_grouping);
-        let first = groups.next().filter(|first| digits(first))?;
-        let grouped = first.len() < whole.len();
-        // An IPv4 address is not a number of billions.
-        let is_address = grouping == '.' && fraction.is_none() && whole.parse::<std::net::Ipv4Addr>().is_ok();
-        let groups_fit = first.len() <= 3
-            && !first.starts_with('0')
-            && !is_address
-            && groups.all(|group| group.len() == 3 && digits(group));
-        (fraction.is_none_or(digits) && (!grouped || groups_fit))
-            .then(|| cell.replace(is_grouping, "").replace(decimal, "."))
+        let is_number = match unsigned.split_once(self.symbol()) {
+            Some((whole, fraction)) => self.is_whole_number(whole) && is_digits(fraction),
+            None => {
+                // An IPv4 address is not a number of billions.
+                let is_address = self == DecimalMark::Comma && unsigned.parse::<Ipv4Addr>().is_ok();
+                !is_address && self.is_whole_number(unsigned)
+            }
+        };
+        if !is_number {
+            return None;
+        }
+
+        let ungrouped = cell.replace(|c| self.is_group_separator(c), "");
+        Some(ungrouped.replace(self.symbol(), "."))
     }
 
-    /// The mark that this cell shows the file to use, if it can be read in only one way.
+    /// Whether the text is digits, either plain or grouped in thousands.
+    fn is_whole_number(self, text: &str) -> bool {
+        let mut groups = text.split(|c| self.is_group_separator(c));
+        let Some(first) = groups.next().filter(|first| is_digits(first)) else { return false };
+        if first.len() == text.len() {
+            return true;
+        }
+        first.len() <= 3 && !first.starts_with('0') && groups.all(|group| group.len() == 3 && is_digits(group))
+    }
+
+    /// Returns the mark that this cell proves its file to use, if the cell is a number with only one of them.
     pub fn shown_by(cell: &str) -> Option<DecimalMark> {
-        match readings(cell)? {
+        let readings = Readings::of(cell);
+        match (readings.with_point, readings.with_comma) {
             (Some(_), None) => Some(DecimalMark::Point),
             (None, Some(_)) => Some(DecimalMark::Comma),
-            _ => None,
+            (Some(_), Some(_)) | (None, None) => None,
         }
     }
 }
 
-/// The cell read with each mark; `None` if it is plainly no number.
-fn readings(cell: &str) -> Option<(Option<String>, Option<String>)> {
-    let numeric =
-        cell.starts_with(|c: char| c.is_ascii_digit() || c == '-') && cell.ends_with(|c: char| c.is_ascii_digit());
-    (numeric && !cell.contains(':')).then(|| (DecimalMark::Point.normalize(cell), DecimalMark::Comma.normalize(cell)))
+fn is_digits(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-/// Null if empty; a number if it is one and stays as written; else text. `mark` is the file's, if
-/// known; without it `1,234` cannot be read, and `1.234` only where `point_by_default`.
-pub fn read_cell(cell: &str, mark: Option<DecimalMark>, point_by_default: bool) -> Value {
+/// What is known about a file's decimal mark.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum NumberStyle {
+    Known(DecimalMark),
+    /// Commas separate the cells, so `1.234` is taken for a fraction. `1,234` is ambiguous.
+    ProbablyPoint,
+    /// Both `1.234` and `1,234` are ambiguous.
+    Unknown,
+}
+
+/// The normalized number that a cell is with each decimal mark, where it is one.
+#[derive(Default)]
+struct Readings {
+    with_point: Option<String>,
+    with_comma: Option<String>,
+}
+
+impl Readings {
+    fn of(cell: &str) -> Readings {
+        let could_be_number = cell.starts_with(|c: char| c.is_ascii_digit() || c == '-')
+            && cell.ends_with(|c: char| c.is_ascii_digit())
+            && !cell.contains(':');
+        if !could_be_number {
+            return Readings::default();
+        }
+        Readings { with_point: DecimalMark::Point.normalize(cell), with_comma: DecimalMark::Comma.normalize(cell) }
+    }
+}
+
+/// Converts a cell to null if it is empty, to a number if it is one, and otherwise to text.
+pub fn read_cell(cell: &str, style: NumberStyle) -> Value {
     // Spreadsheets export ="007" to keep the zeros.
     if let Some(text) = cell.strip_prefix("=\"").and_then(|rest| rest.strip_suffix('"')) {
         return text.into();
@@ -70,41 +119,54 @@ pub fn read_cell(cell: &str, mark: Option<DecimalMark>, point_by_default: bool) 
         return Value::from(());
     }
     if is_rounded_id(cell) {
-        return unreadable(format!(
-            "the cell '{cell}' is a long number that a spreadsheet has rounded; export that column as text"
-        ));
+        return unreadable(CellError::RoundedId { cell }.to_string());
     }
-    let number = match (readings(cell), mark) {
-        (Some((Some(point), Some(comma))), None) if point != comma && !(point_by_default && cell.contains('.')) => {
-            return unreadable(format!(
-                "the cell '{cell}' could be {point} or {comma}; set the source's `decimal` to \".\" or \",\""
-            ));
-        }
-        (Some((point, comma)), Some(DecimalMark::Comma)) => comma.or(point),
-        (Some((point, comma)), _) => point.or(comma),
-        (None, _) => None,
+
+    let Readings { with_point, with_comma } = Readings::of(cell);
+    let is_mark_settled = match style {
+        NumberStyle::Known(_) => true,
+        NumberStyle::ProbablyPoint => cell.contains('.'),
+        NumberStyle::Unknown => false,
     };
-    let Some(number) = number else { return cell.into() };
+    if !is_mark_settled
+        && let (Some(with_point), Some(with_comma)) = (&with_point, &with_comma)
+        && with_point != with_comma
+    {
+        return unreadable(CellError::AmbiguousNumber { cell, with_point, with_comma }.to_string());
+    }
+
+    let prefers_comma = style == NumberStyle::Known(DecimalMark::Comma);
+    let number = if prefers_comma { with_comma.or(with_point) } else { with_point.or(with_comma) };
+    match number {
+        Some(number) => number_or_text(number),
+        None => cell.into(),
+    }
+}
+
+/// Converts a normalized number. It stays text if it would not print the same again, as with `007` and `1.10`.
+fn number_or_text(number: String) -> Value {
     if number.bytes().filter(u8::is_ascii_digit).count() > MAX_DIGITS {
         return number.into();
     }
-    let whole = number.parse::<i64>().ok().filter(|whole| whole.to_string() == number).map(Value::from);
-    let fraction = || {
-        number
-            .parse::<f64>()
-            .ok()
-            .filter(|fraction| number.contains('.') && fraction.to_string() == number)
-            .map(Value::from)
-    };
-    whole.or_else(fraction).unwrap_or_else(|| number.into())
+    if let Ok(whole) = number.parse::<i64>()
+        && whole.to_string() == number
+    {
+        return whole.into();
+    }
+    if number.contains('.')
+        && let Ok(fraction) = number.parse::<f64>()
+        && fraction.to_string() == number
+    {
+        return fraction.into();
+    }
+    number.into()
 }
 
-/// `1.23457E+18`
+/// Whether the cell is a long id that a spreadsheet has rounded, such as `1.23457E+18`.
 fn is_rounded_id(cell: &str) -> bool {
-    let parts = cell
-        .split_once("E+")
-        .filter(|(digits, _)| digits.len() <= 7 && digits.replace(',', ".").parse::<f64>().is_ok());
-    parts.and_then(|(_, exponent)| exponent.parse::<u8>().ok()).is_some_and(|exponent| exponent >= 9)
+    let Some((mantissa, exponent)) = cell.split_once("E+") else { return false };
+    let is_short_number = mantissa.len() <= 7 && mantissa.replace(',', ".").parse::<f64>().is_ok();
+    is_short_number && exponent.parse::<u8>().is_ok_and(|exponent| exponent >= 9)
 }
 
 #[cfg(test)]
@@ -125,11 +187,11 @@ mod tests {
             ("1.10", "\"1.10\""),
             ("", "null"),
         ] {
-            assert_eq!(read_cell(cell, None, true), value(json), "{cell}");
+            assert_eq!(read_cell(cell, NumberStyle::ProbablyPoint), value(json), "{cell}");
         }
         check("[0-9a-f.:-]{1,20}", |cell| {
             if cell.matches('.').count() < 2 {
-                assert_eq!(as_text(&read_cell(&cell, Some(DecimalMark::Point), true)), Ok(cell));
+                assert_eq!(as_text(&read_cell(&cell, NumberStyle::Known(DecimalMark::Point))), Ok(cell));
             }
         });
     }
@@ -143,17 +205,18 @@ mod tests {
                 format!("{thousands}.{units:03},{cents:02}"),
                 format!("{thousands}{units:03},{cents:02}"),
             ] {
-                assert_eq!(as_number(&read_cell(&cell, DecimalMark::shown_by(&cell), false)), expected, "{cell}");
+                let style = DecimalMark::shown_by(&cell).map_or(NumberStyle::Unknown, NumberStyle::Known);
+                assert_eq!(as_number(&read_cell(&cell, style)), expected, "{cell}");
             }
         });
     }
 
     #[test]
     fn doubt_is_an_error_that_names_the_key() {
-        assert!(why_unreadable(&read_cell("1,234", None, true)).unwrap().contains("`decimal`"));
-        assert!(why_unreadable(&read_cell("1.234", None, false)).unwrap().contains("`decimal`"));
-        assert!(why_unreadable(&read_cell("1.23457E+18", None, true)).unwrap().contains("rounded"));
-        assert_eq!(read_cell("1.234", Some(DecimalMark::Comma), false), value("1234"));
-        assert_eq!(read_cell("192.168.100.200", Some(DecimalMark::Comma), false), value("\"192.168.100.200\""));
+        assert!(why_unreadable(&read_cell("1,234", NumberStyle::ProbablyPoint)).unwrap().contains("`decimal`"));
+        assert!(why_unreadable(&read_cell("1.234", NumberStyle::Unknown)).unwrap().contains("`decimal`"));
+        assert!(why_unreadable(&read_cell("1.23457E+18", NumberStyle::ProbablyPoint)).unwrap().contains("rounded"));
+        assert_eq!(read_cell("1.234", NumberStyle::Known(DecimalMark::Comma)), value("1234"));
+        assert_eq!(read_cell("192.168.100.200", NumberStyle::Known(DecimalMark::Comma)), value("\"192.168.100.200\""));
     }
 }
