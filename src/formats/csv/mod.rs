@@ -1,0 +1,9 @@
+//! Parses CSV as people save it: with any delimiter, a title above the header, and totals at the foot.
+
+mod layout;
+mod options;
+mod records;
+mod table;
+
+pub use options::{Delimiter, Options};
+pub(super) use table::parse;
