@@ -1,5 +1,5 @@
-//! Taking turns at what is scarce. Without this, 10,000 jobs due together would run out of threads,
-//! processes or file descriptors. The wait does not count against a reader's `timeout`.
+//! Limits how many reads use a scarce resource at once. Without this, 10,000 jobs that are due together would
+//! run out of threads, processes or file descriptors. Waiting for a permit does not count against `timeout`.
 
 use std::{
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
@@ -11,36 +11,44 @@ use rustix::process::{Resource, getrlimit};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 /// How many requests to one host may be starting at once, over all jobs.
-const STARTING: usize = 32;
-/// After this, a request that is still out no longer holds up the next.
-const START: Duration = Duration::from_millis(20);
+const MAX_STARTING_PER_HOST: usize = 32;
+/// How long a request counts as starting. After this, it no longer holds up the next one.
+const STARTING_TIME: Duration = Duration::from_millis(20);
 
 pub static PROCESSES: Semaphore = Semaphore::const_new(256);
 pub static QUERIES: Semaphore = Semaphore::const_new(128);
-/// So many that targets which hang leave enough for the rest.
+/// Half of the file descriptors may be sockets, so that servers that hang leave enough for the others.
 pub static SOCKETS: LazyLock<Semaphore> = LazyLock::new(|| {
-    let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    Semaphore::new((files / 2).clamp(16, 32_768) as usize)
+    let max_open_files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    Semaphore::new((max_open_files / 2).clamp(16, 32_768) as usize)
 });
+/// Hosts are spread over these semaphores by their hash.
+static HOSTS: [Semaphore; 256] = [const { Semaphore::const_new(MAX_STARTING_PER_HOST) }; 256];
 
-/// Lets jobs that are due together share a quick host's connections, instead of each opening its own.
-pub struct Start(Option<SemaphorePermit<'static>>);
+/// Permission to start a request to a host.
+///
+/// It staggers jobs that are due together, so that they reuse a quick host's connections instead of each
+/// opening its own.
+pub struct HostPermit(Option<SemaphorePermit<'static>>);
 
-impl Start {
-    pub async fn at(host: Option<&str>) -> Start {
-        static HOSTS: [Semaphore; 256] = [const { Semaphore::const_new(STARTING) }; 256];
-        let Some(host) = host else { return Start(None) };
-        let place = BuildHasherDefault::<DefaultHasher>::default().hash_one(host) as usize % HOSTS.len();
-        Start(HOSTS[place].acquire().await.ok())
+impl HostPermit {
+    /// Waits for a permit. A request that has no host does not wait.
+    pub async fn acquire(host: Option<&str>) -> HostPermit {
+        let Some(host) = host else { return HostPermit(None) };
+        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(host);
+        let semaphore = &HOSTS[hash as usize % HOSTS.len()];
+        HostPermit(semaphore.acquire().await.ok())
     }
 
-    pub async fn of<T>(self, request: impl Future<Output = T>) -> T {
+    /// Runs a request, and releases the permit when the request ends or `STARTING_TIME` has passed.
+    pub async fn hold_while_starting<T>(self, request: impl Future<Output = T>) -> T {
         let mut request = std::pin::pin!(request);
         if self.0.is_some()
-            && let Ok(answer) = tokio::time::timeout(START, &mut request).await
+            && let Ok(answer) = tokio::time::timeout(STARTING_TIME, &mut request).await
         {
             return answer;
         }
+
         drop(self);
         request.await
     }

@@ -1,0 +1,18 @@
+//! What a reader is told about the run that it is part of.
+
+use std::{path::Path, sync::Arc};
+
+use chrono_tz::Tz;
+
+use crate::{expr::Scope, transport::reach::PrivateHosts};
+
+#[derive(Clone)]
+pub struct ReadContext {
+    /// The variables that templates and expressions can use.
+    pub scope: Scope,
+    /// The folder from which relative paths start.
+    pub dir: Arc<Path>,
+    /// The zone of times that name none.
+    pub zone: Tz,
+    pub private_hosts: Arc<PrivateHosts>,
+}
