@@ -1,4 +1,4 @@
-//! The `command` reader: a program's output.
+//! The `command` reader, which runs a program and reads its output.
 
 use std::{
     borrow::Cow,
@@ -7,7 +7,11 @@ use std::{
 
 use minijinja::value::{Enumerator, Object};
 
-use super::{Limits, ReadContext};
+use super::{
+    context::ReadContext,
+    error::{CommandError, ReadError},
+    limits::Limits,
+};
 use crate::{
     expr::{Expr, Value, unreadable},
     formats::{Rows, decode_file, json},
@@ -17,64 +21,78 @@ use crate::{
     },
 };
 
-pub(super) async fn run(program: &Program, limits: Limits) -> Result<Finished, String> {
-    let output = program.run(None, Some(limits.max_size)).await?;
-    Ok(Finished { output, stdout: OnceLock::new(), json: OnceLock::new() })
+/// Fills in the templates of a command line.
+pub(super) fn program(command: &CommandLine, context: &ReadContext) -> Result<Program, ReadError> {
+    command.program(&context.scope, &context.dir).map_err(ReadError::Transport)
 }
 
+/// Runs a program to its end. An exit code other than 0 is not an error here.
+pub(super) async fn run(program: &Program, limits: Limits) -> Result<CommandResult, ReadError> {
+    let output = program.run(None, Some(limits.max_size)).await.map_err(ReadError::Transport)?;
+    Ok(CommandResult { output, stdout: OnceLock::new(), json: OnceLock::new() })
+}
+
+/// Lists the items that `picker` picks from the command's result, or else those that it prints as JSON.
 pub(super) async fn list(
     command: &CommandLine,
-    setting: &ReadContext,
-    pick: Option<&Expr>,
+    context: &ReadContext,
+    picker: Option<&Expr>,
     limits: Limits,
-) -> Result<Rows, String> {
-    let finished = run(&command.program(&setting.scope, &setting.dir)?, limits).await?;
-    if finished.output.exit_code != 0 {
-        return Err(format!("the command failed with {}", finished.output.describe()));
+) -> Result<Rows, ReadError> {
+    let program = program(command, context)?;
+    let result = run(&program, limits).await?;
+    if result.output.exit_code != 0 {
+        return Err(CommandError::Failed { outcome: result.output.describe() }.into());
     }
-    let (scope, pick) = (setting.scope.clone(), pick.cloned());
-    blocking(move || match pick {
-        Some(pick) => Rows::picked(&pick, &scope, Value::from_object(finished)),
-        None => json::rows(&finished.decoded()).map_err(not_json),
+
+    let scope = context.scope.clone();
+    let picker = picker.cloned();
+    blocking(move || match picker {
+        Some(picker) => Ok(Rows::picked(&picker, &scope, Value::from_object(result))?),
+        None => Ok(json::try_rows(&result.stdout_text()).map_err(CommandError::NotJson)?),
     })
     .await
 }
 
-fn not_json(cause: String) -> String {
-    format!("the output is not usable JSON or JSON Lines: {cause}")
-}
-
-/// A command's `result`.
+/// A command's `result`. Its output is decoded and parsed when a condition first asks for it.
 #[derive(Debug)]
-pub struct Finished {
+pub struct CommandResult {
     pub output: Output,
     stdout: OnceLock<Value>,
     json: OnceLock<Value>,
 }
 
-impl Finished {
-    fn decoded(&self) -> Cow<'_, str> {
+impl CommandResult {
+    fn stdout_text(&self) -> Cow<'_, str> {
         decode_file(&self.output.stdout, None).text
+    }
+
+    fn parse_json(&self) -> Value {
+        match json::try_document_or_lines(&self.stdout_text()) {
+            Ok(value) => value,
+            Err(cause) => unreadable(CommandError::NotJson(cause).to_string()),
+        }
     }
 }
 
-impl Object for Finished {
+impl Object for CommandResult {
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
-        // Without the last line break, as a shell's `$(…)` gives it.
-        let line = |text: &str| Value::from(text.trim_end_matches(['\r', '\n']));
-        Some(match key.as_str()? {
+        let value = match key.as_str()? {
             "exit_code" => self.output.exit_code.into(),
-            "stdout" => self.stdout.get_or_init(|| line(&self.decoded())).clone(),
-            "stderr" => line(&decode_file(&self.output.stderr, None).text),
-            "json" => self
-                .json
-                .get_or_init(|| json::document_or_lines(&self.decoded()).map_err(not_json).unwrap_or_else(unreadable))
-                .clone(),
+            "stdout" => self.stdout.get_or_init(|| without_final_line_breaks(&self.stdout_text())).clone(),
+            "stderr" => without_final_line_breaks(&decode_file(&self.output.stderr, None).text),
+            "json" => self.json.get_or_init(|| self.parse_json()).clone(),
             _ => return None,
-        })
+        };
+        Some(value)
     }
 
     fn enumerate(self: &Arc<Self>) -> Enumerator {
         Enumerator::Str(&["exit_code", "stdout", "stderr", "json"])
     }
+}
+
+/// Trims output as a shell's `$(…)` does.
+fn without_final_line_breaks(text: &str) -> Value {
+    text.trim_end_matches(['\r', '\n']).into()
 }

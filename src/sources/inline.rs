@@ -1,3 +1,5 @@
+//! The `inline` reader, whose items are written in the configuration.
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -10,7 +12,7 @@ pub struct InlineReader {
     items: Vec<Item>,
 }
 
-/// Kept in the compact form that the other readers give.
+/// An item, converted once to the compact form that the other readers give.
 #[derive(Clone, Deserialize)]
 #[serde(try_from = "serde_json::Value")]
 struct Item(Value);

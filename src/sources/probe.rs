@@ -1,33 +1,31 @@
-use std::sync::Arc;
+//! A job's or a task's `probe`: a reader that looks at one item.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use sha2::{Digest, Sha256};
 
 use super::{
-    Connections, DEFAULT_TIMEOUT, Limits, ReadContext, Reader,
-    command::{self, Finished},
-    file::FileFacts,
-    files::Pattern,
+    command,
+    context::ReadContext,
+    error::ReadError,
+    files,
     http::{HttpReader, HttpRequest},
-    permits::Start,
-    sql::Param,
+    limits::{DEFAULT_TIMEOUT, Limits},
+    pattern::Pattern,
+    permits::HostPermit,
+    probe_result::ProbeResult,
+    reader::Reader,
+    sql::{Connections, Param},
 };
 use crate::{
-    expr::{Expr, Reads, Record, Scope, Value, value::sample},
-    formats::Rows,
     model::{
-        Details, UpgradeStep,
+        Details,
         setting::{Both, ByteSize, ValidationErrors},
-        text::excerpt,
     },
     time::Span,
-    transport::{Page, process::Program},
+    transport::process::Program,
 };
 
 const DEFAULT_MAX_SIZE: ByteSize = ByteSize(16 << 20);
-/// Answers above this take long enough to parse that they would hold up an async thread.
-const QUICK_BYTES: usize = 16 << 10;
 
 /// A look at one item.
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -61,226 +59,157 @@ enum RequestKind {
     Sql(Vec<Param>),
     Path(Pattern),
     Command(Box<Program>),
-    Nothing,
+    /// The reader has no templates, so it asks the same for every item.
+    Constant,
 }
 
 impl Request {
-    /// The server whose `rate` and `concurrency` this counts against, if it is an HTTP request.
+    /// Returns the server whose `rate` and `concurrency` this request counts against, if it is an HTTP request.
     pub fn host(&self) -> Option<&str> {
-        if let RequestKind::Http(request) = &self.0 { Some(request.authority()) } else { None }
+        match &self.0 {
+            RequestKind::Http(request) => Some(request.authority()),
+            RequestKind::Sql(_) | RequestKind::Path(_) | RequestKind::Command(_) | RequestKind::Constant => None,
+        }
     }
 
-    /// What was asked, for `details`.
+    /// Describes what was asked, for a finding's `details`.
     pub fn describe(&self) -> Details {
         match &self.0 {
-            RequestKind::Http(request) => Details::new().with("url", request.shown()),
+            RequestKind::Http(request) => Details::new().with("url", request.display_url()),
             RequestKind::Path(pattern) => Details::new().with("path", pattern.shown()),
-            RequestKind::Sql(_) | RequestKind::Command(_) | RequestKind::Nothing => Details::new(),
+            RequestKind::Sql(_) | RequestKind::Command(_) | RequestKind::Constant => Details::new(),
         }
-    }
-}
-
-/// What a probe saw.
-#[derive(Clone)]
-pub struct ProbeResult {
-    /// What conditions know as `result`.
-    pub result: Value,
-    pub answer: Answer,
-}
-
-#[derive(Clone)]
-pub enum Answer {
-    Page(Arc<Page>),
-    Exit(Arc<Finished>),
-    File(Arc<FileFacts>),
-    Rows(usize),
-}
-
-impl ProbeResult {
-    pub fn of_page(page: Page) -> ProbeResult {
-        let page = Arc::new(page);
-        ProbeResult { result: Value::from_dyn_object(page.clone()), answer: Answer::Page(page) }
-    }
-
-    fn of_rows(rows: Rows) -> Result<ProbeResult, String> {
-        if let Some(flaw) = rows.flaws.into_iter().next() {
-            return Err(flaw);
-        }
-        Ok(ProbeResult { answer: Answer::Rows(rows.items.len()), result: Record::of([("rows", rows.items.into())]) })
-    }
-
-    /// Whether conditions on this may block or compute for long.
-    pub fn is_heavy(&self) -> bool {
-        match &self.answer {
-            Answer::Page(page) => page.size() > QUICK_BYTES,
-            Answer::Exit(finished) => finished.output.stdout.len() > QUICK_BYTES,
-            Answer::File(_) => true,
-            Answer::Rows(count) => *count > 500,
-        }
-    }
-
-    /// Evaluates a condition on this answer, and notes the values that it read as far as they may be quoted.
-    pub fn holds(&self, condition: &Expr, scope: &Scope, reads: &mut Reads) -> Result<bool, String> {
-        let holds = condition.holds_noting(scope, reads);
-        if !matches!(&self.answer, Answer::File(file) if !file.may_quote) {
-            return holds;
-        }
-        let withheld =
-            format!("not quoted, as the probe's `path` names no folder that holds it {}", UpgradeStep::QUOTED_FILES);
-        let about_the_file = ["result.exists", "result.size", "result.modified", "result.sha256", "result.md5"];
-        let read_contents = reads.withhold_all_but(&about_the_file, &withheld);
-        // An error quotes the value that caused it.
-        holds.map_err(|cause| {
-            if read_contents { format!("it cannot be evaluated on a file that is {withheld}") } else { cause }
-        })
-    }
-
-    /// Differs when what was probed has changed. Of a page's headers, only those that name its version count.
-    pub fn digest(&self) -> String {
-        let digest = Sha256::new();
-        let digest = match &self.answer {
-            Answer::Page(page) => {
-                let version = (page.status, page.header("etag"), page.header("last-modified"));
-                digest.chain_update(format!("{version:?}")).chain_update(page.bytes())
-            }
-            Answer::Exit(ran) => {
-                digest.chain_update(ran.output.exit_code.to_be_bytes()).chain_update(&ran.output.stdout)
-            }
-            Answer::File(file) => digest.chain_update(file.version()),
-            Answer::Rows(_) => digest.chain_update(self.result.to_string()),
-        };
-        hex::encode(digest.finalize())
-    }
-
-    pub fn is_missing_file(&self) -> bool {
-        matches!(&self.answer, Answer::File(file) if !file.exists())
-    }
-
-    /// Adds the few facts that every finding about this answer shows.
-    pub fn add_facts(&self, details: Details) -> Details {
-        match &self.answer {
-            Answer::Page(page) => details.with("status", page.status).with_some("final_url", page.redirected_to()),
-            Answer::Exit(finished) => details.with("exit_code", finished.output.exit_code),
-            Answer::File(file) => details.with("exists", file.exists()),
-            Answer::Rows(count) => details.with("rows", count),
-        }
-    }
-
-    /// The start of what the answer says, if it says anything.
-    pub fn excerpt(&self, most: usize) -> Option<String> {
-        let text = match &self.answer {
-            Answer::Page(page) => excerpt(page.text().as_str()?, most),
-            Answer::Exit(finished) => {
-                let output = &finished.output;
-                excerpt(
-                    &String::from_utf8_lossy(if output.stdout.is_empty() { &output.stderr } else { &output.stdout }),
-                    most,
-                )
-            }
-            Answer::File(_) | Answer::Rows(_) => return None,
-        };
-        Some(text).filter(|text| !text.is_empty())
-    }
-
-    /// The answer as `check --verbose` shows it.
-    pub fn in_full(&self) -> Details {
-        let names: &[&str] = match &self.answer {
-            Answer::Page(page) if page.json().is_ok() => &["json"],
-            Answer::Page(_) => &["text"],
-            Answer::Exit(_) => &["stdout", "stderr"],
-            Answer::File(_) => &["size", "modified"],
-            Answer::Rows(_) => {
-                return Details::new().with("rows", sample(&self.result.get_attr("rows").unwrap_or_default()));
-            }
-        };
-        let mut details = self.add_facts(Details::new());
-        if let Answer::Page(page) = &self.answer {
-            details = details.with("size", page.size()).with_some("content_type", page.header("content-type"));
-        }
-        names
-            .iter()
-            .fold(details, |details, name| details.with(name, sample(&self.result.get_attr(name).unwrap_or_default())))
     }
 }
 
 impl Probe {
-    /// A GET of the item's own URL.
+    /// Returns the default probe, which is a GET of the item's own URL.
     pub fn of_item_url() -> Probe {
-        Probe { reader: Reader::Http(HttpReader::of_item_url()), keys: ProbeKeys::default() }
+        Probe { reader: Reader::Http(HttpReader::default()), keys: ProbeKeys::default() }
     }
 
-    pub fn check(&self, variables: &[&str], conflicts: &mut ValidationErrors) {
-        self.reader.check(variables, conflicts);
-        let only_lists = matches!(self.reader, Reader::OpenClaw(_) | Reader::Transcripts(_));
-        conflicts.add_if(only_lists, "kind", "this kind can be a `source`, but not a probe");
-        if let Reader::Http(http) = &self.reader {
-            conflicts.add_if(http.is_paged(), "next", "`next` is for a source; a probe makes one request");
-        }
-        conflicts.add_if(self.keys.timeout.is_some_and(Span::is_zero), "timeout", "`timeout` must be above zero");
-    }
-
-    /// Whether the answer itself, without any condition, tells present from absent.
-    pub fn speaks_for_itself(&self) -> bool {
-        matches!(self.reader, Reader::Http(_) | Reader::Command(_) | Reader::File(_))
-    }
-
-    /// `own_url` is the item's URL, for a probe that names none.
-    pub fn request(&self, setting: &ReadContext, own_url: Option<&str>) -> Result<Request, String> {
-        Ok(Request(match &self.reader {
-            Reader::Http(reader) => RequestKind::Http(reader.request(setting, own_url)?),
-            Reader::Sql(reader) => RequestKind::Sql(reader.params(&setting.scope)?),
-            Reader::File(reader) => RequestKind::Path(reader.pattern(setting)?),
-            Reader::Files(reader) => RequestKind::Path(reader.pattern(setting)?),
-            Reader::Command(reader) => RequestKind::Command(reader.program(&setting.scope, &setting.dir)?.into()),
-            Reader::Inline(_) | Reader::Systemd(_) | Reader::OpenClaw(_) | Reader::Transcripts(_) => {
-                RequestKind::Nothing
+    /// Validates the probe. `variables` are the names that its templates and expressions may use.
+    pub fn check(&self, variables: &[&str], errors: &mut ValidationErrors) {
+        self.reader.check(variables, errors);
+        match &self.reader {
+            Reader::OpenClaw(_) | Reader::Transcripts(_) => {
+                errors.add("kind", "this kind can be a `source`, but not a probe");
             }
-        }))
+            Reader::Http(http) => {
+                errors.add_if(http.is_paged(), "next", "`next` is for a source; a probe makes one request");
+            }
+            Reader::Sql(_)
+            | Reader::File(_)
+            | Reader::Files(_)
+            | Reader::Command(_)
+            | Reader::Inline(_)
+            | Reader::Systemd(_) => {}
+        }
+        errors.add_if(self.keys.timeout.is_some_and(Span::is_zero), "timeout", "`timeout` must be above zero");
     }
 
+    /// Whether the answer itself, without any condition, tells a present item from an absent one.
+    pub fn speaks_for_itself(&self) -> bool {
+        match self.reader {
+            Reader::Http(_) | Reader::Command(_) | Reader::File(_) => true,
+            Reader::Sql(_)
+            | Reader::Files(_)
+            | Reader::Inline(_)
+            | Reader::Systemd(_)
+            | Reader::OpenClaw(_)
+            | Reader::Transcripts(_) => false,
+        }
+    }
+
+    /// Fills in the probe's templates. An HTTP probe that has no `url` uses `item_url`.
+    pub fn try_request(&self, context: &ReadContext, item_url: Option<&str>) -> Result<Request, ReadError> {
+        let kind = match &self.reader {
+            Reader::Http(reader) => RequestKind::Http(reader.request(context, item_url)?),
+            Reader::Sql(reader) => RequestKind::Sql(reader.params(&context.scope)?),
+            Reader::File(reader) => RequestKind::Path(reader.pattern(context)?),
+            Reader::Files(reader) => RequestKind::Path(reader.pattern(context)?),
+            Reader::Command(line) => RequestKind::Command(command::program(line, context)?.into()),
+            Reader::Inline(_) | Reader::Systemd(_) | Reader::OpenClaw(_) | Reader::Transcripts(_) => {
+                RequestKind::Constant
+            }
+        };
+        Ok(Request(kind))
+    }
+
+    /// Calls [`Self::try_request`], and gives its error as a message.
+    pub fn request(&self, context: &ReadContext, item_url: Option<&str>) -> Result<Request, String> {
+        self.try_request(context, item_url).map_err(|error| error.to_string())
+    }
+
+    /// Sends a request that this probe has made, and waits for the answer.
+    pub async fn try_ask(
+        &self,
+        request: &Request,
+        context: &ReadContext,
+        connections: &Connections,
+    ) -> Result<ProbeResult, ReadError> {
+        let _permit = self.reader.acquire_permit().await;
+        let host_permit = HostPermit::acquire(request.host()).await;
+
+        let timeout = self.keys.timeout.unwrap_or(DEFAULT_TIMEOUT);
+        let max_size = self.keys.max_size.unwrap_or(DEFAULT_MAX_SIZE);
+        let limits = Limits::starting_now(timeout, max_size);
+
+        // The future is boxed, so that the probes that wait for a permit do not each keep room for it.
+        let answer = Box::pin(limits.enforce(self.dispatch(request, context, connections, limits)));
+        host_permit.hold_while_starting(answer).await
+    }
+
+    /// Calls [`Self::try_ask`], and gives its error as a message.
     pub async fn ask(
         &self,
         request: &Request,
-        setting: &ReadContext,
+        context: &ReadContext,
         connections: &Connections,
     ) -> Result<ProbeResult, String> {
-        let (_turn, start) = (self.reader.turn().await, Start::at(request.host()).await);
-        let limits = Limits::starting_now(
-            self.keys.timeout.unwrap_or(DEFAULT_TIMEOUT),
-            self.keys.max_size.unwrap_or(DEFAULT_MAX_SIZE),
-        );
-        // Boxed, so that the probes that wait for their turn do not each keep room for this.
-        start.of(Box::pin(limits.enforce(self.ask_within(request, setting, connections, limits)))).await
+        self.try_ask(request, context, connections).await.map_err(|error| error.to_string())
     }
 
-    async fn ask_within(
+    async fn dispatch(
         &self,
-        request: &Request,
-        setting: &ReadContext,
+        Request(request): &Request,
+        context: &ReadContext,
         connections: &Connections,
         limits: Limits,
-    ) -> Result<ProbeResult, String> {
-        match (&self.reader, &request.0) {
-            (Reader::Http(reader), RequestKind::Http(request)) => {
-                reader.fetch(request, &setting.private_hosts, limits.max_size).await.map(ProbeResult::of_page)
+    ) -> Result<ProbeResult, ReadError> {
+        match &self.reader {
+            Reader::Http(reader) => {
+                let RequestKind::Http(request) = request else { return Err(ReadError::MismatchedRequest) };
+                let page = reader.fetch(request, &context.private_hosts, limits.max_size).await?;
+                Ok(ProbeResult::of_page(page))
             }
-            (Reader::Sql(reader), RequestKind::Sql(params)) => {
-                ProbeResult::of_rows(Box::pin(reader.query(params, setting, connections, limits)).await?)
+            Reader::Sql(reader) => {
+                let RequestKind::Sql(params) = request else { return Err(ReadError::MismatchedRequest) };
+                let rows = Box::pin(reader.query(params, context, connections, limits)).await?;
+                ProbeResult::of_rows(rows)
             }
-            (Reader::File(reader), RequestKind::Path(pattern)) => {
-                let file = Arc::new(Box::pin(reader.look(pattern.clone(), limits)).await?);
-                Ok(ProbeResult { result: Value::from_dyn_object(file.clone()), answer: Answer::File(file) })
+            Reader::File(reader) => {
+                let RequestKind::Path(pattern) = request else { return Err(ReadError::MismatchedRequest) };
+                let file = Box::pin(reader.inspect(pattern.clone(), limits)).await?;
+                Ok(ProbeResult::of_file(file))
             }
-            (Reader::Files(_), RequestKind::Path(pattern)) => {
-                ProbeResult::of_rows(Box::pin(pattern.clone().list(limits)).await?)
+            Reader::Files(_) => {
+                let RequestKind::Path(pattern) = request else { return Err(ReadError::MismatchedRequest) };
+                let rows = Box::pin(files::list(pattern.clone(), limits)).await?;
+                ProbeResult::of_rows(rows)
             }
-            (Reader::Command(_), RequestKind::Command(program)) => {
-                let finished = Arc::new(Box::pin(command::run(program, limits)).await?);
-                Ok(ProbeResult { result: Value::from_dyn_object(finished.clone()), answer: Answer::Exit(finished) })
+            Reader::Command(_) => {
+                let RequestKind::Command(program) = request else { return Err(ReadError::MismatchedRequest) };
+                let result = Box::pin(command::run(program, limits)).await?;
+                Ok(ProbeResult::of_command(result))
             }
-            (Reader::Systemd(reader), _) => ProbeResult::of_rows(Box::pin(reader.list(setting, limits)).await?),
-            (Reader::Inline(reader), _) => ProbeResult::of_rows(reader.list()),
-            _ => Err("the request was made by another probe".into()),
+            Reader::Systemd(reader) => {
+                let rows = Box::pin(reader.list(context, limits)).await?;
+                ProbeResult::of_rows(rows)
+            }
+            Reader::Inline(reader) => ProbeResult::of_rows(reader.list()),
+            // `check` refuses these kinds as probes.
+            Reader::OpenClaw(_) | Reader::Transcripts(_) => Err(ReadError::MismatchedRequest),
         }
     }
 }

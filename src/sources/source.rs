@@ -1,10 +1,20 @@
+//! A job's `source`: a reader that lists the items to audit.
+
 use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::time::Instant;
 
-use super::{Connections, DEFAULT_TIMEOUT, Limits, Pattern, ReadContext, Reader, openclaw};
+use super::{
+    command,
+    context::ReadContext,
+    error::{OpenClawError, ReadError},
+    limits::{DEFAULT_TIMEOUT, Limits},
+    openclaw::ItemKind,
+    pattern::Pattern,
+    reader::Reader,
+};
 use crate::{
     expr::{Expr, Record},
     formats::Rows,
@@ -40,6 +50,9 @@ pub struct SourceKeys {
     pub min_size: Option<ByteSize>,
 }
 
+/// Gives the column names that a job reads, which tell a table's header from its title.
+type WantedColumns<'a> = dyn Fn() -> Arc<[String]> + Sync + 'a;
+
 impl From<Both<Reader, SourceKeys>> for Source {
     fn from(Both { first: mut reader, second: keys }: Both<Reader, SourceKeys>) -> Self {
         if let Reader::Command(command) = &mut reader {
@@ -50,96 +63,130 @@ impl From<Both<Reader, SourceKeys>> for Source {
 }
 
 impl Source {
-    /// `kind` is the job's.
-    pub fn check(&self, kind: &str, conflicts: &mut ValidationErrors) {
-        match (&*self.reader, kind) {
-            (Reader::Transcripts(_), "promises") => conflicts.add_if(
-                self.keys.rows.is_some(),
-                "rows",
-                "transcripts have no rows to pick; choose promises with `where`",
-            ),
-            (Reader::Transcripts(_), _) => conflicts.add("kind", "a `transcripts` source is for a promises job"),
-            (_, "promises") => conflicts.add("kind", "a promises job reads a source of kind `transcripts`"),
-            (Reader::OpenClaw(_), _) if !openclaw::KINDS.contains(&kind) => {
-                conflicts.add("kind", "an `openclaw` source is for a staleness, stuck or purpose job")
-            }
-            _ => {}
-        }
-        self.reader.check(&[], conflicts);
+    /// Validates the source for a job of the kind `job_kind`.
+    pub fn check(&self, job_kind: &str, errors: &mut ValidationErrors) {
+        self.check_job_kind(job_kind, errors);
+        self.reader.check(&[], errors);
         if let Reader::File(file) = &*self.reader {
-            file.check_format(conflicts);
+            file.check_format(errors);
         }
         if let Some(rows) = &self.keys.rows {
-            rows.check("rows", &["result"], conflicts);
+            rows.check("rows", &["result"], errors);
         }
-        conflicts.add_if(self.keys.timeout.is_some_and(Span::is_zero), "timeout", "`timeout` must be above zero");
+        errors.add_if(self.keys.timeout.is_some_and(Span::is_zero), "timeout", "`timeout` must be above zero");
     }
 
-    /// The items are files, whose times and sizes stand for work done.
+    fn check_job_kind(&self, job_kind: &str, errors: &mut ValidationErrors) {
+        let reads_transcripts = matches!(*self.reader, Reader::Transcripts(_));
+        if job_kind == "promises" {
+            if !reads_transcripts {
+                errors.add("kind", "a promises job reads a source of kind `transcripts`");
+            } else if self.keys.rows.is_some() {
+                errors.add("rows", "transcripts have no rows to pick; choose promises with `where`");
+            }
+            return;
+        }
+
+        match &*self.reader {
+            Reader::Transcripts(_) => errors.add("kind", "a `transcripts` source is for a promises job"),
+            Reader::OpenClaw(_) => {
+                if ItemKind::for_job_kind(job_kind).is_none() {
+                    errors.add("kind", OpenClawError::UnsupportedJobKind.to_string());
+                }
+            }
+            Reader::Sql(_)
+            | Reader::Http(_)
+            | Reader::File(_)
+            | Reader::Files(_)
+            | Reader::Command(_)
+            | Reader::Inline(_)
+            | Reader::Systemd(_) => {}
+        }
+    }
+
+    /// Whether the items are files, whose times and sizes stand for work done.
     pub fn lists_files(&self) -> bool {
         matches!(*self.reader, Reader::Files(_))
     }
 
-    /// The items are written in the configuration, so one that leaves was removed on purpose.
+    /// Whether the items are written in the configuration, so that one that disappears was removed on purpose.
     pub fn is_inline(&self) -> bool {
         matches!(*self.reader, Reader::Inline(_))
     }
 
-    fn limits(&self) -> Limits {
-        Limits::starting_now(
-            self.keys.timeout.unwrap_or(DEFAULT_TIMEOUT),
-            self.keys.max_size.unwrap_or(DEFAULT_MAX_SIZE),
-        )
+    fn limits_starting_now(&self) -> Limits {
+        let timeout = self.keys.timeout.unwrap_or(DEFAULT_TIMEOUT);
+        let max_size = self.keys.max_size.unwrap_or(DEFAULT_MAX_SIZE);
+        Limits::starting_now(timeout, max_size)
     }
 
-    /// Where a `transcripts` source's files are, and the limits of a scan that must end by `deadline`.
-    pub fn transcripts(&self, setting: &ReadContext, deadline: Instant) -> Result<(Pattern, Limits), String> {
-        let Reader::Transcripts(reader) = &*self.reader else { return Err("it is no source of transcripts".into()) };
-        let limits = self.limits();
-        let deadline = if self.keys.timeout.is_some() { deadline.min(limits.deadline) } else { deadline };
-        Ok((reader.pattern(setting)?, Limits { deadline, ..limits }))
+    /// Returns where a `transcripts` source's files are, and the limits of a scan that must end by `deadline`.
+    pub fn try_transcripts(&self, context: &ReadContext, deadline: Instant) -> Result<(Pattern, Limits), ReadError> {
+        let Reader::Transcripts(reader) = &*self.reader else { return Err(ReadError::NotTranscripts) };
+
+        // The default timeout does not apply to a scan. Only a configured one shortens it.
+        let mut limits = self.limits_starting_now();
+        limits.deadline = if self.keys.timeout.is_some() { deadline.min(limits.deadline) } else { deadline };
+        Ok((reader.pattern(context)?, limits))
     }
 
-    /// `kind` is the job's. `columns` gives the names that it reads, which tell a table's header from its title.
+    /// Calls [`Self::try_transcripts`], and gives its error as a message.
+    pub fn transcripts(&self, context: &ReadContext, deadline: Instant) -> Result<(Pattern, Limits), String> {
+        self.try_transcripts(context, deadline).map_err(|error| error.to_string())
+    }
+
+    /// Lists the items for a job of the kind `job_kind`.
+    pub async fn try_read(
+        &self,
+        job_kind: &str,
+        context: &ReadContext,
+        wanted_columns: &WantedColumns<'_>,
+    ) -> Result<Rows, ReadError> {
+        let _permit = self.reader.acquire_permit().await;
+        let limits = self.limits_starting_now();
+
+        let rows = limits.enforce(self.list(job_kind, context, wanted_columns, limits)).await?;
+        rows.check_count()?;
+        Ok(rows)
+    }
+
+    /// Calls [`Self::try_read`], and gives its error as a message.
     pub async fn read(
         &self,
-        kind: &str,
-        setting: &ReadContext,
-        columns: &(dyn Fn() -> Arc<[String]> + Sync),
+        job_kind: &str,
+        context: &ReadContext,
+        wanted_columns: &WantedColumns<'_>,
     ) -> Result<Rows, String> {
-        let _turn = self.reader.turn().await;
-        let limits = self.limits();
-        let rows = limits.enforce(self.read_within(kind, setting, columns, limits)).await?;
-        rows.check_count().map(|()| rows)
+        self.try_read(job_kind, context, wanted_columns).await.map_err(|error| error.to_string())
     }
 
-    async fn read_within(
+    async fn list(
         &self,
-        kind: &str,
-        setting: &ReadContext,
-        columns: &(dyn Fn() -> Arc<[String]> + Sync),
+        job_kind: &str,
+        context: &ReadContext,
+        wanted_columns: &WantedColumns<'_>,
         limits: Limits,
-    ) -> Result<Rows, String> {
-        let pick = self.keys.rows.as_ref();
-        // Boxed, or every run's future would be as large as the largest reader's.
+    ) -> Result<Rows, ReadError> {
+        let picker = self.keys.rows.as_ref();
+
+        // Each reader's future is boxed, or every run's future would be as large as the largest of them.
         let listed = match &*self.reader {
-            Reader::Http(reader) => return Box::pin(reader.list(setting, pick, limits)).await,
-            Reader::File(reader) => return Box::pin(reader.list(setting, pick, &columns(), limits)).await,
-            Reader::Command(line) => return Box::pin(super::command::list(line, setting, pick, limits)).await,
-            Reader::Sql(reader) => {
-                let connections = Connections::default();
-                let rows = Box::pin(reader.query(&reader.params(&setting.scope)?, setting, &connections, limits)).await;
-                Box::pin(connections.close()).await;
-                rows?
-            }
-            Reader::Files(reader) => Box::pin(reader.pattern(setting)?.list(limits)).await?,
-            Reader::Systemd(reader) => Box::pin(reader.list(setting, limits)).await?,
-            Reader::OpenClaw(reader) => Box::pin(reader.list(kind, self.keys.timezone, limits)).await?,
-            Reader::Transcripts(_) => return Err("transcripts are scanned, not listed".into()),
+            // These readers have a `result` of their own, and apply the `rows` expression to it themselves.
+            Reader::Http(reader) => return Box::pin(reader.list(context, picker, limits)).await,
+            Reader::File(reader) => return Box::pin(reader.list(context, picker, &wanted_columns(), limits)).await,
+            Reader::Command(line) => return Box::pin(command::list(line, context, picker, limits)).await,
+
+            Reader::Sql(reader) => Box::pin(reader.list(context, limits)).await?,
+            Reader::Files(reader) => Box::pin(reader.list(context, limits)).await?,
+            Reader::Systemd(reader) => Box::pin(reader.list(context, limits)).await?,
+            Reader::OpenClaw(reader) => Box::pin(reader.list(job_kind, self.keys.timezone, limits)).await?,
             Reader::Inline(reader) => reader.list(),
+            Reader::Transcripts(_) => return Err(ReadError::TranscriptsNotListable),
         };
-        let Some(pick) = pick else { return Ok(listed) };
-        let picked = Rows::picked(pick, &setting.scope, Record::of([("rows", listed.items.into())]))?;
+
+        let Some(picker) = picker else { return Ok(listed) };
+        let result = Record::of([("rows", listed.items.into())]);
+        let picked = Rows::picked(picker, &context.scope, result)?;
         Ok(Rows { items: picked.items, tabular: false, folders: picked.folders, ..listed })
     }
 }

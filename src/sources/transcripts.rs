@@ -3,7 +3,11 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Pattern, ReadContext, files::check_path};
+use super::{
+    context::ReadContext,
+    error::ReadError,
+    pattern::{Pattern, check_path},
+};
 use crate::{
     expr::{InPath, Template},
     model::setting::ValidationErrors,
@@ -16,11 +20,11 @@ pub struct TranscriptsReader {
 }
 
 impl TranscriptsReader {
-    pub(super) fn check(&self, conflicts: &mut ValidationErrors) {
-        check_path(&self.path, &[], conflicts);
+    pub(super) fn check(&self, errors: &mut ValidationErrors) {
+        check_path(&self.path, &[], errors);
     }
 
-    pub(super) fn pattern(&self, setting: &ReadContext) -> Result<Pattern, String> {
-        Pattern::render(&self.path, setting)
+    pub(super) fn pattern(&self, context: &ReadContext) -> Result<Pattern, ReadError> {
+        Pattern::render(&self.path, context)
     }
 }

@@ -1,0 +1,168 @@
+//! What a probe saw, and how much of it findings may show.
+
+use std::sync::Arc;
+
+use sha2::{Digest, Sha256};
+
+use super::{command::CommandResult, error::ReadError, file_facts::FileFacts};
+use crate::{
+    expr::{Expr, Reads, Record, Scope, Value, value::sample},
+    formats::Rows,
+    model::{Details, UpgradeStep, text::excerpt},
+    transport::Page,
+};
+
+/// A larger answer takes long enough to parse that it would hold up an async thread.
+const MAX_LIGHT_BYTES: usize = 16 << 10;
+const MAX_LIGHT_ROWS: usize = 500;
+
+/// The fields of a file's `result` that do not reveal its contents.
+const FILE_METADATA_FIELDS: [&str; 5] =
+    ["result.exists", "result.size", "result.modified", "result.sha256", "result.md5"];
+
+#[derive(Clone)]
+pub struct ProbeResult {
+    /// The value that conditions know as `result`.
+    pub result: Value,
+    pub answer: Answer,
+}
+
+#[derive(Clone)]
+pub enum Answer {
+    Page(Arc<Page>),
+    Exit(Arc<CommandResult>),
+    File(Arc<FileFacts>),
+    /// The number of rows. The rows themselves are in `result`.
+    Rows(usize),
+}
+
+impl ProbeResult {
+    pub fn of_page(page: Page) -> ProbeResult {
+        let page = Arc::new(page);
+        ProbeResult { result: Value::from_dyn_object(page.clone()), answer: Answer::Page(page) }
+    }
+
+    pub(super) fn of_command(command: CommandResult) -> ProbeResult {
+        let command = Arc::new(command);
+        ProbeResult { result: Value::from_dyn_object(command.clone()), answer: Answer::Exit(command) }
+    }
+
+    pub(super) fn of_file(file: FileFacts) -> ProbeResult {
+        let file = Arc::new(file);
+        ProbeResult { result: Value::from_dyn_object(file.clone()), answer: Answer::File(file) }
+    }
+
+    pub(super) fn of_rows(rows: Rows) -> Result<ProbeResult, ReadError> {
+        let items = rows.into_complete_items()?;
+        let answer = Answer::Rows(items.len());
+        Ok(ProbeResult { result: Record::of([("rows", items.into())]), answer })
+    }
+
+    /// Whether conditions on this answer may block, or compute for long.
+    pub fn is_heavy(&self) -> bool {
+        match &self.answer {
+            Answer::Page(page) => page.size() > MAX_LIGHT_BYTES,
+            Answer::Exit(command) => command.output.stdout.len() > MAX_LIGHT_BYTES,
+            Answer::File(_) => true,
+            Answer::Rows(count) => *count > MAX_LIGHT_ROWS,
+        }
+    }
+
+    fn may_quote(&self) -> bool {
+        match &self.answer {
+            Answer::File(file) => file.may_quote,
+            Answer::Page(_) | Answer::Exit(_) | Answer::Rows(_) => true,
+        }
+    }
+
+    /// Evaluates a condition on this answer, and notes in `reads` the values that it read and that may be quoted.
+    pub fn holds(&self, condition: &Expr, scope: &Scope, reads: &mut Reads) -> Result<bool, String> {
+        let outcome = condition.holds_noting(scope, reads);
+        if self.may_quote() {
+            return outcome;
+        }
+
+        let withheld =
+            format!("not quoted, as the probe's `path` names no folder that holds it {}", UpgradeStep::QUOTED_FILES);
+        let has_read_contents = reads.withhold_all_but(&FILE_METADATA_FIELDS, &withheld);
+
+        // An error quotes the value that caused it, so the error is withheld too.
+        if outcome.is_err() && has_read_contents {
+            return Err(format!("it cannot be evaluated on a file that is {withheld}"));
+        }
+        outcome
+    }
+
+    /// Returns a hash that changes when the probed thing does. Of a page's headers, only those that name its
+    /// version count.
+    pub fn digest(&self) -> String {
+        let mut hasher = Sha256::new();
+        match &self.answer {
+            Answer::Page(page) => {
+                let version = (page.status, page.header("etag"), page.header("last-modified"));
+                hasher.update(format!("{version:?}"));
+                hasher.update(page.bytes());
+            }
+            Answer::Exit(command) => {
+                hasher.update(command.output.exit_code.to_be_bytes());
+                hasher.update(&command.output.stdout);
+            }
+            Answer::File(file) => hasher.update(file.version()),
+            Answer::Rows(_) => hasher.update(self.result.to_string()),
+        }
+        hex::encode(hasher.finalize())
+    }
+
+    pub fn is_missing_file(&self) -> bool {
+        matches!(&self.answer, Answer::File(file) if !file.exists())
+    }
+
+    /// Adds the few facts that every finding about this answer shows.
+    pub fn add_facts(&self, details: Details) -> Details {
+        match &self.answer {
+            Answer::Page(page) => details.with("status", page.status).with_some("final_url", page.redirected_to()),
+            Answer::Exit(command) => details.with("exit_code", command.output.exit_code),
+            Answer::File(file) => details.with("exists", file.exists()),
+            Answer::Rows(count) => details.with("rows", count),
+        }
+    }
+
+    /// Returns the start of a page's text or of a command's output, if there is any.
+    pub fn excerpt(&self, max_length: usize) -> Option<String> {
+        let text = match &self.answer {
+            Answer::Page(page) => excerpt(page.text().as_str()?, max_length),
+            Answer::Exit(command) => {
+                let output = &command.output;
+                let printed = if output.stdout.is_empty() { &output.stderr } else { &output.stdout };
+                excerpt(&String::from_utf8_lossy(printed), max_length)
+            }
+            Answer::File(_) | Answer::Rows(_) => return None,
+        };
+        if text.is_empty() { None } else { Some(text) }
+    }
+
+    /// Describes the answer for `check --verbose`.
+    pub fn in_full(&self) -> Details {
+        let facts = self.add_facts(Details::new());
+        match &self.answer {
+            Answer::Page(page) => {
+                let facts = facts.with("size", page.size()).with_some("content_type", page.header("content-type"));
+                let body_field = if page.json().is_ok() { "json" } else { "text" };
+                self.add_samples(facts, &[body_field])
+            }
+            Answer::Exit(_) => self.add_samples(facts, &["stdout", "stderr"]),
+            Answer::File(_) => self.add_samples(facts, &["size", "modified"]),
+            // The sample takes the place of the count, which has the same key.
+            Answer::Rows(_) => self.add_samples(Details::new(), &["rows"]),
+        }
+    }
+
+    /// Adds a sample of each of these fields of `result`.
+    fn add_samples(&self, mut details: Details, fields: &[&'static str]) -> Details {
+        for &field in fields {
+            let value = self.result.get_attr(field).unwrap_or(Value::UNDEFINED);
+            details = details.with(field, sample(&value));
+        }
+        details
+    }
+}
