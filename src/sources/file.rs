@@ -1,27 +1,26 @@
+//! The `file` reader. As a source it lists the rows in files, and as a probe it inspects one file.
+
 use std::{
-    fs::{self, File, Metadata},
-    io::Read,
-    os::unix::fs::MetadataExt,
+    fs::Metadata,
     path::{Path, PathBuf},
-    sync::{Arc, OnceLock},
+    sync::Arc,
 };
 
-use minijinja::value::{Enumerator, Object};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use sha2::Digest;
 
 use super::{
-    Limits, ReadContext,
-    files::{Pattern, cannot_read, check_path, is_inside, modified, modified_at, unless_gone},
+    context::ReadContext,
+    error::ReadError,
+    file_facts::FileFacts,
+    filesystem::{self, is_inside, modified_at},
+    limits::Limits,
+    pattern::{Pattern, check_path},
 };
 use crate::{
-    expr::{Expr, InPath, Template, Value, unreadable, with_field},
-    formats::{Contents, Format, Parsing, Rows, decode_file},
-    model::{
-        Time,
-        setting::{Both, ValidationErrors},
-    },
+    expr::{Columns, Expr, InPath, Scope, Template, Value, with_field},
+    formats::{Parsing, Rows},
+    model::setting::{Both, ValidationErrors},
     transport::blocking,
 };
 
@@ -45,205 +44,147 @@ impl From<Both<Location, Parsing>> for FileReader {
 }
 
 impl FileReader {
-    pub(super) fn check(&self, variables: &[&str], conflicts: &mut ValidationErrors) {
-        check_path(&self.path, variables, conflicts);
+    pub(super) fn check(&self, variables: &[&str], errors: &mut ValidationErrors) {
+        check_path(&self.path, variables, errors);
     }
 
-    pub(super) fn check_format(&self, conflicts: &mut ValidationErrors) {
-        let known = self.path.constant().filter(|_| !self.path.is_glob());
-        if let Some(Err(wrong)) = known.map(|path| self.parsing.format_of(Path::new(path))) {
-            conflicts.add("path", wrong);
+    /// Checks that a source's format is known, if its `path` names just one file.
+    pub(super) fn check_format(&self, errors: &mut ValidationErrors) {
+        if !self.path.is_glob()
+            && let Some(path) = self.path.constant()
+            && let Err(error) = self.parsing.format_of(Path::new(path))
+        {
+            errors.add("path", error.to_string());
         }
     }
 
-    pub(super) fn pattern(&self, setting: &ReadContext) -> Result<Pattern, String> {
-        Pattern::render(&self.path, setting)
+    pub(super) fn pattern(&self, context: &ReadContext) -> Result<Pattern, ReadError> {
+        Pattern::render(&self.path, context)
     }
 
-    pub(super) async fn look(&self, pattern: Pattern, limits: Limits) -> Result<FileFacts, String> {
+    /// Inspects the file that a probe's path names, or the newest that its glob matches. It need not exist.
+    pub(super) async fn inspect(&self, pattern: Pattern, limits: Limits) -> Result<FileFacts, ReadError> {
         let parsing = self.parsing;
         let is_chosen_by_data = self.path.constant().is_none();
-        // A path that starts with a value has no folder of the operator's, and `/` is none either.
-        let own_folder = pattern.folder.clone().filter(|folder| folder.parent().is_some());
+
         blocking(move || {
-            let (path, metadata) = if pattern.is_glob() {
-                let newest =
-                    pattern.find(&|| limits.check_time())?.into_iter().max_by_key(|(_, file)| modified_at(file));
-                newest.map_or((pattern.fixed, None), |(path, file)| (path, Some(file)))
-            } else {
-                let metadata = unless_gone(fs::metadata(&pattern.fixed), &pattern.fixed)?;
-                if let Some(folder) = pattern.folder.filter(|_| metadata.is_none()) {
-                    fs::metadata(&folder).map_err(|error| cannot_read(&folder, &error))?;
-                }
-                (pattern.fixed, metadata)
-            };
-            let is_in_own_folder =
-                || own_folder.zip(path.canonicalize().ok()).is_some_and(|(folder, real)| is_inside(&real, &folder));
-            let may_quote = !is_chosen_by_data || metadata.is_none() || is_in_own_folder();
-            Ok(FileFacts { may_quote, ..FileFacts::new(path, metadata, parsing, Arc::default(), limits) })
+            let (path, metadata) = locate(&pattern, limits)?;
+            let may_quote = !is_chosen_by_data || metadata.is_none() || is_in_template_folder(&path, &pattern);
+
+            let mut file = FileFacts::new(path, metadata, parsing, Arc::default(), limits);
+            file.may_quote = may_quote;
+            Ok(file)
         })
         .await
     }
 
+    /// Lists the rows of every matching file, or those that `picker` picks from each.
     pub(super) async fn list(
         &self,
-        setting: &ReadContext,
-        pick: Option<&Expr>,
-        columns: &Arc<[String]>,
+        context: &ReadContext,
+        picker: Option<&Expr>,
+        wanted_columns: &Arc<[String]>,
         limits: Limits,
-    ) -> Result<Rows, String> {
-        let (pattern, parsing) = (self.pattern(setting)?, self.parsing);
-        let (scope, pick, columns) = (setting.scope.clone(), pick.cloned(), columns.clone());
-        blocking(move || {
-            let found = pattern.find(&|| limits.check_time())?;
-            if found.values().map(Metadata::len).sum::<u64>() > limits.max_size.0 {
-                return Err(limits.too_large(pattern.shown()));
-            }
-            let several = found.len() > 1;
-            let (mut all, mut shape) = (Rows::default(), None);
-            for (path, metadata) in found {
-                limits.check_time()?;
-                let stem = Value::from(path.file_stem().unwrap_or_default().to_string_lossy());
-                let file = FileFacts::new(path, Some(metadata), parsing, columns.clone(), limits);
-                let name = file.name();
-                let rows = match &pick {
-                    Some(pick) => {
-                        Rows::picked(pick, &scope, Value::from_object(file)).map_err(|cause| format!("{name}: {cause}"))
-                    }
-                    None => file
-                        .contents()
-                        .and_then(|contents| contents.into_rows().map_err(|cause| format!("{name}: {cause}"))),
-                };
-                match rows {
-                    Ok(mut rows) => {
-                        rows.flaws.iter_mut().for_each(|flaw| *flaw = format!("{name}: {flaw}"));
-                        rows.items = rows
-                            .items
-                            .into_iter()
-                            .map(|item| with_field(item, "_file", stem.clone(), &mut shape))
-                            .collect();
-                        all.append(rows)?;
-                    }
-                    // One file among many is like one row among many.
-                    Err(cause) if several => all.add_flaw(cause),
-                    Err(cause) => return Err(cause),
-                }
-            }
-            Ok(all)
-        })
-        .await
-    }
-}
-
-/// A file's `result`. Its contents are read only when a condition asks.
-#[derive(Debug)]
-pub struct FileFacts {
-    path: PathBuf,
-    metadata: Option<Metadata>,
-    parsing: Parsing,
-    columns: Arc<[String]>,
-    limits: Limits,
-    /// False if data chose a file outside the folder that the probe's `path` names.
-    pub may_quote: bool,
-    worked_out: [OnceLock<Value>; 4],
-}
-
-impl FileFacts {
-    fn new(
-        path: PathBuf,
-        metadata: Option<Metadata>,
-        parsing: Parsing,
-        columns: Arc<[String]>,
-        limits: Limits,
-    ) -> Self {
-        FileFacts { path, metadata, parsing, columns, limits, may_quote: true, worked_out: Default::default() }
-    }
-
-    pub fn exists(&self) -> bool {
-        self.metadata.is_some()
-    }
-
-    pub fn size(&self) -> Option<u64> {
-        self.metadata.as_ref().map(Metadata::len)
-    }
-
-    /// When it was last written, or put here with an older time, as `cp -p` and `mv` do.
-    pub fn changed_at(&self) -> Option<Time> {
-        let file = self.metadata.as_ref()?;
-        Time::from_timestamp(file.ctime(), file.ctime_nsec() as u32)
-    }
-
-    pub fn modified_at(&self) -> Option<Time> {
-        self.metadata.as_ref().and_then(modified_at)
-    }
-
-    /// Differs when the file has been written or replaced, even with the same contents.
-    pub(super) fn version(&self) -> String {
-        let stamps = self.metadata.as_ref().map(|file| (file.len(), file.modified().ok(), file.ino()));
-        format!("{} {stamps:?}", self.path.display())
-    }
-
-    fn name(&self) -> String {
-        self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
-    }
-
-    fn open(&self) -> Result<File, String> {
-        // Opening a pipe would block, and a device may never end.
-        if !self.metadata.as_ref().is_some_and(Metadata::is_file) {
-            return Err(format!("{} is not a regular file", self.path.display()));
-        }
-        File::open(&self.path).map_err(|error| cannot_read(&self.path, &error))
-    }
-
-    fn bytes(&self) -> Result<Vec<u8>, String> {
-        let (size, most) = (self.metadata.as_ref().map_or(0, Metadata::len), self.limits.max_size.0);
-        let mut bytes = Vec::new();
-        if size <= most {
-            bytes.reserve_exact(size as usize + 1);
-            self.open()?.take(most + 1).read_to_end(&mut bytes).map_err(|error| cannot_read(&self.path, &error))?;
-        }
-        if size.max(bytes.len() as u64) > most { Err(self.limits.too_large(self.path.display())) } else { Ok(bytes) }
-    }
-
-    fn contents(&self) -> Result<Contents, String> {
-        let bytes = self.bytes()?;
-        // A probe's `json` is asked for by name, whatever the file is called.
-        let format = self.parsing.format_of(&self.path).unwrap_or(Format::Json);
-        self.parsing.parse(format, &bytes, &self.columns).map_err(|cause| format!("{}: {cause}", self.name()))
-    }
-
-    /// Streams, so only `timeout` limits the size.
-    fn hash<D: Digest>(&self) -> Result<Value, String> {
-        let (mut file, mut digest, mut chunk) = (self.open()?, D::new(), vec![0; 256 << 10]);
-        loop {
-            self.limits.check_time()?;
-            match file.read(&mut chunk).map_err(|error| cannot_read(&self.path, &error))? {
-                0 => return Ok(hex::encode(digest.finalize()).into()),
-                read => digest.update(&chunk[..read]),
-            }
-        }
-    }
-}
-
-impl Object for FileFacts {
-    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
-        let once = |place: usize, work: &dyn Fn() -> Result<Value, String>| match self.exists() {
-            true => self.worked_out[place].get_or_init(|| work().unwrap_or_else(unreadable)).clone(),
-            false => unreadable(format!("{} does not exist", self.path.display())),
+    ) -> Result<Rows, ReadError> {
+        let listing = Listing {
+            pattern: self.pattern(context)?,
+            parsing: self.parsing,
+            scope: context.scope.clone(),
+            picker: picker.cloned(),
+            wanted_columns: wanted_columns.clone(),
+            limits,
         };
-        Some(match key.as_str()? {
-            "exists" => self.exists().into(),
-            "size" => self.metadata.as_ref().map(Metadata::len).into(),
-            "modified" => self.metadata.as_ref().map(modified).into(),
-            "sha256" => once(0, &|| self.hash::<sha2::Sha256>()),
-            "md5" => once(1, &|| self.hash::<md5::Md5>()),
-            "text" => once(2, &|| Ok(decode_file(&self.bytes()?, self.parsing.encoding).text.as_ref().into())),
-            "json" => once(3, &|| self.contents()?.into_value()),
-            _ => return None,
-        })
+        blocking(move || listing.read_all()).await
+    }
+}
+
+/// Returns the path of the file that a probe is about, with its metadata if it exists.
+fn locate(pattern: &Pattern, limits: Limits) -> Result<(PathBuf, Option<Metadata>), ReadError> {
+    if pattern.is_glob() {
+        let files = pattern.search(limits)?.files;
+        let newest = files.into_iter().max_by_key(|(_, metadata)| modified_at(metadata));
+        return match newest {
+            Some((path, metadata)) => Ok((path, Some(metadata))),
+            None => Ok((pattern.fixed.clone(), None)),
+        };
     }
 
-    fn enumerate(self: &Arc<Self>) -> Enumerator {
-        Enumerator::Str(&["exists", "size", "modified", "sha256", "md5", "text", "json"])
+    let metadata = filesystem::metadata_if_present(&pattern.fixed)?;
+    if metadata.is_none()
+        && let Some(folder) = &pattern.template_folder
+    {
+        // If the whole folder is missing, the probe fails instead of reporting every file as absent.
+        filesystem::metadata(folder)?;
+    }
+    Ok((pattern.fixed.clone(), metadata))
+}
+
+/// Whether a file lies in a folder that the operator wrote in the probe's `path`.
+fn is_in_template_folder(path: &Path, pattern: &Pattern) -> bool {
+    let Some(folder) = &pattern.template_folder else { return false };
+    // `/` holds every file, so naming it restricts nothing.
+    if folder.parent().is_none() {
+        return false;
+    }
+    path.canonicalize().is_ok_and(|real_path| is_inside(&real_path, folder))
+}
+
+/// One read of a `file` source. It owns its data, so that it can move to a blocking thread.
+struct Listing {
+    pattern: Pattern,
+    parsing: Parsing,
+    scope: Scope,
+    picker: Option<Expr>,
+    wanted_columns: Arc<[String]>,
+    limits: Limits,
+}
+
+impl Listing {
+    fn read_all(&self) -> Result<Rows, ReadError> {
+        let files = self.pattern.search(self.limits)?.files;
+        let total_size: u64 = files.values().map(Metadata::len).sum();
+        if total_size > self.limits.max_size.0 {
+            return Err(self.limits.too_large(self.pattern.shown()));
+        }
+
+        let has_several_files = files.len() > 1;
+        let mut all_rows = Rows::default();
+        let mut shared_columns = None;
+        for (path, metadata) in files {
+            self.limits.try_check_time()?;
+            match self.read_file(path, metadata, &mut shared_columns) {
+                Ok(rows) => all_rows.append(rows)?,
+                // One unreadable file among many is treated like one unreadable row among many.
+                Err(error) if has_several_files => all_rows.add_flaw(error.to_string()),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(all_rows)
+    }
+
+    /// Reads one file, and names it in each flaw and in each item's `_file` field.
+    fn read_file(
+        &self,
+        path: PathBuf,
+        metadata: Metadata,
+        shared_columns: &mut Option<Columns>,
+    ) -> Result<Rows, ReadError> {
+        let stem = Value::from(path.file_stem().unwrap_or_default().to_string_lossy());
+        let file = FileFacts::new(path, Some(metadata), self.parsing, self.wanted_columns.clone(), self.limits);
+        let name = file.name();
+
+        let rows = match &self.picker {
+            Some(picker) => Rows::picked(picker, &self.scope, Value::from_object(file)),
+            None => file.contents()?.into_rows(),
+        };
+        let mut rows = rows.map_err(|cause| ReadError::in_file(&name, cause))?;
+
+        for flaw in &mut rows.flaws {
+            *flaw = format!("{name}: {flaw}");
+        }
+        for item in &mut rows.items {
+            *item = with_field(std::mem::take(item), "_file", stem.clone(), shared_columns);
+        }
+        Ok(rows)
     }
 }

@@ -2,94 +2,119 @@
 
 use std::{
     fs::{self, File},
-    io::{Read, Seek, SeekFrom},
+    io::{self, Read, Seek, SeekFrom},
     os::fd::AsRawFd,
     path::{Path, PathBuf},
 };
 
-use super::files::{cannot_read, is_inside, modified_at, unless_gone};
+use super::{
+    error::FileError,
+    filesystem::{is_inside, metadata_if_present, modified_at, none_if_missing},
+};
 use crate::{
     formats::decode_file,
-    model::{Time, UpgradeStep, credentials, setting::resolve_path, text::excerpt},
+    model::{Time, credentials, setting::resolve_path, text::excerpt},
 };
 
 const TAIL_LINES: usize = 20;
 const TAIL_BYTES: u64 = 16 << 10;
+const MAX_LINE_LENGTH: usize = 240;
 
 pub trait Logs {
-    /// `None` if there is no such file.
+    /// Returns when a log was last written, or `None` if there is no such file.
     fn last_change(&self, path: &str) -> Result<Option<Time>, String>;
-    /// The last lines; none for work without a log.
+    /// Returns the last lines of a log. Work without a log has none.
     fn tail(&self, path: Option<&str>) -> Result<Vec<String>, String>;
 }
 
-/// Logs on this machine. Data chooses their paths, so lines are quoted only from a folder that the operator named.
+/// Logs in local files. Data chooses their paths, so lines are quoted only from a folder that the operator named.
 pub struct LogFiles<'a> {
-    /// Where relative paths start if there is no `log_dir`.
+    /// The folder from which relative paths start if there is no `log_dir`.
     pub job_dir: &'a Path,
     pub log_dir: Option<&'a Path>,
-    /// Files and folders that hold our own secrets.
+    /// The files and folders that hold roundsman's own secrets.
     pub private: &'a [PathBuf],
-}
-
-impl LogFiles<'_> {
-    /// The file that a path leads to, with links resolved. `None` if there is no such file.
-    fn locate(&self, path: &str) -> Result<Option<PathBuf>, String> {
-        let named = resolve_path(self.log_dir.unwrap_or(self.job_dir), path);
-        let Some(real) = unless_gone(named.canonicalize(), &named)? else { return Ok(None) };
-        if self.is_private(&real) || !real.is_file() {
-            return Err(format!("{} is not a log file", named.display()));
-        }
-        Ok(Some(real))
-    }
-
-    fn is_private(&self, real: &Path) -> bool {
-        real.starts_with("/proc") || self.private.iter().any(|private| is_inside(real, private))
-    }
-
-    fn open_to_quote(&self, real: &Path) -> Result<File, String> {
-        let withheld = |why: &str| Err(format!("the log is not quoted, because {why} {}", UpgradeStep::QUOTED_FILES));
-        let Some(log_dir) = self.log_dir else { return withheld("the job has no `log_dir`") };
-        let may_quote = |real: &Path| is_inside(real, log_dir) && !self.is_private(real);
-        if may_quote(real) {
-            let file = File::open(real).map_err(|error| cannot_read(real, &error))?;
-            // Ask what was opened: the audited work could have swapped in a link since the path was resolved.
-            if fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).is_ok_and(|opened| may_quote(&opened)) {
-                return Ok(file);
-            }
-        }
-        withheld("it is outside `log_dir`")
-    }
 }
 
 impl Logs for LogFiles<'_> {
     fn last_change(&self, path: &str) -> Result<Option<Time>, String> {
-        let Some(path) = self.locate(path)? else { return Ok(None) };
-        Ok(unless_gone(fs::metadata(&path), &path)?.as_ref().and_then(modified_at))
+        self.try_last_change(path).map_err(|error| error.to_string())
     }
 
     fn tail(&self, path: Option<&str>) -> Result<Vec<String>, String> {
-        let Some(path) = path.map(|path| self.locate(path)).transpose()?.flatten() else { return Ok(Vec::new()) };
-        let mut file = self.open_to_quote(&path)?;
-        let mut bytes = Vec::new();
-        let read = file.metadata().and_then(|metadata| {
-            let start = metadata.len().saturating_sub(TAIL_BYTES);
-            file.seek(SeekFrom::Start(start))?;
-            file.take(TAIL_BYTES).read_to_end(&mut bytes).map(|_| start)
-        });
-        let cut = read.map_err(|error| cannot_read(&path, &error))? > 0;
-        let first_whole = bytes.iter().position(|&byte| byte == b'\n').filter(|_| cut).map_or(0, |end| end + 1);
-        let text = decode_file(&bytes[first_whole..], None).text;
-        Ok(last_lines(&text))
+        let Some(path) = path else { return Ok(Vec::new()) };
+        self.try_tail(path).map_err(|error| error.to_string())
     }
 }
 
-/// The end of some output, fit for an alert.
+impl LogFiles<'_> {
+    fn try_last_change(&self, path: &str) -> Result<Option<Time>, FileError> {
+        let Some(real_path) = self.locate(path)? else { return Ok(None) };
+        let metadata = metadata_if_present(&real_path)?;
+        Ok(metadata.as_ref().and_then(modified_at))
+    }
+
+    fn try_tail(&self, path: &str) -> Result<Vec<String>, FileError> {
+        let Some(real_path) = self.locate(path)? else { return Ok(Vec::new()) };
+        let file = self.open_to_quote(&real_path)?;
+        let bytes = read_end(file).map_err(|error| FileError::unreadable(&real_path, error))?;
+        Ok(last_lines(&decode_file(&bytes, None).text))
+    }
+
+    /// Returns the file that a path leads to, with links resolved, or `None` if there is no such file.
+    fn locate(&self, path: &str) -> Result<Option<PathBuf>, FileError> {
+        let named_path = resolve_path(self.log_dir.unwrap_or(self.job_dir), path);
+        let Some(real_path) = none_if_missing(named_path.canonicalize(), &named_path)? else { return Ok(None) };
+        if self.is_private(&real_path) || !real_path.is_file() {
+            return Err(FileError::NotALog(named_path));
+        }
+        Ok(Some(real_path))
+    }
+
+    fn is_private(&self, real_path: &Path) -> bool {
+        real_path.starts_with("/proc") || self.private.iter().any(|private| is_inside(real_path, private))
+    }
+
+    /// Opens a log, if its lines may be quoted in an alert.
+    fn open_to_quote(&self, real_path: &Path) -> Result<File, FileError> {
+        let log_dir = self.log_dir.ok_or(FileError::NoLogDir)?;
+        let may_quote = |path: &Path| is_inside(path, log_dir) && !self.is_private(path);
+        if !may_quote(real_path) {
+            return Err(FileError::OutsideLogDir);
+        }
+
+        // Check what was really opened: the audited work could have swapped in a link since the path was resolved.
+        let file = File::open(real_path).map_err(|error| FileError::unreadable(real_path, error))?;
+        let opened_path = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()));
+        if !opened_path.is_ok_and(|path| may_quote(&path)) {
+            return Err(FileError::OutsideLogDir);
+        }
+        Ok(file)
+    }
+}
+
+/// Reads the last `TAIL_BYTES` of a file, without the partial line at which they start.
+fn read_end(mut file: File) -> io::Result<Vec<u8>> {
+    let start = file.metadata()?.len().saturating_sub(TAIL_BYTES);
+    file.seek(SeekFrom::Start(start))?;
+
+    let mut bytes = Vec::new();
+    file.take(TAIL_BYTES).read_to_end(&mut bytes)?;
+    if start > 0
+        && let Some(line_break) = memchr::memchr(b'\n', &bytes)
+    {
+        bytes.drain(..=line_break);
+    }
+    Ok(bytes)
+}
+
+/// Returns the last lines of some output, fit for an alert.
 pub fn last_lines(text: &str) -> Vec<String> {
-    // Before lines are cut, because half a credential would not be recognised.
+    // Credentials are hidden before lines are shortened, because half a credential would not be recognised.
     let text = credentials::hide(text);
-    let lines = text.rsplit(['\n', '\r']).filter(|line| !line.trim().is_empty()).take(TAIL_LINES);
-    let mut lines: Vec<String> = lines.map(|line| excerpt(line, 240)).collect();
+
+    let newest_first = text.rsplit(['\n', '\r']).filter(|line| !line.trim().is_empty()).take(TAIL_LINES);
+    let mut lines: Vec<String> = newest_first.map(|line| excerpt(line, MAX_LINE_LENGTH)).collect();
     lines.reverse();
     lines
 }
