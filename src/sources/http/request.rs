@@ -1,0 +1,41 @@
+//! An HTTP request with its templates filled in.
+
+use url::Url;
+
+use crate::transport::{address, reach};
+
+/// Who chose a URL's host. That decides which addresses it may reach, and whether it gets the headers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum ChosenBy {
+    Config,
+    /// An `inline` item, or a redirect from a private server that the operator chose. The host may be private.
+    TrustedData,
+    Data,
+}
+
+impl ChosenBy {
+    /// Returns who counts as having chosen the target of a redirect to another origin.
+    pub fn after_redirect(self, is_from_private_address: bool) -> ChosenBy {
+        if self != ChosenBy::Data && is_from_private_address { ChosenBy::TrustedData } else { ChosenBy::Data }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct HttpRequest {
+    pub(super) url: Url,
+    pub(super) chosen_by: ChosenBy,
+    /// The values of the reader's `headers`, in their order.
+    pub(super) header_values: Box<[String]>,
+    pub(super) body: Option<Box<str>>,
+}
+
+impl HttpRequest {
+    pub fn authority(&self) -> &str {
+        reach::authority(&self.url)
+    }
+
+    /// Returns the URL without any credentials in it.
+    pub fn display_url(&self) -> String {
+        address::show(&self.url)
+    }
+}
