@@ -1,0 +1,8 @@
+//! Reads SQLite databases that belong to other programs, without disturbing them.
+
+mod database;
+mod query;
+mod wal;
+
+pub use database::{Foreign, Snapshot};
+pub(super) use query::query;
