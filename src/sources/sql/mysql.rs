@@ -1,3 +1,5 @@
+//! Runs a read-only query on MySQL or MariaDB.
+
 use chrono::Offset;
 use chrono_tz::Tz;
 use sqlx::{
@@ -5,123 +7,161 @@ use sqlx::{
     mysql::{MySqlConnectOptions, MySqlRow, MySqlSslMode},
 };
 
-use super::{Idle, Param, SqlReader, binary, collect, describe, number, server_time_limit};
+use super::{
+    params::Param,
+    results::{Cell, binary, collect_rows, number},
+    server::{IdleConnections, Server, database_time_limit},
+};
 use crate::{
     expr::{Value, parse_json, unreadable},
     formats::Rows,
-    sources::Limits,
+    sources::{
+        error::{ReadError, SqlError},
+        limits::Limits,
+    },
 };
 
-pub(super) fn options(reader: &SqlReader) -> Result<MySqlConnectOptions, String> {
-    let options: MySqlConnectOptions = reader.url.expose().trim().parse().map_err(describe)?;
-    // The query means what it means in the user's own client.
+/// The words with which a statement that only reads can start.
+const READING_KEYWORDS: [&str; 5] = ["select", "with", "show", "values", "table"];
+
+pub(super) fn connect_options(server: Server<'_>) -> sqlx::Result<MySqlConnectOptions> {
+    let options: MySqlConnectOptions = server.url.parse()?;
+    // Without the SQL modes that sqlx sets, the query means what it means in the user's own client.
     let options = options.pipes_as_concat(false).no_engine_substitution(false).disable_statement_logging();
-    Ok(match &reader.ca_file {
-        Some(ca) if matches!(options.get_ssl_mode(), MySqlSslMode::VerifyCa) => {
-            options.ssl_ca_from_pem(ca.pem.to_vec())
-        }
-        Some(ca) => options.ssl_ca_from_pem(ca.pem.to_vec()).ssl_mode(MySqlSslMode::VerifyIdentity),
-        None => options,
-    })
+
+    let Some(ca_file) = server.ca_file else { return Ok(options) };
+    let options = options.ssl_ca_from_pem(ca_file.pem.to_vec());
+    let url_waives_name_check = matches!(options.get_ssl_mode(), MySqlSslMode::VerifyCa);
+    Ok(if url_waives_name_check { options } else { options.ssl_mode(MySqlSslMode::VerifyIdentity) })
 }
 
-/// Runs the query through SQL's own PREPARE and EXECUTE, which takes one statement only and returns
+/// Runs the query through SQL's own PREPARE and EXECUTE. That accepts one statement only, and returns
 /// every column as text, whatever its type.
 pub(super) async fn query(
-    reader: &SqlReader,
+    server: Server<'_>,
+    sql: &str,
     params: &[Param],
     zone: Tz,
-    idle: &Idle<MySqlConnection>,
+    idle: &IdleConnections<MySqlConnection>,
     limits: Limits,
-) -> Result<Rows, String> {
-    check_only_reads(&reader.query)?;
-    // An offset, because many servers have no table of zone names.
-    let offset = crate::time::now().with_timezone(&zone).offset().fix().to_string();
+) -> Result<Rows, ReadError> {
+    check_only_reads(sql)?;
+
+    // The zone is given as an offset, because many servers have no table of zone names.
+    let utc_offset = crate::time::now().with_timezone(&zone).offset().fix().to_string();
     let mut connection = match idle.take() {
         Some(connection) => connection,
-        None => connect(reader, &offset, limits).await.map_err(describe)?,
+        None => connect_and_prepare(server, sql, &utc_offset, limits).await?,
     };
-    let names: Vec<String> = (0..params.len()).map(|place| format!("@roundsman_{place}")).collect();
-    for (name, param) in names.iter().zip(params) {
-        param
-            .bind(sqlx::query(AssertSqlSafe(format!("SET {name} = ?"))))
-            .execute(&mut connection)
-            .await
-            .map_err(describe)?;
-    }
-    let using = if names.is_empty() { String::new() } else { format!(" USING {}", names.join(", ")) };
-    let stream = connection.fetch(sqlx::raw_sql(AssertSqlSafe(format!("EXECUTE roundsman{using}"))));
-    let rows = collect(stream, limits, |row, index| cell(row, index, &offset)).await.map_err(|cause| {
-        match cause.contains("arguments to EXECUTE") {
-            true => format!("the query does not have one ? for each of the {} values in `params`", params.len()),
-            false => cause,
+
+    let using_clause = bind_params(&mut connection, params).await?;
+    let stream = connection.fetch(sqlx::raw_sql(AssertSqlSafe(format!("EXECUTE roundsman{using_clause}"))));
+    let rows = match collect_rows(stream, limits, |row, index| decode_cell(row, index, &utc_offset)).await {
+        Ok(rows) => rows,
+        Err(error) if error.database_says("arguments to EXECUTE") => {
+            return Err(SqlError::MySqlParamCount { params: params.len() }.into());
         }
-    })?;
+        Err(error) => return Err(error),
+    };
+
     idle.put(connection);
     Ok(rows)
 }
 
-async fn connect(reader: &SqlReader, offset: &str, limits: Limits) -> sqlx::Result<MySqlConnection> {
-    let options = options(reader).map_err(sqlx::Error::Protocol)?;
-    let mut connection = options.timezone(offset.to_owned()).connect().await?;
+/// Opens a read-only session, in which the query is prepared under the name `roundsman`.
+async fn connect_and_prepare(
+    server: Server<'_>,
+    sql: &str,
+    utc_offset: &str,
+    limits: Limits,
+) -> sqlx::Result<MySqlConnection> {
+    let mut connection = connect_options(server)?.timezone(utc_offset.to_owned()).connect().await?;
+
     let version: String = sqlx::query_scalar("SELECT VERSION()").fetch_one(&mut connection).await?;
-    let limit = server_time_limit(limits).max(limits.timeout.to_std());
-    let limit = match version.contains("MariaDB") {
-        true => format!("max_statement_time = {:.3}", limit.as_secs_f64()),
-        false => format!("max_execution_time = {}", limit.as_millis()),
+    // Later probes reuse the session, and each of them may take a whole `timeout`.
+    let time_limit = database_time_limit(limits).max(limits.timeout.to_std());
+    let time_setting = if version.contains("MariaDB") {
+        format!("max_statement_time = {:.3}", time_limit.as_secs_f64())
+    } else {
+        format!("max_execution_time = {}", time_limit.as_millis())
     };
-    // For the session: a read-only transaction alone would let DROP TABLE through.
-    connection
-        .execute(sqlx::raw_sql(AssertSqlSafe(format!("SET SESSION {limit}; SET SESSION TRANSACTION READ ONLY"))))
-        .await?;
-    sqlx::query("SET @roundsman_query = ?").bind(&reader.query).execute(&mut connection).await?;
+
+    // The whole session is read-only, because a read-only transaction alone would let DROP TABLE through.
+    let restrict = format!("SET SESSION {time_setting}; SET SESSION TRANSACTION READ ONLY");
+    connection.execute(sqlx::raw_sql(AssertSqlSafe(restrict))).await?;
+
+    sqlx::query("SET @roundsman_query = ?").bind(sql).execute(&mut connection).await?;
     connection.execute(sqlx::raw_sql("PREPARE roundsman FROM @roundsman_query")).await?;
     Ok(connection)
 }
 
-/// A read-only session still allows `SET STATEMENT … FOR DROP TABLE` and `SELECT … INTO OUTFILE`.
-fn check_only_reads(sql: &str) -> Result<(), String> {
-    let sql = sql.to_ascii_lowercase();
-    let mut start = sql.as_str();
-    loop {
-        start = start.trim_start_matches(|c: char| c.is_whitespace() || c == '(');
-        start = match start {
-            comment if comment.starts_with("--") || comment.starts_with('#') => {
-                comment.split_once('\n').unwrap_or_default().1
-            }
-            comment if comment.starts_with("/*") => comment[2..].split_once("*/").unwrap_or_default().1,
-            _ => break,
-        };
+/// Stores each parameter in a session variable, and returns the USING clause that passes them to EXECUTE.
+async fn bind_params(connection: &mut MySqlConnection, params: &[Param]) -> sqlx::Result<String> {
+    if params.is_empty() {
+        return Ok(String::new());
     }
-    let words = |text| -> Vec<&str> {
-        str::split(text, |c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|word| !word.is_empty()).collect()
-    };
-    let reads = words(start).first().is_some_and(|first| ["select", "with", "show", "values", "table"].contains(first));
-    let all = words(&sql);
-    let writes_a_file = all.contains(&"into") && (all.contains(&"outfile") || all.contains(&"dumpfile"));
-    let hides_code = sql.contains("/*!") || sql.contains("/*m!");
-    if reads && !writes_a_file && !hides_code {
-        Ok(())
-    } else {
-        Err("the query does more than read; only SELECT, WITH and SHOW are allowed".into())
+
+    let mut variables = Vec::with_capacity(params.len());
+    for (index, param) in params.iter().enumerate() {
+        let variable = format!("@roundsman_{index}");
+        let assignment = sqlx::query(AssertSqlSafe(format!("SET {variable} = ?")));
+        param.bind(assignment).execute(&mut *connection).await?;
+        variables.push(variable);
+    }
+    Ok(format!(" USING {}", variables.join(", ")))
+}
+
+/// Refuses what a read-only session still allows: `SET STATEMENT … FOR DROP TABLE` and `SELECT … INTO OUTFILE`.
+fn check_only_reads(sql: &str) -> Result<(), SqlError> {
+    let sql = sql.to_ascii_lowercase();
+    let has_word = |wanted: &str| words(&sql).any(|word| word == wanted);
+
+    let first_word = words(skip_leading_comments(&sql)).next();
+    let starts_as_read = first_word.is_some_and(|word| READING_KEYWORDS.contains(&word));
+    let writes_a_file = has_word("into") && (has_word("outfile") || has_word("dumpfile"));
+    let has_executable_comment = sql.contains("/*!") || sql.contains("/*m!");
+
+    if !starts_as_read || writes_a_file || has_executable_comment {
+        return Err(SqlError::MySqlWrite);
+    }
+    Ok(())
+}
+
+/// Skips the comments, white space and opening parentheses before a statement's first word.
+fn skip_leading_comments(mut sql: &str) -> &str {
+    loop {
+        sql = sql.trim_start_matches(|c: char| c.is_whitespace() || c == '(');
+        let comment_and_rest = if sql.starts_with("--") || sql.starts_with('#') {
+            sql.split_once('\n')
+        } else if let Some(in_comment) = sql.strip_prefix("/*") {
+            in_comment.split_once("*/")
+        } else {
+            return sql;
+        };
+        sql = comment_and_rest.map_or("", |(_, rest)| rest);
     }
 }
 
-fn cell(row: &MySqlRow, index: usize, offset: &str) -> sqlx::Result<(Value, usize)> {
-    let Some(bytes) = row.try_get_unchecked::<Option<&[u8]>, _>(index)? else { return Ok((Value::from(()), 0)) };
+fn words(sql: &str) -> impl Iterator<Item = &str> {
+    sql.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|word| !word.is_empty())
+}
+
+fn decode_cell(row: &MySqlRow, index: usize, utc_offset: &str) -> sqlx::Result<Cell> {
+    let Some(bytes) = row.try_get_unchecked::<Option<&[u8]>, _>(index)? else { return Ok(Cell::null()) };
     let text = String::from_utf8_lossy(bytes);
+
     let value = match row.column(index).type_info().name() {
         "BIT" => bytes.iter().fold(0u64, |bits, &byte| bits << 8 | u64::from(byte)).into(),
         "JSON" => parse_json(&text).unwrap_or_else(unreadable),
         "DATE" | "DATETIME" | "TIMESTAMP" if text.starts_with("0000-00-00") => Value::from(()),
-        // An instant, which the server showed at the session's offset.
-        "TIMESTAMP" => format!("{}{offset}", text.replace(' ', "T")).into(),
+        // A TIMESTAMP is an instant, which the server has shown at the session's offset.
+        "TIMESTAMP" => format!("{}{utc_offset}", text.replace(' ', "T")).into(),
         "BOOLEAN" | "DECIMAL" | "FLOAT" | "DOUBLE" | "YEAR" => number(&text),
         name if name.ends_with("INT") || name.ends_with("UNSIGNED") => number(&text),
         name if name.ends_with("BLOB") || name.ends_with("BINARY") || name == "GEOMETRY" => binary(bytes),
         _ => text.as_ref().into(),
     };
-    Ok((value, bytes.len()))
+    Ok(Cell { value, size: bytes.len() })
 }
 
 #[cfg(test)]
