@@ -1,4 +1,4 @@
-//! The layouts that keep jobs and runs in SQLite. They are told apart by their tables and columns.
+//! Reads the storage layouts that keep jobs and runs in SQLite. They are told apart by their tables and columns.
 
 use std::path::Path;
 
@@ -6,31 +6,41 @@ use futures_util::TryStreamExt;
 use serde_json::{Value, json};
 use sqlx::AssertSqlSafe;
 
-use super::store::{Run, Store, text, time};
+use super::store::{History, Receipt, Run, Store, text, time};
 use crate::sources::{
-    Limits,
-    files::unless_gone,
-    sql::{describe, sqlite::Foreign},
+    error::{OpenClawError, ReadError},
+    filesystem::none_if_missing,
+    limits::Limits,
+    sql::sqlite::{Foreign, Snapshot},
 };
 
-/// In the wide table these columns are the authority, each over this field of the job.
-const WIDE: [(&str, &str, &str); 13] = [
-    ("schedule_kind", "schedule", "kind"),
-    ("schedule_expr", "schedule", "expr"),
-    ("schedule_tz", "schedule", "tz"),
-    ("every_ms", "schedule", "everyMs"),
-    ("at", "schedule", "at"),
-    ("stagger_ms", "schedule", "staggerMs"),
-    ("payload_kind", "payload", "kind"),
-    ("running_at_ms", "state", "runningAtMs"),
-    ("last_run_at_ms", "state", "lastRunAtMs"),
-    ("last_run_status", "state", "lastRunStatus"),
-    ("last_error", "state", "lastError"),
-    ("last_duration_ms", "state", "lastDurationMs"),
-    ("consecutive_errors", "state", "consecutiveErrors"),
+const ROWS_AHEAD: usize = 64;
+
+/// A column that takes precedence over `job[section][field]` in the job's JSON.
+struct WideColumn {
+    name: &'static str,
+    section: &'static str,
+    field: &'static str,
+}
+
+/// The columns that `cron_jobs` has in the "wide" layout.
+const WIDE_COLUMNS: [WideColumn; 13] = [
+    WideColumn { name: "schedule_kind", section: "schedule", field: "kind" },
+    WideColumn { name: "schedule_expr", section: "schedule", field: "expr" },
+    WideColumn { name: "schedule_tz", section: "schedule", field: "tz" },
+    WideColumn { name: "every_ms", section: "schedule", field: "everyMs" },
+    WideColumn { name: "at", section: "schedule", field: "at" },
+    WideColumn { name: "stagger_ms", section: "schedule", field: "staggerMs" },
+    WideColumn { name: "payload_kind", section: "payload", field: "kind" },
+    WideColumn { name: "running_at_ms", section: "state", field: "runningAtMs" },
+    WideColumn { name: "last_run_at_ms", section: "state", field: "lastRunAtMs" },
+    WideColumn { name: "last_run_status", section: "state", field: "lastRunStatus" },
+    WideColumn { name: "last_error", section: "state", field: "lastError" },
+    WideColumn { name: "last_duration_ms", section: "state", field: "lastDurationMs" },
+    WideColumn { name: "consecutive_errors", section: "state", field: "consecutiveErrors" },
 ];
 
-/// The database also holds credentials, so nothing is selected but the columns named here.
+/// A table and the columns to read. The database also holds credentials, so no other column is selected.
 struct Table {
     name: &'static str,
     required: &'static [&'static str],
@@ -56,130 +66,176 @@ const RECEIPTS: Table = Table {
 };
 
 impl Table {
-    /// Gives each row as an object. Returns false if there is no such table.
-    async fn read(&self, database: &mut Foreign, more: &[&str], mut each: impl FnMut(Value)) -> Result<bool, String> {
-        let Some(present) = database.columns(self.name).await? else { return Ok(false) };
-        let has = |column: &&&str| present.iter().any(|name| name == **column);
-        if let Some(missing) = self.required.iter().find(|column| !has(column)) {
-            return Err(format!(
-                "the table {} has no column {missing}: this is not a layout of OpenClaw that this roundsman knows",
-                self.name
-            ));
-        }
-        let pairs = self
-            .required
-            .iter()
-            .chain(self.optional)
-            .chain(more)
-            .filter(has)
-            .map(|column| format!("'{column}', \"{column}\""));
-        let sql = format!("SELECT json_object({}) FROM {}", pairs.collect::<Vec<_>>().join(", "), self.name);
+    /// Calls `on_row` with each row as a JSON object. Returns whether the table exists.
+    async fn read(
+        &self,
+        database: &mut Foreign,
+        extra_columns: &[&str],
+        mut on_row: impl FnMut(Value),
+    ) -> Result<bool, ReadError> {
+        let Some(present) = database.try_columns(self.name).await? else { return Ok(false) };
+        let sql = self.select_statement(&present, extra_columns)?;
+
         let mut rows = sqlx::query_scalar::<_, String>(AssertSqlSafe(sql)).fetch(&mut database.connection);
-        while let Some(row) = rows.try_next().await.map_err(describe)? {
-            each(serde_json::from_str(&row).unwrap_or_default());
+        while let Some(row) = rows.try_next().await? {
+            on_row(serde_json::from_str(&row).unwrap_or(Value::Null));
         }
         Ok(true)
     }
-}
 
-fn object(cell: &Value) -> Option<Value> {
-    serde_json::from_str(cell.as_str()?).ok().filter(Value::is_object)
-}
+    /// Builds the query for those of the wanted columns that are `present`.
+    fn select_statement(&self, present: &[String], extra_columns: &[&str]) -> Result<String, OpenClawError> {
+        let is_present = |column: &str| present.iter().any(|name| name == column);
+        if let Some(&column) = self.required.iter().find(|column| !is_present(column)) {
+            return Err(OpenClawError::MissingColumn { table: self.name, column });
+        }
 
-fn overlay(object: &mut Value, field: &str, cell: &Value) {
-    if !cell.is_null() {
-        *object = if object.is_object() { object.take() } else { json!({}) };
-        object[field] = cell.clone();
+        let mut pairs = Vec::new();
+        for column in [self.required, self.optional, extra_columns].concat() {
+            if is_present(column) {
+                pairs.push(format!("'{column}', \"{column}\""));
+            }
+        }
+        Ok(format!("SELECT json_object({}) FROM {}", pairs.join(", "), self.name))
     }
 }
 
-fn job(row: &Value) -> Option<Value> {
-    let is_wide = row["schedule_kind"].is_string();
-    let mut job = object(&row["job_json"]).or(is_wide.then(|| json!({})))?;
-    job["state"] = if text(&row["state_json"]).is_empty() { json!({}) } else { object(&row["state_json"])? };
-    if is_wide {
-        job["schedule"] = json!({});
-    }
-    for (column, field) in [("job_id", "id"), ("name", "name"), ("agent_id", "agentId")] {
-        overlay(&mut job, field, &row[column]);
-    }
-    overlay(&mut job, "enabled", &row["enabled"].as_i64().map(|flag| flag != 0).into());
-    WIDE.iter().for_each(|(column, part, field)| overlay(&mut job[part], field, &row[column]));
-    Some(job)
-}
-
-fn logged_run(row: &Value) -> Option<Run> {
-    let mut entry = object(&row["entry_json"]).unwrap_or_default();
-    for (column, field) in [("job_id", "jobId"), ("ts", "ts"), ("status", "status"), ("summary", "summary")] {
-        overlay(&mut entry, field, &row[column]);
-    }
-    Run::of(&entry)
-}
-
-fn task_run(row: &Value) -> Option<Run> {
-    let mut entry = match text(&row["runtime"]) {
-        "cron" => object(&row["detail_json"]).filter(|detail| detail["kind"] == "cron-run")?,
-        _ if row["status"] == "succeeded" => json!({ "status": "ok", "summary": row["terminal_summary"] }),
-        _ => return None,
-    };
-    overlay(&mut entry, "jobId", if row["runtime"] == "cron" { &row["source_id"] } else { &Value::Null });
-    let columns = [
-        ("created_at", "ts"),
-        ("last_event_at", "ts"),
-        ("ended_at", "ts"),
-        ("agent_id", "agentId"),
-        ("child_session_key", "sessionKey"),
-    ];
-    columns.iter().for_each(|(column, field)| overlay(&mut entry, field, &row[column]));
-    Run::of(&entry)
-}
-
-/// `None` if there is no database, or it is from before jobs moved into it.
-pub async fn read(path: &Path, wants_runs: bool, limits: Limits) -> Result<Option<Store>, String> {
-    if unless_gone(tokio::fs::metadata(path).await, path)?.is_none() {
+/// Reads the jobs and runs. Returns `None` if there is no database, or if it is from before jobs moved into it.
+pub async fn read(path: &Path, history: History, limits: Limits) -> Result<Option<Store>, ReadError> {
+    if none_if_missing(tokio::fs::metadata(path).await, path)?.is_none() {
         return Ok(None);
     }
     loop {
-        let mut database = Foreign::open(path, 64, limits).await?;
-        let store = read_tables(&mut database, wants_runs).await;
-        if database.close().await? {
-            return store.map_err(|cause| format!("{}: {cause}", path.display()));
+        let mut database = Foreign::try_open(path, ROWS_AHEAD, limits).await?;
+        let store = read_tables(&mut database, history).await;
+        if database.try_close().await? == Snapshot::Consistent {
+            return store.map_err(|cause| ReadError::in_file(path.display(), cause));
         }
     }
 }
 
-async fn read_tables(database: &mut Foreign, wants_runs: bool) -> Result<Option<Store>, String> {
+async fn read_tables(database: &mut Foreign, history: History) -> Result<Option<Store>, ReadError> {
     let mut store = Store::default();
-    let add_job = |row: Value| match job(&row) {
+
+    let wide_columns = WIDE_COLUMNS.map(|column| column.name);
+    let has_jobs_table = JOBS.read(database, &wide_columns, |row| add_job(&mut store, &row)).await?;
+    if !has_jobs_table {
+        // A later OpenClaw may have renamed the table. Falling back to a stale jobs.json would hide that.
+        if database.try_has_table_like(&["cron", "automation", "job", "schedul"]).await? {
+            return Err(OpenClawError::NoJobsTable.into());
+        }
+        return Ok(None);
+    }
+
+    RECEIPTS.read(database, &[], |row| add_receipt(&mut store, &row)).await?;
+    if history == History::Read {
+        store.runs = read_runs(database).await?;
+    }
+    Ok(Some(store))
+}
+
+async fn read_runs(database: &mut Foreign) -> Result<Vec<Run>, ReadError> {
+    let mut runs = Vec::new();
+    let has_run_logs = RUN_LOGS.read(database, &[], |row| runs.extend(parse_logged_run(&row))).await?;
+    let has_task_runs = TASK_RUNS.read(database, &[], |row| runs.extend(parse_task_run(&row))).await?;
+    if !has_run_logs && !has_task_runs {
+        return Err(OpenClawError::NoRunHistory.into());
+    }
+
+    // A migration may have left a run in both tables.
+    runs.sort_by(|a, b| a.job_id.cmp(&b.job_id).then(a.finished_at.cmp(&b.finished_at)));
+    runs.dedup_by(|a, b| !a.job_id.is_empty() && a.job_id == b.job_id && a.finished_at == b.finished_at);
+    Ok(runs)
+}
+
+fn add_job(store: &mut Store, row: &Value) {
+    match parse_job(row) {
         Some(job) => store.jobs.push(job),
         None => store.rows.add_flaw(format!("the job {} is not stored as valid JSON", row["job_id"])),
-    };
-    if !JOBS.read(database, &WIDE.map(|(column, ..)| column), add_job).await? {
-        let is_later = database.has_table_like(&["cron", "automation", "job", "schedul"]).await?;
-        return if is_later {
-            Err("it has no table cron_jobs: this is not a layout of OpenClaw that this roundsman knows".into())
-        } else {
-            Ok(None)
-        };
     }
-    let add_receipt = |row: Value| {
-        let (job, status) = (text(&row["job_id"]).to_owned(), text(&row["status"]));
-        match (status, time(&row["started_at_ms"]), time(&row["finished_at_ms"])) {
-            ("running", Some(started), None) => store.running.push((job, started)),
-            ("ok", _, Some(finished)) => store.succeeded.push((job, finished)),
-            _ => {}
-        }
-    };
-    RECEIPTS.read(database, &[], add_receipt).await?;
-    if wants_runs {
-        let has_logs = RUN_LOGS.read(database, &[], |row| store.runs.extend(logged_run(&row))).await?;
-        let has_tasks = TASK_RUNS.read(database, &[], |row| store.runs.extend(task_run(&row))).await?;
-        if !has_logs && !has_tasks {
-            return Err("it has no run history in cron_run_logs or task_runs: this is not a layout of OpenClaw that this roundsman knows".into());
-        }
+}
+
+fn add_receipt(store: &mut Store, row: &Value) {
+    let job_id = text(&row["job_id"]).to_owned();
+    let started_at = time(&row["started_at_ms"]);
+    let finished_at = time(&row["finished_at_ms"]);
+    match (text(&row["status"]), started_at, finished_at) {
+        ("running", Some(at), None) => store.running.push(Receipt { job_id, at }),
+        ("ok", _, Some(at)) => store.succeeded.push(Receipt { job_id, at }),
+        _ => {}
     }
-    // A migration may have left a run in both tables.
-    store.runs.sort_by(|a, b| (&a.job, a.finished_at).cmp(&(&b.job, b.finished_at)));
-    store.runs.dedup_by(|a, b| !a.job.is_empty() && (&a.job, a.finished_at) == (&b.job, b.finished_at));
-    Ok(Some(store))
+}
+
+/// Rebuilds OpenClaw's job object from a row of `cron_jobs`. Returns `None` if its JSON is broken.
+fn parse_job(row: &Value) -> Option<Value> {
+    let is_wide = row["schedule_kind"].is_string();
+    let mut job = match parse_object(&row["job_json"]) {
+        Some(job) => job,
+        None if is_wide => json!({}),
+        None => return None,
+    };
+
+    let has_state = !text(&row["state_json"]).is_empty();
+    job["state"] = if has_state { parse_object(&row["state_json"])? } else { json!({}) };
+    if is_wide {
+        job["schedule"] = json!({});
+    }
+
+    set_unless_null(&mut job, "id", &row["job_id"]);
+    set_unless_null(&mut job, "name", &row["name"]);
+    set_unless_null(&mut job, "agentId", &row["agent_id"]);
+    if let Some(enabled) = row["enabled"].as_i64() {
+        job["enabled"] = Value::Bool(enabled != 0);
+    }
+    for column in &WIDE_COLUMNS {
+        set_unless_null(&mut job[column.section], column.field, &row[column.name]);
+    }
+    Some(job)
+}
+
+/// Reads a row of `cron_run_logs`.
+fn parse_logged_run(row: &Value) -> Option<Run> {
+    let mut entry = parse_object(&row["entry_json"]).unwrap_or(Value::Null);
+    set_unless_null(&mut entry, "jobId", &row["job_id"]);
+    set_unless_null(&mut entry, "ts", &row["ts"]);
+    set_unless_null(&mut entry, "status", &row["status"]);
+    set_unless_null(&mut entry, "summary", &row["summary"]);
+    Run::from_entry(&entry)
+}
+
+/// Reads a row of `task_runs`, if it is a job's run or successful background work.
+fn parse_task_run(row: &Value) -> Option<Run> {
+    let mut entry = if row["runtime"] == "cron" {
+        let mut detail = parse_object(&row["detail_json"]).filter(|detail| detail["kind"] == "cron-run")?;
+        set_unless_null(&mut detail, "jobId", &row["source_id"]);
+        detail
+    } else if row["status"] == "succeeded" {
+        json!({ "status": "ok", "summary": row["terminal_summary"] })
+    } else {
+        return None;
+    };
+
+    // The last of these that is set becomes the run's time.
+    for column in ["created_at", "last_event_at", "ended_at"] {
+        set_unless_null(&mut entry, "ts", &row[column]);
+    }
+    set_unless_null(&mut entry, "agentId", &row["agent_id"]);
+    set_unless_null(&mut entry, "sessionKey", &row["child_session_key"]);
+    Run::from_entry(&entry)
+}
+
+/// Parses a cell that holds a JSON object as text.
+fn parse_object(cell: &Value) -> Option<Value> {
+    serde_json::from_str(cell.as_str()?).ok().filter(Value::is_object)
+}
+
+/// Copies a cell to `object[field]`. If `object` is not an object, it becomes one.
+fn set_unless_null(object: &mut Value, field: &str, cell: &Value) {
+    if cell.is_null() {
+        return;
+    }
+    if !object.is_object() {
+        *object = json!({});
+    }
+    object[field] = cell.clone();
 }

@@ -1,111 +1,196 @@
-//! OpenClaw's settings, and the layouts that keep jobs and runs in files.
+//! Reads OpenClaw's settings, and the storage layouts that keep jobs and runs in files.
 
-use std::{fs, path::Path};
+use std::{
+    fs::{self, DirEntry},
+    path::Path,
+};
 
 use serde_json::Value;
 
-use super::{
-    DATABASE, SETTINGS,
-    store::{Run, Settings, Store, text},
-};
+use super::store::{History, Run, Settings, Store, text};
 use crate::{
     model::setting::resolve_path,
     sources::{
-        Limits,
-        files::{cannot_read, unless_gone},
+        error::{FileError, OpenClawError, ReadError},
+        filesystem::{metadata_if_present, none_if_missing},
+        limits::Limits,
     },
 };
 
-fn contents(path: &Path, limits: Limits) -> Result<Option<String>, String> {
-    limits.check_time()?;
-    match unless_gone(fs::metadata(path), path)? {
-        None => Ok(None),
-        Some(file) if !file.is_file() => Err(format!("{} is not a regular file", path.display())),
-        Some(file) if file.len() > limits.max_size.0 => Err(limits.too_large(path.display())),
-        Some(_) => Ok(unless_gone(fs::read(path), path)?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned())),
+pub const DATABASE: &str = "state/openclaw.sqlite";
+const SETTINGS: &str = "openclaw.json";
+const DEFAULT_JOBS_FILE: &str = "cron/jobs.json";
+const DEFAULT_AGENT: &str = "main";
+/// The JSON5 parser is recursive and has no limit of its own, so deeper files could overflow the stack.
+const MAX_JSON5_DEPTH: usize = 100;
+
+/// Whether a folder looks like OpenClaw's state folder.
+pub fn is_installation(folder: &Path) -> bool {
+    [SETTINGS, DATABASE, "agents", DEFAULT_JOBS_FILE].iter().any(|part| folder.join(part).exists())
+}
+
+pub fn read_settings(folder: &Path, limits: Limits) -> Result<Settings, ReadError> {
+    // The settings file is optional, but the folder is not.
+    fs::read_dir(folder).map_err(|error| FileError::unreadable(folder, error))?;
+    let settings = read_json(&folder.join(SETTINGS), limits)?.unwrap_or(Value::Null);
+
+    let mut agents = configured_agents(&settings["agents"]);
+    // Where agents are configured, a folder without an entry is only what a removed agent left behind.
+    if agents.is_empty() {
+        agents = agents_with_folders(&folder.join("agents"))?;
+    }
+    if agents.is_empty() {
+        agents.push(DEFAULT_AGENT.to_owned());
+    }
+
+    let jobs_file = settings["cron"]["store"].as_str().unwrap_or(DEFAULT_JOBS_FILE);
+    Ok(Settings { agents, jobs_file: resolve_path(folder, jobs_file) })
+}
+
+/// Returns the ids in the settings' `agents`, with the default agent first. They may be in a list or in a map.
+fn configured_agents(section: &Value) -> Vec<String> {
+    let mut agents = Vec::new();
+    if let Some(list) = section["list"].as_array() {
+        agents.extend(list.iter().map(|agent| (text(&agent["id"]), agent)));
+    }
+    if let Some(entries) = section["entries"].as_object() {
+        agents.extend(entries.iter().map(|(id, agent)| (id.as_str(), agent)));
+    }
+
+    agents.retain(|(id, _)| !id.is_empty());
+    agents.sort_by_key(|(_, agent)| agent["default"] != true);
+    agents.into_iter().map(|(id, _)| id.to_owned()).collect()
+}
+
+/// Returns the names of the agents' folders, with the default agent first.
+fn agents_with_folders(agents_folder: &Path) -> Result<Vec<String>, FileError> {
+    let mut agents = Vec::new();
+    for entry in sorted_entries(agents_folder)? {
+        if entry.path().is_dir() {
+            agents.push(entry.file_name().to_string_lossy().into_owned());
+        }
+    }
+    agents.sort_by_key(|agent| agent != DEFAULT_AGENT);
+    Ok(agents)
+}
+
+/// Reads the jobs in `jobs_file`, with the state and the run logs that lie beside it.
+pub fn read_store(folder: &Path, jobs_file: &Path, history: History, limits: Limits) -> Result<Store, ReadError> {
+    let mut jobs = read_jobs(folder, jobs_file, limits)?;
+    add_states(&mut jobs, jobs_file, limits)?;
+
+    let runs = match history {
+        History::Read => read_runs(&jobs_file.with_file_name("runs"), limits)?,
+        History::Skip => Vec::new(),
+    };
+    Ok(Store { jobs, runs, ..Store::default() })
+}
+
+fn read_jobs(folder: &Path, jobs_file: &Path, limits: Limits) -> Result<Vec<Value>, ReadError> {
+    let Some(mut document) = read_json(jobs_file, limits)? else {
+        let error =
+            OpenClawError::NoJobs { folder: folder.to_owned(), database: DATABASE, jobs_file: jobs_file.to_owned() };
+        return Err(error.into());
+    };
+
+    let is_known_version = document.get("version").is_none_or(|version| version == 1);
+    match document.get_mut("jobs").map(Value::take) {
+        Some(Value::Array(jobs)) if is_known_version => Ok(jobs),
+        _ => Err(OpenClawError::UnknownJobsFile(jobs_file.to_owned()).into()),
     }
 }
 
-/// OpenClaw reads its files as JSON5. The error quotes nothing, because the settings hold secrets.
-fn document(path: &Path, limits: Limits) -> Result<Option<Value>, String> {
-    let parse = |text: String| {
-        let text = text.trim_start_matches('\u{feff}');
-        serde_json::from_str(text).or_else(|error| {
-            let is_shallow = || !error.to_string().starts_with("recursion") && nesting(text) < 100;
-            let lenient = is_shallow().then(|| json5::from_str(text).ok()).flatten();
-            lenient.ok_or_else(|| format!("{} is neither JSON nor JSON5", path.display()))
-        })
-    };
-    contents(path, limits)?.map(parse).transpose()
+/// Gives each job its `state` from `jobs-state.json`, in the layout that keeps it apart from the jobs.
+fn add_states(jobs: &mut [Value], jobs_file: &Path, limits: Limits) -> Result<(), ReadError> {
+    let stem = jobs_file.file_stem().unwrap_or_default().to_string_lossy();
+    let state_file = jobs_file.with_file_name(format!("{stem}-state.json"));
+    let Some(document) = read_json(&state_file, limits)? else { return Ok(()) };
+    let entries = document["jobs"].as_object().ok_or(OpenClawError::UnknownStateFile(state_file))?;
+
+    for job in jobs.iter_mut().filter(|job| job.is_object()) {
+        if let Some(entry) = entries.get(text(&job["id"])) {
+            job["state"] = entry["state"].clone();
+        }
+    }
+    Ok(())
 }
 
-/// Roughly, and only to keep a recursive parser within its stack.
-fn nesting(text: &str) -> i32 {
-    let step = |depth: &mut i32, byte| {
-        *depth = (*depth + i32::from(matches!(byte, b'[' | b'{')) - i32::from(matches!(byte, b']' | b'}'))).max(0);
-        Some(*depth)
-    };
-    text.bytes().scan(0, step).max().unwrap_or_default()
+/// Reads the run logs, each of which is named after its job's id.
+fn read_runs(runs_folder: &Path, limits: Limits) -> Result<Vec<Run>, ReadError> {
+    let mut runs = Vec::new();
+    for entry in sorted_entries(runs_folder)? {
+        let path = entry.path();
+        if path.extension().is_none_or(|extension| extension != "jsonl") {
+            continue;
+        }
+        let Some(log) = read_text(&path, limits)? else { continue };
+        let job_id = path.file_stem().unwrap_or_default().to_string_lossy();
+
+        for line in log.lines() {
+            // A broken line can only hide a success, so skipping it never makes a failing job look healthy.
+            let Ok(entry) = serde_json::from_str(line) else { continue };
+            let Some(mut run) = Run::from_entry(&entry) else { continue };
+            if run.job_id.is_empty() {
+                run.job_id = job_id.to_string();
+            }
+            runs.push(run);
+        }
+    }
+    Ok(runs)
 }
 
-fn entries(folder: &Path) -> Result<Vec<fs::DirEntry>, String> {
-    let mut entries: Vec<_> = unless_gone(fs::read_dir(folder), folder)?.into_iter().flatten().flatten().collect();
-    entries.sort_by_key(fs::DirEntry::file_name);
+/// Returns a folder's entries by name. A missing folder has none.
+fn sorted_entries(folder: &Path) -> Result<Vec<DirEntry>, FileError> {
+    let Some(listing) = none_if_missing(fs::read_dir(folder), folder)? else { return Ok(Vec::new()) };
+    let mut entries: Vec<_> = listing.filter_map(Result::ok).collect();
+    entries.sort_by_key(DirEntry::file_name);
     Ok(entries)
 }
 
-pub fn settings(folder: &Path, limits: Limits) -> Result<Settings, String> {
-    fs::read_dir(folder).map_err(|error| cannot_read(folder, &error))?;
-    let settings = document(&folder.join(SETTINGS), limits)?.unwrap_or_default();
-    let listed = settings["agents"]["list"].as_array().into_iter().flatten().map(|agent| (text(&agent["id"]), agent));
-    let keyed = settings["agents"]["entries"].as_object().into_iter().flatten().map(|(id, agent)| (id.as_str(), agent));
-    let mut configured: Vec<_> = listed.chain(keyed).filter(|(id, _)| !id.is_empty()).collect();
-    configured.sort_by_key(|(_, agent)| agent["default"] != true);
-    let mut agents: Vec<String> = configured.into_iter().map(|(id, _)| id.to_owned()).collect();
-    // Where agents are listed, a folder without an entry is what a removed agent left behind.
-    if agents.is_empty() {
-        let folders = entries(&folder.join("agents"))?.into_iter().filter(|entry| entry.path().is_dir());
-        agents.extend(folders.map(|entry| entry.file_name().to_string_lossy().into_owned()));
-        agents.sort_by_key(|agent| agent != "main");
+/// Returns a file's text, or `None` if there is no such file.
+fn read_text(path: &Path, limits: Limits) -> Result<Option<String>, ReadError> {
+    limits.try_check_time()?;
+
+    let Some(metadata) = metadata_if_present(path)? else { return Ok(None) };
+    if !metadata.is_file() {
+        return Err(FileError::NotAFile(path.to_owned()).into());
     }
-    agents.extend(agents.is_empty().then(|| "main".to_owned()));
-    Ok(Settings {
-        agents,
-        jobs_file: resolve_path(folder, settings["cron"]["store"].as_str().unwrap_or("cron/jobs.json")),
-    })
+    if metadata.len() > limits.max_size.0 {
+        return Err(limits.too_large(path.display()));
+    }
+
+    let bytes = none_if_missing(fs::read(path), path)?;
+    Ok(bytes.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
 }
 
-pub fn read(folder: &Path, jobs_file: &Path, wants_runs: bool, limits: Limits) -> Result<Store, String> {
-    let unknown = |what: String| format!("{what}: this is not a layout of OpenClaw that this roundsman knows");
-    let mut listed = document(jobs_file, limits)?.ok_or_else(|| {
-        unknown(format!(
-            "{} has no table cron_jobs in {DATABASE}, and there is no {}",
-            folder.display(),
-            jobs_file.display()
-        ))
-    })?;
-    let is_known = listed.get("version").is_none_or(|version| version == 1);
-    let Some(jobs) = listed.get_mut("jobs").and_then(Value::as_array_mut).filter(|_| is_known) else {
-        return Err(unknown(format!("{} has no list `jobs` of version 1", jobs_file.display())));
-    };
-    let mut store = Store { jobs: std::mem::take(jobs), ..Store::default() };
+/// Parses a file as JSON or, as OpenClaw does, as JSON5. Returns `None` if there is no such file.
+fn read_json(path: &Path, limits: Limits) -> Result<Option<Value>, ReadError> {
+    let Some(text) = read_text(path, limits)? else { return Ok(None) };
+    let text = text.trim_start_matches('\u{feff}');
 
-    let stem = jobs_file.file_stem().unwrap_or_default().to_string_lossy();
-    let state_file = jobs_file.with_file_name(format!("{stem}-state.json"));
-    if let Some(states) = document(&state_file, limits)? {
-        let states =
-            states["jobs"].as_object().ok_or_else(|| unknown(format!("{} has no map `jobs`", state_file.display())))?;
-        for job in store.jobs.iter_mut().filter(|job| job.is_object()) {
-            states.get(text(&job["id"])).into_iter().for_each(|entry| job["state"] = entry["state"].clone());
+    let json_error = match serde_json::from_str(text) {
+        Ok(document) => return Ok(Some(document)),
+        Err(error) => error,
+    };
+
+    let is_too_deep = json_error.to_string().starts_with("recursion") || rough_depth(text) >= MAX_JSON5_DEPTH;
+    if !is_too_deep && let Ok(document) = json5::from_str(text) {
+        return Ok(Some(document));
+    }
+    Err(OpenClawError::NotJson(path.to_owned()).into())
+}
+
+/// Estimates how deeply a text nests. Brackets in strings and comments count too.
+fn rough_depth(text: &str) -> usize {
+    let mut depth: usize = 0;
+    let mut deepest = 0;
+    for byte in text.bytes() {
+        match byte {
+            b'[' | b'{' => depth += 1,
+            b']' | b'}' => depth = depth.saturating_sub(1),
+            _ => {}
         }
+        deepest = deepest.max(depth);
     }
-    let logs = if wants_runs { entries(&jobs_file.with_file_name("runs"))? } else { Vec::new() };
-    for log in logs.iter().map(fs::DirEntry::path).filter(|path| path.extension().is_some_and(|end| end == "jsonl")) {
-        let job = log.file_stem().unwrap_or_default().to_string_lossy();
-        // A broken line can only hide a success, so passing over it never passes a job.
-        let lines = contents(&log, limits)?.unwrap_or_default();
-        let runs = lines.lines().filter_map(|line| Run::of(&serde_json::from_str(line).ok()?));
-        store.runs.extend(runs.map(|run| if run.job.is_empty() { Run { job: job.to_string(), ..run } } else { run }));
-    }
-    Ok(store)
+    deepest
 }

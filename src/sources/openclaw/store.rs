@@ -1,4 +1,4 @@
-//! What every layout comes down to.
+//! OpenClaw's jobs and runs in one form, whichever of its storage layouts they came from.
 
 use std::path::PathBuf;
 
@@ -10,27 +10,45 @@ use crate::{
     model::{Time, text::excerpt},
 };
 
+const MAX_SUMMARY_LENGTH: usize = 120;
+
+/// The parts of `openclaw.json` that the reader needs.
 pub struct Settings {
-    /// The default one first.
+    /// The agents' ids, with the default agent first. There is always at least one.
     pub agents: Vec<String>,
     pub jobs_file: PathBuf,
 }
 
+/// Whether to read the history of finished runs, which can be large.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum History {
+    Read,
+    Skip,
+}
+
 #[derive(Default)]
 pub struct Store {
-    /// OpenClaw's own objects, each with its live `state`.
+    /// OpenClaw's own job objects, each with its live `state`.
     pub jobs: Vec<Value>,
     pub runs: Vec<Run>,
-    /// From receipts: each job, and when a run of it began or succeeded.
-    pub running: Vec<(String, Time)>,
-    pub succeeded: Vec<(String, Time)>,
-    /// Only its flaws.
+    /// When each run that is still going began.
+    pub running: Vec<Receipt>,
+    /// When each successful run ended.
+    pub succeeded: Vec<Receipt>,
+    /// The rows to which items will be added. So far they hold only a flaw for each unreadable job.
     pub rows: Rows,
 }
 
+/// A moment in a job's run, from the table of receipts that some layouts keep beside the history.
+pub struct Receipt {
+    pub job_id: String,
+    pub at: Time,
+}
+
+/// A finished run.
 pub struct Run {
     /// Empty for background work that belongs to no job.
-    pub job: String,
+    pub job_id: String,
     pub agent: Option<String>,
     pub finished_at: Time,
     pub status: String,
@@ -38,31 +56,49 @@ pub struct Run {
     pub is_silent: bool,
 }
 
-pub fn time(millis: &Value) -> Option<Time> {
-    Time::from_timestamp_millis(millis.as_f64().filter(|millis| *millis > 0.0)? as i64)
+/// Reads a JSON field that holds milliseconds since 1970. Zero means "never".
+pub fn time(field: &Value) -> Option<Time> {
+    let millis = field.as_f64().filter(|millis| *millis > 0.0)?;
+    Time::from_timestamp_millis(millis as i64)
 }
 
-pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
+/// Reads a JSON field that holds text. A missing field reads as empty.
+pub fn text(field: &Value) -> &str {
+    field.as_str().unwrap_or_default()
 }
 
 impl Run {
-    /// From a run entry.
-    pub fn of(entry: &Value) -> Option<Run> {
-        let in_key = || text(&entry["sessionKey"]).strip_prefix("agent:")?.split(':').next();
-        // A turn that ended well, but whose result was never delivered, has not done its job.
-        let is_undelivered = match entry["completionStatus"].as_str() {
-            Some(completion) => completion == "failed",
-            None => entry["deliveryStatus"] == "not-delivered" && !text(&entry["deliveryError"]).is_empty(),
+    /// Reads an entry of OpenClaw's run log. Returns `None` if it has no time.
+    pub fn from_entry(entry: &Value) -> Option<Run> {
+        let finished_at = time(&entry["ts"]).or(time(&entry["runAtMs"]))?;
+        let agent = entry["agentId"].as_str().or_else(|| agent_in_session_key(text(&entry["sessionKey"])));
+        let summary = text(&entry["summary"]);
+
+        // A run that ended well, but whose result was never delivered, has not done its job.
+        let status = match text(&entry["status"]) {
+            "ok" if is_undelivered(entry) => "error",
+            status => status,
         };
-        let status = if is_undelivered && entry["status"] == "ok" { "error" } else { text(&entry["status"]) };
+
         Some(Run {
-            job: text(&entry["jobId"]).to_owned(),
-            agent: entry["agentId"].as_str().or_else(in_key).map(str::to_owned),
-            finished_at: time(&entry["ts"]).or(time(&entry["runAtMs"]))?,
+            job_id: text(&entry["jobId"]).to_owned(),
+            agent: agent.map(str::to_owned),
+            finished_at,
             status: status.to_owned(),
-            summary: excerpt(text(&entry["summary"]), 120),
-            is_silent: is_silence(text(&entry["summary"])),
+            summary: excerpt(summary, MAX_SUMMARY_LENGTH),
+            is_silent: is_silence(summary),
         })
+    }
+}
+
+/// Returns the agent in a key of the form `agent:AGENT:…`.
+fn agent_in_session_key(key: &str) -> Option<&str> {
+    key.strip_prefix("agent:")?.split(':').next()
+}
+
+fn is_undelivered(entry: &Value) -> bool {
+    match entry["completionStatus"].as_str() {
+        Some(completion) => completion == "failed",
+        None => entry["deliveryStatus"] == "not-delivered" && !text(&entry["deliveryError"]).is_empty(),
     }
 }

@@ -1,0 +1,79 @@
+//! The `openclaw` reader's settings, and the choice of what to read and which items to list.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{database, files, rows, store::History};
+use crate::{
+    formats::Rows,
+    model::setting::ConfigPath,
+    sources::{
+        error::{OpenClawError, ReadError},
+        limits::Limits,
+    },
+    time::Zone,
+    transport::blocking,
+};
+
+#[derive(Clone, Deserialize, JsonSchema)]
+pub struct OpenClawReader {
+    /// Its state folder, usually "~/.openclaw".
+    path: ConfigPath,
+}
+
+/// The items that an installation is listed as.
+#[derive(Clone, Copy)]
+pub enum ItemKind {
+    ScheduledJobs,
+    RunningJobs,
+    FinishedRuns,
+}
+
+impl ItemKind {
+    /// Returns the items that a kind of job audits, or `None` if it cannot audit OpenClaw.
+    pub fn for_job_kind(job_kind: &str) -> Option<ItemKind> {
+        match job_kind {
+            "staleness" => Some(ItemKind::ScheduledJobs),
+            "stuck" => Some(ItemKind::RunningJobs),
+            "purpose" => Some(ItemKind::FinishedRuns),
+            _ => None,
+        }
+    }
+
+    fn history(self) -> History {
+        match self {
+            ItemKind::ScheduledJobs | ItemKind::FinishedRuns => History::Read,
+            ItemKind::RunningJobs => History::Skip,
+        }
+    }
+}
+
+impl OpenClawReader {
+    /// Lists the items for a job of the kind `job_kind`. `gateway_zone` applies to cron lines that name no zone.
+    pub async fn list(&self, job_kind: &str, gateway_zone: Option<Zone>, limits: Limits) -> Result<Rows, ReadError> {
+        let item_kind = ItemKind::for_job_kind(job_kind).ok_or(OpenClawError::UnsupportedJobKind)?;
+        let history = item_kind.history();
+
+        let folder = self.path.0.clone();
+        let settings = blocking(move || files::read_settings(&folder, limits)).await?;
+
+        // The database comes first, because a stale jobs.json can outlive the move into it.
+        let store = match database::read(&self.path.0.join(files::DATABASE), history, limits).await? {
+            Some(store) => store,
+            None => {
+                let folder = self.path.0.clone();
+                let jobs_file = settings.jobs_file.clone();
+                blocking(move || files::read_store(&folder, &jobs_file, history, limits)).await?
+            }
+        };
+
+        let rows = match item_kind {
+            ItemKind::ScheduledJobs => {
+                rows::scheduled_jobs(store, &settings, gateway_zone.unwrap_or_else(Zone::of_host))
+            }
+            ItemKind::RunningJobs => rows::running_jobs(store, &settings),
+            ItemKind::FinishedRuns => rows::finished_runs(store, &settings),
+        };
+        Ok(rows)
+    }
+}
