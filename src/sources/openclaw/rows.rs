@@ -1,199 +1,150 @@
-//! OpenClaw's jobs and runs as the items of each kind.
+//! Converts OpenClaw's jobs and runs to the items that each kind of audit expects.
 
-use std::collections::HashMap;
+use std::{cmp::Reverse, collections::HashMap};
 
-use chrono::TimeDelta;
 use serde_json::Value as Json;
-use sha2::{Digest, Sha256};
 
-use super::store::{Run, Settings, Store, text, time};
+use super::{
+    job::{self, Schedule},
+    store::{Run, Settings, Store, text, time},
+};
 use crate::{
     expr::{Record, Value},
     formats::Rows,
     model::{Time, stamp},
-    time::{TimeReader, Zone},
+    time::Zone,
 };
 
-const TOP_OF_HOUR_STAGGER_MS: u64 = 300_000;
+/// The time of a placeholder row, which is before any period that is audited.
+const LONG_AGO: &str = "2000-01-01T00:00:00Z";
 
-fn moment(time: Option<Time>) -> Value {
+fn time_field(time: Option<Time>) -> Value {
     time.map(stamp).into()
 }
 
-fn span(millis: u64) -> Value {
+fn duration_field(millis: u64) -> Value {
     format!("{}s", millis.div_ceil(1000)).into()
 }
 
-fn agent<'a>(job: &'a Json, settings: &'a Settings) -> &'a str {
-    job["agentId"].as_str().unwrap_or(&settings.agents[0])
-}
+/// Pairs each job with its subject. That is its name, followed by its id if an older job has the same name.
+/// A job that has neither becomes a flaw in `rows`.
+fn with_subjects<'a>(jobs: &'a [Json], rows: &mut Rows) -> Vec<(String, &'a Json)> {
+    let mut newest_first: Vec<&Json> = jobs.iter().collect();
+    newest_first.sort_by_key(|job| Reverse((time(&job["createdAtMs"]), job::id(job))));
 
-/// Each job with its subject: its name, and its id too if an older job has that name.
-fn named<'a>(jobs: &'a [Json], rows: &mut Rows) -> Vec<(String, &'a Json)> {
-    let name = |job: &'a Json| job["name"].as_str().filter(|name| !name.trim().is_empty()).or(job["id"].as_str());
-    let mut by_age: Vec<&Json> = jobs.iter().collect();
-    by_age.sort_by_key(|job| std::cmp::Reverse((time(&job["createdAtMs"]), text(&job["id"]))));
-    let oldest: HashMap<&str, &Json> = by_age.into_iter().filter_map(|job| Some((name(job)?, &job["id"]))).collect();
-    let subject = |(job, number): (&'a Json, usize)| match name(job) {
-        Some(name) if *oldest[name] == job["id"] => Some((name.to_owned(), job)),
-        Some(name) => Some((format!("{name} ({})", text(&job["id"])), job)),
-        None => {
-            rows.add_flaw(format!("job {number} has neither `id` nor `name`"));
-            None
+    let mut oldest_id_by_name = HashMap::new();
+    for job in newest_first {
+        if let Some(name) = job::name(job) {
+            oldest_id_by_name.insert(name, &job["id"]);
         }
-    };
-    jobs.iter().zip(1..).filter_map(subject).collect()
-}
-
-/// The fixed time by which OpenClaw starts this job late, to spread the top of the hour.
-fn stagger(job: &Json) -> u64 {
-    let fields: Vec<&str> = text(&job["schedule"]["expr"]).split_whitespace().collect();
-    let is_hourly = matches!(fields[..], ["0", hour, _, _, _] | ["0", "0", hour, _, _, _] if hour.contains('*'));
-    let window = job["schedule"]["staggerMs"].as_u64().unwrap_or(if is_hourly { TOP_OF_HOUR_STAGGER_MS } else { 0 });
-    let hash = Sha256::digest(text(&job["id"])).first_chunk().copied().map_or(0, u32::from_be_bytes);
-    u64::from(hash).checked_rem(window).unwrap_or(0)
-}
-
-fn last_status(job: &Json) -> &str {
-    job["state"]["lastRunStatus"].as_str().unwrap_or(text(&job["state"]["lastStatus"]))
-}
-
-fn last_success(job: &Json, runs: &[&Run], receipts: &[(String, Time)]) -> Option<Time> {
-    let state = &job["state"];
-    // A heartbeat is skipped, on purpose, when there is nothing for it to do.
-    let is_success = |status: &str| status == "ok" || (status == "skipped" && job["payload"]["kind"] == "heartbeat");
-    let in_history = runs.iter().filter(|run| is_success(&run.status)).map(|run| run.finished_at).max();
-    let took = TimeDelta::milliseconds(state["lastDurationMs"].as_i64().unwrap_or_default().clamp(0, 1 << 32));
-    let in_state = time(&state["lastRunAtMs"]).filter(|_| is_success(last_status(job))).map(|start| start + took);
-    let in_receipts = receipts.iter().filter(|(id, _)| job["id"] == **id).map(|&(_, finished)| finished);
-    // Only the history knows that a run's result was never delivered.
-    let is_disowned =
-        |at: Time| runs.iter().any(|run| run.status == "error" && (run.finished_at - at).abs() < TimeDelta::seconds(2));
-    // A job with a trigger leaves no history while its condition is false.
-    let looked =
-        time(&state["lastTriggerEvalAtMs"]).filter(|_| job["trigger"].is_object() && last_status(job) != "error");
-    in_state.into_iter().chain(in_receipts).filter(|&at| !is_disowned(at)).chain(in_history).chain(looked).max()
-}
-
-/// Why OpenClaw has switched the job off by itself, if it has.
-fn auto_disabled(job: &Json) -> Option<String> {
-    let (state, is_once) = (&job["state"], job["schedule"]["kind"] == "at");
-    let count = |name: &str| state[name].as_u64().or(state["autoDisabled"][name].as_u64()).unwrap_or_default();
-    match (text(&state["autoDisabled"]["reason"]), count("consecutiveErrors")) {
-        _ if job["enabled"] != false => None,
-        (reason, _) if reason == "schedule-errors" || count("scheduleErrorCount") >= 3 => {
-            Some("errors in its schedule".into())
-        }
-        (_, errors) if errors >= 10 || state["autoDisabled"].is_object() => Some(format!("{errors} failures in a row")),
-        _ => (is_once && last_status(job) == "error").then(|| "its one run failed".into()),
     }
+
+    let mut subjects = Vec::with_capacity(jobs.len());
+    for (index, job) in jobs.iter().enumerate() {
+        match job::name(job) {
+            Some(name) if *oldest_id_by_name[name] == job["id"] => subjects.push((name.to_owned(), job)),
+            Some(name) => subjects.push((format!("{name} ({})", job::id(job)), job)),
+            None => rows.add_flaw(format!("job {} has neither `id` nor `name`", index + 1)),
+        }
+    }
+    subjects
 }
 
-pub fn scheduled(store: Store, settings: &Settings, zone: Zone) -> Rows {
-    let (mut rows, mut runs) = (store.rows, HashMap::<&str, Vec<&Run>>::new());
-    store.runs.iter().for_each(|run| runs.entry(&run.job).or_default().push(run));
-    for (subject, job) in named(&store.jobs, &mut rows) {
-        let (schedule, state) = (&job["schedule"], &job["state"]);
-        let once =
-            || TimeReader::in_zone(chrono_tz::UTC).read_text(schedule["at"].as_str()?).ok()?.map(|read| read.time);
-        let once = once().or(time(&schedule["atMs"]));
-        let (interval, cron, due_at) =
-            match (text(&schedule["kind"]), schedule["everyMs"].as_u64(), schedule["expr"].as_str()) {
-                ("on-exit" | "stream", ..) => continue,
-                ("every", Some(every), _) => (Some(span(every)), None, None),
-                ("cron", _, Some(line)) => (None, Some(line), None),
-                ("at", ..) if once.is_some() => (None, None, once),
-                _ => {
-                    rows.add_flaw(format!("{subject} has a `schedule` that this roundsman does not know"));
-                    continue;
-                }
-            };
-        let succeeded = last_success(job, runs.get(text(&job["id"])).map_or(&[], Vec::as_slice), &store.succeeded);
-        // A paced job chooses its own next time, at the end of each run.
-        let pause =
-            time(&state["pacedNextRunAtMs"]).zip(time(&state["lastRunAtMs"])).filter(|_| last_status(job) == "ok");
-        let pause = pause.map_or(0, |(next, last)| (next - last).num_milliseconds().max(0).cast_unsigned());
-        let result = [last_status(job), text(&state["lastError"])].into_iter().filter(|part| !part.is_empty());
+/// Lists the jobs that have a schedule, for a staleness audit.
+pub fn scheduled_jobs(store: Store, settings: &Settings, gateway_zone: Zone) -> Rows {
+    let mut runs_by_job: HashMap<&str, Vec<&Run>> = HashMap::new();
+    for run in &store.runs {
+        runs_by_job.entry(&run.job_id).or_default().push(run);
+    }
+
+    let mut rows = store.rows;
+    for (subject, job) in with_subjects(&store.jobs, &mut rows) {
+        let mut interval = None;
+        let mut cron = None;
+        let mut due_at = None;
+        match job::schedule(job) {
+            Some(Schedule::Every { millis }) => interval = Some(duration_field(millis)),
+            Some(Schedule::Cron(line)) => cron = Some(line),
+            Some(Schedule::Once(at)) => due_at = Some(at),
+            Some(Schedule::OnEvent) => continue,
+            None => {
+                rows.add_flaw(format!("{subject} has a `schedule` that this roundsman does not know"));
+                continue;
+            }
+        }
+
+        let runs = runs_by_job.get(job::id(job)).map(Vec::as_slice).unwrap_or_default();
         rows.items.push(Record::of([
             ("id", subject.into()),
-            ("job_id", text(&job["id"]).into()),
-            ("agent", agent(job, settings).into()),
-            ("enabled", (job["enabled"] != false).into()),
-            ("auto_disabled", auto_disabled(job).into()),
+            ("job_id", job::id(job).into()),
+            ("agent", job::agent(job, settings).into()),
+            ("enabled", job::is_enabled(job).into()),
+            ("auto_disabled", job::auto_disabled_reason(job).into()),
             ("interval", interval.into()),
             ("cron", cron.into()),
-            ("due_at", moment(due_at)),
-            ("timezone", schedule["tz"].as_str().unwrap_or(zone.0.name()).into()),
-            ("delay", span(stagger(job) + pause)),
-            ("created_at", moment(time(&job["createdAtMs"]))),
-            ("last_success", moment(succeeded)),
-            ("last_result", result.collect::<Vec<_>>().join(": ").into()),
+            ("due_at", time_field(due_at)),
+            ("timezone", job["schedule"]["tz"].as_str().unwrap_or(gateway_zone.0.name()).into()),
+            ("delay", duration_field(job::delay_ms(job))),
+            ("created_at", time_field(time(&job["createdAtMs"]))),
+            ("last_success", time_field(job::last_success(job, runs, &store.succeeded))),
+            ("last_result", job::last_result(job).into()),
         ]));
     }
     rows
 }
 
-pub fn running(store: Store, settings: &Settings) -> Rows {
+/// Lists the jobs that are running now, for a stuck audit.
+pub fn running_jobs(store: Store, settings: &Settings) -> Rows {
     let mut rows = store.rows;
-    for (subject, job) in named(&store.jobs, &mut rows) {
-        let receipts = store.running.iter().filter(|(id, _)| job["id"] == **id).map(|&(_, started)| started);
-        let Some(started) = receipts.chain(time(&job["state"]["runningAtMs"])).max() else { continue };
+    for (subject, job) in with_subjects(&store.jobs, &mut rows) {
+        let Some(started_at) = job::running_since(job, &store.running) else { continue };
         rows.items.push(Record::of([
             ("id", subject.into()),
-            ("job_id", text(&job["id"]).into()),
-            ("owner", agent(job, settings).into()),
-            ("started_at", moment(Some(started))),
+            ("job_id", job::id(job).into()),
+            ("owner", job::agent(job, settings).into()),
+            ("started_at", stamp(started_at).into()),
         ]));
     }
     rows
 }
 
-pub fn finished(store: Store, settings: &Settings) -> Rows {
-    let mut rows = store.rows;
-    let jobs: HashMap<&str, &Json> = store.jobs.iter().map(|job| (text(&job["id"]), job)).collect();
+/// Lists the finished runs, for a purpose audit. A run counts 1 if it produced something.
+pub fn finished_runs(store: Store, settings: &Settings) -> Rows {
+    let jobs_by_id: HashMap<&str, &Json> = store.jobs.iter().map(|job| (job::id(job), job)).collect();
     let columns = Record::columns(["owner", "at", "count", "title", "job", "status"]);
+
+    let mut rows = store.rows;
     for run in &store.runs {
-        let job = jobs.get(run.job.as_str()).copied().unwrap_or(&Json::Null);
-        let is_output = match text(&job["payload"]["kind"]) {
-            _ if run.status != "ok" => false,
-            "heartbeat" => false,
-            // A program may do its work in silence.
-            "command" | "script" => run.summary.is_empty() || !run.is_silent,
-            _ => !run.is_silent,
-        };
-        let (owner, name) =
-            (run.agent.as_deref().unwrap_or(agent(job, settings)), job["name"].as_str().unwrap_or(&run.job));
-        let values = [
+        let job = jobs_by_id.get(run.job_id.as_str()).copied().unwrap_or(&Json::Null);
+        let owner = run.agent.as_deref().unwrap_or(job::agent(job, settings));
+        let job_name = job["name"].as_str().unwrap_or(&run.job_id);
+        let values = vec![
             owner.into(),
-            moment(Some(run.finished_at)),
-            u8::from(is_output).into(),
+            stamp(run.finished_at).into(),
+            u8::from(has_output(run, job)).into(),
             run.summary.as_str().into(),
-            name.into(),
+            job_name.into(),
             run.status.as_str().into(),
         ];
-        rows.items.push(Record::row(&columns, values.into()));
+        rows.items.push(Record::row(&columns, values));
     }
-    // An agent that never ran is an owner too.
+
+    // Each agent gets a row that counts 0, so that an agent that never ran is audited too.
     for agent in &settings.agents {
-        let values = [agent.as_str().into(), "2000-01-01T00:00:00Z".into(), 0.into(), "".into(), "".into(), "".into()];
-        rows.items.push(Record::row(&columns, values.into()));
+        let values = vec![agent.as_str().into(), LONG_AGO.into(), 0.into(), "".into(), "".into(), "".into()];
+        rows.items.push(Record::row(&columns, values));
     }
     rows
 }
 
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn only_the_top_of_every_hour_is_staggered_unasked() {
-        let of = |schedule| stagger(&json!({ "id": "abc", "schedule": schedule }));
-        // SHA-256 of "abc" begins ba7816bf.
-        assert_eq!(of(json!({ "expr": "0 * * * *" })), 0xba78_16bf % 300_000);
-        assert_eq!(of(json!({ "expr": "0 0 */2 * * *" })), 0xba78_16bf % 300_000);
-        assert_eq!(of(json!({ "expr": "5 9 * * *", "staggerMs": 1000 })), 0xba78_16bf % 1000);
-        assert_eq!([of(json!({ "expr": "0 9 * * *" })), of(json!({ "expr": "0 * * * *", "staggerMs": 0 }))], [0, 0]);
+fn has_output(run: &Run, job: &Json) -> bool {
+    if run.status != "ok" {
+        return false;
+    }
+    match text(&job["payload"]["kind"]) {
+        "heartbeat" => false,
+        // A program may do its work without printing anything.
+        "command" | "script" => run.summary.is_empty() || !run.is_silent,
+        _ => !run.is_silent,
     }
 }
