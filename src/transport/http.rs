@@ -1,4 +1,4 @@
-//! Shared HTTP clients, and reading their answers within limits.
+//! Provides the shared HTTP clients, and reads their responses within limits.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -16,7 +16,12 @@ use reqwest::{
 };
 use url::Url;
 
-use super::{CaFile, address, reach::Reach};
+use super::{
+    CaFile, address,
+    buffer::{LimitExceeded, append_within},
+    error::{HttpError, ReachError},
+    reach::Reach,
+};
 use crate::model::{
     Time,
     setting::{ByteSize, ValidationErrors},
@@ -24,66 +29,101 @@ use crate::model::{
 };
 
 const USER_AGENT: &str = concat!("roundsman/", env!("CARGO_PKG_VERSION"));
+const MAX_IDLE_CONNECTIONS_PER_HOST: usize = 64;
+const IDLE_CONNECTION_TIMEOUT: Duration = Duration::from_secs(45);
 
 /// How long a name may take to resolve here before it is left to the proxy.
 const LOOKUP_BEFORE_PROXY: Duration = Duration::from_secs(2);
 
+const PROXY_VARIABLES: [&str; 6] = ["http_proxy", "https_proxy", "all_proxy", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"];
+
+/// The parts of reqwest's error messages that tell a user nothing.
+const ERROR_NOISE: [&str; 4] =
+    ["error sending request: ", "client error (Connect): ", "client error (SendRequest): ", "tcp connect error: "];
+
 /// The hosts of the proxies that the environment names.
 static PROXY_HOSTS: LazyLock<Vec<String>> = LazyLock::new(|| {
-    let variables = ["http_proxy", "https_proxy", "all_proxy", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"];
-    let host = |value: String| {
-        let without_scheme = value.split_once("://").map_or(value.as_str(), |(_, rest)| rest);
-        Some(Url::parse(&format!("http://{without_scheme}")).ok()?.host_str()?.to_owned())
-    };
-    variables.into_iter().flat_map(std::env::var).filter_map(host).collect()
+    let proxies = PROXY_VARIABLES.into_iter().filter_map(|name| std::env::var(name).ok());
+    proxies.filter_map(|proxy| host_of_proxy(&proxy)).collect()
 });
+
+/// Returns the host in the value of a proxy variable, which may have any scheme or none.
+fn host_of_proxy(proxy: &str) -> Option<String> {
+    let without_scheme = proxy.split_once("://").map_or(proxy, |(_, rest)| rest);
+    let url = Url::parse(&format!("http://{without_scheme}")).ok()?;
+    url.host_str().map(str::to_owned)
+}
 
 pub fn may_be_proxied(url: &Url) -> bool {
     !PROXY_HOSTS.is_empty() && !address::is_loopback(url)
 }
 
+/// Everything in which two clients can differ. Requests with equal options share a client and its connections.
 #[derive(PartialEq, Eq, Hash)]
-struct Variety {
+struct ClientOptions {
     extra_roots: Option<CaFile>,
     reach: Reach,
     proxied: bool,
-    tls: bool,
+    system_roots: SystemRoots,
 }
 
-/// The client for this URL. It follows no redirects: callers decide what may go along.
+/// Whether a client loads the system's root certificates.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum SystemRoots {
+    Load,
+    Skip,
+}
+
+/// Returns the client for this URL. It follows no redirects, because callers decide which headers may go along.
 pub fn client_for(url: &Url, extra_roots: Option<&CaFile>, reach: Reach) -> Result<Client, String> {
-    static CLIENTS: LazyLock<Mutex<HashMap<Variety, Client>>> = LazyLock::new(Mutex::default);
+    static CLIENTS: LazyLock<Mutex<HashMap<ClientOptions, Client>>> = LazyLock::new(Mutex::default);
 
     let proxied = may_be_proxied(url);
-    let variety =
-        Variety { extra_roots: extra_roots.cloned(), reach, proxied, tls: proxied || url.scheme() == "https" };
+    // Loading the system's certificates takes time and memory, so a client that needs no TLS goes without them.
+    let may_need_tls = proxied || url.scheme() == "https";
+    let system_roots = if may_need_tls { SystemRoots::Load } else { SystemRoots::Skip };
+    let options = ClientOptions { extra_roots: extra_roots.cloned(), reach, proxied, system_roots };
+
     let mut clients = CLIENTS.lock();
-    if let Some(client) = clients.get(&variety) {
+    if let Some(client) = clients.get(&options) {
         return Ok(client.clone());
     }
-    // Loading the system's certificates takes time and memory, and fails where there are none.
-    let client = build(&variety, variety.tls).or_else(|_| build(&variety, false)).map_err(describe)?;
-    clients.insert(variety, client.clone());
+
+    // Loading fails on a system that has no certificates, where the extra roots may still be enough.
+    let built = build_client(&options, options.system_roots).or_else(|_| build_client(&options, SystemRoots::Skip));
+    let client = built.map_err(describe)?;
+    clients.insert(options, client.clone());
     Ok(client)
 }
 
-fn build(variety: &Variety, system_roots: bool) -> reqwest::Result<Client> {
-    let extra = variety.extra_roots.as_ref().map_or(Ok(Vec::new()), |file| Certificate::from_pem_bundle(&file.pem))?;
-    let builder = Client::builder()
+fn build_client(options: &ClientOptions, system_roots: SystemRoots) -> reqwest::Result<Client> {
+    let extra_roots = match &options.extra_roots {
+        Some(file) => Certificate::from_pem_bundle(&file.pem)?,
+        None => Vec::new(),
+    };
+
+    let mut builder = Client::builder()
         .user_agent(USER_AGENT)
         .redirect(Policy::none())
         .referer(false)
-        .pool_max_idle_per_host(64)
-        .pool_idle_timeout(Duration::from_secs(45));
-    let builder = if system_roots { builder.tls_certs_merge(extra) } else { builder.tls_certs_only(extra) };
-    let builder = if variety.proxied { builder } else { builder.no_proxy() };
-    match &variety.reach {
-        Reach::Anywhere => builder.build(),
-        reach => builder.dns_resolver(GuardedResolver { reach: reach.clone(), proxied: variety.proxied }).build(),
+        .pool_max_idle_per_host(MAX_IDLE_CONNECTIONS_PER_HOST)
+        .pool_idle_timeout(IDLE_CONNECTION_TIMEOUT);
+    builder = match system_roots {
+        SystemRoots::Load => builder.tls_certs_merge(extra_roots),
+        SystemRoots::Skip => builder.tls_certs_only(extra_roots),
+    };
+    if !options.proxied {
+        builder = builder.no_proxy();
     }
+    if options.reach != Reach::Anywhere {
+        builder = builder.dns_resolver(GuardedResolver { reach: options.reach.clone(), proxied: options.proxied });
+    }
+    builder.build()
 }
 
-/// Checks the addresses that are connected to, so that a name cannot change its answer in between.
+/// A resolver that gives the client only the addresses within its reach.
+///
+/// The addresses that are checked are the ones that are connected to, so a name cannot change its answer in between.
 struct GuardedResolver {
     reach: Reach,
     proxied: bool,
@@ -96,98 +136,102 @@ impl Resolve for GuardedResolver {
         let reach = if is_proxy { Reach::Anywhere } else { self.reach.clone() };
         Box::pin(async move {
             let found = tokio::net::lookup_host((name.as_str(), 0)).await?;
-            Ok(Box::new(within_reach(&reach, name.as_str(), found)?.into_iter()) as Addrs)
+            let allowed = within_reach(&reach, name.as_str(), found)?;
+            Ok(Box::new(allowed.into_iter()) as Addrs)
         })
     }
 }
 
-/// Those of a name's addresses that may be connected to. It is an error if all are refused.
-fn within_reach(reach: &Reach, name: &str, found: impl Iterator<Item = SocketAddr>) -> Result<Vec<SocketAddr>, String> {
+/// Returns those of a name's addresses that may be connected to. It is an error if all are refused.
+fn within_reach(
+    reach: &Reach,
+    name: &str,
+    found: impl Iterator<Item = SocketAddr>,
+) -> Result<Vec<SocketAddr>, ReachError> {
     let mut allowed = Vec::new();
-    let mut refusal = None;
+    let mut last_refusal = None;
     for socket in found {
         match reach.check_address(name, socket.ip()) {
             Ok(()) => allowed.push(socket),
-            Err(why) => refusal = Some(why),
+            Err(refusal) => last_refusal = Some(refusal),
         }
     }
-    match refusal {
-        Some(why) if allowed.is_empty() => Err(why),
+
+    match last_refusal {
+        Some(refusal) if allowed.is_empty() => Err(refusal),
         _ => Ok(allowed),
     }
 }
 
-/// A proxy resolves a name itself, so the name is first looked up here. One that only the proxy knows is let through.
+/// Checks the addresses of a URL that may go through a proxy.
+///
+/// A proxy resolves names itself, so `GuardedResolver` never sees them, and they are looked up here first.
 pub async fn check_before_proxy(url: &Url, reach: &Reach) -> Result<(), String> {
-    let Some(name) = url.domain().filter(|_| matches!(reach, Reach::PublicOr(_)) && may_be_proxied(url)) else {
+    let needs_check = matches!(reach, Reach::PublicOr(_)) && may_be_proxied(url);
+    if !needs_check {
         return Ok(());
-    };
-    match tokio::time::timeout(LOOKUP_BEFORE_PROXY, tokio::net::lookup_host((name, 0))).await {
-        Ok(Ok(found)) => within_reach(reach, name, found).map(drop),
-        _ => Ok(()),
     }
+    let Some(name) = url.domain() else { return Ok(()) };
+
+    // A name that does not resolve here is let through, because it may be known only to the proxy.
+    let lookup = tokio::net::lookup_host((name, 0));
+    if let Ok(Ok(found)) = tokio::time::timeout(LOOKUP_BEFORE_PROXY, lookup).await {
+        within_reach(reach, name, found)?;
+    }
+    Ok(())
 }
 
-/// The cause of a failed request. reqwest's own text has the URL, which may be secret.
+/// Describes why a request failed, without the URL that reqwest's own message has and that may be secret.
 pub fn describe(error: reqwest::Error) -> String {
-    let chain = error_chain(&error.without_url());
-    let noise =
-        ["error sending request: ", "client error (Connect): ", "client error (SendRequest): ", "tcp connect error: "];
-    noise.iter().fold(chain, |text, noise| text.replace(noise, ""))
+    let mut message = error_chain(&error.without_url());
+    for noise in ERROR_NOISE {
+        message = message.replace(noise, "");
+    }
+    message
 }
 
-/// The body after decompression, or an error once it passes `most`.
-pub async fn read_body(response: &mut Response, most: ByteSize) -> Result<Vec<u8>, String> {
-    let too_large = || format!("the answer is larger than `max_size` ({most})");
-    let announced = response.content_length().unwrap_or_default();
-    if announced > most.0 {
-        return Err(too_large());
+/// Reads the body, and fails as soon as it passes `max_size` after decompression.
+pub async fn read_body(response: &mut Response, max_size: ByteSize) -> Result<Vec<u8>, String> {
+    let announced_size = response.content_length().unwrap_or(0);
+    if announced_size > max_size.0 {
+        return Err(HttpError::TooLarge { max_size }.into());
     }
-    let mut body = Vec::with_capacity(announced as usize);
+
+    let mut body = Vec::with_capacity(announced_size as usize);
     while let Some(chunk) = response.chunk().await.map_err(describe)? {
-        if !append_within(&mut body, &chunk, most) {
-            return Err(too_large());
-        }
+        append_within(&mut body, &chunk, max_size).map_err(|LimitExceeded| HttpError::TooLarge { max_size })?;
     }
     Ok(body)
 }
 
-/// Appends unless that passes `most`, and never reserves more than that either.
-pub(super) fn append_within(buffer: &mut Vec<u8>, chunk: &[u8], most: ByteSize) -> bool {
-    let (needed, most) = (buffer.len() + chunk.len(), usize::try_from(most.0).unwrap_or(usize::MAX));
-    if needed > most {
-        return false;
-    }
-    if needed > buffer.capacity() {
-        buffer.reserve_exact(needed.saturating_mul(2).min(most) - buffer.len());
-    }
-    buffer.extend_from_slice(chunk);
-    true
-}
-
+/// Returns the wait that `Retry-After` asks for, which is given either in seconds or as a date.
 pub fn retry_after(headers: &HeaderMap, now: Time) -> Option<Duration> {
     let text = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
-    let date = || (chrono::DateTime::parse_from_rfc2822(text).ok()?.to_utc() - now).to_std().ok();
-    text.parse().ok().map(Duration::from_secs).or_else(date)
+    if let Ok(seconds) = text.parse() {
+        return Some(Duration::from_secs(seconds));
+    }
+    let date = chrono::DateTime::parse_from_rfc2822(text).ok()?.to_utc();
+    (date - now).to_std().ok()
 }
 
-/// The error names the header and never its value.
+/// Parses a header, and marks its value as sensitive. The error names the header and never its value.
 pub fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), String> {
-    let parsed = HeaderName::try_from(name).map_err(|_| format!("`{name}` is not a header name"))?;
-    let mut value = HeaderValue::from_bytes(value.trim().as_bytes())
-        .map_err(|_| format!("the value of the header `{name}` has a line break or a control character"))?;
-    value.set_sensitive(true);
-    Ok((parsed, value))
+    let header_name = HeaderName::try_from(name).map_err(|_| HttpError::HeaderName { name: name.to_owned() })?;
+    let mut header_value = HeaderValue::from_bytes(value.trim().as_bytes())
+        .map_err(|_| HttpError::HeaderValue { name: name.to_owned() })?;
+    header_value.set_sensitive(true);
+    Ok((header_name, header_value))
 }
 
+/// Checks the headers of a configuration. `constant_text` gives the part of a value that is known at load time.
 pub fn check_headers<T>(
     headers: &BTreeMap<String, T>,
-    constant: impl Fn(&T) -> &str,
-    conflicts: &mut ValidationErrors,
+    constant_text: impl Fn(&T) -> &str,
+    errors: &mut ValidationErrors,
 ) {
     for (name, value) in headers {
-        if let Err(wrong) = header(name, constant(value)) {
-            conflicts.add(format!("headers.{name}"), wrong);
+        if let Err(error) = header(name, constant_text(value)) {
+            errors.add(format!("headers.{name}"), error);
         }
     }
 }

@@ -1,7 +1,9 @@
-//! The ways out of the process that sources and sinks share.
+//! Makes HTTP requests and runs child processes, for both sources and sinks.
 
 pub mod address;
+mod buffer;
 mod command_line;
+mod error;
 pub mod http;
 mod page;
 pub mod process;
@@ -17,7 +19,7 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
     match tokio::task::spawn_blocking(work).await {
         Ok(outcome) => outcome,
         Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-        // Cancelled: the runtime is shutting down, and this task with it.
+        // The work was cancelled because the runtime is shutting down, which will drop this task too.
         Err(_) => std::future::pending().await,
     }
 }

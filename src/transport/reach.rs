@@ -1,4 +1,4 @@
-//! Which addresses a request may reach. Audited data must not be able to point one into the operator's network.
+//! Decides which addresses a request may reach. Audited data must not be able to aim one at the operator's network.
 
 use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
@@ -9,71 +9,78 @@ use std::{
 use ipnet::IpNet;
 use url::{Position, Url};
 
-use super::address::literal_address;
-use crate::model::{UpgradeStep, setting::text_setting};
+use super::{address::literal_address, error::ReachError};
+use crate::model::setting::text_setting;
 
-/// Clouds serve their credentials at link-local addresses, and at these two.
-const METADATA: [IpAddr; 2] =
+/// Clouds serve their credentials at link-local addresses, and at these two: Alibaba Cloud's, and that of AWS on IPv6.
+const METADATA_ADDRESSES: [IpAddr; 2] =
     [IpAddr::V4(Ipv4Addr::new(100, 100, 100, 200)), IpAddr::V6(Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254))];
 
-/// The IPv4 address that an IPv6 one stands for, in the mapped, NAT64 and 6to4 forms.
+/// Returns the IPv4 address that an IPv6 one stands for in the mapped, NAT64 or 6to4 form, or else the address itself.
 fn canonical(address: IpAddr) -> IpAddr {
-    let join = |high: u16, low: u16| Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).into();
-    match address.to_canonical() {
-        IpAddr::V6(address) => match address.segments() {
-            [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => join(high, low),
-            _ => address.into(),
-        },
-        address => address,
+    let address = address.to_canonical();
+    let IpAddr::V6(v6) = address else { return address };
+    match v6.segments() {
+        // NAT64 is 64:ff9b::/96, and 6to4 is 2002::/16.
+        [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => {
+            Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).into()
+        }
+        _ => address,
     }
 }
 
 fn is_link_local_or_metadata(address: IpAddr) -> bool {
-    match canonical(address) {
-        address if METADATA.contains(&address) => true,
+    let address = canonical(address);
+    let is_link_local = match address {
         IpAddr::V4(address) => address.is_link_local(),
         IpAddr::V6(address) => address.is_unicast_link_local(),
-    }
+    };
+    is_link_local || METADATA_ADDRESSES.contains(&address)
 }
 
-/// Whether an address is not on the internet.
+/// Tells whether an address is not on the internet.
 ///
 /// 198.18.0.0/15 counts as public, because a proxy in "fake IP" mode answers every public name from it.
 pub fn is_private(address: IpAddr) -> bool {
     match canonical(address) {
         IpAddr::V4(address) => {
-            let is_reserved = matches!(address.octets(), [0 | 224.., ..] | [100, 64..128, ..] | [192, 0, 0, _]);
-            is_reserved || address.is_private() || address.is_loopback() || address.is_link_local()
+            is_reserved(address) || address.is_private() || address.is_loopback() || address.is_link_local()
         }
         // Only 2000::/3 is given out for the internet.
         IpAddr::V6(address) => !(0x2000..0x4000).contains(&address.segments()[0]),
     }
 }
 
+fn is_reserved(address: Ipv4Addr) -> bool {
+    let octets = address.octets();
+    let is_this_network = octets[0] == 0;
+    let is_multicast_or_above = octets[0] >= 224;
+    let is_carrier_grade_nat = matches!(octets, [100, 64..128, ..]);
+    let is_protocol_assignment = matches!(octets, [192, 0, 0, _]);
+    is_this_network || is_multicast_or_above || is_carrier_grade_nat || is_protocol_assignment
+}
+
 /// What one request may connect to.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Reach {
-    /// The configuration names the server.
+    /// The configuration names the server, so nothing is refused.
     Anywhere,
     /// Data chose a host that the operator allows. Only link-local and metadata addresses are refused.
     AnyPrivate,
-    /// Data chose the host. Of the private addresses, it may have only those in these networks.
+    /// Data chose the host. Private addresses are refused, unless they are in these networks.
     PublicOr(Arc<[IpNet]>),
 }
 
 impl Reach {
-    /// `host` is what resolved to the address, for the error.
-    pub fn check_address(&self, host: &str, address: IpAddr) -> Result<(), String> {
-        let is_listed = |networks: &[IpNet]| networks.iter().any(|network| network.contains(&canonical(address)));
+    /// Checks one address. `host` is the name that resolved to it, for the error.
+    pub(super) fn check_address(&self, host: &str, address: IpAddr) -> Result<(), ReachError> {
+        let is_in_any = |networks: &[IpNet]| networks.iter().any(|network| network.contains(&canonical(address)));
         match self {
             Reach::Anywhere => Ok(()),
-            _ if is_link_local_or_metadata(address) => {
-                Err(format!("{host} is a link-local or cloud metadata address, which a URL from data may not reach"))
+            _ if is_link_local_or_metadata(address) => Err(ReachError::LinkLocalOrMetadata { host: host.to_owned() }),
+            Reach::PublicOr(networks) if is_private(address) && !is_in_any(networks) => {
+                Err(ReachError::Private { host: host.to_owned() })
             }
-            Reach::PublicOr(networks) if is_private(address) && !is_listed(networks) => Err(format!(
-                "{host} is a private address, which a URL from data may reach only if `allow_private` lists it {}",
-                UpgradeStep::PRIVATE_ADDRESSES
-            )),
             Reach::AnyPrivate | Reach::PublicOr(_) => Ok(()),
         }
     }
@@ -81,39 +88,44 @@ impl Reach {
     /// Checks what can be told from the URL alone. Other names are checked when they are resolved.
     pub fn check_url(&self, url: &Url) -> Result<(), String> {
         if !matches!(url.scheme(), "http" | "https") {
-            return Err(format!("a {}: URL is not fetched; only http and https are", url.scheme()));
+            return Err(ReachError::UnsupportedScheme { scheme: url.scheme().to_owned() }.into());
         }
-        let host = url.host_str().unwrap_or_default();
-        // A proxy would take these names for itself.
-        let is_localhost = host.trim_end_matches('.').ends_with(".localhost");
-        match literal_address(url).or(is_localhost.then_some(Ipv4Addr::LOCALHOST.into())) {
-            Some(address) => self.check_address(host, address),
-            None => Ok(()),
+
+        let Some(host) = url.host_str() else { return Ok(()) };
+        if let Some(address) = literal_address(url) {
+            self.check_address(host, address)?;
+        } else if host.trim_end_matches('.').ends_with(".localhost") {
+            // Such a name may not resolve here, but a proxy would take it to mean the proxy's own machine.
+            self.check_address(host, Ipv4Addr::LOCALHOST.into())?;
         }
+        Ok(())
     }
 }
 
-/// The host and, unless it is the scheme's own, the port.
+/// Returns the URL's host and, unless it is the scheme's default, its port.
 pub fn authority(url: &Url) -> &str {
     &url[Position::BeforeHost..Position::AfterPort]
 }
 
-/// Whether a URL is at `example.com`, `example.com:8080` or `*.example.com`.
+/// Tells whether a URL matches a pattern such as `example.com`, `example.com:8080` or `*.example.com`.
 pub fn is_at_host(url: &Url, pattern: &str) -> bool {
-    let host = url.host_str().unwrap_or_default();
-    let with_port = || format!("{host}:{}", url.port_or_known_default().unwrap_or_default());
     let pattern = pattern.to_ascii_lowercase();
     let matches = |server: &str| match pattern.strip_prefix('*') {
+        // The wildcard stands for whole labels, so that `*example.com` does not match `badexample.com`.
         Some(suffix) => suffix.starts_with('.') && server.ends_with(suffix),
         None => server == pattern,
     };
-    matches(host) || matches(&with_port())
+
+    let host = url.host_str().unwrap_or("");
+    let port = url.port_or_known_default().unwrap_or(0);
+    matches(host) || matches(&format!("{host}:{port}"))
 }
 
 /// An entry of `allow_private`.
 #[derive(Debug, Clone)]
 pub enum PrivateHost {
     Network(IpNet),
+    /// A pattern for `is_at_host`.
     Name(String),
 }
 
@@ -124,22 +136,33 @@ impl FromStr for PrivateHost {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim();
-        let address = || text.trim_matches(['[', ']']).parse::<IpAddr>().map(IpNet::from);
-        if let Ok(network) = text.parse::<IpNet>().or_else(|_| address()) {
+        if let Ok(network) = text.parse::<IpNet>() {
             return Ok(PrivateHost::Network(network));
         }
-        let (wildcard, name) = text.strip_prefix("*.").map_or(("", text), |name| ("*.", name));
-        match Url::parse(&format!("http://{name}")) {
-            Ok(url) if !name.contains(['/', '*', '@', '?', '#']) => {
-                // `authority` leaves out port 80, and a name with no port stands for every port.
-                let port = if name.ends_with(":80") { ":80" } else { "" };
-                Ok(PrivateHost::Name(format!("{wildcard}{}{port}", authority(&url))))
-            }
-            _ => Err(format!(
-                "`{text}` is not an address, a network or a host; write it like \"10.0.0.5\", \"10.0.0.0/8\" or \"*.corp.example\""
-            )),
+        if let Ok(address) = text.trim_matches(['[', ']']).parse::<IpAddr>() {
+            return Ok(PrivateHost::Network(address.into()));
         }
+        if let Some(pattern) = normalize_host_pattern(text) {
+            return Ok(PrivateHost::Name(pattern));
+        }
+        Err(format!(
+            "`{text}` is not an address, a network or a host; write it like \"10.0.0.5\", \"10.0.0.0/8\" or \"*.corp.example\""
+        ))
     }
+}
+
+/// Spells a host pattern as a parsed URL would spell its host. Returns `None` if the text is no such pattern.
+fn normalize_host_pattern(text: &str) -> Option<String> {
+    let name = text.strip_prefix("*.").unwrap_or(text);
+    if name.contains(['/', '*', '@', '?', '#']) {
+        return None;
+    }
+    let url = Url::parse(&format!("http://{name}")).ok()?;
+
+    let wildcard = if text.starts_with("*.") { "*." } else { "" };
+    // `authority` leaves out port 80. It is put back, because a name with no port stands for every port.
+    let default_port = if name.ends_with(":80") { ":80" } else { "" };
+    Some(format!("{wildcard}{}{default_port}", authority(&url)))
 }
 
 /// The private hosts that one job's data may choose.
@@ -150,11 +173,12 @@ pub struct PrivateHosts {
     /// The servers in the URLs that the job itself spells out, each as its `authority`.
     /// One that ends in a colon leaves the port to the data.
     pub written: Vec<String>,
-    /// The job's items are written in the configuration, so their URLs are the operator's own.
+    /// Whether the job's items are written in the configuration, so that their URLs are the operator's own.
     pub trusts_items: bool,
 }
 
 impl PrivateHosts {
+    /// Returns the hosts that these entries of `allow_private` allow.
     pub fn allowing(entries: &[PrivateHost]) -> PrivateHosts {
         let mut networks = Vec::new();
         let mut patterns = Vec::new();
@@ -167,17 +191,22 @@ impl PrivateHosts {
         PrivateHosts { networks: networks.into(), patterns: patterns.into(), ..PrivateHosts::default() }
     }
 
-    /// For a URL that data chose.
+    /// Returns the reach of a request to a URL that data chose.
     pub fn reach(&self, url: &Url) -> Reach {
-        let is_written = |server: &String| match server.strip_suffix(':') {
-            Some(host) => url.host_str() == Some(host),
-            None => server == authority(url),
-        };
-        if self.written.iter().any(is_written) || self.patterns.iter().any(|pattern| is_at_host(url, pattern)) {
+        let is_written_in_job = self.written.iter().any(|server| is_at_written_server(url, server));
+        if is_written_in_job || self.patterns.iter().any(|pattern| is_at_host(url, pattern)) {
             Reach::AnyPrivate
         } else {
             Reach::PublicOr(self.networks.clone())
         }
+    }
+}
+
+/// Tells whether a URL is at an entry of `PrivateHosts::written`.
+fn is_at_written_server(url: &Url, server: &str) -> bool {
+    match server.strip_suffix(':') {
+        Some(host_with_any_port) => url.host_str() == Some(host_with_any_port),
+        None => server == authority(url),
     }
 }
 
@@ -220,10 +249,8 @@ mod tests {
         for host in ["example.com", "192.0.2.1", "172.32.0.1", "100.128.0.1", "198.18.0.7", "[2001:db8::1]"] {
             assert_eq!(check(&format!("https://{host}/"), &[]), Ok(()), "{host}");
         }
-        assert!(
-            check("http://10.0.0.5:81/", &["10.0.0.5:81"]).is_ok()
-                && check("http://10.0.0.5:82/", &["10.0.0.5:81"]).is_err()
-        );
+        assert!(check("http://10.0.0.5:81/", &["10.0.0.5:81"]).is_ok());
+        assert!(check("http://10.0.0.5:82/", &["10.0.0.5:81"]).is_err());
     }
 
     #[test]
