@@ -1,30 +1,38 @@
-//! Running a program, with no shell, and leaving nothing behind when it is given up on.
+//! Runs a program without a shell, and leaves no process behind when the run is abandoned.
 
 use std::{
+    io,
     os::unix::process::ExitStatusExt,
     path::{Path, PathBuf},
-    process::Stdio,
+    process::{ExitStatus, Stdio},
     time::Duration,
 };
 
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
-    process::Command,
+    process::{Child, ChildStdin, Command},
 };
 
-use super::http::append_within;
+use super::{
+    buffer::{LimitExceeded, append_keeping_end, append_within},
+    error::ProcessError,
+};
 use crate::model::{
     setting::{ByteSize, resolve_path},
     text::excerpt,
 };
 
-/// What a child must not inherit: it could speak to systemd, or to the daemon, as us.
+/// The variables that a child must not inherit, because with them it could speak to systemd or to the daemon as us.
 const PRIVATE_VARIABLES: [&str; 4] = ["NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID", "ROUNDSMAN_TOKEN"];
-const STDERR_KEPT: usize = 64 << 10;
-/// How long output may stay open after the exit: a background child can hold the pipe for ever.
-const LINGER: Duration = Duration::from_secs(1);
+/// How much is kept of the end of an output that has no size limit.
+const TAIL_BYTES: usize = 64 << 10;
+const READ_CHUNK_BYTES: usize = 32 << 10;
+/// How long the output is still read after the exit. A background child could hold the pipes open for ever.
+const READ_AFTER_EXIT: Duration = Duration::from_secs(1);
+const QUOTED_LINE_CHARS: usize = 300;
 
+/// A command whose templates have been rendered, ready to run.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Program {
     pub argv: Vec<String>,
@@ -34,33 +42,24 @@ pub struct Program {
     pub cwd: PathBuf,
 }
 
+/// What a program that has exited left behind.
 #[derive(Debug)]
 pub struct Output {
-    /// 128 plus the signal's number, if one ended it.
+    /// The exit code or, if a signal ended the program, 128 plus the signal's number.
     pub exit_code: i32,
     pub stdout: Vec<u8>,
-    /// The end of it.
+    /// The last `TAIL_BYTES` of standard error.
     pub stderr: Vec<u8>,
 }
 
 impl Output {
-    /// The exit status and the program's last words.
+    /// Describes the exit status, with the last line of standard error or, if that is empty, of standard output.
     pub fn describe(&self) -> String {
-        let said = String::from_utf8_lossy(if self.stderr.is_empty() { &self.stdout } else { &self.stderr });
-        match said.lines().rfind(|line| !line.trim().is_empty()) {
-            Some(last) => format!("exit status {}: {}", self.exit_code, excerpt(last, 300)),
+        let stream = if self.stderr.is_empty() { &self.stdout } else { &self.stderr };
+        let text = String::from_utf8_lossy(stream);
+        match text.lines().rfind(|line| !line.trim().is_empty()) {
+            Some(last_line) => format!("exit status {}: {}", self.exit_code, excerpt(last_line, QUOTED_LINE_CHARS)),
             None => format!("exit status {}", self.exit_code),
-        }
-    }
-}
-
-/// Kills the process group when the wait is abandoned, as a timeout does.
-struct Group(Option<Pid>);
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        if let Some(leader) = self.0 {
-            let _ = kill_process_group(leader, Signal::KILL);
         }
     }
 }
@@ -70,64 +69,145 @@ impl Program {
         Program { argv, env: Vec::new(), dir: dir.into(), cwd: dir.into() }
     }
 
-    /// With no `most`, only the end of standard output is kept. Drop the future to kill the program.
-    pub async fn run(&self, input: Option<&[u8]>, most: Option<ByteSize>) -> Result<Output, String> {
-        let (name, arguments) = self.argv.split_first().ok_or("`argv` is empty")?;
-        let mut command = Command::new(if name.contains('/') { resolve_path(&self.dir, name) } else { name.into() });
+    /// Runs the program to its end. Dropping the future kills the program and its children.
+    ///
+    /// Standard output beyond `max_stdout` is an error. With no such limit, only its end is kept.
+    pub async fn run(&self, input: Option<&[u8]>, max_stdout: Option<ByteSize>) -> Result<Output, String> {
+        let (name, arguments) = self.argv.split_first().ok_or(ProcessError::EmptyArgv)?;
+        let stdin = if input.is_some() { Stdio::piped() } else { Stdio::null() };
+        let mut child = self.spawn(name, arguments, stdin)?;
+
+        let guard = KillGroupOnDrop::of(&child);
+        let output = communicate(&mut child, name, input, max_stdout).await?;
+        // What a finished program started on purpose, such as a requeued task, may go on.
+        guard.disarm();
+        Ok(output)
+    }
+
+    /// Starts the program as the leader of a new process group.
+    fn spawn(&self, name: &str, arguments: &[String], stdin: Stdio) -> Result<Child, ProcessError> {
+        // A name with no slash is looked up in PATH.
+        let path = if name.contains('/') { resolve_path(&self.dir, name) } else { name.into() };
+
+        let mut command = Command::new(path);
         for variable in PRIVATE_VARIABLES {
             command.env_remove(variable);
         }
         command.args(arguments).envs(self.env.iter().cloned()).current_dir(&self.cwd).process_group(0);
-        command.stdin(if input.is_some() { Stdio::piped() } else { Stdio::null() });
-        let spawned = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
-        let mut child = spawned.map_err(|error| match self.cwd.is_dir() {
-            true => format!("cannot start `{name}`: {error}"),
-            false => format!("cannot start `{name}`: there is no folder {}", self.cwd.display()),
-        })?;
-        let mut group = Group(child.id().and_then(|id| Pid::from_raw(id as i32)));
+        command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped());
 
-        let (to_child, from_child, complaints) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
-        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
-        let status = {
-            let feed = async {
-                if let (Some(mut pipe), Some(input)) = (to_child, input) {
-                    // A program may exit without reading; its status says whether that was wrong.
-                    let _ = pipe.write_all(input).await;
-                }
-                Ok(())
-            };
-            let pipes = async {
-                tokio::try_join!(feed, drain(from_child, &mut stdout, most), drain(complaints, &mut stderr, None))
-            };
-            tokio::pin!(pipes);
-            tokio::select! {
-                closed = &mut pipes => { closed?; child.wait().await }
-                status = child.wait() => {
-                    if let Ok(closed) = tokio::time::timeout(LINGER, pipes).await { closed?; }
-                    status
-                }
-            }
-        };
-        let status = status.map_err(|error| format!("cannot wait for `{name}`: {error}"))?;
-        // What a finished program started on purpose, such as a requeued task, may go on.
-        group.0 = None;
-        Ok(Output { exit_code: status.code().unwrap_or(128 + status.signal().unwrap_or_default()), stdout, stderr })
+        command.spawn().map_err(|cause| self.spawn_error(name, cause))
+    }
+
+    /// Tells a missing working directory from a missing program, for which the system gives the same error.
+    fn spawn_error(&self, name: &str, cause: io::Error) -> ProcessError {
+        let program = name.to_owned();
+        if self.cwd.is_dir() {
+            ProcessError::Spawn { program, cause }
+        } else {
+            ProcessError::MissingCwd { program, cwd: self.cwd.clone() }
+        }
     }
 }
 
-async fn drain(pipe: Option<impl AsyncRead + Unpin>, into: &mut Vec<u8>, most: Option<ByteSize>) -> Result<(), String> {
-    let Some(mut pipe) = pipe else { return Ok(()) };
-    let mut chunk = vec![0; 32 << 10];
-    loop {
-        let read = pipe.read(&mut chunk).await.map_err(|error| format!("cannot read the output: {error}"))?;
-        match most {
-            _ if read == 0 => return Ok(()),
-            Some(most) if append_within(into, &chunk[..read], most) => {}
-            Some(most) => return Err(format!("the output is larger than `max_size` ({most})")),
-            None => {
-                into.extend_from_slice(&chunk[..read]);
-                into.drain(..into.len().saturating_sub(STDERR_KEPT));
+/// Kills a child's process group when the wait for the child is abandoned, as it is on a timeout or an error.
+struct KillGroupOnDrop {
+    leader: Option<Pid>,
+}
+
+impl KillGroupOnDrop {
+    fn of(child: &Child) -> Self {
+        KillGroupOnDrop { leader: child.id().and_then(|id| Pid::from_raw(id as i32)) }
+    }
+
+    fn disarm(mut self) {
+        self.leader = None;
+    }
+}
+
+impl Drop for KillGroupOnDrop {
+    fn drop(&mut self) {
+        if let Some(leader) = self.leader {
+            // The group may be gone already.
+            let _ = kill_process_group(leader, Signal::KILL);
+        }
+    }
+}
+
+/// Writes a child's input and reads its output until it exits.
+async fn communicate(
+    child: &mut Child,
+    name: &str,
+    input: Option<&[u8]>,
+    max_stdout: Option<ByteSize>,
+) -> Result<Output, ProcessError> {
+    let mut stdout = Vec::new();
+    let mut stderr = Vec::new();
+
+    let waited = {
+        let write_stdin = write_input(child.stdin.take(), input);
+        let read_stdout = read_output(child.stdout.take(), &mut stdout, max_stdout);
+        let read_stderr = read_output(child.stderr.take(), &mut stderr, None);
+        // The three pipes are served together, or the child could block on one while we wait on another.
+        let pipes = async { tokio::try_join!(write_stdin, read_stdout, read_stderr) };
+        tokio::pin!(pipes);
+
+        tokio::select! {
+            closed = &mut pipes => {
+                closed?;
+                child.wait().await
+            }
+            waited = child.wait() => {
+                if let Ok(closed) = tokio::time::timeout(READ_AFTER_EXIT, pipes).await {
+                    closed?;
+                }
+                waited
             }
         }
+    };
+
+    let status = waited.map_err(|cause| ProcessError::Wait { program: name.to_owned(), cause })?;
+    Ok(Output { exit_code: exit_code(status), stdout, stderr })
+}
+
+/// Writes the input and closes the pipe. It never fails, and returns a `Result` only to be joined with the readers.
+async fn write_input(pipe: Option<ChildStdin>, input: Option<&[u8]>) -> Result<(), ProcessError> {
+    if let Some(mut pipe) = pipe
+        && let Some(input) = input
+    {
+        // A program may exit without reading its input. Its exit status says whether that was wrong.
+        let _ = pipe.write_all(input).await;
+    }
+    Ok(())
+}
+
+/// Reads a pipe until it closes. With no `max_size`, only the end of the output is kept.
+async fn read_output(
+    pipe: Option<impl AsyncRead + Unpin>,
+    output: &mut Vec<u8>,
+    max_size: Option<ByteSize>,
+) -> Result<(), ProcessError> {
+    let Some(mut pipe) = pipe else { return Ok(()) };
+    let mut buffer = vec![0; READ_CHUNK_BYTES];
+    loop {
+        let length = pipe.read(&mut buffer).await.map_err(ProcessError::Read)?;
+        if length == 0 {
+            return Ok(());
+        }
+
+        let chunk = &buffer[..length];
+        match max_size {
+            Some(max_size) => append_within(output, chunk, max_size)
+                .map_err(|LimitExceeded| ProcessError::OutputTooLarge { max_size })?,
+            None => append_keeping_end(output, chunk, TAIL_BYTES),
+        }
+    }
+}
+
+/// Returns the exit code as a shell would report it.
+fn exit_code(status: ExitStatus) -> i32 {
+    match status.code() {
+        Some(code) => code,
+        None => 128 + status.signal().unwrap_or(0),
     }
 }
