@@ -1,4 +1,7 @@
+//! Holds an HTTP response, and presents it to expressions as `result`.
+
 use std::{
+    borrow::Cow,
     fmt,
     sync::{Arc, OnceLock},
 };
@@ -8,24 +11,33 @@ use minijinja::{
     value::{Enumerator, Object, from_args},
 };
 use parking_lot::Mutex;
-use reqwest::header::HeaderMap;
+use reqwest::header::{HeaderMap, HeaderName};
 use url::Url;
 
-use super::address;
+use super::{address, error::HttpError};
 use crate::{
     expr::{Record, Value, unreadable},
     formats::{Encoding, Rows, decode_page, html::Document, json},
     model::text::excerpt,
 };
 
-/// An HTTP answer. Its text, JSON and HTML are worked out when a condition first asks.
+/// How far into the body the `<title>` is looked for.
+const TITLE_SEARCH_BYTES: usize = 4096;
+/// An error quotes this many characters of a body that is not JSON.
+const QUOTED_BODY_CHARS: usize = 60;
+/// The quotation is taken from this many bytes, so that a large body is not decoded for it.
+const QUOTED_BODY_BYTES: usize = 2048;
+
+/// An HTTP response. Its text, JSON and HTML are each worked out when a condition first asks for them.
 pub struct Page {
     pub status: u16,
-    /// After any redirects.
+    /// The URL that answered, after any redirects.
     pub url: Url,
+    /// The URL that was requested, if it redirected to another.
     pub moved_from: Option<Url>,
     pub headers: HeaderMap,
     bytes: Vec<u8>,
+    /// The encoding that the configuration names, if it names one.
     encoding: Option<Encoding>,
     body: OnceLock<Value>,
     text: OnceLock<Value>,
@@ -42,17 +54,31 @@ impl Page {
         bytes: Vec<u8>,
         encoding: Option<Encoding>,
     ) -> Self {
-        let (body, text, json, document) = Default::default();
-        Page { status, url, moved_from, headers, bytes, encoding, body, text, json, document }
+        Page {
+            status,
+            url,
+            moved_from,
+            headers,
+            bytes,
+            encoding,
+            body: OnceLock::new(),
+            text: OnceLock::new(),
+            json: OnceLock::new(),
+            document: OnceLock::new(),
+        }
     }
 
-    /// The same answer with no body.
-    pub fn emptied(&self) -> Page {
+    pub fn without_body(&self) -> Page {
         Page::new(self.status, self.url.clone(), self.moved_from.clone(), self.headers.clone(), Vec::new(), None)
     }
 
     pub fn is_success(&self) -> bool {
         (200..300).contains(&self.status)
+    }
+
+    /// Returns the status as messages show it, such as "HTTP 404".
+    pub fn describe_status(&self) -> String {
+        format!("HTTP {}", self.status)
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -67,94 +93,124 @@ impl Page {
         self.headers.get(name)?.to_str().ok()
     }
 
-    /// The final URL, fit to show, if it is not the one that was asked for.
+    /// Returns the final URL without its credentials, if it is not the one that was requested.
     pub fn redirected_to(&self) -> Option<String> {
-        self.moved_from.as_ref().map(|_| address::show(&self.url))
+        self.moved_from.is_some().then(|| address::show(&self.url))
     }
 
-    fn decoded(&self) -> std::borrow::Cow<'_, str> {
+    fn first_bytes(&self, count: usize) -> &[u8] {
+        &self.bytes[..self.bytes.len().min(count)]
+    }
+
+    fn decoded(&self) -> Cow<'_, str> {
         decode_page(&self.bytes, self.header("content-type"), self.encoding)
     }
 
+    /// Tells whether the body is markup, by its declared type or else by its first visible character.
     fn is_html(&self) -> bool {
-        let declared = self.header("content-type").unwrap_or_default().to_ascii_lowercase();
-        let opening = self.bytes.iter().find(|byte| byte.is_ascii_graphic());
-        declared.contains("html")
-            || declared.contains("xml")
-            || (!declared.contains("text/plain") && opening == Some(&b'<'))
+        let content_type = self.header("content-type").unwrap_or("").to_ascii_lowercase();
+        if content_type.contains("html") || content_type.contains("xml") {
+            return true;
+        }
+        if content_type.contains("text/plain") {
+            return false;
+        }
+        let first_visible = self.bytes.iter().find(|byte| byte.is_ascii_graphic());
+        first_visible == Some(&b'<')
     }
 
+    /// Calls `read` with the parsed HTML, which is parsed only once.
     fn with_document<T>(&self, read: impl FnOnce(&Document) -> Result<T, String>) -> Result<T, String> {
-        let document = self.document.get_or_init(|| Document::parse(&self.decoded()).map(Mutex::new));
-        read(&document.as_ref().map_err(String::clone)?.lock())
+        let parsed = self.document.get_or_init(|| Document::parse(&self.decoded()).map(Mutex::new));
+        match parsed {
+            Ok(document) => read(&document.lock()),
+            Err(cause) => Err(cause.clone()),
+        }
     }
 
     fn body(&self) -> &Value {
         self.body.get_or_init(|| self.decoded().as_ref().into())
     }
 
-    /// What a reader of the page would see.
+    /// Returns the text that a reader of the page would see.
     pub fn text(&self) -> &Value {
         if !self.is_html() {
             return self.body();
         }
-        self.text.get_or_init(|| {
-            self.with_document(|document| Ok(document.visible_text())).map_or_else(unreadable, Value::from)
+        self.text.get_or_init(|| match self.with_document(|document| Ok(document.visible_text())) {
+            Ok(text) => Value::from(text),
+            Err(cause) => unreadable(cause),
         })
     }
 
-    /// The `<title>`, if it is near the top. Far cheaper than parsing the page.
+    /// Returns the `<title>`, if it is near the top. This is far cheaper than parsing the page.
     pub fn title(&self) -> Option<String> {
-        let top = &self.bytes[..self.bytes.len().min(4096)];
-        let start = top.windows(7).position(|tag| tag.eq_ignore_ascii_case(b"<title>"))? + 7;
-        let title = top[start..].split(|&byte| byte == b'<').next()?;
+        const TAG: &[u8] = b"<title>";
+
+        let top = self.first_bytes(TITLE_SEARCH_BYTES);
+        let tag_start = top.windows(TAG.len()).position(|window| window.eq_ignore_ascii_case(TAG))?;
+        let after_tag = &top[tag_start + TAG.len()..];
+        let title = after_tag.split(|&byte| byte == b'<').next()?;
         Some(decode_page(title, self.header("content-type"), self.encoding).trim().to_owned())
     }
 
+    /// Returns the body as one JSON document, or as a list if it is JSON Lines.
     pub fn json(&self) -> &Result<Value, String> {
-        self.json.get_or_init(|| json::document_or_lines(&self.decoded()).map_err(|cause| self.not_json(&cause)))
+        self.json.get_or_init(|| json::document_or_lines(&self.decoded()).map_err(|cause| self.not_json(cause).into()))
     }
 
+    /// Returns the rows of a JSON body. An empty body is an error, and not an empty list.
     pub fn rows(&self) -> Result<Rows, String> {
-        match self.decoded() {
-            text if text.trim().is_empty() => Err(self.not_json("it is empty")),
-            text => json::rows(&text).map_err(|cause| self.not_json(&cause)),
+        let text = self.decoded();
+        if text.trim().is_empty() {
+            return Err(self.not_json("it is empty".to_owned()).into());
         }
+        json::rows(&text).map_err(|cause| self.not_json(cause).into())
     }
 
-    fn not_json(&self, cause: &str) -> String {
-        let start = String::from_utf8_lossy(&self.bytes[..self.bytes.len().min(2048)]);
-        format!("the answer is not usable JSON ({cause}); it starts with '{}'", excerpt(&start, 60))
+    fn not_json(&self, cause: String) -> HttpError {
+        let start = String::from_utf8_lossy(self.first_bytes(QUOTED_BODY_BYTES));
+        HttpError::NotJson { cause, start: excerpt(&start, QUOTED_BODY_CHARS) }
     }
 
+    /// Returns the headers as a record with one column for each name.
     fn header_record(&self) -> Value {
-        let joined = |name| {
-            self.headers
-                .get_all(name)
-                .iter()
-                .map(|value| String::from_utf8_lossy(value.as_bytes()))
-                .collect::<Vec<_>>()
-                .join(", ")
-        };
-        let values = self.headers.keys().map(|name| joined(name).into()).collect();
-        Record::row(&Record::columns(self.headers.keys().map(|name| name.as_str())), values)
+        let columns = Record::columns(self.headers.keys().map(HeaderName::as_str));
+        let values = self.headers.keys().map(|name| self.joined_header_values(name).into()).collect();
+        Record::row(&columns, values)
     }
 
-    /// The target of `Link: <…>; rel="next"`.
-    pub fn next_link(&self) -> Option<&str> {
-        let headers = self.headers.get_all("link").iter().filter_map(|value| value.to_str().ok());
-        let mut links = headers.flat_map(|header| header.split('<')).filter_map(|link| link.split_once('>'));
-        let is_next = |parameter: &str| {
-            let relations = parameter.trim().strip_prefix("rel=").unwrap_or_default();
-            relations.split(['"', ' ', ',']).any(|relation| relation == "next")
-        };
-        links.find(|(_, parameters)| parameters.split(';').any(is_next)).map(|(target, _)| target)
+    fn joined_header_values(&self, name: &HeaderName) -> String {
+        let values = self.headers.get_all(name);
+        let texts: Vec<_> = values.iter().map(|value| String::from_utf8_lossy(value.as_bytes())).collect();
+        texts.join(", ")
     }
+
+    /// Returns the target of `Link: <…>; rel="next"`.
+    pub fn next_link(&self) -> Option<&str> {
+        for header in self.headers.get_all("link") {
+            let Ok(links) = header.to_str() else { continue };
+            for link in links.split('<') {
+                if let Some((target, parameters)) = link.split_once('>')
+                    && parameters.split(';').any(is_rel_next)
+                {
+                    return Some(target);
+                }
+            }
+        }
+        None
+    }
+}
+
+/// Tells whether a link's parameter is a `rel` that lists `next` among its relations.
+fn is_rel_next(parameter: &str) -> bool {
+    let Some(relations) = parameter.trim().strip_prefix("rel=") else { return false };
+    relations.split(['"', ' ', ',']).any(|relation| relation == "next")
 }
 
 impl fmt::Debug for Page {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "HTTP {}", self.status)
+        f.write_str(&self.describe_status())
     }
 }
 
@@ -181,7 +237,9 @@ impl Object for Page {
             return Err(ErrorKind::UnknownMethod.into());
         }
         let (selector,): (&str,) = from_args(args)?;
-        let texts = self.with_document(|document| document.select(selector));
-        texts.map(Value::from).map_err(|cause| Error::new(ErrorKind::InvalidOperation, cause))
+        match self.with_document(|document| document.select(selector)) {
+            Ok(texts) => Ok(Value::from(texts)),
+            Err(cause) => Err(Error::new(ErrorKind::InvalidOperation, cause)),
+        }
     }
 }

@@ -1,10 +1,12 @@
+//! Loads the certificates that a `ca_file` setting names.
+
 use std::{path::PathBuf, sync::Arc};
 
 use serde::{Deserialize, Deserializer, de};
 
 use crate::model::setting::{ConfigPath, text_schema};
 
-/// Certificates to trust besides the system's. Read at load, so that a reload picks up new ones.
+/// Certificates to trust besides the system's. The file is read with the configuration, so a reload picks up new ones.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct CaFile {
     pub path: PathBuf,
