@@ -1,19 +1,21 @@
-//! What it means that a source lists nothing. A job that audits nothing must not stay green for good.
+//! Decides what it means that a source lists nothing. A job that audits nothing must not keep passing for ever.
 
 use chrono::TimeDelta;
 
 use super::{Context, Memory, Outcome, Past};
-use crate::model::{Details, Finding, UpgradeStep, say};
+use crate::model::{Details, Finding, Time, UpgradeStep, say};
 
 /// How long a list of posts or receipts may be empty before that is more likely a broken export than a quiet week.
-const LONGEST_QUIET: TimeDelta = TimeDelta::days(7);
+const MAX_TIME_EMPTY: TimeDelta = TimeDelta::days(7);
 
+/// How a job treats a source that lists no items.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum WhenEmpty {
+    /// An empty source is normal.
     Fine,
-    /// Fine for a while, and `empty_source` if it lasts.
+    /// An empty source is normal for a while, and is reported as `empty_source` if it lasts.
     Suspect,
-    /// `empty_source` at once.
+    /// An empty source is reported as `empty_source` at once.
     Blind,
 }
 
@@ -27,23 +29,32 @@ pub(super) fn empty_source(context: &Context) -> Finding {
     Finding::blind("empty_source", summary)
 }
 
-/// For `WhenEmpty::Suspect`: remembers since when the source has been empty, and says so once that is too long.
+/// Applies `WhenEmpty::Suspect`: remembers since when the source has been empty, and reports it once that is too long.
 pub(super) fn watch(is_empty: bool, outcome: &mut Outcome, past: &dyn Past, context: &Context) {
-    let since = match past.job_memory() {
+    if !is_empty {
+        outcome.memory = Some(Memory::Nothing);
+        return;
+    }
+
+    let empty_since = match past.job_memory() {
         Memory::EmptySince(since) => *since,
         _ => context.now,
     };
-    outcome.memory = Some(if is_empty { Memory::EmptySince(since) } else { Memory::Nothing });
-    if is_empty && context.now - since >= LONGEST_QUIET {
-        let job = &context.job;
-        let when = context.show_time(since);
-        let step = UpgradeStep::EMPTY_LISTS;
-        let summary = say!(
-            context.language,
-            "{job} is auditing nothing: its source has listed no items since {when}; set allow_empty = true if that is normal {step}",
-            "{job} 没有可巡检的对象：数据源自 {when} 起一直为空；如属正常，请设置 allow_empty = true {step}",
-        );
-        outcome.trouble =
-            Some(Finding::blind("empty_source", summary).with_details(Details::new().with_time("empty_since", since)));
+    outcome.memory = Some(Memory::EmptySince(empty_since));
+    if context.now - empty_since >= MAX_TIME_EMPTY {
+        outcome.trouble = Some(empty_for_too_long(empty_since, context));
     }
+}
+
+fn empty_for_too_long(empty_since: Time, context: &Context) -> Finding {
+    let job = &context.job;
+    let when = context.show_time(empty_since);
+    let step = UpgradeStep::EMPTY_LISTS;
+    let summary = say!(
+        context.language,
+        "{job} is auditing nothing: its source has listed no items since {when}; set allow_empty = true if that is normal {step}",
+        "{job} 没有可巡检的对象：数据源自 {when} 起一直为空；如属正常，请设置 allow_empty = true {step}",
+    );
+    let details = Details::new().with_time("empty_since", empty_since);
+    Finding::blind("empty_source", summary).with_details(details)
 }

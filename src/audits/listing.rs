@@ -1,7 +1,7 @@
-//! From a source's rows to subjects: `where`, ids, and the rows that have none.
+//! Turns a source's rows into subjects: applies `where`, groups the rows by id, and reports the rows that have none.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, hash_map::Entry},
     sync::Arc,
 };
 
@@ -39,34 +39,49 @@ pub struct Listing {
 }
 
 impl Listing {
-    pub(super) fn check(&self, kind: &Kind, source_is_optional: bool, conflicts: &mut ValidationErrors) {
+    pub(super) fn check(&self, kind: &Kind, source_is_optional: bool, errors: &mut ValidationErrors) {
         match &self.source {
-            Some(source) => conflicts.within("source", |conflicts| source.check(kind.name, conflicts)),
+            Some(source) => errors.within("source", |errors| source.check(kind.name, errors)),
             None if source_is_optional => {
-                conflicts.add_if(self.filter.is_some(), "where", "`where` needs a `source`");
-                conflicts.add_if(!self.fields.is_empty(), "fields", "`fields` needs a `source`");
+                errors.add_if(self.filter.is_some(), "where", "`where` needs a `source`");
+                errors.add_if(!self.fields.is_empty(), "fields", "`fields` needs a `source`");
             }
-            None => conflicts.add("source", format!("a {} job needs a `source`", kind.name)),
+            None => errors.add("source", format!("a {} job needs a `source`", kind.name)),
         }
+
         if let Some(filter) = &self.filter {
-            filter.check("where", &["item"], conflicts);
+            filter.check("where", &["item"], errors);
         }
+
         for (name, expr) in &self.fields {
             let key = format!("fields.{name}");
             if !kind.fields.contains(&name.as_str()) {
-                conflicts.add(
-                    &key,
-                    format!("a {} job has no field `{name}`{}", kind.name, suggest(name, kind.fields.iter().copied())),
-                );
+                let suggestion = suggest(name, kind.fields.iter().copied());
+                errors.add(&key, format!("a {} job has no field `{name}`{suggestion}", kind.name));
             }
-            expr.check(&key, &["item"], conflicts);
+            expr.check(&key, &["item"], errors);
         }
     }
 
+    /// Tells whether `where` holds for an item.
     pub(super) fn selects(&self, item: &Item<'_>) -> Result<bool, String> {
-        self.filter.as_ref().map_or(Ok(true), |filter| filter.holds(&item.scope()))
+        match &self.filter {
+            Some(filter) => filter.holds(&item.scope()),
+            None => Ok(true),
+        }
     }
 
+    /// Tells whether the items are written in the configuration itself.
+    pub(super) fn has_inline_source(&self) -> bool {
+        self.source.as_ref().is_some_and(Source::is_inline)
+    }
+
+    /// Tells whether each item is a file.
+    pub(super) fn lists_files(&self) -> bool {
+        self.source.as_ref().is_some_and(Source::lists_files)
+    }
+
+    /// Returns `allow_empty`, which may be set on the job or on its source.
     fn allow_empty(&self) -> Option<bool> {
         self.allow_empty.or_else(|| self.source.as_ref()?.keys.allow_empty)
     }
@@ -76,7 +91,8 @@ impl Listing {
     }
 
     pub fn when_empty(&self, kind: &Kind) -> WhenEmpty {
-        let is_listed_by_hand = self.source.as_ref().is_none_or(Source::is_inline);
+        // A list that is written in the configuration cannot be a broken export.
+        let is_listed_by_hand = self.source.is_none() || self.has_inline_source();
         match self.allow_empty() {
             Some(true) => WhenEmpty::Fine,
             Some(false) => WhenEmpty::Blind,
@@ -85,44 +101,67 @@ impl Listing {
         }
     }
 
-    /// From a `files` source, the size below which a file counts for nothing.
-    pub(super) fn min_file_size(&self) -> Option<f64> {
-        let source = self.source.as_ref().filter(|source| source.lists_files())?;
-        Some(self.min_size.or(source.keys.min_size).map_or(1.0, |size| size.0 as f64))
+    /// Returns `min_size`, which may be set on the job or on its source.
+    fn min_size(&self) -> Option<ByteSize> {
+        self.min_size.or_else(|| self.source.as_ref()?.keys.min_size)
     }
 
     pub(super) fn has_min_size(&self) -> bool {
-        self.min_size.is_some() || self.source.as_ref().is_some_and(|source| source.keys.min_size.is_some())
+        self.min_size().is_some()
     }
 
-    /// What `where` and each of `fields` make of a row.
+    /// Returns the size in bytes below which a file counts for nothing, or `None` if the items are not files.
+    pub(super) fn min_file_size(&self) -> Option<f64> {
+        if !self.lists_files() {
+            return None;
+        }
+        let ByteSize(bytes) = self.min_size().unwrap_or(ByteSize(1));
+        Some(bytes as f64)
+    }
+
+    /// Shows what `where` and each of `fields` evaluate to for a row.
     pub fn explain(&self, row: &Value, context: &Context) -> Details {
         let scope = context.scope.with("item", row.clone());
-        let filter = self.filter.iter().map(|filter| ("where".to_owned(), filter.holds(&scope).map(Value::from)));
-        let fields = self.fields.iter().map(|(name, expr)| (format!("fields.{name}"), expr.eval(&scope)));
-        filter
-            .chain(fields)
-            .fold(Details::new(), |details, (key, value)| details.with(&key, sample(&value.unwrap_or_else(unreadable))))
+        let mut details = Details::new();
+        if let Some(filter) = &self.filter {
+            let value = filter.holds(&scope).map_or_else(unreadable, Value::from);
+            details = details.with("where", sample(&value));
+        }
+        for (name, expr) in &self.fields {
+            let value = expr.eval(&scope).unwrap_or_else(unreadable);
+            details = details.with(&format!("fields.{name}"), sample(&value));
+        }
+        details
     }
 
-    /// The column names that the job may read.
+    /// Returns the names of the columns that the job may read.
     pub fn columns(&self, kind: &Kind) -> Arc<[String]> {
-        let paths = self.filter.iter().chain(self.fields.values()).flat_map(Expr::paths);
-        let named = paths.filter_map(|path| {
-            path.strip_prefix("item")?.trim_start_matches(['.', '[', '\'']).split(['.', '[', '\'']).next()
-        });
-        kind.fields.iter().copied().chain(["name", "key", "url"]).chain(named).map(str::to_owned).collect()
+        let mut columns = kind.fields.to_vec();
+        // These stand in for a missing `id`.
+        columns.extend(["name", "key", "url"]);
+        for expr in self.filter.iter().chain(self.fields.values()) {
+            columns.extend(expr.paths().filter_map(column_in_path));
+        }
+        columns.into_iter().map(str::to_owned).collect()
     }
 }
 
-/// The rows that share an id. A row is an error where `where` could not be evaluated for it.
+/// Returns the column that a path such as `item.size` or `item['size'].unit` reads.
+fn column_in_path(path: &str) -> Option<&str> {
+    const SEPARATORS: [char; 3] = ['.', '[', '\''];
+    let after_item = path.strip_prefix("item")?.trim_start_matches(SEPARATORS);
+    after_item.split(SEPARATORS).next()
+}
+
+/// The rows that share an id.
 pub(super) struct Group<'a> {
     pub subject: String,
+    /// A row is an error if `where` could not be evaluated for it.
     pub rows: Vec<Result<Item<'a>, String>>,
 }
 
 impl<'a> Group<'a> {
-    /// The one row, for kinds that do not combine several.
+    /// Returns the group's one row, for the kinds of audit that do not combine several.
     pub fn only(&self) -> Result<&Item<'a>, String> {
         match &self.rows[..] {
             [row] => row.as_ref().map_err(String::clone),
@@ -131,7 +170,9 @@ impl<'a> Group<'a> {
     }
 }
 
-/// Sorts rows into subjects, in the source's order, and starts the run's outcome.
+/// Groups rows by subject, in the source's order.
+///
+/// Also starts the run's outcome, with the subjects that `where` excludes and the rows that cannot be read.
 pub(super) fn group<'a>(
     mut rows: Rows,
     context: &'a Context,
@@ -139,42 +180,60 @@ pub(super) fn group<'a>(
 ) -> (Vec<Group<'a>>, Outcome) {
     let mut outcome = Outcome::default();
     let mut groups: Vec<Group<'a>> = Vec::new();
-    let mut places: HashMap<String, usize> = HashMap::new();
+    let mut index_by_subject: HashMap<String, usize> = HashMap::new();
+
     for (row, number) in std::mem::take(&mut rows.items).into_iter().zip(1..) {
         let item = Item { row, context, tabular: rows.tabular };
-        match (context.listing.selects(&item), subject_of(&item)) {
-            (Ok(false), subject) => outcome.excluded.extend(subject.ok()),
-            (_, Err(cause)) => rows.add_flaw(format!("item {number}: {cause}")),
-            (wanted, Ok(subject)) => {
-                let place = *places.entry(subject).or_insert_with_key(|subject| {
-                    groups.push(Group { subject: subject.clone(), rows: Vec::with_capacity(1) });
-                    groups.len() - 1
-                });
-                groups[place].rows.push(wanted.map(|_| item).map_err(|cause| format!("`where`: {cause}")));
+        let selected = context.listing.selects(&item);
+        let subject = subject_of(&item);
+
+        // A row that `where` leaves out need not have an id.
+        if selected == Ok(false) {
+            if let Ok(subject) = subject {
+                outcome.excluded.insert(subject);
             }
+            continue;
         }
+        let subject = match subject {
+            Ok(subject) => subject,
+            Err(cause) => {
+                rows.add_flaw(format!("item {number}: {cause}"));
+                continue;
+            }
+        };
+
+        let index = match index_by_subject.entry(subject) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(new) => {
+                groups.push(Group { subject: new.key().clone(), rows: Vec::with_capacity(1) });
+                *new.insert(groups.len() - 1)
+            }
+        };
+        groups[index].rows.push(match selected {
+            Ok(_) => Ok(item),
+            Err(cause) => Err(format!("`where`: {cause}")),
+        });
     }
+
     outcome.whole = rows.flaw_count == 0 && !rows.unfinished;
     outcome.trouble = flaws(&rows, context);
     (groups, outcome)
 }
 
+/// Returns one finding about the whole job for all the rows that cannot be read, if there are any.
 pub(super) fn flaws(rows: &Rows, context: &Context) -> Option<Finding> {
-    rows.flaws.first().map(|first| {
-        let (job, count) = (&context.job, rows.flaw_count);
-        let summary = match count {
-            1 => say!(
-                context.language,
-                "{job} cannot read one of its items: {first}",
-                "{job} 有一条记录无法读取：{first}"
-            ),
-            _ => say!(
-                context.language,
-                "{job} cannot read {count} of its items; the first: {first}",
-                "{job} 有 {count} 条记录无法读取，第一条：{first}"
-            ),
-        };
-        Finding::blind("bad_item", summary)
-            .with_details(Details::new().with("count", count).with("problems", &rows.flaws))
-    })
+    let first = rows.flaws.first()?;
+    let job = &context.job;
+    let count = rows.flaw_count;
+    let summary = if count == 1 {
+        say!(context.language, "{job} cannot read one of its items: {first}", "{job} 有一条记录无法读取：{first}")
+    } else {
+        say!(
+            context.language,
+            "{job} cannot read {count} of its items; the first: {first}",
+            "{job} 有 {count} 条记录无法读取，第一条：{first}"
+        )
+    };
+    let details = Details::new().with("count", count).with("problems", &rows.flaws);
+    Some(Finding::blind("bad_item", summary).with_details(details))
 }
