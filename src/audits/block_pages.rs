@@ -1,17 +1,20 @@
-//! Answers that look like success and are not the page that was asked for.
+//! Recognises block pages: captchas, logins and error pages that come in place of the requested page.
 
 use std::sync::LazyLock;
 
+use regex::bytes::Regex;
 use url::Url;
 
 use crate::transport::Page;
 
-const SMALL_PAGE: usize = 16 << 10;
-/// In characters. A page with more than this is a post that happens to have a comment form.
-const FEW_WORDS: usize = 160;
+/// A page that is only a captcha has fewer bytes than this.
+const CAPTCHA_PAGE_BYTES: usize = 16 << 10;
+/// A page that is only a captcha shows fewer characters than this.
+/// A page with more is a post that has a captcha on its comment form.
+const CAPTCHA_PAGE_CHARS: usize = 160;
 
-/// Whole titles only: a live post may well be about captchas.
-const WALL_TITLES: [&str; 19] = [
+/// A title must equal one of these, and not just contain it, because a live post may well be about captchas.
+const BLOCK_PAGE_TITLES: [&str; 19] = [
     "just a moment",
     "attention required! | cloudflare",
     "captcha",
@@ -33,7 +36,8 @@ const WALL_TITLES: [&str; 19] = [
     "请输入验证码",
 ];
 
-const DEAD_ENDS: [&str; 17] = [
+/// The path segments and subdomains at which sites have their login and error pages.
+const LOGIN_AND_ERROR_WORDS: [&str; 17] = [
     "login",
     "log-in",
     "logon",
@@ -53,46 +57,68 @@ const DEAD_ENDS: [&str; 17] = [
     "error",
 ];
 
+/// Matches the widgets of the common captcha services, and the words with which a page asks for a captcha.
+static CAPTCHA_MARKERS: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = "(?i-u:g-recaptcha|h-captcha|cf-turnstile|geetest|verify (that )?you are (a )?human|complete the captcha)|完成验证|输入验证码";
+    Regex::new(pattern).expect("a valid pattern")
+});
+
 pub fn is_cloudflare_challenge(page: &Page) -> bool {
     page.header("cf-mitigated").is_some_and(|value| value.eq_ignore_ascii_case("challenge"))
 }
 
-/// What gives away a wall that came with HTTP 200: its title, or that it says next to nothing else.
-pub fn wall_sign(page: &Page) -> Option<String> {
-    static CHALLENGE: LazyLock<regex::bytes::Regex> = LazyLock::new(|| {
-        let signs = "(?i-u:g-recaptcha|h-captcha|cf-turnstile|geetest|verify (that )?you are (a )?human|complete the captcha)|完成验证|输入验证码";
-        regex::bytes::Regex::new(signs).expect("a valid pattern")
-    });
-    let title = page
-        .title()
-        .filter(|title| WALL_TITLES.contains(&title.to_lowercase().trim_end_matches(['.', '…', '?', '!', ' '])));
-    title.or_else(|| {
-        let text =
-            (page.size() < SMALL_PAGE && CHALLENGE.is_match(page.bytes())).then(|| page.text().as_str()).flatten()?;
-        (text.chars().count() < FEW_WORDS).then(|| if text.is_empty() { "captcha".into() } else { text.to_owned() })
-    })
+/// Returns the text that gives away a block page that came with a success status, or `None` for an ordinary page.
+pub fn evidence_of_block(page: &Page) -> Option<String> {
+    block_page_title(page).or_else(|| captcha_page_text(page))
 }
 
-/// Whether a redirect ended at the site's root, a login page or an error page.
+fn block_page_title(page: &Page) -> Option<String> {
+    let title = page.title()?;
+    let lowercase = title.to_lowercase();
+    let without_punctuation = lowercase.trim_end_matches(['.', '…', '?', '!', ' ']);
+    BLOCK_PAGE_TITLES.contains(&without_punctuation).then_some(title)
+}
+
+/// Returns the visible text of a page that has a captcha and next to nothing else.
+fn captcha_page_text(page: &Page) -> Option<String> {
+    // These checks come first because they do not parse the page.
+    if page.size() >= CAPTCHA_PAGE_BYTES || !CAPTCHA_MARKERS.is_match(page.bytes()) {
+        return None;
+    }
+
+    let text = page.text().as_str()?;
+    if text.chars().count() >= CAPTCHA_PAGE_CHARS {
+        return None;
+    }
+    Some(if text.is_empty() { "captcha".into() } else { text.to_owned() })
+}
+
+/// Tells whether a redirect ended at the site's root, a login page or an error page.
 pub fn redirected_away(page: &Page) -> bool {
-    page.moved_from.as_ref().is_some_and(|asked| {
-        let new_dead_end =
-            DEAD_ENDS.iter().any(|word| has_part(&page.url, word) && !asked.as_str().to_lowercase().contains(word));
-        new_dead_end || (is_root(&page.url) && !is_root(asked))
-    })
+    let Some(requested) = &page.moved_from else { return false };
+
+    // A word that the requested URL has too may just be what the post is about.
+    let is_new_word = |word: &str| has_part(&page.url, word) && !requested.as_str().to_lowercase().contains(word);
+    let ended_at_login_or_error = LOGIN_AND_ERROR_WORDS.into_iter().any(is_new_word);
+    let ended_at_root = is_site_root(&page.url) && !is_site_root(requested);
+    ended_at_login_or_error || ended_at_root
 }
 
-fn is_root(url: &Url) -> bool {
-    let names_a_post = url.query_pairs().any(|(name, _)| matches!(&*name, "p" | "id" | "page_id"));
+fn is_site_root(url: &Url) -> bool {
+    // Some sites serve their posts at the root, as in `/?p=123`.
+    let query_names_post = url.query_pairs().any(|(name, _)| matches!(&*name, "p" | "id" | "page_id"));
     let path = url.path().trim_matches('/');
-    !names_a_post && (path.is_empty() || ["index", "home"].contains(&stem(path)))
+    let is_front_page = path.is_empty() || matches!(before_first_dot(path), "index" | "home");
+    is_front_page && !query_names_post
 }
 
+/// Tells whether `word` is the first label of the URL's host, or a whole path segment apart from its extension.
 fn has_part(url: &Url, word: &str) -> bool {
-    let subdomain = url.host_str().and_then(|host| host.split('.').next());
-    url.path_segments().into_iter().flatten().map(stem).chain(subdomain).any(|part| part.eq_ignore_ascii_case(word))
+    let is_word = |part: &str| before_first_dot(part).eq_ignore_ascii_case(word);
+    let is_in_path = url.path_segments().is_some_and(|mut segments| segments.any(is_word));
+    is_in_path || url.host_str().is_some_and(is_word)
 }
 
-fn stem(name: &str) -> &str {
-    name.split('.').next().unwrap_or(name)
+fn before_first_dot(name: &str) -> &str {
+    name.split_once('.').map_or(name, |(before, _)| before)
 }

@@ -1,4 +1,4 @@
-//! How to ask a platform about a post, and how to read its answer.
+//! Defines presets, which say how to ask a platform about a post and how to read its answer.
 
 use std::{
     path::Path,
@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use super::{
     Probing,
-    probing::{ASKING, JUDGING},
+    probing::{CONDITION_VARIABLES, PROBE_VARIABLES},
 };
 use crate::{
     expr::Expr,
@@ -43,26 +43,29 @@ pub struct Preset {
 }
 
 impl Preset {
-    /// The keys with which a job says for itself how its posts are judged.
+    /// A job that sets any of these keys has rules of its own, so no preset is chosen by its items' URLs.
     pub const RULE_KEYS: [&str; 6] =
         ["probe", "gone_when", "hidden_when", "blocked_when", "live_when", "accept_status"];
 
     pub(super) fn probing(&self) -> Probing<'_> {
-        static OWN_URL: LazyLock<Probe> = LazyLock::new(Probe::of_item_url);
-        let probe = self.probe.as_ref().unwrap_or(&OWN_URL);
+        static GET_ITEM_URL: LazyLock<Probe> = LazyLock::new(Probe::of_item_url);
+
+        let probe = self.probe.as_ref().unwrap_or(&GET_ITEM_URL);
         Probing { probe, dir: None, concurrency: self.concurrency, rate: self.rate }
     }
 
-    pub fn check(&self, conflicts: &mut ValidationErrors) {
-        self.probing().check(ASKING, conflicts);
-        for (key, condition) in [
+    pub fn check(&self, errors: &mut ValidationErrors) {
+        self.probing().check(PROBE_VARIABLES, errors);
+
+        let conditions = [
             ("gone_when", &self.gone_when),
             ("hidden_when", &self.hidden_when),
             ("blocked_when", &self.blocked_when),
             ("live_when", &self.live_when),
-        ] {
+        ];
+        for (key, condition) in conditions {
             if let Some(condition) = condition {
-                condition.check(key, JUDGING, conflicts);
+                condition.check(key, CONDITION_VARIABLES, errors);
             }
         }
     }
@@ -92,28 +95,28 @@ pub struct UrlPreset {
     pub name: String,
     pub urls: UrlPattern,
     pub rules: Preset,
-    /// Where its probe's relative paths start.
+    /// Where the probe's relative paths start.
     pub dir: Arc<Path>,
 }
 
 impl UrlPreset {
-    /// `url` is normalised, so its host is in lower case.
-    pub(super) fn is_for(&self, url: &url::Url) -> bool {
+    /// Tells whether the preset is for this URL. The pattern sees the normalised URL, whose host is in lower case.
+    pub(super) fn matches(&self, url: &url::Url) -> bool {
         self.urls.0.is_match(url.as_str())
     }
 
-    /// Whether its conditions are about the page at the URL itself, and not about an API's answer.
+    /// Tells whether the conditions are about the page at the item's URL, and not about the answer of an API.
     pub(super) fn reads_own_page(&self) -> bool {
         self.rules.probe.is_none()
     }
 
-    /// The job's own pace wins over the preset's.
-    pub(super) fn probing(&self, job: &Preset) -> Probing<'_> {
+    /// Returns the preset's probe. The job's own `concurrency` and `rate` override those of the preset.
+    pub(super) fn probing(&self, job_rules: &Preset) -> Probing<'_> {
         let own = self.rules.probing();
         Probing {
             dir: Some(&self.dir),
-            concurrency: job.concurrency.or(own.concurrency),
-            rate: job.rate.or(own.rate),
+            concurrency: job_rules.concurrency.or(own.concurrency),
+            rate: job_rules.rate.or(own.rate),
             ..own
         }
     }

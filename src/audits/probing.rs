@@ -1,4 +1,4 @@
-//! What the kinds that probe each item have in common.
+//! Holds what the audits that probe each item have in common: the target of a probe, and the pace of requests.
 
 use std::{
     path::Path,
@@ -13,49 +13,60 @@ use super::{
 use crate::{
     expr::{Columns, Record, Scope, Value, column, with_field},
     model::{Finding, Verdict, say, setting::ValidationErrors},
-    sources::{Probe, ReadContext, Request},
+    sources::{Probe, ProbeResult, ReadContext, Request},
 };
 
-/// The variables of a probe's templates, and those of the conditions on its answer.
-pub const ASKING: &[&str] = &["item", "fields"];
-pub const JUDGING: &[&str] = &["result", "item", "fields"];
+/// The variables that a probe's templates may use.
+pub const PROBE_VARIABLES: &[&str] = &["item", "fields"];
+/// The variables that the conditions on a probe's result may use.
+pub const CONDITION_VARIABLES: &[&str] = &["result", "item", "fields"];
+/// How much of a probe's result the details of a finding quote.
+pub const EXCERPT_CHARS: usize = 200;
 
 const FIELD_NAMES: [&str; 3] = ["id", "url", "title"];
 const DEFAULT_CONCURRENCY: usize = 8;
-const DEFAULT_RATE: f64 = 10.0;
+/// The limit that applies when `concurrency` is 0.
+const UNLIMITED_CONCURRENCY: usize = 256;
+/// HTTP requests a second to one host.
+const DEFAULT_HTTP_RATE: f64 = 10.0;
 
-/// A job's probe, and how hard it may press one host.
+/// A job's probe, and the limits on the load that it puts on one host.
 pub struct Probing<'a> {
     pub probe: &'a Probe,
-    /// Where the probe's relative paths start, if not where the job's own probe's do.
+    /// Where the probe's relative paths start. `None` stands for the job's own `probe_dir`.
     pub(super) dir: Option<&'a Arc<Path>>,
     pub(super) concurrency: Option<usize>,
     pub(super) rate: Option<f64>,
 }
 
 impl Probing<'_> {
-    pub(super) fn check(&self, variables: &[&str], conflicts: &mut ValidationErrors) {
-        conflicts.within("probe", |conflicts| self.probe.check(variables, conflicts));
-        let sane = |rate: f64| rate == 0.0 || (1e-4..=1e6).contains(&rate);
-        conflicts.add_if(!self.rate.is_none_or(sane), "rate", "`rate` is requests a second, or 0 for no limit");
+    pub(super) fn check(&self, variables: &[&str], errors: &mut ValidationErrors) {
+        errors.within("probe", |errors| self.probe.check(variables, errors));
+
+        let is_valid_rate = self.rate.is_none_or(|rate| rate == 0.0 || (1e-4..=1e6).contains(&rate));
+        errors.add_if(!is_valid_rate, "rate", "`rate` is requests a second, or 0 for no limit");
     }
 
+    /// Returns the context in which the probe reads.
     pub fn setting(&self, context: &Context) -> ReadContext {
         context.setting(self.dir.unwrap_or(&context.probe_dir))
     }
 
-    /// Requests at once to one host.
+    /// Returns how many requests may go to one host at once.
     pub fn concurrency(&self) -> usize {
-        match self.concurrency.unwrap_or(DEFAULT_CONCURRENCY) {
-            0 => 256,
-            most => most,
+        match self.concurrency {
+            None => DEFAULT_CONCURRENCY,
+            Some(0) => UNLIMITED_CONCURRENCY,
+            Some(limit) => limit,
         }
     }
 
-    /// The time between two requests to one host. Other probes are paced only if `rate` is set.
+    /// Returns the time between two requests to one host. Probes other than HTTP are paced only if `rate` is set.
     pub fn gap(&self, is_http: bool) -> Duration {
-        let rate = self.rate.unwrap_or(if is_http { DEFAULT_RATE } else { 0.0 });
-        Duration::try_from_secs_f64(1.0 / rate).unwrap_or_default()
+        let default_rate = if is_http { DEFAULT_HTTP_RATE } else { 0.0 };
+        let rate = self.rate.unwrap_or(default_rate);
+        // A rate of 0 means no limit. Its reciprocal is infinite, which is no valid duration.
+        Duration::try_from_secs_f64(1.0 / rate).unwrap_or(Duration::ZERO)
     }
 }
 
@@ -63,25 +74,29 @@ impl Probing<'_> {
 #[derive(Clone)]
 pub struct Target {
     pub subject: String,
-    /// `None` keeps what is remembered.
+    /// What to remember about the subject. `None` keeps what is remembered already.
     pub memory: Option<Memory>,
-    /// Which of the job's presets its URL has chosen, if any.
+    /// The index among the job's URL presets of the one that matches the target's URL.
     pub preset: Option<u16>,
-    /// The source's row; undefined for a job without a source.
+    /// The source's row. It is undefined for a job without a source.
     pub(super) row: Value,
-    /// `id`, `url` and `title`, wherever they came from.
+    /// The item's `id`, `url` and `title`, whether they came from columns or from the job's `fields`.
     fields: Value,
 }
 
 impl Target {
     pub(super) fn of(subject: String, item: &Item<'_>) -> Result<Target, String> {
         static COLUMNS: LazyLock<Columns> = LazyLock::new(|| Record::columns(FIELD_NAMES));
-        // Not the subject, which may have been shortened or have a secret hidden in it.
+
+        // The item's own id comes first, because the subject may have been shortened or redacted.
         let id = item.text("id")?.unwrap_or_else(|| subject.clone());
-        let fields = Record::row(&COLUMNS, vec![id.into(), item.url()?.into(), item.remark("title").into()]);
+        let url = item.url()?;
+        let title = item.remark("title");
+        let fields = Record::row(&COLUMNS, vec![id.into(), url.into(), title.into()]);
         Ok(Target { subject, memory: None, preset: None, row: item.row.clone(), fields })
     }
 
+    /// Returns the one target of a job that has no source.
     pub(super) fn whole_job(context: &Context) -> Target {
         Target {
             subject: context.job.to_string(),
@@ -96,26 +111,32 @@ impl Target {
         column(&self.fields, name).filter(|value| !value.is_none())
     }
 
+    /// Returns the variables for the probe's templates.
     pub(super) fn scope(&self, context: &Context) -> Scope {
-        // `item.id` works too when the id came from elsewhere, unless the row has its own.
-        let add = |row, name| match self.field(name) {
-            Some(value) => with_field(row, name, value, &mut None),
-            None => row,
-        };
-        let item = FIELD_NAMES.into_iter().fold(self.row.clone(), add);
+        // The fields are added to a row that lacks such columns, so that `item.id` works wherever the id came from.
+        let mut item = self.row.clone();
+        for name in FIELD_NAMES {
+            if let Some(value) = self.field(name) {
+                item = with_field(item, name, value, &mut None);
+            }
+        }
         context.scope.with("item", item).with("fields", self.fields.clone())
     }
 
-    /// The request for this target, or the finding that says why there can be none.
-    pub fn request(&self, probing: &Probing<'_>, context: &Context) -> Result<Request, Box<Finding>> {
-        let setting = ReadContext { scope: self.scope(context), ..probing.setting(context) };
-        let url = self.field("url");
-        probing
-            .probe
-            .request(&setting, url.as_ref().and_then(Value::as_str))
-            .map_err(|cause| bad_item(&self.subject, &cause, context).into())
+    /// Returns the variables for the conditions on the probe's result.
+    pub(super) fn scope_with_result(&self, probed: &ProbeResult, context: &Context) -> Scope {
+        self.scope(context).with("result", probed.result.clone())
     }
 
+    /// Returns the request for this target, or the finding that says why there can be none.
+    pub fn request(&self, probing: &Probing<'_>, context: &Context) -> Result<Request, Box<Finding>> {
+        let read_context = ReadContext { scope: self.scope(context), ..probing.setting(context) };
+        let url = self.field("url");
+        let request = probing.probe.request(&read_context, url.as_ref().and_then(Value::as_str));
+        request.map_err(|cause| Box::new(bad_item(&self.subject, &cause, context)))
+    }
+
+    /// Returns the finding for a target whose probe was still running when the job timed out.
     pub fn cut_short(&self, context: &Context) -> Finding {
         let subject = &self.subject;
         let summary = say!(
@@ -126,6 +147,7 @@ impl Target {
         Finding::new(subject, Verdict::Unknown, "unreachable", summary)
     }
 
+    /// Returns the finding for a target whose probe had not started when the job timed out.
     pub fn not_reached(&self, context: &Context) -> Finding {
         let subject = &self.subject;
         let summary = say!(
