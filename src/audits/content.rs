@@ -1,19 +1,28 @@
+//! The `content` audit: is what was published still there?
+//!
+//! A run has two steps. `Content::plan` chooses the posts to probe, and `Content::judge` turns the result of each
+//! probe into a finding.
+
+mod ruling;
+
 use std::{collections::HashSet, sync::Arc};
 
 use chrono::TimeDelta;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use self::ruling::{Reason, Ruling};
 use super::{
-    Context, Memory, Outcome, Past, Preset, Probing, Target, UrlPreset, block_pages,
+    Context, Memory, Outcome, Past, Preset, Probing, Target, UrlPreset,
     item::{Item, bad_item},
     listing::group,
+    probing::EXCERPT_CHARS,
 };
 use crate::{
     expr::{Reads, Value, parse_json, value::why_unreadable},
     formats::Rows,
     model::{
-        Details, Finding, Time, UpgradeStep, Verdict, say,
+        Details, Finding, Language, Time, UpgradeStep, say,
         setting::{Both, ValidationErrors},
         text::clip,
     },
@@ -23,22 +32,26 @@ use crate::{
 
 pub const FIELDS: &[&str] = &["id", "url", "title", "published_at"];
 
+/// How long an item is still probed after it leaves the source. Leaving may be the only sign that it was deleted.
 const DEFAULT_KEEP: TimeDelta = TimeDelta::hours(24);
-/// A longer column, such as the post's body, is not kept for after the item has left.
-const LONGEST_KEPT_VALUE: usize = 2048;
+/// Columns longer than this, such as the post's body, are left out of a kept item, so that the store stays small.
+const MAX_KEPT_COLUMN_BYTES: usize = 2048;
+/// A title is clipped to this length, to leave room in the summary for what happened to the post.
+const MAX_TITLE_CHARS: usize = 80;
 
 #[derive(Clone, Deserialize, JsonSchema)]
-#[serde(from = "Both<Preset, Reach>")]
+#[serde(from = "Both<Preset, JobKeys>")]
 pub struct Content {
     rules: Preset,
-    reach: Reach,
+    keys: JobKeys,
     /// For a job with no rules of its own: the presets that its items' URLs choose from.
     #[schemars(skip)]
     pub url_presets: Arc<[UrlPreset]>,
 }
 
+// The keys that a `content` job has and a preset does not.
 #[derive(Clone, Deserialize, JsonSchema)]
-struct Reach {
+struct JobKeys {
     /// Supplies the probe and conditions that the job leaves out. Default: by each item's URL, if the job has
     /// neither. "none" for no preset.
     #[allow(dead_code, reason = "the loader merges the preset in; this declares the key")]
@@ -49,96 +62,85 @@ struct Reach {
     keep: Option<Limit>,
 }
 
-impl From<Both<Preset, Reach>> for Content {
-    fn from(both: Both<Preset, Reach>) -> Self {
-        Content { rules: both.first, reach: both.second, url_presets: Arc::default() }
+impl From<Both<Preset, JobKeys>> for Content {
+    fn from(both: Both<Preset, JobKeys>) -> Self {
+        Content { rules: both.first, keys: both.second, url_presets: Arc::default() }
     }
 }
 
-/// An item, kept because a platform's own list omits exactly the posts that it deleted.
+/// A stored copy of an item, with which it can be probed after it leaves the source.
+///
+/// The copy is needed because a platform's own list omits exactly the posts that it deleted.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Kept {
+    /// The item's row, as JSON.
     item: Box<str>,
+    /// When the item was first missing from a complete read of the source.
     left_at: Option<Time>,
 }
 
-/// A verdict's reason, and what was seen that led to it.
-type Ruling = (&'static str, String);
+impl Kept {
+    fn of(item: &Item<'_>) -> Kept {
+        Kept { item: json_without_long_columns(&item.row).into(), left_at: None }
+    }
+}
 
 impl Content {
-    fn preset_of(&self, target: &Target) -> Option<&UrlPreset> {
-        self.url_presets.get(usize::from(target.preset?))
+    pub(super) fn check(&self, errors: &mut ValidationErrors) {
+        let rules = &self.rules;
+        rules.check(errors);
+
+        let has_condition = rules.gone_when.is_some() || rules.live_when.is_some() || rules.hidden_when.is_some();
+        let always_passes = !has_condition && !rules.probing().probe.speaks_for_itself();
+        errors.add_if(always_passes, "probe", "this probe needs `gone_when` or `live_when` to tell what its rows mean");
     }
 
-    /// The place in `url_presets` of the first that is for this target's URL.
-    fn choose_preset(&self, target: &Target) -> Option<u16> {
-        if self.url_presets.is_empty() {
-            return None;
-        }
-        let url = target.field("url")?.as_str()?.parse().ok()?;
-        self.url_presets.iter().position(|preset| preset.is_for(&url))?.try_into().ok()
-    }
-
-    /// For a short link, which shows only at its end what platform the post is on.
-    fn preset_after_redirect(&self, seen: &ProbeResult) -> Option<&UrlPreset> {
-        let Answer::Page(page) = &seen.answer else { return None };
-        page.moved_from.as_ref()?;
-        self.url_presets.iter().find(|preset| preset.reads_own_page() && preset.is_for(&page.url))
-    }
-
-    pub(super) fn probing(&self, target: &Target) -> Probing<'_> {
-        self.preset_of(target).map_or_else(|| self.rules.probing(), |preset| preset.probing(&self.rules))
-    }
-
-    pub(super) fn check(&self, conflicts: &mut ValidationErrors) {
-        self.rules.check(conflicts);
-        let judged =
-            self.rules.gone_when.is_some() || self.rules.live_when.is_some() || self.rules.hidden_when.is_some();
-        let always_passes = !judged && !self.rules.probing().probe.speaks_for_itself();
-        conflicts.add_if(
-            always_passes,
-            "probe",
-            "this probe needs `gone_when` or `live_when` to tell what its rows mean",
-        );
-    }
-
+    /// Chooses what to probe: the items that the source lists, and those that it listed until recently.
     pub(super) fn plan(&self, rows: Rows, past: &dyn Past, context: &Context) -> Outcome {
         let tabular = rows.tabular;
         let (groups, mut outcome) = group(rows, context, Item::subject);
-        // An inline item that leaves was removed by hand.
-        let listed_by_hand = context.listing.source.as_ref().is_some_and(|source| source.is_inline());
-        let keep =
-            self.reach.keep.map_or(Some(DEFAULT_KEEP), |keep| keep.0).filter(|keep| !keep.is_zero() && !listed_by_hand);
+        let keep_for = self.keep_for(context);
+
         for group in &groups {
-            let kept =
-                keep.and(group.only().ok()).map(|item| Kept { item: worth_keeping(&item.row).into(), left_at: None });
-            self.add(&group.subject, group.only(), kept, &mut outcome, context);
+            let item = group.only();
+            let kept = match &item {
+                Ok(item) if keep_for.is_some() => Some(Kept::of(item)),
+                _ => None,
+            };
+            self.plan_item(&group.subject, item, kept, &mut outcome, context);
         }
 
+        let Some(keep_for) = keep_for else { return outcome };
         let listed: HashSet<&str> = groups.iter().map(|group| group.subject.as_str()).collect();
-        let mut left: Vec<_> = past
-            .subjects()
-            .filter(|(subject, _)| !listed.contains(subject) && !outcome.excluded.contains(*subject))
-            .collect();
-        left.sort_unstable_by_key(|&(subject, _)| subject);
-        for (subject, memory) in left {
-            let (Memory::Content(kept), Some(keep)) = (memory, keep) else { continue };
+        for (subject, kept) in departed_items(past, &listed, &outcome.excluded) {
+            // Only a complete read of the source proves that an item has left, so only that starts the clock.
             let left_at = kept.left_at.or(outcome.whole.then_some(context.now));
-            if left_at.is_none_or(|left_at| context.now - left_at < keep) {
-                let item = parse_json(&kept.item).map(|row| Item { row, context, tabular });
-                self.add(
-                    subject,
-                    item.as_ref().map_err(String::clone),
-                    Some(Kept { left_at, ..kept.clone() }),
-                    &mut outcome,
-                    context,
-                );
+            let has_expired = left_at.is_some_and(|left_at| context.now - left_at >= keep_for);
+            if has_expired {
+                continue;
             }
+
+            let item = parse_json(&kept.item).map(|row| Item { row, context, tabular });
+            let kept = Kept { left_at, ..kept.clone() };
+            self.plan_item(subject, item.as_ref().map_err(String::clone), Some(kept), &mut outcome, context);
         }
         outcome
     }
 
-    fn add(
+    /// Returns how long an item is probed after it leaves the source, or `None` if items are not kept at all.
+    fn keep_for(&self, context: &Context) -> Option<TimeDelta> {
+        // An item that leaves an inline source was removed from the configuration on purpose.
+        if context.listing.has_inline_source() {
+            return None;
+        }
+        match self.keys.keep {
+            None => Some(DEFAULT_KEEP),
+            Some(Limit(keep)) => keep.filter(|keep| !keep.is_zero()),
+        }
+    }
+
+    /// Adds one item to the outcome: as a target, as excluded for its age, or as a bad item.
+    fn plan_item(
         &self,
         subject: &str,
         item: Result<&Item<'_>, String>,
@@ -146,32 +148,76 @@ impl Content {
         outcome: &mut Outcome,
         context: &Context,
     ) {
-        let target =
-            item.and_then(|item| self.is_recent(item)?.then(|| Target::of(subject.to_owned(), item)).transpose());
-        match target {
+        match item.and_then(|item| self.target_if_recent(subject, item)) {
             Ok(Some(mut target)) => {
-                target.preset = self.choose_preset(&target);
+                target.preset = self.preset_index_for(&target);
                 target.memory = Some(kept.map_or(Memory::Nothing, Memory::Content));
                 outcome.targets.push(target);
             }
-            Ok(None) => drop(outcome.excluded.insert(subject.to_owned())),
+            Ok(None) => {
+                outcome.excluded.insert(subject.to_owned());
+            }
             Err(cause) => outcome.add(bad_item(subject, &cause, context), kept.map(Memory::Content)),
         }
     }
 
-    /// An item with no `published_at` is audited: leaving it out would pass it unseen.
+    fn target_if_recent(&self, subject: &str, item: &Item<'_>) -> Result<Option<Target>, String> {
+        if !self.is_recent(item)? {
+            return Ok(None);
+        }
+        Target::of(subject.to_owned(), item).map(Some)
+    }
+
+    /// Tells whether an item is within `published_within`.
+    ///
+    /// An item with no `published_at` counts as recent, because leaving it out would pass it unchecked.
     fn is_recent(&self, item: &Item<'_>) -> Result<bool, String> {
         let context = item.context;
-        let since = match self.reach.published_within {
+        let earliest = match self.keys.published_within {
             None => return Ok(true),
             Some(Lookback::Last(span)) => context.now - span.0,
             Some(Lookback::Today) => {
-                Hours { windows: &[], zone: context.zone, calendar: &context.calendar }.start_of_day(context.now)
+                let hours = Hours { windows: &[], zone: context.zone, calendar: &context.calendar };
+                hours.start_of_day(context.now)
             }
         };
-        Ok(item.time("published_at")?.is_none_or(|published| published.time >= since))
+        let published_at = item.time("published_at")?;
+        Ok(published_at.is_none_or(|published_at| published_at.time >= earliest))
     }
 
+    /// Returns the index in `url_presets` of the first preset that matches the target's URL.
+    fn preset_index_for(&self, target: &Target) -> Option<u16> {
+        if self.url_presets.is_empty() {
+            return None;
+        }
+        let url = target.field("url")?.as_str()?.parse().ok()?;
+        let index = self.url_presets.iter().position(|preset| preset.matches(&url))?;
+        index.try_into().ok()
+    }
+
+    /// Returns the preset that `plan` chose for the target.
+    fn planned_preset(&self, target: &Target) -> Option<&UrlPreset> {
+        self.url_presets.get(usize::from(target.preset?))
+    }
+
+    /// Returns the preset for the URL that a redirect ended at. Only that URL shows the platform behind a short link.
+    fn preset_after_redirect(&self, answer: &Result<ProbeResult, String>) -> Option<&UrlPreset> {
+        match &answer.as_ref().ok()?.answer {
+            Answer::Page(page) if page.moved_from.is_some() => {
+                self.url_presets.iter().find(|preset| preset.reads_own_page() && preset.matches(&page.url))
+            }
+            _ => None,
+        }
+    }
+
+    pub(super) fn probing(&self, target: &Target) -> Probing<'_> {
+        match self.planned_preset(target) {
+            Some(preset) => preset.probing(&self.rules),
+            None => self.rules.probing(),
+        }
+    }
+
+    /// Judges a post by the result of its probe, or by why there is none.
     pub(super) fn judge(
         &self,
         target: &Target,
@@ -180,153 +226,88 @@ impl Content {
         context: &Context,
     ) -> Finding {
         let language = context.language;
-        let preset = self.preset_of(target).or_else(|| self.preset_after_redirect(answer.as_ref().ok()?));
+        let preset = self.planned_preset(target).or_else(|| self.preset_after_redirect(answer));
         let rules = preset.map_or(&self.rules, |preset| &preset.rules);
-        let (reason, mut seen) = match answer {
-            Err(cause) => ("unreachable", cause.clone()),
-            Ok(seen) => {
+
+        let mut ruling = match answer {
+            Err(cause) => Ruling::new(Reason::Unreachable, cause.clone()),
+            Ok(probed) => {
                 let mut reads = Reads::default();
-                let (reason, why) = rules
-                    .rule_by_answer(seen, context)
-                    .unwrap_or_else(|| rules.rule_by_conditions(target, seen, &mut reads, context));
-                details = seen.add_facts(details);
-                if reason != "live" {
-                    details = reads.add_to(details).with_some("excerpt", seen.excerpt(200));
+                let ruling = ruling::decide(rules, target, probed, &mut reads, context);
+                details = probed.add_facts(details);
+                if ruling.reason != Reason::Live {
+                    details = reads.add_to(details).with_some("excerpt", probed.excerpt(EXCERPT_CHARS));
                 }
-                (reason, why)
+                ruling
             }
         };
-        if let Some(UrlPreset { name, .. }) = preset {
-            details = details.with("preset", name);
-            if matches!(reason, "unrecognized" | "bad_condition" | "blocked") {
-                let step = UpgradeStep::PRESETS;
-                seen += &say!(
-                    language,
-                    "; its URL chose the preset {name}, which preset = \"none\" turns off {step}",
-                    "；已按 URL 选用预设 {name}，可用 preset = \"none\" 关闭 {step}"
-                );
+
+        if let Some(preset) = preset {
+            details = details.with("preset", &preset.name);
+            if ruling.reason.may_be_fault_of_rules() {
+                ruling.evidence += &preset_hint(&preset.name, language);
             }
         }
-        let subject = &target.subject;
-        let post = match target.field("title").as_ref().and_then(Value::as_str).map(|title| clip(title, 80)) {
-            Some(title) => say!(language, "\"{title}\" ({subject})", "《{title}》（{subject}）"),
-            None => subject.clone(),
-        };
-        let (verdict, summary) = match reason {
-            "live" => (Verdict::Pass, say!(language, "{post} is live", "{post} 可正常访问")),
-            "gone" => (
-                Verdict::Fail,
-                say!(language, "{post} was published and is now gone: {seen}", "{post} 发布后已被删除：{seen}"),
-            ),
-            "hidden" => (
-                Verdict::Fail,
-                say!(language, "{post} was published and is now hidden: {seen}", "{post} 发布后已被隐藏：{seen}"),
-            ),
-            "blocked" => (
-                Verdict::Unknown,
-                say!(
-                    language,
-                    "{post} could not be checked, because access was blocked: {seen}",
-                    "{post} 访问受阻，无法核实：{seen}"
-                ),
-            ),
-            _ => (Verdict::Unknown, say!(language, "{post} could not be checked: {seen}", "{post} 无法核实：{seen}")),
-        };
-        Finding::new(subject, verdict, reason, summary).with_details(details.with_some("title", target.field("title")))
+
+        let summary = ruling.summary(&post_label(target, language), language);
+        let details = details.with_some("title", target.field("title"));
+        Finding::new(&target.subject, ruling.reason.verdict(), ruling.reason.into(), summary).with_details(details)
     }
 }
 
-impl Preset {
-    /// What the answer settles before any condition is asked.
-    fn rule_by_answer(&self, seen: &ProbeResult, context: &Context) -> Option<Ruling> {
-        let accepted = |code: i32| self.accept_status.iter().any(|&status| i32::from(status) == code);
-        match &seen.answer {
-            Answer::Page(page) if block_pages::is_cloudflare_challenge(page) => {
-                Some(("blocked", say!(context.language, "a Cloudflare challenge", "Cloudflare 人机验证")))
-            }
-            Answer::Page(page) if !page.is_success() && !accepted(page.status.into()) => {
-                let reason = match page.status {
-                    404 | 410 | 451 => "gone",
-                    401 | 403 | 429 => "blocked",
-                    _ => "unreachable",
-                };
-                Some((reason, format!("HTTP {}", page.status)))
-            }
-            Answer::Exit(ran) if ran.output.exit_code != 0 && !accepted(ran.output.exit_code) => {
-                Some(("unreachable", ran.output.describe()))
-            }
-            _ if seen.is_missing_file() => {
-                Some(("gone", say!(context.language, "the file does not exist", "文件不存在")))
-            }
-            _ => None,
+/// Returns the kept items that the source no longer has, sorted by subject.
+fn departed_items<'a>(
+    past: &'a dyn Past,
+    listed: &HashSet<&str>,
+    excluded: &HashSet<String>,
+) -> Vec<(&'a str, &'a Kept)> {
+    let mut departed = Vec::new();
+    for (subject, memory) in past.subjects() {
+        let Memory::Content(kept) = memory else { continue };
+        if !listed.contains(subject) && !excluded.contains(subject) {
+            departed.push((subject, kept));
         }
     }
-
-    fn rule_by_conditions(&self, target: &Target, seen: &ProbeResult, reads: &mut Reads, context: &Context) -> Ruling {
-        let language = context.language;
-        let (mut scope, mut failure) = (None, None);
-        for (reason, key, condition) in [
-            ("blocked", "blocked_when", &self.blocked_when),
-            ("gone", "gone_when", &self.gone_when),
-            ("hidden", "hidden_when", &self.hidden_when),
-            ("live", "live_when", &self.live_when),
-        ] {
-            let Some(condition) = condition.as_ref().filter(|_| reason != "live" || failure.is_none()) else {
-                continue;
-            };
-            let scope = scope.get_or_insert_with(|| target.scope(context).with("result", seen.result.clone()));
-            let mut own = Reads::default();
-            let holds = seen.holds(condition, scope, &mut own);
-            // Putting a page into words costs more than judging it, and a live one needs none.
-            let is_telling = holds == Ok(reason != "live");
-            let describe =
-                || own.describe("result", language).or_else(|| seen.excerpt(80)).unwrap_or_else(|| format!("`{key}`"));
-            let values = if is_telling { describe() } else { String::new() };
-            reads.extend(own);
-            match holds {
-                Ok(true) => return (reason, values),
-                Ok(false) if reason == "live" => {
-                    return (
-                        "unrecognized",
-                        say!(language, "`live_when` does not hold: {values}", "不满足 `live_when`：{values}"),
-                    );
-                }
-                Ok(false) => {}
-                // If we cannot tell that this is no wall, nothing on it counts.
-                Err(cause) if reason == "blocked" => return ("bad_condition", format!("`{key}`: {cause}")),
-                Err(cause) => failure = failure.or(Some(format!("`{key}`: {cause}"))),
-            }
-        }
-        match (&seen.answer, failure) {
-            (_, Some(cause)) => ("bad_condition", cause),
-            (Answer::Page(page), _) if !page.is_success() => ("unrecognized", format!("HTTP {}", page.status)),
-            (Answer::Exit(ran), _) if ran.output.exit_code != 0 => ("unrecognized", ran.output.describe()),
-            (Answer::Page(page), _) if block_pages::redirected_away(page) => {
-                let url = page.redirected_to().unwrap_or_default();
-                ("redirected", say!(language, "it redirects to {url}", "被重定向到 {url}"))
-            }
-            (Answer::Page(page), _) => {
-                block_pages::wall_sign(page).map_or(("live", String::new()), |sign| ("blocked", sign))
-            }
-            _ => ("live", String::new()),
-        }
-    }
+    departed.sort_unstable_by_key(|&(subject, _)| subject);
+    departed
 }
 
-fn worth_keeping(row: &Value) -> String {
-    let json = serde_json::to_string(row).unwrap_or_default();
-    let Some(pairs) = row
-        .as_object()
-        .and_then(|map| map.try_iter_pairs())
-        .filter(|_| json.len() > LONGEST_KEPT_VALUE || json.is_empty())
-    else {
-        return json;
-    };
-    let short = |value: &Value| {
-        why_unreadable(value).is_none()
-            && serde_json::to_string(value).is_ok_and(|json| json.len() <= LONGEST_KEPT_VALUE)
-    };
-    serde_json::to_string(&Value::from_pairs(pairs.filter(|(_, value)| short(value)))).unwrap_or_default()
+/// Serializes a row, leaving out the columns that are too long to keep or cannot be read.
+fn json_without_long_columns(row: &Value) -> String {
+    // The JSON is empty if some column cannot be serialized.
+    let whole_row = serde_json::to_string(row).unwrap_or_default();
+    if !whole_row.is_empty() && whole_row.len() <= MAX_KEPT_COLUMN_BYTES {
+        return whole_row;
+    }
+    let Some(columns) = row.as_object().and_then(|map| map.try_iter_pairs()) else { return whole_row };
+
+    let short_columns = Value::from_pairs(columns.filter(|(_, value)| is_worth_keeping(value)));
+    serde_json::to_string(&short_columns).unwrap_or_default()
+}
+
+fn is_worth_keeping(column: &Value) -> bool {
+    why_unreadable(column).is_none()
+        && serde_json::to_string(column).is_ok_and(|json| json.len() <= MAX_KEPT_COLUMN_BYTES)
+}
+
+/// Names a post in a summary: by its subject, and by its title if it has one.
+fn post_label(target: &Target, language: Language) -> String {
+    let subject = &target.subject;
+    let title = target.field("title");
+    let Some(title) = title.as_ref().and_then(Value::as_str) else { return subject.clone() };
+
+    let title = clip(title, MAX_TITLE_CHARS);
+    say!(language, "\"{title}\" ({subject})", "《{title}》（{subject}）")
+}
+
+/// Tells the user that a preset which they never named has judged the post, and how to turn it off.
+fn preset_hint(name: &str, language: Language) -> String {
+    let step = UpgradeStep::PRESETS;
+    say!(
+        language,
+        "; its URL chose the preset {name}, which preset = \"none\" turns off {step}",
+        "；已按 URL 选用预设 {name}，可用 preset = \"none\" 关闭 {step}"
+    )
 }
 
 #[cfg(test)]
@@ -347,16 +328,12 @@ mod tests {
         }
         let moved_from = (final_url != POST).then(|| POST.parse().unwrap());
         let page = Page::new(status, final_url.parse().unwrap(), moved_from, headers, body.into(), None);
-        fixture.audit.judge_answer(
-            &target,
-            &Ok(ProbeResult::of_page(page)),
-            Details::new(),
-            &fixture.context("2027-01-05"),
-        )
+        let answer = Ok(ProbeResult::of_page(page));
+        fixture.audit.judge_answer(&target, &answer, Details::new(), &fixture.context("2027-01-05"))
     }
 
     #[test]
-    fn the_first_line_that_applies_decides() {
+    fn the_first_rule_that_applies_decides() {
         let flags = "gone_when = 'result.json.deleted'\nhidden_when = 'result.json.hidden'";
         for (keys, status, body, reason) in [
             ("", 200, "hello", "live"),
@@ -395,13 +372,14 @@ mod tests {
             "https://site.test/404.html",
         ] {
             let finding = judge("", 200, url, "Welcome");
-            assert_eq!((&*finding.reason, finding.summary.contains(url)), ("redirected", true), "{url}");
+            assert_eq!(finding.reason, "redirected", "{url}");
+            assert!(finding.summary.contains(url), "{url}");
         }
         assert_eq!(judge("", 200, "https://site.test/posts/1-how-to-login", "").reason, "live");
     }
 
     #[test]
-    fn a_wall_is_shown_in_a_short_excerpt() {
+    fn a_block_page_is_shown_in_a_short_excerpt() {
         let finding = judge("", 403, POST, &format!("<script>x</script><p>请完成验证 {}", "word ".repeat(500)));
         let excerpt = finding.details.to_map()["excerpt"].as_str().unwrap().to_owned();
         assert!(excerpt.starts_with("请完成验证") && excerpt.chars().count() <= 201, "{excerpt}");
