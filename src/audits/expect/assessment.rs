@@ -1,0 +1,112 @@
+//! Evaluates a condition on a probe's result, without taking an error or a block page for an answer.
+
+use crate::{
+    audits::block_pages,
+    expr::{Expr, Reads, Scope},
+    model::{Language, say},
+    sources::{Answer, ProbeResult},
+    transport::Page,
+};
+
+/// The paths through which a condition reads the words of a page.
+const PAGE_TEXT_PATHS: [&str; 3] = ["result.body", "result.text", "result.select"];
+
+/// What a condition makes of a probe's result.
+pub enum Assessment {
+    Holds,
+    /// The condition does not hold. The text says what was found instead.
+    Unmet(Option<String>),
+    /// The probe returned an error or a block page, which does not answer the question.
+    NoAnswer(String),
+    /// The condition could not be evaluated.
+    Unreadable(String),
+}
+
+/// Evaluates a condition, and adds the values that it reads to `reads`. `probed` is `None` if there is no probe.
+pub fn assess(
+    condition: &Expr,
+    probed: Option<&ProbeResult>,
+    scope: &Scope,
+    reads: &mut Reads,
+    language: Language,
+) -> Assessment {
+    let evaluated = match probed {
+        Some(probed) => probed.holds(condition, scope, reads),
+        None => condition.holds_noting(scope, reads),
+    };
+    let answer = probed.map(|probed| &probed.answer);
+
+    if let Some(Answer::Page(page)) = answer
+        && let Some(evidence) = block_that_voids(condition, &evaluated, page, scope)
+    {
+        let cause = say!(language, "a wall in place of the page ({evidence})", "页面被拦截（{evidence}）");
+        return Assessment::NoAnswer(cause);
+    }
+
+    let holds = match evaluated {
+        Ok(holds) => holds,
+        Err(cause) => return assess_unevaluated(cause, probed, language),
+    };
+
+    // "No ERROR in the output" is also true of a command that failed, and of an error page. So an error proves
+    // nothing, unless the condition itself asks how the probe went.
+    match answer {
+        Some(Answer::Exit(command)) if command.output.exit_code != 0 && !reads_path(condition, "result.exit_code") => {
+            return Assessment::NoAnswer(command.output.describe());
+        }
+        Some(Answer::Page(page)) if !page.is_success() && !reads_path(condition, "result.status") => {
+            let is_refuted_by_absence = !holds && matches!(page.status, 404 | 410);
+            if !is_refuted_by_absence {
+                return Assessment::NoAnswer(page.describe_status());
+            }
+        }
+        _ => {}
+    }
+
+    if holds { Assessment::Holds } else { Assessment::Unmet(reads.describe("result", language)) }
+}
+
+/// Assesses a result on which the condition could not be evaluated, which need not be the condition's fault.
+fn assess_unevaluated(cause: String, probed: Option<&ProbeResult>, language: Language) -> Assessment {
+    let Some(probed) = probed else { return Assessment::Unreadable(cause) };
+
+    // A missing file has no size or hash for the condition to read, but its absence is an answer.
+    if probed.is_missing_file() {
+        return Assessment::Unmet(Some(say!(language, "the file does not exist", "文件不存在")));
+    }
+    match &probed.answer {
+        Answer::Page(page) if page.status >= 500 => Assessment::NoAnswer(page.describe_status()),
+        _ => Assessment::Unreadable(cause),
+    }
+}
+
+/// Returns the evidence that a page is a captcha or the like, if that makes the condition's value meaningless.
+fn block_that_voids(condition: &Expr, evaluated: &Result<bool, String>, page: &Page, scope: &Scope) -> Option<String> {
+    if block_pages::is_cloudflare_challenge(page) {
+        return Some("Cloudflare".into());
+    }
+
+    let reads_page_text = condition.paths().any(|path| PAGE_TEXT_PATHS.contains(&path));
+    if !page.is_success() || !reads_page_text {
+        return None;
+    }
+    let evidence = block_pages::evidence_of_block(page)?;
+
+    let value_stands = if *evaluated == Ok(true) {
+        // The condition found the words that it looked for, as when it is meant to check a login page.
+        !holds_on_empty_page(condition, page, scope)
+    } else {
+        // A "not found" page still refutes the condition.
+        evidence.to_lowercase().contains("not found")
+    };
+    if value_stands { None } else { Some(evidence) }
+}
+
+fn holds_on_empty_page(condition: &Expr, page: &Page, scope: &Scope) -> bool {
+    let empty = ProbeResult::of_page(page.without_body());
+    condition.holds(&scope.with("result", empty.result)) == Ok(true)
+}
+
+fn reads_path(condition: &Expr, path: &str) -> bool {
+    condition.paths().any(|read| read == path)
+}
