@@ -1,22 +1,33 @@
-use std::collections::HashMap;
+//! The `staleness` audit: did each scheduled task succeed on time?
+//!
+//! Each subject's rows are read into a task, the task's recurrence gives a deadline for its next success, and the
+//! task fails once that deadline has passed.
 
-use chrono::TimeDelta;
-use chrono_tz::Tz;
+mod judgement;
+mod recurrence;
+mod scheduled_task;
+
+use std::{collections::HashSet, path::PathBuf};
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use self::{
+    judgement::{Judgement, Reason},
+    recurrence::{Recurrence, Tolerance},
+    scheduled_task::{CombinedRows, ScheduledTask, TaskReader, TaskState},
+};
 use super::{
     Context, Memory, Outcome, Past,
-    file_series::FileSeries,
-    folders::{Naming, last_files},
-    item::{Item, bad_item, note_zone},
+    file_series::{FileSeries, NewestFile},
+    folders::{FolderNames, last_files},
+    item::{bad_item, note_zone},
     listing::{Group, group},
 };
 use crate::{
-    expr::value::{as_flag, as_span, as_time, flag_word},
     formats::Rows,
     model::{Details, Finding, Time, Verdict, say, setting::ValidationErrors},
-    time::{Cron, ReadTime, Schedule, Span, Zone, show_time},
+    time::{Cron, Schedule, Span},
 };
 
 pub const FIELDS: &[&str] = &[
@@ -32,12 +43,6 @@ pub const FIELDS: &[&str] = &[
     "auto_disabled",
 ];
 
-/// For a task that runs once, and so has no interval to take a share of.
-const ONCE_GRACE: TimeDelta = TimeDelta::hours(1);
-const DEFAULT_FACTOR: f64 = 1.5;
-/// A success this long before a slot counts for it: clocks and schedulers run a little early.
-const EARLY: TimeDelta = TimeDelta::minutes(2);
-
 #[derive(Clone, Deserialize, JsonSchema)]
 pub struct Staleness {
     /// How often a task should succeed, for items that do not say.
@@ -50,202 +55,133 @@ pub struct Staleness {
     grace: Option<Span>,
 }
 
+/// What is remembered about a scheduled task from run to run. It is stored, so fields are only added.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct History {
     first_seen: Time,
+    /// The last success that the source showed, which the source itself may since have forgotten.
     last_success: Option<Time>,
-    /// For a task that runs once.
+    /// When the task is due, if it runs only once.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) due_at: Option<Time>,
-    /// For a `files` source.
+    /// The subject's files, if the source is `files`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) files: Option<Box<FileSeries>>,
 }
 
-enum Rhythm {
-    Once(Time),
-    Every(TimeDelta),
-    Cron(Cron, Tz),
-}
-
-#[derive(Default)]
-struct Task {
-    last_success: Option<ReadTime>,
-    created_at: Option<Time>,
-    is_disabled: bool,
-    /// Why its scheduler has switched it off by itself.
-    auto_disabled: Option<String>,
-    rhythm: Option<Rhythm>,
-    /// How late the scheduler may start it on purpose.
-    delay: TimeDelta,
-    last_result: Option<String>,
-}
-
-/// Thousands of tasks share a few cron lines.
-type Crons = HashMap<String, Result<Cron, String>>;
-
-impl Staleness {
-    pub(super) fn check(&self, conflicts: &mut ValidationErrors) {
-        conflicts.add_if(self.interval.is_some() && self.cron.is_some(), "cron", "give `interval` or `cron`, not both");
-        conflicts.add_if(self.interval.is_some_and(Span::is_zero), "interval", "`interval` must be above zero");
-        let sane = |factor: f64| (1.0..=100.0).contains(&factor);
-        conflicts.add_if(!self.factor.is_none_or(sane), "factor", "`factor` must be between 1 and 100; 1.5 means 150%");
+impl History {
+    fn starting(first_seen: Time) -> History {
+        History { first_seen, last_success: None, due_at: None, files: None }
     }
 
-    pub(super) fn judge(&self, mut rows: Rows, past: &dyn Past, context: &Context) -> Outcome {
-        let naming = Naming::of(&rows, past);
-        let folders = std::mem::take(&mut rows.folders);
-        let (mut groups, mut outcome) = group(rows, context, |item| naming.subject_of(item));
-        let listed_count = groups.len();
-        if !folders.is_empty() {
-            let listed =
-                groups.iter().map(|group| &group.subject).chain(&outcome.excluded).map(String::as_str).collect();
-            let last_files = last_files(&folders, past, &listed);
-            groups.extend(naming.emptied_groups(last_files, context));
-            outcome.renamed = naming.shortened;
+    fn update(&mut self, task: &ScheduledTask) {
+        self.last_success = task.succeeded_at().or(self.last_success);
+        self.due_at = task.recurrence.as_ref().and_then(Recurrence::only_run);
+    }
+
+    /// Returns the time since which a success has been awaited.
+    fn waiting_since(&self, task: &ScheduledTask) -> Time {
+        match (self.last_success, task.created_at) {
+            (Some(last_success), _) => last_success,
+            // The earlier of the two counts, so that a creation time that keeps advancing cannot put off the alert.
+            (None, Some(created_at)) => created_at.min(self.first_seen),
+            (None, None) => self.first_seen,
         }
-        outcome.announces_departures = !context.listing.source.as_ref().is_some_and(|source| source.is_inline());
-        let mut crons = Crons::new();
-        for (place, group) in groups.into_iter().enumerate() {
-            let mut history = match past.memory(&group.subject) {
-                Memory::Staleness(history) => history.clone(),
-                _ => History { first_seen: context.now, last_success: None, due_at: None, files: None },
-            };
-            history.files =
-                FileSeries::of(group.rows.iter().flatten(), history.files.as_deref(), context).map(Box::new);
-            let (newest, problem) = self.newest(&group, history.files.as_deref(), &mut crons);
-            let subject = group.subject;
-            if let Some(Task { auto_disabled: Some(why), last_result, .. }) = &newest {
-                let summary = say!(
-                    context.language,
-                    "{subject} was switched off by its scheduler ({why}), and no longer runs",
-                    "{subject} 已被调度器自动停用（{why}），不会再运行"
-                );
-                let details = Details::new()
-                    .with("auto_disabled", why)
-                    .with_time("last_success", history.last_success)
-                    .with_some("last_result", last_result.as_ref());
-                outcome.add(
-                    Finding::new(&subject, Verdict::Fail, "auto_disabled", summary).with_details(details),
-                    Some(Memory::Staleness(history)),
-                );
-                continue;
-            }
-            if newest.as_ref().is_some_and(|task| task.is_disabled) {
-                outcome.excluded.insert(subject);
-                continue;
-            }
-            let judged = newest.map(|task| {
-                history.last_success = task.last_success.map(|read| read.time).or(history.last_success);
-                history.due_at = if let Some(Rhythm::Once(due)) = task.rhythm { Some(due) } else { None };
-                self.judge_task(&subject, &task, &history, context).map(|(finding, _)| finding)
-            });
-            let finding = match (judged, problem) {
-                // A good row can prove a success. It cannot prove that the bad one was none.
-                (Some(Ok(finding)), problem) if problem.is_none() || finding.reason == "on_time" => finding,
-                (Some(Err(cause)), _) | (_, Some(cause)) => bad_item(&subject, &cause, context),
-                (_, None) => continue,
-            };
-            let finding = match &history.files {
-                Some(files) => files.explain(finding, place >= listed_count, context),
-                None => finding,
-            };
-            outcome.add(finding, Some(Memory::Staleness(history)));
+    }
+}
+
+/// The finding about one task, with the parts of its judgement that callers go on to use.
+struct TaskFinding {
+    finding: Finding,
+    reason: Reason,
+    deadline: Time,
+}
+
+impl Staleness {
+    pub(super) fn check(&self, errors: &mut ValidationErrors) {
+        errors.add_if(self.interval.is_some() && self.cron.is_some(), "cron", "give `interval` or `cron`, not both");
+        errors.add_if(self.interval.is_some_and(Span::is_zero), "interval", "`interval` must be above zero");
+
+        let is_valid_factor = self.factor.is_none_or(|factor| (1.0..=100.0).contains(&factor));
+        errors.add_if(!is_valid_factor, "factor", "`factor` must be between 1 and 100; 1.5 means 150%");
+    }
+
+    pub(super) fn schedule(&self) -> Option<Schedule> {
+        match self.interval {
+            Some(interval) => Some(Schedule::Every(interval)),
+            None => self.cron.clone().map(Schedule::Cron),
+        }
+    }
+
+    /// Judges the tasks that the source lists and, for a `files` source, the folders that have been emptied.
+    pub(super) fn judge(&self, mut rows: Rows, past: &dyn Past, context: &Context) -> Outcome {
+        let names = FolderNames::of(&rows, past);
+        let folders = std::mem::take(&mut rows.folders);
+        let (listed, mut outcome) = group(rows, context, |item| names.subject_of(item));
+        let emptied = emptied_folders(&folders, &listed, &outcome, &names, past, context);
+
+        outcome.renamed = names.replaced_by_path;
+        // A task that leaves an inline source was removed from the configuration on purpose.
+        outcome.announces_departures = !context.listing.has_inline_source();
+
+        let mut reader = TaskReader::new(self.interval, self.cron.as_ref());
+        for group in listed {
+            self.judge_group(group, NewestFile::Present, &mut reader, &mut outcome, past, context);
+        }
+        for group in emptied {
+            self.judge_group(group, NewestFile::Deleted, &mut reader, &mut outcome, past, context);
         }
         outcome
     }
 
-    /// The row with the newest success, and what is wrong with the first bad one.
-    fn newest(
+    /// Judges one subject by all of its rows, and adds it to the outcome.
+    fn judge_group(
         &self,
-        group: &Group<'_>,
-        files: Option<&FileSeries>,
-        crons: &mut Crons,
-    ) -> (Option<Task>, Option<String>) {
-        let (mut newest, mut problem) = (None::<Task>, None);
-        let success = |task: &Task| task.last_success.map(|read| read.time);
-        for row in &group.rows {
-            match row.as_ref().map_err(String::clone).and_then(|item| self.read(item, files, crons)) {
-                Ok(task) if newest.as_ref().is_none_or(|newest| success(&task) >= success(newest)) => {
-                    newest = Some(task)
-                }
-                Ok(_) => {}
-                Err(cause) => problem = problem.or(Some(cause)),
-            }
-        }
-        (newest, problem)
-    }
-
-    fn read(&self, item: &Item<'_>, files: Option<&FileSeries>, crons: &mut Crons) -> Result<Task, String> {
-        let mut task = Task { last_result: item.remark("last_result"), ..Task::default() };
-        if item.read("enabled", as_flag)? == Some(false) {
-            let is_set = |why: &String| flag_word(why) != Some(false);
-            return Ok(Task { is_disabled: true, auto_disabled: item.remark("auto_disabled").filter(is_set), ..task });
-        }
-        let success = item.name_among("last_success", "modified");
-        if item.tabular && !item.has(success) {
-            return Err(item.lacks(success));
-        }
-        let is_too_small = item.is_undersized() || files.is_some_and(|files| files.dwarfs(&item.row, item.context));
-        task.last_success = item.time(success)?.filter(|_| !is_too_small);
-        // A file too small to count still shows since when good ones have been missing.
-        task.created_at = item.time(item.name_among("created_at", "modified"))?.map(|read| read.time);
-        task.delay = item.read("delay", as_span)?.map_or(TimeDelta::zero(), |delay| delay.0);
-        let in_zone = |cron: Cron| {
-            let zone =
-                item.text("timezone")?.map(|name| name.parse::<Zone>().map_err(|wrong| format!("`timezone`: {wrong}")));
-            Ok::<_, String>(Rhythm::Cron(cron, zone.transpose()?.map_or(item.context.zone, |zone| zone.0)))
+        group: Group<'_>,
+        newest_file: NewestFile,
+        reader: &mut TaskReader<'_>,
+        outcome: &mut Outcome,
+        past: &dyn Past,
+        context: &Context,
+    ) {
+        let mut history = match past.memory(&group.subject) {
+            Memory::Staleness(history) => history.clone(),
+            _ => History::starting(context.now),
         };
-        if let Some(due) = item.read("due_at", |value| as_time(value, &item.context.times))?.flatten() {
-            return Ok(Task { rhythm: Some(Rhythm::Once(due.time)), ..task });
-        }
-        task.rhythm = match item.text("cron")? {
-            Some(text) => {
-                let cron = crons.entry(text).or_insert_with_key(|text| Cron::from_data(text));
-                Some(in_zone(cron.clone().map_err(|wrong| format!("`cron`: {wrong}"))?)?)
-            }
-            None => match item.read("interval", as_span)?.or(self.interval) {
-                Some(interval) if interval.is_zero() => return Err("`interval` is zero".into()),
-                Some(interval) => Some(Rhythm::Every(interval.0)),
-                None => self.cron.clone().map(in_zone).transpose()?,
+        history.files = FileSeries::of(group.rows.iter().flatten(), history.files.as_deref(), context).map(Box::new);
+
+        let CombinedRows { newest, first_error } = reader.combine(&group, history.files.as_deref());
+        let subject = group.subject;
+
+        let judged = match (newest, first_error) {
+            (None, None) => return,
+            (None, Some(cause)) => Err(cause),
+            (Some(task), first_error) => match &task.state {
+                TaskState::Disabled => {
+                    outcome.excluded.insert(subject);
+                    return;
+                }
+                TaskState::AutoDisabled { why } => {
+                    let finding = auto_disabled(&subject, why, &task, &history, context);
+                    outcome.add(finding, Some(Memory::Staleness(history)));
+                    return;
+                }
+                TaskState::Enabled => {
+                    history.update(&task);
+                    let judged = self.judge_task(&subject, &task, &history, context);
+                    judged.and_then(|judged| unless_doubted_by_bad_row(judged, first_error))
+                }
             },
         };
-        Ok(task)
+
+        let mut finding = judged.unwrap_or_else(|cause| bad_item(&subject, &cause, context));
+        if let Some(files) = &history.files {
+            finding = files.explain(finding, newest_file, context);
+        }
+        outcome.add(finding, Some(Memory::Staleness(history)));
     }
 
-    fn allowance(&self, gap: TimeDelta) -> TimeDelta {
-        let share = self.factor.unwrap_or(DEFAULT_FACTOR) - 1.0;
-        self.grace.map_or_else(
-            || TimeDelta::milliseconds((gap.num_milliseconds() as f64 * share).round() as i64),
-            |grace| grace.0,
-        )
-    }
-
-    /// When the next success is expected, and by when it must have come.
-    fn due(&self, rhythm: &Rhythm, since: Time, succeeded: bool) -> Option<(Time, Time)> {
-        let (slot, gap) = match rhythm {
-            Rhythm::Once(due) => return Some((*due, *due + self.grace.map_or(ONCE_GRACE, |grace| grace.0))),
-            Rhythm::Every(interval) => (since + *interval, *interval),
-            Rhythm::Cron(cron, zone) => {
-                let with_gap = |slot: Time| {
-                    Some((slot, (slot - cron.last_before(slot, *zone)?).min(cron.next_after(slot, *zone)? - slot)))
-                };
-                match with_gap(cron.next_after(since, *zone)?)? {
-                    (slot, gap) if succeeded && slot - since <= EARLY.min(gap / 10) => {
-                        with_gap(cron.next_after(slot, *zone)?)?
-                    }
-                    first => first,
-                }
-            }
-        };
-        Some((slot, slot + self.allowance(gap)))
-    }
-
-    pub(super) fn schedule(&self) -> Option<Schedule> {
-        self.interval.map(Schedule::Every).or(self.cron.clone().map(Schedule::Cron))
-    }
-
-    /// For a task that reports in: its finding and deadline, if it has a rhythm.
+    /// Judges a task that reports its own runs. Returns its finding and its deadline, or `None` if it is never due.
     pub(super) fn judge_reported(
         &self,
         subject: &str,
@@ -253,102 +189,91 @@ impl Staleness {
         last_success: Option<Time>,
         context: &Context,
     ) -> Option<(Finding, Option<Time>)> {
-        let rhythm = self
-            .interval
-            .map(|interval| Rhythm::Every(interval.0))
-            .or(self.cron.clone().map(|cron| Rhythm::Cron(cron, context.zone)));
-        let task = Task { rhythm, ..Task::default() };
-        let (finding, deadline) = self
-            .judge_task(subject, &task, &History { first_seen, last_success, due_at: None, files: None }, context)
-            .ok()?;
-        Some((finding, Some(deadline)))
+        let recurrence = match self.schedule()? {
+            Schedule::Every(interval) => Recurrence::Every(interval.0),
+            Schedule::Cron(cron) => Recurrence::Cron(cron, context.zone),
+        };
+        let task = ScheduledTask { recurrence: Some(recurrence), ..ScheduledTask::default() };
+        let history = History { last_success, ..History::starting(first_seen) };
+
+        let judged = self.judge_task(subject, &task, &history, context).ok()?;
+        Some((judged.finding, Some(judged.deadline)))
     }
 
+    /// Works out by when the task's next success must come, and judges the task by that deadline.
     fn judge_task(
         &self,
         subject: &str,
-        task: &Task,
+        task: &ScheduledTask,
         history: &History,
         context: &Context,
-    ) -> Result<(Finding, Time), String> {
-        let rhythm =
-            task.rhythm.as_ref().ok_or("it has no `interval` or `cron`; give one in the item or on the job")?;
-        // The earlier of the two: a creation time that keeps advancing must not put off the alert.
-        let since = history
-            .last_success
-            .unwrap_or(task.created_at.map_or(history.first_seen, |created| created.min(history.first_seen)));
-        let (slot, deadline) =
-            self.due(rhythm, since, history.last_success.is_some()).ok_or("its `cron` never comes due again")?;
-        let deadline = deadline + task.delay;
+    ) -> Result<TaskFinding, String> {
+        let Some(recurrence) = &task.recurrence else {
+            return Err("it has no `interval` or `cron`; give one in the item or on the job".into());
+        };
 
-        let language = context.language;
-        let details = Details::new().with_time("last_success", history.last_success).with_time("deadline", deadline);
-        let (zone, expected, details) = match rhythm {
-            Rhythm::Once(due) => {
-                let due = context.show_time(*due);
-                (
-                    context.zone,
-                    say!(language, "expected once, at {due}", "应于 {due} 运行一次"),
-                    details.with_time("expected_at", slot),
-                )
-            }
-            Rhythm::Every(interval) => {
-                let every = context.show_span(*interval);
-                (context.zone, say!(language, "expected every {every}", "应每 {every}成功一次"), details)
-            }
-            Rhythm::Cron(cron, zone) => {
-                let slot_shown = slot.with_timezone(zone).format("%Y-%m-%d %H:%M");
-                let expected = say!(
-                    language,
-                    "expected at {slot_shown} {zone} by cron {cron}",
-                    "按 cron {cron} 应于 {slot_shown} {zone} 运行"
-                );
-                (*zone, expected, details.with_time("expected_at", slot).with("timezone", zone))
-            }
+        let waiting_since = history.waiting_since(task);
+        let slot = match history.last_success {
+            Some(last_success) => recurrence.slot_after_success(last_success),
+            None => recurrence.first_slot_after(waiting_since),
         };
-        let (elapsed, when) = (context.show_span(context.now - since), show_time(since, zone));
-        let (verdict, reason, summary) = match (history.last_success, context.now > deadline, rhythm) {
-            (Some(_), false, _) | (Some(_), _, Rhythm::Once(_)) => (
-                Verdict::Pass,
-                "on_time",
-                say!(language, "{subject} last succeeded at {when}", "{subject} 最近一次成功于 {when}"),
-            ),
-            (Some(_), true, Rhythm::Every(_)) => (
-                Verdict::Fail,
-                "stale",
-                say!(
-                    language,
-                    "{subject} has not succeeded for {elapsed} ({expected})",
-                    "{subject} 已有 {elapsed}没有成功（{expected}）"
-                ),
-            ),
-            (Some(_), true, Rhythm::Cron(..)) => (
-                Verdict::Fail,
-                "stale",
-                say!(
-                    language,
-                    "{subject} has not succeeded since {when}, {elapsed} ago ({expected})",
-                    "{subject} 自 {when} 起已有 {elapsed}没有成功（{expected}）"
-                ),
-            ),
-            (None, true, _) => (
-                Verdict::Fail,
-                "never_ran",
-                say!(
-                    language,
-                    "{subject} has had no success in the {elapsed} since {when} ({expected})",
-                    "{subject} 自 {when} 起 {elapsed}内从未成功（{expected}）"
-                ),
-            ),
-            (None, false, _) => (
-                Verdict::Pass,
-                Finding::NOT_DUE,
-                say!(language, "{subject} is not due yet ({expected})", "{subject} 尚未到期（{expected}）"),
-            ),
-        };
-        let details = note_zone(details, task.last_success).with_some("last_result", task.last_result.as_ref());
-        Ok((Finding::new(subject, verdict, reason, summary).with_details(details), deadline))
+        let slot = slot.ok_or("its `cron` never comes due again")?;
+
+        let tolerance = Tolerance { factor: self.factor, grace: self.grace };
+        let deadline = slot.at + tolerance.allowance_for(&slot) + task.delay;
+
+        let judgement =
+            Judgement { recurrence, last_success: history.last_success, waiting_since, expected_at: slot.at, deadline };
+        let reason = judgement.reason(context.now);
+        let summary = judgement.summary(subject, reason, context);
+        let details = note_zone(judgement.details(), task.last_success);
+        let details = details.with_some("last_result", task.last_result.as_ref());
+
+        let finding = Finding::new(subject, reason.verdict(), reason.as_str(), summary).with_details(details);
+        Ok(TaskFinding { finding, reason, deadline })
     }
+}
+
+/// Returns a group for each known subject that has no file left, though its folder is still there.
+fn emptied_folders<'a>(
+    folders: &HashSet<PathBuf>,
+    listed: &[Group<'_>],
+    outcome: &Outcome,
+    names: &FolderNames,
+    past: &dyn Past,
+    context: &'a Context,
+) -> Vec<Group<'a>> {
+    if folders.is_empty() {
+        return Vec::new();
+    }
+    let mut with_files: HashSet<&str> = listed.iter().map(|group| group.subject.as_str()).collect();
+    with_files.extend(outcome.excluded.iter().map(String::as_str));
+
+    names.emptied_groups(last_files(folders, past, &with_files), context)
+}
+
+/// Returns the finding from a subject's readable rows, or the error of an unreadable row that could overturn it.
+///
+/// A readable row can prove a success. It cannot prove that the unreadable row was not a later success.
+fn unless_doubted_by_bad_row(judged: TaskFinding, row_error: Option<String>) -> Result<Finding, String> {
+    match row_error {
+        Some(cause) if judged.reason != Reason::OnTime => Err(cause),
+        _ => Ok(judged.finding),
+    }
+}
+
+/// Returns the failure of a task that its scheduler has switched off. Unlike a disabled task, nobody chose this.
+fn auto_disabled(subject: &str, why: &str, task: &ScheduledTask, history: &History, context: &Context) -> Finding {
+    let summary = say!(
+        context.language,
+        "{subject} was switched off by its scheduler ({why}), and no longer runs",
+        "{subject} 已被调度器自动停用（{why}），不会再运行"
+    );
+    let details = Details::new()
+        .with("auto_disabled", why)
+        .with_time("last_success", history.last_success)
+        .with_some("last_result", task.last_result.as_ref());
+    Finding::new(subject, Verdict::Fail, "auto_disabled", summary).with_details(details)
 }
 
 #[cfg(test)]
