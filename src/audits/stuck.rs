@@ -1,17 +1,27 @@
+//! The `stuck` audit: is running work getting anywhere?
+//!
+//! Four rules are tried in order, and the first that applies fails the work: `overrun`, `slow`, `stalled` and
+//! `silent`. Work to which none applies is `moving`.
+
+mod trail;
+mod work;
+
 use std::path::Path;
 
 use chrono::TimeDelta;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::json;
+use strum::IntoStaticStr;
 
+pub use self::trail::Trail;
+use self::work::Work;
 use super::{
     Context, Memory, Outcome, Past,
     item::{Item, bad_item, note_zone},
     listing::group,
 };
 use crate::{
-    expr::value::{as_progress, may_be_fraction},
     formats::Rows,
     model::{
         Details, Finding, Time, UpgradeStep, Verdict, say,
@@ -19,14 +29,24 @@ use crate::{
         stamp,
     },
     sources::log::Logs,
-    time::{Limit, ReadTime},
+    time::Limit,
 };
 
 pub const FIELDS: &[&str] = &["id", "started_at", "progress", "heartbeat_at", "log", "note", "owner"];
 
-const PROGRESS_KEPT: usize = 20;
-const SLOW_MINUTES: i64 = 120;
-const STALL_MINUTES: i64 = 30;
+/// Work is `slow` if it has not reached `min_progress` in this time. The limit is generous, because it applies to
+/// work of which nothing else is known.
+const DEFAULT_SLOW_AFTER: TimeDelta = TimeDelta::hours(2);
+/// The percentage from which long work is no longer `slow`: at half way, it has less ahead of it than behind it.
+const DEFAULT_MIN_PROGRESS: f64 = 50.0;
+/// Work is `stalled` if its progress has not changed in this time. Progress often moves in steps, so a shorter
+/// pause proves little.
+const DEFAULT_STALL_AFTER: TimeDelta = TimeDelta::minutes(30);
+/// A stall must also last this many heartbeats, because work that reports rarely has had few chances to show progress.
+const DEFAULT_STALL_BEATS: u32 = 3;
+/// Work is `silent` if its log has not changed in this time. Work without a log has no default limit, because
+/// nothing says how often its heartbeats should come.
+const DEFAULT_SILENT_AFTER_WITH_LOG: TimeDelta = TimeDelta::minutes(15);
 
 #[derive(Clone, Deserialize, JsonSchema)]
 pub struct Stuck {
@@ -46,36 +66,344 @@ pub struct Stuck {
     log_dir: Option<ConfigPath>,
 }
 
-/// How one piece of work has moved since it was first seen.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Trail {
-    first_seen: Time,
-    started_at: Option<Time>,
-    /// Each new value, with when it was first seen.
-    progress: Vec<(Time, f64)>,
-    heartbeat_at: Option<Time>,
-    /// Heartbeats since progress last changed.
-    idle_beats: u32,
-    /// For a run that reports in: its last progress could be a fraction.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub(super) may_be_fraction: bool,
+/// The rule that a piece of work has broken.
+#[derive(Clone, Copy, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+enum Reason {
+    Overrun,
+    Slow,
+    Stalled,
+    Silent,
 }
 
-struct Work {
-    started_at: Option<ReadTime>,
-    progress: Option<f64>,
-    /// If `progress` could also be a fraction: what the user can write to settle that.
-    fraction_advice: Option<String>,
-    heartbeat_at: Option<Time>,
-    log: Option<String>,
-    note: Option<String>,
-    owner: Option<String>,
+struct Failure {
+    reason: Reason,
+    summary: String,
 }
 
-/// The output that came with a run's reports, in place of a log.
-struct Reported<'a>(&'a [String]);
+impl Stuck {
+    pub(super) fn check(&self, errors: &mut ValidationErrors) {
+        let is_percentage = self.min_progress.is_none_or(|progress| (0.0..=100.0).contains(&progress));
+        errors.add_if(!is_percentage, "min_progress", "`min_progress` is a percentage, from 0 to 100");
+    }
 
-impl Logs for Reported<'_> {
+    pub(super) fn log_dir(&self) -> Option<&Path> {
+        self.log_dir.as_ref().map(|dir| dir.0.as_path())
+    }
+
+    pub fn max_runtime(&self) -> Option<TimeDelta> {
+        limit_or(self.max_runtime, None)
+    }
+
+    fn slow_after(&self) -> Option<TimeDelta> {
+        limit_or(self.slow_after, Some(DEFAULT_SLOW_AFTER))
+    }
+
+    fn stall_after(&self) -> Option<TimeDelta> {
+        limit_or(self.stall_after, Some(DEFAULT_STALL_AFTER))
+    }
+
+    fn silent_after(&self, work: &Work) -> Option<TimeDelta> {
+        let default = work.log.is_some().then_some(DEFAULT_SILENT_AFTER_WITH_LOG);
+        limit_or(self.silent_after, default)
+    }
+
+    /// Judges each piece of work that the source lists.
+    pub(super) fn judge(&self, rows: Rows, logs: &dyn Logs, past: &dyn Past, context: &Context) -> Outcome {
+        let (groups, mut outcome) = group(rows, context, Item::subject);
+        for group in groups {
+            let subject = &group.subject;
+            let work = match group.only().and_then(Work::read) {
+                Ok(work) => work,
+                Err(cause) => {
+                    outcome.add(bad_item(subject, &cause, context), None);
+                    continue;
+                }
+            };
+
+            let trail = updated_trail(past.memory(subject), &work, context.now);
+            let finding = Case { settings: self, subject, work: &work, trail: &trail, logs, context }.judge();
+            outcome.add(finding, Some(Memory::Stuck(trail.into())));
+        }
+        outcome
+    }
+
+    /// Judges a run that reports its own progress. Returns its finding, and the next time at which a limit passes.
+    pub(super) fn judge_reported(
+        &self,
+        subject: &str,
+        trail: &Trail,
+        note: Option<&str>,
+        tail: &[String],
+        context: &Context,
+    ) -> (Finding, Option<Time>) {
+        let work = Work::reported(trail, note, context.language);
+        let logs = ReportedOutput(tail);
+        let case = Case { settings: self, subject, work: &work, trail, logs: &logs, context };
+        (case.judge(), case.next_deadline())
+    }
+}
+
+/// One piece of work, with everything that the rules look at.
+struct Case<'a> {
+    settings: &'a Stuck,
+    subject: &'a str,
+    work: &'a Work,
+    trail: &'a Trail,
+    logs: &'a dyn Logs,
+    context: &'a Context,
+}
+
+impl Case<'_> {
+    fn judge(&self) -> Finding {
+        match self.first_failure() {
+            Ok(None) => self.moving_finding(),
+            Ok(Some(failure)) => self.failed_finding(failure),
+            Err(cause) => bad_item(self.subject, &cause, self.context),
+        }
+    }
+
+    /// Tries the rules in order. The error says why the work cannot be judged.
+    fn first_failure(&self) -> Result<Option<Failure>, String> {
+        if let Some(overrun) = self.overrun() {
+            return Ok(Some(overrun));
+        }
+
+        let mut doubt = None;
+        if let Some(slow) = self.slow(self.work.progress) {
+            doubt = self.doubt_about_slowness();
+            if doubt.is_none() {
+                return Ok(Some(slow));
+            }
+        }
+
+        if let Some(stalled) = self.stalled() {
+            return Ok(Some(stalled));
+        }
+        if let Some(silent) = self.silent()? {
+            return Ok(Some(silent));
+        }
+
+        // The last two rules hold however the progress is read, so the doubt matters only if neither applies.
+        match doubt {
+            Some(doubt) => Err(doubt),
+            None => Ok(None),
+        }
+    }
+
+    /// Fails work that has run for longer than `max_runtime`.
+    fn overrun(&self) -> Option<Failure> {
+        let max_runtime = self.settings.max_runtime()?;
+        if self.runtime() <= max_runtime {
+            return None;
+        }
+
+        let subject = self.subject;
+        let runtime = self.context.show_span(self.runtime());
+        let max_runtime = self.context.show_span(max_runtime);
+        let summary = say!(
+            self.context.language,
+            "{subject} has been running for {runtime} (expected at most {max_runtime})",
+            "{subject} 已运行 {runtime}（最长应为 {max_runtime}）"
+        );
+        Some(Failure { reason: Reason::Overrun, summary })
+    }
+
+    /// Fails work whose progress is still below `min_progress` after `slow_after`.
+    fn slow(&self, reported_progress: Option<f64>) -> Option<Failure> {
+        let progress = match reported_progress {
+            Some(progress) => progress,
+            // `max_runtime` says how long such work may take.
+            None if self.settings.max_runtime().is_some() => return None,
+            // Without it, this rule is what catches a "running" marker that was left behind.
+            None => 0.0,
+        };
+        let min_progress = self.settings.min_progress.unwrap_or(DEFAULT_MIN_PROGRESS);
+        let slow_after = self.settings.slow_after()?;
+        let is_slow = progress < min_progress && self.runtime() > slow_after;
+        if !is_slow {
+            return None;
+        }
+
+        let subject = self.subject;
+        let runtime = self.context.show_span(self.runtime());
+        let slow_after = self.context.show_span(slow_after);
+        let min_progress = show_percent(min_progress);
+        let summary = match reported_progress.map(show_percent) {
+            Some(progress) => say!(
+                self.context.language,
+                "{subject} is at only {progress} after {runtime} (expected {min_progress} within {slow_after})",
+                "{subject} 已运行 {runtime}，进度仅 {progress}（应在 {slow_after}内达到 {min_progress}）"
+            ),
+            None => say!(
+                self.context.language,
+                "{subject} has reported no progress in {runtime} (expected {min_progress} within {slow_after})",
+                "{subject} 已运行 {runtime}，未报告任何进度（应在 {slow_after}内达到 {min_progress}）"
+            ),
+        };
+        Some(Failure { reason: Reason::Slow, summary })
+    }
+
+    /// Explains why slow work may not be slow: a progress of 0.9 could mean 90% as well as 0.9%.
+    ///
+    /// Returns `None` if the progress has only one reading, or if the work is slow under both.
+    fn doubt_about_slowness(&self) -> Option<String> {
+        let progress = self.work.progress?;
+        let advice = self.work.fraction_advice.as_ref()?;
+        let if_fraction = progress * 100.0;
+        if self.slow(Some(if_fraction)).is_some() {
+            return None;
+        }
+
+        let if_fraction = show_percent(if_fraction);
+        let step = UpgradeStep::FRACTIONS;
+        Some(say!(
+            self.context.language,
+            "`progress` {progress} could be {progress}% or {if_fraction}; {advice} {step}",
+            "`progress` 为 {progress}，可能是 {progress}% 也可能是 {if_fraction}；{advice} {step}"
+        ))
+    }
+
+    /// Fails work whose progress has not changed for `stall_after`.
+    fn stalled(&self) -> Option<Failure> {
+        // The trail may remember a progress that the work no longer reports.
+        let last_change = self.work.progress.and(self.trail.last_progress())?;
+        let stall_after = self.settings.stall_after()?;
+        let idle = self.time_since(last_change.at);
+        if idle < stall_after {
+            return None;
+        }
+
+        // A stall also takes `stall_beats` heartbeats, but those are waited for only while they still come.
+        let stall_beats = self.settings.stall_beats.unwrap_or(DEFAULT_STALL_BEATS);
+        let mut heartbeat_has_stopped = false;
+        if let Some(heartbeat_at) = self.work.heartbeat_at
+            && self.trail.idle_beats() < stall_beats
+        {
+            heartbeat_has_stopped = self.time_since(heartbeat_at) >= stall_after;
+            if !heartbeat_has_stopped {
+                return None;
+            }
+        }
+
+        let language = self.context.language;
+        let subject = self.subject;
+        let progress = show_percent(last_change.percent);
+        let idle = self.context.show_span(idle);
+        let stall_after = self.context.show_span(stall_after);
+        let mut summary = say!(
+            language,
+            "{subject} has been at {progress} for {idle} (expected progress every {stall_after})",
+            "{subject} 的进度停在 {progress} 已有 {idle}（应每 {stall_after}有进展）"
+        );
+        if heartbeat_has_stopped {
+            let step = UpgradeStep::STOPPED_HEARTBEATS;
+            summary += &say!(language, ", and its heartbeat has stopped too {step}", "，心跳也已停止 {step}");
+        }
+        Some(Failure { reason: Reason::Stalled, summary })
+    }
+
+    /// Fails work that has neither written to its log nor sent a heartbeat for `silent_after`.
+    fn silent(&self) -> Result<Option<Failure>, String> {
+        let Some(silent_after) = self.settings.silent_after(self.work) else { return Ok(None) };
+        let is_recent = |time: Time| self.time_since(time) <= silent_after;
+
+        // A recent start counts as a sign of life, because the log may still be that of the previous run.
+        if self.work.heartbeat_at.is_some_and(is_recent) || self.trail.started_at().is_some_and(is_recent) {
+            return Ok(None);
+        }
+
+        let mut logged_at = None;
+        if let Some(log) = &self.work.log {
+            match self.logs.last_change(log)? {
+                Some(changed_at) => logged_at = Some(changed_at),
+                // New work may not have created its log yet.
+                None if is_recent(self.trail.start()) => return Ok(None),
+                None => return Err(format!("its log {log} does not exist")),
+            }
+        }
+
+        let Some(last_sign_of_life) = logged_at.max(self.work.heartbeat_at) else { return Ok(None) };
+        if is_recent(last_sign_of_life) {
+            return Ok(None);
+        }
+
+        let subject = self.subject;
+        let silence = self.context.show_span(self.time_since(last_sign_of_life));
+        let silent_after = self.context.show_span(silent_after);
+        let summary = say!(
+            self.context.language,
+            "{subject} has shown no sign of life for {silence} (expected one every {silent_after})",
+            "{subject} 已有 {silence}没有日志或心跳（应每 {silent_after}至少一次）"
+        );
+        Ok(Some(Failure { reason: Reason::Silent, summary }))
+    }
+
+    /// Returns the next time at which one of the limits passes, if the work reports nothing more.
+    fn next_deadline(&self) -> Option<Time> {
+        let settings = self.settings;
+        let start = Some(self.trail.start());
+        let progressed_at = self.trail.last_progress().map(|change| change.at);
+        let heartbeat_at = self.work.heartbeat_at;
+        let deadline = |from: Option<Time>, limit: Option<TimeDelta>| Some(from? + limit?);
+
+        let overrun = deadline(start, settings.max_runtime());
+        let slow = deadline(start, settings.slow_after());
+        let stalled = deadline(progressed_at, settings.stall_after());
+        // Only work that reports progress can stall.
+        let stalled_without_heartbeat = deadline(progressed_at.and(heartbeat_at), settings.stall_after());
+        let silent = deadline(heartbeat_at, settings.silent_after(self.work));
+
+        let deadlines = [overrun, slow, stalled, stalled_without_heartbeat, silent];
+        deadlines.into_iter().flatten().filter(|&time| time >= self.context.now).min()
+    }
+
+    fn runtime(&self) -> TimeDelta {
+        self.time_since(self.trail.start())
+    }
+
+    fn time_since(&self, time: Time) -> TimeDelta {
+        self.context.now - time
+    }
+
+    fn moving_finding(&self) -> Finding {
+        let subject = self.subject;
+        let progress = match self.work.progress {
+            Some(progress) => format!(" ({})", show_percent(progress)),
+            None => String::new(),
+        };
+        let summary = say!(self.context.language, "{subject} is moving{progress}", "{subject} 正在推进{progress}");
+        Finding::new(subject, Verdict::Pass, "moving", summary).with_details(self.details())
+    }
+
+    fn failed_finding(&self, failure: Failure) -> Finding {
+        let details = self.details().with("snapshot", self.snapshot());
+        Finding::new(self.subject, Verdict::Fail, failure.reason.into(), failure.summary).with_details(details)
+    }
+
+    fn details(&self) -> Details {
+        let details = Details::new()
+            .with_time("started_at", self.trail.start())
+            .with("progress", self.work.progress)
+            .with_some("heartbeat_at", self.work.heartbeat_at.map(stamp))
+            .with_some("owner", self.work.owner.as_ref());
+        note_zone(details, self.work.started_at)
+    }
+
+    /// Records where the work stood, for whoever takes it over.
+    fn snapshot(&self) -> serde_json::Value {
+        let changes = self.trail.progress_changes();
+        let progress: Vec<_> =
+            changes.map(|change| json!({ "at": stamp(change.at), "progress": change.percent })).collect();
+        let log_tail = self.logs.tail(self.work.log.as_deref()).unwrap_or_else(|cause| vec![format!("({cause})")]);
+        json!({ "progress": progress, "note": self.work.note, "log": self.work.log, "log_tail": log_tail })
+    }
+}
+
+/// The output that came with a run's reports, which stands in for its log.
+struct ReportedOutput<'a>(&'a [String]);
+
+impl Logs for ReportedOutput<'_> {
     fn last_change(&self, _: &str) -> Result<Option<Time>, String> {
         Ok(None)
     }
@@ -85,308 +413,25 @@ impl Logs for Reported<'_> {
     }
 }
 
-/// The `fields` lines that would say whether an item's progress is a fraction, if that is in doubt.
-fn fraction_advice(item: &Item<'_>) -> Option<String> {
-    let expression = match item.context.listing.fields.get("progress") {
-        None => "item.progress".to_owned(),
-        Some(field) if field.to_string().contains(' ') => format!("({field})"),
-        Some(field) => field.to_string(),
+/// Returns the remembered trail with the work's present state added. A new `started_at` begins a new trail.
+fn updated_trail(memory: &Memory, work: &Work, now: Time) -> Trail {
+    let started_at = work.started_at.map(|read| read.time);
+    let mut trail = match memory {
+        Memory::Stuck(trail) if started_at.is_none() || trail.started_at() == started_at => Trail::clone(trail),
+        _ => Trail::new(started_at, now),
     };
-    // An expression that scales by 100 has made a percentage already.
-    let is_in_doubt =
-        !expression.contains("100") && item.read("progress", |value| Ok(may_be_fraction(value))) == Ok(Some(true));
-    is_in_doubt.then(|| {
-        say!(
-            item.context.language,
-            "write fields.progress = \"{expression} * 100\" for a fraction, or \"{expression} ~ '%'\" for a percentage",
-            "若是比例，请写 fields.progress = \"{expression} * 100\"；若是百分数，请写 \"{expression} ~ '%'\""
-        )
-    })
+    trail.record(work.heartbeat_at, work.progress, now);
+    trail
 }
 
-impl Work {
-    fn read(item: &Item<'_>) -> Result<Work, String> {
-        Ok(Work {
-            started_at: item.time("started_at")?,
-            progress: item.read("progress", as_progress)?,
-            fraction_advice: fraction_advice(item),
-            heartbeat_at: item.time("heartbeat_at")?.map(|read| read.time),
-            log: item.text("log")?,
-            note: item.remark("note"),
-            owner: item.remark("owner"),
-        })
-    }
+/// Returns a setting's duration, or the default if the setting is left out. `None` stands for "never".
+fn limit_or(setting: Option<Limit>, default: Option<TimeDelta>) -> Option<TimeDelta> {
+    setting.map_or(default, |limit| limit.0)
 }
 
-impl Trail {
-    fn after(memory: &Memory, work: &Work, now: Time) -> Trail {
-        let started_at = work.started_at.map(|read| read.time);
-        let mut trail = match memory {
-            Memory::Stuck(trail) if started_at.is_none() || trail.started_at == started_at => Trail::clone(trail),
-            _ => Trail { started_at, heartbeat_at: None, ..Trail::starting(now) },
-        };
-        trail.take(work.heartbeat_at, work.progress, now);
-        trail
-    }
-
-    fn take(&mut self, heartbeat_at: Option<Time>, progress: Option<f64>, now: Time) {
-        if heartbeat_at.is_some() && heartbeat_at != self.heartbeat_at {
-            self.idle_beats += u32::from(self.heartbeat_at.is_some());
-            self.heartbeat_at = heartbeat_at;
-        }
-        if let Some(progress) =
-            progress.filter(|&progress| self.progress.last().is_none_or(|&(_, last)| last != progress))
-        {
-            self.progress.push((now, progress));
-            self.progress.drain(..self.progress.len().saturating_sub(PROGRESS_KEPT));
-            self.idle_beats = 0;
-        }
-    }
-
-    pub(super) fn starting(now: Time) -> Trail {
-        Trail {
-            first_seen: now,
-            started_at: Some(now),
-            progress: Vec::new(),
-            heartbeat_at: Some(now),
-            idle_beats: 0,
-            may_be_fraction: false,
-        }
-    }
-
-    /// A report from the run itself.
-    pub(super) fn beat(&mut self, progress: Option<f64>, now: Time) {
-        self.take(Some(now), progress, now);
-    }
-
-    fn start(&self) -> Time {
-        self.started_at.unwrap_or(self.first_seen)
-    }
-}
-
-fn limit(set: Option<Limit>, default_minutes: Option<i64>) -> Option<TimeDelta> {
-    set.map_or(default_minutes.map(TimeDelta::minutes), |limit| limit.0)
-}
-
-fn percent(progress: f64) -> String {
-    format!("{}%", (progress * 10.0).round() / 10.0)
-}
-
-/// A reason and its summary.
-type Trouble = Option<(&'static str, String)>;
-
-impl Stuck {
-    pub(super) fn check(&self, conflicts: &mut ValidationErrors) {
-        let is_percent = |least: f64| (0.0..=100.0).contains(&least);
-        conflicts.add_if(
-            !self.min_progress.is_none_or(is_percent),
-            "min_progress",
-            "`min_progress` is a percentage, from 0 to 100",
-        );
-    }
-
-    pub(super) fn log_dir(&self) -> Option<&Path> {
-        self.log_dir.as_ref().map(|dir| dir.0.as_path())
-    }
-
-    pub(super) fn judge(&self, rows: Rows, logs: &dyn Logs, past: &dyn Past, context: &Context) -> Outcome {
-        let (groups, mut outcome) = group(rows, context, Item::subject);
-        for group in groups {
-            let subject = &group.subject;
-            match group.only().and_then(Work::read) {
-                Ok(work) => {
-                    let trail = Trail::after(past.memory(subject), &work, context.now);
-                    let finding = self
-                        .judge_work(subject, &work, &trail, logs, context)
-                        .unwrap_or_else(|cause| bad_item(subject, &cause, context));
-                    outcome.add(finding, Some(Memory::Stuck(trail.into())));
-                }
-                Err(cause) => outcome.add(bad_item(subject, &cause, context), None),
-            }
-        }
-        outcome
-    }
-
-    pub fn max_runtime(&self) -> Option<TimeDelta> {
-        limit(self.max_runtime, None)
-    }
-
-    /// For a run that reports in: its finding, and when one of the limits next passes.
-    pub(super) fn judge_reported(
-        &self,
-        subject: &str,
-        trail: &Trail,
-        note: Option<&str>,
-        tail: &[String],
-        context: &Context,
-    ) -> (Finding, Option<Time>) {
-        let (started_at, progress) =
-            (Some(ReadTime { time: trail.start(), assumed: None }), trail.progress.last().copied());
-        let (note, heartbeat_at) = (note.map(str::to_owned), trail.heartbeat_at);
-        let work = Work {
-            started_at,
-            progress: progress.map(|(_, progress)| progress),
-            fraction_advice: trail.may_be_fraction.then(|| {
-                context.language.pick("report it with a % sign, or as 9/10", "请带上 % 或写成 9/10 的形式").to_owned()
-            }),
-            heartbeat_at,
-            log: None,
-            note,
-            owner: None,
-        };
-        let finding = self
-            .judge_work(subject, &work, trail, &Reported(tail), context)
-            .unwrap_or_else(|cause| bad_item(subject, &cause, context));
-        let limits = [
-            (Some(trail.start()), self.max_runtime()),
-            (Some(trail.start()), limit(self.slow_after, Some(SLOW_MINUTES))),
-            (progress.map(|(since, _)| since), limit(self.stall_after, Some(STALL_MINUTES))),
-            (heartbeat_at.filter(|_| progress.is_some()), limit(self.stall_after, Some(STALL_MINUTES))),
-            (heartbeat_at, limit(self.silent_after, None)),
-        ];
-        (
-            finding,
-            limits
-                .into_iter()
-                .filter_map(|(from, limit)| Some(from? + limit?))
-                .filter(|&time| time >= context.now)
-                .min(),
-        )
-    }
-
-    fn judge_work(
-        &self,
-        subject: &str,
-        work: &Work,
-        trail: &Trail,
-        logs: &dyn Logs,
-        context: &Context,
-    ) -> Result<Finding, String> {
-        let too_long = self.too_long(subject, work.progress, trail, context);
-        let as_fraction = work.progress.filter(|_| work.fraction_advice.is_some()).map(|fraction| fraction * 100.0);
-        let is_in_doubt = too_long.is_some()
-            && as_fraction.is_some()
-            && self.too_long(subject, as_fraction, trail, context).is_none();
-        let trouble = match too_long.filter(|_| !is_in_doubt).or_else(|| self.stalled(subject, work, trail, context)) {
-            None => self.silent(subject, work, trail, logs, context)?,
-            trouble => trouble,
-        };
-        if let (None, true, Some(progress), Some(advice)) =
-            (&trouble, is_in_doubt, work.progress, &work.fraction_advice)
-        {
-            let whole = percent(progress * 100.0);
-            let step = UpgradeStep::FRACTIONS;
-            return Err(say!(
-                context.language,
-                "`progress` {progress} could be {progress}% or {whole}; {advice} {step}",
-                "`progress` 为 {progress}，可能是 {progress}% 也可能是 {whole}；{advice} {step}"
-            ));
-        }
-        let details = Details::new().with_time("started_at", trail.start()).with("progress", work.progress);
-        let details =
-            details.with_some("heartbeat_at", work.heartbeat_at.map(stamp)).with_some("owner", work.owner.as_ref());
-        let details = note_zone(details, work.started_at);
-        let Some((reason, summary)) = trouble else {
-            let at = work.progress.map(|progress| format!(" ({})", percent(progress))).unwrap_or_default();
-            let summary = say!(context.language, "{subject} is moving{at}", "{subject} 正在推进{at}");
-            return Ok(Finding::new(subject, Verdict::Pass, "moving", summary).with_details(details));
-        };
-        let history: Vec<_> =
-            trail.progress.iter().map(|&(at, progress)| json!({ "at": stamp(at), "progress": progress })).collect();
-        let tail = logs.tail(work.log.as_deref()).unwrap_or_else(|cause| vec![format!("({cause})")]);
-        let snapshot = json!({ "progress": history, "note": work.note, "log": work.log, "log_tail": tail });
-        Ok(Finding::new(subject, Verdict::Fail, reason, summary).with_details(details.with("snapshot", snapshot)))
-    }
-
-    fn too_long(&self, subject: &str, given_progress: Option<f64>, trail: &Trail, context: &Context) -> Trouble {
-        let (running, max_runtime) = (context.now - trail.start(), limit(self.max_runtime, None));
-        let shown = |limit| (context.show_span(running), context.show_span(limit));
-        if let Some((running, most)) = max_runtime.filter(|&most| running > most).map(shown) {
-            return Some((
-                "overrun",
-                say!(
-                    context.language,
-                    "{subject} has been running for {running} (expected at most {most})",
-                    "{subject} 已运行 {running}（最长应为 {most}）"
-                ),
-            ));
-        }
-        let least = self.min_progress.unwrap_or(50.0);
-        let progress = given_progress.or(max_runtime.is_none().then_some(0.0)).filter(|&progress| progress < least)?;
-        let (running, after) =
-            limit(self.slow_after, Some(SLOW_MINUTES)).filter(|&after| running > after).map(shown)?;
-        let (progress, least) = (percent(progress), percent(least));
-        let summary = match given_progress {
-            Some(_) => say!(
-                context.language,
-                "{subject} is at only {progress} after {running} (expected {least} within {after})",
-                "{subject} 已运行 {running}，进度仅 {progress}（应在 {after}内达到 {least}）"
-            ),
-            None => say!(
-                context.language,
-                "{subject} has reported no progress in {running} (expected {least} within {after})",
-                "{subject} 已运行 {running}，未报告任何进度（应在 {after}内达到 {least}）"
-            ),
-        };
-        Some(("slow", summary))
-    }
-
-    fn stalled(&self, subject: &str, work: &Work, trail: &Trail, context: &Context) -> Trouble {
-        let &(since, progress) = trail.progress.last().filter(|_| work.progress.is_some())?;
-        let after = limit(self.stall_after, Some(STALL_MINUTES)).filter(|&after| context.now - since >= after)?;
-        // Heartbeats are waited for only while they still come.
-        let awaited_beat = work.heartbeat_at.filter(|_| trail.idle_beats < self.stall_beats.unwrap_or(3));
-        if awaited_beat.is_some_and(|beat| context.now - beat < after) {
-            return None;
-        }
-        let progress = percent(progress);
-        let idle = context.show_span(context.now - since);
-        let after = context.show_span(after);
-        let mut summary = say!(
-            context.language,
-            "{subject} has been at {progress} for {idle} (expected progress every {after})",
-            "{subject} 的进度停在 {progress} 已有 {idle}（应每 {after}有进展）"
-        );
-        if awaited_beat.is_some() {
-            let step = UpgradeStep::STOPPED_HEARTBEATS;
-            summary += &say!(context.language, ", and its heartbeat has stopped too {step}", "，心跳也已停止 {step}");
-        }
-        Some(("stalled", summary))
-    }
-
-    fn silent(
-        &self,
-        subject: &str,
-        work: &Work,
-        trail: &Trail,
-        logs: &dyn Logs,
-        context: &Context,
-    ) -> Result<Trouble, String> {
-        let Some(after) = limit(self.silent_after, work.log.as_ref().map(|_| 15)) else { return Ok(None) };
-        let is_recent = |time: Time| context.now - time <= after;
-        // A run that has just begun is not to blame for the age of the last run's log.
-        if work.heartbeat_at.max(trail.started_at).is_some_and(is_recent) {
-            return Ok(None);
-        }
-        let logged = match &work.log {
-            Some(log) => match logs.last_change(log)? {
-                None if is_recent(trail.start()) => return Ok(None),
-                None => return Err(format!("its log {log} does not exist")),
-                changed => changed,
-            },
-            None => None,
-        };
-        let Some(last) = logged.max(work.heartbeat_at).filter(|&last| !is_recent(last)) else { return Ok(None) };
-        let (quiet, after) = (context.show_span(context.now - last), context.show_span(after));
-        Ok(Some((
-            "silent",
-            say!(
-                context.language,
-                "{subject} has shown no sign of life for {quiet} (expected one every {after})",
-                "{subject} 已有 {quiet}没有日志或心跳（应每 {after}至少一次）"
-            ),
-        )))
-    }
+/// Shows a percentage with at most one decimal.
+fn show_percent(percent: f64) -> String {
+    format!("{}%", (percent * 10.0).round() / 10.0)
 }
 
 #[cfg(test)]
@@ -397,7 +442,7 @@ mod tests {
         testing::at,
     };
 
-    /// A log's path is the time of its last change.
+    /// Stands in for log files. A log's path is the time of its last change.
     struct NamedByTime;
 
     impl Logs for NamedByTime {
@@ -410,6 +455,7 @@ mod tests {
         }
     }
 
+    /// Runs the audit at each time on one item with the given fields, in which `@` stands for the date.
     fn timeline(keys: &str, steps: &[(&str, &str)]) -> Vec<Finding> {
         let mut fixture = Fixture::new(&format!("kind = 'stuck'\n{keys}"));
         let step = |(now, fields): &(&str, &str)| {
@@ -438,7 +484,8 @@ mod tests {
 
     #[test]
     fn stalling_is_counted_from_first_sight_and_a_restart_starts_afresh() {
-        let (first, again) = (r#""started_at": "@07:00", "progress": 60"#, r#""started_at": "@08:31", "progress": 60"#);
+        let first = r#""started_at": "@07:00", "progress": 60"#;
+        let again = r#""started_at": "@08:31", "progress": 60"#;
         assert_eq!(
             reasons("", &[("08:00", first), ("08:29", first), ("08:30", first), ("08:32", again)]),
             ["moving", "moving", "stalled", "moving"]
@@ -473,7 +520,8 @@ mod tests {
     fn the_snapshot_is_there_for_whoever_takes_over() {
         let steps = [("08:00", r#""progress": 10"#), ("08:30", r#""progress": 20, "log": "08:00", "note": "page 4""#)];
         let snapshot = &timeline("", &steps)[1].details.to_map()["snapshot"];
-        assert_eq!((&snapshot["note"], &snapshot["log_tail"]), (&json!("page 4"), &json!(["waiting for a lock"])));
+        assert_eq!(snapshot["note"], json!("page 4"));
+        assert_eq!(snapshot["log_tail"], json!(["waiting for a lock"]));
         assert_eq!(snapshot["progress"][1], json!({"at": "2027-01-05T08:30:00Z", "progress": 20.0}));
     }
 }
