@@ -1,7 +1,9 @@
-//! Connections for reading. Over a network, a query that gets no answer must end, and take its
-//! connection with it: given back, that would keep its place in the pool for ever.
+//! A connection pool whose queries time out.
+//!
+//! Over a network, a query that gets no answer must end, and its connection must be closed. If that connection
+//! were given back, it would keep its place in the pool for ever.
 
-use std::time::Duration;
+use std::{io, time::Duration};
 
 use futures_util::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, future::BoxFuture, stream::BoxStream};
 use sqlx::{
@@ -10,33 +12,51 @@ use sqlx::{
     pool::PoolConnection,
 };
 
-use super::{Result, postgres::within};
+use super::error::{NO_ANSWER, Result};
+
+/// Fails database work that takes longer than `limit`.
+pub async fn with_timeout<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+    match tokio::time::timeout(limit, work).await {
+        Ok(outcome) => outcome,
+        Err(_) => Err(io::Error::new(io::ErrorKind::TimedOut, NO_ANSWER).into()),
+    }
+}
 
 #[derive(Debug, Clone)]
 pub struct Pool {
     pub connections: AnyPool,
-    /// `None` for a local file.
-    pub patience: Option<Duration>,
+    /// How long a query may take. A local file has no limit.
+    pub timeout: Option<Duration>,
 }
 
-/// Goes back to its pool only if it has answered.
-struct Unproven(Option<PoolConnection<Any>>);
+/// Closes a pooled connection when dropped, unless `return_to_pool` was called.
+struct CloseOnDrop(Option<PoolConnection<Any>>);
 
-impl Drop for Unproven {
+impl CloseOnDrop {
+    fn return_to_pool(&mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for CloseOnDrop {
     fn drop(&mut self) {
-        drop(self.0.take().map(PoolConnection::detach));
+        if let Some(connection) = self.0.take() {
+            drop(connection.detach());
+        }
     }
 }
 
 impl Pool {
-    async fn ask<T>(self, patience: Duration, query: impl AsyncFnOnce(&mut AnyConnection) -> Result<T>) -> Result<T> {
-        let asking = async {
-            let mut kept = Unproven(None);
-            let answer = query(kept.0.insert(self.connections.acquire().await?)).await;
-            kept.0.take_if(|_| answer.is_ok());
-            answer
+    /// Runs a query on a connection that goes back to the pool only if the query succeeds in time.
+    async fn run<T>(self, timeout: Duration, query: impl AsyncFnOnce(&mut AnyConnection) -> Result<T>) -> Result<T> {
+        let acquire_and_run = async {
+            let mut guard = CloseOnDrop(None);
+            let connection = guard.0.insert(self.connections.acquire().await?);
+            let answer = query(connection).await?;
+            guard.return_to_pool();
+            Ok(answer)
         };
-        within(patience, asking).await
+        with_timeout(timeout, acquire_and_run).await
     }
 }
 
@@ -48,10 +68,11 @@ impl<'p> Executor<'p> for &'p Pool {
         'p: 'e,
         E: 'q + Execute<'q, Any>,
     {
-        let Some(patience) = self.patience else { return self.connections.fetch_many(query) };
-        let all =
-            self.clone().ask(patience, async |connection| connection.fetch_many(query).try_collect::<Vec<_>>().await);
-        all.map_ok(|rows| futures_util::stream::iter(rows).map(Ok)).try_flatten_stream().boxed()
+        let Some(timeout) = self.timeout else { return self.connections.fetch_many(query) };
+
+        let all_rows =
+            self.clone().run(timeout, async |connection| connection.fetch_many(query).try_collect::<Vec<_>>().await);
+        all_rows.map_ok(|rows| futures_util::stream::iter(rows).map(Ok)).try_flatten_stream().boxed()
     }
 
     fn fetch_optional<'e, 'q: 'e, E>(self, query: E) -> BoxFuture<'e, Result<Option<AnyRow>>>
@@ -59,10 +80,11 @@ impl<'p> Executor<'p> for &'p Pool {
         'p: 'e,
         E: 'q + Execute<'q, Any>,
     {
-        if self.patience.is_none() {
+        if self.timeout.is_none() {
             return self.connections.fetch_optional(query);
         }
-        // To its end, since a statement is committed only then.
+
+        // The whole answer is read, and not only its first row, because the statement is committed only at its end.
         let rows = self.fetch_many(query).try_filter_map(async |row| Ok(row.right()));
         rows.try_collect::<Vec<_>>().map_ok(|rows| rows.into_iter().next()).boxed()
     }

@@ -1,76 +1,84 @@
-//! Connecting to a PostgreSQL store, and reading its errors.
+//! Connects to a PostgreSQL store, and classifies its errors.
 
-use std::{io, time::Duration};
+use std::time::Duration;
 
 use sqlx::{
-    AnyConnection, ConnectOptions,
+    AnyConnection, ConnectOptions, Connection, Executor,
     any::{AnyConnectOptions, AnyPoolOptions},
     migrate::MigrateError,
+    postgres::PgConnectOptions,
 };
 
-use super::{Result, pool::Pool};
+use super::{
+    error::Result,
+    pool::{Pool, with_timeout},
+};
 use crate::model::setting::Secret;
 
-/// Just over the server's own limit.
-pub const READ_WITHIN: Duration = Duration::from_secs(22);
-const CONNECT_WITHIN: Duration = Duration::from_secs(10);
-/// An instance that is paused inside a transaction must not keep its locks.
-const FOR_WRITING: &str = "SET idle_in_transaction_session_timeout = '5s'; SET client_min_messages = error";
-/// Nothing here needs to survive a crash of the server: a commit that relies on it checks it, and
-/// makes it durable too. The time limit ends a wait for a lock.
-const FOR_THE_POOL: &str = "SET synchronous_commit = off; SET statement_timeout = '20s'";
+/// This is just over the `statement_timeout` in `POOL_SETTINGS`, so that the server's own error comes first.
+pub const READ_TIMEOUT: Duration = Duration::from_secs(22);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const PING_TIMEOUT: Duration = Duration::from_secs(2);
+/// A connection that was used more recently than this has just shown that it works, and is not pinged.
+const PING_AFTER_IDLE: Duration = Duration::from_millis(200);
+
+/// The timeout keeps an instance that is paused inside a transaction from blocking the others with its locks.
+const WRITER_SETTINGS: &str = "SET idle_in_transaction_session_timeout = '5s'; SET client_min_messages = error";
+/// What the pool writes (leases and job locks) need not survive a crash of the server: a commit that relies on
+/// such a row checks it, and makes it durable too. The timeout ends a wait for a lock.
+const POOL_SETTINGS: &str = "SET synchronous_commit = off; SET statement_timeout = '20s'";
+
+/// The SQLSTATE classes for a cardinality violation, bad data, a broken constraint and an exceeded limit.
+const PERMANENT_ERROR_CLASSES: [&str; 4] = ["21", "22", "23", "54"];
 
 pub fn options(url: &Secret) -> Result<AnyConnectOptions> {
     sqlx::any::install_default_drivers();
-    // Its own error may quote the URL.
-    let wrong =
+
+    // The parser's own error may quote the URL, and with it the password.
+    let invalid_url =
         |_| sqlx::Error::Configuration("not a valid URL; percent-encode special characters in its password".into());
-    url.expose().trim().parse::<sqlx::postgres::PgConnectOptions>().map_err(wrong)?;
-    Ok(url.expose().trim().parse::<AnyConnectOptions>().map_err(wrong)?.disable_statement_logging())
+    let url = url.expose().trim();
+    url.parse::<PgConnectOptions>().map_err(invalid_url)?;
+    let options = url.parse::<AnyConnectOptions>().map_err(invalid_url)?;
+    Ok(options.disable_statement_logging())
 }
 
-pub async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
-    let silent = |_| Err(io::Error::new(io::ErrorKind::TimedOut, "the database does not answer").into());
-    tokio::time::timeout(limit, work).await.unwrap_or_else(silent)
-}
-
+/// Opens a connection for writing.
 pub async fn connect(options: &AnyConnectOptions) -> Result<AnyConnection> {
-    let mut connection = within(CONNECT_WITHIN, options.connect()).await?;
-    within(CONNECT_WITHIN, sqlx::raw_sql(FOR_WRITING).execute(&mut connection)).await?;
+    let mut connection = with_timeout(CONNECT_TIMEOUT, options.connect()).await?;
+    with_timeout(CONNECT_TIMEOUT, sqlx::raw_sql(WRITER_SETTINGS).execute(&mut connection)).await?;
     Ok(connection)
 }
 
+/// Connects for writing and runs the migrations.
 pub async fn prepare(options: &AnyConnectOptions) -> std::result::Result<AnyConnection, MigrateError> {
     let mut connection = connect(options).await?;
     sqlx::migrate!("migrations/postgres").run(&mut connection).await?;
     Ok(connection)
 }
 
-pub fn pool(options: AnyConnectOptions, size: u32, patience: Duration) -> Pool {
-    let pool = AnyPoolOptions::new()
+/// Returns a pool of up to `size` connections, whose queries fail after `timeout`.
+pub fn pool(options: AnyConnectOptions, size: u32, timeout: Duration) -> Pool {
+    let connections = AnyPoolOptions::new()
         .max_connections(size)
-        .acquire_timeout(CONNECT_WITHIN)
-        .idle_timeout(Duration::from_secs(60));
-    // A connection that is in steady use has just shown that it works.
-    let pool = pool.test_before_acquire(false).before_acquire(|connection, used| {
-        Box::pin(async move {
-            let is_fresh = used.idle_for < Duration::from_millis(200);
-            Ok(is_fresh || within(Duration::from_secs(2), sqlx::Connection::ping(connection)).await.is_ok())
-        })
-    });
-    let pool = pool.after_connect(|connection, _| {
-        Box::pin(async { sqlx::Executor::execute(connection, FOR_THE_POOL).await.map(drop) })
-    });
-    Pool { connections: pool.connect_lazy_with(options), patience: Some(patience) }
+        .acquire_timeout(CONNECT_TIMEOUT)
+        .idle_timeout(Duration::from_secs(60))
+        .test_before_acquire(false)
+        .before_acquire(|connection, usage| Box::pin(is_usable(connection, usage.idle_for)))
+        .after_connect(|connection, _| Box::pin(async { connection.execute(POOL_SETTINGS).await.map(drop) }))
+        .connect_lazy_with(options);
+    Pool { connections, timeout: Some(timeout) }
 }
 
-/// Without the line of the server's source code, which reads like one of the configuration.
-pub fn describe(error: &sqlx::Error) -> String {
-    error.as_database_error().map_or_else(|| error.to_string(), |error| error.message().to_owned())
+async fn is_usable(connection: &mut AnyConnection, idle_for: Duration) -> Result<bool> {
+    if idle_for < PING_AFTER_IDLE {
+        return Ok(true);
+    }
+    Ok(with_timeout(PING_TIMEOUT, connection.ping()).await.is_ok())
 }
 
-/// A fault of the write itself, which waiting cannot cure: bad data, a constraint, or a limit.
-pub fn is_refusal(error: &sqlx::Error) -> bool {
-    let code = error.as_database_error().and_then(|error| error.code()).unwrap_or_default();
-    ["21", "22", "23", "54"].iter().any(|class| code.starts_with(class))
+/// Tells whether the write itself is at fault, so that waiting cannot cure the error.
+pub fn is_permanent(error: &sqlx::Error) -> bool {
+    let Some(code) = error.as_database_error().and_then(|error| error.code()) else { return false };
+    PERMANENT_ERROR_CLASSES.iter().any(|class| code.starts_with(class))
 }

@@ -11,13 +11,15 @@ use anyhow::{Context, bail};
 
 use crate::model::setting::Secret;
 
-/// Opens a file, creating it for the folder's owner alone. Under `sudo`, a file that stayed root's
-/// would lock the service out.
+/// Opens a file. If it is missing, it is created so that only the folder's owner can read it.
 fn open_private(path: &Path) -> io::Result<File> {
     let folder = path.parent().unwrap_or(path);
     DirBuilder::new().recursive(true).mode(0o750).create(folder)?;
+
     let is_new = !path.exists();
     let file = OpenOptions::new().read(true).append(true).create_new(is_new).mode(0o600).open(path)?;
+
+    // Under `sudo`, a file that stayed root's would lock the service out.
     if is_new && rustix::process::geteuid().is_root() {
         let owner = fs::metadata(folder)?;
         std::os::unix::fs::fchown(&file, Some(owner.uid()), Some(owner.gid()))?;
@@ -25,41 +27,49 @@ fn open_private(path: &Path) -> io::Result<File> {
     Ok(file)
 }
 
+/// Returns the store's path with a suffix. Links are resolved, so that every name of one store gives the same path.
 pub fn beside(store: &Path, suffix: &str) -> PathBuf {
     let mut name = store.canonicalize().unwrap_or_else(|_| store.to_owned()).into_os_string();
     name.push(suffix);
     name.into()
 }
 
-/// Held until the process ends, however it ends.
+/// Locks a SQLite store against other daemons, and creates its file if that is missing.
+/// The system releases the lock however the process ends, so a crash leaves no stale lock.
 pub(super) fn lock(store: &Path) -> anyhow::Result<File> {
     let cannot_open = || format!("cannot open the store {}", store.display());
+
     let lock = open_private(&beside(store, ".lock")).with_context(cannot_open)?;
     match lock.try_lock() {
         Err(TryLockError::WouldBlock) => bail!("another roundsman is already running on the store {}", store.display()),
         locked => locked.with_context(cannot_open)?,
     }
+
     open_private(store).with_context(cannot_open)?;
     Ok(lock)
 }
 
 pub fn read_token(dir: &Path, name: &str) -> io::Result<Secret> {
-    fs::read_to_string(dir.join(name)).map(|token| Secret::new(token.trim().to_owned()))
+    let text = fs::read_to_string(dir.join(name))?;
+    Ok(Secret::new(text.trim().to_owned()))
 }
 
+/// Reads a token from its file, and generates it first if the file is missing or empty.
 pub fn token_or_new(dir: &Path, name: &str) -> anyhow::Result<Secret> {
-    let path = dir.join(name);
-    let read_or_write = || {
-        let mut file = open_private(&path)?;
-        if read_token(dir, name)?.expose().is_empty() {
-            writeln!(file, "{}", uuid::Uuid::new_v4().simple())?;
-            file.sync_all()?;
-        }
-        read_token(dir, name)
-    };
+    if let Ok(token) = read_token(dir, name)
+        && !token.expose().is_empty()
+    {
+        return Ok(token);
+    }
+    generate_token(dir, name).with_context(|| format!("cannot keep a token in {}", dir.join(name).display()))
+}
+
+fn generate_token(dir: &Path, name: &str) -> io::Result<Secret> {
+    let mut file = open_private(&dir.join(name))?;
+    // Another process may have written a token meanwhile.
+    if read_token(dir, name)?.expose().is_empty() {
+        writeln!(file, "{}", uuid::Uuid::new_v4().simple())?;
+        file.sync_all()?;
+    }
     read_token(dir, name)
-        .ok()
-        .filter(|token| !token.expose().is_empty())
-        .map_or_else(read_or_write, Ok)
-        .with_context(|| format!("cannot keep a token in {}", path.display()))
 }
