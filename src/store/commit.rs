@@ -1,125 +1,206 @@
-//! One transaction for a group of writes, on either database.
+//! Commits a group of writes in one transaction, on either database.
 
 use std::{borrow::Cow, collections::HashSet, sync::Arc, time::Duration};
 
 use sqlx::{AnyConnection, AssertSqlSafe, Connection, any::AnyConnectOptions};
+use strum::VariantArray;
 
 use super::{
-    Counter, Result, Write, postgres, sqlite,
-    write::{Arg, Bulk, bind},
+    counter::Counter,
+    dialect::Dialect,
+    error::{Result, guard_failed, is_fenced},
+    pool::with_timeout,
+    postgres, sqlite,
+    write::{Arg, Bulk, Statement, Write, bind_all},
 };
 
-/// Rows a statement. Few sizes, so that prepared statements are reused.
-const BATCHES: [usize; 3] = [64, 8, 1];
-const POSTGRES_COMMIT_WITHIN: Duration = Duration::from_secs(30);
+/// The numbers of rows that one statement may insert. There are few, so that prepared statements are reused.
+const BATCH_SIZES: [usize; 3] = [64, 8, 1];
+const POSTGRES_COMMIT_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// What a write fails with when one of its guards no longer holds.
-pub fn is_fenced(error: &sqlx::Error) -> bool {
-    matches!(error, sqlx::Error::RowNotFound)
-}
-
-pub enum Link {
+/// The one connection through which writes are committed.
+pub enum WriteConnection {
     Sqlite(AnyConnection),
-    /// Without a connection after a failure.
-    Postgres(Option<AnyConnection>, Box<AnyConnectOptions>),
+    Postgres {
+        /// This is `None` after a failure, so that the next commit connects anew.
+        idle: Option<AnyConnection>,
+        options: Box<AnyConnectOptions>,
+    },
 }
 
-impl Link {
+impl WriteConnection {
+    /// Makes one attempt to store all of the writes.
     pub async fn commit(&mut self, writes: &[Write]) -> Result<()> {
         match self {
-            Link::Sqlite(connection) => transact(connection, writes, false).await,
-            Link::Postgres(kept, options) => {
-                let mut connection = match kept.take() {
+            WriteConnection::Sqlite(connection) => transact(connection, writes, Dialect::Sqlite).await,
+            WriteConnection::Postgres { idle, options } => {
+                let mut connection = match idle.take() {
                     Some(connection) => connection,
                     None => postgres::connect(options).await?,
                 };
-                let outcome = postgres::within(POSTGRES_COMMIT_WITHIN, transact(&mut connection, writes, true)).await;
-                let is_sound =
-                    outcome.as_ref().err().is_none_or(|error| is_fenced(error) || postgres::is_refusal(error));
-                *kept = is_sound.then_some(connection);
+                let transaction = transact(&mut connection, writes, Dialect::Postgres);
+                let outcome = with_timeout(POSTGRES_COMMIT_TIMEOUT, transaction).await;
+
+                // After any other error, the connection may be dead, or still inside the transaction.
+                let is_reusable = match &outcome {
+                    Ok(()) => true,
+                    Err(error) => is_fenced(error) || postgres::is_permanent(error),
+                };
+                if is_reusable {
+                    *idle = Some(connection);
+                }
                 outcome
             }
         }
     }
 
-    /// Whether trying again is no use.
-    pub fn has_refused(&self, error: &sqlx::Error) -> bool {
-        is_fenced(error)
-            || if matches!(self, Link::Sqlite(_)) { sqlite::is_refusal(error) } else { postgres::is_refusal(error) }
+    /// Tells whether the same commit would only fail again.
+    pub fn is_permanent(&self, error: &sqlx::Error) -> bool {
+        if is_fenced(error) {
+            return true;
+        }
+        match self {
+            WriteConnection::Sqlite(_) => sqlite::is_permanent(error),
+            WriteConnection::Postgres { .. } => postgres::is_permanent(error),
+        }
     }
 
     pub async fn close(self) {
-        if let Link::Sqlite(connection) | Link::Postgres(Some(connection), _) = self {
+        if let WriteConnection::Sqlite(connection) | WriteConnection::Postgres { idle: Some(connection), .. } = self {
             let _ = connection.close().await;
         }
     }
 }
 
-async fn transact(connection: &mut AnyConnection, writes: &[Write], is_postgres: bool) -> Result<()> {
-    let outcome = apply(connection, writes, is_postgres).await;
+/// Runs the transaction with plain statements, and not with sqlx's `Transaction`: after a full disk, SQLite has
+/// rolled back by itself, which sqlx would not notice.
+async fn transact(connection: &mut AnyConnection, writes: &[Write], dialect: Dialect) -> Result<()> {
+    let outcome = begin_and_commit(connection, writes, dialect).await;
     if outcome.is_err() {
-        // By hand: after a full disk SQLite has rolled back by itself, which sqlx would not notice.
         let _ = sqlx::raw_sql("ROLLBACK").execute(connection).await;
     }
     outcome
 }
 
-async fn apply(connection: &mut AnyConnection, writes: &[Write], is_postgres: bool) -> Result<()> {
-    sqlx::query(if is_postgres { "BEGIN" } else { "BEGIN IMMEDIATE" }).execute(&mut *connection).await?;
-    for (sql, args) in writes.iter().flat_map(|write| &write.guards) {
-        if args.iter().fold(sqlx::query(*sql), bind).execute(&mut *connection).await?.rows_affected() != 1 {
-            return Err(sqlx::Error::RowNotFound);
+async fn begin_and_commit(connection: &mut AnyConnection, writes: &[Write], dialect: Dialect) -> Result<()> {
+    let begin = match dialect {
+        Dialect::Sqlite => "BEGIN IMMEDIATE",
+        Dialect::Postgres => "BEGIN",
+    };
+    sqlx::query(begin).execute(&mut *connection).await?;
+
+    // Guards lock the rows that they check, so no lease or job lock can change hands before the commit.
+    for guard in writes.iter().flat_map(|write| &write.guards) {
+        let rows_matched = execute(connection, guard).await?;
+        if rows_matched != 1 {
+            return Err(guard_failed());
         }
     }
-    let mut tables: Vec<(&Bulk, Vec<&[Arg]>)> = Vec::new();
-    for (bulk, row) in writes.iter().flat_map(|write| &write.rows) {
-        match tables.iter_mut().find(|(known, _)| std::ptr::eq(*known, *bulk)) {
-            Some((_, rows)) => rows.push(row),
-            None => tables.push((bulk, vec![row])),
+
+    for RowGroup { bulk, mut rows } in group_rows(writes) {
+        if dialect == Dialect::Postgres {
+            // PostgreSQL refuses to upsert one key twice in a statement.
+            rows = last_of_each_key(rows, bulk.key_columns);
         }
+        let columns = rows[0].len();
+        insert(connection, &rows, |count| bulk.sql(count, columns, dialect)).await?;
     }
-    for (bulk, mut rows) in tables {
-        if is_postgres {
-            // It will not upsert one key twice in a statement. The last row stands.
-            let mut seen = HashSet::new();
-            rows = rows.into_iter().rev().filter(|row| seen.insert(&row[..bulk.key])).collect();
-        }
-        insert(connection, &rows, |count| bulk.sql(count, rows[0].len(), is_postgres)).await?;
+
+    for statement in writes.iter().flat_map(|write| &write.statements) {
+        execute(connection, statement).await?;
     }
-    for (sql, args) in writes.iter().flat_map(|write| &write.statements) {
-        let query = sqlx::query(AssertSqlSafe(&**sql)).persistent(matches!(sql, Cow::Borrowed(_)));
-        args.iter().fold(query, bind).execute(&mut *connection).await?;
+
+    // On PostgreSQL, counters are raised as ids are given out.
+    if dialect == Dialect::Sqlite {
+        raise_counters(connection, writes).await?;
     }
-    // On PostgreSQL, ids are counted as they are given out.
-    for (place, name) in Counter::NAMES.into_iter().enumerate().filter(|_| !is_postgres) {
-        if let Some(highest) = writes.iter().map(|write| write.counters[place]).max().filter(|&highest| highest > 0) {
-            let raise = "INSERT INTO counters VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET value = $2 WHERE counters.value < $2";
-            sqlx::query(raise).bind(name).bind(highest).execute(&mut *connection).await?;
-        }
-    }
-    sqlx::query("COMMIT").execute(connection).await.map(drop)
+
+    sqlx::query("COMMIT").execute(connection).await?;
+    Ok(())
 }
 
-/// `sql` gives the statement for a number of rows.
+/// Runs a statement, and returns the number of rows that it affected.
+async fn execute(connection: &mut AnyConnection, statement: &Statement) -> Result<u64> {
+    // A statement that was built at run time is not seen again, and would only crowd the cache of prepared ones.
+    let is_constant = matches!(statement.sql, Cow::Borrowed(_));
+    let query = match &statement.sql {
+        Cow::Borrowed(sql) => sqlx::query(*sql),
+        Cow::Owned(sql) => sqlx::query(AssertSqlSafe(sql.as_str())),
+    };
+    let result = bind_all(query.persistent(is_constant), &statement.args).execute(connection).await?;
+    Ok(result.rows_affected())
+}
+
+/// The rows of a commit that share a bulk statement. There is at least one.
+struct RowGroup<'a> {
+    bulk: &'static Bulk,
+    rows: Vec<&'a [Arg]>,
+}
+
+/// Groups rows by their statement, in the order in which the statements first appear.
+fn group_rows(writes: &[Write]) -> Vec<RowGroup<'_>> {
+    let mut groups: Vec<RowGroup<'_>> = Vec::new();
+    for row in writes.iter().flat_map(|write| &write.rows) {
+        match groups.iter_mut().find(|group| std::ptr::eq(group.bulk, row.bulk)) {
+            Some(group) => group.rows.push(&row.values),
+            None => groups.push(RowGroup { bulk: row.bulk, rows: vec![&row.values] }),
+        }
+    }
+    groups
+}
+
+/// Keeps only the last row of each key. The result is in reverse order.
+fn last_of_each_key(rows: Vec<&[Arg]>, key_columns: usize) -> Vec<&[Arg]> {
+    let mut seen_keys = HashSet::new();
+    let mut kept = Vec::with_capacity(rows.len());
+    for row in rows.into_iter().rev() {
+        let is_new_key = seen_keys.insert(&row[..key_columns]);
+        if is_new_key {
+            kept.push(row);
+        }
+    }
+    kept
+}
+
+/// Stores the highest id that the writes use of each counter.
+async fn raise_counters(connection: &mut AnyConnection, writes: &[Write]) -> Result<()> {
+    let sql = "INSERT INTO counters VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET value = $2 \
+               WHERE counters.value < $2";
+    for &counter in Counter::VARIANTS {
+        let highest = writes.iter().map(|write| write.highest_ids[counter as usize]).max().unwrap_or(0);
+        if highest > 0 {
+            sqlx::query(sql).bind(counter.name()).bind(highest).execute(&mut *connection).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Inserts rows in batches, the largest first. `sql_for` returns the statement for a number of rows.
 pub(super) async fn insert(
     connection: &mut AnyConnection,
     mut rows: &[&[Arg]],
-    sql: impl Fn(usize) -> String,
+    sql_for: impl Fn(usize) -> String,
 ) -> Result<()> {
-    while let Some(size) = BATCHES.into_iter().find(|&size| size <= rows.len()) {
-        let sql: Arc<str> = sql(size).into();
-        let bound =
-            |batch: &[&[Arg]]| batch.iter().copied().flatten().fold(sqlx::query(AssertSqlSafe(sql.clone())), bind);
+    while let Some(size) = BATCH_SIZES.into_iter().find(|&size| size <= rows.len()) {
+        let sql: Arc<str> = sql_for(size).into();
+        let bind_batch = |batch: &[&[Arg]]| {
+            let mut query = sqlx::query(AssertSqlSafe(sql.clone()));
+            for row in batch {
+                query = bind_all(query, row);
+            }
+            query
+        };
+
         let mut batches = rows.chunks_exact(size);
-        let mut ready = batches.next().map(bound);
-        while let Some(query) = ready {
-            // The next is bound while the database works on this one.
-            let (done, next) =
-                tokio::join!(biased; query.execute(&mut *connection), async { batches.next().map(bound) });
-            done?;
-            ready = next;
+        let mut next_query = batches.next().map(bind_batch);
+        while let Some(query) = next_query {
+            // The next batch is bound while the database works on this one.
+            let bind_next = async { batches.next().map(bind_batch) };
+            let (executed, bound) = tokio::join!(biased; query.execute(&mut *connection), bind_next);
+            executed?;
+            next_query = bound;
         }
-        rows = rows.chunks_exact(size).remainder();
+        rows = batches.remainder();
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! The one task that writes. What arrives while it commits goes into the next commit, together.
+//! The one task that writes. The writes that arrive during a commit go into the next commit, together.
 
 use std::{
     sync::Arc,
@@ -6,144 +6,184 @@ use std::{
 };
 
 use anyhow::anyhow;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
 use super::{
-    Result, Write,
-    commit::{Link, is_fenced},
+    commit::WriteConnection,
+    error::{Result, WriteFailure, cannot_write, describe, is_fenced},
+    write::Write,
 };
 use crate::{model::Time, time};
 
-/// Keeps a commit short, so that nothing waits long behind it.
+/// A group takes no more writes once it has this many rows, so that nothing waits long behind its commit.
 const GROUP_ROWS: usize = 4000;
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 
-#[derive(Debug, Clone)]
-pub struct WriteFailure {
-    pub since: Time,
-    pub cause: String,
-}
+type Reply = oneshot::Sender<anyhow::Result<()>>;
 
-#[derive(Debug, thiserror::Error)]
-#[error("another instance has taken over, so nothing was recorded")]
-pub struct Fenced;
-
-#[derive(Default)]
-struct WriterHealth {
-    failure: Option<WriteFailure>,
-    attempt_began: Option<Instant>,
-}
-
-enum Order {
-    Write(Write, oneshot::Sender<anyhow::Result<()>>),
+enum Request {
+    Write(Write, Reply),
     Close(oneshot::Sender<()>),
 }
 
-#[derive(Clone, Default)]
-struct SharedWriterHealth(Arc<Mutex<WriterHealth>>);
-
-impl SharedWriterHealth {
-    fn lock(&self) -> MutexGuard<'_, WriterHealth> {
-        self.0.lock()
-    }
-}
-
+/// The handle through which the writing task is used.
 pub(super) struct Writer {
-    orders: mpsc::UnboundedSender<Order>,
-    pulse: SharedWriterHealth,
+    requests: mpsc::UnboundedSender<Request>,
+    health: Arc<Mutex<WriterHealth>>,
 }
 
 impl Writer {
-    pub fn start(link: Link) -> Writer {
-        // Unbounded, but each sender waits for its answer before it sends again.
-        let (orders, inbox) = mpsc::unbounded_channel();
-        let pulse = SharedWriterHealth::default();
-        tokio::spawn(serve(link, inbox, pulse.clone()));
-        Writer { orders, pulse }
+    pub fn start(connection: WriteConnection) -> Writer {
+        // The channel is unbounded, but each sender waits for its reply before it sends again.
+        let (requests, inbox) = mpsc::unbounded_channel();
+        let health = Arc::new(Mutex::new(WriterHealth::default()));
+
+        let task = WriterTask { connection, health: health.clone() };
+        tokio::spawn(task.serve(inbox));
+        Writer { requests, health }
     }
 
     pub async fn write(&self, write: Write) -> anyhow::Result<()> {
         if write.is_empty() {
             return Ok(());
         }
-        let (done, outcome) = oneshot::channel();
-        let _ = self.orders.send(Order::Write(write, done));
+        let (reply, outcome) = oneshot::channel();
+        let _ = self.requests.send(Request::Write(write, reply));
         outcome.await.unwrap_or_else(|_| Err(anyhow!("the store is closed")))
     }
 
+    /// Waits for the writes that were sent before, and closes the connection.
     pub async fn close(&self) {
-        let (done, closed) = oneshot::channel();
-        let _ = self.orders.send(Order::Close(done));
+        let (reply, closed) = oneshot::channel();
+        let _ = self.requests.send(Request::Close(reply));
         let _ = closed.await;
     }
 
     pub fn failure(&self) -> Option<WriteFailure> {
-        self.pulse.lock().failure.clone()
+        self.health.lock().failure.clone()
     }
 
     pub fn stuck_for(&self) -> Duration {
-        self.pulse.lock().attempt_began.map_or(Duration::ZERO, |began| began.elapsed())
+        self.health.lock().attempt_began.map_or(Duration::ZERO, |began| began.elapsed())
     }
 }
 
-async fn serve(mut link: Link, mut inbox: mpsc::UnboundedReceiver<Order>, pulse: SharedWriterHealth) {
-    let mut closing = None;
-    while closing.is_none() {
-        let Some(first) = inbox.recv().await else { break };
-        let (mut writes, mut waiting, mut size) = (Vec::new(), Vec::new(), 0);
-        let mut next = Some(first);
-        while let Some(order) = next {
-            match order {
-                Order::Write(write, done) => {
-                    size += write.size();
-                    writes.push(write);
-                    waiting.push(done);
-                }
-                Order::Close(done) => closing = Some(done),
-            }
-            next = (size < GROUP_ROWS).then(|| inbox.try_recv().ok()).flatten();
-        }
-        let together = commit_patiently(&mut link, &writes, &pulse).await;
-        for (write, done) in writes.chunks(1).zip(waiting) {
-            // One bad write must not fail the others of its group.
-            let outcome = if together.is_ok() { Ok(()) } else { commit_patiently(&mut link, write, &pulse).await };
-            let explain =
-                |error| if is_fenced(&error) { Fenced.into() } else { anyhow!("cannot write to the store: {error}") };
-            let _ = done.send(outcome.map_err(explain));
-        }
-    }
-    link.close().await;
-    closing.map(|done| done.send(()));
+#[derive(Default)]
+struct WriterHealth {
+    failure: Option<WriteFailure>,
+    /// When the attempt in progress began, if there is one.
+    attempt_began: Option<Instant>,
 }
 
-async fn commit_patiently(link: &mut Link, writes: &[Write], pulse: &SharedWriterHealth) -> Result<()> {
-    while !writes.is_empty() {
-        let began = time::now();
-        pulse.lock().attempt_began = Some(Instant::now());
-        let outcome = link.commit(writes).await;
-        if outcome.as_ref().is_err_and(is_fenced) {
-            *pulse.lock() = WriterHealth::default();
-            return outcome;
-        }
-        {
-            let mut pulse = pulse.lock();
-            let earlier = pulse.failure.take();
-            match (&outcome, &earlier) {
-                (Err(error), None) => tracing::error!("cannot write to the store: {error}"),
-                (Ok(()), Some(_)) => tracing::info!("the store can be written again"),
-                _ => {}
-            }
-            let failure = outcome.as_ref().err().map(|error| WriteFailure {
-                since: earlier.map_or(began, |earlier| earlier.since),
-                cause: super::postgres::describe(error),
-            });
-            *pulse = WriterHealth { failure, attempt_began: None };
-        }
+impl WriterHealth {
+    /// Records how an attempt ended, and logs the start and the end of an outage.
+    fn end_attempt(&mut self, outcome: &Result<()>, began: Time) {
+        self.attempt_began = None;
+        let earlier = self.failure.take();
+
         match outcome {
-            Err(error) if !link.has_refused(&error) => tokio::time::sleep(RETRY_AFTER).await,
-            settled => return settled,
+            // The store has answered, so a lost lease is no outage.
+            Err(error) if is_fenced(error) => {}
+            Err(error) => {
+                if earlier.is_none() {
+                    tracing::error!("cannot write to the store: {error}");
+                }
+                let since = earlier.map_or(began, |earlier| earlier.since);
+                self.failure = Some(WriteFailure { since, cause: describe(error) });
+            }
+            Ok(()) => {
+                if earlier.is_some() {
+                    tracing::info!("the store can be written again");
+                }
+            }
         }
     }
-    Ok(())
+}
+
+/// The requests that are handled with one commit.
+#[derive(Default)]
+struct Group {
+    writes: Vec<Write>,
+    /// One for each write, in the same order.
+    replies: Vec<Reply>,
+    rows: usize,
+    close: Option<oneshot::Sender<()>>,
+}
+
+impl Group {
+    /// Starts a group with one request, and adds those that are already waiting until it is full.
+    fn gather(first: Request, inbox: &mut mpsc::UnboundedReceiver<Request>) -> Group {
+        let mut group = Group::default();
+        group.add(first);
+        while group.rows < GROUP_ROWS {
+            let Ok(request) = inbox.try_recv() else { break };
+            group.add(request);
+        }
+        group
+    }
+
+    fn add(&mut self, request: Request) {
+        match request {
+            Request::Write(write, reply) => {
+                self.rows += write.size();
+                self.writes.push(write);
+                self.replies.push(reply);
+            }
+            Request::Close(reply) => self.close = Some(reply),
+        }
+    }
+}
+
+struct WriterTask {
+    connection: WriteConnection,
+    health: Arc<Mutex<WriterHealth>>,
+}
+
+impl WriterTask {
+    async fn serve(mut self, mut inbox: mpsc::UnboundedReceiver<Request>) {
+        let mut close = None;
+        while close.is_none() {
+            let Some(first) = inbox.recv().await else { break };
+            let group = Group::gather(first, &mut inbox);
+            self.commit_and_reply(&group.writes, group.replies).await;
+            close = group.close;
+        }
+
+        self.connection.close().await;
+        if let Some(reply) = close {
+            let _ = reply.send(());
+        }
+    }
+
+    async fn commit_and_reply(&mut self, writes: &[Write], replies: Vec<Reply>) {
+        if writes.is_empty() {
+            return;
+        }
+
+        let together = self.commit_with_retry(writes).await;
+        for (write, reply) in writes.iter().zip(replies) {
+            let outcome = match &together {
+                Ok(()) => Ok(()),
+                // One bad write must not fail the others of its group, so each is tried on its own.
+                Err(_) => self.commit_with_retry(std::slice::from_ref(write)).await,
+            };
+            let _ = reply.send(outcome.map_err(cannot_write));
+        }
+    }
+
+    /// Tries until the writes are stored, or fail in a way that waiting cannot cure.
+    async fn commit_with_retry(&mut self, writes: &[Write]) -> Result<()> {
+        loop {
+            let began = time::now();
+            self.health.lock().attempt_began = Some(Instant::now());
+            let outcome = self.connection.commit(writes).await;
+            self.health.lock().end_attempt(&outcome, began);
+
+            match outcome {
+                Err(error) if !self.connection.is_permanent(&error) => tokio::time::sleep(RETRY_AFTER).await,
+                settled => return settled,
+            }
+        }
+    }
 }
