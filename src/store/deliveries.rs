@@ -1,51 +1,77 @@
 //! The outbox's tables: alerts, their deliveries, and the sinks that are in trouble.
+//!
+//! An alert has one delivery for each sink that it is routed to.
 
 use std::collections::HashMap;
 
-use sqlx::AssertSqlSafe;
+use sqlx::{AssertSqlSafe, Row, any::AnyRow};
+use strum::{EnumString, FromRepr, IntoStaticStr};
 
 use super::{
-    Counter, Records, Result, Write, from_json, id_list, to_json,
-    write::{Bulk, args},
+    counter::Counter,
+    encoding::{from_json, id_list, to_json},
+    error::Result,
+    records::Records,
+    write::{Bulk, Write, args},
 };
 use crate::{
     model::{Alert, Event, Level, Time},
     time::from_millis,
 };
 
-static ALERT: Bulk =
-    Bulk { key: 1, before: "INSERT INTO alerts (id, incident, job, event, level, created_at, body)", after: "" };
-static DELIVERY: Bulk =
-    Bulk { key: 2, before: "INSERT INTO deliveries (alert, sink, is_first, not_before)", after: "" };
+static INSERT_ALERT: Bulk = Bulk {
+    key_columns: 1,
+    before: "INSERT INTO alerts (id, incident, job, event, level, created_at, body)",
+    after: "",
+};
+static INSERT_DELIVERY: Bulk =
+    Bulk { key_columns: 2, before: "INSERT INTO deliveries (alert, sink, is_first, not_before)", after: "" };
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// How far an alert has got on its way to one sink. The names are stored, in lower case.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, EnumString, IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum DeliveryState {
     Pending,
-    /// Refused; tried again on reload or `resend`.
+    /// The sink refused the alert. It is tried again after a reload or a `resend`.
     Parked,
-    /// Its incident ended outside the sink's hours; it gets a line in the next message.
+    /// The incident began and ended outside the sink's hours, so the alert gets only a line in the next message.
     Aside,
     Sent,
-    /// It got that line.
+    /// The alert was set aside, and has had its line in a message.
     Noted,
-    /// A later alert of its incident says it all.
+    /// Another alert of the same incident makes this one needless.
     Skipped,
-    /// Given up by a person.
+    /// A person gave the alert up.
     Discarded,
 }
 
 impl DeliveryState {
     fn as_str(self) -> &'static str {
+        self.into()
+    }
+
+    /// Tells whether the delivery has left the outbox.
+    fn is_done(self) -> bool {
         match self {
-            DeliveryState::Pending => "pending",
-            DeliveryState::Parked => "parked",
-            DeliveryState::Aside => "aside",
-            DeliveryState::Sent => "sent",
-            DeliveryState::Noted => "noted",
-            DeliveryState::Skipped => "skipped",
-            DeliveryState::Discarded => "discarded",
+            DeliveryState::Pending | DeliveryState::Parked | DeliveryState::Aside => false,
+            DeliveryState::Sent | DeliveryState::Noted | DeliveryState::Skipped | DeliveryState::Discarded => true,
         }
     }
+
+    /// Parses the state of a delivery that has no `done_at`. Whatever is not parked or set aside is still to be sent.
+    fn of_waiting(stored: &str) -> DeliveryState {
+        match stored.parse::<DeliveryState>() {
+            Ok(state) if !state.is_done() => state,
+            _ => DeliveryState::Pending,
+        }
+    }
+}
+
+/// Identifies a message, and orders messages by age.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct MessageKey {
+    pub created_at: Time,
+    pub id: String,
 }
 
 /// A delivery that is not done.
@@ -58,204 +84,225 @@ pub struct Waiting {
     pub created_at: Time,
     /// The sink has not heard of the incident before.
     pub is_first: bool,
-    /// Its incident has ended, whether or not the sink is to hear of that.
+    /// The incident has ended, whether or not the sink is to hear of that.
     pub is_over: bool,
-    /// Its run is still being stored.
+    /// Until this time, the alert waits for the rest of its run to be stored.
     pub not_before: Time,
     pub state: DeliveryState,
-    /// The id and time of the message that it was first tried in.
-    pub message: Option<(String, Time)>,
+    /// The message in which the alert was first tried. Each retry repeats that message.
+    pub message: Option<MessageKey>,
 }
 
+impl Waiting {
+    /// Decodes a row of the query in `Records::waiting`.
+    fn from_row(row: AnyRow) -> Result<Waiting> {
+        let alert = row.try_get(0)?;
+        let incident = row.try_get(1)?;
+        let event: String = row.try_get(2)?;
+        let level: String = row.try_get(3)?;
+        let created_at = row.try_get(4)?;
+        let is_first: i64 = row.try_get(5)?;
+        let not_before = row.try_get(6)?;
+        let state: String = row.try_get(7)?;
+        let message_id: Option<String> = row.try_get(8)?;
+        let message_at: Option<i64> = row.try_get(9)?;
+        let incident_ended_at: Option<i64> = row.try_get(10)?;
+
+        Ok(Waiting {
+            alert,
+            incident,
+            // An event or level that this release does not know must not keep the alert from being sent.
+            event: Event::parse(&event).unwrap_or(Event::Changed),
+            level: level.parse().unwrap_or(Level::P1),
+            created_at: from_millis(created_at),
+            is_first: is_first != 0,
+            is_over: incident_ended_at.is_some(),
+            not_before: from_millis(not_before),
+            state: DeliveryState::of_waiting(&state),
+            message: message_id.zip(message_at).map(|(id, at)| MessageKey { created_at: from_millis(at), id }),
+        })
+    }
+}
+
+/// Counts the alerts that wait for one sink.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Backlog {
     pub pending: i64,
     pub parked: i64,
+    /// When the oldest of them was raised.
     pub oldest: Option<Time>,
 }
 
+/// What is wrong with a sink.
 #[derive(Debug, Clone, PartialEq)]
 pub struct SinkTrouble {
     pub since: Time,
-    pub ailment: SinkFault,
+    pub fault: SinkFault,
     pub error: String,
-    /// It has failed since the daemon started, and since its `hours` last opened.
+    /// The sink has failed since the daemon started, and since its `hours` last opened. This is not stored.
     pub is_current: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// How a sink fails. The numbers are stored, in the `ailment` column.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, FromRepr)]
+#[repr(i64)]
 pub enum SinkFault {
+    /// It fails in a way that a retry may cure.
     Down = 0,
-    /// It has refused something for good.
+    /// It has refused a message for good.
     Refusing = 1,
     /// It delivers, but not to every recipient.
     Partial = 2,
 }
 
-type WaitingRow = (i64, i64, String, String, i64, i64, i64, String, Option<String>, Option<i64>, Option<i64>);
-
 impl Records {
-    /// In the order in which the alerts were raised.
+    /// Lists a sink's deliveries that are not done, in the order in which their alerts were raised.
     pub async fn waiting(&self, sink: &str) -> Result<Vec<Waiting>> {
-        let sql = "SELECT d.alert, a.incident, a.event, a.level, a.created_at, d.is_first, d.not_before, d.state, d.message, d.message_at, \
+        let sql = "SELECT d.alert, a.incident, a.event, a.level, a.created_at, \
+                   d.is_first, d.not_before, d.state, d.message, d.message_at, \
                    (SELECT ended_at FROM incidents WHERE id = a.incident) \
-                   FROM deliveries d JOIN alerts a ON a.id = d.alert WHERE d.sink = $1 AND d.done_at IS NULL ORDER BY d.alert";
-        let rows: Vec<WaitingRow> = sqlx::query_as(sql).bind(sink).fetch_all(&self.pool).await?;
-        let waiting = |(
-            alert,
-            incident,
-            event,
-            level,
-            created_at,
-            is_first,
-            not_before,
-            state,
-            message,
-            message_at,
-            ended_at,
-        ): WaitingRow| Waiting {
-            alert,
-            incident,
-            event: Event::parse(&event).unwrap_or(Event::Changed),
-            level: level.parse().unwrap_or(Level::P1),
-            created_at: from_millis(created_at),
-            is_first: is_first != 0,
-            is_over: ended_at.is_some(),
-            not_before: from_millis(not_before),
-            state: [DeliveryState::Parked, DeliveryState::Aside]
-                .into_iter()
-                .find(|known| known.as_str() == state)
-                .unwrap_or(DeliveryState::Pending),
-            message: message.zip(message_at.map(from_millis)),
-        };
-        Ok(rows.into_iter().map(waiting).collect())
+                   FROM deliveries d JOIN alerts a ON a.id = d.alert \
+                   WHERE d.sink = $1 AND d.done_at IS NULL ORDER BY d.alert";
+        sqlx::query(sql).bind(sink).try_map(Waiting::from_row).fetch_all(&self.pool).await
     }
 
-    /// In the order asked for.
+    /// Returns alerts in the order of `ids`. It fails if one is missing.
     pub async fn alerts(&self, ids: &[i64]) -> Result<Vec<Alert>> {
         if ids.is_empty() {
             return Ok(Vec::new());
         }
+
         let sql = format!("SELECT id, body FROM alerts WHERE id IN ({})", id_list(ids.iter().copied()));
-        let rows: Vec<(i64, String)> =
-            sqlx::query_as(AssertSqlSafe(sql)).persistent(false).fetch_all(&self.pool).await?;
+        let rows = sqlx::query_as(AssertSqlSafe(sql)).persistent(false).fetch_all(&self.pool).await?;
         let bodies: HashMap<i64, String> = rows.into_iter().collect();
-        ids.iter().map(|id| from_json(bodies.get(id).ok_or(sqlx::Error::RowNotFound)?)).collect()
+
+        let mut alerts = Vec::with_capacity(ids.len());
+        for id in ids {
+            let body = bodies.get(id).ok_or(sqlx::Error::RowNotFound)?;
+            alerts.push(from_json(body)?);
+        }
+        Ok(alerts)
     }
 
-    /// The messages in which a sink first heard of these incidents.
+    /// Returns the ids of the messages in which a sink first heard of these incidents.
     pub async fn first_messages(&self, sink: &str, incidents: impl IntoIterator<Item = i64>) -> Result<Vec<String>> {
+        let incidents = id_list(incidents);
         let sql = format!(
             "SELECT d.message FROM alerts a JOIN deliveries d ON d.alert = a.id AND d.sink = $1 \
-             WHERE a.incident IN ({}) AND d.is_first = 1 AND d.state = 'sent' GROUP BY d.message ORDER BY MIN(a.id) LIMIT 20",
-            id_list(incidents)
+             WHERE a.incident IN ({incidents}) AND d.is_first = 1 AND d.state = 'sent' \
+             GROUP BY d.message ORDER BY MIN(a.id) LIMIT 20"
         );
         sqlx::query_scalar(AssertSqlSafe(sql)).bind(sink).persistent(false).fetch_all(&self.pool).await
     }
 
+    /// Returns the backlog of each sink that has one, by the sink's name.
     pub async fn backlogs(&self) -> Result<HashMap<String, Backlog>> {
-        let sql = "SELECT d.sink, d.state, COUNT(*), MIN(a.created_at) FROM deliveries d JOIN alerts a ON a.id = d.alert \
+        let sql = "SELECT d.sink, d.state, COUNT(*), MIN(a.created_at) \
+                   FROM deliveries d JOIN alerts a ON a.id = d.alert \
                    WHERE d.done_at IS NULL AND d.state <> 'aside' GROUP BY d.sink, d.state";
+        let rows: Vec<(String, String, i64, i64)> = sqlx::query_as(sql).fetch_all(&self.pool).await?;
+
         let mut backlogs = HashMap::<String, Backlog>::new();
-        for (sink, state, count, oldest) in
-            sqlx::query_as::<_, (String, String, i64, i64)>(sql).fetch_all(&self.pool).await?
-        {
+        for (sink, state, count, oldest) in rows {
             let backlog = backlogs.entry(sink).or_default();
-            *(if state == "parked" { &mut backlog.parked } else { &mut backlog.pending }) = count;
-            backlog.oldest = backlog.oldest.into_iter().chain([from_millis(oldest)]).min();
+            if DeliveryState::of_waiting(&state) == DeliveryState::Parked {
+                backlog.parked = count;
+            } else {
+                backlog.pending = count;
+            }
+
+            let oldest = from_millis(oldest);
+            if backlog.oldest.is_none_or(|so_far| oldest < so_far) {
+                backlog.oldest = Some(oldest);
+            }
         }
         Ok(backlogs)
     }
 
+    /// Returns the trouble of each sink that has any, by the sink's name.
     pub async fn sink_troubles(&self) -> Result<HashMap<String, SinkTrouble>> {
         let rows: Vec<(String, i64, i64, String)> =
             sqlx::query_as("SELECT name, since, ailment, error FROM sinks").fetch_all(&self.pool).await?;
-        Ok(rows
-            .into_iter()
-            .map(|(name, since, stored, error)| {
-                (name, {
-                    let ailment = [SinkFault::Refusing, SinkFault::Partial]
-                        .into_iter()
-                        .find(|&ailment| ailment as i64 == stored)
-                        .unwrap_or(SinkFault::Down);
-                    SinkTrouble { since: from_millis(since), ailment, error, is_current: false }
-                })
-            })
-            .collect())
+
+        let mut troubles = HashMap::new();
+        for (sink, since, fault, error) in rows {
+            let fault = SinkFault::from_repr(fault).unwrap_or(SinkFault::Down);
+            troubles.insert(sink, SinkTrouble { since: from_millis(since), fault, error, is_current: false });
+        }
+        Ok(troubles)
     }
 }
 
 impl Write {
-    /// Queues an alert for each sink; the flag says whether it is that sink's first of the incident.
+    /// Queues an alert for each sink. A sink's flag says whether this is its first alert of the incident.
     pub fn alert(&mut self, id: i64, incident: i64, alert: &Alert, sinks: &[(String, bool)], not_before: Option<Time>) {
-        self.row(
-            &ALERT,
-            args![
-                id,
-                incident,
-                alert.job.as_str(),
-                alert.event.as_str(),
-                alert.level.as_str(),
-                alert.at,
-                to_json(alert)
-            ],
-        );
+        let event = alert.event.as_str();
+        let level = alert.level.as_str();
+        self.row(&INSERT_ALERT, args![id, incident, alert.job.as_str(), event, level, alert.at, to_json(alert)]);
+
+        let not_before = not_before.unwrap_or(Time::UNIX_EPOCH);
         for (sink, is_first) in sinks {
-            self.row(&DELIVERY, args![id, sink.as_str(), *is_first, not_before.unwrap_or_default()]);
+            self.row(&INSERT_DELIVERY, args![id, sink.as_str(), *is_first, not_before]);
         }
-        self.count(Counter::Alert, id);
+        self.use_id(Counter::Alert, id);
     }
 
-    /// Lets go a job's alerts that waited for the rest of their run.
+    /// Releases a job's alerts that were waiting for the rest of their run to be stored.
     pub fn release_alerts(&mut self, job: &str) {
         let sql = "UPDATE deliveries SET not_before = 0 WHERE done_at IS NULL AND not_before > 0 \
                    AND EXISTS (SELECT 1 FROM alerts WHERE id = alert AND job = $1)";
         self.statement(sql, args![job]);
     }
 
+    /// Records which alerts make up a message, so that a retry repeats it under the same id, even after a crash.
     pub fn bind_message(&mut self, sink: &str, alerts: impl IntoIterator<Item = i64>, message: &str, at: Time) {
-        let sql = format!(
-            "UPDATE deliveries SET message = $2, message_at = $3 WHERE sink = $1 AND alert IN ({})",
-            id_list(alerts)
-        );
+        let ids = id_list(alerts);
+        let sql = format!("UPDATE deliveries SET message = $2, message_at = $3 WHERE sink = $1 AND alert IN ({ids})");
         self.statement(sql, args![sink, message, at]);
     }
 
-    pub fn mark(&mut self, sink: &str, alerts: &[i64], state: DeliveryState, error: Option<&str>, now: Time) {
+    /// Moves a sink's deliveries of these alerts to a new state. Those that are already done stay as they are.
+    pub fn set_delivery_state(
+        &mut self,
+        sink: &str,
+        alerts: &[i64],
+        state: DeliveryState,
+        error: Option<&str>,
+        now: Time,
+    ) {
         if alerts.is_empty() {
             return;
         }
-        let is_done = !matches!(state, DeliveryState::Pending | DeliveryState::Parked | DeliveryState::Aside);
-        // What was refused is not a message to repeat: it is composed anew, under the settings of that time.
-        let unbind = if is_done { "" } else { ", message = NULL, message_at = NULL" };
+
+        let done_at = state.is_done().then_some(now);
+        // A refused message is not repeated. Its alerts go into a new one, under the settings of that time.
+        let unbind = if state.is_done() { "" } else { ", message = NULL, message_at = NULL" };
         let ids = id_list(alerts.iter().copied());
         let sql = format!(
-            "UPDATE deliveries SET state = $2, error = $3, done_at = $4{unbind} WHERE sink = $1 AND done_at IS NULL AND alert IN ({ids})"
+            "UPDATE deliveries SET state = $2, error = $3, done_at = $4{unbind} \
+             WHERE sink = $1 AND done_at IS NULL AND alert IN ({ids})"
         );
-        self.statement(sql, args![sink, state.as_str(), error, is_done.then_some(now)]);
+        self.statement(sql, args![sink, state.as_str(), error, done_at]);
     }
 
+    /// Makes a sink's parked deliveries pending again.
     pub fn unpark(&mut self, sink: &str) {
-        self.statement(
-            "UPDATE deliveries SET state = 'pending' WHERE sink = $1 AND done_at IS NULL AND state = 'parked'",
-            args![sink],
-        );
+        let sql = "UPDATE deliveries SET state = 'pending' WHERE sink = $1 AND done_at IS NULL AND state = 'parked'";
+        self.statement(sql, args![sink]);
     }
 
+    /// Gives up all of a sink's deliveries that are not done.
     pub fn discard(&mut self, sink: &str, now: Time) {
-        self.statement(
-            "UPDATE deliveries SET state = $2, done_at = $3 WHERE sink = $1 AND done_at IS NULL",
-            args![sink, DeliveryState::Discarded.as_str(), now],
-        );
+        let sql = "UPDATE deliveries SET state = $2, done_at = $3 WHERE sink = $1 AND done_at IS NULL";
+        self.statement(sql, args![sink, DeliveryState::Discarded.as_str(), now]);
     }
 
+    /// Replaces a sink's trouble, or clears it.
     pub fn sink_trouble(&mut self, sink: &str, trouble: Option<&SinkTrouble>) {
         self.statement("DELETE FROM sinks WHERE name = $1", args![sink]);
         if let Some(trouble) = trouble {
-            self.statement(
-                "INSERT INTO sinks VALUES ($1, $2, $3, $4)",
-                args![sink, trouble.since, trouble.ailment as i64, trouble.error.as_str()],
-            );
+            let sql = "INSERT INTO sinks VALUES ($1, $2, $3, $4)";
+            self.statement(sql, args![sink, trouble.since, trouble.fault as i64, trouble.error.as_str()]);
         }
     }
 }

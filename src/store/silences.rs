@@ -1,22 +1,28 @@
-use super::{Counter, Records, Result, Write, from_json, to_json, write::args};
+//! Reads and writes silences.
+
+use super::{
+    counter::Counter,
+    encoding::{from_json, to_json},
+    error::Result,
+    records::Records,
+    write::{Write, args},
+};
 use crate::{incidents::Silence, model::Time};
 
 impl Records {
-    /// Those that are active or still to come.
+    /// Lists the silences that are active or still to come.
     pub async fn silences(&self, now: Time) -> Result<Vec<Silence>> {
-        let query =
-            sqlx::query_scalar("SELECT body FROM silences WHERE ends_at > $1 ORDER BY id").bind(now.timestamp_millis());
-        query.fetch_all(&self.pool).await?.iter().map(|body: &String| from_json(body)).collect()
+        let sql = "SELECT body FROM silences WHERE ends_at > $1 ORDER BY id";
+        let bodies: Vec<String> = sqlx::query_scalar(sql).bind(now.timestamp_millis()).fetch_all(&self.pool).await?;
+        bodies.iter().map(|body| from_json(body)).collect()
     }
 }
 
 impl Write {
     pub fn silence(&mut self, id: i64, silence: &Silence) {
-        self.statement(
-            "INSERT INTO silences VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",
-            args![id, silence.until, to_json(silence)],
-        );
-        self.count(Counter::Silence, id);
+        let sql = "INSERT INTO silences VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
+        self.statement(sql, args![id, silence.until, to_json(silence)]);
+        self.use_id(Counter::Silence, id);
     }
 
     pub fn unsilence(&mut self, id: i64) {
