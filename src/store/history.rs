@@ -1,16 +1,23 @@
-//! What people ask of the store: incidents, who was told, subjects and recent runs.
+//! The history that the API and the pages show: incidents, their deliveries, subjects, actions and recent runs.
 
 use std::collections::HashMap;
 
 use serde::Serialize;
 use sqlx::{AssertSqlSafe, FromRow};
 
-use super::{Records, Result, Write, id_list, job_states::tally, write::args};
+use super::{
+    dialect::Dialect,
+    encoding::{id_list, tally},
+    error::Result,
+    records::Records,
+    write::{Write, args},
+};
 use crate::{
     model::{Details, Tally, Time, Verdict, serialize_stamp, stamp},
     time::from_millis,
 };
 
+/// An incident, open or ended, as it is shown.
 #[derive(Debug, Clone, Serialize)]
 pub struct IncidentRecord {
     pub id: String,
@@ -27,17 +34,20 @@ pub struct IncidentRecord {
     pub flapping: bool,
     pub ended_at: Option<String>,
     pub ended_as: Option<String>,
+    /// This is present if the query asked for it.
     #[serde(flatten)]
-    pub story: Option<Story>,
+    pub history: Option<IncidentHistory>,
 }
 
+/// An incident's evidence, who was told of it, and what people did about it.
 #[derive(Debug, Clone, Default, Serialize)]
-pub struct Story {
+pub struct IncidentHistory {
     pub details: Details,
     pub deliveries: Vec<Delivery>,
     pub actions: Vec<Action>,
 }
 
+/// One alert to one sink, as it is shown.
 #[derive(Debug, Clone, Serialize)]
 pub struct Delivery {
     pub event: String,
@@ -49,7 +59,7 @@ pub struct Delivery {
     pub error: Option<String>,
 }
 
-/// Something that a person did.
+/// Something that a person did, such as an ack or a silence.
 #[derive(Debug, Clone, Serialize)]
 pub struct Action {
     #[serde(serialize_with = "serialize_stamp")]
@@ -59,6 +69,7 @@ pub struct Action {
     pub note: Option<String>,
 }
 
+/// The summary of one run of a job.
 #[derive(Debug, Clone, Copy, Serialize)]
 pub struct RunRecord {
     #[serde(serialize_with = "serialize_stamp")]
@@ -68,8 +79,10 @@ pub struct RunRecord {
     pub tally: Tally,
 }
 
+/// The latest stored finding about a subject.
 #[derive(Debug, Serialize)]
 pub struct SubjectRecord {
+    /// This is `None` for a finding about the job as a whole.
     pub subject: Option<String>,
     pub verdict: Verdict,
     pub reason: String,
@@ -78,23 +91,25 @@ pub struct SubjectRecord {
     pub seen_at: String,
 }
 
+/// Selects incidents. The default selects all of them.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct IncidentQuery<'a> {
     pub id: Option<i64>,
     pub job: Option<&'a str>,
-    /// Only open ones, most urgent first; otherwise all, newest first.
+    /// Selects only open incidents, the most urgent first. Otherwise all are listed, the newest first.
     pub open: bool,
-    /// With each one's details, deliveries and actions.
+    /// Includes each incident's `IncidentHistory`.
     pub stories: bool,
     pub limit: Option<u32>,
     pub offset: u32,
 }
 
+/// Selects some of a job's subjects.
 #[derive(Debug, Clone, Copy)]
 pub struct SubjectQuery<'a> {
     pub job: &'a str,
     pub verdict: Option<Verdict>,
-    /// Part of the subject or its summary.
+    /// The subject or its summary must contain this text, in any letter case.
     pub search: &'a str,
     pub limit: u32,
     pub offset: u32,
@@ -118,155 +133,254 @@ struct IncidentRow {
     ended_as: Option<String>,
 }
 
-fn shown(millis: i64) -> String {
+impl IncidentRow {
+    fn into_record(self, history: Option<IncidentHistory>) -> IncidentRecord {
+        IncidentRecord {
+            id: self.id.to_string(),
+            job: self.job,
+            subject: self.subject,
+            level: self.level,
+            verdict: self.verdict,
+            reason: self.reason,
+            summary: self.summary,
+            since: stamp_millis(self.since),
+            acked: self.acked != 0,
+            held: self.told == 0,
+            flapping: self.flapping != 0,
+            ended_at: self.ended_at.map(stamp_millis),
+            ended_as: self.ended_as,
+            history,
+        }
+    }
+}
+
+#[derive(FromRow)]
+struct DeliveryRow {
+    incident: i64,
+    event: String,
+    level: String,
+    created_at: i64,
+    sink: String,
+    state: String,
+    done_at: Option<i64>,
+    error: Option<String>,
+}
+
+impl From<DeliveryRow> for Delivery {
+    fn from(row: DeliveryRow) -> Delivery {
+        Delivery {
+            event: row.event,
+            level: row.level,
+            at: stamp_millis(row.created_at),
+            sink: row.sink,
+            state: row.state,
+            done_at: row.done_at.map(stamp_millis),
+            error: row.error,
+        }
+    }
+}
+
+#[derive(FromRow)]
+struct ActionRow {
+    incident: Option<i64>,
+    at: i64,
+    verb: String,
+    target: String,
+    note: Option<String>,
+}
+
+impl From<ActionRow> for Action {
+    fn from(row: ActionRow) -> Action {
+        Action { at: from_millis(row.at), verb: row.verb, target: row.target, note: row.note }
+    }
+}
+
+#[derive(FromRow)]
+struct RunRow {
+    started_at: i64,
+    took: i64,
+    pass: i64,
+    fail: i64,
+    unknown: i64,
+}
+
+impl From<RunRow> for RunRecord {
+    fn from(row: RunRow) -> RunRecord {
+        RunRecord {
+            started_at: from_millis(row.started_at),
+            took_ms: row.took,
+            tally: tally(row.pass, row.fail, row.unknown),
+        }
+    }
+}
+
+#[derive(FromRow)]
+struct SubjectRow {
+    subject: String,
+    /// The verdict as a number, with the worst lowest.
+    severity: i64,
+    reason: String,
+    summary: String,
+    details: String,
+    seen_at: i64,
+}
+
+impl From<SubjectRow> for SubjectRecord {
+    fn from(row: SubjectRow) -> SubjectRecord {
+        let verdict = Verdict::ALL.into_iter().find(|&verdict| verdict as i64 == row.severity);
+        SubjectRecord {
+            subject: if row.subject.is_empty() { None } else { Some(row.subject) },
+            verdict: verdict.unwrap_or(Verdict::Unknown),
+            reason: row.reason,
+            summary: row.summary,
+            details: Details::from_json(&row.details),
+            seen_at: stamp_millis(row.seen_at),
+        }
+    }
+}
+
+/// Formats a stored time for the API.
+fn stamp_millis(millis: i64) -> String {
     stamp(from_millis(millis))
 }
 
-type DeliveryRow = (i64, String, String, i64, String, String, Option<i64>, Option<String>);
+/// Returns the pattern for `LIKE … ESCAPE '!'` that matches whatever contains `text`.
+fn contains_pattern(text: &str) -> String {
+    // A NUL character is stored as a space.
+    let escaped = text.replace('\0', " ").replace('!', "!!").replace('%', "!%").replace('_', "!_");
+    format!("%{escaped}%")
+}
+
+impl IncidentQuery<'_> {
+    /// Returns the statement, whose placeholders are the job, the limit and the offset.
+    fn sql(&self) -> String {
+        let details = if self.stories { "details" } else { "'{}'" };
+        // The job is bound even if there is none, so the statement must mention it.
+        let of_job = if self.job.is_some() { "job = $1" } else { "$1 IS NULL" };
+        let mut sql = format!(
+            "SELECT id, job, subject, level, verdict, reason, summary, {details} AS details, \
+             since, told, acked, flapping, ended_at, ended_as FROM incidents WHERE {of_job}"
+        );
+
+        if let Some(id) = self.id {
+            sql += &format!(" AND id = {id}");
+        }
+        sql += if self.open { " AND ended_at IS NULL ORDER BY level, id" } else { " ORDER BY id DESC" };
+        sql + " LIMIT $2 OFFSET $3"
+    }
+}
 
 impl Records {
-    /// The subjects of a job's incidents, open or past, that have this reason and that someone was told of.
+    /// Lists the subjects of a job's incidents, open or past, that have this reason and that someone was told of.
     pub async fn subjects_with_reason(&self, job: &str, reason: &str) -> Result<Vec<String>> {
         let sql = "SELECT subject FROM incidents WHERE job = $1 AND reason = $2 AND told = 1 AND subject IS NOT NULL";
         sqlx::query_scalar(sql).bind(job).bind(reason).fetch_all(&self.pool).await
     }
 
-    pub async fn incidents(&self, wanted: IncidentQuery<'_>) -> Result<Vec<IncidentRecord>> {
-        let mut sql = format!(
-            "SELECT id, job, subject, level, verdict, reason, summary, {} AS details, since, told, acked, flapping, ended_at, ended_as FROM incidents WHERE {}",
-            if wanted.stories { "details" } else { "'{}'" },
-            if wanted.job.is_some() { "job = $1" } else { "$1 IS NULL" },
-        );
-        sql += &wanted.id.map(|id| format!(" AND id = {id}")).unwrap_or_default();
-        sql += if wanted.open { " AND ended_at IS NULL ORDER BY level, id" } else { " ORDER BY id DESC" };
-        sql += " LIMIT $2 OFFSET $3";
-        let query = sqlx::query_as(AssertSqlSafe(sql)).persistent(wanted.id.is_none()).bind(wanted.job);
-        let rows: Vec<IncidentRow> = query
-            .bind(wanted.limit.map_or(i64::MAX, i64::from))
-            .bind(i64::from(wanted.offset))
+    pub async fn incidents(&self, query: IncidentQuery<'_>) -> Result<Vec<IncidentRecord>> {
+        let rows: Vec<IncidentRow> = sqlx::query_as(AssertSqlSafe(query.sql()))
+            // A statement with an id in its text is not worth caching.
+            .persistent(query.id.is_none())
+            .bind(query.job)
+            .bind(query.limit.map_or(i64::MAX, i64::from))
+            .bind(i64::from(query.offset))
             .fetch_all(&self.pool)
             .await?;
-        let mut stories =
-            if wanted.stories { self.stories(rows.iter().map(|row| row.id)).await? } else { HashMap::new() };
-        let record = |row: IncidentRow| IncidentRecord {
-            story: wanted.stories.then(|| Story {
-                details: Details::from_json(&row.details),
-                ..stories.remove(&row.id).unwrap_or_default()
-            }),
-            id: row.id.to_string(),
-            job: row.job,
-            subject: row.subject,
-            level: row.level,
-            verdict: row.verdict,
-            reason: row.reason,
-            summary: row.summary,
-            since: shown(row.since),
-            acked: row.acked != 0,
-            held: row.told == 0,
-            flapping: row.flapping != 0,
-            ended_at: row.ended_at.map(shown),
-            ended_as: row.ended_as,
-        };
-        Ok(rows.into_iter().map(record).collect())
+        if !query.stories {
+            return Ok(rows.into_iter().map(|row| row.into_record(None)).collect());
+        }
+
+        let ids = id_list(rows.iter().map(|row| row.id));
+        let mut histories = self.deliveries_and_actions(&ids).await?;
+        let mut records = Vec::with_capacity(rows.len());
+        for row in rows {
+            let mut history = histories.remove(&row.id).unwrap_or_default();
+            history.details = Details::from_json(&row.details);
+            records.push(row.into_record(Some(history)));
+        }
+        Ok(records)
     }
 
-    async fn stories(&self, incidents: impl Iterator<Item = i64>) -> Result<HashMap<i64, Story>> {
-        let (ids, mut stories) = (id_list(incidents), HashMap::<i64, Story>::new());
+    /// Returns the history, without its details, of each incident in an `id_list` that has a delivery or an action.
+    async fn deliveries_and_actions(&self, ids: &str) -> Result<HashMap<i64, IncidentHistory>> {
+        let mut histories = HashMap::<i64, IncidentHistory>::new();
+
         let sql = format!(
             "SELECT a.incident, a.event, a.level, a.created_at, d.sink, d.state, d.done_at, d.error \
              FROM alerts a JOIN deliveries d ON d.alert = a.id WHERE a.incident IN ({ids}) ORDER BY a.id, d.sink"
         );
         let rows: Vec<DeliveryRow> = sqlx::query_as(AssertSqlSafe(sql)).persistent(false).fetch_all(&self.pool).await?;
-        for (incident, event, level, at, sink, state, done_at, error) in rows {
-            stories.entry(incident).or_default().deliveries.push(Delivery {
-                event,
-                level,
-                at: shown(at),
-                sink,
-                state,
-                done_at: done_at.map(shown),
-                error,
-            });
+        for row in rows {
+            histories.entry(row.incident).or_default().deliveries.push(row.into());
         }
-        for (incident, action) in self.actions_where(&format!("incident IN ({ids}) ORDER BY at")).await? {
-            stories.entry(incident.unwrap_or_default()).or_default().actions.push(action);
+
+        for row in self.actions_where(&format!("incident IN ({ids}) ORDER BY at")).await? {
+            if let Some(incident) = row.incident {
+                histories.entry(incident).or_default().actions.push(row.into());
+            }
         }
-        Ok(stories)
+        Ok(histories)
     }
 
-    /// The latest that concern no one incident: silences and resends.
+    /// Lists the latest actions that concern no one incident, such as silences and resends.
     pub async fn actions(&self, limit: u32) -> Result<Vec<Action>> {
-        let actions = self.actions_where(&format!("incident IS NULL ORDER BY at DESC LIMIT {limit}")).await?;
-        Ok(actions.into_iter().map(|(_, action)| action).collect())
+        let rows = self.actions_where(&format!("incident IS NULL ORDER BY at DESC LIMIT {limit}")).await?;
+        Ok(rows.into_iter().map(Action::from).collect())
     }
 
-    async fn actions_where(&self, clause: &str) -> Result<Vec<(Option<i64>, Action)>> {
-        let query = sqlx::query_as(AssertSqlSafe(format!(
-            "SELECT incident, at, verb, target, note FROM actions WHERE {clause}"
-        )));
-        let rows = query.persistent(false).fetch_all(&self.pool).await?;
-        Ok(rows
-            .into_iter()
-            .map(|(incident, at, verb, target, note)| (incident, Action { at: from_millis(at), verb, target, note }))
-            .collect())
+    async fn actions_where(&self, clause: &str) -> Result<Vec<ActionRow>> {
+        let sql = format!("SELECT incident, at, verb, target, note FROM actions WHERE {clause}");
+        sqlx::query_as(AssertSqlSafe(sql)).persistent(false).fetch_all(&self.pool).await
     }
 
-    /// Each level with its number of open incidents.
+    /// Returns each level that has open incidents, with their number.
     pub async fn open_by_level(&self) -> Result<Vec<(String, i64)>> {
-        sqlx::query_as("SELECT level, COUNT(*) FROM incidents WHERE ended_at IS NULL GROUP BY level ORDER BY level")
-            .fetch_all(&self.pool)
-            .await
+        let sql = "SELECT level, COUNT(*) FROM incidents WHERE ended_at IS NULL GROUP BY level ORDER BY level";
+        sqlx::query_as(sql).fetch_all(&self.pool).await
     }
 
-    /// Oldest first.
+    /// Lists a job's recent runs, the oldest first.
     pub async fn runs(&self, job: &str) -> Result<Vec<RunRecord>> {
-        let query =
-            sqlx::query_as("SELECT started_at, took, pass, fail, unknown FROM runs WHERE job = $1 ORDER BY started_at")
-                .bind(job);
-        let record = |(started_at, took_ms, pass, fail, unknown)| RunRecord {
-            started_at: from_millis(started_at),
-            took_ms,
-            tally: tally(pass, fail, unknown),
-        };
-        Ok(query.fetch_all(&self.pool).await?.into_iter().map(record).collect())
+        let sql = "SELECT started_at, took, pass, fail, unknown FROM runs WHERE job = $1 ORDER BY started_at";
+        let rows: Vec<RunRow> = sqlx::query_as(sql).bind(job).fetch_all(&self.pool).await?;
+        Ok(rows.into_iter().map(RunRecord::from).collect())
     }
 
-    /// Failures first, then unknowns.
-    pub async fn subjects(&self, wanted: SubjectQuery<'_>) -> Result<Vec<SubjectRecord>> {
-        let sql = "SELECT subject, severity, reason, summary, details, seen_at FROM subjects \
-                   WHERE job = $1 AND severity BETWEEN $2 AND $3 AND (subject <> '' OR severity < 2) \
-                   AND ($4 = '%%' OR subject LIKE $4 ESCAPE '!' OR summary LIKE $4 ESCAPE '!') ORDER BY severity, subject LIMIT $5 OFFSET $6";
-        // Only SQLite's LIKE ignores letter case.
-        let sql = AssertSqlSafe(sql.replace("LIKE", if self.is_postgres { "ILIKE" } else { "LIKE" }));
-        let (worst, best) = wanted.verdict.map_or((Verdict::Fail, Verdict::Pass), |verdict| (verdict, verdict));
-        let pattern =
-            format!("%{}%", wanted.search.replace('\0', " ").replace('!', "!!").replace('%', "!%").replace('_', "!_"));
-        let query = sqlx::query_as(sql).bind(wanted.job).bind(worst as i64).bind(best as i64).bind(pattern);
-        let rows = query.bind(i64::from(wanted.limit)).bind(i64::from(wanted.offset)).fetch_all(&self.pool).await?;
-        let record =
-            |(subject, severity, reason, summary, details, seen_at): (String, i64, String, String, String, i64)| {
-                SubjectRecord {
-                    subject: Some(subject).filter(|subject| !subject.is_empty()),
-                    verdict: Verdict::ALL
-                        .into_iter()
-                        .find(|&verdict| verdict as i64 == severity)
-                        .unwrap_or(Verdict::Unknown),
-                    reason,
-                    summary,
-                    details: Details::from_json(&details),
-                    seen_at: shown(seen_at),
-                }
-            };
-        Ok(rows.into_iter().map(record).collect())
+    /// Lists subjects: first those that fail, then the unknown ones, then those that pass.
+    /// The job as a whole is listed only if it does not pass.
+    pub async fn subjects(&self, query: SubjectQuery<'_>) -> Result<Vec<SubjectRecord>> {
+        // Only SQLite's `LIKE` ignores letter case.
+        let like = match self.dialect {
+            Dialect::Sqlite => "LIKE",
+            Dialect::Postgres => "ILIKE",
+        };
+        let sql = format!(
+            "SELECT subject, severity, reason, summary, details, seen_at FROM subjects \
+             WHERE job = $1 AND severity BETWEEN $2 AND $3 AND (subject <> '' OR severity < 2) \
+             AND ($4 = '%%' OR subject {like} $4 ESCAPE '!' OR summary {like} $4 ESCAPE '!') \
+             ORDER BY severity, subject LIMIT $5 OFFSET $6"
+        );
+        let worst = query.verdict.unwrap_or(Verdict::Fail);
+        let best = query.verdict.unwrap_or(Verdict::Pass);
+
+        let rows: Vec<SubjectRow> = sqlx::query_as(AssertSqlSafe(sql))
+            .bind(query.job)
+            .bind(worst as i64)
+            .bind(best as i64)
+            .bind(contains_pattern(query.search))
+            .bind(i64::from(query.limit))
+            .bind(i64::from(query.offset))
+            .fetch_all(&self.pool)
+            .await?;
+        Ok(rows.into_iter().map(SubjectRecord::from).collect())
     }
 }
 
 impl Write {
+    /// Records an action, and the incident that it concerns if there is one.
     pub fn action(&mut self, incident: Option<i64>, action: &Action) {
         let Action { at, verb, target, note } = action;
-        self.statement(
-            "INSERT INTO actions VALUES ($1, $2, $3, $4, $5)",
-            args![*at, verb.as_str(), incident, target.as_str(), note.as_deref()],
-        );
+        let sql = "INSERT INTO actions VALUES ($1, $2, $3, $4, $5)";
+        self.statement(sql, args![*at, verb.as_str(), incident, target.as_str(), note.as_deref()]);
     }
 }

@@ -1,13 +1,18 @@
-//! Jobs, their subjects' state, and the incidents that follow from it.
+//! Reads and writes jobs, their subjects' state, and the incidents that follow from that state.
 
 use std::collections::HashMap;
 
 use chrono::TimeDelta;
 use futures_util::TryStreamExt;
+use sqlx::AssertSqlSafe;
 
 use super::{
-    Counter, Records, Result, RunRecord, Write, from_json, to_json,
-    write::{Bulk, args},
+    counter::Counter,
+    encoding::{from_json, tally, to_json},
+    error::Result,
+    history::RunRecord,
+    records::Records,
+    write::{Bulk, Write, args},
 };
 use crate::{
     incidents::{Change, JobState, OpenIncident, SubjectState},
@@ -15,60 +20,69 @@ use crate::{
     time::from_millis,
 };
 
+/// Each job has this many slots in the `runs` table, and a new run overwrites the oldest.
 const RUNS_KEPT: i64 = 60;
 
-static JOB: Bulk = Bulk {
-    key: 1,
-    before: "INSERT INTO jobs (name, kind, labels, fingerprint, runs, last_run, next_run, lag, pass, fail, unknown, reports, retry_at)",
-    after: "ON CONFLICT (name) DO UPDATE SET kind = excluded.kind, labels = excluded.labels, fingerprint = excluded.fingerprint, \
-            runs = excluded.runs, last_run = excluded.last_run, next_run = excluded.next_run, lag = excluded.lag, reports = excluded.reports, \
+static UPSERT_JOB: Bulk = Bulk {
+    key_columns: 1,
+    before: "INSERT INTO jobs (name, kind, labels, fingerprint, runs, last_run, next_run, lag, \
+             pass, fail, unknown, reports, retry_at)",
+    after: "ON CONFLICT (name) DO UPDATE SET kind = excluded.kind, labels = excluded.labels, \
+            fingerprint = excluded.fingerprint, runs = excluded.runs, last_run = excluded.last_run, \
+            next_run = excluded.next_run, lag = excluded.lag, reports = excluded.reports, \
             pass = excluded.pass, fail = excluded.fail, unknown = excluded.unknown, retry_at = excluded.retry_at",
 };
-static RUN: Bulk = Bulk {
-    key: 2,
+static UPSERT_RUN: Bulk = Bulk {
+    key_columns: 2,
     before: "INSERT INTO runs (job, slot, started_at, took, pass, fail, unknown)",
     after: "ON CONFLICT (job, slot) DO UPDATE SET started_at = excluded.started_at, took = excluded.took, \
             pass = excluded.pass, fail = excluded.fail, unknown = excluded.unknown",
 };
-static SUBJECT: Bulk = Bulk {
-    key: 2,
+static UPSERT_SUBJECT: Bulk = Bulk {
+    key_columns: 2,
     before: "INSERT INTO subjects (job, subject, state, severity, reason, summary, details, seen_at)",
     after: "ON CONFLICT (job, subject) DO UPDATE SET state = excluded.state, severity = excluded.severity, \
-            reason = excluded.reason, summary = excluded.summary, details = excluded.details, seen_at = excluded.seen_at",
+            reason = excluded.reason, summary = excluded.summary, details = excluded.details, \
+            seen_at = excluded.seen_at",
 };
-static SUBJECT_STATE: Bulk = Bulk {
-    key: 2,
+static UPSERT_SUBJECT_STATE: Bulk = Bulk {
+    key_columns: 2,
     before: "INSERT INTO subjects (job, subject, state)",
     after: "ON CONFLICT (job, subject) DO UPDATE SET state = excluded.state",
 };
-static SUBJECT_GONE: Bulk = Bulk {
-    key: 2,
+static DELETE_SUBJECT: Bulk = Bulk {
+    key_columns: 2,
     before: "WITH gone (job, subject) AS (",
     after: ") DELETE FROM subjects WHERE (job, subject) IN (SELECT job, subject FROM gone)",
 };
-static INCIDENT: Bulk = Bulk {
-    key: 1,
-    before: "INSERT INTO incidents (id, job, subject, level, verdict, reason, summary, details, since, told, acked, flapping, ended_at, ended_as)",
-    after: "ON CONFLICT (id) DO UPDATE SET level = excluded.level, reason = excluded.reason, summary = excluded.summary, \
-            details = excluded.details, told = excluded.told, acked = excluded.acked, flapping = excluded.flapping, \
-            ended_at = excluded.ended_at, ended_as = excluded.ended_as",
+static UPSERT_INCIDENT: Bulk = Bulk {
+    key_columns: 1,
+    before: "INSERT INTO incidents (id, job, subject, level, verdict, reason, summary, details, \
+             since, told, acked, flapping, ended_at, ended_as)",
+    after: "ON CONFLICT (id) DO UPDATE SET level = excluded.level, reason = excluded.reason, \
+            summary = excluded.summary, details = excluded.details, told = excluded.told, acked = excluded.acked, \
+            flapping = excluded.flapping, ended_at = excluded.ended_at, ended_as = excluded.ended_as",
 };
 
+/// What is stored about a job or task as a whole.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct JobRecord {
+    /// This is empty if the job has not been recorded.
     pub kind: String,
     pub labels: Labels,
-    /// Of the definition under which it last ran.
+    /// The fingerprint of the definition under which the job last ran.
     pub fingerprint: i64,
+    /// How many times the job has run.
     pub runs: i64,
     pub last_run: Option<Time>,
     pub next_run: Option<Time>,
-    /// When what its last run left unknown is tried again, if that is before `next_run`.
+    /// When the subjects that the last run left unknown are tried again, if that is before `next_run`.
     pub retry_at: Option<Time>,
-    /// How late its last run started.
+    /// How late the last run started.
     pub lag: TimeDelta,
+    /// The verdicts of the last run.
     pub tally: Tally,
-    /// For a task: how many plain reports it has had.
+    /// How many plain reports a task has had.
     pub reports: i64,
 }
 
@@ -89,24 +103,30 @@ struct JobRow {
     reports: i64,
 }
 
-pub(super) fn tally(pass: i64, fail: i64, unknown: i64) -> Tally {
-    Tally { pass: pass.cast_unsigned(), fail: fail.cast_unsigned(), unknown: unknown.cast_unsigned() }
+/// When and how an incident ended.
+#[derive(Clone, Copy)]
+struct IncidentEnd {
+    at: Time,
+    event: Event,
 }
 
 impl Records {
-    /// All of them, or on PostgreSQL only these.
+    /// Returns the records of the named jobs, or of all jobs, by name. Only PostgreSQL can select by name.
     pub async fn jobs(&self, names: Option<&[&str]>) -> Result<HashMap<String, JobRecord>> {
-        let all = "SELECT name, kind, labels, fingerprint, runs, last_run, next_run, lag, pass, fail, unknown, reports, retry_at FROM jobs";
+        let select_all = "SELECT name, kind, labels, fingerprint, runs, last_run, next_run, lag, \
+                          pass, fail, unknown, reports, retry_at FROM jobs";
         let query = match names {
-            None => sqlx::query_as(all),
+            None => sqlx::query_as(select_all),
             Some([]) => return Ok(HashMap::new()),
             Some(names) => {
-                let sql = format!("{all} WHERE name = ANY (ARRAY (SELECT json_array_elements_text($1::json)))");
-                sqlx::query_as(sqlx::AssertSqlSafe(sql)).bind(to_json(&names))
+                let sql = format!("{select_all} WHERE name = ANY (ARRAY (SELECT json_array_elements_text($1::json)))");
+                sqlx::query_as(AssertSqlSafe(sql)).bind(to_json(&names))
             }
         };
         let rows: Vec<JobRow> = query.fetch_all(&self.pool).await?;
-        let record = |row: JobRow| {
+
+        let mut records = HashMap::with_capacity(rows.len());
+        for row in rows {
             let record = JobRecord {
                 kind: row.kind,
                 labels: from_json(&row.labels)?,
@@ -119,105 +139,119 @@ impl Records {
                 tally: tally(row.pass, row.fail, row.unknown),
                 reports: row.reports,
             };
-            Ok((row.name, record))
-        };
-        rows.into_iter().map(record).collect()
+            records.insert(row.name, record);
+        }
+        Ok(records)
     }
 
-    /// The ledger of one job, or of all.
+    /// Returns the state of one job, or of all jobs, by name. A job that has no subjects is left out.
     pub async fn job_states(&self, job: Option<&str>) -> Result<HashMap<String, JobState>> {
         let query = match job {
             Some(job) => sqlx::query_as("SELECT job, subject, state FROM subjects WHERE job = $1").bind(job),
             None => sqlx::query_as::<_, (String, String, String)>("SELECT job, subject, state FROM subjects"),
         };
-        let (mut rows, mut job_states) = (query.fetch(&self.pool), HashMap::<String, JobState>::new());
+        let mut rows = query.fetch(&self.pool);
+
+        let mut job_states = HashMap::<String, JobState>::new();
         while let Some((job, subject, state)) = rows.try_next().await? {
-            job_states.entry(job).or_default().extend([(subject, from_json::<SubjectState>(&state)?)]);
+            let state: SubjectState = from_json(&state)?;
+            job_states.entry(job).or_default().extend([(subject, state)]);
         }
         Ok(job_states)
     }
 }
 
 impl Write {
+    /// Stores a job's record.
     pub fn job(&mut self, name: &str, record: &JobRecord) {
         let JobRecord { kind, labels, fingerprint, runs, last_run, next_run, retry_at, lag, tally, reports } = record;
-        let (labels, lag) = (to_json(labels), lag.num_milliseconds());
-        self.row(
-            &JOB,
-            args![
-                name,
-                kind.as_str(),
-                labels,
-                *fingerprint,
-                *runs,
-                *last_run,
-                *next_run,
-                lag,
-                tally.pass,
-                tally.fail,
-                tally.unknown,
-                *reports,
-                *retry_at
-            ],
-        );
+        let values = args![
+            name,
+            kind.as_str(),
+            to_json(labels),
+            *fingerprint,
+            *runs,
+            *last_run,
+            *next_run,
+            lag.num_milliseconds(),
+            tally.pass,
+            tally.fail,
+            tally.unknown,
+            *reports,
+            *retry_at
+        ];
+        self.row(&UPSERT_JOB, values);
     }
 
+    /// Stores the summary of a job's run. `number` counts the job's runs.
     pub fn run(&mut self, job: &str, number: i64, run: &RunRecord) {
-        self.row(
-            &RUN,
-            args![
-                job,
-                number % RUNS_KEPT,
-                run.started_at,
-                run.took_ms,
-                run.tally.pass,
-                run.tally.fail,
-                run.tally.unknown
-            ],
-        );
+        let slot = number % RUNS_KEPT;
+        let RunRecord { started_at, took_ms, tally } = *run;
+        self.row(&UPSERT_RUN, args![job, slot, started_at, took_ms, tally.pass, tally.fail, tally.unknown]);
     }
 
+    /// Deletes a job's record, reports and runs. Its incidents stay as history.
     pub fn forget_job(&mut self, name: &str) {
         self.statement("DELETE FROM jobs WHERE name = $1", args![name]);
         self.statement("DELETE FROM reports WHERE job = $1", args![name]);
         self.statement("DELETE FROM runs WHERE job = $1", args![name]);
     }
 
-    /// A subject's new state, with its incident. Its alert is added by `alert`.
+    /// Stores a subject's new state, with its incidents. Its alert is added separately, by `alert`.
     pub fn change(&mut self, job: &str, change: &Change, now: Time) {
-        let subject = change.key.as_str();
-        match (change.entry.as_ref().map(to_json), &change.finding) {
-            (None, _) => self.row(&SUBJECT_GONE, args![job, subject]),
-            (Some(state), None) => self.row(&SUBJECT_STATE, args![job, subject, state]),
-            (Some(state), Some(finding)) => {
-                let (severity, details) = (finding.verdict as i64, finding.details.as_json());
-                self.row(
-                    &SUBJECT,
-                    args![job, subject, state, severity, &*finding.reason, finding.summary.as_str(), details, now],
-                );
-            }
-        }
+        self.subject(job, change, now);
+
         if let Some(ended) = &change.ended {
-            self.incident(job, change.subject(), &ended.incident, Some((now, ended.event)));
+            let end = IncidentEnd { at: now, event: ended.event };
+            self.incident(job, change.subject(), &ended.incident, Some(end));
         }
         if let Some(open) = change.entry.as_ref().and_then(SubjectState::open) {
             self.incident(job, change.subject(), open, None);
         }
     }
 
-    fn incident(&mut self, job: &str, subject: Option<&str>, open: &OpenIncident, end: Option<(Time, Event)>) {
-        let (evidence, told) = (&open.evidence, open.told.is_some() || !open.audience.is_empty());
-        let mut row = args![open.id, job, subject, open.level.as_str(), evidence.verdict.as_str(), &*evidence.reason];
-        row.extend(args![
+    fn subject(&mut self, job: &str, change: &Change, now: Time) {
+        let subject = change.key.as_str();
+        let Some(state) = &change.entry else {
+            self.row(&DELETE_SUBJECT, args![job, subject]);
+            return;
+        };
+        let state = to_json(state);
+
+        match &change.finding {
+            None => self.row(&UPSERT_SUBJECT_STATE, args![job, subject, state]),
+            Some(finding) => {
+                let severity = finding.verdict as i64;
+                let summary = finding.summary.as_str();
+                let details = finding.details.as_json();
+                self.row(
+                    &UPSERT_SUBJECT,
+                    args![job, subject, state, severity, &*finding.reason, summary, details, now],
+                );
+            }
+        }
+    }
+
+    fn incident(&mut self, job: &str, subject: Option<&str>, incident: &OpenIncident, end: Option<IncidentEnd>) {
+        let evidence = &incident.evidence;
+        let was_told = incident.told.is_some() || !incident.audience.is_empty();
+        let values = args![
+            incident.id,
+            job,
+            subject,
+            incident.level.as_str(),
+            evidence.verdict.as_str(),
+            &*evidence.reason,
             evidence.summary.as_str(),
             evidence.details.as_json(),
-            open.since,
-            told,
-            open.acked,
-            open.flapping
-        ]);
-        row.extend(args![end.map(|(time, _)| time), end.map(|(_, event)| event.as_str())]);
-        self.row(&INCIDENT, row);
-        self.count(Counter::Incident, open.id);
+            incident.since,
+            was_told,
+            incident.acked,
+            incident.flapping,
+            end.map(|end| end.at),
+            end.map(|end| end.event.as_str())
+        ];
+        self.row(&UPSERT_INCIDENT, values);
+        self.use_id(Counter::Incident, incident.id);
     }
 }
