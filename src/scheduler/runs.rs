@@ -1,4 +1,4 @@
-//! The runs in progress. A job never overlaps itself, and waits only for a dependency that is due with it.
+//! Tracks the runs in progress. A job never overlaps itself, and waits only for a dependency that is due with it.
 
 use std::{
     collections::HashMap,
@@ -9,40 +9,86 @@ use std::{
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use super::timetable::DueRun;
 use crate::{
     config::{Config, Job},
-    engine::{Engine, Slot},
+    engine::Engine,
     model::Tally,
 };
 
-/// Past its `timeout` by this much, a run is not going to end.
+/// A run that is past its `timeout` by this much is not going to end.
 const HUNG_AFTER: Duration = Duration::from_secs(300);
 
-const TIDY_EVERY: Duration = Duration::from_secs(60);
+/// After small rounds, memory is given back only this often, since it has to be fetched again for the next round.
+const RELEASE_MEMORY_EVERY: Duration = Duration::from_secs(60);
+/// After this many findings, memory is given back as soon as nothing runs.
+const RELEASE_WHEN_IDLE_AFTER: u64 = 20_000;
+/// After this many findings, memory is given back even while jobs run.
+const RELEASE_WHILE_BUSY_AFTER: u64 = 100_000;
 
 struct Running {
+    /// Runs are numbered in the order of their launch.
     number: u64,
     job: Arc<Job>,
-    /// Set once it has stopped waiting for other runs.
+    /// This is set once the run has stopped waiting for other runs.
     began: Arc<OnceLock<Instant>>,
+    /// The run has lasted into the job's next slot.
     overran: bool,
+    /// Cancelling this asks the run to stop without being recorded.
     abandon: CancellationToken,
+    /// This is cancelled when the run's task ends, even by a panic.
     done: CancellationToken,
 }
 
-type Finished = (Arc<str>, u64, Option<Tally>);
+impl Running {
+    fn new(number: u64, job: Arc<Job>) -> Running {
+        Running {
+            number,
+            job,
+            began: Arc::default(),
+            overran: false,
+            abandon: CancellationToken::new(),
+            done: CancellationToken::new(),
+        }
+    }
+
+    fn has_hung(&self) -> bool {
+        let Some(began) = self.began.get() else { return false };
+        began.elapsed() > self.job.timeout.to_std() + HUNG_AFTER
+    }
+}
+
+/// A run that is listed as running, but whose task has not been spawned yet.
+struct Starting {
+    run: DueRun,
+    /// The `done` of the job's abandoned run, which must end first.
+    previous_done: Option<CancellationToken>,
+}
+
+struct FinishedRun {
+    job: Arc<str>,
+    number: u64,
+    /// This is `None` if the run was abandoned or could not be recorded.
+    tally: Option<Tally>,
+}
+
+enum TaskOutcome {
+    Ran(FinishedRun),
+    SentDueAlerts,
+}
 
 pub struct Runs {
     engine: Arc<Engine>,
     running: HashMap<Arc<str>, Running>,
-    tasks: JoinSet<Option<Finished>>,
-    launched: u64,
-    /// For each job that has run: how many runs in a row overran.
+    tasks: JoinSet<TaskOutcome>,
+    last_number: u64,
+    /// How many runs in a row overran, for each job that has finished a run.
     overruns: Arc<HashMap<Arc<str>, u32>>,
+    /// The verdicts of all finished runs.
     tally: Tally,
-    /// Findings since memory was last given back.
-    churn: u64,
-    tidied_at: Option<Instant>,
+    /// Counts the runs and findings since memory was last given back.
+    work_since_release: u64,
+    memory_released_at: Option<Instant>,
 }
 
 impl Runs {
@@ -51,11 +97,11 @@ impl Runs {
             engine,
             running: HashMap::new(),
             tasks: JoinSet::new(),
-            launched: 0,
+            last_number: 0,
             overruns: Arc::default(),
             tally: Tally::default(),
-            churn: 0,
-            tidied_at: None,
+            work_since_release: 0,
+            memory_released_at: None,
         }
     }
 
@@ -67,96 +113,130 @@ impl Runs {
         self.is_running(job) && !self.overruns.contains_key(job)
     }
 
-    pub fn launch(&mut self, due: Vec<(Arc<Job>, Slot)>) {
-        // All are entered before any starts, so that each finds the ones that it depends on.
-        let (mut starting, earlier) = (Vec::with_capacity(due.len()), self.launched);
-        for (job, slot) in due {
-            if let Some(running) =
-                self.running.get_mut(&job.profile.name).filter(|running| !running.abandon.is_cancelled())
-            {
-                // Waiting for a dependency, or for the store, is not this job's fault.
-                running.overran |= running.began.get().is_some() && self.engine.store.failure().is_none();
-                continue;
+    /// Starts runs. A job that is still running skips its slot.
+    pub fn launch(&mut self, due: Vec<DueRun>) {
+        let first_number = self.last_number + 1;
+
+        // All are listed before any is spawned, so that each finds the ones that it depends on.
+        let mut admitted = Vec::with_capacity(due.len());
+        for run in due {
+            if let Some(starting) = self.admit(run) {
+                admitted.push(starting);
             }
-            self.launched += 1;
-            let (abandon, done) = (CancellationToken::new(), CancellationToken::new());
-            let running = Running {
-                number: self.launched,
-                job: job.clone(),
-                began: Arc::default(),
-                overran: false,
-                abandon,
-                done,
-            };
-            let replaced = self.running.insert(job.profile.name.clone(), running);
-            starting.push((job, slot, replaced.map(|replaced| replaced.done)));
         }
-        for (job, slot, replaced) in starting {
-            let dependencies =
-                job.profile.depends_on.iter().filter_map(|dependency| self.running.get(&*dependency.job));
-            let before: Vec<CancellationToken> = dependencies
-                .filter(|running| running.number > earlier)
-                .map(|running| running.done.clone())
-                .chain(replaced)
-                .collect();
-            let Some(running) = self.running.get(&job.profile.name) else { continue };
-            let (engine, number, began, abandon) =
-                (self.engine.clone(), running.number, running.began.clone(), running.abandon.clone());
-            let done = running.done.clone().drop_guard();
-            self.tasks.spawn(async move {
-                let _done = done;
-                for earlier in before {
-                    abandon.run_until_cancelled(earlier.cancelled()).await;
-                }
-                let _ = began.set(Instant::now());
-                let tally = engine.run(&job, slot, &abandon).await;
-                Some((job.profile.name.clone(), number, tally))
-            });
+
+        for Starting { run, previous_done } in admitted {
+            let mut wait_for = self.dependencies_launched_since(first_number, &run.job);
+            if let Some(previous_done) = previous_done {
+                wait_for.push(previous_done);
+            }
+            self.spawn(run, wait_for);
         }
     }
 
+    /// Lists a run as running, unless its job already has a run that was not abandoned.
+    fn admit(&mut self, run: DueRun) -> Option<Starting> {
+        let name = &run.job.profile.name;
+        if let Some(running) = self.running.get_mut(name)
+            && !running.abandon.is_cancelled()
+        {
+            // Waiting for a dependency, or for the store, is not this job's fault.
+            if running.began.get().is_some() && self.engine.store.failure().is_none() {
+                running.overran = true;
+            }
+            return None;
+        }
+
+        self.last_number += 1;
+        let abandoned = self.running.insert(name.clone(), Running::new(self.last_number, run.job.clone()));
+        Some(Starting { run, previous_done: abandoned.map(|abandoned| abandoned.done) })
+    }
+
+    /// Returns the `done` of each of a job's dependencies whose run has this number or a later one.
+    fn dependencies_launched_since(&self, first_number: u64, job: &Job) -> Vec<CancellationToken> {
+        let mut done = Vec::new();
+        for dependency in job.profile.depends_on.iter() {
+            if let Some(running) = self.running.get(&*dependency.job)
+                && running.number >= first_number
+            {
+                done.push(running.done.clone());
+            }
+        }
+        done
+    }
+
+    /// Spawns an admitted run, which begins once the runs in `wait_for` are done.
+    fn spawn(&mut self, run: DueRun, wait_for: Vec<CancellationToken>) {
+        let DueRun { job, slot } = run;
+        let Some(running) = self.running.get(&job.profile.name) else { return };
+        let engine = self.engine.clone();
+        let number = running.number;
+        let began = running.began.clone();
+        let abandon = running.abandon.clone();
+        let done_guard = running.done.clone().drop_guard();
+
+        self.tasks.spawn(async move {
+            let _done_guard = done_guard;
+            for other_done in wait_for {
+                abandon.run_until_cancelled(other_done.cancelled()).await;
+            }
+
+            let _ = began.set(Instant::now());
+            let tally = engine.run(&job, slot, &abandon).await;
+            TaskOutcome::Ran(FinishedRun { job: job.profile.name.clone(), number, tally })
+        });
+    }
+
+    /// Starts sending a job's alerts that have come due between its runs. `finish` waits for that too.
     pub fn send_due(&mut self, job: Arc<str>) {
         let engine = self.engine.clone();
         self.tasks.spawn(async move {
             engine.send_due(&job).await;
-            None
+            TaskOutcome::SentDueAlerts
         });
     }
 
-    /// Waits for a run to end, and takes note of all that have. Returns their jobs.
+    /// Waits for a task to end, and takes note of all that have. Returns the jobs whose runs have ended.
+    /// If there is no task, it waits for ever, as a branch of `select!` should.
     pub async fn reap(&mut self) -> Vec<Arc<str>> {
         let mut next = self.tasks.join_next().await;
         if next.is_none() {
             return std::future::pending().await;
         }
-        let mut ended = Vec::new();
+
+        let mut ended_jobs = Vec::new();
         while let Some(joined) = next {
             match joined {
-                Ok(Some(finished)) => {
-                    ended.push(finished.0.clone());
-                    self.note(finished);
+                Ok(TaskOutcome::Ran(finished)) => {
+                    ended_jobs.push(finished.job.clone());
+                    self.note_finished(finished);
                 }
-                Ok(None) => {}
-                // Its job must still get its next run.
+                Ok(TaskOutcome::SentDueAlerts) => {}
+                // A task has panicked. Its run is unlisted, so that its job still gets its next run.
                 Err(_) => self.running.retain(|_, running| !running.done.is_cancelled()),
             }
             next = self.tasks.try_join_next();
         }
-        ended
+        ended_jobs
     }
 
-    fn note(&mut self, (job, number, tally): Finished) {
-        let is_current = self.running.get(&job).is_some_and(|running| running.number == number);
-        let Some(running) = is_current.then(|| self.running.remove(&job)).flatten() else { return };
+    fn note_finished(&mut self, finished: FinishedRun) {
+        let FinishedRun { job, number, tally } = finished;
+        // An abandoned run may have been replaced by a newer one, which must stay listed.
+        let Some(running) = self.running.get(&job).filter(|running| running.number == number) else { return };
+        let overran = running.overran;
+        self.running.remove(&job);
+
         let overruns = Arc::make_mut(&mut self.overruns).entry(job).or_default();
-        *overruns = if running.overran { overruns.saturating_add(1) } else { 0 };
+        *overruns = if overran { overruns.saturating_add(1) } else { 0 };
+
         // A run that could not be recorded has verified nothing.
         let tally = tally.unwrap_or(Tally { unknown: 1, ..Tally::default() });
-        self.churn += 1 + tally.pass + tally.fail + tally.unknown;
+        self.work_since_release += 1 + tally.pass + tally.fail + tally.unknown;
         self.tally.add(tally);
     }
 
-    /// Waits for every run, and returns the findings of all so far.
+    /// Waits for every run, and returns the verdicts of all runs so far.
     pub async fn finish(&mut self) -> Tally {
         while !self.tasks.is_empty() {
             self.reap().await;
@@ -164,36 +244,40 @@ impl Runs {
         self.tally
     }
 
+    /// Abandons the runs of the jobs that a new configuration has changed or removed.
     pub fn abandon_outdated(&mut self, config: &Config) {
         for (name, running) in &self.running {
-            if config.jobs.get(name).is_none_or(|job| job.fingerprint != running.job.fingerprint) {
+            let is_unchanged = config.jobs.get(name).is_some_and(|job| job.fingerprint == running.job.fingerprint);
+            if !is_unchanged {
                 running.abandon.cancel();
             }
         }
         Arc::make_mut(&mut self.overruns).retain(|name, _| config.jobs.contains_key(name));
     }
 
-    /// These jobs have just become ours. A run from when they were ours before can no longer be recorded.
-    pub fn forget<'a>(&mut self, jobs: impl Iterator<Item = &'a Arc<str>>) {
-        for job in jobs {
-            self.running.get(job).iter().for_each(|running| running.abandon.cancel());
-            Arc::make_mut(&mut self.overruns).remove(job);
+    /// Starts afresh with a job whose lease was just gained. A run under an earlier lease would be fenced off at its
+    /// commit, so it is abandoned.
+    pub fn forget(&mut self, job: &str) {
+        if let Some(running) = self.running.get(job) {
+            running.abandon.cancel();
         }
+        Arc::make_mut(&mut self.overruns).remove(job);
     }
 
     pub fn abandon_all(&self) {
-        self.running.values().for_each(|running| running.abandon.cancel());
+        for running in self.running.values() {
+            running.abandon.cancel();
+        }
     }
 
-    pub fn hung(&self) -> Option<&str> {
-        let is_hung = |running: &Running| {
-            running.began.get().is_some_and(|began| began.elapsed() > running.job.timeout.to_std() + HUNG_AFTER)
-        };
-        self.running.iter().find(|(_, running)| is_hung(running)).map(|(name, _)| &**name)
+    /// Returns a job whose run is not going to end, if there is one.
+    pub fn hung_job(&self) -> Option<&str> {
+        let (name, _) = self.running.iter().find(|(_, running)| running.has_hung())?;
+        Some(name)
     }
 
-    /// False while the first runs after a start are all still out: they may be what keeps crashing us.
-    pub fn has_begun_well(&self) -> bool {
+    /// Returns false while none of the first runs after a start has ended: they may be what keeps crashing the daemon.
+    pub fn has_survived_first_runs(&self) -> bool {
         self.running.is_empty() || !self.overruns.is_empty()
     }
 
@@ -201,14 +285,21 @@ impl Runs {
         self.overruns.clone()
     }
 
-    /// True once after a stretch of work that may have left much memory free.
-    pub fn has_gone_quiet(&mut self) -> bool {
-        // Memory that is given back after each small round only has to be fetched again for the next.
-        let is_worth_it = self.churn > 20_000 || self.tidied_at.is_none_or(|last| last.elapsed() > TIDY_EVERY);
-        let is_due = self.churn > 0 && is_worth_it && (self.running.is_empty() || self.churn > 100_000);
-        if is_due {
-            (self.churn, self.tidied_at) = (0, Some(Instant::now()));
+    /// Tells whether the work since `note_memory_released` may have left much memory free.
+    pub fn should_release_memory(&self) -> bool {
+        let work = self.work_since_release;
+        if work > RELEASE_WHILE_BUSY_AFTER {
+            return true;
         }
-        is_due
+        if work == 0 || !self.running.is_empty() {
+            return false;
+        }
+        work > RELEASE_WHEN_IDLE_AFTER
+            || self.memory_released_at.is_none_or(|last| last.elapsed() > RELEASE_MEMORY_EVERY)
+    }
+
+    pub fn note_memory_released(&mut self) {
+        self.work_since_release = 0;
+        self.memory_released_at = Some(Instant::now());
     }
 }

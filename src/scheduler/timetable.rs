@@ -1,4 +1,4 @@
-//! When each job is next due. Pure.
+//! Keeps track of when each job is next due, without any I/O.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -7,90 +7,123 @@ use std::{
 
 use crate::{config::Job, engine::Slot, model::Time};
 
+/// A run that is to start now.
+pub struct DueRun {
+    pub job: Arc<Job>,
+    pub slot: Slot,
+}
+
+struct ScheduledJob {
+    job: Arc<Job>,
+    next_due: Time,
+}
+
 #[derive(Default)]
 pub struct Timetable {
-    jobs: HashMap<Arc<str>, (Arc<Job>, Time)>,
+    jobs: HashMap<Arc<str>, ScheduledJob>,
+    /// The jobs' names, in the order in which they come due.
     queue: BTreeSet<(Time, Arc<str>)>,
     /// The few jobs whose last run left something unknown, with when that is tried again.
     retries: HashMap<Arc<str>, Time>,
 }
 
-/// No due time is further off than one step of the schedule, whatever the clock has done.
-fn within_reach(job: &Job, due: Time, now: Time) -> Time {
-    due.clamp(now, job.schedule.next(now, now, job.profile.zone))
+/// Keeps a due time between now and the schedule's next slot, whatever the clock has done.
+fn clamp_to_next_slot(job: &Job, due: Time, now: Time) -> Time {
+    let next_slot = job.schedule.next(now, now, job.profile.zone);
+    due.clamp(now, next_slot)
 }
 
 impl Timetable {
-    /// An unchanged job keeps its due time: the one here, or after a restart the `stored` one.
+    /// Replaces the jobs. An unchanged job keeps its due time, which after a restart comes from `stored_due`.
     /// A new or changed job, and one that missed slots, is due now.
-    pub fn adopt<'a>(
+    pub fn set_jobs<'a>(
         &mut self,
         jobs: impl Iterator<Item = &'a Arc<Job>>,
         now: Time,
-        stored: impl Fn(&Job) -> Option<Time>,
+        stored_due: impl Fn(&Job) -> Option<Time>,
     ) {
-        let entry = |job: &Arc<Job>| {
-            let due = match self.jobs.get(&job.profile.name) {
-                Some((old, due)) => (old.fingerprint == job.fingerprint).then_some(*due),
-                None => stored(job).map(|due| within_reach(job, due, now)),
+        let mut scheduled = HashMap::new();
+        for job in jobs {
+            let next_due = match self.jobs.get(&job.profile.name) {
+                Some(old) if old.job.fingerprint == job.fingerprint => old.next_due,
+                Some(_) => now,
+                None => stored_due(job).map_or(now, |due| clamp_to_next_slot(job, due, now)),
             };
-            (job.profile.name.clone(), (job.clone(), due.unwrap_or(now)))
-        };
-        self.jobs = jobs.map(entry).collect();
+            scheduled.insert(job.profile.name.clone(), ScheduledJob { job: job.clone(), next_due });
+        }
+
+        self.jobs = scheduled;
         self.retries.retain(|name, _| self.jobs.contains_key(name));
-        self.requeue();
+        self.rebuild_queue();
     }
 
-    /// Another instance has been running these, so the next `adopt` goes by what is stored.
-    pub fn forget<'a>(&mut self, jobs: impl Iterator<Item = &'a Arc<str>>) {
-        jobs.for_each(|job| drop(self.jobs.remove(job)));
+    /// Forgets a job that another instance has been running, so that the next `set_jobs` uses its stored due time.
+    pub fn forget(&mut self, job: &str) {
+        self.jobs.remove(job);
     }
 
+    /// Brings due times forward, so that jobs do not stand still until the clock is back where it was.
     pub fn clock_went_back(&mut self, now: Time) {
-        self.jobs.values_mut().for_each(|(job, due)| *due = within_reach(job, *due, now));
-        self.retries.values_mut().for_each(|due| *due = now.min(*due));
-        self.requeue();
+        for scheduled in self.jobs.values_mut() {
+            scheduled.next_due = clamp_to_next_slot(&scheduled.job, scheduled.next_due, now);
+        }
+        for retry_at in self.retries.values_mut() {
+            *retry_at = now.min(*retry_at);
+        }
+        self.rebuild_queue();
     }
 
-    fn requeue(&mut self) {
-        self.queue = self.jobs.iter().map(|(name, (_, due))| (*due, name.clone())).collect();
+    fn rebuild_queue(&mut self) {
+        self.queue = self.jobs.iter().map(|(name, scheduled)| (scheduled.next_due, name.clone())).collect();
     }
 
     pub fn next_due(&self) -> Option<Time> {
         self.queue.first().map(|(due, _)| *due)
     }
 
-    /// Each job that is due, once however many slots it has missed.
-    pub fn take_due(&mut self, now: Time) -> Vec<(Arc<Job>, Slot)> {
-        let mut taken = Vec::new();
-        while let Some((due, name)) = self.next_due().filter(|&due| due <= now).and_then(|_| self.queue.pop_first()) {
-            let Some((job, next)) = self.jobs.get_mut(&name) else { continue };
-            *next = job.schedule.next(due, now, job.profile.zone);
-            self.queue.insert((*next, name));
-            taken.push((job.clone(), Slot { due, next: *next, is_retry: false }));
+    /// Returns one run for each job that is due, however many slots it has missed, and moves it to its next slot.
+    pub fn take_due(&mut self, now: Time) -> Vec<DueRun> {
+        let mut runs = Vec::new();
+        while let Some((due, name)) = self.pop_due(now) {
+            let Some(scheduled) = self.jobs.get_mut(&name) else { continue };
+            let job = scheduled.job.clone();
+            let next = job.schedule.next(due, now, job.profile.zone);
+
+            scheduled.next_due = next;
+            self.queue.insert((next, name));
+            runs.push(DueRun { job, slot: Slot { due, next, is_retry: false } });
         }
-        taken
+        runs
     }
 
-    pub fn set_retry(&mut self, job: &Arc<str>, due: Option<Time>) {
-        match due {
-            Some(due) => self.retries.insert(job.clone(), due),
+    fn pop_due(&mut self, now: Time) -> Option<(Time, Arc<str>)> {
+        if self.next_due()? <= now { self.queue.pop_first() } else { None }
+    }
+
+    pub fn set_retry(&mut self, job: &Arc<str>, retry_at: Option<Time>) {
+        match retry_at {
+            Some(retry_at) => self.retries.insert(job.clone(), retry_at),
             None => self.retries.remove(job),
         };
     }
 
-    /// The retries that are due. They move no slot.
-    pub fn take_retries(&mut self, now: Time) -> Vec<(Arc<Job>, Slot)> {
-        let retry = |(name, due): (Arc<str>, Time)| {
-            let (job, next) = self.jobs.get(&name)?;
-            Some((job.clone(), Slot { due, next: *next, is_retry: true }))
-        };
-        self.retries.extract_if(|_, due| *due <= now).filter_map(retry).collect()
+    /// Removes and returns the retries that are due. A retry does not move its job's next slot.
+    pub fn take_retries(&mut self, now: Time) -> Vec<DueRun> {
+        let mut runs = Vec::new();
+        for (name, due) in self.retries.extract_if(|_, due| *due <= now) {
+            if let Some(scheduled) = self.jobs.get(&name) {
+                let slot = Slot { due, next: scheduled.next_due, is_retry: true };
+                runs.push(DueRun { job: scheduled.job.clone(), slot });
+            }
+        }
+        runs
     }
 
-    /// An extra run, which moves no slot.
-    pub fn out_of_turn(&self, job: &str, now: Time) -> Option<(Arc<Job>, Slot)> {
-        self.jobs.get(job).map(|(job, next)| (job.clone(), Slot { due: now, next: *next, is_retry: false }))
+    /// Returns a run outside the job's schedule, which does not move its next slot.
+    pub fn extra_run(&self, job: &str, now: Time) -> Option<DueRun> {
+        let scheduled = self.jobs.get(job)?;
+        let slot = Slot { due: now, next: scheduled.next_due, is_retry: false };
+        Some(DueRun { job: scheduled.job.clone(), slot })
     }
 }
 
@@ -103,34 +136,34 @@ mod tests {
         at(&format!("2027-01-05 {clock}"))
     }
 
-    fn adopt(timetable: &mut Timetable, schedules: &[(&str, &str)], now: &str, stored: Option<&str>) {
-        let job = |(name, schedule): &(&str, &str)| {
-            format!(
-                "[jobs.{name}]\nkind = 'stuck'\nschedule = '{schedule}'\nsource = {{ kind = 'inline', items = [] }}\n"
-            )
-        };
-        let mut jobs = load_text(&format!(
-            "timezone = 'UTC'\n[sinks.log]\nkind = 'log'\n{}",
-            schedules.iter().map(job).collect::<String>()
-        ))
-        .unwrap()
-        .jobs;
-        // Each load has a folder of its own, which is part of a job's definition.
-        jobs.values_mut()
-            .for_each(|job| Arc::get_mut(job).unwrap().fingerprint = job.schedule.to_string().len() as i64);
-        timetable.adopt(jobs.values(), time(now), |_| stored.map(time));
+    /// Gives the timetable a job for each (name, schedule).
+    fn set_jobs(timetable: &mut Timetable, schedules: &[(&str, &str)], now: &str, stored_due: Option<&str>) {
+        let mut text = "timezone = 'UTC'\n[sinks.log]\nkind = 'log'\n".to_owned();
+        for (name, schedule) in schedules {
+            text += &format!("[jobs.{name}]\nkind = 'stuck'\nschedule = '{schedule}'\n");
+            text += "source = { kind = 'inline', items = [] }\n";
+        }
+        let mut jobs = load_text(&text).unwrap().jobs;
+
+        // Each load has a folder of its own, which is part of a job's fingerprint. Here, only the schedule counts.
+        for job in jobs.values_mut() {
+            let job = Arc::get_mut(job).unwrap();
+            job.fingerprint = job.schedule.to_string().len() as i64;
+        }
+        timetable.set_jobs(jobs.values(), time(now), |_| stored_due.map(time));
     }
 
     fn due(timetable: &mut Timetable, now: &str) -> Vec<String> {
-        timetable.take_due(time(now)).into_iter().map(|(job, _)| job.profile.name.to_string()).collect()
+        timetable.take_due(time(now)).into_iter().map(|run| run.job.profile.name.to_string()).collect()
     }
 
     #[test]
     fn only_new_and_changed_jobs_run_at_a_reload() {
         let mut timetable = Timetable::default();
-        adopt(&mut timetable, &[("same", "10m"), ("changed", "10m"), ("gone", "1m")], "08:00", None);
+        set_jobs(&mut timetable, &[("same", "10m"), ("changed", "10m"), ("gone", "1m")], "08:00", None);
         assert_eq!(due(&mut timetable, "08:00").len(), 3);
-        adopt(&mut timetable, &[("same", "10m"), ("changed", "1h"), ("new", "0 9 * * *")], "08:03", None);
+
+        set_jobs(&mut timetable, &[("same", "10m"), ("changed", "1h"), ("new", "0 9 * * *")], "08:03", None);
         assert_eq!(due(&mut timetable, "08:03"), ["changed", "new"]);
         assert!(due(&mut timetable, "08:09:59").is_empty());
         assert_eq!(due(&mut timetable, "08:10"), ["same"]);
@@ -139,19 +172,22 @@ mod tests {
     #[test]
     fn a_restart_keeps_a_due_time_and_catches_up_once() {
         let mut timetable = Timetable::default();
-        adopt(&mut timetable, &[("a", "10m")], "08:05", Some("08:10"));
+        set_jobs(&mut timetable, &[("a", "10m")], "08:05", Some("08:10"));
         assert_eq!(timetable.next_due(), Some(time("08:10")));
+
         let mut timetable = Timetable::default();
-        adopt(&mut timetable, &[("a", "*/10 * * * *")], "12:05", Some("08:10"));
-        assert_eq!((due(&mut timetable, "12:05").len(), timetable.next_due()), (1, Some(time("12:10"))));
+        set_jobs(&mut timetable, &[("a", "*/10 * * * *")], "12:05", Some("08:10"));
+        assert_eq!(due(&mut timetable, "12:05").len(), 1);
+        assert_eq!(timetable.next_due(), Some(time("12:10")));
     }
 
     #[test]
     fn a_clock_step_neither_floods_nor_silences() {
         let mut timetable = Timetable::default();
-        adopt(&mut timetable, &[("a", "1m"), ("b", "*/5 * * * *")], "08:00", None);
+        set_jobs(&mut timetable, &[("a", "1m"), ("b", "*/5 * * * *")], "08:00", None);
         due(&mut timetable, "08:00");
         assert_eq!(due(&mut timetable, "09:00"), ["a", "b"]);
+
         timetable.clock_went_back(time("08:00:30"));
         assert_eq!(due(&mut timetable, "08:05"), ["a", "b"]);
     }
