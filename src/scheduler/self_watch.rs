@@ -1,7 +1,11 @@
-//! roundsman's findings about itself. They become incidents of the job `roundsman` like any others.
+//! roundsman's findings about itself: its sinks, its reloads and its schedules. They become incidents of the job
+//! `roundsman`, like any others.
+//!
+//! In a cluster, each instance judges its own reload, and the jobs and sinks whose leases it holds. One instance, the
+//! leader, also judges what belongs to none of them.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -21,118 +25,156 @@ const RELOAD_SUBJECT: &str = "reload";
 const SCHEDULE_SUBJECT: &str = "schedule/";
 const SINK_DOWN_AFTER: TimeDelta = TimeDelta::minutes(10);
 /// A job cannot keep its schedule once this many runs in a row have lasted into the next slot.
-const OVERRUNS: u32 = 3;
+const TOO_MANY_OVERRUNS: u32 = 3;
 
+/// What only the daemon's loop knows about its health.
 #[derive(Default)]
 pub struct Symptoms {
+    /// The problems of the last reload, if it was rejected.
     pub rejected_reload: Option<Vec<String>>,
-    /// For each job that has run since the start: how many runs in a row overran.
+    /// How many runs in a row overran, for each job that has run since the start.
     pub overruns: Arc<HashMap<Arc<str>, u32>>,
 }
 
-/// In company, each instance speaks for its own duties, and one of them for what is nobody's.
+/// Returns this instance's findings about itself. `job_state` is that of the job `roundsman`.
 pub fn judge(engine: &Engine, symptoms: &Symptoms, job_state: &JobState) -> Outcome {
-    let (config, now, cluster_view) = (engine.config(), time::now(), engine.cluster_view());
-    let is_chair = cluster_view
-        .as_ref()
-        .is_none_or(|cluster_view| cluster_view.agrees && engine.holds_lease(LeaseKey::Job(OWN_JOB)));
-    let own_sinks = config.sinks.keys().filter(|name| engine.holds_lease(LeaseKey::Sink(name)));
-    let mut findings: Vec<Finding> =
-        own_sinks.map(|name| sink(name, engine.outbox.trouble(name), &config, now)).collect();
-    let removed = engine
-        .outbox
-        .stranded()
-        .into_iter()
-        .filter(|name| is_chair && !config.sinks.contains_key(name) && engine.is_removed(LeaseKey::Sink(name)));
-    findings.extend(removed.map(|name| stranded(&name, &config)));
-    let reload_subject = cluster_view.as_ref().map_or(Some(RELOAD_SUBJECT.into()), |cluster_view| {
-        Some(format!("{RELOAD_SUBJECT}/{}", cluster_view.address.as_ref()?))
-    });
-    findings.extend(reload_subject.map(|subject| reload(&subject, symptoms.rejected_reload.as_deref(), &config)));
-
-    let suspects = job_state.subjects().filter_map(|(subject, _)| {
-        subject.strip_prefix(SCHEDULE_SUBJECT).filter(|_| job_state.is_failing(Some(subject)))
-    });
-    let late = symptoms.overruns.iter().filter(|&(_, &overruns)| overruns >= OVERRUNS).map(|(name, _)| &**name);
-    let watched: BTreeSet<&str> = suspects.chain(late).filter(|name| engine.holds_lease(LeaseKey::Job(name))).collect();
-    findings
-        .extend(watched.into_iter().filter_map(|name| schedule(name, symptoms.overruns.get(name).copied(), &config)));
-
-    let backed_up = engine.outbox.stranded();
-    let is_undecided = |subject: &str| {
-        subject.strip_prefix(SINK_SUBJECT).is_some_and(|sink| backed_up.iter().any(|name| name == sink))
+    let config = engine.config();
+    let now = time::now();
+    let cluster = engine.cluster_view();
+    // While configurations differ, nobody leads: what one instance lacks may be another's.
+    let is_leader = match &cluster {
+        Some(cluster) => cluster.agrees && engine.holds_lease(LeaseKey::Job(OWN_JOB)),
+        None => true,
     };
-    let subjects = cluster_view.iter().flat_map(|cluster_view| {
-        job_state.subjects().filter(|(subject, _)| {
-            is_another_instances(subject, cluster_view, &config, job_state) || is_undecided(subject)
-        })
-    });
-    let unjudged = subjects.map(|(subject, _)| subject.to_owned()).collect();
-    findings.iter_mut().for_each(|finding| finding.sanitize(&config.secrets));
+
+    let mut findings = Vec::new();
+    for name in config.sinks.keys() {
+        if engine.holds_lease(LeaseKey::Sink(name)) {
+            findings.push(sink_finding(name, engine.outbox.trouble(name), &config, now));
+        }
+    }
+    for name in engine.outbox.stranded() {
+        if is_leader && !config.sinks.contains_key(&name) && engine.is_removed(LeaseKey::Sink(&name)) {
+            findings.push(removed_sink_finding(&name, &config));
+        }
+    }
+    if let Some(subject) = reload_subject(cluster.as_ref()) {
+        findings.push(reload_finding(&subject, symptoms.rejected_reload.as_deref(), &config));
+    }
+    for name in late_jobs(symptoms, job_state) {
+        if engine.holds_lease(LeaseKey::Job(name))
+            && let Some(finding) = schedule_finding(name, symptoms.overruns.get(name).copied(), &config)
+        {
+            findings.push(finding);
+        }
+    }
+
+    let unjudged = match &cluster {
+        Some(cluster) => subjects_to_keep(engine, cluster, &config, job_state),
+        None => HashSet::new(),
+    };
+    for finding in &mut findings {
+        finding.sanitize(&config.secrets);
+    }
     let judged = findings.into_iter().map(|finding| Judged { finding, memory: None }).collect();
-    Outcome { judged, whole: is_chair, unjudged, ..Outcome::default() }
+    // Only the leader's outcome is whole, so only the leader ends the incidents of subjects that have left.
+    Outcome { judged, whole: is_leader, unjudged, ..Outcome::default() }
 }
 
-fn is_another_instances(subject: &str, cluster_view: &ClusterView, config: &Config, job_state: &JobState) -> bool {
-    let is_seated =
-        |address: &str| cluster_view.members.iter().any(|member| address.strip_prefix('/') == Some(&member.address));
-    subject.strip_prefix(SINK_SUBJECT).is_some_and(|sink| config.sinks.contains_key(sink))
-        || subject
-            .strip_prefix(SCHEDULE_SUBJECT)
-            .is_some_and(|job| config.jobs.contains_key(job) && job_state.is_failing(Some(subject)))
-        || subject.strip_prefix(RELOAD_SUBJECT).is_some_and(is_seated)
+/// Returns the subject for this instance's reloads. In a cluster, a single run has no address, and so no subject.
+fn reload_subject(cluster: Option<&ClusterView>) -> Option<String> {
+    let Some(cluster) = cluster else { return Some(RELOAD_SUBJECT.into()) };
+    let address = cluster.address.as_ref()?;
+    Some(format!("{RELOAD_SUBJECT}/{address}"))
 }
 
-fn sink(name: &str, trouble: Option<SinkTrouble>, config: &Config, now: Time) -> Finding {
-    let (subject, language) = (format!("{SINK_SUBJECT}{name}"), config.settings.language);
-    let Some(SinkTrouble { since, ailment, error, is_current }) = trouble else {
-        return Finding::new(
-            &subject,
-            Verdict::Pass,
-            "delivering",
-            say!(language, "the sink {name} has no undelivered alerts", "通知渠道 {name} 已没有未送达的告警"),
-        );
+/// Returns the jobs that are behind their schedule now, or were when they were last judged.
+fn late_jobs<'a>(symptoms: &'a Symptoms, job_state: &'a JobState) -> BTreeSet<&'a str> {
+    let mut jobs = BTreeSet::new();
+    for (subject, _) in job_state.subjects() {
+        if let Some(job) = subject.strip_prefix(SCHEDULE_SUBJECT)
+            && job_state.is_failing(Some(subject))
+        {
+            jobs.insert(job);
+        }
+    }
+    for (job, &overruns) in symptoms.overruns.iter() {
+        if overruns >= TOO_MANY_OVERRUNS {
+            jobs.insert(&**job);
+        }
+    }
+    jobs
+}
+
+/// Returns the subjects that have not left, even if this instance has no finding about them: those that another
+/// instance may judge, and the stranded sinks, which may yet turn out to be another instance's.
+fn subjects_to_keep(engine: &Engine, cluster: &ClusterView, config: &Config, job_state: &JobState) -> HashSet<String> {
+    let stranded = engine.outbox.stranded();
+    let is_kept = |subject: &str| {
+        if let Some(sink) = subject.strip_prefix(SINK_SUBJECT) {
+            config.sinks.contains_key(sink) || stranded.iter().any(|name| name == sink)
+        } else if let Some(job) = subject.strip_prefix(SCHEDULE_SUBJECT) {
+            config.jobs.contains_key(job) && job_state.is_failing(Some(subject))
+        } else if let Some(address) = subject.strip_prefix(RELOAD_SUBJECT).and_then(|rest| rest.strip_prefix('/')) {
+            cluster.members.iter().any(|member| member.address == address)
+        } else {
+            false
+        }
     };
-    let when = show_time(since, config.zone);
-    let (verdict, reason, summary) = match ailment {
-        SinkFault::Refusing => (
-            Verdict::Fail,
-            "sink_refused",
-            say!(
+
+    let mut kept = HashSet::new();
+    for (subject, _) in job_state.subjects() {
+        if is_kept(subject) {
+            kept.insert(subject.to_owned());
+        }
+    }
+    kept
+}
+
+fn sink_finding(name: &str, trouble: Option<SinkTrouble>, config: &Config, now: Time) -> Finding {
+    let subject = format!("{SINK_SUBJECT}{name}");
+    let language = config.settings.language;
+    let Some(SinkTrouble { since, fault, error, is_current }) = trouble else {
+        let summary = say!(language, "the sink {name} has no undelivered alerts", "通知渠道 {name} 已没有未送达的告警");
+        return Finding::new(&subject, Verdict::Pass, "delivering", summary);
+    };
+
+    let finding = match fault {
+        SinkFault::Refusing => {
+            let summary = say!(
                 language,
                 "the sink {name} refuses alerts, which are parked until a reload or `roundsman resend`: {error}",
                 "通知渠道 {name} 拒收告警，告警已搁置，修复后请重载配置或执行 `roundsman resend`：{error}"
-            ),
-        ),
-        SinkFault::Partial => (
-            Verdict::Fail,
-            "sink_refused",
-            say!(
+            );
+            Finding::new(&subject, Verdict::Fail, "sink_refused", summary)
+        }
+        SinkFault::Partial => {
+            let summary = say!(
                 language,
                 "the sink {name} does not reach every recipient: {error}",
                 "通知渠道 {name} 未能送达所有收件人：{error}"
-            ),
-        ),
-        SinkFault::Down if is_current && now - since >= SINK_DOWN_AFTER => (
-            Verdict::Fail,
-            "sink_down",
-            say!(
+            );
+            Finding::new(&subject, Verdict::Fail, "sink_refused", summary)
+        }
+        SinkFault::Down if is_current && now - since >= SINK_DOWN_AFTER => {
+            let when = show_time(since, config.zone);
+            let summary = say!(
                 language,
                 "the sink {name} has been down since {when}, and its alerts are waiting: {error}",
                 "通知渠道 {name} 自 {when} 起无法送达，告警正在排队：{error}"
-            ),
-        ),
-        SinkFault::Down => (
-            Verdict::Pass,
-            Finding::NOT_DUE,
-            say!(language, "the sink {name} is being retried: {error}", "正在重试通知渠道 {name}：{error}"),
-        ),
+            );
+            Finding::new(&subject, Verdict::Fail, "sink_down", summary)
+        }
+        SinkFault::Down => {
+            let summary =
+                say!(language, "the sink {name} is being retried: {error}", "正在重试通知渠道 {name}：{error}");
+            Finding::new(&subject, Verdict::Pass, Finding::NOT_DUE, summary)
+        }
     };
-    Finding::new(&subject, verdict, reason, summary)
-        .with_details(Details::new().with_time("failing_since", since).with("error", error))
+    finding.with_details(Details::new().with_time("failing_since", since).with("error", error))
 }
 
-fn stranded(name: &str, config: &Config) -> Finding {
+fn removed_sink_finding(name: &str, config: &Config) -> Finding {
     let summary = say!(
         config.settings.language,
         "the sink {name} was removed with alerts undelivered; see `roundsman status`, then put it back or run `roundsman resend {name} --discard`",
@@ -141,39 +183,42 @@ fn stranded(name: &str, config: &Config) -> Finding {
     Finding::new(&format!("{SINK_SUBJECT}{name}"), Verdict::Fail, "sink_removed", summary)
 }
 
-fn reload(subject: &str, problems: Option<&[String]>, config: &Config) -> Finding {
+fn reload_finding(subject: &str, problems: Option<&[String]>, config: &Config) -> Finding {
     let language = config.settings.language;
     let Some(problems @ [first, ..]) = problems else {
-        return Finding::new(
-            subject,
-            Verdict::Pass,
-            "loaded",
-            say!(language, "the configuration is loaded", "配置已成功加载"),
-        );
+        let summary = say!(language, "the configuration is loaded", "配置已成功加载");
+        return Finding::new(subject, Verdict::Pass, "loaded", summary);
     };
+
     let summary = say!(
         language,
         "a reload was rejected, so the jobs from before keep running: {first}",
         "配置重载被拒绝，原有任务继续运行：{first}"
     );
-    Finding::new(subject, Verdict::Fail, "reload_rejected", summary)
-        .with_details(Details::new().with("problems", problems))
+    let details = Details::new().with("problems", problems);
+    Finding::new(subject, Verdict::Fail, "reload_rejected", summary).with_details(details)
 }
 
-fn schedule(name: &str, overruns: Option<u32>, config: &Config) -> Option<Finding> {
-    let (schedule, language) = (&config.jobs.get(name)?.schedule, config.settings.language);
-    let late = say!(
+/// Returns `None` if the job has left the configuration.
+fn schedule_finding(name: &str, overruns: Option<u32>, config: &Config) -> Option<Finding> {
+    let schedule = &config.jobs.get(name)?.schedule;
+    let subject = format!("{SCHEDULE_SUBJECT}{name}");
+    let language = config.settings.language;
+
+    if overruns == Some(0) {
+        let summary = say!(language, "{name} keeps its schedule again", "{name} 已恢复按计划运行");
+        return Some(Finding::new(&subject, Verdict::Pass, "on_schedule", summary));
+    }
+
+    let summary = say!(
         language,
         "{name} cannot keep its schedule ({schedule}): its runs last into the next slot, which is skipped",
         "{name} 无法按计划（{schedule}）运行：每次运行都拖到下一个时间点，导致该次被跳过",
     );
-    let (verdict, reason, summary) = match overruns {
-        Some(0) => {
-            (Verdict::Pass, "on_schedule", say!(language, "{name} keeps its schedule again", "{name} 已恢复按计划运行"))
-        }
-        Some(OVERRUNS..) => (Verdict::Fail, "behind_schedule", late),
-        // As after a restart: neither is known yet.
-        _ => (Verdict::Pass, Finding::NOT_DUE, late),
-    };
-    Some(Finding::new(&format!("{SCHEDULE_SUBJECT}{name}"), verdict, reason, summary))
+    if overruns.is_some_and(|overruns| overruns >= TOO_MANY_OVERRUNS) {
+        Some(Finding::new(&subject, Verdict::Fail, "behind_schedule", summary))
+    } else {
+        // There have been too few runs to tell, as after a restart.
+        Some(Finding::new(&subject, Verdict::Pass, Finding::NOT_DUE, summary))
+    }
 }

@@ -1,6 +1,6 @@
-//! The one alert that cannot go through the outbox: that the store cannot be written.
+//! Raises the one alert that cannot go through the outbox: that the store cannot be written.
 
-use std::{fs, os::unix::fs::symlink, path::PathBuf, sync::Arc};
+use std::{collections::HashMap, fs, os::unix::fs::symlink, path::PathBuf, sync::Arc};
 
 use chrono::TimeDelta;
 use tokio::task::JoinHandle;
@@ -12,118 +12,153 @@ use crate::{
     model::{Alert, Details, Event, Time, Verdict, say},
     outbox::backoff,
     sinks::{Message, SendError},
-    store::state_dir::beside,
+    store::{WriteFailure, state_dir::beside},
     time::{self, show_time},
 };
 
 const SUBJECT: &str = "store";
 /// A backup may lock the store for a few seconds, and nobody is woken for that.
-const PATIENCE: TimeDelta = TimeDelta::seconds(30);
+const ALARM_AFTER: TimeDelta = TimeDelta::seconds(30);
 
 pub struct StoreAlarm {
-    open: Option<Open>,
-    /// The latest send to each sink, which the next waits for.
-    sending: Vec<(String, JoinHandle<()>)>,
+    open: Option<OpenAlarm>,
+    /// The latest send to each sink. The next waits for it, so that the alarm's end cannot overtake its opening.
+    last_sends: HashMap<String, JoinHandle<()>>,
 }
 
-struct Open {
-    incident: i64,
+#[derive(Clone, Copy)]
+struct OpenAlarm {
     since: Time,
     last_told: Time,
 }
 
-/// Lets the next start send the end of an alarm that outlived its daemon, if it could be written.
-fn marker(config: &Config) -> PathBuf {
-    beside(&config.store, ".alarm")
-}
+impl OpenAlarm {
+    fn new(since: Time) -> OpenAlarm {
+        OpenAlarm { since, last_told: since }
+    }
 
-impl Open {
-    /// Its time is its number, since the store cannot record that one was given out.
-    fn since(since: Time) -> Open {
-        Open { incident: since.timestamp_millis(), since, last_told: since }
+    /// Returns the time of opening as the incident's id, because the store cannot record that an id was given out.
+    fn incident_id(self) -> i64 {
+        self.since.timestamp_millis()
+    }
+
+    fn is_reminder_due(self, config: &Config, now: Time) -> bool {
+        let interval = config.own.policy.remind_every(config.own.level);
+        interval.is_some_and(|interval| now - self.last_told >= interval)
     }
 }
 
 impl StoreAlarm {
+    /// Picks up the alarm that an earlier daemon left open, if there is one.
     pub fn resume(config: &Config) -> StoreAlarm {
-        let since = fs::read_link(marker(config)).ok().and_then(|target| target.to_str()?.parse().ok());
-        StoreAlarm { open: since.map(time::from_millis).map(Open::since), sending: Vec::new() }
+        StoreAlarm { open: read_marker(config), last_sends: HashMap::new() }
     }
 
-    /// Returns the failure while it has lasted long enough to count.
+    /// Opens, repeats or ends the alarm, as the store's state requires. Returns the cause while the alarm is open.
     pub fn check(&mut self, engine: &Arc<Engine>) -> Option<String> {
-        let (config, now) = (engine.config(), time::now());
-        let language = config.settings.language;
-        let failure = engine.store.failure().filter(|failure| now - failure.since >= PATIENCE || self.open.is_some());
-        let reminder_due = |open: &Open| {
-            config.own.policy.remind_every(config.own.level).is_some_and(|every| now - open.last_told >= every)
-        };
-        let (event, verdict, reason, summary) = match (&failure, &self.open) {
-            (Some(failure), open) if open.as_ref().is_none_or(reminder_due) => {
-                let (when, cause) = (show_time(failure.since, config.zone), &failure.cause);
-                let node = &engine.node;
-                let summary = say!(
-                    language,
-                    "{node} cannot write to the store since {when}, so its audits and alerts have stopped: {cause}",
-                    "{node} 自 {when} 起无法写入存储，其巡检和告警均已停止：{cause}"
-                );
-                (
-                    if open.is_none() { Event::Opened } else { Event::Reminder },
-                    Verdict::Fail,
-                    "store_unwritable",
-                    summary,
-                )
+        let config = engine.config();
+        let now = time::now();
+
+        let Some(failure) = engine.store.failure() else {
+            if let Some(alarm) = self.open.take() {
+                let _ = fs::remove_file(marker_path(&config));
+                self.send(engine, &config, alarm, Event::Resolved, recovery_evidence(&config), now);
             }
-            (None, Some(_)) => (
-                Event::Resolved,
-                Verdict::Pass,
-                "writable",
-                say!(language, "the store can be written again", "存储已恢复写入"),
-            ),
-            _ => return failure.map(|failure| failure.cause),
+            return None;
         };
-        let open = self.open.take().unwrap_or_else(|| Open::since(now));
-        // A link needs no block, so it can be made on a full disk.
-        let _ = if failure.is_some() {
-            symlink(open.incident.to_string(), marker(&config))
-        } else {
-            fs::remove_file(marker(&config))
+
+        let event = match self.open {
+            None if now - failure.since < ALARM_AFTER => return None,
+            None => Event::Opened,
+            Some(alarm) if alarm.is_reminder_due(&config, now) => Event::Reminder,
+            Some(_) => return Some(failure.cause),
         };
-        let evidence = Evidence { verdict, reason: reason.into(), summary, details: Details::new() };
+        let alarm = self.open.unwrap_or_else(|| OpenAlarm::new(now));
+        write_marker(&config, alarm);
+        self.send(engine, &config, alarm, event, failure_evidence(&failure, &engine.node, &config), now);
+        self.open = Some(OpenAlarm { last_told: now, ..alarm });
+        Some(failure.cause)
+    }
+
+    /// Starts sending an alert to each sink that it is routed to.
+    fn send(
+        &mut self,
+        engine: &Arc<Engine>,
+        config: &Config,
+        alarm: OpenAlarm,
+        event: Event,
+        evidence: Evidence,
+        now: Time,
+    ) {
+        let verdict = evidence.verdict;
         let notice = Notice {
-            incident: open.incident,
+            incident: alarm.incident_id(),
             event,
             level: config.own.level,
-            since: open.since,
+            since: alarm.since,
             evidence,
             sinks: Vec::new(),
         };
-        // It has no page: the store has never heard of it.
-        let alert = Alert { url: None, ..alert_of(&notice, Some(SUBJECT), &config.own, &config, now) };
-        for sink in
-            config.route(&config.own, alert.level, Some(SUBJECT)).into_iter().filter(|sink| sink.wants(event, verdict))
-        {
-            let earlier = self.sending.extract_if(.., |(name, _)| *name == sink.name).next().map(|(_, task)| task);
-            self.sending.push((
-                sink.name.clone(),
-                tokio::spawn(deliver(engine.clone(), sink.name.clone(), Message::of(alert.clone()), earlier)),
-            ));
+        // The incident has no page, because the store has never heard of it.
+        let alert = Alert { url: None, ..alert_of(&notice, Some(SUBJECT), &config.own, config, now) };
+
+        for sink in config.route(&config.own, alert.level, Some(SUBJECT)) {
+            if !sink.wants(event, verdict) {
+                continue;
+            }
+            let previous = self.last_sends.remove(&sink.name);
+            let send = deliver(engine.clone(), sink.name.clone(), Message::of(alert.clone()), previous);
+            self.last_sends.insert(sink.name.clone(), tokio::spawn(send));
         }
-        self.open = failure.is_some().then_some(Open { last_told: now, ..open });
-        failure.map(|failure| failure.cause)
     }
 }
 
-async fn deliver(engine: Arc<Engine>, name: String, message: Message, earlier: Option<JoinHandle<()>>) {
-    if let Some(earlier) = earlier {
-        let _ = earlier.await;
+fn failure_evidence(failure: &WriteFailure, node: &str, config: &Config) -> Evidence {
+    let when = show_time(failure.since, config.zone);
+    let cause = &failure.cause;
+    let summary = say!(
+        config.settings.language,
+        "{node} cannot write to the store since {when}, so its audits and alerts have stopped: {cause}",
+        "{node} 自 {when} 起无法写入存储，其巡检和告警均已停止：{cause}"
+    );
+    Evidence { verdict: Verdict::Fail, reason: "store_unwritable".into(), summary, details: Details::new() }
+}
+
+fn recovery_evidence(config: &Config) -> Evidence {
+    let summary = say!(config.settings.language, "the store can be written again", "存储已恢复写入");
+    Evidence { verdict: Verdict::Pass, reason: "writable".into(), summary, details: Details::new() }
+}
+
+/// Returns the path of the marker, which lets the next start send the end of an alarm that outlived its daemon.
+fn marker_path(config: &Config) -> PathBuf {
+    beside(&config.store, ".alarm")
+}
+
+/// Writes the marker as a symbolic link whose target is the incident's id. A link needs no block, so it can be made
+/// on a full disk.
+fn write_marker(config: &Config, alarm: OpenAlarm) {
+    let _ = symlink(alarm.incident_id().to_string(), marker_path(config));
+}
+
+fn read_marker(config: &Config) -> Option<OpenAlarm> {
+    let target = fs::read_link(marker_path(config)).ok()?;
+    let since_millis = target.to_str()?.parse().ok()?;
+    Some(OpenAlarm::new(time::from_millis(since_millis)))
+}
+
+/// Sends a message after the `previous` one. It retries until the sink takes the message, refuses it, or is removed.
+async fn deliver(engine: Arc<Engine>, name: String, message: Message, previous: Option<JoinHandle<()>>) {
+    if let Some(previous) = previous {
+        let _ = previous.await;
     }
+
     for failures in 1.. {
         let Some(sink) = engine.config().sinks.get(&name).cloned() else { return };
         match sink.send_from(&engine.node, &message).await {
             Ok(_) => return,
             Err(SendError::Permanent(cause) | SendError::Partial(cause)) => {
-                return tracing::error!("sink {name}: refused the alert about the store: {cause}");
+                tracing::error!("sink {name}: refused the alert about the store: {cause}");
+                return;
             }
             Err(SendError::Transient { retry_after, .. }) => tokio::time::sleep(backoff(failures, retry_after)).await,
         }
