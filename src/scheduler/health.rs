@@ -1,6 +1,8 @@
-use parking_lot::{Mutex, MutexGuard};
+//! The health of the daemon itself, and the upkeep of its memory.
 
-/// How the daemon itself is, for the server to show.
+use parking_lot::Mutex;
+
+/// What is wrong with the daemon, for the server to show.
 #[derive(Default)]
 pub struct Health(Mutex<State>);
 
@@ -11,32 +13,28 @@ struct State {
 }
 
 impl Health {
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock()
-    }
-
-    /// The problems of the last reload, if it was rejected.
+    /// Returns the problems of the last reload, if it was rejected.
     pub fn rejected_reload(&self) -> Option<Vec<String>> {
-        self.state().rejected_reload.clone()
+        self.0.lock().rejected_reload.clone()
     }
 
-    /// Why audits are making no progress, if they are not.
+    /// Returns why audits are making no progress, if they are not.
     pub fn stall(&self) -> Option<String> {
-        self.state().stall.clone()
+        self.0.lock().stall.clone()
     }
 
     pub(super) fn set_rejected_reload(&self, problems: Option<Vec<String>>) {
-        self.state().rejected_reload = problems;
+        self.0.lock().rejected_reload = problems;
     }
 
     pub(super) fn set_stall(&self, stall: Option<String>) {
-        self.state().stall = stall;
+        self.0.lock().stall = stall;
     }
 }
 
-/// glibc keeps what a large run has freed unless it is asked to give it back.
+/// Gives free memory back to the system. glibc keeps what a large run has freed unless it is asked.
 pub(super) fn release_memory() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: it has no preconditions.
+    // SAFETY: `malloc_trim` has no preconditions.
     tokio::task::spawn_blocking(|| unsafe { libc::malloc_trim(0) });
 }

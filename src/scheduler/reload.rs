@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    fs,
+    fs::{self, Metadata},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::Arc,
@@ -18,93 +18,142 @@ use crate::{
     transport::blocking,
 };
 
-/// Files are looked at this often. A change counts once it has lasted from one look to the next,
-/// because editors save in several steps.
-const POLL: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// The configuration that is now in force, or why the old one still is.
-pub type Loaded = Result<Arc<Config>, Problems>;
+pub type ReloadOutcome = Result<Arc<Config>, Problems>;
 
-/// Each file's inode, size and time of change.
-type Snapshot = BTreeMap<PathBuf, (u64, u64, i64, i64)>;
-
+/// The handle through which the reloading task is used.
 pub struct Reloads {
     requested: Arc<Notify>,
-    results: mpsc::Receiver<Loaded>,
+    outcomes: mpsc::Receiver<ReloadOutcome>,
 }
 
 impl Reloads {
     pub fn start(engine: Arc<Engine>) -> Reloads {
-        let (requested, (sender, results)) = (Arc::new(Notify::new()), mpsc::channel(1));
+        let requested = Arc::new(Notify::new());
+        let (sender, outcomes) = mpsc::channel(1);
         tokio::spawn(serve(engine, requested.clone(), sender));
-        Reloads { requested, results }
+        Reloads { requested, outcomes }
     }
 
     pub fn request(&self) {
         self.requested.notify_one();
     }
 
-    pub async fn next(&mut self) -> Loaded {
-        match self.results.recv().await {
-            Some(loaded) => loaded,
+    /// Waits for the next reload to end.
+    pub async fn next(&mut self) -> ReloadOutcome {
+        match self.outcomes.recv().await {
+            Some(outcome) => outcome,
             None => std::future::pending().await,
         }
     }
 }
 
-async fn serve(engine: Arc<Engine>, requested: Arc<Notify>, results: mpsc::Sender<Loaded>) {
+async fn serve(engine: Arc<Engine>, requested: Arc<Notify>, outcomes: mpsc::Sender<ReloadOutcome>) {
     let mut loaded_from = snapshot(engine.config()).await;
     loop {
         let old = engine.config();
         tokio::select! {
             () = requested.notified() => {}
-            () = saved(&old, &loaded_from), if old.settings.reload_on_save => {}
+            () = wait_for_save(&old, &loaded_from), if old.settings.reload_on_save => {}
         }
         systemd::reloading();
-        // Taken first, so that a save during the load is not missed.
-        let before = snapshot(old.clone()).await;
-        let path = old.path.clone();
-        let loaded = blocking(move || load(&path, Needs::Everything)).await.map(|mut config| {
-            if (&config.store, &config.postgres, config.server.listen) != (&old.store, &old.postgres, old.server.listen)
-            {
-                tracing::warn!("a change to `store` or `listen` takes effect at the next start");
-                (config.store, config.postgres, config.server.listen) =
-                    (old.store.clone(), old.postgres.clone(), old.server.listen);
-            }
-            engine.replace_config(config);
-            engine.outbox.start();
-            engine.config()
-        });
-        loaded_from = if engine.config().watched == old.watched { before } else { snapshot(engine.config()).await };
-        if loaded.is_ok() {
+
+        // The snapshot is taken before the load, so that a save during the load is not missed.
+        let before_load = snapshot(old.clone()).await;
+        let outcome = reload(&engine, &old).await;
+        let watches_same_paths = engine.config().watched == old.watched;
+        loaded_from = if watches_same_paths { before_load } else { snapshot(engine.config()).await };
+
+        if outcome.is_ok() {
             let engine = engine.clone();
             tokio::spawn(async move { engine.review_all().await });
         }
-        if results.send(loaded).await.is_err() {
+        if outcomes.send(outcome).await.is_err() {
             return;
         }
     }
 }
 
-async fn saved(config: &Arc<Config>, loaded_from: &Snapshot) {
-    let mut last = loaded_from.clone();
+/// Loads the configuration, and puts it in force if it is valid.
+async fn reload(engine: &Arc<Engine>, old: &Config) -> ReloadOutcome {
+    let path = old.path.clone();
+    let mut config = blocking(move || load(&path, Needs::Everything)).await?;
+    keep_startup_settings(&mut config, old);
+
+    engine.replace_config(config);
+    engine.outbox.start();
+    Ok(engine.config())
+}
+
+/// Puts back the settings that a running daemon cannot change.
+fn keep_startup_settings(new: &mut Config, old: &Config) {
+    let is_same_store = new.store == old.store && new.postgres == old.postgres;
+    if is_same_store && new.server.listen == old.server.listen {
+        return;
+    }
+
+    tracing::warn!("a change to `store` or `listen` takes effect at the next start");
+    new.store = old.store.clone();
+    new.postgres = old.postgres.clone();
+    new.server.listen = old.server.listen;
+}
+
+/// Returns once the files have changed, and have then stayed the same from one poll to the next.
+/// Editors save in several steps, and a file that is half saved must not be loaded.
+async fn wait_for_save(config: &Arc<Config>, loaded_from: &Snapshot) {
+    let mut previous = loaded_from.clone();
     loop {
-        tokio::time::sleep(POLL).await;
+        tokio::time::sleep(POLL_INTERVAL).await;
         let current = snapshot(config.clone()).await;
-        if current == last && current != *loaded_from {
+        if current == previous && current != *loaded_from {
             return;
         }
-        last = current;
+        previous = current;
+    }
+}
+
+/// The version of each configuration file that exists.
+type Snapshot = BTreeMap<PathBuf, FileVersion>;
+
+/// The metadata that changes when a file is written or replaced.
+#[derive(Clone, PartialEq)]
+struct FileVersion {
+    inode: u64,
+    size: u64,
+    changed_seconds: i64,
+    changed_nanos: i64,
+}
+
+impl FileVersion {
+    fn of(file: &Metadata) -> FileVersion {
+        FileVersion {
+            inode: file.ino(),
+            size: file.len(),
+            changed_seconds: file.ctime(),
+            changed_nanos: file.ctime_nsec(),
+        }
     }
 }
 
 async fn snapshot(config: Arc<Config>) -> Snapshot {
-    let files_of = |path: &Path| match fs::read_dir(path) {
+    blocking(move || {
+        let mut snapshot = Snapshot::new();
+        for file in config.watched.iter().flat_map(|path| config_files_at(path)) {
+            if let Ok(metadata) = fs::metadata(&file) {
+                snapshot.insert(file, FileVersion::of(&metadata));
+            }
+        }
+        snapshot
+    })
+    .await
+}
+
+/// Lists the configuration files in a folder. Any other path is itself the file.
+fn config_files_at(path: &Path) -> Vec<PathBuf> {
+    match fs::read_dir(path) {
         Ok(entries) => entries.flatten().map(|entry| entry.path()).filter(|path| is_config_file(path)).collect(),
         Err(_) => vec![path.to_owned()],
-    };
-    let stamp = |path: PathBuf| {
-        fs::metadata(&path).ok().map(|file| (path, (file.ino(), file.len(), file.ctime(), file.ctime_nsec())))
-    };
-    blocking(move || config.watched.iter().flat_map(|path| files_of(path)).filter_map(stamp).collect()).await
+    }
 }

@@ -1,4 +1,4 @@
-//! Telling systemd how we are. Without a `$NOTIFY_SOCKET` these do nothing.
+//! Tells systemd the daemon's state. Without a `$NOTIFY_SOCKET`, these functions do nothing.
 
 use sd_notify::NotifyState;
 
@@ -8,15 +8,21 @@ fn notify(states: &[NotifyState<'_>]) {
     }
 }
 
+/// Says that the start, or a reload, has ended.
 pub fn ready(status: &str) {
     notify(&[NotifyState::Ready, NotifyState::Status(status)]);
 }
 
 pub fn reloading() {
-    // In one datagram, as Type=notify-reload requires.
-    notify(&[NotifyState::Reloading].into_iter().chain(NotifyState::monotonic_usec_now()).collect::<Vec<_>>());
+    // `Type=notify-reload` requires the state and the time in one datagram.
+    let mut states = vec![NotifyState::Reloading];
+    if let Ok(now) = NotifyState::monotonic_usec_now() {
+        states.push(now);
+    }
+    notify(&states);
 }
 
+/// Resets systemd's watchdog.
 pub fn alive() {
     notify(&[NotifyState::Watchdog]);
 }
