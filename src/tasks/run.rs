@@ -1,9 +1,10 @@
-//! One attempt at a key. It is stored as JSON, so fields and variants are only ever added.
+//! A run, which is one attempt at a key. It is stored as JSON, so fields and variants are only ever added.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use strum::IntoStaticStr;
 
-use super::proof::Proof;
+use super::{proof::Proof, run_reason::RunReason};
 use crate::{
     audits::{Activity, Observations},
     config::EvidenceKind,
@@ -14,8 +15,10 @@ use crate::{
 
 pub type Params = Map<String, Value>;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+/// The state of a run, as clients see it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum State {
     Pending,
     Executing,
@@ -29,11 +32,31 @@ impl State {
     pub const NAMES: [&str; 6] = ["pending", "executing", "verifying", "completed", "failed", "needs_human"];
 
     pub fn as_str(self) -> &'static str {
-        State::NAMES[self as usize]
+        self.into()
     }
 }
 
-/// How the doer's part ended.
+/// The state that the store indexes a run by. It also tells apart the runs for which the daemon has checks to make.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum RunPhase {
+    /// The `before` checks are running.
+    Checking,
+    /// The run has completed, and its `after` checks are still being repeated.
+    Watched,
+    In(State),
+}
+
+impl RunPhase {
+    fn as_str(self) -> &'static str {
+        match self {
+            RunPhase::Checking => "checking",
+            RunPhase::Watched => "watched",
+            RunPhase::In(state) => state.as_str(),
+        }
+    }
+}
+
+/// How the worker's part of a run ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum WorkerOutcome {
@@ -41,12 +64,13 @@ pub enum WorkerOutcome {
     Failed,
     TooQuick,
     TimedOut,
-    /// Its lease ran out.
+    /// The run's lease ran out.
     Lost,
-    /// Its command could not be started.
+    /// The worker's command could not be started.
     NotStarted,
 }
 
+/// When in a run's life a check is made.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Stage {
@@ -56,18 +80,19 @@ pub enum Stage {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Checked {
+pub struct CheckResult {
     pub name: String,
     pub stage: Stage,
     pub verdict: Verdict,
     /// What was seen, in words.
     pub summary: String,
     pub details: Details,
-    /// For an `after` check that passed.
+    /// What the check shows about the run. Only an `after` check that passed has this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub proof: Option<Proof>,
 }
 
+/// The record of one named step of the work, as the worker gave it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Evidence {
     pub step: String,
@@ -102,41 +127,47 @@ pub struct RanCommand {
 pub struct Run {
     pub id: String,
     pub task: String,
-    /// The instance that began it.
+    /// The instance of the task that began the run.
     pub instance: String,
     pub key: String,
-    /// The client chose the key; otherwise it is the id of the key's first run.
+    /// Whether the client chose the key. Otherwise the key is the id of the key's first run.
     pub keyed: bool,
-    /// It has neither a contract nor a key, so its doer's word is all there is.
+    /// Whether the run has neither a contract nor a key, so that the worker's word is all there is.
     pub plain: bool,
-    /// Counts the key's rows, and `attempt` only those that got the go-ahead.
+    /// The run's number among all the runs of its key.
     pub seq: i64,
+    /// The run's number when earlier runs that got no go-ahead are not counted.
     pub attempt: u32,
     pub state: State,
-    pub reason: Option<String>,
+    pub reason: Option<RunReason>,
     pub summary: Option<String>,
-    /// Its `before` checks are running.
+    /// Whether the `before` checks are running.
     pub checking: bool,
+    /// Whether the worker was told to go ahead, which uses up an attempt.
     pub went_ahead: bool,
+    /// The `Idempotency-Key` of the request that began the run.
     pub request_key: Option<String>,
-    /// As given at `begin`, and with those added at `finish`.
+    /// The params as given at `begin`.
     pub begun_with: Params,
+    /// The params given at `begin`, and those added at `finish`.
     pub params: Params,
+    /// What the worker said at `finish` that it had done.
     pub claim: Value,
     pub lease_ms: i64,
     pub activity: Activity,
     pub changed_at: Time,
     pub ended_at: Option<Time>,
-    pub doer: Option<WorkerOutcome>,
+    #[serde(rename = "doer")]
+    pub worker_outcome: Option<WorkerOutcome>,
     pub exit_code: Option<i32>,
     pub outputs: Vec<String>,
-    pub checks: Vec<Checked>,
-    /// What its `after` checks saw. It is the baseline of a next run that ends without having said that it began.
+    pub checks: Vec<CheckResult>,
+    /// What the `after` checks saw. It is the baseline for a later run that reports its end but not its start.
     #[serde(default)]
     pub observed: Observations,
     pub evidence: Vec<Evidence>,
     pub verified: bool,
-    /// `exec` should try again by itself.
+    /// Whether `exec` should try again by itself.
     pub retry: bool,
     /// What a stuck run looked like when it was requeued.
     pub snapshot: Option<Details>,
@@ -145,18 +176,24 @@ pub struct Run {
     pub watch: Option<Watch>,
 }
 
+/// The schedule on which a completed run's `after` checks are repeated.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Watch {
     pub next: Time,
     pub until: Time,
-    /// The last look was `unknown`.
+    /// Whether the last round of checks ended `unknown`.
     pub unsure: bool,
+}
+
+/// Makes an id that starts with the time, so that ids sort in the order in which they were made.
+fn new_run_id(now: Time) -> String {
+    let random = uuid::Uuid::new_v4().simple().to_string();
+    format!("r_{:011x}{}", now.timestamp_millis(), &random[20..])
 }
 
 impl Run {
     pub fn new(task: &str, instance: &str, key: Option<String>, now: Time) -> Run {
-        // The time first, so that ids sort as they were made.
-        let id = format!("r_{:011x}{}", now.timestamp_millis(), &uuid::Uuid::new_v4().simple().to_string()[20..]);
+        let id = new_run_id(now);
         Run {
             task: task.to_owned(),
             instance: instance.to_owned(),
@@ -179,7 +216,7 @@ impl Run {
             activity: Activity::starting(now),
             changed_at: now,
             ended_at: None,
-            doer: None,
+            worker_outcome: None,
             exit_code: None,
             outputs: Vec::new(),
             checks: Vec::new(),
@@ -193,45 +230,53 @@ impl Run {
         }
     }
 
+    /// Whether the run is in progress, and so holds its key.
     pub fn is_live(&self) -> bool {
         self.checking || matches!(self.state, State::Executing | State::Verifying)
     }
 
-    pub fn has_reason(&self, reason: &str) -> bool {
-        self.reason.as_deref() == Some(reason)
-    }
-
-    /// How many attempts its key has used up.
+    /// Returns how many attempts the run's key has used up.
     pub fn attempts_used(&self) -> u32 {
-        self.attempt - u32::from(!self.went_ahead)
+        if self.went_ahead { self.attempt } else { self.attempt - 1 }
     }
 
+    /// Returns when the run's checks are next repeated, if it is being watched.
+    pub fn next_watch(&self) -> Option<Time> {
+        self.watch.map(|watch| watch.next)
+    }
+
+    /// Returns the columns by which the store finds and expires the run.
     pub fn index(&self, keep_keys: Span) -> RunIndex<'_> {
-        let state = if self.checking {
-            "checking"
-        } else if self.watch.is_some() {
-            "watched"
-        } else {
-            self.state.as_str()
-        };
-        // A key that is forgotten can run again, so one that awaits anything never is.
-        let keep_until = match self.state {
-            State::Completed | State::Failed if self.keyed && (self.attempts_used() > 0 || self.decision.is_some()) => {
-                Some(self.changed_at + keep_keys.0)
-            }
-            State::Completed | State::Failed => Some(self.changed_at),
-            _ => None,
-        };
-        let (id, task, key, request_key) = (&self.id, &self.task, &self.key, self.request_key.as_deref());
         RunIndex {
-            id,
-            task,
-            key,
+            id: &self.id,
+            task: &self.task,
+            key: &self.key,
             seq: self.seq,
-            state,
-            request_key,
+            state: self.phase().as_str(),
+            request_key: self.request_key.as_deref(),
             changed_at: self.changed_at,
-            keep_until: keep_until.filter(|_| self.watch.is_none()),
+            keep_until: self.keep_until(keep_keys),
         }
+    }
+
+    fn phase(&self) -> RunPhase {
+        if self.checking {
+            RunPhase::Checking
+        } else if self.watch.is_some() {
+            RunPhase::Watched
+        } else {
+            RunPhase::In(self.state)
+        }
+    }
+
+    /// Returns when the store may forget the run. A forgotten key can run again, so a run that still awaits
+    /// anything is kept for ever.
+    fn keep_until(&self, keep_keys: Span) -> Option<Time> {
+        let is_final = matches!(self.state, State::Completed | State::Failed) && self.watch.is_none();
+        if !is_final {
+            return None;
+        }
+        let key_was_used = self.keyed && (self.attempts_used() > 0 || self.decision.is_some());
+        Some(if key_was_used { self.changed_at + keep_keys.0 } else { self.changed_at })
     }
 }
