@@ -1,0 +1,132 @@
+//! What is known of a run in progress, and whether it is stuck.
+
+use std::collections::BTreeMap;
+
+use chrono::TimeDelta;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    audits::{
+        Context,
+        stuck::{Stuck, Trail},
+    },
+    model::{Finding, Time, Verdict},
+    sources::log::last_lines,
+};
+
+/// How long a worker that stops itself at `max_runtime` is given to report that.
+const TIME_TO_STOP: TimeDelta = TimeDelta::seconds(30);
+
+/// What is known of a run in progress.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Activity {
+    pub started_at: Time,
+    trail: Trail,
+    pub note: Option<String>,
+    /// The last lines of the run's output.
+    pub tail: Vec<String>,
+    /// Whether the worker stops the run at `max_runtime` by itself, and reports that.
+    #[serde(default)]
+    pub stops_itself: bool,
+    /// What the `after` checks saw before the work. Checks that read `run` need no baseline, and are left out.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub baseline: Observations,
+}
+
+/// What a check saw, in a form that can be compared with what it sees later. It is stored, so variants are only added.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Observation {
+    NoAnswer,
+    DidNotHold,
+    Held {
+        /// A digest of the probe's whole answer.
+        answer: String,
+        /// A digest of the values that the condition read.
+        values: String,
+        /// The file's size, if the probe saw a file.
+        size: Option<u64>,
+    },
+}
+
+/// What each `after` check saw, keyed by the check's position and name.
+pub type Observations = BTreeMap<String, Observation>;
+
+/// What a worker says about its run while the run is in progress.
+#[derive(Debug, Clone, Default)]
+pub struct ProgressReport {
+    pub progress: Option<f64>,
+    /// Whether the progress was a bare number between 0 and 1.
+    pub may_be_fraction: bool,
+    pub note: Option<String>,
+    pub text: Option<String>,
+}
+
+/// The finding of one rule, and when the passing of time alone may change it.
+pub struct TimedFinding {
+    pub finding: Finding,
+    pub changes_at: Option<Time>,
+}
+
+impl TimedFinding {
+    pub fn is_failure(&self) -> bool {
+        self.finding.verdict == Verdict::Fail
+    }
+}
+
+impl From<(Finding, Option<Time>)> for TimedFinding {
+    fn from((finding, changes_at): (Finding, Option<Time>)) -> Self {
+        TimedFinding { finding, changes_at }
+    }
+}
+
+impl Activity {
+    pub fn starting(now: Time) -> Activity {
+        Activity {
+            started_at: now,
+            trail: Trail::starting(now),
+            note: None,
+            tail: Vec::new(),
+            stops_itself: false,
+            baseline: Observations::new(),
+        }
+    }
+
+    pub fn restart(&mut self, now: Time) {
+        *self = Activity { stops_itself: self.stops_itself, ..Activity::starting(now) };
+    }
+
+    /// Records a report. Even an empty one shows that the worker is alive.
+    pub fn record(&mut self, report: &ProgressReport, now: Time) {
+        self.trail.beat(report.progress, now);
+        if report.progress.is_some() {
+            self.trail.may_be_fraction = report.may_be_fraction;
+        }
+        if let Some(note) = &report.note {
+            self.note = Some(note.clone());
+        }
+        if let Some(text) = &report.text {
+            self.tail = last_lines(text);
+        }
+    }
+
+    /// Judges the run by the rules of `stuck`.
+    pub fn judge(&self, subject: &str, stuck: &Stuck, context: &Context) -> TimedFinding {
+        let judge_in = |context: &Context| {
+            TimedFinding::from(stuck.judge_reported(subject, &self.trail, self.note.as_deref(), &self.tail, context))
+        };
+
+        if self.stops_itself
+            && let Some(max_runtime) = stuck.max_runtime()
+        {
+            let limit = self.started_at + max_runtime;
+            let report_due = limit + TIME_TO_STOP;
+            // The worker is about to report the timeout, which must not become two alerts. So the clock is held.
+            if (limit..=report_due).contains(&context.now) {
+                let at_limit = judge_in(&Context { now: limit, ..context.clone() });
+                return TimedFinding { finding: at_limit.finding, changes_at: Some(report_due) };
+            }
+        }
+        judge_in(context)
+    }
+}

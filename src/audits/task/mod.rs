@@ -1,0 +1,11 @@
+//! What is remembered of a task's own reports, and the rules that judge it.
+
+mod activity;
+mod failure;
+mod instance;
+mod rules;
+
+pub use activity::{Activity, Observation, Observations, ProgressReport};
+pub use failure::{RunFailure, is_run_failure};
+pub use instance::InstanceState;
+pub use rules::{Circumstances, TaskRules};
