@@ -1,169 +1,263 @@
-//! The run state machine. Pure: `pending` → `executing` → `verifying` → `completed`, `failed` or `needs_human`.
+//! The run state machine, with no I/O: `pending` → `executing` → `verifying` → `completed`, `failed` or `needs_human`.
 
 use serde::Deserialize;
+use strum::IntoStaticStr;
 
 use super::{
     proof::Proof,
-    run::{Checked, Params, Run, Stage, State, WorkerOutcome},
+    run::{CheckResult, Evidence, Params, Run, Stage, State, WorkerOutcome},
+    run_reason::RunReason,
 };
 use crate::{
     config::{Contract, EvidenceKind},
     model::{Time, Verdict},
 };
 
-/// What a `begin` gets, given its key's latest run.
+/// How a `begin` is answered, given the latest run of its key.
 #[derive(Debug, PartialEq)]
 pub enum Admission {
-    /// A new run, subject to its `before` checks.
+    /// A new run begins, subject to its `before` checks.
     Admit,
+    /// The key is completed, so the client gets that run's receipt again.
     Replay,
-    Refuse(&'static str),
+    Refuse(Refusal),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+/// Why a `begin` starts no run.
+#[derive(Debug, Clone, Copy, PartialEq, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Refusal {
+    /// The key was begun with other params.
+    ParamsDiffer,
+    /// A live run holds the key.
+    Locked,
+    NeedsHuman,
+    Abandoned,
+    /// The run that this same request began has already ended.
+    Over,
+}
+
+/// What a person decides about a run that did not complete.
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize, IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Decision {
     Complete,
     Retry,
     Abandon,
 }
 
+/// Who starts the next attempt once a key is free again.
+#[derive(Clone, Copy, PartialEq)]
+enum NextAttempt {
+    /// `exec` tries again at once.
+    Automatic,
+    /// The key waits for whoever begins it next.
+    OnRequest,
+}
+
 pub fn admit(latest: Option<&Run>, params: &Params) -> Admission {
     let Some(latest) = latest else { return Admission::Admit };
-    // A parameter that only ever failed a precheck may be corrected.
-    if (latest.attempts_used() > 0 || latest.checking) && latest.begun_with != *params {
-        return Admission::Refuse("params_differ");
-    }
-    match latest.state {
-        _ if latest.is_live() => Admission::Refuse("locked"),
-        State::Completed => Admission::Replay,
-        State::NeedsHuman => Admission::Refuse("needs_human"),
-        _ if latest.has_reason("abandoned") => Admission::Refuse("abandoned"),
-        _ => Admission::Admit,
+
+    // Params that only ever failed a precheck may be corrected.
+    let params_are_fixed = latest.attempts_used() > 0 || latest.checking;
+    if params_are_fixed && latest.begun_with != *params {
+        Admission::Refuse(Refusal::ParamsDiffer)
+    } else if latest.is_live() {
+        Admission::Refuse(Refusal::Locked)
+    } else if latest.state == State::Completed {
+        Admission::Replay
+    } else if latest.state == State::NeedsHuman {
+        Admission::Refuse(Refusal::NeedsHuman)
+    } else if latest.reason == Some(RunReason::Abandoned) {
+        Admission::Refuse(Refusal::Abandoned)
+    } else {
+        Admission::Admit
     }
 }
 
-/// The steps that the contract asks for and the run lacks.
+/// Lists the steps that the contract asks for and the run lacks.
 pub fn missing_evidence(run: &Run, contract: &Contract) -> Vec<String> {
-    let counted = || {
-        run.evidence.iter().filter(|evidence| match evidence.kind {
-            EvidenceKind::File => evidence.file.as_ref().is_some_and(|file| file.size > 0),
-            EvidenceKind::Command => true,
-            EvidenceKind::Text => !evidence.ok || evidence.text.as_ref().is_some_and(|text| !text.trim().is_empty()),
-        })
-    };
-    let lacks = |(step, kind): &(&String, &EvidenceKind)| {
-        !counted().any(|evidence| evidence.step == **step && evidence.kind == **kind)
-    };
-    let named = contract
-        .evidence
-        .iter()
-        .filter(lacks)
-        .map(|(step, kind)| format!("{step} ({})", format!("{kind:?}").to_lowercase()));
-    let count = counted().count();
-    named.chain((count < contract.min_evidence).then(|| format!("{count}/{}", contract.min_evidence))).collect()
+    let counted: Vec<&Evidence> = run.evidence.iter().filter(|evidence| has_content(evidence)).collect();
+
+    let mut missing = Vec::new();
+    for (step, kind) in &contract.evidence {
+        let is_recorded = counted.iter().any(|evidence| evidence.step == *step && evidence.kind == *kind);
+        if !is_recorded {
+            missing.push(format!("{step} ({})", kind_name(*kind)));
+        }
+    }
+    if counted.len() < contract.min_evidence {
+        missing.push(format!("{}/{}", counted.len(), contract.min_evidence));
+    }
+    missing
+}
+
+/// Whether a step's record says anything. An empty file or a blank text is no evidence of success.
+fn has_content(evidence: &Evidence) -> bool {
+    match evidence.kind {
+        EvidenceKind::File => evidence.file.as_ref().is_some_and(|file| file.size > 0),
+        EvidenceKind::Command => true,
+        EvidenceKind::Text => !evidence.ok || evidence.text.as_ref().is_some_and(|text| !text.trim().is_empty()),
+    }
+}
+
+fn kind_name(kind: EvidenceKind) -> &'static str {
+    match kind {
+        EvidenceKind::Text => "text",
+        EvidenceKind::File => "file",
+        EvidenceKind::Command => "command",
+    }
+}
+
+/// What a run's `after` checks show, taken together.
+struct CheckSummary {
+    any_failed: bool,
+    any_unknown: bool,
+    proves_work: bool,
+    /// Whether the proof is strong enough to complete a run whose worker did not report success.
+    outweighs_failure: bool,
+}
+
+impl CheckSummary {
+    fn of(checks: &[CheckResult]) -> CheckSummary {
+        let proves_work = checks.iter().any(|check| check.proof.is_some_and(Proof::proves_work));
+        // Against a worker that failed, one new file beside an old one is not enough.
+        let all_are_new = checks.iter().all(|check| check.proof == Some(Proof::New));
+        let one_names_the_run = checks.iter().any(|check| check.proof == Some(Proof::OfThisRun));
+        CheckSummary {
+            any_failed: checks.iter().any(|check| check.verdict == Verdict::Fail),
+            any_unknown: checks.iter().any(|check| check.verdict == Verdict::Unknown),
+            proves_work,
+            outweighs_failure: proves_work && (all_are_new || one_names_the_run),
+        }
+    }
 }
 
 impl Run {
-    pub fn follow(&mut self, latest: &Run) {
-        (self.seq, self.attempt, self.keyed) = (latest.seq + 1, latest.attempts_used() + 1, latest.keyed);
+    /// Numbers this run as the one after `latest`, which has the same key.
+    pub fn continue_from(&mut self, latest: &Run) {
+        self.seq = latest.seq + 1;
+        self.attempt = latest.attempts_used() + 1;
+        self.keyed = latest.keyed;
     }
 
-    fn end(&mut self, state: State, reason: Option<&str>, now: Time) {
-        (self.state, self.reason, self.checking, self.ended_at) = (state, reason.map(str::to_owned), false, Some(now));
-    }
-
-    /// Goes ahead only if every `before` check has passed.
-    pub fn start(&mut self, checks: Vec<Checked>, now: Time) {
+    /// Gives the go-ahead if every `before` check has passed, and otherwise fails the run.
+    pub fn start(&mut self, checks: Vec<CheckResult>, now: Time) {
         self.checks = checks;
         if self.checks.iter().any(|check| check.verdict != Verdict::Pass) {
-            return self.end(State::Failed, Some("precheck"), now);
+            self.end(State::Failed, Some(RunReason::Precheck), now);
+            return;
         }
-        (self.state, self.checking, self.went_ahead) = (State::Executing, false, true);
+        self.state = State::Executing;
+        self.checking = false;
+        self.went_ahead = true;
         self.activity.restart(now);
     }
 
-    /// The daemon stopped during the `before` checks, so nobody was told to go ahead.
+    /// Fails a run whose `before` checks were cut short, so that nobody was told to go ahead.
     pub fn interrupt(&mut self, now: Time) {
         self.request_key = None;
-        self.end(State::Failed, Some("interrupted"), now);
+        self.end(State::Failed, Some(RunReason::Interrupted), now);
     }
 
-    pub fn hand_in(&mut self, doer: WorkerOutcome) {
-        (self.state, self.doer) = (State::Verifying, Some(doer));
+    /// Ends the worker's part. The run then waits for its `after` checks.
+    pub fn hand_in(&mut self, outcome: WorkerOutcome) {
+        self.state = State::Verifying;
+        self.worker_outcome = Some(outcome);
     }
 
-    pub fn conclude(&mut self, checks: Vec<Checked>, contract: &Contract, now: Time) {
-        if self.doer == Some(WorkerOutcome::NotStarted) {
+    /// Reaches the verdict on a run that was handed in, given the results of its `after` checks.
+    pub fn conclude(&mut self, checks: Vec<CheckResult>, contract: &Contract, now: Time) {
+        let outcome = self.worker_outcome.unwrap_or(WorkerOutcome::Lost);
+        if outcome == WorkerOutcome::NotStarted {
             // Nothing was done, so the key is free again and no attempt is used.
             self.went_ahead = false;
-            return self.end(State::Failed, Some("run_failed"), now);
+            self.end(State::Failed, Some(RunReason::RunFailed), now);
+            return;
         }
-        let has = |verdict| checks.iter().any(|check| check.verdict == verdict);
-        let refuted = has(Verdict::Fail);
-        let unsure = has(Verdict::Unknown);
-        let proves_work = |check: &Checked| check.proof.is_some_and(Proof::proves_work);
-        let is_verified = checks.iter().any(proves_work);
-        // Against a doer that failed, one new file beside an old one is not enough.
-        let outweighs_failure = is_verified
-            && (checks.iter().all(|check| check.proof == Some(Proof::New))
-                || checks.iter().any(|check| check.proof == Some(Proof::OfThisRun)));
+
+        let after = CheckSummary::of(&checks);
         self.checks.retain(|check| check.stage == Stage::Before);
         self.checks.extend(checks);
-        let flaw = match () {
-            () if !missing_evidence(self, contract).is_empty() => Some("no_evidence"),
-            () if refuted || self.evidence.iter().any(|evidence| !evidence.ok) => Some("unverified"),
-            () => None,
+
+        let breach = if !missing_evidence(self, contract).is_empty() {
+            Some(RunReason::NoEvidence)
+        } else if after.any_failed || self.evidence.iter().any(|evidence| !evidence.ok) {
+            Some(RunReason::Unverified)
+        } else {
+            None
         };
-        let doer = self.doer.unwrap_or(WorkerOutcome::Lost);
-        if flaw.is_none() && !unsure && (doer == WorkerOutcome::Done || outweighs_failure) {
-            self.verified = is_verified;
-            return self.end(State::Completed, (doer != WorkerOutcome::Done).then_some("doer_failed"), now);
+
+        let worker_succeeded = outcome == WorkerOutcome::Done;
+        let contract_holds = breach.is_none() && !after.any_unknown;
+        if contract_holds && (worker_succeeded || after.outweighs_failure) {
+            self.verified = after.proves_work;
+            let reason = if worker_succeeded { None } else { Some(RunReason::WorkerFailed) };
+            self.end(State::Completed, reason, now);
+        } else {
+            self.end_incomplete(outcome, breach, contract, now);
         }
-        match (doer, flaw) {
-            (WorkerOutcome::TooQuick, _) if self.plain => self.end(State::Failed, Some("too_quick"), now),
-            _ if self.plain => self.end(State::Failed, Some("run_failed"), now),
-            (WorkerOutcome::Done, Some(flaw)) if contract.idempotent && contract.retry_unverified => {
-                self.release(State::Failed, flaw, true, contract, now)
+    }
+
+    /// Ends a run that did not complete: as failed where that is safe, and otherwise for a person to decide.
+    fn end_incomplete(&mut self, outcome: WorkerOutcome, breach: Option<RunReason>, contract: &Contract, now: Time) {
+        if self.plain {
+            let reason = if outcome == WorkerOutcome::TooQuick { RunReason::TooQuick } else { RunReason::RunFailed };
+            self.end(State::Failed, Some(reason), now);
+        } else if outcome == WorkerOutcome::Done
+            && let Some(breach) = breach
+        {
+            if contract.idempotent && contract.retry_unverified {
+                self.release(State::Failed, breach, NextAttempt::Automatic, contract, now);
+            } else {
+                self.end(State::NeedsHuman, Some(breach), now);
             }
-            (WorkerOutcome::Done, Some(flaw)) => self.end(State::NeedsHuman, Some(flaw), now),
-            _ if contract.idempotent => self.release(
-                State::Failed,
-                "retryable",
-                !matches!(doer, WorkerOutcome::Failed | WorkerOutcome::TooQuick),
-                contract,
-                now,
-            ),
+        } else if contract.idempotent {
+            let failed_by_itself = matches!(outcome, WorkerOutcome::Failed | WorkerOutcome::TooQuick);
+            let next = if failed_by_itself { NextAttempt::OnRequest } else { NextAttempt::Automatic };
+            self.release(State::Failed, RunReason::Retryable, next, contract, now);
+        } else {
             // The work may have landed all the same, and doing it twice does harm.
-            _ => self.end(State::NeedsHuman, Some("outcome_unknown"), now),
+            self.end(State::NeedsHuman, Some(RunReason::OutcomeUnknown), now);
         }
     }
 
+    /// Takes a stuck run from its worker, and makes its key pending again.
     pub fn requeue(&mut self, contract: &Contract, now: Time) {
-        self.release(State::Pending, "requeued", false, contract, now);
+        self.release(State::Pending, RunReason::Requeued, NextAttempt::OnRequest, contract, now);
     }
 
-    /// Frees the key for another attempt, if it has one left.
-    fn release(&mut self, state: State, reason: &str, retry: bool, contract: &Contract, now: Time) {
-        if self.attempt >= contract.max_attempts {
-            return self.end(State::NeedsHuman, Some("attempts_exhausted"), now);
-        }
-        self.retry = retry;
-        self.end(state, Some(reason), now);
-    }
-
-    /// Returns false if the run is not one for a person to decide.
+    /// Applies a person's decision. Returns false if the run is not one for a person to decide.
     pub fn decide(&mut self, decision: Decision, note: String, now: Time) -> bool {
         if self.is_live() || self.state == State::Completed {
             return false;
         }
-        (self.decision, self.retry) = (Some(note), false);
+        self.decision = Some(note);
+        self.retry = false;
         match decision {
-            Decision::Complete => self.end(State::Completed, Some("decided"), now),
-            Decision::Retry => self.end(State::Pending, Some("decided"), now),
-            Decision::Abandon => self.end(State::Failed, Some("abandoned"), now),
+            Decision::Complete => self.end(State::Completed, Some(RunReason::Decided), now),
+            Decision::Retry => self.end(State::Pending, Some(RunReason::Decided), now),
+            Decision::Abandon => self.end(State::Failed, Some(RunReason::Abandoned), now),
         }
         true
+    }
+
+    /// Ends the run and frees its key for another attempt, if the key has one left.
+    fn release(&mut self, state: State, reason: RunReason, next: NextAttempt, contract: &Contract, now: Time) {
+        if self.attempt >= contract.max_attempts {
+            self.end(State::NeedsHuman, Some(RunReason::AttemptsExhausted), now);
+            return;
+        }
+        self.retry = next == NextAttempt::Automatic;
+        self.end(state, Some(reason), now);
+    }
+
+    fn end(&mut self, state: State, reason: Option<RunReason>, now: Time) {
+        self.state = state;
+        self.reason = reason;
+        self.checking = false;
+        self.ended_at = Some(now);
     }
 }
 
@@ -179,7 +273,7 @@ mod tests {
     };
 
     const NOW: Time = Time::UNIX_EPOCH;
-    const DOERS: [WorkerOutcome; 5] = [
+    const OUTCOMES: [WorkerOutcome; 5] = [
         WorkerOutcome::Done,
         WorkerOutcome::Failed,
         WorkerOutcome::TooQuick,
@@ -187,18 +281,16 @@ mod tests {
         WorkerOutcome::Lost,
     ];
 
-    fn checks(stage: Stage, verdict: Option<Verdict>) -> Vec<Checked> {
-        verdict
-            .map(|verdict| Checked {
-                name: "c".into(),
-                stage,
-                verdict,
-                summary: String::new(),
-                details: Details::new(),
-                proof: (verdict == Verdict::Pass).then_some(Proof::New),
-            })
-            .into_iter()
-            .collect()
+    fn checks(stage: Stage, verdict: Option<Verdict>) -> Vec<CheckResult> {
+        let Some(verdict) = verdict else { return Vec::new() };
+        vec![CheckResult {
+            name: "c".into(),
+            stage,
+            verdict,
+            summary: String::new(),
+            details: Details::new(),
+            proof: (verdict == Verdict::Pass).then_some(Proof::New),
+        }]
     }
 
     fn evidence(ok: bool, text: &str) -> Evidence {
@@ -214,22 +306,32 @@ mod tests {
         }
     }
 
-    fn outcome(contract: &str, doer: WorkerOutcome, after: Option<Verdict>, recorded: Option<Evidence>) -> String {
+    fn outcome(contract: &str, worker: WorkerOutcome, after: Option<Verdict>, recorded: Option<Evidence>) -> String {
         let mut run = Run::new("t", "t", Some("k".into()), NOW);
         run.start(Vec::new(), NOW);
         run.evidence.extend(recorded);
-        run.hand_in(doer);
+        run.hand_in(worker);
         run.conclude(checks(Stage::After, after), &settings(contract), NOW);
-        let marks =
-            [(run.verified, "verified"), (run.retry, "retry")].into_iter().filter(|(is, _)| *is).map(|(_, mark)| mark);
-        [run.state.as_str()].into_iter().chain(run.reason.as_deref()).chain(marks).collect::<Vec<_>>().join(" ")
+
+        let mut words = vec![run.state.as_str()];
+        if let Some(reason) = &run.reason {
+            words.push(reason.as_str());
+        }
+        if run.verified {
+            words.push("verified");
+        }
+        if run.retry {
+            words.push("retry");
+        }
+        words.join(" ")
     }
 
     #[test]
     fn each_end_has_its_outcome() {
         use {Verdict::*, WorkerOutcome::*};
-        let (proof, safe) = ("evidence = { proof = 'text' }", "idempotent = true");
-        for (contract, doer, after, recorded, expected) in [
+        let proof = "evidence = { proof = 'text' }";
+        let safe = "idempotent = true";
+        for (contract, worker, after, recorded, expected) in [
             ("", Done, Some(Pass), None, "completed verified"),
             ("", Done, None, None, "completed"),
             ("", Done, Some(Fail), None, "needs_human unverified"),
@@ -257,17 +359,18 @@ mod tests {
             ("idempotent = true\nretry_unverified = true", Done, Some(Fail), None, "failed unverified retry"),
             ("idempotent = true\nmax_attempts = 1", Lost, None, None, "needs_human attempts_exhausted"),
         ] {
-            assert_eq!(outcome(contract, doer, after, recorded), expected, "{contract} {doer:?} {after:?}");
+            assert_eq!(outcome(contract, worker, after, recorded), expected, "{contract} {worker:?} {after:?}");
         }
     }
 
     #[test]
     fn only_checks_that_prove_the_work_verify_it_or_outweigh_a_failure() {
         use Proof::*;
-        let outcome = |doer, proofs: &[Proof]| {
+        let outcome = |worker, proofs: &[Proof]| {
             let mut run = Run::new("t", "t", Some("k".into()), NOW);
-            run.hand_in(doer);
-            let passed = |&proof| Checked { proof: Some(proof), ..checks(Stage::After, Some(Verdict::Pass)).remove(0) };
+            run.hand_in(worker);
+            let passed =
+                |&proof| CheckResult { proof: Some(proof), ..checks(Stage::After, Some(Verdict::Pass)).remove(0) };
             run.conclude(proofs.iter().map(passed).collect(), &Contract::default(), NOW);
             (run.state, run.verified)
         };
@@ -282,7 +385,7 @@ mod tests {
 
     #[test]
     fn whatever_happens_work_runs_no_more_often_than_is_allowed_and_unknown_is_never_success() {
-        let event = (0..7u8, 0..DOERS.len(), prop::option::of(0..3usize));
+        let event = (0..7u8, 0..OUTCOMES.len(), prop::option::of(0..3usize));
         check(
             (any::<bool>(), any::<bool>(), 1..4u32, prop::collection::vec(event, 0..80)),
             |(idempotent, retry_unverified, max_attempts, events)| {
@@ -292,13 +395,18 @@ mod tests {
                     max_attempts,
                     ..Contract::default()
                 };
-                let (mut latest, mut go_aheads, mut permissions, mut was_completed) = (None::<Run>, 0, 0, false);
-                for (event, doer, verdict) in events {
+                let mut latest: Option<Run> = None;
+                let mut go_aheads = 0;
+                let mut permissions = 0;
+                let mut was_completed = false;
+                for (event, worker, verdict) in events {
                     let verdict = verdict.map(|verdict| Verdict::ALL[verdict]);
                     match (event, &mut latest) {
                         (0 | 1, previous) if admit(previous.as_ref(), &Params::new()) == Admission::Admit => {
                             let mut run = Run::new("t", "t", Some("k".into()), NOW);
-                            previous.iter().for_each(|previous| run.follow(previous));
+                            if let Some(previous) = previous.as_ref() {
+                                run.continue_from(previous);
+                            }
                             assert!(!previous.as_ref().is_some_and(Run::is_live) && !was_completed);
                             latest = Some(run);
                         }
@@ -307,13 +415,16 @@ mod tests {
                             assert_eq!(run.went_ahead, verdict.is_none_or(|verdict| verdict == Verdict::Pass));
                             go_aheads += u32::from(run.went_ahead);
                         }
-                        (3, Some(run)) if run.state == State::Executing => run.hand_in(DOERS[doer]),
+                        (3, Some(run)) if run.state == State::Executing => run.hand_in(OUTCOMES[worker]),
                         (4, Some(run)) if run.state == State::Verifying => {
                             run.conclude(checks(Stage::After, verdict), &contract, NOW);
                             let is_proven = verdict == Some(Verdict::Pass);
                             assert_eq!(
                                 (run.state == State::Completed, run.verified),
-                                (is_proven || (verdict.is_none() && run.doer == Some(WorkerOutcome::Done)), is_proven)
+                                (
+                                    is_proven || (verdict.is_none() && run.worker_outcome == Some(WorkerOutcome::Done)),
+                                    is_proven
+                                )
                             );
                         }
                         (5, Some(run)) if run.checking => run.interrupt(NOW),
@@ -325,7 +436,7 @@ mod tests {
                                 Decision::Retry,
                                 Decision::Complete,
                                 Decision::Abandon,
-                            ][doer];
+                            ][worker];
                             let is_decided = run.decide(decision, String::new(), NOW);
                             permissions += u32::from(is_decided && decision == Decision::Retry);
                             assert!(!is_decided || !run.verified);
