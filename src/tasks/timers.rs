@@ -1,121 +1,143 @@
-//! Wakes tasks and runs at their deadlines, and not at the next poll.
+//! The deadlines of tasks and runs, and the leases of runs, all kept in memory.
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
-    sync::Arc,
     time::Duration,
 };
 
-use parking_lot::{Mutex, MutexGuard};
+use chrono::TimeDelta;
+use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
-use super::Tasks;
 use crate::{model::Time, time};
 
-/// Sleeps do not follow the wall clock, which may step.
+/// Sleeps do not follow the wall clock, which may jump, so they are kept short.
 const LONGEST_SLEEP: Duration = Duration::from_millis(500);
+const RETRY_AFTER_ERROR: TimeDelta = TimeDelta::seconds(10);
 
+/// What a timer is for. Each task and each run has at most one.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Sleeper {
+pub enum TimerKey {
+    /// The task with this name.
     Task(String),
+    /// The run with this id.
     Run(String),
 }
 
 #[derive(Default)]
 pub struct Timers {
-    state: Mutex<State>,
-    sooner: Notify,
+    state: Mutex<TimerState>,
+    /// Notified when a timer is set that is due before all the others.
+    earliest_changed: Notify,
 }
 
 #[derive(Default)]
-struct State {
-    queue: BTreeSet<(Time, Sleeper)>,
-    due: HashMap<Sleeper, Time>,
-    /// Not stored, and on the monotonic clock: a lease runs only while the daemon does.
+struct TimerState {
+    queue: BTreeSet<(Time, TimerKey)>,
+    due_at: HashMap<TimerKey, Time>,
+    /// When each run's lease ends. These are on the monotonic clock, so a lease runs only while the daemon does.
     leases: HashMap<String, Instant>,
-    /// The runs whose checks are being made.
+    /// The runs that this node is handling right now.
     busy: HashSet<String>,
 }
 
-impl Timers {
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock()
-    }
+/// Marks a run as being handled. While the guard lives, a reload leaves the run alone.
+pub struct BusyGuard<'a> {
+    timers: &'a Timers,
+    run_id: &'a str,
+}
 
-    /// Replaces the sleeper's time, if it had one.
-    pub fn set(&self, sleeper: Sleeper, time: Option<Time>) {
-        let mut state = self.state();
-        if let Some(old) = state.due.remove(&sleeper) {
-            state.queue.remove(&(old, sleeper.clone()));
-        }
-        let Some(time) = time else { return };
-        if state.queue.first().is_none_or(|(first, _)| time < *first) {
-            self.sooner.notify_one();
-        }
-        state.due.insert(sleeper.clone(), time);
-        state.queue.insert((time, sleeper));
-    }
-
-    pub fn renew(&self, run: &str, lease_ms: i64) {
-        self.state().leases.insert(run.to_owned(), Instant::now() + Duration::from_millis(lease_ms.cast_unsigned()));
-    }
-
-    pub fn lease_left(&self, run: &str) -> Duration {
-        self.state().leases.get(run).map_or(Duration::ZERO, |ends| ends.saturating_duration_since(Instant::now()))
-    }
-
-    pub fn end_lease(&self, run: &str) {
-        self.state().leases.remove(run);
-    }
-
-    pub fn set_busy(&self, run: &str, is_busy: bool) {
-        let busy = &mut self.state().busy;
-        if is_busy {
-            busy.insert(run.to_owned())
-        } else {
-            busy.remove(run)
-        };
-    }
-
-    pub fn is_busy(&self, run: &str) -> bool {
-        self.state().busy.contains(run)
-    }
-
-    /// Whether something will come back to this run.
-    pub fn follows(&self, run: &str) -> bool {
-        let state = self.state();
-        state.busy.contains(run) || state.due.contains_key(&Sleeper::Run(run.to_owned()))
-    }
-
-    fn take_due(&self, now: Time) -> (Vec<Sleeper>, Option<Time>) {
-        let (mut state, mut due) = (self.state(), Vec::new());
-        // Strictly past: the rules ask whether a limit has been exceeded.
-        while let Some((_, sleeper)) =
-            state.queue.first().is_some_and(|(time, _)| *time < now).then(|| state.queue.pop_first()).flatten()
-        {
-            state.due.remove(&sleeper);
-            due.push(sleeper);
-        }
-        (due, state.queue.first().map(|(time, _)| *time))
+impl Drop for BusyGuard<'_> {
+    fn drop(&mut self) {
+        self.timers.state.lock().busy.remove(self.run_id);
     }
 }
 
-impl Tasks {
-    pub(super) async fn keep_time(self: Arc<Self>) {
-        loop {
-            let (due, next) = self.timers.take_due(time::now());
-            for sleeper in due {
-                let tasks = self.clone();
-                tokio::spawn(async move {
-                    match sleeper {
-                        Sleeper::Task(name) => tasks.review(&name, None).await,
-                        Sleeper::Run(id) => tasks.wake(&id).await,
-                    }
-                });
-            }
-            let pause =
-                next.map_or(LONGEST_SLEEP, |next| time::until(next) + Duration::from_millis(1)).min(LONGEST_SLEEP);
-            let _ = tokio::time::timeout(pause, self.timers.sooner.notified()).await;
+impl Timers {
+    /// Replaces a task's timer. `None` cancels it.
+    pub fn set_for_task(&self, name: &str, time: Option<Time>) {
+        self.set(TimerKey::Task(name.to_owned()), time);
+    }
+
+    /// Replaces a run's timer. `None` cancels it.
+    pub fn set_for_run(&self, run_id: &str, time: Option<Time>) {
+        self.set(TimerKey::Run(run_id.to_owned()), time);
+    }
+
+    pub fn wake_run_now(&self, run_id: &str) {
+        self.set_for_run(run_id, Some(Time::UNIX_EPOCH));
+    }
+
+    /// Comes back to a run once the store has had time to recover from an error.
+    pub fn retry_run_later(&self, run_id: &str) {
+        self.set_for_run(run_id, Some(time::now() + RETRY_AFTER_ERROR));
+    }
+
+    fn set(&self, key: TimerKey, time: Option<Time>) {
+        let mut state = self.state.lock();
+        if let Some(old_time) = state.due_at.remove(&key) {
+            state.queue.remove(&(old_time, key.clone()));
         }
+
+        let Some(time) = time else { return };
+        if state.queue.first().is_none_or(|(earliest, _)| time < *earliest) {
+            self.earliest_changed.notify_one();
+        }
+        state.due_at.insert(key.clone(), time);
+        state.queue.insert((time, key));
+    }
+
+    pub fn renew_lease(&self, run_id: &str, lease_ms: i64) {
+        let ends = Instant::now() + Duration::from_millis(lease_ms.cast_unsigned());
+        self.state.lock().leases.insert(run_id.to_owned(), ends);
+    }
+
+    pub fn lease_left(&self, run_id: &str) -> Duration {
+        match self.state.lock().leases.get(run_id) {
+            Some(ends) => ends.saturating_duration_since(Instant::now()),
+            None => Duration::ZERO,
+        }
+    }
+
+    pub fn end_lease(&self, run_id: &str) {
+        self.state.lock().leases.remove(run_id);
+    }
+
+    pub fn mark_busy<'a>(&'a self, run_id: &'a str) -> BusyGuard<'a> {
+        self.state.lock().busy.insert(run_id.to_owned());
+        BusyGuard { timers: self, run_id }
+    }
+
+    pub fn is_busy(&self, run_id: &str) -> bool {
+        self.state.lock().busy.contains(run_id)
+    }
+
+    /// Whether this node is handling the run, or has a timer to come back to it.
+    pub fn is_tracked(&self, run_id: &str) -> bool {
+        let state = self.state.lock();
+        state.busy.contains(run_id) || state.due_at.contains_key(&TimerKey::Run(run_id.to_owned()))
+    }
+
+    /// Removes and returns the timers that are due.
+    pub fn take_due(&self, now: Time) -> Vec<TimerKey> {
+        let mut state = self.state.lock();
+        let mut due = Vec::new();
+        // A timer must be strictly past, because the rules ask whether a limit has been exceeded.
+        while state.queue.first().is_some_and(|(time, _)| *time < now) {
+            let Some((_, key)) = state.queue.pop_first() else { break };
+            state.due_at.remove(&key);
+            due.push(key);
+        }
+        due
+    }
+
+    /// Sleeps until a timer may be due.
+    pub async fn sleep_until_next(&self) {
+        let earliest = self.state.lock().queue.first().map(|(time, _)| *time);
+        let pause = match earliest {
+            Some(earliest) => (time::until(earliest) + Duration::from_millis(1)).min(LONGEST_SLEEP),
+            None => LONGEST_SLEEP,
+        };
+        let _ = tokio::time::timeout(pause, self.earliest_changed.notified()).await;
     }
 }
