@@ -2,11 +2,14 @@
 
 use serde_json::{Value, json};
 
-use super::{Outcome, Run, State, Tasks};
+use super::{
+    run::{Run, State},
+    service::{ActionResult, Tasks},
+};
 use crate::{model::stamp, store::Runs};
 
 impl Run {
-    /// For the latest attempt of its key.
+    /// Returns the run's receipt. `key_state` and `superseded_by` assume that it is the latest attempt of its key.
     pub fn receipt(&self) -> Value {
         json!({
             "run": self.id,
@@ -26,7 +29,7 @@ impl Run {
             "instance": self.instance,
             "params": self.params,
             "claim": self.claim,
-            "doer": self.doer,
+            "doer": self.worker_outcome,
             "exit_code": self.exit_code,
             "note": self.activity.note,
             "output": self.activity.tail,
@@ -43,13 +46,15 @@ impl Run {
 }
 
 impl Tasks {
-    /// Any attempt's receipt, with how its key stands now and the key's other attempts.
-    pub async fn show(&self, id: &str) -> Outcome<Value> {
+    /// Returns any attempt's receipt, with how its key stands now and the key's other attempts.
+    pub async fn show(&self, id: &str) -> ActionResult<Value> {
         let run = self.find(id).await?;
-        let attempts: Vec<Run> = self.engine.store.task_runs(Runs::OfKey(&run.task, &run.key)).await?;
+        let attempts: Vec<Run> = self.runs_of_key(&run.task, &run.key).await?;
+
         let mut receipt = run.receipt();
         if let Some(latest) = attempts.first().filter(|latest| latest.id != run.id) {
-            (receipt["key_state"], receipt["superseded_by"]) = (json!(latest.state), json!(latest.id));
+            receipt["key_state"] = json!(latest.state);
+            receipt["superseded_by"] = json!(latest.id);
         }
         receipt["attempts"] = attempts
             .iter()
@@ -59,11 +64,14 @@ impl Tasks {
         Ok(receipt)
     }
 
-    /// The latest attempt of each key.
-    pub async fn list(&self, task: Option<&str>, state: Option<State>, limit: u32) -> Outcome<Vec<Value>> {
-        let runs: Vec<Run> =
-            self.engine.store.task_runs(Runs::Latest { task, state: state.map(State::as_str), limit }).await?;
-        if let Some(task) = task.filter(|_| runs.is_empty()) {
+    /// Returns the receipt of each key's latest attempt.
+    pub async fn list(&self, task: Option<&str>, state: Option<State>, limit: u32) -> ActionResult<Vec<Value>> {
+        let query = Runs::Latest { task, state: state.map(State::as_str), limit };
+        let runs: Vec<Run> = self.engine.store.task_runs(query).await?;
+        // A misspelt task gets an error, and not an empty list.
+        if runs.is_empty()
+            && let Some(task) = task
+        {
             self.task(task)?;
         }
         Ok(runs.iter().map(Run::receipt).collect())

@@ -1,398 +1,291 @@
-//! What a doer, or a person, asks of a run.
+//! What a worker or a person asks of a run: `begin`, `progress`, `finish` and `decide`.
 
-use std::time::Duration;
-
-use base64::{Engine, engine::general_purpose::STANDARD};
-use serde::Deserialize;
-use serde_json::Value;
-use sha2::{Digest, Sha256};
+use chrono::TimeDelta;
 
 use super::{
-    Decision, Outcome, Run, Sender, State, Tasks, checks,
-    machine::{Admission, admit},
-    run::{Evidence, Params, RanCommand, StoredFile, WorkerOutcome},
+    checks,
+    machine::{Admission, Decision, Refusal, admit},
+    requests::{Begin, Finish, Progress, Sender, check_name},
+    run::{Params, Run, State, WorkerOutcome},
+    service::{ActionResult, Tasks},
     task_transaction::TaskTransaction,
 };
 use crate::{
     audits::{Observations, ProgressReport},
-    config::EvidenceKind,
+    config::Task,
     engine::ActionError,
-    expr::value::{as_progress, may_be_fraction},
-    model::{
-        MASK, Secrets,
-        credentials::is_credential_option,
-        text::{clip_bytes, excerpt, is_unprintable},
-    },
+    model::{Time, text::excerpt},
     store::{Action, Runs},
     time::Span,
 };
 
 const DEFAULT_LEASE: Span = Span::hours(1);
 const SHORTEST_LEASE: Span = Span::seconds(5);
-const MAX_NAME_BYTES: usize = 200;
-const MAX_STEPS: usize = 50;
 const MAX_OUTPUTS: usize = 2000;
-const MAX_TEXT_BYTES: usize = 16 << 10;
-pub const MAX_FILE_BYTES: usize = 8 << 20;
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Begin {
-    pub task: String,
-    key: Option<String>,
-    #[serde(default)]
-    params: Params,
-    instance: Option<String>,
-    host: Option<String>,
-    /// A shorter lease, for a client that renews it and keeps to `timeout_ms`.
-    lease: Option<Span>,
-}
-
+/// The answer to a `begin`.
 pub enum Begun {
+    /// The worker may do the work.
     GoAhead(Run),
+    /// This run has already completed the key.
     Replayed(Run),
+    /// A `before` check did not pass.
     Precheck(Run),
-    /// Why, and the run that stands in the way.
+    /// The name of the `Refusal`, and the run that stands in the way.
     Refused(&'static str, Run),
 }
 
-/// With nothing in it, it only renews the lease.
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Progress {
-    pub progress: Option<Value>,
-    pub note: Option<String>,
-    pub output: Option<String>,
-    /// The end of what the command has printed.
-    pub text: Option<String>,
-}
-
-impl Progress {
-    pub fn sign(&self) -> Outcome<ProgressReport> {
-        let progress = self.progress.as_ref().map(|value| minijinja::value::Serde(value).into());
-        let percent = progress.as_ref().map(as_progress).transpose();
-        Ok(ProgressReport {
-            progress: percent.map_err(|wrong| ActionError::Invalid(format!("`progress` {wrong}")))?,
-            may_be_fraction: progress.as_ref().is_some_and(may_be_fraction),
-            note: self.note.clone(),
-            text: self.text.clone(),
-        })
+impl Begun {
+    fn refused(refusal: Refusal, run: Run) -> Begun {
+        Begun::Refused(refusal.into(), run)
     }
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct NewEvidence {
-    step: String,
-    ok: Option<bool>,
-    text: Option<String>,
-    file: Option<NewFile>,
-    command: Option<RanCommand>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct NewFile {
-    #[serde(default)]
-    name: String,
-    base64: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Finish {
-    params: Params,
-    claim: Value,
-    /// Default: true, unless `exit_code` or `timed_out` says otherwise.
-    ok: Option<bool>,
-    exit_code: Option<i32>,
-    timed_out: bool,
-    /// False if the command could not be started.
-    started: Option<bool>,
-    /// How long it ran, where this report comes late.
-    runtime_ms: Option<i64>,
-    note: Option<String>,
-    text: Option<String>,
-}
-
-pub(super) fn check_name(what: &str, name: &str) -> Outcome<()> {
-    let is_name = !name.trim().is_empty() && name.len() <= MAX_NAME_BYTES && !name.contains(is_unprintable);
-    if is_name {
-        Ok(())
-    } else {
-        Err(ActionError::Invalid(format!("{what} must have 1 to {MAX_NAME_BYTES} bytes, on one line")))
-    }
-}
-
-/// A command line without its credentials, and of a bounded size.
-fn fit_to_store(argv: &[String], secrets: &Secrets) -> Vec<String> {
-    let mut words = Vec::new();
-    let mut previous = "";
-    for word in argv.iter().take(100) {
-        words.push(if is_credential_option(previous) { MASK.to_owned() } else { excerpt(&secrets.redact(word), 300) });
-        previous = word;
-    }
-    words
-}
-
-fn answer_for(run: Run) -> Begun {
-    if run.went_ahead { Begun::GoAhead(run) } else { Begun::Precheck(run) }
 }
 
 impl Tasks {
-    /// `request_key` makes a repeat of this call get the same answer.
-    pub async fn begin(&self, begin: Begin, request_key: Option<String>) -> Outcome<Begun> {
+    /// Begins a run, if its key is free and its `before` checks pass. A repeat of a call with the same `request_key`
+    /// gets the same answer.
+    pub async fn begin(&self, begin: Begin, request_key: Option<String>) -> ActionResult<Begun> {
         let Begin { task: name, key, params, instance, host, lease } = begin;
-        key.iter().try_for_each(|key| check_name("a key", key))?;
-        request_key.iter().try_for_each(|key| check_name("an Idempotency-Key", key))?;
-        let (mut task_transaction, instance) = self.turn_of_sender(&name, &Sender { instance, host }).await?;
-        let store = &self.engine.store;
-        let (task, now) = (task_transaction.task.clone(), task_transaction.now());
+        if let Some(key) = &key {
+            check_name("a key", key)?;
+        }
+        if let Some(request_key) = &request_key {
+            check_name("an Idempotency-Key", request_key)?;
+        }
+
+        let (transaction, instance) = self.transaction_for_sender(&name, &Sender { instance, host }).await?;
+        let task = &transaction.task;
         if task.contract.once && key.is_none() {
             return Err(ActionError::Invalid(format!("`{name}` runs once for each key, so it needs one")));
         }
-        let earlier = match &request_key {
-            Some(request_key) => store.task_runs::<Run>(Runs::Requested(&name, request_key)).await?.pop(),
-            None => None,
-        };
-        if let Some(earlier) = earlier {
-            drop(task_transaction);
-            if earlier.begun_with != params || key.is_some_and(|key| key != earlier.key) {
-                return Err(ActionError::Conflict("that Idempotency-Key was used for another request".into()));
+
+        if let Some(request_key) = &request_key {
+            let mut requested = self.engine.store.task_runs::<Run>(Runs::Requested(&name, request_key)).await?;
+            if let Some(earlier) = requested.pop() {
+                drop(transaction);
+                return self.answer_repeated_begin(&earlier, key.as_deref(), &params).await;
             }
-            let run = self.wait_for(&earlier.id, |run| !run.checking).await?;
-            // A go-ahead that has since lapsed must not start the work a second time.
-            return Ok(match run.state {
-                State::Completed => Begun::Replayed(run),
-                State::Executing => Begun::GoAhead(run),
-                _ if run.went_ahead => Begun::Refused("over", run),
-                _ => Begun::Precheck(run),
-            });
         }
 
-        let mut run = Run::new(&name, &instance, key, now);
-        let latest = if run.keyed {
-            store.task_runs::<Run>(Runs::OfKey(&name, &run.key)).await?.into_iter().next()
-        } else {
-            None
-        };
-        match (admit(latest.as_ref(), &params), latest) {
-            (Admission::Replay, Some(latest)) => return Ok(Begun::Replayed(latest)),
-            (Admission::Refuse(reason), Some(latest)) => return Ok(Begun::Refused(reason, latest)),
-            (_, latest) => latest.iter().for_each(|latest| run.follow(latest)),
+        let mut run = Run::new(&name, &instance, key, transaction.now());
+        let latest = if run.keyed { self.runs_of_key(&name, &run.key).await?.into_iter().next() } else { None };
+        let admission = admit(latest.as_ref(), &params);
+        if let Some(latest) = latest {
+            match admission {
+                Admission::Admit => run.continue_from(&latest),
+                Admission::Replay => return Ok(Begun::Replayed(latest)),
+                Admission::Refuse(refusal) => return Ok(Begun::refused(refusal, latest)),
+            }
         }
 
-        let longest =
-            task.contract.lease.map(|lease| lease.0).or(task.rules.stuck.max_runtime()).unwrap_or(DEFAULT_LEASE.0);
-        run.lease_ms = lease.map_or(longest, |lease| lease.0.min(longest).max(SHORTEST_LEASE.0)).num_milliseconds();
+        run.lease_ms = lease_length(task, lease).num_milliseconds();
         run.plain = !run.keyed && !task.contract.binds();
         run.activity.stops_itself = lease.is_some() && !run.plain && !task.contract.requeues();
-        (run.request_key, run.begun_with, run.params) = (request_key, params.clone(), params);
+        run.request_key = request_key;
+        run.begun_with = params.clone();
+        run.params = params;
+        self.check_and_start(transaction, run).await
+    }
 
-        let mut made = Vec::new();
-        let mut baseline = Observations::new();
-        let id = run.id.clone();
-        let _busy = self.busy(&id);
-        if !task.contract.before.is_empty() || checks::needs_baseline(&task) {
-            // The stored row holds the key meanwhile.
-            self.renew(&run).await?;
-            task_transaction.save(&mut run);
-            let language = task_transaction.context.language;
-            task_transaction.commit().await?;
-            made = checks::before(&task, &run, language).await;
-            baseline = checks::baseline(&task, language).await;
-            let stored;
-            (task_transaction, stored) = self.turn_for(&id).await?;
-            // Another instance has taken us for dead, and freed the key.
-            if !stored.checking {
-                return Ok(Begun::Refused("over", stored));
-            }
+    /// Answers a `begin` whose `Idempotency-Key` already began the run `earlier`.
+    async fn answer_repeated_begin(&self, earlier: &Run, key: Option<&str>, params: &Params) -> ActionResult<Begun> {
+        if earlier.begun_with != *params || key.is_some_and(|key| key != earlier.key) {
+            return Err(ActionError::Conflict("that Idempotency-Key was used for another request".into()));
         }
-        run.start(made, task_transaction.now());
+        let run = self.wait_for(&earlier.id, |run| !run.checking).await?;
+        Ok(match run.state {
+            State::Completed => Begun::Replayed(run),
+            State::Executing => Begun::GoAhead(run),
+            // A go-ahead that has since lapsed must not start the work a second time.
+            _ if run.went_ahead => Begun::refused(Refusal::Over, run),
+            _ => Begun::Precheck(run),
+        })
+    }
+
+    /// Makes a new run's `before` checks and takes its baseline, and then gives the go-ahead or fails the run.
+    async fn check_and_start<'a>(&'a self, mut transaction: TaskTransaction<'a>, mut run: Run) -> ActionResult<Begun> {
+        let id = run.id.clone();
+        let _busy = self.timers.mark_busy(&id);
+
+        let mut results = Vec::new();
+        let mut baseline = Observations::new();
+        if !transaction.task.contract.before.is_empty() || checks::needs_baseline(&transaction.task) {
+            // The checks are made outside the lock. Meanwhile, the stored run holds the key.
+            let checker = transaction.checker();
+            self.renew_lease(&run).await?;
+            transaction.save_run(&mut run);
+            transaction.commit().await?;
+
+            results = checker.before(&run).await;
+            baseline = checker.baseline().await;
+
+            let (next_transaction, stored) = self.transaction_for_run(&id).await?;
+            // Another node has taken this one for dead, and freed the key.
+            if !stored.checking {
+                return Ok(Begun::refused(Refusal::Over, stored));
+            }
+            transaction = next_transaction;
+        }
+
+        run.start(results, transaction.now());
         if run.went_ahead {
             run.activity.baseline = baseline;
-            self.renew(&run).await?;
-            self.follow(&mut task_transaction, &mut run);
+            self.renew_lease(&run).await?;
+            transaction.track_executing_run(&mut run);
         } else {
-            task_transaction.end(&mut run);
+            transaction.end_run(&mut run);
         }
-        task_transaction.commit().await?;
-        self.verdicts.send_replace(());
-        Ok(answer_for(run))
+        transaction.commit().await?;
+        self.notify_waiters();
+        Ok(if run.went_ahead { Begun::GoAhead(run) } else { Begun::Precheck(run) })
     }
 
-    /// A turn of the run's task, and the run as it stands in that turn.
-    pub(super) async fn turn_for(&self, id: &str) -> Outcome<(TaskTransaction<'_>, Run)> {
-        let task_transaction = self.task_transaction(&self.find(id).await?.task).await?;
-        Ok((task_transaction, self.find(id).await?))
-    }
-
-    async fn refuse_if_superseded(&self, run: &Run) -> Outcome<()> {
-        match self.engine.store.task_runs::<Run>(Runs::OfKey(&run.task, &run.key)).await?.first() {
-            Some(latest) if latest.seq > run.seq => {
-                Err(ActionError::Conflict(format!("this attempt has been superseded by {}", latest.id)))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    async fn executing(&self, id: &str) -> Outcome<(TaskTransaction<'_>, Run)> {
-        let (task_transaction, run) = self.turn_for(id).await?;
+    /// Begins a transaction for a report on a run, which must be executing, and renews the run's lease.
+    pub(super) async fn transaction_for_executing_run(&self, id: &str) -> ActionResult<(TaskTransaction<'_>, Run)> {
+        let (transaction, run) = self.transaction_for_run(id).await?;
         if run.state != State::Executing {
             self.refuse_if_superseded(&run).await?;
+            let state = run.state.as_str();
             let reason = run.reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
-            return Err(ActionError::Conflict(format!(
-                "this run is {}{reason}, and takes no more reports",
-                run.state.as_str()
-            )));
+            return Err(ActionError::Conflict(format!("this run is {state}{reason}, and takes no more reports")));
         }
-        self.renew(&run).await?;
-        Ok((task_transaction, run))
+        self.renew_lease(&run).await?;
+        Ok((transaction, run))
     }
 
-    pub async fn progress(&self, id: &str, progress: Progress) -> Outcome<Run> {
-        let sign = progress.sign()?;
-        let (mut task_transaction, mut run) = self.executing(id).await?;
-        if sign.progress.is_none() && sign.note.is_none() && sign.text.is_none() && progress.output.is_none() {
+    async fn refuse_if_superseded(&self, run: &Run) -> ActionResult<()> {
+        let attempts = self.runs_of_key(&run.task, &run.key).await?;
+        if let Some(latest) = attempts.first()
+            && latest.seq > run.seq
+        {
+            return Err(ActionError::Conflict(format!("this attempt has been superseded by {}", latest.id)));
+        }
+        Ok(())
+    }
+
+    /// Renews a run's lease, and records whatever its worker reports with that.
+    pub async fn progress(&self, id: &str, progress: Progress) -> ActionResult<Run> {
+        let report = progress.sign()?;
+        let (mut transaction, mut run) = self.transaction_for_executing_run(id).await?;
+        let only_renews =
+            report.progress.is_none() && report.note.is_none() && report.text.is_none() && progress.output.is_none();
+        if only_renews {
             return Ok(run);
         }
-        run.activity.take(&task_transaction.clean(sign), task_transaction.now());
-        if let Some(title) = progress.output.and_then(|output| task_transaction.title(&output)) {
+
+        run.activity.record(&transaction.clean_progress(report), transaction.now());
+        if let Some(title) = progress.output.and_then(|output| transaction.clean_output_title(&output)) {
             if run.plain {
-                let (task, now) = (task_transaction.task.clone(), task_transaction.now());
-                task_transaction.instance_state(&run.instance).produce(1, &task.rules, now);
+                transaction.count_outputs(&run.instance, 1);
             } else if run.outputs.len() < MAX_OUTPUTS {
+                // These count only if the run completes.
                 run.outputs.push(title);
             }
         }
-        self.follow(&mut task_transaction, &mut run);
-        task_transaction.commit().await.map(|()| run)
-    }
 
-    /// A step that is recorded again replaces the earlier record.
-    pub async fn add_evidence(&self, id: &str, new: NewEvidence) -> Outcome<Run> {
-        let NewEvidence { step, ok, text, file, command } = new;
-        check_name("a step", &step)?;
-        let decode = |file: &NewFile| match STANDARD.decode(&file.base64) {
-            Ok(bytes) if bytes.len() <= MAX_FILE_BYTES => Ok(StoredFile {
-                name: excerpt(&file.name, 200),
-                size: bytes.len(),
-                sha256: hex::encode(Sha256::digest(&bytes)),
-            }),
-            Ok(_) => Err(ActionError::TooLarge("an evidence file may have 8 MiB".into())),
-            Err(_) => Err(ActionError::Invalid("`file.base64` is not Base64".into())),
-        };
-        let stored = file.as_ref().map(decode).transpose()?;
-        let kind = match (&stored, &command) {
-            (Some(_), Some(_)) => return Err(ActionError::Invalid("a step has a file or a command, not both".into())),
-            (Some(_), None) => EvidenceKind::File,
-            (None, Some(_)) => EvidenceKind::Command,
-            (None, None) => EvidenceKind::Text,
-        };
-        let (mut task_transaction, mut run) = self.executing(id).await?;
-        let replaced = run.evidence.extract_if(.., |earlier| earlier.step == step);
-        let earlier_failures = replaced.map(|earlier| earlier.earlier_failures + u32::from(!earlier.ok)).sum();
-        if run.evidence.len() >= MAX_STEPS {
-            return Err(ActionError::Invalid(format!("a run may record {MAX_STEPS} steps")));
-        }
-        let secrets = task_transaction.task.secrets.clone();
-        let clean = |text: &String| clip_bytes(&secrets.redact(text), MAX_TEXT_BYTES).into_owned();
-        let ok = ok.unwrap_or(true) && command.as_ref().is_none_or(|command| command.exit_code == 0);
-        let command = command.map(|command| RanCommand { argv: fit_to_store(&command.argv, &secrets), ..command });
-        task_transaction.step.write.evidence_file(id, &step, file.map(|file| file.base64));
-        run.evidence.push(Evidence {
-            step,
-            kind,
-            ok,
-            text: text.as_ref().map(clean),
-            file: stored,
-            command,
-            earlier_failures,
-            at: task_transaction.now(),
-        });
-        run.activity.take(&ProgressReport::default(), task_transaction.now());
-        self.follow(&mut task_transaction, &mut run);
-        task_transaction.commit().await.map(|()| run)
+        transaction.track_executing_run(&mut run);
+        transaction.commit().await?;
+        Ok(run)
     }
 
     /// Hands the work in, and waits for the verdict. A repeat only waits.
-    pub async fn finish(&self, id: &str, finish: Finish) -> Outcome<Run> {
-        let (task_transaction, mut run) = self.turn_for(id).await?;
+    pub async fn finish(&self, id: &str, finish: Finish) -> ActionResult<Run> {
+        let (transaction, mut run) = self.transaction_for_run(id).await?;
         self.refuse_if_superseded(&run).await?;
-        if let Some((name, _)) =
-            finish.params.iter().find(|(name, value)| run.params.get(*name).is_some_and(|given| given != *value))
-        {
-            return Err(ActionError::Conflict(format!(
-                "`finish` may add params, not change them: {}",
-                excerpt(name, 80)
-            )));
+        refuse_changed_params(&run, &finish.params)?;
+
+        // With nothing to verify, a worker that was only out of touch may still say how it went.
+        let is_lost_plain_run =
+            run.plain && run.state == State::Failed && run.worker_outcome == Some(WorkerOutcome::Lost);
+        if run.state == State::Executing || is_lost_plain_run {
+            apply_finish(&mut run, finish, &transaction);
+            self.commit_hand_in(transaction, run).await?;
+        } else {
+            drop(transaction);
         }
-        // With nothing to verify, a doer that was only out of touch may still say how it went.
-        if run.state != State::Executing
-            && !(run.plain && run.state == State::Failed && run.doer == Some(WorkerOutcome::Lost))
-        {
-            drop(task_transaction);
-            return self.wait_for(id, |run| !run.is_live()).await;
-        }
-        let now = task_transaction.now();
-        let took =
-            finish.runtime_ms.and_then(chrono::TimeDelta::try_milliseconds).unwrap_or(now - run.activity.started_at);
-        let took = took.min(now - run.activity.started_at);
-        run.hand_in(match () {
-            () if finish.started == Some(false) => WorkerOutcome::NotStarted,
-            () if finish.timed_out => WorkerOutcome::TimedOut,
-            () if finish.ok == Some(false) || finish.exit_code.is_some_and(|code| code != 0) => WorkerOutcome::Failed,
-            () if task_transaction.task.rules.min_runtime.is_some_and(|least| took < least.0) => {
-                WorkerOutcome::TooQuick
-            }
-            () => WorkerOutcome::Done,
-        });
-        let sign = task_transaction.clean(ProgressReport {
-            note: finish.note,
-            text: finish.text,
-            ..ProgressReport::default()
-        });
-        run.activity.take(&sign, now);
-        run.activity.tail.extend(sign.note);
-        run.params.extend(finish.params);
-        (run.claim, run.exit_code) = (finish.claim, finish.exit_code);
-        self.hand_in(task_transaction, run).await?;
         self.wait_for(id, |run| !run.is_live()).await
     }
 
-    pub async fn decide(&self, id: &str, decision: Decision, note: &str) -> Outcome<Run> {
-        let (mut task_transaction, mut run) = self.turn_for(id).await?;
-        let note = Some(excerpt(&task_transaction.task.secrets.redact(note), 500))
-            .filter(|note| !note.is_empty())
-            .ok_or_else(|| ActionError::Invalid("a decision needs a note that says why".into()))?;
-        self.refuse_if_superseded(&run).await?;
-        if !run.decide(decision, note.clone(), task_transaction.now()) {
-            return Err(ActionError::Conflict(format!(
-                "this run is {}, so there is nothing to decide",
-                run.state.as_str()
-            )));
+    /// Applies a person's decision to a run that did not complete, and logs it with their note.
+    pub async fn decide(&self, id: &str, decision: Decision, note: &str) -> ActionResult<Run> {
+        let (mut transaction, mut run) = self.transaction_for_run(id).await?;
+        let now = transaction.now();
+        let note = excerpt(&transaction.redact(note), 500);
+        if note.is_empty() {
+            return Err(ActionError::Invalid("a decision needs a note that says why".into()));
         }
-        let target = format!("{} {} of {}", format!("{decision:?}").to_lowercase(), run.key, run.task);
-        task_transaction
-            .step
-            .write
-            .action(None, &Action { at: task_transaction.now(), verb: "decide".into(), target, note: Some(note) });
-        task_transaction.end(&mut run);
-        task_transaction.commit().await.map(|()| run)
+        self.refuse_if_superseded(&run).await?;
+
+        let is_decided = run.decide(decision, note.clone(), now);
+        if !is_decided {
+            let state = run.state.as_str();
+            return Err(ActionError::Conflict(format!("this run is {state}, so there is nothing to decide")));
+        }
+
+        let decision_name: &str = decision.into();
+        let target = format!("{decision_name} {} of {}", run.key, run.task);
+        let action = Action { at: now, verb: "decide".into(), target, note: Some(note) };
+        transaction.job.write.action(None, &action);
+        transaction.end_run(&mut run);
+        transaction.commit().await?;
+        Ok(run)
+    }
+}
+
+/// Returns the length of a new run's lease. A client may ask for a shorter one than its task allows.
+fn lease_length(task: &Task, requested: Option<Span>) -> TimeDelta {
+    let longest = match task.contract.lease {
+        Some(lease) => lease.0,
+        None => task.rules.stuck.max_runtime().unwrap_or(DEFAULT_LEASE.0),
+    };
+    match requested {
+        Some(requested) => requested.0.min(longest).max(SHORTEST_LEASE.0),
+        None => longest,
+    }
+}
+
+fn refuse_changed_params(run: &Run, params: &Params) -> ActionResult<()> {
+    for (name, value) in params {
+        if run.params.get(name).is_some_and(|given| given != value) {
+            let name = excerpt(name, 80);
+            return Err(ActionError::Conflict(format!("`finish` may add params, not change them: {name}")));
+        }
+    }
+    Ok(())
+}
+
+/// Hands a run in with all that its worker's last report says.
+fn apply_finish(run: &mut Run, finish: Finish, transaction: &TaskTransaction<'_>) {
+    let now = transaction.now();
+    run.hand_in(worker_outcome(&finish, run, &transaction.task, now));
+
+    let report = ProgressReport { note: finish.note, text: finish.text, ..ProgressReport::default() };
+    let report = transaction.clean_progress(report);
+    run.activity.record(&report, now);
+    if let Some(note) = report.note {
+        run.activity.tail.push(note);
     }
 
-    pub async fn wait_for(&self, id: &str, is_ready: impl Fn(&Run) -> bool) -> Outcome<Run> {
-        let mut verdicts = self.verdicts.subscribe();
-        loop {
-            let run = self.find(id).await?;
-            if is_ready(&run) {
-                return Ok(run);
-            }
-            // Nothing will come of a run whose task has been removed.
-            self.task(&run.task)?;
-            // A verdict that another instance reaches makes no sound here.
-            let pause = Duration::from_millis(if self.engine.is_clustered() { 250 } else { 5000 });
-            let _ = tokio::time::timeout(pause, verdicts.changed()).await;
-        }
+    run.params.extend(finish.params);
+    run.claim = finish.claim;
+    run.exit_code = finish.exit_code;
+}
+
+fn worker_outcome(finish: &Finish, run: &Run, task: &Task, now: Time) -> WorkerOutcome {
+    // A worker may say that it ran for less time than has passed here, but not for more.
+    let elapsed = now - run.activity.started_at;
+    let reported = finish.runtime_ms.and_then(TimeDelta::try_milliseconds);
+    let runtime = reported.map_or(elapsed, |reported| reported.min(elapsed));
+
+    if finish.started == Some(false) {
+        WorkerOutcome::NotStarted
+    } else if finish.timed_out {
+        WorkerOutcome::TimedOut
+    } else if finish.ok == Some(false) || finish.exit_code.is_some_and(|code| code != 0) {
+        WorkerOutcome::Failed
+    } else if task.rules.is_too_quick(runtime) {
+        WorkerOutcome::TooQuick
+    } else {
+        WorkerOutcome::Done
     }
 }
