@@ -2,207 +2,249 @@
 
 use std::time::Duration;
 
+use chrono::TimeDelta;
 use serde::Serialize;
 
-use super::{Outcome, Run, Sender, Tasks, checks, run::WorkerOutcome, task_transaction::TaskTransaction};
+use super::{
+    checks::Checker,
+    requests::Sender,
+    run::{Run, WorkerOutcome},
+    run_reason::RunReason,
+    service::{ActionResult, Tasks},
+    task_transaction::TaskTransaction,
+};
 use crate::{
     audits::{Activity, Observations, ProgressReport, RunFailure},
     engine::ActionError,
-    model::{Verdict, stamp, text::excerpt},
+    model::{Verdict, stamp},
     sources::log::last_lines,
 };
 
 /// A `/start` ping is answered after its baseline is taken, and the usual `curl` line waits for 10 s.
-const BASELINE_WITHIN: Duration = Duration::from_secs(5);
+const BASELINE_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// What a plain report says has happened.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Event {
     Start,
     Success,
     Fail,
+    /// Progress or output, which ends nothing.
     Log,
 }
 
+/// A report from a worker that did not call `begin`.
 pub struct Report {
     pub event: Event,
     pub sender: Sender,
-    /// Pairs an end with its start.
+    /// The client's own id for the run, which pairs an end with its start.
     pub rid: Option<String>,
     pub exit_code: Option<i32>,
-    /// How long it ran, where its start never reached us.
+    /// How long the work ran, for a run whose start never reached the daemon.
     pub runtime_ms: Option<i64>,
+    /// The progress, note and text that came with the report.
     pub sign: ProgressReport,
-    /// The title of something that it produced.
+    /// The title of something that the work produced.
     pub output: Option<String>,
 }
 
-impl TaskTransaction<'_> {
-    /// Removes secrets from what a client sent, and bounds it.
-    pub(super) fn clean(&self, sign: ProgressReport) -> ProgressReport {
-        let redact = |text: String| self.task.secrets.redact(&text).into_owned();
-        let said = |text: Option<String>| text.filter(|text| !text.trim().is_empty()).map(redact);
-        ProgressReport { note: said(sign.note).map(|note| excerpt(&note, 500)), text: said(sign.text), ..sign }
-    }
-
-    pub(super) fn title(&self, output: &str) -> Option<String> {
-        Some(excerpt(&self.task.secrets.redact(output), 200)).filter(|title| !title.is_empty())
-    }
-
-    fn keep(&mut self, subject: &str, report: &Report) {
-        #[derive(Serialize)]
-        struct Kept<'a> {
-            at: String,
-            instance: &'a str,
-            event: Event,
-            exit_code: Option<i32>,
-            progress: Option<f64>,
-            note: Option<&'a str>,
-            output: Option<&'a str>,
-            text: Option<&'a str>,
-        }
-        let (Report { event, exit_code, sign, output, .. }, at) = (report, stamp(self.now()));
-        let kept = Kept {
-            at,
-            instance: subject,
-            event: *event,
-            exit_code: *exit_code,
-            progress: sign.progress,
-            note: sign.note.as_deref(),
-            output: output.as_deref(),
-            text: sign.text.as_deref(),
-        };
-        self.record.reports += 1;
-        self.step.write.report(&self.task.profile.name, self.record.reports, &kept);
-    }
-
-    fn end_plain_run(&mut self, subject: &str, report: &Report) {
-        let (now, language, least) = (self.now(), self.context.language, self.task.rules.min_runtime);
-        // A failure ends whatever is running; a success, only its own run.
-        let activity =
-            self.instance_state(subject).end_run(report.rid.as_deref().filter(|_| report.event == Event::Success));
-        let took = report
-            .runtime_ms
-            .and_then(chrono::TimeDelta::try_milliseconds)
-            .or(activity.as_ref().map(|activity| now - activity.started_at));
-        // A repeat of a success that was too quick, as from `curl --retry`, is no better for being untimed.
-        let is_soon = self.record.last_run.zip(least).is_some_and(|(last, least)| now - last < least.0);
-        let was_too_quick =
-            self.instance_state(subject).mishap.as_ref().is_some_and(|(mishap, _)| mishap.reason == "too_quick");
-        if report.event == Event::Success && took.is_none() && is_soon && was_too_quick {
-            return;
-        }
-        let mishap = match report.event {
-            Event::Success => took
-                .zip(least)
-                .filter(|(took, least)| *took < least.0)
-                .map(|(took, least)| RunFailure::too_quick(subject, took, least, language)),
-            _ => {
-                let mut said = report
-                    .sign
-                    .text
-                    .as_deref()
-                    .map(last_lines)
-                    .or(activity.map(|activity| activity.tail))
-                    .unwrap_or_default();
-                said.extend(report.sign.note.clone());
-                Some(RunFailure::failed(subject, report.exit_code, &said, language))
-            }
-        };
-        self.count_run(
-            subject,
-            if mishap.is_some() { Verdict::Fail } else { Verdict::Pass },
-            now - took.unwrap_or_default(),
-        );
-        match mishap {
-            Some(mishap) => self.instance_state(subject).fail(mishap),
-            None => self.instance_state(subject).succeed(now),
-        }
+impl Report {
+    fn runtime(&self) -> Option<TimeDelta> {
+        self.runtime_ms.and_then(TimeDelta::try_milliseconds)
     }
 }
 
+/// A report as the task's history keeps it.
+#[derive(Serialize)]
+struct StoredReport<'a> {
+    at: String,
+    instance: &'a str,
+    event: Event,
+    exit_code: Option<i32>,
+    progress: Option<f64>,
+    note: Option<&'a str>,
+    output: Option<&'a str>,
+    text: Option<&'a str>,
+}
+
 impl Tasks {
-    /// Returns once the report is on disk. An end under a contract begins a run, which is returned.
-    pub async fn report(&self, name: &str, mut report: Report) -> Outcome<Option<Run>> {
-        let mut baseline = Observations::new();
-        if let (Event::Start, Ok(task)) = (report.event, self.task(name)) {
-            let looking = checks::baseline(&task, self.engine.config().settings.language);
-            baseline = tokio::time::timeout(BASELINE_WITHIN, looking).await.unwrap_or_default();
+    /// Takes a report, and returns once it is on disk. An end that `after` checks can verify becomes a run, which is
+    /// returned.
+    pub async fn report(&self, name: &str, mut report: Report) -> ActionResult<Option<Run>> {
+        let baseline = if report.event == Event::Start { self.take_baseline(name).await } else { Observations::new() };
+        if report.event == Event::Log
+            && report.sender.instance.is_none()
+            && let Ok(transaction) = self.transaction(name).await
+        {
+            report.sender.instance = transaction.instance_of_unnamed_progress();
         }
-        if report.event == Event::Log && report.sender.instance.is_none() {
-            report.sender.instance = self
-                .task_transaction(name)
-                .await
-                .ok()
-                .and_then(|task_transaction| task_transaction.instance_of_unnamed_sign());
-        }
-        let (mut task_transaction, subject) = self.turn_of_sender(name, &report.sender).await?;
-        let (task, now) = (task_transaction.task.clone(), task_transaction.now());
-        let subject = subject.as_str();
-        let contract = &task.contract;
-        let report = Report {
-            sign: task_transaction.clean(report.sign),
-            output: report.output.and_then(|output| task_transaction.title(&output)),
-            ..report
-        };
+
+        let (mut transaction, instance) = self.transaction_for_sender(name, &report.sender).await?;
+        report.sign = transaction.clean_progress(report.sign);
+        report.output = report.output.and_then(|output| transaction.clean_output_title(&output));
+
+        let contract = &transaction.task.contract;
+        let has_contract = contract.binds();
         let can_verify = !contract.guards_start() && !contract.after.is_empty();
-        if report.event == Event::Success && contract.binds() && !can_verify {
+        if report.event == Event::Success && has_contract && !can_verify {
             return Err(ActionError::Conflict(format!(
                 "`{name}` has a contract, so a report cannot complete it; use `roundsman exec`, or `begin` and `finish`"
             )));
         }
-        task_transaction.keep(subject, &report);
-        let mut verifying = None;
-        match report.event {
-            Event::Start => {
-                let mut activity = Activity::starting(now);
-                activity.baseline = baseline;
-                task_transaction.instance_state(subject).running = Some((report.rid.clone(), activity));
-            }
-            Event::Log => {
-                let running = &mut task_transaction.instance_state(subject).running;
-                // Progress shows that something is running, even if it never said that it started.
-                if report.sign.progress.is_some() {
-                    running.get_or_insert_with(|| (report.rid.clone(), Activity::starting(now)));
-                }
-                running.iter_mut().for_each(|(_, activity)| activity.take(&report.sign, now));
-            }
-            Event::Success | Event::Fail if can_verify => {
-                let instance_state = task_transaction.instance_state(subject);
-                let took = report.runtime_ms.and_then(chrono::TimeDelta::try_milliseconds);
-                let timed = took.and_then(|took| now.checked_sub_signed(took.abs())).map(Activity::starting);
-                let started = instance_state.end_run(report.rid.as_deref()).or(timed);
-                let too_quick = started
-                    .as_ref()
-                    .zip(task.rules.min_runtime)
-                    .is_some_and(|(activity, least)| now - activity.started_at < least.0);
-                let mut run = Run::new(name, subject, None, now);
-                run.start(Vec::new(), now);
-                // With no start, its work is whatever is newer than the last success.
-                run.activity = started.unwrap_or_else(|| {
-                    Activity::starting(instance_state.last_success.unwrap_or(instance_state.first_seen))
-                });
-                run.activity.take(&report.sign, now);
-                run.outputs.extend(report.output.clone());
-                run.exit_code = report.exit_code;
-                run.hand_in(match report.event {
-                    Event::Fail => WorkerOutcome::Failed,
-                    _ if too_quick => WorkerOutcome::TooQuick,
-                    _ => WorkerOutcome::Done,
-                });
-                task_transaction.save(&mut run);
 
-                verifying = Some(run);
+        transaction.save_report(&instance, &report);
+        let mut run_to_verify = None;
+        match report.event {
+            Event::Start => transaction.start_plain_run(&instance, &report, baseline),
+            Event::Log => transaction.record_plain_progress(&instance, &report),
+            Event::Success | Event::Fail if can_verify => {
+                run_to_verify = Some(transaction.hand_in_reported_run(&instance, &report));
             }
-            Event::Success | Event::Fail => task_transaction.end_plain_run(subject, &report),
+            Event::Success | Event::Fail => transaction.end_plain_run(&instance, &report),
         }
         // Under a contract, output counts only with a run that completes.
-        if report.output.is_some() && !contract.binds() && report.event != Event::Fail {
-            task_transaction.instance_state(subject).produce(1, &task.rules, now);
+        if report.output.is_some() && !has_contract && report.event != Event::Fail {
+            transaction.count_outputs(&instance, 1);
         }
-        task_transaction.commit().await?;
-        // Only now can the run be found.
-        verifying.iter().for_each(|run| self.verify(run));
-        Ok(verifying)
+        transaction.commit().await?;
+
+        // The timer is set after the commit, because only then can the run be found.
+        if let Some(run) = &run_to_verify {
+            self.timers.wake_run_now(&run.id);
+        }
+        Ok(run_to_verify)
     }
+
+    /// Returns what the task's `after` checks see before the work, or nothing if they take too long.
+    async fn take_baseline(&self, name: &str) -> Observations {
+        let Ok(task) = self.task(name) else { return Observations::new() };
+        let checker = Checker::new(task, self.engine.config());
+        tokio::time::timeout(BASELINE_TIMEOUT, checker.baseline()).await.unwrap_or_default()
+    }
+}
+
+impl TaskTransaction<'_> {
+    fn save_report(&mut self, instance: &str, report: &Report) {
+        let stored = StoredReport {
+            at: stamp(self.now()),
+            instance,
+            event: report.event,
+            exit_code: report.exit_code,
+            progress: report.sign.progress,
+            note: report.sign.note.as_deref(),
+            output: report.output.as_deref(),
+            text: report.sign.text.as_deref(),
+        };
+        self.record.reports += 1;
+        self.job.write.report(&self.task.profile.name, self.record.reports, &stored);
+    }
+
+    fn start_plain_run(&mut self, instance: &str, report: &Report, baseline: Observations) {
+        let mut activity = Activity::starting(self.now());
+        activity.baseline = baseline;
+        self.instance_mut(instance).start_run(report.rid.clone(), activity);
+    }
+
+    fn record_plain_progress(&mut self, instance: &str, report: &Report) {
+        let now = self.now();
+        let state = self.instance_mut(instance);
+        // Progress shows that something is running, even if it never said that it started.
+        if report.sign.progress.is_some() && state.running.is_none() {
+            state.start_run(report.rid.clone(), Activity::starting(now));
+        }
+        if let Some(running) = &mut state.running {
+            running.activity.record(&report.sign, now);
+        }
+    }
+
+    /// Turns a reported end into a stored run that waits for its `after` checks.
+    fn hand_in_reported_run(&mut self, instance: &str, report: &Report) -> Run {
+        let now = self.now();
+        let state = self.instance_mut(instance);
+        let last_success = state.last_success.unwrap_or(state.first_seen);
+        let reported_start = report.runtime().and_then(|runtime| now.checked_sub_signed(runtime.abs()));
+        let activity = state.end_run(report.rid.as_deref()).or(reported_start.map(Activity::starting));
+
+        let outcome = if report.event == Event::Fail {
+            WorkerOutcome::Failed
+        } else if activity.as_ref().is_some_and(|activity| self.task.rules.is_too_quick(now - activity.started_at)) {
+            WorkerOutcome::TooQuick
+        } else {
+            WorkerOutcome::Done
+        };
+
+        let mut run = Run::new(&self.task.name, instance, None, now);
+        run.start(Vec::new(), now);
+        // With no start, the run's work is whatever is newer than the last success.
+        run.activity = activity.unwrap_or_else(|| Activity::starting(last_success));
+        run.activity.record(&report.sign, now);
+        if let Some(output) = &report.output {
+            run.outputs.push(output.clone());
+        }
+        run.exit_code = report.exit_code;
+        run.hand_in(outcome);
+        self.save_run(&mut run);
+        run
+    }
+
+    /// Takes a reported end at its word, for a task with nothing to verify it by.
+    fn end_plain_run(&mut self, instance: &str, report: &Report) {
+        let now = self.now();
+        let language = self.context.language;
+        let is_success = report.event == Event::Success;
+
+        // A failure ends whatever is running. A success ends only its own run.
+        let run_id = if is_success { report.rid.as_deref() } else { None };
+        let activity = self.instance_mut(instance).end_run(run_id);
+        let runtime = report.runtime().or(activity.as_ref().map(|activity| now - activity.started_at));
+
+        // A repeat of a success that was too quick, as from `curl --retry`, is no better for being untimed.
+        if is_success && runtime.is_none() && self.has_just_been_too_quick(instance) {
+            return;
+        }
+
+        let failure = if !is_success {
+            Some(RunFailure::failed(instance, report.exit_code, &last_output(report, activity), language))
+        } else if let Some(runtime) = runtime
+            && let Some(min_runtime) = self.task.rules.min_runtime
+            && runtime < min_runtime.0
+        {
+            Some(RunFailure::too_quick(instance, runtime, min_runtime, language))
+        } else {
+            None
+        };
+
+        let started_at = runtime.map_or(now, |runtime| now - runtime);
+        match failure {
+            Some(failure) => {
+                self.count_run(instance, Verdict::Fail, started_at);
+                self.instance_mut(instance).fail(failure);
+            }
+            None => {
+                self.count_run(instance, Verdict::Pass, started_at);
+                self.instance_mut(instance).succeed(now);
+            }
+        }
+    }
+
+    /// Whether the instance's last run was too quick, and the task last reported less than `min_runtime` ago.
+    fn has_just_been_too_quick(&self, instance: &str) -> bool {
+        let is_soon = self.record.last_run.is_some_and(|last| self.task.rules.is_too_quick(self.now() - last));
+        let failure = self.instance(instance).and_then(|state| state.latest_failure());
+        is_soon && failure.is_some_and(|failure| failure.reason == RunReason::TooQuick)
+    }
+}
+
+/// Returns the last lines that a failed run printed, followed by its note.
+fn last_output(report: &Report, activity: Option<Activity>) -> Vec<String> {
+    let mut lines = match (&report.sign.text, activity) {
+        (Some(text), _) => last_lines(text),
+        (None, Some(activity)) => activity.tail,
+        (None, None) => Vec::new(),
+    };
+    if let Some(note) = &report.sign.note {
+        lines.push(note.clone());
+    }
+    lines
 }
