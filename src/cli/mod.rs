@@ -1,5 +1,6 @@
 //! The commands, a file each: parse, call, print.
 
+mod actions;
 mod check;
 mod child;
 mod client;
@@ -21,7 +22,6 @@ mod status;
 mod store;
 mod test_sink;
 mod validate;
-mod verbs;
 
 use std::{
     path::PathBuf,
@@ -82,15 +82,15 @@ enum Command {
     /// Show past incidents and who was told
     History(history::History),
     /// Stop an incident's reminders and escalation until its reason changes
-    Ack(verbs::OnIncident),
+    Ack(actions::OnIncident),
     /// End an incident as intended; its subject stays quiet while it fails for the same reason
-    Dismiss(verbs::OnIncident),
+    Dismiss(actions::OnIncident),
     /// Hold alerts for a time
-    Silence(verbs::Silence),
+    Silence(actions::Silence),
     /// End a silence
-    Unsilence(verbs::Unsilence),
+    Unsilence(actions::Unsilence),
     /// Try parked alerts again
-    Resend(verbs::Resend),
+    Resend(actions::Resend),
     /// Run a command as a task: report its start, signs of life and exit status
     Exec(exec::Exec),
     /// Report on a task, or on one of its runs

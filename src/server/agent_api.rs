@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::{
     ApiError, App, Shared,
-    api::{Answer, Note, read, reply},
+    incident_api::{Answer, Note, read, reply},
     run_detached,
 };
 use crate::{

@@ -2,7 +2,7 @@
 
 mod access;
 mod agent_api;
-mod api;
+mod incident_api;
 mod listener;
 mod metrics;
 mod page_forms;

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::{
     ApiError, App, Shared,
     access::Access,
-    api::find_incident,
+    incident_api::find_incident,
     parse_id,
     status::{self, JobStatus},
 };

@@ -13,7 +13,7 @@ use axum::{
 use super::{
     ApiError, App, Shared,
     access::{self, Access},
-    agent_api, api, listener, metrics, page_forms, pages, pings, sign_in, task_api,
+    agent_api, incident_api, listener, metrics, page_forms, pages, pings, sign_in, task_api,
 };
 
 pub fn router(app: Arc<App>) -> Router {
@@ -30,10 +30,10 @@ pub fn router(app: Arc<App>) -> Router {
         (Access::Read, "/history", get(pages::history)),
         (Access::Read, "/runs/{id}", get(pages::run)),
         (Access::Read, "/runs/{id}/evidence/{step}", get(task_api::evidence_file)),
-        (Access::Read, "/api/v1/status", get(api::status)),
-        (Access::Read, "/api/v1/history", get(api::history)),
-        (Access::Read, "/api/v1/incidents/{id}", get(api::incident)),
-        (Access::Read, "/api/v1/silences", get(api::silences)),
+        (Access::Read, "/api/v1/status", get(incident_api::status)),
+        (Access::Read, "/api/v1/history", get(incident_api::history)),
+        (Access::Read, "/api/v1/incidents/{id}", get(incident_api::incident)),
+        (Access::Read, "/api/v1/silences", get(incident_api::silences)),
         (Access::Read, "/api/v1/promises", get(agent_api::promises)),
         (Access::Read, "/api/v1/runs", get(task_api::list)),
         (Access::ReadRun, "/api/v1/runs/{id}", get(task_api::show)),
@@ -45,12 +45,12 @@ pub fn router(app: Arc<App>) -> Router {
         (Access::Report, "/api/v1/tasks/{name}/report", post(task_api::report)),
         (Access::Report, "/api/v1/reviews", post(agent_api::review)),
         (Access::Report, "/api/v1/reviews/incomplete", post(agent_api::incomplete)),
-        (Access::Admin, "/api/v1/incidents/{id}/ack", post(api::ack)),
-        (Access::Admin, "/api/v1/incidents/{id}/dismiss", post(api::dismiss)),
-        (Access::Admin, "/api/v1/silences", post(api::silence)),
-        (Access::Admin, "/api/v1/silences/{id}", delete(api::unsilence)),
+        (Access::Admin, "/api/v1/incidents/{id}/ack", post(incident_api::ack)),
+        (Access::Admin, "/api/v1/incidents/{id}/dismiss", post(incident_api::dismiss)),
+        (Access::Admin, "/api/v1/silences", post(incident_api::silence)),
+        (Access::Admin, "/api/v1/silences/{id}", delete(incident_api::unsilence)),
         (Access::Admin, "/api/v1/promises/{id}/done", post(agent_api::promise_done)),
-        (Access::Admin, "/api/v1/resend", post(api::resend)),
+        (Access::Admin, "/api/v1/resend", post(incident_api::resend)),
         (Access::Admin, "/api/v1/runs/{id}/decide", post(task_api::decide)),
         (Access::Admin, "/api/v1/sign-in-links", post(sign_in::new_link)),
     ];

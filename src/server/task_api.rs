@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::{
     ApiError, Shared,
-    api::{Answer, read, reply},
+    incident_api::{Answer, read, reply},
     run_detached,
 };
 use crate::tasks::{self, Begin, Begun, Decision, Progress, Report, ReportEvent, Sender};
