@@ -4,6 +4,7 @@
 //! exports only the program's entry point.
 
 mod agents;
+mod api;
 mod audits;
 mod cli;
 mod config;

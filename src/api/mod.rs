@@ -1,0 +1,27 @@
+//! The JSON requests and responses of `/api/v1/`, shared by the server and the command line.
+//!
+//! Field names, their order and their nulls are the public interface. The server refuses a request with a field that
+//! it does not know. A client ignores such a field in a response, because the daemon may be a later release.
+
+mod actions;
+mod error;
+mod incidents;
+mod promises;
+mod receipt;
+mod runs;
+mod sign_in;
+mod status;
+mod zone;
+
+pub use actions::{CreatedSilence, Note, Resend, Resent, SilenceList};
+pub use error::ErrorBody;
+pub use incidents::{Action, Delivery, History, Incident};
+pub use promises::{Promise, PromiseList, PromiseState};
+pub use receipt::{BeginOutcome, Receipt, RunList, RunReason, RunState, Terms, WorkerOutcome};
+pub use runs::{
+    BeginRequest, CommandEnding, CommandFinish, CommandResult, Decide, Decision, EvidenceCommand, EvidenceFile,
+    EvidenceRequest, ExitReport, FinishRequest, Heartbeat, ManualFinish, ManualReport, PlainReport, ProgressRequest,
+    Recorded,
+};
+pub use sign_in::SignInLink;
+pub use status::{DaemonStatus, InstanceStatus, JobStatus, SinkStatus, Status};

@@ -1,0 +1,22 @@
+//! The daemon's time zone, as responses name it.
+
+use chrono_tz::Tz;
+use serde::{Deserialize, Serialize};
+
+/// The IANA name of the zone in which a client should show times.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct ZoneName(String);
+
+impl ZoneName {
+    /// Returns the zone, or UTC if the name is newer than this program's zone database.
+    pub fn or_utc(&self) -> Tz {
+        self.0.parse().unwrap_or(chrono_tz::UTC)
+    }
+}
+
+impl From<Tz> for ZoneName {
+    fn from(zone: Tz) -> ZoneName {
+        ZoneName(zone.name().to_owned())
+    }
+}
