@@ -1,14 +1,16 @@
 //! Who may use a route. It depends on the token or sign-in alone, never on where a request comes from.
 
+use std::sync::Arc;
+
 use axum::{
     extract::{Request, State},
-    http::{HeaderMap, StatusCode},
+    http::HeaderMap,
     middleware::Next,
     response::{IntoResponse, Response},
 };
 use minijinja::context;
 
-use super::{ApiError, App};
+use super::{app::App, error::ApiError, exchange::header};
 use crate::{config::Role, model::UpgradeStep};
 
 /// What a route asks of its caller.
@@ -24,6 +26,7 @@ pub enum Access {
     ReadRun,
     /// The admin token or the report token.
     Report,
+    /// The admin token.
     Admin,
 }
 
@@ -37,10 +40,24 @@ impl Access {
             Access::Admin => role == Some(Role::Admin),
         }
     }
-}
 
-pub fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    headers.get(name)?.to_str().ok()
+    /// Names the tokens that a refused caller should use.
+    fn tokens_wanted(self) -> &'static str {
+        match self {
+            Access::Open | Access::Overview | Access::Read | Access::ReadRun => "the read token or the admin token",
+            Access::Report => "the report token or the admin token",
+            Access::Admin => "the admin token",
+        }
+    }
+
+    /// Returns the upgrade step for a caller that an earlier release would have let through.
+    fn upgrade_step(self, path: &str) -> Option<UpgradeStep> {
+        match self {
+            Access::Read if path == "/api/v1/runs" => Some(UpgradeStep::LISTING_RUNS),
+            Access::Read | Access::Overview => Some(UpgradeStep::READING),
+            Access::Open | Access::ReadRun | Access::Report | Access::Admin => None,
+        }
+    }
 }
 
 fn bearer_token(headers: &HeaderMap) -> Option<&str> {
@@ -49,59 +66,56 @@ fn bearer_token(headers: &HeaderMap) -> Option<&str> {
 }
 
 impl App {
-    /// The role of the request's bearer token, if that is one of ours.
-    pub(super) fn bearer_role(&self, headers: &HeaderMap) -> Option<Role> {
+    /// Returns the role of the request's bearer token, if that is one of ours.
+    fn bearer_role(&self, headers: &HeaderMap) -> Option<Role> {
         self.role_of_token(bearer_token(headers)?)
     }
 
+    /// Returns whether a request's token or sign-in is enough for `access`.
+    ///
     /// A sign-in counts only as the read token here. Another site can make a browser send its cookie,
     /// so a signed-in admin changes things through the pages' forms, which carry a key of their own.
     pub(super) fn allows(&self, access: Access, headers: &HeaderMap) -> bool {
-        access.allows(self.bearer_role(headers))
-            || (access.allows(Some(Role::Reader)) && self.session(headers).is_some())
+        if access.allows(self.bearer_role(headers)) {
+            return true;
+        }
+        access.allows(Some(Role::Reader)) && self.session(headers).is_some()
     }
 
+    /// Says why a request is not enough for `access`.
     fn refusal(&self, access: Access, request: &Request) -> ApiError {
-        let wanted = match access {
-            Access::Open | Access::Overview | Access::Read | Access::ReadRun => "the read token or the admin token",
-            Access::Report => "the report token or the admin token",
-            Access::Admin => "the admin token",
+        let wanted = access.tokens_wanted();
+        let step = match access.upgrade_step(request.uri().path()) {
+            Some(step) => format!(" {step}"),
+            None => String::new(),
         };
-        let step = match (access, request.uri().path()) {
-            (Access::Read, "/api/v1/runs") => format!(" {}", UpgradeStep::LISTING_RUNS),
-            (Access::Read | Access::Overview, _) => format!(" {}", UpgradeStep::READING),
-            _ => String::new(),
+
+        let Some(token) = bearer_token(request.headers()) else {
+            return ApiError::unauthorized(format!("this takes {wanted}, as `Authorization: Bearer TOKEN`{step}"));
         };
-        let headers = request.headers();
-        match (self.bearer_role(headers), bearer_token(headers)) {
-            (Some(role), _) => {
-                ApiError(StatusCode::FORBIDDEN, format!("the `{}` cannot do this; it takes {wanted}{step}", role.key()))
-            }
-            (None, Some(_)) => ApiError(StatusCode::UNAUTHORIZED, "wrong token".into()),
-            (None, None) => ApiError(
-                StatusCode::UNAUTHORIZED,
-                format!("this takes {wanted}, as `Authorization: Bearer TOKEN`{step}"),
-            ),
+        match self.role_of_token(token) {
+            Some(role) => ApiError::forbidden(format!("the `{}` cannot do this; it takes {wanted}{step}", role.key())),
+            None => ApiError::unauthorized("wrong token"),
         }
     }
 }
 
-/// The middleware in front of every route that is not open.
-pub(super) async fn enforce(
-    State((app, access)): State<(std::sync::Arc<App>, Access)>,
-    request: Request,
-    next: Next,
-) -> Response {
+/// The middleware in front of every route that is not open. It refuses a program in JSON, and asks a browser to
+/// sign in.
+pub async fn enforce(State((app, access)): State<(Arc<App>, Access)>, request: Request, next: Next) -> Response {
     let is_public = access == Access::Overview && app.engine.config().server.public_status;
     if is_public || app.allows(access, request.headers()) {
         return next.run(request).await;
     }
+
     let refusal = app.refusal(access, &request);
     let uri = request.uri();
     if uri.path().starts_with("/api/") || uri.path() == "/metrics" {
         return refusal.into_response();
     }
+
     let back = uri.path_and_query().map(|back| back.as_str());
     let upgrade_step = UpgradeStep::READING.to_string();
-    (refusal.0, app.page("login.html", request.headers(), uri, context! { back, upgrade_step })).into_response()
+    let sign_in_page = app.page("login.html", request.headers(), uri, context! { back, upgrade_step });
+    (refusal.status, sign_in_page).into_response()
 }

@@ -1,67 +1,50 @@
+//! The API routes for whoever is on call: status, history, incidents, silences and resending.
+
 use axum::{
     Json,
     body::Bytes,
-    extract::{Path, Query, State, rejection::QueryRejection},
+    extract::{Path, Query, State},
     http::StatusCode,
-    response::{IntoResponse, Response},
+    response::IntoResponse,
 };
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::json;
+use serde::Deserialize;
 
 use super::{
-    ApiError, App, Shared, parse_id, run_detached,
-    status::{self, JobStatus, SinkStatus},
+    app::{App, AppState},
+    error::ApiError,
+    exchange::{ApiQuery, ApiResult, parse_body, parse_id, reply},
+    status,
 };
 use crate::{
+    api::{Action, CreatedSilence, DaemonStatus, History, Incident, Note, Resend, Resent, SilenceList, Status},
+    config::Config,
     engine::NewSilence,
-    incidents::Silence,
     model::text::did_you_mean,
     store::{IncidentQuery, IncidentRecord},
 };
 
-pub(super) type Answer = Result<Response, ApiError>;
+const DEFAULT_HISTORY_LIMIT: u32 = 50;
+const MAX_HISTORY_LIMIT: u32 = 5000;
 
-const DEFAULT_HISTORY: u32 = 50;
-const LONGEST_HISTORY: u32 = 5000;
+pub async fn status(State(app): AppState) -> ApiResult {
+    let engine = &app.engine;
+    let config = engine.config();
 
-pub(super) fn reply(body: impl Serialize) -> Answer {
-    Ok(Json(body).into_response())
-}
-
-/// A body may be left out.
-pub(super) fn read<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
-    let json = if body.trim_ascii().is_empty() { b"{}" } else { body };
-    serde_json::from_slice(json).map_err(|error| {
-        ApiError(StatusCode::BAD_REQUEST, format!("the body is not the JSON that was expected: {error}"))
-    })
-}
-
-#[derive(Serialize)]
-struct Status {
-    jobs: Vec<JobStatus>,
-    incidents: Vec<IncidentRecord>,
-    sinks: Vec<SinkStatus>,
-    silences: Vec<Silence>,
-    daemon: serde_json::Value,
-    /// Empty unless the store is shared.
-    instances: Vec<status::InstanceStatus>,
-}
-
-pub async fn status(State(app): Shared) -> Answer {
-    let (engine, config) = (&app.engine, app.engine.config());
+    let jobs = status::jobs(engine, &config);
+    let open_incidents = engine.store.incidents(IncidentQuery { open: true, ..IncidentQuery::default() }).await?;
     reply(Status {
-        jobs: status::jobs(engine, &config),
-        incidents: engine.store.incidents(IncidentQuery { open: true, ..IncidentQuery::default() }).await?,
+        jobs,
+        incidents: open_incidents.into_iter().map(Incident::from).collect(),
         sinks: status::sinks(engine, &config).await?,
         silences: engine.silences(),
         instances: status::instances(engine).await?,
-        daemon: json!({
-            "version": env!("CARGO_PKG_VERSION"),
-            "node": engine.node,
-            "timezone": config.zone,
-            "rejected_reload": app.health.rejected_reload(),
-            "stalled": app.health.stall(),
-        }),
+        daemon: DaemonStatus {
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            node: engine.node.clone(),
+            timezone: config.zone.into(),
+            rejected_reload: app.health.rejected_reload(),
+            stalled: app.health.stall(),
+        },
     })
 }
 
@@ -74,93 +57,100 @@ pub struct HistoryQuery {
     offset: u32,
 }
 
-pub async fn history(State(app): Shared, query: Result<Query<HistoryQuery>, QueryRejection>) -> Answer {
-    let Query(HistoryQuery { job, limit, offset }) =
-        query.map_err(|wrong| ApiError(StatusCode::BAD_REQUEST, wrong.body_text()))?;
-    let (store, config, limit) =
-        (&app.engine.store, app.engine.config(), limit.unwrap_or(DEFAULT_HISTORY).min(LONGEST_HISTORY));
-    let incidents = store
-        .incidents(IncidentQuery {
-            job: job.as_deref(),
-            stories: true,
-            limit: Some(limit),
-            offset,
-            ..IncidentQuery::default()
-        })
-        .await?;
-    if let Some(job) = job.as_deref().filter(|job| {
-        incidents.is_empty() && offset == 0 && config.profile(job).is_none() && !config.disabled.contains_key(*job)
-    }) {
-        return Err(ApiError(
-            StatusCode::NOT_FOUND,
-            format!("no job `{job}`{}", did_you_mean(job, config.profiles().map(|profile| &*profile.name))),
-        ));
+pub async fn history(State(app): AppState, query: ApiQuery<HistoryQuery>) -> ApiResult {
+    let Query(HistoryQuery { job, limit, offset }) = query?;
+    let job = job.as_deref();
+    let limit = limit.unwrap_or(DEFAULT_HISTORY_LIMIT).min(MAX_HISTORY_LIMIT);
+    let store = &app.engine.store;
+    let config = app.engine.config();
+
+    let wanted = IncidentQuery { job, stories: true, limit: Some(limit), offset, ..IncidentQuery::default() };
+    let incidents = store.incidents(wanted).await?;
+
+    // A job that has left the configuration still has its history, so only a name without any can be a mistake.
+    if let Some(job) = job
+        && incidents.is_empty()
+        && offset == 0
+    {
+        check_job_is_configured(job, &config)?;
     }
+
     let actions = if job.is_none() { store.actions(limit).await? } else { Vec::new() };
-    reply(json!({ "incidents": incidents, "actions": actions, "timezone": config.zone }))
+    reply(History {
+        incidents: incidents.into_iter().map(Incident::from).collect(),
+        actions: actions.into_iter().map(Action::from).collect(),
+        timezone: config.zone.into(),
+    })
 }
 
-pub(super) async fn find_incident(app: &App, id: i64) -> Result<IncidentRecord, ApiError> {
-    let found = app
-        .engine
-        .store
-        .incidents(IncidentQuery { id: Some(id), stories: true, ..IncidentQuery::default() })
-        .await?
-        .pop();
-    found.ok_or_else(|| ApiError(StatusCode::NOT_FOUND, format!("there is no incident {id}")))
+fn check_job_is_configured(job: &str, config: &Config) -> Result<(), ApiError> {
+    if config.profile(job).is_some() || config.disabled.contains_key(job) {
+        return Ok(());
+    }
+    let suggestion = did_you_mean(job, config.profiles().map(|profile| &*profile.name));
+    Err(ApiError::not_found(format!("no job `{job}`{suggestion}")))
 }
 
-pub async fn incident(State(app): Shared, Path(id): Path<String>) -> Answer {
-    reply(find_incident(&app, parse_id(&id)?).await?)
+/// Reads an incident with its details, deliveries and actions.
+pub async fn find_incident(app: &App, id: i64) -> Result<IncidentRecord, ApiError> {
+    let wanted = IncidentQuery { id: Some(id), stories: true, ..IncidentQuery::default() };
+    let mut found = app.engine.store.incidents(wanted).await?;
+    found.pop().ok_or_else(|| ApiError::not_found(format!("there is no incident {id}")))
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Note {
-    pub note: Option<String>,
+async fn reply_with_incident(app: &App, id: i64) -> ApiResult {
+    reply(Incident::from(find_incident(app, id).await?))
 }
 
-pub async fn ack(State(app): Shared, Path(id): Path<String>, body: Bytes) -> Answer {
-    let (engine, id, Note { note }) = (app.engine.clone(), parse_id(&id)?, read(&body)?);
-    run_detached(&app, async move { engine.ack(id, note.as_deref()).await }).await?;
-    reply(find_incident(&app, id).await?)
+pub async fn incident(State(app): AppState, Path(id): Path<String>) -> ApiResult {
+    reply_with_incident(&app, parse_id(&id)?).await
 }
 
-pub async fn dismiss(State(app): Shared, Path(id): Path<String>, body: Bytes) -> Answer {
-    let (engine, id, Note { note }) = (app.engine.clone(), parse_id(&id)?, read(&body)?);
-    run_detached(&app, async move { engine.dismiss(id, note.as_deref()).await }).await?;
-    reply(find_incident(&app, id).await?)
+pub async fn ack(State(app): AppState, Path(id): Path<String>, body: Bytes) -> ApiResult {
+    let id = parse_id(&id)?;
+    let Note { note } = parse_body(&body)?;
+
+    let engine = app.engine.clone();
+    app.run_detached(async move { engine.ack(id, note.as_deref()).await }).await?;
+    reply_with_incident(&app, id).await
 }
 
-pub async fn silences(State(app): Shared) -> Answer {
-    reply(json!({ "silences": app.engine.silences() }))
+pub async fn dismiss(State(app): AppState, Path(id): Path<String>, body: Bytes) -> ApiResult {
+    let id = parse_id(&id)?;
+    let Note { note } = parse_body(&body)?;
+
+    let engine = app.engine.clone();
+    app.run_detached(async move { engine.dismiss(id, note.as_deref()).await }).await?;
+    reply_with_incident(&app, id).await
 }
 
-pub async fn silence(State(app): Shared, body: Bytes) -> Answer {
-    let (engine, wanted) = (app.engine.clone(), read::<NewSilence>(&body)?);
-    let silence = run_detached(&app, async move { engine.silence(wanted).await }).await?;
-    let mut answer = json!(silence);
-    app.engine.doubt_about(&silence).await.into_iter().for_each(|doubt| answer["warning"] = doubt.into());
-    Ok((StatusCode::CREATED, Json(answer)).into_response())
+pub async fn silences(State(app): AppState) -> ApiResult {
+    reply(SilenceList { silences: app.engine.silences() })
 }
 
-pub async fn unsilence(State(app): Shared, Path(id): Path<String>, body: Bytes) -> Answer {
-    let (engine, id, Note { note }) = (app.engine.clone(), parse_id(&id)?, read(&body)?);
-    reply(run_detached(&app, async move { engine.unsilence(id, note.as_deref()).await }).await?)
+pub async fn silence(State(app): AppState, body: Bytes) -> ApiResult {
+    let request: NewSilence = parse_body(&body)?;
+
+    let engine = app.engine.clone();
+    let silence = app.run_detached(async move { engine.silence(request).await }).await?;
+    let warning = app.engine.doubt_about(&silence).await;
+    Ok((StatusCode::CREATED, Json(CreatedSilence { silence, warning })).into_response())
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Resend {
-    sink: Option<String>,
-    #[serde(default)]
-    discard: bool,
-    note: Option<String>,
+pub async fn unsilence(State(app): AppState, Path(id): Path<String>, body: Bytes) -> ApiResult {
+    let id = parse_id(&id)?;
+    let Note { note } = parse_body(&body)?;
+
+    let engine = app.engine.clone();
+    let silence = app.run_detached(async move { engine.unsilence(id, note.as_deref()).await }).await?;
+    reply(silence)
 }
 
-pub async fn resend(State(app): Shared, body: Bytes) -> Answer {
-    let (engine, Resend { sink, discard, note }) = (app.engine.clone(), read(&body)?);
-    let count =
-        run_detached(&app, async move { engine.resend(sink.as_deref(), discard, note.as_deref()).await }).await?;
-    reply(json!({ "alerts": count }))
+pub async fn resend(State(app): AppState, body: Bytes) -> ApiResult {
+    let Resend { sink, discard, note } = parse_body(&body)?;
+
+    let engine = app.engine.clone();
+    let alerts =
+        app.run_detached(async move { engine.resend(sink.as_deref(), discard, note.as_deref()).await }).await?;
+    reply(Resent { alerts })
 }

@@ -6,7 +6,7 @@ use axum::{
     Router,
     body::{Body, HttpBody},
     extract::{Request, State},
-    http::{HeaderValue, StatusCode},
+    http::{HeaderValue, StatusCode, request::Parts},
     middleware::Next,
     response::{IntoResponse, Response},
 };
@@ -16,35 +16,67 @@ use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
-use tokio::{net::TcpListener, sync::Semaphore, time::timeout};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    sync::Semaphore,
+    time::timeout,
+};
 
-use super::{ApiError, Shared, access::Access, pings};
+use super::{
+    access::Access,
+    app::{App, AppState},
+    error::ApiError,
+    pings,
+};
 use crate::{model::setting::ByteSize, tasks::MAX_FILE_BYTES};
 
-/// For the head, and again for the body. An idle connection is closed after it too.
+/// A request has this long for its head, and again for its body. An idle connection is closed after it too.
 const READ_WITHIN: Duration = Duration::from_secs(5);
-const MAX_HEAD: usize = 32 << 10;
+const MAX_HEAD_BYTES: usize = 32 << 10;
 const MAX_CONNECTIONS: usize = 2048;
-/// After this a connection takes no more requests, and a client that does not read is cut off.
+/// After this long a connection takes no more requests. After as long again, a client that does not read is cut off.
 const CONNECTION_LIFE: Duration = Duration::from_secs(600);
+const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(200);
 
-/// How large a body may be, how much of its end is kept, and how long it may take.
+/// The limits on a request's body.
 #[derive(Clone, Copy)]
-struct Allowance {
-    most: usize,
-    kept: usize,
-    within: Duration,
+struct BodyLimits {
+    /// A larger body is refused.
+    max_bytes: usize,
+    /// Only this much of the body's end reaches the handler.
+    kept_bytes: usize,
+    read_within: Duration,
 }
 
-const USUAL: Allowance = Allowance { most: 64 << 10, kept: usize::MAX, within: READ_WITHIN };
-/// Scripts pipe whole logs into a ping, and its verdict must not be lost for that.
-const PING: Allowance = Allowance { most: 10 << 20, kept: pings::BODY_KEPT, within: Duration::from_secs(10) };
-/// A file grows by a third in Base64.
-const EVIDENCE: Allowance =
-    Allowance { most: MAX_FILE_BYTES * 3 / 2, kept: usize::MAX, within: Duration::from_secs(60) };
+impl BodyLimits {
+    const USUAL: BodyLimits = BodyLimits { max_bytes: 64 << 10, kept_bytes: usize::MAX, read_within: READ_WITHIN };
+    /// Scripts pipe whole logs into a ping, and its verdict must not be lost for that.
+    const PING: BodyLimits =
+        BodyLimits { max_bytes: 10 << 20, kept_bytes: pings::BODY_KEPT, read_within: Duration::from_secs(10) };
+    /// A file grows by a third in Base64.
+    const EVIDENCE: BodyLimits =
+        BodyLimits { max_bytes: MAX_FILE_BYTES * 3 / 2, kept_bytes: usize::MAX, read_within: Duration::from_secs(60) };
+    const REVIEW: BodyLimits = BodyLimits { max_bytes: 1 << 20, ..BodyLimits::USUAL };
 
-/// The pages have no scripts, load nothing, and may not be framed.
-const HEADERS: [(&str, &str); 4] = [
+    /// Chooses a request's limits. Only a caller with a token may make us hold a large body in memory.
+    fn for_request(app: &App, head: &Parts) -> BodyLimits {
+        let path = head.uri.path();
+        let has_token = || app.allows(Access::Report, &head.headers);
+
+        if path.starts_with("/ping/") {
+            BodyLimits::PING
+        } else if path.ends_with("/evidence") && has_token() {
+            BodyLimits::EVIDENCE
+        } else if path == "/api/v1/reviews" && has_token() {
+            BodyLimits::REVIEW
+        } else {
+            BodyLimits::USUAL
+        }
+    }
+}
+
+/// Every response has these. The pages have no scripts, load nothing, and may not be framed.
+const SECURITY_HEADERS: [(&str, &str); 4] = [
     (
         "content-security-policy",
         "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
@@ -54,70 +86,79 @@ const HEADERS: [(&str, &str); 4] = [
     ("cache-control", "no-store"),
 ];
 
+/// Accepts connections for ever, up to `MAX_CONNECTIONS` at a time.
 pub async fn serve(listener: TcpListener, router: Router) {
-    let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(address) = room.clone().acquire_owned().await {
-        let Ok((stream, _)) =
-            listener.accept().await.inspect_err(|error| tracing::warn!("cannot accept a connection: {error}"))
-        else {
-            tokio::time::sleep(Duration::from_millis(200)).await;
-            continue;
-        };
-        let _ = stream.set_nodelay(true);
-        let service = TowerToHyperService::new(router.clone());
-        tokio::spawn(async move {
-            let _seat = address;
-            let mut settings = http1::Builder::new();
-            settings.timer(TokioTimer::new()).header_read_timeout(READ_WITHIN).max_buf_size(MAX_HEAD);
-            let mut connection = std::pin::pin!(settings.serve_connection(TokioIo::new(stream), service));
-            if timeout(CONNECTION_LIFE, connection.as_mut()).await.is_err() {
-                connection.as_mut().graceful_shutdown();
-                let _ = timeout(CONNECTION_LIFE, connection).await;
+    let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    while let Ok(permit) = permits.clone().acquire_owned().await {
+        let stream = match listener.accept().await {
+            Ok((stream, _)) => stream,
+            Err(error) => {
+                tracing::warn!("cannot accept a connection: {error}");
+                tokio::time::sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
+                continue;
             }
+        };
+
+        let router = router.clone();
+        tokio::spawn(async move {
+            serve_connection(stream, router).await;
+            drop(permit);
         });
     }
 }
 
-/// Reads the whole body first, so that no handler waits for a client.
-pub async fn guard(State(app): Shared, request: Request, next: Next) -> Response {
+async fn serve_connection(stream: TcpStream, router: Router) {
+    let _ = stream.set_nodelay(true);
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(READ_WITHIN).max_buf_size(MAX_HEAD_BYTES);
+
+    let service = TowerToHyperService::new(router);
+    let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
+    if timeout(CONNECTION_LIFE, connection.as_mut()).await.is_err() {
+        connection.as_mut().graceful_shutdown();
+        let _ = timeout(CONNECTION_LIFE, connection).await;
+    }
+}
+
+/// The middleware in front of every route. It reads the whole body first, so that no handler waits for a client.
+pub async fn guard(State(app): AppState, request: Request, next: Next) -> Response {
     let (head, body) = request.into_parts();
-    let has_token = || app.allows(Access::Report, &head.headers);
-    let allowance = match head.uri.path() {
-        ping if ping.starts_with("/ping/") => PING,
-        evidence if evidence.ends_with("/evidence") && has_token() => EVIDENCE,
-        "/api/v1/reviews" if has_token() => Allowance { most: 1 << 20, ..USUAL },
-        _ => USUAL,
+    let limits = BodyLimits::for_request(&app, &head);
+    let body = match timeout(limits.read_within, read_body(body, limits)).await {
+        Ok(body) => body,
+        Err(_) => Err(ApiError::new(StatusCode::REQUEST_TIMEOUT, "the request's body came too slowly")),
     };
-    let too_slow = || ApiError(StatusCode::REQUEST_TIMEOUT, "the request's body came too slowly".into());
-    let mut response = match timeout(allowance.within, read(body, allowance)).await.unwrap_or_else(|_| Err(too_slow()))
-    {
+
+    let mut response = match body {
         Ok(body) => next.run(Request::from_parts(head, body.into())).await,
-        Err(refusal) => ([("connection", "close")], refusal).into_response(),
+        Err(error) => ([("connection", "close")], error).into_response(),
     };
-    for (name, value) in HEADERS {
+    for (name, value) in SECURITY_HEADERS {
         response.headers_mut().insert(name, HeaderValue::from_static(value));
     }
     response
 }
 
-async fn read(body: Body, Allowance { most, kept, .. }: Allowance) -> Result<Vec<u8>, ApiError> {
-    let too_large =
-        || ApiError(StatusCode::PAYLOAD_TOO_LARGE, format!("this request's body may have {}", ByteSize(most as u64)));
-    if body.size_hint().lower() > most as u64 {
+async fn read_body(body: Body, limits: BodyLimits) -> Result<Vec<u8>, ApiError> {
+    let too_large = || {
+        let message = format!("this request's body may have {}", ByteSize(limits.max_bytes as u64));
+        ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message)
+    };
+    let cut_short = |_| ApiError::bad_request("the request's body was cut short");
+    if body.size_hint().lower() > limits.max_bytes as u64 {
         return Err(too_large());
     }
-    let (mut chunks, mut end, mut size) = (body.into_data_stream(), Vec::new(), 0);
-    while let Some(chunk) = chunks
-        .try_next()
-        .await
-        .map_err(|_| ApiError(StatusCode::BAD_REQUEST, "the request's body was cut short".into()))?
-    {
-        size += chunk.len();
-        if size > most {
+
+    let mut chunks = body.into_data_stream();
+    let mut kept = Vec::new();
+    let mut total_bytes = 0;
+    while let Some(chunk) = chunks.try_next().await.map_err(cut_short)? {
+        total_bytes += chunk.len();
+        if total_bytes > limits.max_bytes {
             return Err(too_large());
         }
-        end.extend_from_slice(&chunk);
-        end.drain(..end.len().saturating_sub(kept));
+        kept.extend_from_slice(&chunk);
+        kept.drain(..kept.len().saturating_sub(limits.kept_bytes));
     }
-    Ok(end)
+    Ok(kept)
 }

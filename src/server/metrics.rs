@@ -2,30 +2,90 @@
 
 use std::sync::atomic::AtomicU64;
 
-use axum::{
-    extract::State,
-    response::{IntoResponse, Response},
-};
+use axum::{extract::State, response::IntoResponse};
 use prometheus_client::{
     encoding::text::encode,
     metrics::{family::Family, gauge::Gauge},
     registry::Registry,
 };
 
-use super::{ApiError, Shared, status};
-use crate::model::{Level, Verdict};
+use super::{app::AppState, exchange::ApiResult, status};
+use crate::{
+    api::{JobStatus, SinkStatus},
+    engine::Engine,
+    model::{Level, Verdict},
+    scheduler::Health,
+};
 
-type Sample = (Vec<(&'static str, String)>, f64);
+const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+/// This is not `job`, because Prometheus keeps that label for the scrape target.
+const JOB_LABEL: &str = "job_name";
 
-fn add(registry: &mut Registry, name: &str, help: &str, samples: impl IntoIterator<Item = Sample>) {
-    let family = Family::<Vec<(&str, String)>, Gauge<f64, AtomicU64>>::default();
-    for (labels, value) in samples {
-        // The encoder writes label values as they are.
-        let escaped =
-            labels.into_iter().map(|(name, value)| (name, value.replace('\\', "\\\\").replace('"', "\\\""))).collect();
-        family.get_or_create(&escaped).set(value);
+pub async fn serve(State(app): AppState) -> ApiResult {
+    let engine = &app.engine;
+    let config = engine.config();
+    let jobs = status::jobs(engine, &config);
+    let sinks = status::sinks(engine, &config).await?;
+    let open_by_level = engine.store.open_by_level().await?;
+
+    let mut registry = Registry::with_prefix("roundsman");
+    add_jobs(&mut registry, &jobs, engine);
+    add_open_incidents(&mut registry, &open_by_level);
+    add_sinks(&mut registry, &sinks);
+    add_health(&mut registry, &app.health);
+
+    let mut text = String::new();
+    // Writing to a string cannot fail.
+    let _ = encode(&mut text, &registry);
+    Ok(([("content-type", CONTENT_TYPE)], text).into_response())
+}
+
+fn add_jobs(registry: &mut Registry, jobs: &[JobStatus], engine: &Engine) {
+    let findings = Gauges::register(registry, "findings", "Findings of each job's last run");
+    let last_run = Gauges::register(registry, "last_run_timestamp_seconds", "When each job's last run started");
+    let lag = Gauges::register(registry, "schedule_lag_seconds", "How late each job's last run started");
+
+    for job in jobs {
+        let job_label = (JOB_LABEL, job.name.as_str());
+        for verdict in Verdict::ALL {
+            findings.set(&[job_label, ("verdict", verdict.as_str())], job.tally.of(verdict) as f64);
+        }
+        if let Some(started_at) = engine.record(&job.name).last_run {
+            last_run.set(&[job_label], started_at.timestamp() as f64);
+        }
+        lag.set(&[job_label], job.lag_ms as f64 / 1e3);
     }
-    registry.register(name, help, family);
+}
+
+fn add_open_incidents(registry: &mut Registry, open_by_level: &[(String, i64)]) {
+    let open = Gauges::register(registry, "open_incidents", "Open incidents");
+
+    for level in Level::ALL {
+        let counted = open_by_level.iter().find(|(name, _)| name == level.as_str());
+        let count = counted.map_or(0, |&(_, count)| count);
+        open.set(&[("level", level.as_str())], count as f64);
+    }
+}
+
+fn add_sinks(registry: &mut Registry, sinks: &[SinkStatus]) {
+    let alerts = Gauges::register(registry, "outbox_alerts", "Alerts that have not been delivered");
+    let oldest_age =
+        Gauges::register(registry, "outbox_oldest_age_seconds", "Age of the oldest alert that has not been delivered");
+
+    for sink in sinks {
+        let sink_label = ("sink", sink.name.as_str());
+        alerts.set(&[sink_label, ("state", "pending")], sink.pending as f64);
+        alerts.set(&[sink_label, ("state", "parked")], sink.parked as f64);
+        oldest_age.set(&[sink_label], sink.oldest_age_seconds);
+    }
+}
+
+fn add_health(registry: &mut Registry, health: &Health) {
+    let has_reloaded = health.rejected_reload().is_none();
+    add_flag(registry, "reload_success", "Whether the last load of the configuration succeeded", has_reloaded);
+
+    let is_stalled = health.stall().is_some();
+    add_flag(registry, "stalled", "Whether audits have stopped making progress", is_stalled);
 }
 
 fn add_flag(registry: &mut Registry, name: &str, help: &str, is_set: bool) {
@@ -34,53 +94,25 @@ fn add_flag(registry: &mut Registry, name: &str, help: &str, is_set: bool) {
     registry.register(name, help, gauge);
 }
 
-pub async fn serve(State(app): Shared) -> Result<Response, ApiError> {
-    let (engine, config) = (&app.engine, app.engine.config());
-    let (jobs, sinks, open) =
-        (status::jobs(engine, &config), status::sinks(engine, &config).await?, engine.store.open_by_level().await?);
-    // Prometheus keeps the label `job` for the scrape target.
-    let of_job = |name: &str| vec![("job_name", name.to_owned())];
-    let registry = &mut Registry::with_prefix("roundsman");
+type Labels = Vec<(&'static str, String)>;
 
-    let verdicts = jobs.iter().flat_map(|job| {
-        Verdict::ALL.map(|verdict| {
-            ([of_job(&job.name), vec![("verdict", verdict.to_string())]].concat(), job.tally.of(verdict) as f64)
-        })
-    });
-    add(registry, "findings", "Findings of each job's last run", verdicts);
-    let last_runs =
-        jobs.iter().filter_map(|job| Some((of_job(&job.name), engine.record(&job.name).last_run?.timestamp() as f64)));
-    add(registry, "last_run_timestamp_seconds", "When each job's last run started", last_runs);
-    add(
-        registry,
-        "schedule_lag_seconds",
-        "How late each job's last run started",
-        jobs.iter().map(|job| (of_job(&job.name), job.lag_ms as f64 / 1e3)),
-    );
-    let count =
-        |level: Level| open.iter().find(|(name, _)| name == level.as_str()).map_or(0.0, |&(_, count)| count as f64);
-    add(
-        registry,
-        "open_incidents",
-        "Open incidents",
-        Level::ALL.map(|level| (vec![("level", level.to_string())], count(level))),
-    );
-    let depths = sinks.iter().flat_map(|sink| {
-        [("pending", sink.pending), ("parked", sink.parked)]
-            .map(|(state, count)| (vec![("sink", sink.name.clone()), ("state", state.into())], count as f64))
-    });
-    add(registry, "outbox_alerts", "Alerts that have not been delivered", depths);
-    let ages = sinks.iter().map(|sink| (vec![("sink", sink.name.clone())], sink.oldest_age_seconds));
-    add(registry, "outbox_oldest_age_seconds", "Age of the oldest alert that has not been delivered", ages);
-    add_flag(
-        registry,
-        "reload_success",
-        "Whether the last load of the configuration succeeded",
-        app.health.rejected_reload().is_none(),
-    );
-    add_flag(registry, "stalled", "Whether audits have stopped making progress", app.health.stall().is_some());
+/// The gauges of one metric, one for each set of labels.
+struct Gauges(Family<Labels, Gauge<f64, AtomicU64>>);
 
-    let mut text = String::new();
-    let _ = encode(&mut text, registry);
-    Ok(([("content-type", "application/openmetrics-text; version=1.0.0; charset=utf-8")], text).into_response())
+impl Gauges {
+    fn register(registry: &mut Registry, name: &str, help: &str) -> Gauges {
+        let family = Family::default();
+        registry.register(name, help, family.clone());
+        Gauges(family)
+    }
+
+    fn set(&self, labels: &[(&'static str, &str)], value: f64) {
+        let labels = labels.iter().map(|&(name, value)| (name, escape_label(value))).collect();
+        self.0.get_or_create(&labels).set(value);
+    }
+}
+
+/// Escapes a label's value, which the encoder would write as it is.
+fn escape_label(value: &str) -> String {
+    value.replace('\\', "\\\\").replace('"', "\\\"")
 }

@@ -1,16 +1,22 @@
 //! What the pages' buttons do.
 
+use std::sync::Arc;
+
 use axum::{
     Form,
     extract::State,
-    http::{HeaderMap, StatusCode, Uri},
+    http::{HeaderMap, Uri},
     response::{IntoResponse, Response},
 };
 use minijinja::{context, value::Serde};
 use serde::Deserialize;
 
 use super::{
-    ApiError, App, Shared, access::header, parse_id, run_detached, sign_in::sign_out_cookie, tokens::is_same_secret,
+    app::{App, AppState},
+    error::ApiError,
+    exchange::parse_id,
+    session::sign_out_cookie,
+    tokens::is_same_secret,
 };
 use crate::{
     config::Role,
@@ -18,13 +24,20 @@ use crate::{
     tasks::Decision,
 };
 
+/// The one button that changes nothing in the daemon, and so is open to a reader too.
+const SIGN_OUT_BUTTON: &str = "logout";
+
+/// The fields of all the pages' forms. Each form sends those that its buttons need.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Fields {
+pub struct FormFields {
     /// The page to return to.
     back: String,
     form_key: String,
-    verb: String,
+    /// The value of the button that was pressed.
+    #[serde(rename = "verb")]
+    button: String,
+    /// The id of an incident, a silence or a run.
     id: String,
     job: Option<String>,
     subject: Option<String>,
@@ -35,82 +48,88 @@ pub struct Fields {
     confirmed: bool,
 }
 
-impl App {
-    /// Refuses a form that was not sent from one of our own pages, as far as the browser says.
-    pub(super) fn check_same_site(&self, headers: &HeaderMap) -> Result<(), ApiError> {
-        let config = self.engine.config();
-        let public_url = config.server.public_base().and_then(|base| url::Url::parse(base).ok());
-        let public_origin = public_url.map(|url| url.origin().ascii_serialization());
-        let is_ours = |origin: &str| {
-            public_origin.as_deref() == Some(origin)
-                || origin.split_once("://").is_some_and(|(_, host)| Some(host) == header(headers, "host"))
-        };
-        // Over plain HTTP to another machine, browsers send only `Origin`.
-        let is_same_site = match header(headers, "sec-fetch-site") {
-            Some(site) => matches!(site, "same-origin" | "none"),
-            None => header(headers, "origin").is_none_or(is_ours),
-        };
-        if is_same_site {
-            return Ok(());
-        }
-        let why = "this form was not sent from roundsman's own page; behind a proxy, set `public_url` under [server]";
-        Err(ApiError(StatusCode::FORBIDDEN, why.into()))
-    }
+/// What the admin can do from a page.
+#[derive(Clone, Copy, PartialEq, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
+enum FormAction {
+    Ack,
+    Dismiss,
+    Silence,
+    Unsilence,
+    Resend,
+    Complete,
+    Retry,
+    Abandon,
+}
 
-    /// The role of the signed-in browser that sent a form.
-    fn sender_of(&self, fields: &Fields, headers: &HeaderMap) -> Result<Role, ApiError> {
-        self.check_same_site(headers)?;
-        match self.session(headers) {
-            Some(session) if is_same_secret(&session.form_key, &fields.form_key) => Ok(session.role),
-            _ => Err(ApiError(StatusCode::FORBIDDEN, "this form's sign-in has ended; sign in again".into())),
-        }
+/// Carries out a form, and sends the browser back to the page that it came from.
+pub async fn act(State(app): AppState, headers: HeaderMap, uri: Uri, Form(fields): Form<FormFields>) -> Response {
+    match handle(&app, &headers, &uri, fields).await {
+        Ok(response) => response,
+        Err(error) => app.error_page(&headers, &uri, error),
     }
 }
 
-pub async fn act(State(app): Shared, headers: HeaderMap, uri: Uri, Form(fields): Form<Fields>) -> Response {
-    let role = match app.sender_of(&fields, &headers) {
-        Ok(role) => role,
-        Err(refusal) => return app.error_page(&headers, &uri, refusal),
-    };
-    let back = app.redirect(&uri, &fields.back);
-    if fields.verb == "logout" {
-        return ([("set-cookie", sign_out_cookie())], back).into_response();
+async fn handle(app: &Arc<App>, headers: &HeaderMap, uri: &Uri, fields: FormFields) -> Result<Response, ApiError> {
+    let role = role_of_sender(app, &fields, headers)?;
+    let back = app.redirect(uri, &fields.back);
+    if fields.button == SIGN_OUT_BUTTON {
+        return Ok(([("set-cookie", sign_out_cookie())], back).into_response());
     }
     if role != Role::Admin {
-        let refusal = ApiError(StatusCode::FORBIDDEN, "the read token changes nothing; sign in as the admin".into());
-        return app.error_page(&headers, &uri, refusal);
+        return Err(ApiError::forbidden("the read token changes nothing; sign in as the admin"));
     }
-    if fields.verb == "retry" && !fields.confirmed {
-        let run = match app.tasks.find(&fields.id).await {
-            Ok(run) => run,
-            Err(error) => return app.error_page(&headers, &uri, error.into()),
-        };
-        if !app.tasks.task(&run.task).is_ok_and(|task| task.contract.idempotent) {
+
+    let action = fields.button.parse::<FormAction>().ok();
+    // A retry may do the work twice, so the person is asked again unless the task says that this is harmless.
+    if action == Some(FormAction::Retry) && !fields.confirmed {
+        let run = app.tasks.find(&fields.id).await?;
+        let is_idempotent = app.tasks.task(&run.task).is_ok_and(|task| task.contract.idempotent);
+        if !is_idempotent {
             let question = context! { run => Serde(run.receipt()), note => fields.note.unwrap_or_default() };
-            return app.page("confirm_retry.html", &headers, &uri, question);
+            return Ok(app.page("confirm_retry.html", headers, uri, question));
         }
     }
-    let (engine, tasks) = (app.engine.clone(), app.tasks.clone());
-    let verb = async move {
-        let Fields { verb, id, job, subject, sink, duration, note, .. } = fields;
-        let decisions = [("complete", Decision::Complete), ("retry", Decision::Retry), ("abandon", Decision::Abandon)];
-        if let Some((_, decision)) = decisions.into_iter().find(|(name, _)| *name == verb) {
-            return tasks.decide(&id, decision, &note.unwrap_or_default()).await.map(drop);
-        }
-        let id = parse_id(&id).map_err(|ApiError(_, message)| ActionError::NotFound(message));
-        match verb.as_str() {
-            "ack" => engine.ack(id?, note.as_deref()).await,
-            "dismiss" => engine.dismiss(id?, note.as_deref()).await,
-            "silence" => {
-                engine.silence(NewSilence { job, subject, duration, note, ..NewSilence::default() }).await.map(drop)
-            }
-            "unsilence" => engine.unsilence(id?, note.as_deref()).await.map(drop),
-            "resend" => engine.resend(sink.as_deref(), false, note.as_deref()).await.map(drop),
-            _ => Err(ActionError::Invalid("there is no such action".into())),
-        }
-    };
-    match run_detached(&app, verb).await {
-        Ok(()) => back.into_response(),
-        Err(refusal) => app.error_page(&headers, &uri, refusal),
+
+    app.run_detached(perform(app.clone(), action, fields)).await?;
+    Ok(back.into_response())
+}
+
+/// Returns the role of the signed-in browser that sent a form.
+fn role_of_sender(app: &App, fields: &FormFields, headers: &HeaderMap) -> Result<Role, ApiError> {
+    app.check_same_site(headers)?;
+    match app.session(headers) {
+        Some(session) if is_same_secret(&session.form_key, &fields.form_key) => Ok(session.role),
+        _ => Err(ApiError::forbidden("this form's sign-in has ended; sign in again")),
     }
+}
+
+async fn perform(app: Arc<App>, action: Option<FormAction>, fields: FormFields) -> Result<(), ActionError> {
+    let action = action.ok_or_else(|| ActionError::Invalid("there is no such action".into()))?;
+    let FormFields { id, job, subject, sink, duration, note, .. } = fields;
+    let engine = &app.engine;
+
+    match action {
+        FormAction::Ack => engine.ack(parse_id(&id)?, note.as_deref()).await?,
+        FormAction::Dismiss => engine.dismiss(parse_id(&id)?, note.as_deref()).await?,
+        FormAction::Silence => {
+            engine.silence(NewSilence { job, subject, duration, note, ..NewSilence::default() }).await?;
+        }
+        FormAction::Unsilence => {
+            engine.unsilence(parse_id(&id)?, note.as_deref()).await?;
+        }
+        FormAction::Resend => {
+            engine.resend(sink.as_deref(), false, note.as_deref()).await?;
+        }
+        FormAction::Complete => decide(&app, &id, Decision::Complete, note).await?,
+        FormAction::Retry => decide(&app, &id, Decision::Retry, note).await?,
+        FormAction::Abandon => decide(&app, &id, Decision::Abandon, note).await?,
+    }
+    Ok(())
+}
+
+async fn decide(app: &App, run_id: &str, decision: Decision, note: Option<String>) -> Result<(), ActionError> {
+    // A missing note is refused like an empty one.
+    app.tasks.decide(run_id, decision, &note.unwrap_or_default()).await?;
+    Ok(())
 }

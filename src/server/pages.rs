@@ -1,192 +1,228 @@
-//! What each page shows.
+//! What each page shows. A handler gathers the values for its template, and `render` fills the template in.
 
 use axum::{
     extract::{Path, Query, State},
-    http::{HeaderMap, StatusCode, Uri},
+    http::{HeaderMap, Uri},
     response::Response,
 };
 use minijinja::{Value, context, value::Serde};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::{
-    ApiError, App, Shared,
     access::Access,
+    app::{App, AppState},
+    error::ApiError,
+    exchange::parse_id,
     incident_api::find_incident,
-    parse_id,
-    status::{self, JobStatus},
+    status,
 };
 use crate::{
+    api::JobStatus,
     model::{JobId, Tally, Verdict, stamp},
     store::{IncidentQuery, IncidentRecord, SubjectQuery},
 };
 
-const PAGE: u32 = 50;
+const PAGE_SIZE: u32 = 50;
+/// A list is read with one row more than a page, which tells whether there is a next page.
+const ROWS_READ: u32 = PAGE_SIZE + 1;
+const OPEN_INCIDENTS_READ_FOR_JOB: u32 = 11;
+const ACTIONS_IN_HISTORY: u32 = 20;
 
+/// The values for a template, or why the page cannot be shown.
+type Content = Result<Value, ApiError>;
+
+/// The query of the pages that have lists. Pages are numbered from 1.
 #[derive(Deserialize)]
-pub struct Browsing {
-    #[serde(default)]
-    q: String,
+pub struct ListQuery {
+    #[serde(default, rename = "q")]
+    search: String,
     verdict: Option<Verdict>,
     job: Option<String>,
     #[serde(default)]
     page: u32,
-    /// The overview pages through its incidents apart from its jobs.
+    /// The overview pages through its open incidents apart from its jobs.
     #[serde(default)]
     open_page: u32,
 }
 
-fn offset(page: u32) -> u32 {
-    page.saturating_sub(1).saturating_mul(PAGE)
+fn offset_of(page: u32) -> u32 {
+    page.saturating_sub(1).saturating_mul(PAGE_SIZE)
 }
 
-/// One page of rows, from a list that has one more if there is a next page.
-fn paged<T: serde::Serialize>(mut rows: Vec<T>, page: u32) -> Value {
-    let has_next = rows.len() > PAGE as usize;
-    rows.truncate(PAGE as usize);
+/// Makes one page of a list out of up to `ROWS_READ` rows.
+fn paged<T: Serialize>(mut rows: Vec<T>, page: u32) -> Value {
+    let has_next = rows.len() > PAGE_SIZE as usize;
+    rows.truncate(PAGE_SIZE as usize);
     context! { rows => Serde(rows), number => page.max(1), has_next }
 }
 
-/// An incident as `public_status` shows it. Its subject and summary come from audited data, so they are left out.
-fn for_the_public(incident: IncidentRecord) -> IncidentRecord {
-    IncidentRecord { subject: None, summary: incident.job.clone(), ..incident }
-}
-
-async fn show(
-    app: &App,
-    name: &str,
-    headers: &HeaderMap,
-    uri: &Uri,
-    content: impl Future<Output = Result<Value, ApiError>>,
-) -> Response {
-    match content.await {
-        Ok(content) => app.page(name, headers, uri, content),
-        Err(refusal) => app.error_page(headers, uri, refusal),
+fn show(app: &App, template: &str, headers: &HeaderMap, uri: &Uri, content: Content) -> Response {
+    match content {
+        Ok(content) => app.page(template, headers, uri, content),
+        Err(error) => app.error_page(headers, uri, error),
     }
 }
 
-pub async fn overview(State(app): Shared, headers: HeaderMap, uri: Uri, Query(browsing): Query<Browsing>) -> Response {
-    show(&app, "overview.html", &headers, &uri, async {
-        let (engine, config, store) = (&app.engine, app.engine.config(), &app.engine.store);
-        let mut jobs = status::jobs(engine, &config);
-        let mut tally = Tally::default();
-        jobs.iter().for_each(|job| tally.add(job.tally));
-        let job_count = jobs.len();
-        let unjudged = jobs.iter().filter(|job| !job.has_judged_anything()).count();
-        let search = browsing.q.trim().to_lowercase();
-        jobs.retain(|job| job.name.to_lowercase().contains(&search));
-        jobs.sort_by_key(JobStatus::verdict);
-        let mut rows = Vec::new();
-        for job in jobs.into_iter().skip(offset(browsing.page) as usize).take(PAGE as usize + 1) {
-            rows.push(context! { runs => Serde(store.runs(&job.name).await?), verdict => job.verdict().as_str(), ..Serde(job) });
-        }
-        let wanted = IncidentQuery {
-            open: true,
-            limit: Some(PAGE + 1),
-            offset: offset(browsing.open_page),
-            ..IncidentQuery::default()
-        };
-        let mut open = store.incidents(wanted).await?;
-        let public = !app.allows(Access::Read, &headers);
-        if public {
-            open = open.into_iter().map(for_the_public).collect();
-        }
-        Ok(context! {
-            jobs => paged(rows, browsing.page),
-            incidents => paged(open, browsing.open_page),
-            levels => Serde(store.open_by_level().await?),
-            sinks => Serde(status::sinks(engine, &config).await?),
-            silences => Serde(engine.silences()),
-            stalled => app.health.stall(),
-            tally => Serde(tally),
-            q => browsing.q.as_str(),
-            public,
-            job_count,
-            unjudged,
-        })
+pub async fn overview(State(app): AppState, headers: HeaderMap, uri: Uri, Query(query): Query<ListQuery>) -> Response {
+    let content = overview_content(&app, &headers, &query).await;
+    show(&app, "overview.html", &headers, &uri, content)
+}
+
+async fn overview_content(app: &App, headers: &HeaderMap, query: &ListQuery) -> Content {
+    let engine = &app.engine;
+    let config = engine.config();
+
+    // The totals are of all jobs, whatever the search is.
+    let jobs = status::jobs(engine, &config);
+    let job_count = jobs.len();
+    let unjudged = jobs.iter().filter(|job| !status::has_judged_anything(job)).count();
+    let mut tally = Tally::default();
+    for job in &jobs {
+        tally.add(job.tally);
+    }
+    let job_rows = job_rows(app, jobs, query).await?;
+
+    let offset = offset_of(query.open_page);
+    let wanted = IncidentQuery { open: true, limit: Some(ROWS_READ), offset, ..IncidentQuery::default() };
+    let mut open_incidents = engine.store.incidents(wanted).await?;
+    let is_public = !app.allows(Access::Read, headers);
+    if is_public {
+        open_incidents = open_incidents.into_iter().map(without_audited_data).collect();
+    }
+
+    Ok(context! {
+        jobs => paged(job_rows, query.page),
+        incidents => paged(open_incidents, query.open_page),
+        levels => Serde(engine.store.open_by_level().await?),
+        sinks => Serde(status::sinks(engine, &config).await?),
+        silences => Serde(engine.silences()),
+        stalled => app.health.stall(),
+        tally => Serde(tally),
+        q => query.search.as_str(),
+        public => is_public,
+        job_count,
+        unjudged,
     })
-    .await
+}
+
+/// Returns the overview's rows for the jobs that match the search, the worst first.
+async fn job_rows(app: &App, mut jobs: Vec<JobStatus>, query: &ListQuery) -> Result<Vec<Value>, ApiError> {
+    let search = query.search.trim().to_lowercase();
+    jobs.retain(|job| job.name.to_lowercase().contains(&search));
+    jobs.sort_by_key(status::verdict);
+
+    let mut rows = Vec::new();
+    for job in jobs.into_iter().skip(offset_of(query.page) as usize).take(ROWS_READ as usize) {
+        let runs = app.engine.store.runs(&job.name).await?;
+        let verdict = status::verdict(&job);
+        rows.push(context! { runs => Serde(runs), verdict => verdict.as_str(), ..Serde(job) });
+    }
+    Ok(rows)
+}
+
+/// Returns an incident as `public_status` shows it: without its subject and summary, which come from audited data.
+fn without_audited_data(incident: IncidentRecord) -> IncidentRecord {
+    IncidentRecord { subject: None, summary: incident.job.clone(), ..incident }
 }
 
 pub async fn job(
-    State(app): Shared,
+    State(app): AppState,
     headers: HeaderMap,
     uri: Uri,
     Path(name): Path<String>,
-    Query(browsing): Query<Browsing>,
+    Query(query): Query<ListQuery>,
 ) -> Response {
-    show(&app, "job.html", &headers, &uri, async {
-        let (engine, config, store) = (&app.engine, app.engine.config(), &app.engine.store);
-        let profile = config
-            .profile(&name)
-            .ok_or_else(|| ApiError(StatusCode::NOT_FOUND, format!("no job `{name}` is running")))?;
-        let wanted = SubjectQuery {
-            job: &name,
-            verdict: browsing.verdict,
-            search: browsing.q.trim(),
-            limit: PAGE + 1,
-            offset: offset(browsing.page),
-        };
-        let open = store
-            .incidents(IncidentQuery { job: Some(&name), open: true, limit: Some(11), ..IncidentQuery::default() })
-            .await?;
-        let task_runs = match JobId::parse(&name).task() {
-            Some(task) => app.tasks.list(Some(task), None, PAGE).await?,
-            None => Vec::new(),
-        };
-        let silences: Vec<_> =
-            engine.silences().into_iter().filter(|silence| silence.covers(&name, &profile.labels)).collect();
-        Ok(context! {
-            status => Serde(JobStatus::of(&name, engine, &config)),
-            task_runs => Serde(task_runs),
-            reports => Serde(store.reports(&name).await?),
-            level => profile.level.as_str(),
-            description => profile.description.as_deref(),
-            runbook => profile.runbook.as_deref(),
-            zone => profile.zone.name(),
-            runs => Serde(store.runs(&name).await?),
-            subjects => paged(store.subjects(wanted).await?, browsing.page),
-            incidents => Serde(open),
-            silences => Serde(silences),
-            verdict => Serde(browsing.verdict),
-            q => browsing.q.as_str(),
-            name => name.as_str(),
-        })
-    })
-    .await
+    let content = job_content(&app, &name, &query).await;
+    show(&app, "job.html", &headers, &uri, content)
 }
 
-pub async fn incident(State(app): Shared, headers: HeaderMap, uri: Uri, Path(id): Path<String>) -> Response {
-    show(&app, "incident.html", &headers, &uri, async {
-        let (incident, config) = (find_incident(&app, parse_id(&id)?).await?, app.engine.config());
-        let profile = config.profile(&incident.job);
-        Ok(context! {
-            description => profile.and_then(|profile| profile.description.as_deref()),
-            runbook => profile.and_then(|profile| profile.runbook.as_deref()),
-            zone => profile.map_or(config.zone, |profile| profile.zone).name(),
-            last_run => app.engine.record(&incident.job).last_run.map(stamp),
-            incident => Serde(&incident),
-        })
+async fn job_content(app: &App, name: &str, query: &ListQuery) -> Content {
+    let engine = &app.engine;
+    let store = &engine.store;
+    let config = engine.config();
+    let profile = config.profile(name).ok_or_else(|| ApiError::not_found(format!("no job `{name}` is running")))?;
+
+    let wanted_subjects = SubjectQuery {
+        job: name,
+        verdict: query.verdict,
+        search: query.search.trim(),
+        limit: ROWS_READ,
+        offset: offset_of(query.page),
+    };
+    let wanted_incidents = IncidentQuery {
+        job: Some(name),
+        open: true,
+        limit: Some(OPEN_INCIDENTS_READ_FOR_JOB),
+        ..IncidentQuery::default()
+    };
+    let open_incidents = store.incidents(wanted_incidents).await?;
+    let task_runs = match JobId::parse(name).task() {
+        Some(task) => app.tasks.list(Some(task), None, PAGE_SIZE).await?,
+        None => Vec::new(),
+    };
+    let mut silences = engine.silences();
+    silences.retain(|silence| silence.covers(name, &profile.labels));
+
+    Ok(context! {
+        status => Serde(status::job(name, engine, &config)),
+        task_runs => Serde(task_runs),
+        reports => Serde(store.reports(name).await?),
+        level => profile.level.as_str(),
+        description => profile.description.as_deref(),
+        runbook => profile.runbook.as_deref(),
+        zone => profile.zone.name(),
+        runs => Serde(store.runs(name).await?),
+        subjects => paged(store.subjects(wanted_subjects).await?, query.page),
+        incidents => Serde(open_incidents),
+        silences => Serde(silences),
+        verdict => Serde(query.verdict),
+        q => query.search.as_str(),
+        name,
     })
-    .await
 }
 
-pub async fn run(State(app): Shared, headers: HeaderMap, uri: Uri, Path(id): Path<String>) -> Response {
-    show(&app, "run.html", &headers, &uri, async { Ok(context! { run => Serde(app.tasks.show(&id).await?) }) }).await
+pub async fn incident(State(app): AppState, headers: HeaderMap, uri: Uri, Path(id): Path<String>) -> Response {
+    let content = incident_content(&app, &id).await;
+    show(&app, "incident.html", &headers, &uri, content)
 }
 
-pub async fn history(State(app): Shared, headers: HeaderMap, uri: Uri, Query(browsing): Query<Browsing>) -> Response {
-    show(&app, "history.html", &headers, &uri, async {
-        let (store, job) = (&app.engine.store, browsing.job.as_deref());
-        let incidents = store
-            .incidents(IncidentQuery {
-                job,
-                limit: Some(PAGE + 1),
-                offset: offset(browsing.page),
-                ..IncidentQuery::default()
-            })
-            .await?;
-        let actions = if job.is_none() { store.actions(20).await? } else { Vec::new() };
-        Ok(context! { incidents => paged(incidents, browsing.page), actions => Serde(actions), job })
+async fn incident_content(app: &App, id: &str) -> Content {
+    let incident = find_incident(app, parse_id(id)?).await?;
+    let config = app.engine.config();
+    // The incident's job may have left the configuration.
+    let profile = config.profile(&incident.job);
+
+    Ok(context! {
+        description => profile.and_then(|profile| profile.description.as_deref()),
+        runbook => profile.and_then(|profile| profile.runbook.as_deref()),
+        zone => profile.map_or(config.zone, |profile| profile.zone).name(),
+        last_run => app.engine.record(&incident.job).last_run.map(stamp),
+        incident => Serde(&incident),
     })
-    .await
+}
+
+pub async fn run(State(app): AppState, headers: HeaderMap, uri: Uri, Path(id): Path<String>) -> Response {
+    let content = run_content(&app, &id).await;
+    show(&app, "run.html", &headers, &uri, content)
+}
+
+async fn run_content(app: &App, id: &str) -> Content {
+    let receipt = app.tasks.show(id).await?;
+    Ok(context! { run => Serde(receipt) })
+}
+
+pub async fn history(State(app): AppState, headers: HeaderMap, uri: Uri, Query(query): Query<ListQuery>) -> Response {
+    let content = history_content(&app, &query).await;
+    show(&app, "history.html", &headers, &uri, content)
+}
+
+async fn history_content(app: &App, query: &ListQuery) -> Content {
+    let store = &app.engine.store;
+    let job = query.job.as_deref();
+
+    let wanted =
+        IncidentQuery { job, limit: Some(ROWS_READ), offset: offset_of(query.page), ..IncidentQuery::default() };
+    let incidents = store.incidents(wanted).await?;
+    let actions = if job.is_none() { store.actions(ACTIONS_IN_HISTORY).await? } else { Vec::new() };
+    Ok(context! { incidents => paged(incidents, query.page), actions => Serde(actions), job })
 }

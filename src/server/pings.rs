@@ -4,83 +4,114 @@
 use axum::{
     body::Bytes,
     extract::{Path, RawQuery, State},
-    http::StatusCode,
     response::{IntoResponse, Response},
 };
 use uuid::Uuid;
 
-use super::{ApiError, App, Shared, run_detached};
+use super::{
+    app::{App, AppState},
+    error::ApiError,
+};
 use crate::{
     audits::ProgressReport,
     config::Role,
     tasks::{Report, ReportEvent, Sender},
 };
 
-/// The end of a body, since that is where a failure says why.
+/// How many bytes of a ping's body are kept. They are its last, since that is where a failure says why.
 pub const BODY_KEPT: usize = 10_000;
 
-fn not_found() -> ApiError {
-    ApiError(StatusCode::NOT_FOUND, "not found".into())
+/// Takes a ping. Clients expect plain text, and count only 200 and 201 as success.
+pub async fn ping(State(app): AppState, Path(path): Path<String>, RawQuery(query): RawQuery, body: Bytes) -> Response {
+    if let Err(error) = record(&app, &path, &query.unwrap_or_default(), &body).await {
+        return (error.status, error.message).into_response();
+    }
+    let headers = [("access-control-allow-origin", "*".to_owned()), ("ping-body-limit", BODY_KEPT.to_string())];
+    (headers, "OK").into_response()
 }
 
-fn hyphenated(text: &str) -> Option<Uuid> {
-    Uuid::try_parse(text).ok().filter(|_| text.len() == 36)
+async fn record(app: &App, path: &str, query: &str, body: &[u8]) -> Result<(), ApiError> {
+    let PingPath { task, suffix } = parse_path(app, path)?;
+    let report = parse_report(suffix, query, app.redact_tokens(body))?;
+
+    let tasks = app.tasks.clone();
+    app.run_detached(async move { tasks.report(&task, report).await }).await?;
+    Ok(())
 }
 
-/// The task that a path names, and what follows its name.
-fn locate<'a>(app: &App, path: &'a str) -> Result<(String, &'a str), ApiError> {
+struct PingPath<'a> {
+    task: String,
+    /// What follows the task's UUID or name, such as `start`.
+    suffix: &'a str,
+}
+
+fn parse_path<'a>(app: &App, path: &'a str) -> Result<PingPath<'a>, ApiError> {
     let config = app.engine.config();
-    let (handle, rest) = path.split_once('/').unwrap_or((path, ""));
-    if let Some(task) = hyphenated(handle).and_then(|uuid| config.tasks.values().find(|task| task.uuid == Some(uuid))) {
-        return Ok((task.name.clone(), rest));
+    let (uuid_or_token, rest) = split_first_segment(path);
+    if let Some(uuid) = parse_hyphenated_uuid(uuid_or_token)
+        && let Some(task) = config.tasks.values().find(|task| task.uuid == Some(uuid))
+    {
+        return Ok(PingPath { task: task.name.clone(), suffix: rest });
     }
-    let (name, rest) = rest.split_once('/').unwrap_or((rest, ""));
+
+    let (name, suffix) = split_first_segment(rest);
     // Without the token, every name gets the same answer, so that none can be guessed.
-    if app.role_of_token(handle) == Some(Role::Reporter) && !name.is_empty() {
-        Ok((name.to_owned(), rest))
-    } else {
-        Err(not_found())
+    if app.role_of_token(uuid_or_token) != Some(Role::Reporter) || name.is_empty() {
+        return Err(not_found());
     }
+    Ok(PingPath { task: name.to_owned(), suffix })
 }
 
-fn read(suffix: &str, query: &str, body: String) -> Result<Report, ApiError> {
-    let invalid = |what: &str| ApiError(StatusCode::BAD_REQUEST, format!("invalid {what} format"));
-    let (event, exit_code) = match suffix {
-        "" => (ReportEvent::Success, None),
-        "start" => (ReportEvent::Start, None),
-        "fail" => (ReportEvent::Fail, None),
-        "log" => (ReportEvent::Log, None),
+fn parse_report(suffix: &str, query: &str, body: String) -> Result<Report, ApiError> {
+    let (event, exit_code) = parse_suffix(suffix)?;
+    let rid = match query_parameter(query, "rid") {
+        Some(rid) => Some(parse_hyphenated_uuid(&rid).ok_or_else(|| ApiError::bad_request("invalid uuid format"))?),
+        None => None,
+    };
+
+    Ok(Report {
+        event,
+        sender: Sender { instance: query_parameter(query, "instance"), host: None },
+        rid: rid.map(|rid| rid.to_string()),
+        exit_code,
+        runtime_ms: None,
+        sign: ProgressReport { text: Some(body), ..ProgressReport::default() },
+        output: None,
+    })
+}
+
+/// Returns the event that a suffix stands for, and the exit code if it is one.
+fn parse_suffix(suffix: &str) -> Result<(ReportEvent, Option<i32>), ApiError> {
+    match suffix {
+        "" => Ok((ReportEvent::Success, None)),
+        "start" => Ok((ReportEvent::Start, None)),
+        "fail" => Ok((ReportEvent::Fail, None)),
+        "log" => Ok((ReportEvent::Log, None)),
         digits if digits.bytes().all(|byte| byte.is_ascii_digit()) => {
-            match digits.parse::<u8>().map_err(|_| invalid("url"))? {
-                0 => (ReportEvent::Success, Some(0)),
-                code => (ReportEvent::Fail, Some(code.into())),
-            }
+            let exit_code: u8 = digits.parse().map_err(|_| ApiError::bad_request("invalid url format"))?;
+            let event = if exit_code == 0 { ReportEvent::Success } else { ReportEvent::Fail };
+            Ok((event, Some(exit_code.into())))
         }
-        _ => return Err(not_found()),
-    };
-    let parameter = |wanted: &str| {
-        url::form_urlencoded::parse(query.as_bytes())
-            .find(|(name, _)| name == wanted)
-            .map(|(_, value)| value.into_owned())
-    };
-    let rid = parameter("rid")
-        .map(|rid| hyphenated(&rid).map(|rid| rid.to_string()).ok_or_else(|| invalid("uuid")))
-        .transpose()?;
-    let sign = ProgressReport { text: Some(body), ..ProgressReport::default() };
-    let sender = Sender { instance: parameter("instance"), host: None };
-    Ok(Report { event, sender, rid, exit_code, runtime_ms: None, sign, output: None })
+        _ => Err(not_found()),
+    }
 }
 
-/// Clients expect plain text, and count only 200 and 201 as success.
-pub async fn ping(State(app): Shared, Path(path): Path<String>, RawQuery(query): RawQuery, body: Bytes) -> Response {
-    let recorded = async {
-        let (name, suffix) = locate(&app, &path)?;
-        let (tasks, report) = (app.tasks.clone(), read(suffix, &query.unwrap_or_default(), app.without_tokens(&body))?);
-        run_detached(&app, async move { tasks.report(&name, report).await }).await
-    };
-    match recorded.await {
-        Ok(_) => ([("access-control-allow-origin", "*".to_owned()), ("ping-body-limit", BODY_KEPT.to_string())], "OK")
-            .into_response(),
-        Err(ApiError(status, why)) => (status, why).into_response(),
+fn query_parameter(query: &str, wanted: &str) -> Option<String> {
+    let (_, value) = url::form_urlencoded::parse(query.as_bytes()).find(|(name, _)| name == wanted)?;
+    Some(value.into_owned())
+}
+
+fn split_first_segment(path: &str) -> (&str, &str) {
+    path.split_once('/').unwrap_or((path, ""))
+}
+
+fn parse_hyphenated_uuid(text: &str) -> Option<Uuid> {
+    if text.len() != uuid::fmt::Hyphenated::LENGTH {
+        return None;
     }
+    Uuid::try_parse(text).ok()
+}
+
+fn not_found() -> ApiError {
+    ApiError::not_found("not found")
 }

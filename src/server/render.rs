@@ -9,7 +9,7 @@ use axum::{
 use minijinja::{Environment, State, Value, context, value::Serde};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::{ApiError, App};
+use super::{app::App, error::ApiError};
 use crate::{
     config::Role,
     model::{Event, Language, Time, say, stamp},
@@ -17,6 +17,7 @@ use crate::{
     time::{self, show_span, show_time},
 };
 
+/// Lists each named file of `templates/` with its text.
 macro_rules! templates {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("templates/", $name)))),*] };
 }
@@ -38,42 +39,48 @@ static PAGES: LazyLock<Environment<'static>> = LazyLock::new(|| {
     ) {
         pages.add_template(name, source).expect("the built-in templates are valid");
     }
+
     pages.add_function("say", |state: &State, en: Value, zh: Value| language(state).pick(en, zh));
     pages.add_filter("when", when);
     pages.add_filter("ago", ago);
     pages.add_filter("word", word);
     pages.add_filter("encode", |text: &str| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string());
-    pages.add_filter("shown", |value: Value| {
-        value.as_str().map_or_else(|| serde_json::to_string_pretty(&value).unwrap_or_default(), str::to_owned)
-    });
+    pages.add_filter("shown", text_or_json);
     pages.add_test("link", |value: Value| value.as_str().is_some_and(is_link));
     pages
 });
 
+/// Returns the language of the page that is being rendered.
 fn language(state: &State) -> Language {
-    if state.lookup("language").is_some_and(|language| language.as_str() == Some("zh")) {
-        Language::Zh
-    } else {
-        Language::En
+    let is_chinese = state.lookup("language").is_some_and(|language| language.as_str() == Some("zh"));
+    if is_chinese { Language::Zh } else { Language::En }
+}
+
+/// Shows text as it is, and any other value as indented JSON.
+fn text_or_json(value: Value) -> String {
+    match value.as_str() {
+        Some(text) => text.to_owned(),
+        None => serde_json::to_string_pretty(&value).unwrap_or_default(),
     }
 }
 
+/// Shows a time in the page's zone.
 fn when(state: &State, time: &str) -> String {
-    let zone = state.lookup("zone").and_then(|zone| zone.as_str()?.parse().ok()).unwrap_or(chrono_tz::UTC);
-    time.parse().map(|time| show_time(time, zone)).unwrap_or_default()
+    let Ok(time) = time.parse() else { return String::new() };
+    let zone = state.lookup("zone").and_then(|zone| zone.as_str()?.parse().ok());
+    show_time(time, zone.unwrap_or(chrono_tz::UTC))
 }
 
+/// Shows how far a time is from now, in either direction.
 fn ago(state: &State, time: &str) -> String {
-    let (elapsed, language) = (time::now() - time.parse::<Time>().unwrap_or_default(), language(state));
-    let span = show_span(chrono::TimeDelta::seconds(elapsed.num_seconds().abs()), language);
-    if elapsed.num_seconds() < 0 {
-        say!(language, "in {span}", "{span}后")
-    } else {
-        say!(language, "{span} ago", "{span}前")
-    }
+    let language = language(state);
+    let seconds_ago = (time::now() - time.parse::<Time>().unwrap_or_default()).num_seconds();
+    let span = show_span(chrono::TimeDelta::seconds(seconds_ago.abs()), language);
+
+    if seconds_ago < 0 { say!(language, "in {span}", "{span}后") } else { say!(language, "{span} ago", "{span}前") }
 }
 
-/// A verdict, event, delivery state or verb, in the reader's language.
+/// Words a verdict, event, state or action in the page's language. A code that is not known is shown as it is.
 fn word(state: &State, code: &str) -> String {
     let language = language(state);
     let (en, zh) = match code {
@@ -109,14 +116,12 @@ fn word(state: &State, code: &str) -> String {
 }
 
 impl App {
-    /// What goes before a path in the links of the page at `uri`.
+    /// Returns what goes before a path in the links of the page at `uri`.
     ///
     /// A proxy may serve us under a path, and its requests look like direct ones. So if `public_url`
     /// has a path, links are relative, which is right for both.
     fn link_prefix(&self, uri: &Uri) -> String {
-        let config = self.engine.config();
-        let public_url = config.server.public_base().and_then(|base| url::Url::parse(base).ok());
-        if public_url.is_none_or(|url| url.path() == "/") {
+        if self.public_url().is_none_or(|url| url.path() == "/") {
             return String::new();
         }
         let depth = uri.path().matches('/').count().saturating_sub(1);
@@ -130,15 +135,17 @@ impl App {
             && !target.starts_with("/login")
             && !target.starts_with("/act")
             && target.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
-        Redirect::to(&format!("{}{}", self.link_prefix(uri), if is_ours { target } else { "/" }))
+        let target = if is_ours { target } else { "/" };
+        Redirect::to(&format!("{}{target}", self.link_prefix(uri)))
     }
 
-    pub(super) fn page(&self, name: &str, headers: &HeaderMap, uri: &Uri, content: Value) -> Response {
+    /// Renders a template with `content`, and with the values that every page has.
+    pub(super) fn page(&self, template: &str, headers: &HeaderMap, uri: &Uri, content: Value) -> Response {
         let config = self.engine.config();
         let session = self.session(headers);
         // A sign-in link in the address must not be copied into the page.
         let here = uri.path_and_query().filter(|here| here.path() != "/login");
-        let frame = context! {
+        let common = context! {
             language => Serde(config.settings.language),
             zone => config.zone.name(),
             now => stamp(time::now()),
@@ -147,13 +154,17 @@ impl App {
             may_act => session.as_ref().is_some_and(|session| session.role == Role::Admin),
             form_key => session.map(|session| session.form_key),
         };
-        match PAGES.get_template(name).and_then(|template| template.render(context! { ..content, ..frame })) {
+
+        let values = context! { ..content, ..common };
+        match PAGES.get_template(template).and_then(|template| template.render(values)) {
             Ok(html) => Html(html).into_response(),
-            Err(error) => ApiError(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
+            Err(error) => ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
         }
     }
 
-    pub(super) fn error_page(&self, headers: &HeaderMap, uri: &Uri, ApiError(status, message): ApiError) -> Response {
-        (status, self.page("error.html", headers, uri, context! { message, status => status.as_u16() })).into_response()
+    /// Shows an error as a page, with the error's own status.
+    pub(super) fn error_page(&self, headers: &HeaderMap, uri: &Uri, error: ApiError) -> Response {
+        let content = context! { message => error.message, status => error.status.as_u16() };
+        (error.status, self.page("error.html", headers, uri, content)).into_response()
     }
 }

@@ -11,11 +11,13 @@ use axum::{
 };
 
 use super::{
-    ApiError, App, Shared,
     access::{self, Access},
-    agent_api, incident_api, listener, metrics, page_forms, pages, pings, sign_in, task_api,
+    app::{App, AppState},
+    error::ApiError,
+    incident_api, listener, metrics, page_forms, pages, pings, promise_api, review_api, sign_in, task_api,
 };
 
+/// Builds the router. Routes are added only from this list, so that none can be left without an `Access`.
 pub fn router(app: Arc<App>) -> Router {
     let routes = [
         (Access::Open, "/healthz", get(health)),
@@ -34,7 +36,7 @@ pub fn router(app: Arc<App>) -> Router {
         (Access::Read, "/api/v1/history", get(incident_api::history)),
         (Access::Read, "/api/v1/incidents/{id}", get(incident_api::incident)),
         (Access::Read, "/api/v1/silences", get(incident_api::silences)),
-        (Access::Read, "/api/v1/promises", get(agent_api::promises)),
+        (Access::Read, "/api/v1/promises", get(promise_api::list)),
         (Access::Read, "/api/v1/runs", get(task_api::list)),
         (Access::ReadRun, "/api/v1/runs/{id}", get(task_api::show)),
         (Access::ReadRun, "/api/v1/runs/{id}/evidence/{step}", get(task_api::evidence_file)),
@@ -43,17 +45,18 @@ pub fn router(app: Arc<App>) -> Router {
         (Access::Report, "/api/v1/runs/{id}/evidence", post(task_api::add_evidence)),
         (Access::Report, "/api/v1/runs/{id}/finish", post(task_api::finish)),
         (Access::Report, "/api/v1/tasks/{name}/report", post(task_api::report)),
-        (Access::Report, "/api/v1/reviews", post(agent_api::review)),
-        (Access::Report, "/api/v1/reviews/incomplete", post(agent_api::incomplete)),
+        (Access::Report, "/api/v1/reviews", post(review_api::review)),
+        (Access::Report, "/api/v1/reviews/incomplete", post(review_api::incomplete)),
         (Access::Admin, "/api/v1/incidents/{id}/ack", post(incident_api::ack)),
         (Access::Admin, "/api/v1/incidents/{id}/dismiss", post(incident_api::dismiss)),
         (Access::Admin, "/api/v1/silences", post(incident_api::silence)),
         (Access::Admin, "/api/v1/silences/{id}", delete(incident_api::unsilence)),
-        (Access::Admin, "/api/v1/promises/{id}/done", post(agent_api::promise_done)),
+        (Access::Admin, "/api/v1/promises/{id}/done", post(promise_api::done)),
         (Access::Admin, "/api/v1/resend", post(incident_api::resend)),
         (Access::Admin, "/api/v1/runs/{id}/decide", post(task_api::decide)),
         (Access::Admin, "/api/v1/sign-in-links", post(sign_in::new_link)),
     ];
+
     let mut router = Router::new();
     for (access, path, mut handler) in routes {
         if access != Access::Open {
@@ -62,13 +65,13 @@ pub fn router(app: Arc<App>) -> Router {
         router = router.route(path, handler);
     }
     router
-        .fallback(async || ApiError(StatusCode::NOT_FOUND, "not found".into()))
+        .fallback(async || ApiError::not_found("not found"))
         .layer(DefaultBodyLimit::disable())
         .layer(middleware::from_fn_with_state(app.clone(), listener::guard))
         .with_state(app)
 }
 
-/// Open to anyone, so it does not say what is wrong.
-async fn health(State(app): Shared) -> (StatusCode, &'static str) {
+/// Says whether the daemon is working. Anyone may ask, so the answer does not say what is wrong.
+async fn health(State(app): AppState) -> (StatusCode, &'static str) {
     if app.health.stall().is_some() { (StatusCode::SERVICE_UNAVAILABLE, "stalled\n") } else { (StatusCode::OK, "ok\n") }
 }

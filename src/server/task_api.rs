@@ -1,168 +1,186 @@
-//! The routes of tasks and their runs.
+//! The API routes of tasks and their runs.
 
 use axum::{
     Json,
     body::Bytes,
-    extract::{Path, Query, State, rejection::QueryRejection},
+    extract::{Path, Query, State},
     http::{HeaderMap, StatusCode},
-    response::IntoResponse,
+    response::{IntoResponse, Response},
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
-use serde_json::{Value, json};
 
 use super::{
-    ApiError, Shared,
-    incident_api::{Answer, read, reply},
-    run_detached,
+    app::AppState,
+    error::ApiError,
+    exchange::{ApiQuery, ApiResult, parse_body, reply},
 };
-use crate::tasks::{self, Begin, Begun, Decision, Progress, Report, ReportEvent, Sender};
+use crate::{
+    api::{BeginOutcome, Decide, ErrorBody, PlainReport, Recorded, RunList, Terms},
+    config::Task,
+    tasks::{self, Begin, Begun, Progress, Report, ReportEvent, Run, Sender},
+};
 
-pub async fn begin(State(app): Shared, headers: HeaderMap, body: Bytes) -> Answer {
-    let (tasks, begin) = (app.tasks.clone(), read::<Begin>(&body)?);
-    let name = begin.task.clone();
+const DEFAULT_LIST_LIMIT: u32 = 100;
+const MAX_LIST_LIMIT: u32 = 5000;
+
+/// Answers a request for the go-ahead for a run.
+pub async fn begin(State(app): AppState, headers: HeaderMap, body: Bytes) -> ApiResult {
+    let request: Begin = parse_body(&body)?;
+    let task_name = request.task.clone();
     let request_key = headers.get("idempotency-key").map(|key| String::from_utf8_lossy(key.as_bytes()).into_owned());
-    let begun = match run_detached(&app, async move { tasks.begin(begin, request_key).await }).await {
+
+    let tasks = app.tasks.clone();
+    let begun = match app.run_detached(async move { tasks.begin(request, request_key).await }).await {
         Ok(begun) => begun,
-        // `exec` runs a refused command all the same, unless it knows of a contract.
-        Err(ApiError(status, error)) => {
-            let contract = app.engine.config().has_contract(&name);
-            return Ok((status, Json(json!({ "error": error, "contract": contract }))).into_response());
+        Err(error) => {
+            let has_contract = app.engine.config().has_contract(&task_name);
+            let body = ErrorBody { error: error.message, contract: Some(has_contract) };
+            return Ok((error.status, Json(body)).into_response());
         }
     };
-    let (status, run, more) = match begun {
+
+    Ok(match begun {
         Begun::GoAhead(run) => {
-            let task = app.tasks.task(&name)?;
-            let requeues = task.contract.requeues();
-            // Under a contract the doer stops itself at `max_runtime`, unless the daemon is to stop it.
-            let timeout = task.rules.stuck.max_runtime().filter(|_| !run.plain && !requeues);
-            let terms = json!({ "lease_ms": run.lease_ms, "timeout_ms": timeout.map(|timeout| timeout.num_milliseconds()), "requeues": requeues });
-            (StatusCode::CREATED, run, terms)
+            let task = app.tasks.task(&task_name)?;
+            begin_response(StatusCode::CREATED, &run, BeginOutcome::GoAhead(terms(&task, &run)))
         }
-        Begun::Replayed(run) => (StatusCode::OK, run, json!({ "replayed": true })),
+        Begun::Replayed(run) => begin_response(StatusCode::OK, &run, BeginOutcome::Replayed { replayed: true }),
         Begun::Precheck(run) => {
-            let why = json!({ "error": run.summary });
-            (StatusCode::PRECONDITION_FAILED, run, why)
+            let outcome = BeginOutcome::FailedPrecheck { error: run.summary.clone() };
+            begin_response(StatusCode::PRECONDITION_FAILED, &run, outcome)
         }
-        Begun::Refused(reason, run) => {
-            let why = match reason {
-                "locked" => "a live run holds this key",
-                "params_differ" => "this key was begun with other params",
-                "needs_human" => "this key waits for `roundsman decide`",
-                "abandoned" => "this key was abandoned",
-                _ => "the run that this request began is over",
-            };
-            // Of the run in the way, but never a success: this request has done nothing.
-            let refusal =
-                json!({ "error": format!("{why} ({})", run.id), "reason": reason, "ok": false, "verified": false });
-            (StatusCode::CONFLICT, run, refusal)
-        }
-    };
+        Begun::Refused(reason, run) => begin_response(StatusCode::CONFLICT, &run, refusal(reason, &run)),
+    })
+}
+
+fn begin_response(status: StatusCode, run: &Run, outcome: BeginOutcome) -> Response {
     let mut receipt = run.receipt();
-    more.as_object().into_iter().flatten().for_each(|(key, value)| receipt[key] = value.clone());
-    Ok((status, Json(receipt)).into_response())
+    outcome.write_into(&mut receipt);
+    (status, Json(receipt)).into_response()
 }
 
-pub async fn progress(State(app): Shared, Path(id): Path<String>, body: Bytes) -> Answer {
-    let (tasks, progress) = (app.tasks.clone(), read(app.without_tokens(&body).as_bytes())?);
-    reply(run_detached(&app, async move { tasks.progress(&id, progress).await }).await?.receipt())
+fn terms(task: &Task, run: &Run) -> Terms {
+    let requeues = task.contract.requeues();
+    // Under a contract the worker stops itself at `max_runtime`, unless the daemon is to stop it.
+    let stops_itself = !run.plain && !requeues;
+    let timeout = if stops_itself { task.rules.stuck.max_runtime() } else { None };
+    Terms { lease_ms: run.lease_ms, timeout_ms: timeout.map(|timeout| timeout.num_milliseconds()), requeues }
 }
 
-pub async fn add_evidence(State(app): Shared, Path(id): Path<String>, body: Bytes) -> Answer {
-    let (tasks, evidence) = (app.tasks.clone(), read(app.without_tokens(&body).as_bytes())?);
-    reply(run_detached(&app, async move { tasks.add_evidence(&id, evidence).await }).await?.receipt())
+/// Words a refusal. Its receipt is that of the run in the way, but never a success: this request has done nothing.
+fn refusal(reason: &str, run_in_the_way: &Run) -> BeginOutcome {
+    let explanation = match reason {
+        "locked" => "a live run holds this key",
+        "params_differ" => "this key was begun with other params",
+        "needs_human" => "this key waits for `roundsman decide`",
+        "abandoned" => "this key was abandoned",
+        _ => "the run that this request began is over",
+    };
+    let error = format!("{explanation} ({})", run_in_the_way.id);
+    BeginOutcome::Refused { error, reason: reason.to_owned(), ok: false, verified: false }
 }
 
-pub async fn finish(State(app): Shared, Path(id): Path<String>, body: Bytes) -> Answer {
-    let (tasks, finish) = (app.tasks.clone(), read(app.without_tokens(&body).as_bytes())?);
-    reply(run_detached(&app, async move { tasks.finish(&id, finish).await }).await?.receipt())
+pub async fn progress(State(app): AppState, Path(id): Path<String>, body: Bytes) -> ApiResult {
+    let progress = app.parse_redacted_body(&body)?;
+
+    let tasks = app.tasks.clone();
+    let run = app.run_detached(async move { tasks.progress(&id, progress).await }).await?;
+    reply(run.receipt())
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Decide {
-    decision: Decision,
-    note: String,
+pub async fn add_evidence(State(app): AppState, Path(id): Path<String>, body: Bytes) -> ApiResult {
+    let evidence = app.parse_redacted_body(&body)?;
+
+    let tasks = app.tasks.clone();
+    let run = app.run_detached(async move { tasks.add_evidence(&id, evidence).await }).await?;
+    reply(run.receipt())
 }
 
-pub async fn decide(State(app): Shared, Path(id): Path<String>, body: Bytes) -> Answer {
-    let (tasks, Decide { decision, note }) = (app.tasks.clone(), read(app.without_tokens(&body).as_bytes())?);
-    reply(run_detached(&app, async move { tasks.decide(&id, decision, &note).await }).await?.receipt())
+pub async fn finish(State(app): AppState, Path(id): Path<String>, body: Bytes) -> ApiResult {
+    let finish = app.parse_redacted_body(&body)?;
+
+    let tasks = app.tasks.clone();
+    let run = app.run_detached(async move { tasks.finish(&id, finish).await }).await?;
+    reply(run.receipt())
 }
 
-pub async fn show(State(app): Shared, Path(id): Path<String>) -> Answer {
+pub async fn decide(State(app): AppState, Path(id): Path<String>, body: Bytes) -> ApiResult {
+    let Decide { decision, note } = app.parse_redacted_body(&body)?;
+
+    let tasks = app.tasks.clone();
+    let run = app.run_detached(async move { tasks.decide(&id, decision.into(), &note).await }).await?;
+    reply(run.receipt())
+}
+
+pub async fn show(State(app): AppState, Path(id): Path<String>) -> ApiResult {
     reply(app.tasks.show(&id).await?)
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Listing {
+pub struct RunQuery {
     task: Option<String>,
     state: Option<tasks::State>,
     limit: Option<u32>,
 }
 
-pub async fn list(State(app): Shared, query: Result<Query<Listing>, QueryRejection>) -> Answer {
-    let Query(Listing { task, state, limit }) =
-        query.map_err(|wrong| ApiError(StatusCode::BAD_REQUEST, wrong.body_text()))?;
-    let runs = app.tasks.list(task.as_deref(), state, limit.unwrap_or(100).min(5000)).await?;
-    reply(json!({ "runs": runs, "timezone": app.engine.config().zone }))
+/// Lists the latest attempt of each key.
+pub async fn list(State(app): AppState, query: ApiQuery<RunQuery>) -> ApiResult {
+    let Query(RunQuery { task, state, limit }) = query?;
+    let limit = limit.unwrap_or(DEFAULT_LIST_LIMIT).min(MAX_LIST_LIMIT);
+
+    let runs = app.tasks.list(task.as_deref(), state, limit).await?;
+    reply(RunList { runs, timezone: app.engine.config().zone.into() })
 }
 
-/// Always as a download: a doer's file must not run as a page of ours.
-pub async fn evidence_file(State(app): Shared, Path((id, step)): Path<(String, String)>) -> Answer {
-    let stored = app.engine.store.evidence_file(&id, &step).await?.and_then(|base64| STANDARD.decode(base64).ok());
-    let bytes = stored
-        .ok_or_else(|| ApiError(StatusCode::NOT_FOUND, "there is no such file, or it is past `retention`".into()))?;
-    let name = app
-        .tasks
-        .find(&id)
-        .await?
-        .evidence
-        .into_iter()
-        .find(|evidence| evidence.step == step)
-        .and_then(|evidence| evidence.file)
-        .map(|file| file.name);
-    let name =
-        percent_encoding::utf8_percent_encode(&name.unwrap_or(step), percent_encoding::NON_ALPHANUMERIC).to_string();
-    Ok((
-        [
-            ("content-type", "application/octet-stream".into()),
-            ("content-disposition", format!("attachment; filename*=UTF-8''{name}")),
-        ],
-        bytes,
-    )
-        .into_response())
+/// Sends a step's file, always as a download: a worker's file must not run as a page of ours.
+pub async fn evidence_file(State(app): AppState, Path((id, step)): Path<(String, String)>) -> ApiResult {
+    let stored = app.engine.store.evidence_file(&id, &step).await?;
+    let Some(bytes) = stored.and_then(|base64| STANDARD.decode(base64).ok()) else {
+        return Err(ApiError::not_found("there is no such file, or it is past `retention`"));
+    };
+
+    let run = app.tasks.find(&id).await?;
+    let evidence = run.evidence.iter().find(|evidence| evidence.step == step);
+    let file = evidence.and_then(|evidence| evidence.file.as_ref());
+    let name = utf8_percent_encode(file.map_or(&step, |file| &file.name), NON_ALPHANUMERIC);
+
+    let headers = [
+        ("content-type", "application/octet-stream".to_owned()),
+        ("content-disposition", format!("attachment; filename*=UTF-8''{name}")),
+    ];
+    Ok((headers, bytes).into_response())
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct PlainReport {
-    instance: Option<String>,
-    host: Option<String>,
-    /// Left out, the report ends nothing.
-    ok: Option<bool>,
-    exit_code: Option<i32>,
-    runtime_ms: Option<i64>,
-    progress: Option<Value>,
-    note: Option<String>,
-    output: Option<String>,
-    text: Option<String>,
+/// Takes a report that names no run. If it ends one, the answer waits for that run's verdict.
+pub async fn report(State(app): AppState, Path(name): Path<String>, body: Bytes) -> ApiResult {
+    let report = to_report(app.parse_redacted_body(&body)?)?;
+
+    let tasks = app.tasks.clone();
+    let Some(run) = app.run_detached(async move { tasks.report(&name, report).await }).await? else {
+        return reply(Recorded { recorded: true });
+    };
+    let run = app.tasks.wait_for(&run.id, |run| !run.is_live()).await?;
+    reply(run.receipt())
 }
 
-pub async fn report(State(app): Shared, Path(name): Path<String>, body: Bytes) -> Answer {
-    let PlainReport { instance, host, ok, exit_code, runtime_ms, progress, note, output, text } =
-        read(app.without_tokens(&body).as_bytes())?;
-    let event = match (ok, exit_code) {
+fn to_report(request: PlainReport) -> Result<Report, ApiError> {
+    let event = match (request.ok, request.exit_code) {
         (None, None) => ReportEvent::Log,
         (Some(true) | None, Some(0) | None) => ReportEvent::Success,
-        _ => ReportEvent::Fail,
+        (Some(false), _) | (_, Some(_)) => ReportEvent::Fail,
     };
-    let sign = Progress { progress, note, output: None, text }.sign()?;
-    let tasks = app.tasks.clone();
-    let report = Report { event, sender: Sender { instance, host }, rid: None, exit_code, runtime_ms, sign, output };
-    match run_detached(&app, async move { tasks.report(&name, report).await }).await? {
-        Some(run) => reply(app.tasks.wait_for(&run.id, |run| !run.is_live()).await?.receipt()),
-        None => reply(json!({ "recorded": true })),
-    }
+    let progress = Progress { progress: request.progress, note: request.note, output: None, text: request.text };
+
+    Ok(Report {
+        event,
+        sender: Sender { instance: request.instance, host: request.host },
+        rid: None,
+        exit_code: request.exit_code,
+        runtime_ms: request.runtime_ms,
+        sign: progress.sign()?,
+        output: request.output,
+    })
 }
