@@ -1,16 +1,13 @@
-//! ack, dismiss, silence, unsilence and resend.
+//! The commands for whoever is on call: `ack`, `dismiss`, `silence`, `unsilence` and `resend`.
 
 use reqwest::Method;
-use serde_json::{Value, json};
+use serde::de::IgnoredAny;
+use serde_json::Value;
 
-use super::{
-    Common, Done, Exit,
-    client::Client,
-    output::{self, text},
-};
+use super::{Common, Done, Exit, client::Client, output};
 use crate::{
+    api::{self, CreatedSilence, Incident, Resent},
     engine::NewSilence,
-    incidents,
     model::text::one_line,
     time::{Zone, show_time},
 };
@@ -22,23 +19,37 @@ struct Note {
     note: Option<String>,
 }
 
-fn id(text: &str) -> Result<u64, String> {
-    text.trim_start_matches('#').parse().map_err(|_| "an id is a number, as `roundsman status` shows it".into())
+impl From<Note> for api::Note {
+    fn from(option: Note) -> api::Note {
+        api::Note { note: option.note }
+    }
 }
 
-async fn call(
-    common: &Common,
-    method: Method,
-    path: &str,
-    body: Value,
-    describe: impl FnOnce(&Value) -> String,
-) -> Done {
-    let answer = Client::of_admin(common)?.call(method, path, Some(body)).await?;
-    answer["warning"].as_str().iter().for_each(|doubt| output::remark(format_args!("note: {}", one_line(doubt))));
+/// Why an argument cannot be read.
+#[derive(Debug, thiserror::Error)]
+enum ArgumentError {
+    #[error("an id is a number, as `roundsman status` shows it")]
+    NotAnId,
+    #[error("write it as KEY=VALUE")]
+    NotALabel,
+}
+
+/// Reads an id, with or without the `#` that alerts put before it.
+fn parse_id(text: &str) -> Result<u64, ArgumentError> {
+    text.trim_start_matches('#').parse().map_err(|_| ArgumentError::NotAnId)
+}
+
+fn parse_label(text: &str) -> Result<(String, String), ArgumentError> {
+    let (key, value) = text.split_once('=').ok_or(ArgumentError::NotALabel)?;
+    Ok((key.to_owned(), value.to_owned()))
+}
+
+/// Prints what was done: the daemon's answer with `--json`, and otherwise a sentence.
+fn print_outcome(common: &Common, json: &Value, sentence: &str) -> Done {
     if common.json {
-        output::json(&answer)
+        output::json(json);
     } else {
-        output::line(one_line(&describe(&answer)))
+        output::line(one_line(sentence));
     }
     Ok(Exit::Success)
 }
@@ -46,31 +57,26 @@ async fn call(
 #[derive(clap::Args)]
 pub struct OnIncident {
     /// Its number, as `status` and alerts show it
-    #[arg(value_parser = id)]
+    #[arg(value_parser = parse_id)]
     incident: u64,
     #[command(flatten)]
     note: Note,
 }
 
 impl OnIncident {
-    async fn run(self, common: &Common, verb: &str, done: &str) -> Done {
-        let describe = |incident: &Value| format!("{done} incident {}: {}", self.incident, text(&incident["summary"]));
-        call(
-            common,
-            Method::POST,
-            &format!("incidents/{}/{verb}", self.incident),
-            json!({ "note": self.note.note }),
-            describe,
-        )
-        .await
-    }
-
     pub(super) async fn ack(self, common: &Common) -> Done {
         self.run(common, "ack", "acknowledged").await
     }
 
     pub(super) async fn dismiss(self, common: &Common) -> Done {
         self.run(common, "dismiss", "dismissed").await
+    }
+
+    async fn run(self, common: &Common, action: &str, past_tense: &str) -> Done {
+        let id = self.incident;
+        let path = format!("incidents/{id}/{action}");
+        let incident = Client::of_admin(common)?.post::<Incident>(&path, &api::Note::from(self.note)).await?;
+        print_outcome(common, &incident.json, &format!("{past_tense} incident {id}: {}", incident.value.summary))
     }
 }
 
@@ -81,7 +87,7 @@ pub struct Silence {
     /// Default: the whole job
     subject: Option<String>,
     /// Only jobs with this label; may be repeated
-    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = parse_label)]
     labels: Vec<(String, String)>,
     /// When it starts, in the daemon's zone unless it names one [default: now]
     #[arg(long, value_name = "TIME")]
@@ -93,31 +99,35 @@ pub struct Silence {
     note: Note,
 }
 
-fn label(text: &str) -> Result<(String, String), String> {
-    text.split_once('=')
-        .map(|(key, value)| (key.to_owned(), value.to_owned()))
-        .ok_or_else(|| "write it as KEY=VALUE".into())
-}
-
 impl Silence {
     pub(super) async fn run(self, common: &Common) -> Done {
-        let Silence { job, subject, labels, from, duration, note: Note { note } } = self;
-        let wanted = NewSilence { job, subject, labels: labels.into_iter().collect(), from, duration, note };
-        call(common, Method::POST, "silences", json!(wanted), |answer| {
-            let Ok(silence) = serde_json::from_value::<incidents::Silence>(answer.clone()) else {
-                return answer.to_string();
-            };
-            let [from, until] = [silence.from, silence.until].map(|time| show_time(time, Zone::of_host().0));
-            format!("silence {} holds the alerts of {} from {from} until {until}", silence.id, silence.describe())
-        })
-        .await
+        let request = NewSilence {
+            job: self.job,
+            subject: self.subject,
+            labels: self.labels.into_iter().collect(),
+            from: self.from,
+            duration: self.duration,
+            note: self.note.note,
+        };
+        let created = Client::of_admin(common)?.post::<CreatedSilence>("silences", &request).await?;
+        let CreatedSilence { silence, warning } = created.value;
+        if let Some(warning) = warning {
+            output::remark(format_args!("note: {}", one_line(&warning)));
+        }
+
+        let zone = Zone::of_host().0;
+        let from = show_time(silence.from, zone);
+        let until = show_time(silence.until, zone);
+        let sentence =
+            format!("silence {} holds the alerts of {} from {from} until {until}", silence.id, silence.describe());
+        print_outcome(common, &created.json, &sentence)
     }
 }
 
 #[derive(clap::Args)]
 pub struct Unsilence {
     /// The silence's number, as `status` shows it
-    #[arg(value_parser = id)]
+    #[arg(value_parser = parse_id)]
     id: u64,
     #[command(flatten)]
     note: Note,
@@ -125,10 +135,10 @@ pub struct Unsilence {
 
 impl Unsilence {
     pub(super) async fn run(self, common: &Common) -> Done {
-        call(common, Method::DELETE, &format!("silences/{}", self.id), json!({ "note": self.note.note }), |_| {
-            format!("ended silence {}", self.id)
-        })
-        .await
+        let path = format!("silences/{}", self.id);
+        let request = api::Note::from(self.note);
+        let ended = Client::of_admin(common)?.call::<IgnoredAny>(Method::DELETE, &path, Some(&request)).await?;
+        print_outcome(common, &ended.json, &format!("ended silence {}", self.id))
     }
 }
 
@@ -145,20 +155,15 @@ pub struct Resend {
 
 impl Resend {
     pub(super) async fn run(self, common: &Common) -> Done {
-        call(
-            common,
-            Method::POST,
-            "resend",
-            json!({ "sink": self.sink, "discard": self.discard, "note": self.note.note }),
-            |answer| {
-                let alerts = output::count(answer["alerts"].as_u64().unwrap_or_default() as usize, "alert");
-                if self.discard {
-                    format!("discarded {alerts}")
-                } else {
-                    format!("trying {alerts} again; `roundsman status` shows the result")
-                }
-            },
-        )
-        .await
+        let request = api::Resend { sink: self.sink, discard: self.discard, note: self.note.note };
+        let resent = Client::of_admin(common)?.post::<Resent>("resend", &request).await?;
+
+        let alerts = output::count(resent.value.alerts as usize, "alert");
+        let sentence = if self.discard {
+            format!("discarded {alerts}")
+        } else {
+            format!("trying {alerts} again; `roundsman status` shows the result")
+        };
+        print_outcome(common, &resent.json, &sentence)
     }
 }

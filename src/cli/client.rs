@@ -1,77 +1,157 @@
-//! A client of the daemon's API.
+//! A client of the daemon's API. Every `path` here is below `/api/v1/`, and is already encoded.
 
-use std::{io::ErrorKind, time::Duration};
+use std::time::Duration;
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use reqwest::Method;
+use reqwest::{Method, RequestBuilder, StatusCode};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
 use url::Url;
 
-use super::{CliError, Common, output};
+use super::{
+    common::Common,
+    error::CliError,
+    output,
+    token::{self, TokenError},
+};
 use crate::{
+    api::ErrorBody,
     config::{self, Config, Needs, Role},
     model::{setting::Secret, text::excerpt},
-    store::state_dir::read_token,
     transport::{address, http, reach::Reach},
 };
 
-/// An answer may take as long as a task's checks do, so it is the daemon's health that is timed.
+/// An answer may take as long as a task's checks do, so a request has no timeout. The daemon's health is checked
+/// this often instead.
 const HEALTH_EVERY: Duration = Duration::from_secs(3);
 const HEALTH_WITHIN: Duration = Duration::from_secs(5);
 const RETRY_EVERY: Duration = Duration::from_millis(500);
 
+pub const NO_BODY: Option<&()> = None;
+
+/// The daemon's address, and the token to show it.
 pub struct Client {
     base: Url,
-    /// Or why there is none, to be said if one turns out to be needed.
-    token: Result<Secret, String>,
+    /// The error is shown only if a token turns out to be needed.
+    token: Result<Secret, TokenError>,
 }
 
-/// What the daemon said.
+/// What the daemon answered, which may be a refusal.
 pub struct Reply {
-    pub status: u16,
+    pub status: StatusCode,
     pub body: Value,
 }
 
+/// The body of a reply, read as the type that was expected.
+pub struct Answer<T> {
+    pub value: T,
+    /// The body as it came, with any fields that `T` does not know. This is what `--json` prints.
+    pub json: Value,
+}
+
+/// Why a request got no reply from the daemon.
+#[derive(Debug, thiserror::Error)]
+pub enum SendError {
+    #[error("{0}")]
+    NoHttpClient(String),
+    #[error("cannot reach the daemon at {address}: {cause}")]
+    Unreachable { address: String, cause: Cause },
+    #[error("what answered is not a roundsman daemon")]
+    UnexpectedBody,
+}
+
+/// What happened in place of a reply.
+#[derive(Debug, thiserror::Error)]
+pub enum Cause {
+    #[error("{0}")]
+    Transport(String),
+    /// The daemon is there, but cannot record anything.
+    #[error("{0}")]
+    ServerError(String),
+    #[error("something else answered, with HTTP {status}: {excerpt}")]
+    OtherServer { status: StatusCode, excerpt: String },
+    #[error("it does not answer")]
+    Unhealthy,
+}
+
+impl From<SendError> for CliError {
+    fn from(error: SendError) -> CliError {
+        CliError::Unreachable(error.to_string())
+    }
+}
+
+impl From<reqwest::Error> for Cause {
+    fn from(error: reqwest::Error) -> Cause {
+        Cause::Transport(http::describe(error))
+    }
+}
+
+/// Encodes text as one segment of a path.
 pub fn segment(text: &str) -> String {
     utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
 }
 
-fn token_in(config: &Config, role: Role) -> Result<Secret, String> {
-    if config.server.withheld.contains(&role) {
-        let key = role.key();
-        return Err(format!("`{key}` comes from a variable or file that is not available here; set $ROUNDSMAN_TOKEN"));
+impl Reply {
+    /// Reads the body as a `T`, if it is one.
+    pub fn parse<T: DeserializeOwned>(&self) -> Option<T> {
+        T::deserialize(&self.body).ok()
     }
-    if let Some(token) = config.server.token(role) {
-        return Ok(token.clone());
+
+    /// Reads the body as a `T`, and keeps its JSON too.
+    pub fn into_answer<T: DeserializeOwned>(self) -> Result<Answer<T>, SendError> {
+        let value = self.parse().ok_or(SendError::UnexpectedBody)?;
+        Ok(Answer { value, json: self.body })
     }
-    read_token(config.state_dir(), role.file_name()).map_err(|error| {
-        let fix = if error.kind() == ErrorKind::PermissionDenied { "use sudo, or set" } else { "set" };
-        let file = config.state_dir().join(role.file_name());
-        format!("cannot read {} ({error}); {fix} $ROUNDSMAN_TOKEN", file.display())
-    })
+
+    /// Returns the daemon's words for a refusal.
+    pub fn error(&self) -> String {
+        output::or_dash(self.parse::<ErrorBody>().map(|body| body.error))
+    }
 }
 
 impl Client {
+    /// Makes a client with the admin token.
     pub fn of_admin(common: &Common) -> Result<Client, CliError> {
-        Client::find(common, |config| token_in(config, Role::Admin))
+        Client::find(common, |config| token::of_role(config, Role::Admin))
     }
 
-    /// With the admin token if it can be had, and otherwise the read token.
+    /// Makes a client with the admin token if it can be had, and otherwise the read token.
     pub fn of_reader(common: &Common) -> Result<Client, CliError> {
-        Client::find(common, |config| token_in(config, Role::Admin).or_else(|_| token_in(config, Role::Reader)))
+        Client::find(common, token::for_reading)
     }
 
+    /// Makes a client with the report token.
     pub fn of_reporter(common: &Common) -> Result<Client, CliError> {
-        Client::find(common, |config| token_in(config, Role::Reporter))
+        Client::find(common, |config| token::of_role(config, Role::Reporter))
     }
 
-    /// With any token that can be had, for the routes that take them all.
+    /// Makes a client with any token that can be had, for the routes that take them all.
     pub fn of_anyone(common: &Common) -> Result<Client, CliError> {
-        Client::find(common, |config| {
-            let first_readable = Role::ALL.into_iter().find_map(|role| token_in(config, role).ok());
-            first_readable.map_or_else(|| token_in(config, Role::Reporter), Ok)
-        })
+        Client::find(common, token::of_any_role)
+    }
+
+    /// Finds the daemon and a token: each in the environment, or else through the configuration.
+    fn find(common: &Common, local_token: impl Fn(&Config) -> Result<Secret, TokenError>) -> Result<Client, CliError> {
+        let given_token = variable("ROUNDSMAN_TOKEN").map(|token| Secret::new(token.trim().to_owned()));
+        if let Some(url) = variable("ROUNDSMAN_URL") {
+            // This machine's token is not for a daemon elsewhere.
+            return Client::new(&url, given_token.ok_or(TokenError::NotGiven));
+        }
+
+        let config = load_daemon_settings(common)?;
+        let token = match given_token {
+            Some(token) => Ok(token),
+            None => local_token(&config),
+        };
+        Client::new(&config.server.listen.local_url(), token)
+    }
+
+    fn new(url: &str, token: Result<Secret, TokenError>) -> Result<Client, CliError> {
+        let with_one_slash = format!("{}/", url.trim().trim_end_matches('/'));
+        let base = address::parse_web_url(&with_one_slash)
+            .map_err(|problem| CliError::Usage(format!("$ROUNDSMAN_URL {problem}")))?;
+        Ok(Client { base, token })
     }
 
     /// Puts the daemon's address before a URL that is only a path.
@@ -82,103 +162,137 @@ impl Client {
         }
     }
 
-    fn find(common: &Common, token_of: impl Fn(&Config) -> Result<Secret, String>) -> Result<Client, CliError> {
-        let variable = |name| std::env::var(name).ok().filter(|value| !value.trim().is_empty());
-        let given = variable("ROUNDSMAN_TOKEN").map(|token| Secret::new(token.trim().to_owned()));
-        let (url, token) = match variable("ROUNDSMAN_URL") {
-            // This machine's token is not for a daemon elsewhere.
-            Some(url) => (url, given.ok_or_else(|| "set $ROUNDSMAN_TOKEN".to_owned())),
-            None => {
-                let path = config::locate(common.config.clone()).map_err(CliError::Usage)?;
-                let config = config::load(&path, Needs::Daemon).or_else(|problems| {
-                    let Some(config) = config::salvage_daemon(&path) else { return Err(CliError::Config(problems)) };
-                    problems.iter().for_each(|problem| output::remark(format_args!("roundsman: warning: {problem}")));
-                    Ok(config)
-                })?;
-                (config.server.listen.local_url(), given.map_or_else(|| token_of(&config), Ok))
-            }
-        };
-        let base = address::parse_web_url(&format!("{}/", url.trim().trim_end_matches('/')))
-            .map_err(|wrong| CliError::Usage(format!("$ROUNDSMAN_URL {wrong}")))?;
-        Ok(Client { base, token })
+    /// Sends a GET and reads its answer. A refusal is an error.
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<Answer<T>, CliError> {
+        self.call(Method::GET, path, NO_BODY).await
     }
 
-    /// `path` is below `/api/v1/`, and is already encoded. A refusal is an error.
-    pub async fn call(&self, method: Method, path: &str, body: Option<Value>) -> Result<Value, CliError> {
-        let reply = self.send(method, path, body.as_ref(), None).await.map_err(CliError::Unreachable)?;
-        self.accepted(reply)
+    /// Sends a POST and reads its answer. A refusal is an error.
+    pub async fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<Answer<T>, CliError> {
+        self.call(Method::POST, path, Some(body)).await
     }
 
-    pub fn accepted(&self, reply: Reply) -> Result<Value, CliError> {
-        if (200..300).contains(&reply.status) { Ok(reply.body) } else { Err(CliError::Usage(self.why_refused(&reply))) }
+    /// Sends a request and reads its answer. A refusal is an error.
+    pub async fn call<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&impl Serialize>,
+    ) -> Result<Answer<T>, CliError> {
+        let reply = self.send(method, path, body, None).await?;
+        Ok(self.require_success(reply)?.into_answer()?)
     }
 
+    /// Turns a refusal into a usage error.
+    pub fn require_success(&self, reply: Reply) -> Result<Reply, CliError> {
+        if reply.status.is_success() { Ok(reply) } else { Err(CliError::Usage(self.why_refused(&reply))) }
+    }
+
+    /// Words a refusal. If it was for lack of a token, this says why we had none.
     pub fn why_refused(&self, refusal: &Reply) -> String {
-        let error = output::text(&refusal.body["error"]);
-        match (refusal.status, &self.token) {
-            (401, Err(why_no_token)) => format!("{why_no_token}: {error}"),
+        let error = refusal.error();
+        match &self.token {
+            Err(why_no_token) if refusal.status == StatusCode::UNAUTHORIZED => format!("{why_no_token}: {error}"),
             _ => error,
         }
     }
 
-    /// For a POST that is safe to repeat: tries again until the daemon has been away for this long.
+    /// Sends a POST that is safe to repeat, and tries again until the daemon has been away for `retry_for`.
     pub async fn post_with_retry(
         &self,
         path: &str,
-        body: &Value,
+        body: &impl Serialize,
         request_key: Option<&str>,
-        patience: Duration,
-    ) -> Result<Reply, String> {
-        let mut deadline = None;
+        retry_for: Duration,
+    ) -> Result<Reply, SendError> {
+        let mut first_failure = None;
         loop {
-            match self.send(Method::POST, path, Some(body), request_key).await {
-                Err(_)
-                    if Instant::now() < *deadline.get_or_insert(Instant::now() + patience) && !patience.is_zero() =>
-                {
-                    sleep(RETRY_EVERY).await
-                }
-                outcome => return outcome,
+            let error = match self.send(Method::POST, path, Some(body), request_key).await {
+                Ok(reply) => return Ok(reply),
+                Err(error) => error,
+            };
+
+            let away_since = *first_failure.get_or_insert_with(Instant::now);
+            if away_since.elapsed() >= retry_for {
+                return Err(error);
             }
+            sleep(RETRY_EVERY).await;
         }
     }
 
-    /// An error means that the daemon cannot be reached, or cannot record anything.
+    /// Sends one request. An error means that the daemon cannot be reached, or cannot record anything.
     pub async fn send(
         &self,
         method: Method,
         path: &str,
-        body: Option<&Value>,
+        body: Option<&impl Serialize>,
         request_key: Option<&str>,
-    ) -> Result<Reply, String> {
-        let client = http::client_for(&self.base, None, Reach::Anywhere)?;
-        let mut request = client.request(method, format!("{}api/v1/{path}", self.base));
-        request = self.token.iter().fold(request, |request, token| request.bearer_auth(token.expose()));
-        request = body.iter().fold(request, |request, body| request.json(body));
-        request = request_key.iter().fold(request, |request, key| request.header("idempotency-key", *key));
-        let exchange = async {
-            let response = request.send().await.map_err(http::describe)?;
-            let (status, bytes) = (response.status(), response.bytes().await.map_err(http::describe)?);
-            match serde_json::from_slice::<Value>(&bytes)
-                .ok()
-                .filter(|body| body.is_object() && (status.is_success() || body["error"].is_string()))
-            {
-                Some(body) if status.is_server_error() => Err(body["error"].as_str().unwrap_or_default().to_owned()),
-                Some(body) => Ok(Reply { status: status.as_u16(), body }),
-                None => Err(format!(
-                    "something else answered, with HTTP {status}: {}",
-                    excerpt(&String::from_utf8_lossy(&bytes), 80)
-                )),
-            }
+    ) -> Result<Reply, SendError> {
+        let http_client = http::client_for(&self.base, None, Reach::Anywhere).map_err(SendError::NoHttpClient)?;
+        let mut request = http_client.request(method, format!("{}api/v1/{path}", self.base));
+        if let Ok(token) = &self.token {
+            request = request.bearer_auth(token.expose());
+        }
+        if let Some(body) = body {
+            request = request.json(body);
+        }
+        if let Some(key) = request_key {
+            request = request.header("idempotency-key", key);
+        }
+
+        let outcome = tokio::select! {
+            outcome = exchange(request) => outcome,
+            () = self.wait_until_unhealthy(&http_client) => Err(Cause::Unhealthy),
         };
-        let until_unhealthy = async {
-            let look = || timeout(HEALTH_WITHIN, client.get(format!("{}healthz", self.base)).send());
-            sleep(HEALTH_EVERY).await;
-            while look().await.is_ok_and(|answer| answer.is_ok_and(|answer| answer.status().is_success())) {
-                sleep(HEALTH_EVERY).await;
-            }
-            Err("it does not answer".to_owned())
-        };
-        let outcome = tokio::select! { outcome = exchange => outcome, outcome = until_unhealthy => outcome };
-        outcome.map_err(|cause| format!("cannot reach the daemon at {}: {cause}", address::show(&self.base)))
+        outcome.map_err(|cause| SendError::Unreachable { address: address::show(&self.base), cause })
     }
+
+    async fn wait_until_unhealthy(&self, http_client: &reqwest::Client) {
+        loop {
+            sleep(HEALTH_EVERY).await;
+            let probe = http_client.get(format!("{}healthz", self.base)).send();
+            let is_healthy =
+                matches!(timeout(HEALTH_WITHIN, probe).await, Ok(Ok(reply)) if reply.status().is_success());
+            if !is_healthy {
+                return;
+            }
+        }
+    }
+}
+
+/// Sends a request, and checks that the answer looks like the daemon's: an object, with `error` if it refuses.
+async fn exchange(request: RequestBuilder) -> Result<Reply, Cause> {
+    let response = request.send().await?;
+    let status = response.status();
+    let bytes = response.bytes().await?;
+    let other_server = || Cause::OtherServer { status, excerpt: excerpt(&String::from_utf8_lossy(&bytes), 80) };
+
+    let Ok(body @ Value::Object(_)) = serde_json::from_slice(&bytes) else { return Err(other_server()) };
+    if !status.is_success() {
+        let refusal = ErrorBody::deserialize(&body).map_err(|_| other_server())?;
+        if status.is_server_error() {
+            return Err(Cause::ServerError(refusal.error));
+        }
+    }
+    Ok(Reply { status, body })
+}
+
+/// Returns an environment variable, unless it is unset or blank.
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
+}
+
+/// Loads the settings that say where the daemon is. While those can be read, other problems are only warnings.
+fn load_daemon_settings(common: &Common) -> Result<Config, CliError> {
+    let path = common.config_path()?;
+    let problems = match config::load(&path, Needs::Daemon) {
+        Ok(config) => return Ok(config),
+        Err(problems) => problems,
+    };
+
+    let Some(config) = config::salvage_daemon(&path) else { return Err(CliError::Config(problems)) };
+    for problem in problems.iter() {
+        output::remark(format_args!("roundsman: warning: {problem}"));
+    }
+    Ok(config)
 }

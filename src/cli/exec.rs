@@ -1,41 +1,41 @@
 //! `exec`: the whole cycle of a run around one command.
+//!
+//! When the daemon gives no go-ahead, a guarded command is not started. Any other runs all the same, because its work
+//! matters more than the report of it.
 
 use std::{
     ffi::OsString,
-    io::Read,
+    io,
     path::PathBuf,
     time::{Duration, Instant},
 };
 
-use reqwest::Method;
-use serde_json::{Value, json};
+use reqwest::StatusCode;
+use serde_json::Value;
 use tokio::time::sleep;
 
 use super::{
     CliError, Common, Done, Exit,
     child::{self, Ended, Input, Signals, Tail},
-    client::{Client, Reply, segment},
-    output,
-    reporting::{FINISH_PATIENCE, Opening, host_name, verdict},
+    client::{Answer, Client, Reply, SendError, segment},
+    exec_attempt::{Attempt, GoAhead, RETRY_PLAIN_REPORT_FOR, ReportError, output_to_report, require_recorded},
+    output::warn,
+    reporting::{BeginArgs, exit_for, host_name},
 };
 use crate::{
+    api::{ErrorBody, ExitReport, Receipt},
     config,
-    model::{UpgradeStep, text::one_line},
+    model::UpgradeStep,
 };
 
+/// The lease is short, since `exec` renews it, so that the death of this process is soon noticed.
 const LEASE: &str = "1m";
-/// New output is a sign of life, and is reported at most this often.
-const PULSE: Duration = Duration::from_secs(1);
-/// Long enough for the daemon to be restarted, and short enough not to hold up a script.
-const PLAIN_PATIENCE: Duration = Duration::from_secs(30);
-const MAX_RESULT_BYTES: u64 = 32 << 10;
-/// What timeout(1) exits with.
-const TIMED_OUT: i32 = 124;
+const PAUSE_BEFORE_RETRY: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Exec {
     #[command(flatten)]
-    opening: Opening,
+    args: BeginArgs,
     /// Write the last receipt to this file
     #[arg(long, value_name = "FILE")]
     receipt: Option<PathBuf>,
@@ -47,268 +47,229 @@ pub struct Exec {
     command: Vec<OsString>,
 }
 
-fn warn(text: &str) {
-    output::remark(format_args!("roundsman: {}", one_line(text)));
+/// The file of `--receipt` cannot be written.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot write the receipt to {}: {cause}", .path.display())]
+struct ReceiptFileError {
+    path: PathBuf,
+    cause: io::Error,
 }
 
-/// For a command that has no run. A script that uses these variables must not fail for their lack.
-fn variables_without_run() -> [(&'static str, OsString); 3] {
-    [("ROUNDSMAN_RUN", "".into()), ("ROUNDSMAN_KEY", "".into()), ("ROUNDSMAN_RESULT", "/dev/null".into())]
-}
-
-/// What is reported of a command that has ended.
-fn last_words(ended: &Ended, tail: &Tail) -> String {
-    if ended.status.success() || !tail.has_only_data() {
-        return tail.text();
+impl From<ReceiptFileError> for CliError {
+    fn from(error: ReceiptFileError) -> CliError {
+        CliError::Usage(error.to_string())
     }
-    format!("it wrote only to standard output, which is quoted only after 2>&1 {}", UpgradeStep::STANDARD_OUTPUT)
+}
+
+/// What follows an attempt.
+enum AfterAttempt {
+    Exit(Exit),
+    /// The daemon asks for another attempt, in this receipt.
+    Retry(Box<Receipt>),
 }
 
 impl Exec {
     pub(super) async fn run(mut self, common: &Common) -> Done {
-        let is_guarded = |exec: &Exec| {
-            let shows_contract = || {
-                config::locate(common.config.clone())
-                    .is_ok_and(|path| config::shows_contract(&path, &exec.opening.name))
-            };
-            exec.strict || exec.opening.key.is_some() || shows_contract()
-        };
-        // Before any work, so that a bad path stops nothing halfway and no earlier receipt passes for this one.
-        match self.keep(&Value::Null) {
-            Err(CliError::Usage(why)) if !is_guarded(&self) => {
-                warn(&why);
-                self.receipt = None;
+        // The file is cleared before any work, so that a bad path stops nothing halfway, and no earlier receipt
+        // passes for this one.
+        if let Err(error) = self.write_receipt(&Value::Null) {
+            if self.is_guarded(common) {
+                return Err(error.into());
             }
-            kept => kept?,
+            warn(error);
+            self.receipt = None;
         }
-        let found = Client::of_reporter(common).map_err(|stop| match stop {
-            CliError::Config(problems) => CliError::Usage(problems.to_string()),
-            other => other,
-        });
-        let client = match found {
-            Err(CliError::Usage(why)) if !is_guarded(&self) => return self.run_unreported(&why).await,
-            found => found?,
+
+        let why_no_client = match Client::of_reporter(common) {
+            Ok(client) => return self.run_attempts(common, &client).await,
+            Err(CliError::Config(problems)) => problems.to_string(),
+            Err(CliError::Usage(why)) => why,
+            Err(error @ (CliError::Unreachable(_) | CliError::Refused(_))) => return Err(error),
         };
-        let (mut opened, mut signals) = (self.opening.send(&client, Some(LEASE)).await, Signals::listen());
+        if self.is_guarded(common) {
+            return Err(CliError::Usage(why_no_client));
+        }
+        self.run_unreported(&why_no_client).await
+    }
+
+    /// Returns whether the command must not start without a go-ahead: it has `--strict`, a key or a contract.
+    fn is_guarded(&self, common: &Common) -> bool {
+        if self.strict || self.args.key.is_some() {
+            return true;
+        }
+        common.config_path().is_ok_and(|path| config::shows_contract(&path, &self.args.name))
+    }
+
+    /// Asks for a go-ahead and runs the command, again and again while the daemon asks for another attempt.
+    async fn run_attempts(&mut self, common: &Common, client: &Client) -> Done {
+        let mut begun = self.args.send(client, Some(LEASE)).await;
+        let mut signals = Signals::listen();
         let mut input = Input::note();
         loop {
-            let go_ahead = match opened {
-                Ok(Reply { status: 201, body }) => body,
-                Ok(Reply { status, body }) if body["run"].is_string() => {
-                    let why = if status == 200 {
-                        "this key has already been completed, so the command was not run"
-                    } else {
-                        body["error"].as_str().unwrap_or_default()
-                    };
-                    warn(why);
-                    self.keep(&body)?;
-                    return Ok(if status == 200 { Exit::Success } else { Exit::Failed });
-                }
-                Ok(refusal) if refusal.body["contract"] != true && !is_guarded(&self) => {
-                    let why = format!("{} {}", client.why_refused(&refusal), UpgradeStep::REFUSED_COMMANDS);
-                    return self.run_unreported(&why).await;
-                }
-                Ok(refusal) => return client.accepted(refusal).map(|_| Exit::Usage),
-                Err(cause) if is_guarded(&self) => {
-                    return Err(CliError::Unreachable(format!("{cause}; the command was not started")));
-                }
-                Err(cause) => return self.run_unannounced(&client, &cause).await,
+            let reply = match begun {
+                Ok(reply) => reply,
+                Err(error) => return self.handle_unreachable(common, client, error).await,
             };
-            let (ended, finished) = self.attempt(&client, &go_ahead, &mut signals).await?;
-            let receipt = match finished {
-                Ok(receipt) => receipt,
-                Err(cause) if go_ahead["contract"] == true => {
-                    return Err(CliError::Unreachable(format!(
-                        "the outcome of {} is unknown: {cause}",
-                        output::text(&go_ahead["run"])
-                    )));
-                }
-                Err(cause) => {
-                    warn(&format!("the result was not reported: {cause}"));
-                    return Ok(Exit::Like(ended.status));
-                }
+            let Some(go_ahead) = go_ahead_in(&reply) else {
+                return self.handle_refusal(common, client, reply).await;
             };
-            let kept = self.keep(&receipt);
-            if receipt["contract"] != true {
-                if let Err(CliError::Usage(why)) = kept {
-                    warn(&why);
-                }
-                return Ok(Exit::Like(ended.status));
-            }
-            kept?;
-            let is_unproven = receipt["verified"] != true
-                && output::list(&receipt["checks"]).iter().any(|check| check["stage"] == "after");
-            if receipt["ok"] != true || !receipt["reason"].is_null() || is_unproven {
-                warn(receipt["summary"].as_str().unwrap_or_default());
-            }
-            if receipt["retry"] != true || ended.was_interrupted {
-                return Ok(verdict(&receipt));
-            }
+
+            let attempt = go_ahead.attempt(client, &self.command, &mut signals).await;
+            let receipt = match self.conclude(&go_ahead, attempt)? {
+                AfterAttempt::Exit(exit) => return Ok(exit),
+                AfterAttempt::Retry(receipt) => receipt,
+            };
             if !input.rewind() {
                 warn("not trying again, because piped input cannot be read twice; use `< FILE` or `< /dev/null`");
-                return Ok(verdict(&receipt));
+                return Ok(exit_for(&receipt));
             }
+
             warn("trying again");
-            self.opening.key = receipt["key"].as_str().map(str::to_owned);
-            let again = async {
-                sleep(PULSE).await;
-                self.opening.send(&client, Some(LEASE)).await
+            self.args.key = Some(receipt.key.clone());
+            let begin_again = async {
+                sleep(PAUSE_BEFORE_RETRY).await;
+                self.args.send(client, Some(LEASE)).await
             };
-            opened = tokio::select! { opened = again => opened, _ = signals.next() => return Ok(verdict(&receipt)) };
+            begun = tokio::select! {
+                begun = begin_again => begun,
+                _ = signals.next() => return Ok(exit_for(&receipt)),
+            };
         }
     }
 
-    fn keep(&self, receipt: &Value) -> Result<(), CliError> {
-        let Some(path) = &self.receipt else { return Ok(()) };
-        std::fs::write(path, format!("{receipt:#}\n"))
-            .map_err(|error| CliError::Usage(format!("cannot write the receipt to {}: {error}", path.display())))
-    }
-
-    /// Runs the command under a go-ahead, and hands it in.
-    async fn attempt(
-        &self,
-        client: &Client,
-        go_ahead: &Value,
-        signals: &mut Signals,
-    ) -> Result<(Ended, Result<Value, String>), CliError> {
-        let (id, is_bound) = (go_ahead["run"].as_str().unwrap_or_default(), go_ahead["contract"] == true);
-        let result = tempfile::NamedTempFile::with_prefix("roundsman-result-")
-            .inspect_err(|error| warn(&format!("there is no $ROUNDSMAN_RESULT: {error}")))
-            .ok();
-        let mut env =
-            vec![("ROUNDSMAN_RUN", id.into()), ("ROUNDSMAN_KEY", go_ahead["key"].as_str().unwrap_or_default().into())];
-        env.extend(result.iter().map(|file| ("ROUNDSMAN_RESULT", file.path().into())));
-        let (tail, began) = (Tail::default(), Instant::now());
-        let time_is_up = sleep(go_ahead["timeout_ms"].as_u64().map_or(Duration::MAX, Duration::from_millis));
-        let stop = async {
-            tokio::select! { () = time_is_up => {}, () = keep_in_touch(client, go_ahead, &tail) => {} }
-        };
-        let ended = child::run(&self.command, &env, &tail, signals, stop).await;
-
-        let code = child::code(ended.status);
-        let timed_out = ended.was_stopped || (is_bound && code == TIMED_OUT);
-        let mut ending = json!({ "exit_code": code, "timed_out": timed_out, "runtime_ms": began.elapsed().as_millis() as u64, "text": last_words(&ended, &tail) });
-        if !ended.was_started {
-            ending["started"] = false.into();
-        }
-        let with = |more: Value| {
-            ending
-                .as_object()
-                .into_iter()
-                .chain(more.as_object())
-                .flatten()
-                .map(|(key, value)| (key.clone(), value.clone()))
-                .collect::<Value>()
-        };
-        let failed = |why: String| {
-            warn(&why);
-            with(json!({ "ok": false, "note": why }))
-        };
-        let (path, patience) = (format!("runs/{id}/finish"), if is_bound { FINISH_PATIENCE } else { PLAIN_PATIENCE });
-        let finish = async {
-            let body = result.map_or(Ok(json!({})), |file| read_result(file.path())).map_or_else(failed, with);
-            match client.post_with_retry(&path, &body, None, patience).await? {
-                // Its params were not taken. The run must end all the same.
-                Reply { status: 400.., body } => {
-                    client.post_with_retry(&path, &failed(output::text(&body["error"])), None, patience).await
-                }
-                reply => Ok(reply),
+    /// Tells the user how an attempt went, keeps its receipt, and decides what follows.
+    fn conclude(&self, go_ahead: &GoAhead, attempt: Attempt) -> Result<AfterAttempt, CliError> {
+        let like_command = AfterAttempt::Exit(Exit::Like(attempt.ended.status));
+        let Answer { value: receipt, json } = match attempt.receipt {
+            Ok(answer) => answer,
+            Err(error) if go_ahead.receipt.contract => {
+                let run_id = &go_ahead.receipt.run;
+                return Err(CliError::Unreachable(format!("the outcome of {run_id} is unknown: {error}")));
+            }
+            Err(error) => {
+                warn(format_args!("the result was not reported: {error}"));
+                return Ok(like_command);
             }
         };
-        let finished =
-            tokio::select! { finished = finish => finished, _ = signals.next() => Err("interrupted".into()) };
-        Ok((
-            ended,
-            finished.and_then(
-                |Reply { status, body }| if status == 200 { Ok(body) } else { Err(output::text(&body["error"])) },
-            ),
-        ))
+
+        // Without a contract, nothing may change the command's own exit status.
+        if !receipt.contract {
+            if let Err(error) = self.write_receipt(&json) {
+                warn(error);
+            }
+            return Ok(like_command);
+        }
+
+        self.write_receipt(&json)?;
+        if !receipt.ok || receipt.reason.is_some() || receipt.is_unproven() {
+            warn(receipt.summary.as_deref().unwrap_or_default());
+        }
+        if receipt.retry && !attempt.ended.was_interrupted {
+            Ok(AfterAttempt::Retry(Box::new(receipt)))
+        } else {
+            Ok(AfterAttempt::Exit(exit_for(&receipt)))
+        }
     }
 
-    /// A slip in the configuration must not stop every cron job on the machine.
+    /// Handles a reply to `begin` that is not a go-ahead.
+    async fn handle_refusal(&self, common: &Common, client: &Client, reply: Reply) -> Done {
+        // A receipt means that the daemon has judged the request, so the command must not run.
+        if let Some(receipt) = reply.parse::<Receipt>() {
+            let exit = if reply.status == StatusCode::OK {
+                warn("this key has already been completed, so the command was not run");
+                Exit::Success
+            } else {
+                warn(receipt.error.unwrap_or_default());
+                Exit::Failed
+            };
+            self.write_receipt(&reply.body)?;
+            return Ok(exit);
+        }
+
+        let has_contract = reply.parse::<ErrorBody>().is_some_and(|refusal| refusal.contract == Some(true));
+        if has_contract || self.is_guarded(common) {
+            client.require_success(reply)?;
+            return Ok(Exit::Usage);
+        }
+        let why = format!("{} {}", client.why_refused(&reply), UpgradeStep::REFUSED_COMMANDS);
+        self.run_unreported(&why).await
+    }
+
+    /// Handles a `begin` that did not reach the daemon.
+    async fn handle_unreachable(&self, common: &Common, client: &Client, error: SendError) -> Done {
+        if self.is_guarded(common) {
+            return Err(CliError::Unreachable(format!("{error}; the command was not started")));
+        }
+        warn(format_args!("{error}; running the command all the same"));
+        self.run_then_report(client).await
+    }
+
+    /// Runs the command and reports nothing. A slip in the configuration must not stop every cron job on the machine.
     async fn run_unreported(&self, why: &str) -> Done {
-        warn(&format!("running without reporting: {why}"));
-        let (tail, mut signals) = (Tail::default(), Signals::listen());
-        Ok(Exit::Like(
-            child::run(&self.command, &variables_without_run(), &tail, &mut signals, std::future::pending())
-                .await
-                .status,
-        ))
-    }
-
-    /// With the daemon down, the work matters more than the report of it.
-    async fn run_unannounced(&self, client: &Client, cause: &str) -> Done {
-        warn(&format!("{cause}; running the command all the same"));
-        let (tail, mut signals, began) = (Tail::default(), Signals::listen(), Instant::now());
-        let ended =
-            child::run(&self.command, &variables_without_run(), &tail, &mut signals, std::future::pending()).await;
-        let report = json!({ "instance": self.opening.instance, "host": host_name(), "exit_code": child::code(ended.status), "runtime_ms": began.elapsed().as_millis() as u64, "text": last_words(&ended, &tail) });
-        let (path, patience) = (
-            format!("tasks/{}/report", segment(&self.opening.name)),
-            if ended.was_interrupted { Duration::ZERO } else { PLAIN_PATIENCE },
-        );
-        let reported = tokio::select! { reported = client.post_with_retry(&path, &report, None, patience) => reported, _ = signals.next() => Err("interrupted".into()) };
-        if let Ok(Reply { status: 409, body }) = &reported {
-            warn(&format!("the command ran unchecked: {}", output::text(&body["error"])));
-            return Ok(Exit::Unknown);
-        }
-        match reported
-            .and_then(|Reply { status, body }| if status == 200 { Ok(body) } else { Err(output::text(&body["error"])) })
-        {
-            // It had a contract after all, and the checks have the last word.
-            Ok(receipt) if receipt["contract"] == true => return Ok(verdict(&receipt)),
-            Ok(_) => {}
-            Err(cause) => warn(&format!("the result was not reported: {cause}")),
-        }
+        warn(format_args!("running without reporting: {why}"));
+        let ended = self.run_without_go_ahead(&Tail::default(), &mut Signals::listen()).await;
         Ok(Exit::Like(ended.status))
     }
-}
 
-/// Reports new output and renews the lease. Returns only if the command must stop.
-async fn keep_in_touch(client: &Client, go_ahead: &Value, tail: &Tail) {
-    let path = format!("runs/{}", output::text(&go_ahead["run"]));
-    let renew_every = if go_ahead["requeues"] == true {
-        PULSE
-    } else {
-        Duration::from_millis(go_ahead["lease_ms"].as_u64().unwrap_or_default() / 4)
-    };
-    let (mut reported, mut renewed_at) = (0, Instant::now());
-    loop {
-        sleep(PULSE).await;
-        let bytes = tail.bytes();
-        if bytes == reported && renewed_at.elapsed() < renew_every {
-            continue;
+    /// Runs the command, and then reports how it ended in case the daemon is back.
+    async fn run_then_report(&self, client: &Client) -> Done {
+        let tail = Tail::default();
+        let mut signals = Signals::listen();
+        let began = Instant::now();
+        let ended = self.run_without_go_ahead(&tail, &mut signals).await;
+
+        let report = ExitReport {
+            instance: self.args.instance.as_deref(),
+            host: host_name(),
+            exit_code: child::code(ended.status),
+            runtime_ms: began.elapsed().as_millis() as u64,
+            text: output_to_report(&ended, &tail),
+        };
+        let path = format!("tasks/{}/report", segment(&self.args.name));
+        let retry_for = if ended.was_interrupted { Duration::ZERO } else { RETRY_PLAIN_REPORT_FOR };
+        let reply = tokio::select! {
+            reply = client.post_with_retry(&path, &report, None, retry_for) => reply.map_err(ReportError::Send),
+            _ = signals.next() => Err(ReportError::Interrupted),
+        };
+
+        if let Ok(reply) = &reply
+            && reply.status == StatusCode::CONFLICT
+        {
+            warn(format_args!("the command ran unchecked: {}", reply.error()));
+            return Ok(Exit::Unknown);
         }
-        let report = if bytes == reported { json!({}) } else { json!({ "text": tail.text() }) };
-        match client.send(Method::POST, &format!("{path}/report"), Some(&report), None).await {
-            Ok(Reply { status: 200, .. }) => (reported, renewed_at) = (bytes, Instant::now()),
-            // The daemon has ended the run. If its key is free again, this copy of the work must not go on.
-            Ok(Reply { status: 409, .. }) if go_ahead["contract"] == true => {
-                let is_free = |run: &Value| {
-                    !run["superseded_by"].is_null()
-                        || !run["snapshot"].is_null()
-                        || run["state"] == "pending"
-                        || run["state"] == "failed"
-                };
-                if client.send(Method::GET, &path, None, None).await.is_ok_and(|reply| is_free(&reply.body)) {
-                    return;
-                }
+        let receipt = match reply.and_then(require_recorded) {
+            Ok(reply) => reply.parse::<Receipt>(),
+            Err(error) => {
+                warn(format_args!("the result was not reported: {error}"));
+                None
             }
-            _ => {}
-        }
+        };
+        Ok(match receipt {
+            // The task had a contract after all, and its checks have the last word.
+            Some(receipt) if receipt.contract => exit_for(&receipt),
+            _ => Exit::Like(ended.status),
+        })
+    }
+
+    async fn run_without_go_ahead(&self, tail: &Tail, signals: &mut Signals) -> Ended {
+        // A script that uses these variables must not fail for their lack.
+        let env =
+            [("ROUNDSMAN_RUN", "".into()), ("ROUNDSMAN_KEY", "".into()), ("ROUNDSMAN_RESULT", "/dev/null".into())];
+        child::run(&self.command, &env, tail, signals, std::future::pending()).await
+    }
+
+    /// Writes a receipt to the file of `--receipt`, if one was given.
+    fn write_receipt(&self, receipt: &Value) -> Result<(), ReceiptFileError> {
+        let Some(path) = &self.receipt else { return Ok(()) };
+        std::fs::write(path, format!("{receipt:#}\n")).map_err(|cause| ReceiptFileError { path: path.clone(), cause })
     }
 }
 
-/// What the command wrote to `$ROUNDSMAN_RESULT`.
-fn read_result(path: &std::path::Path) -> Result<Value, String> {
-    let mut text = String::new();
-    let _ = std::fs::File::open(path).and_then(|file| file.take(MAX_RESULT_BYTES).read_to_string(&mut text));
-    let result: Value =
-        if text.trim().is_empty() { json!({}) } else { serde_json::from_str(&text).unwrap_or_default() };
-    let is_fit = result.as_object().is_some_and(|fields| fields.keys().all(|key| key == "params" || key == "claim"));
-    if is_fit {
-        Ok(result)
-    } else {
-        Err("$ROUNDSMAN_RESULT must hold {\"params\": …, \"claim\": …}, as at most 32 KiB of JSON".into())
+/// Reads the go-ahead out of a reply to `begin`, if the reply is one.
+fn go_ahead_in(reply: &Reply) -> Option<GoAhead> {
+    if reply.status != StatusCode::CREATED {
+        return None;
     }
+    Some(GoAhead { receipt: reply.parse()?, terms: reply.parse()? })
 }

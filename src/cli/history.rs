@@ -1,13 +1,12 @@
-use reqwest::Method;
-use serde_json::Value;
+//! `history`: shows past incidents, who was told of them, and what people did.
 
-use super::{
-    Common, Done, Exit,
-    client::Client,
-    output::{self, list, text, time},
-    status::state,
+use chrono_tz::Tz;
+
+use super::{Common, Done, Exit, client::Client, output, status::incident_state};
+use crate::{
+    api::{self, Action, Delivery, Incident},
+    model::text::one_line,
 };
-use crate::model::text::one_line;
 
 #[derive(clap::Args)]
 pub struct History {
@@ -20,54 +19,83 @@ pub struct History {
 
 impl History {
     pub(super) async fn run(self, common: &Common) -> Done {
-        let query = url::form_urlencoded::Serializer::new(String::new())
-            .append_pair("limit", &self.limit.to_string())
-            .extend_pairs(self.job.iter().map(|job| ("job", job)))
-            .finish();
-        let history = Client::of_reader(common)?.call(Method::GET, &format!("history?{query}"), None).await?;
+        let history = Client::of_reader(common)?.get::<api::History>(&self.path()).await?;
         if common.json {
-            output::json(&history)
+            output::json(&history.json);
         } else {
-            print(&history)
+            print(&history.value);
         }
         Ok(Exit::Success)
     }
+
+    fn path(&self) -> String {
+        let mut query = url::form_urlencoded::Serializer::new(String::new());
+        query.append_pair("limit", &self.limit.to_string());
+        if let Some(job) = &self.job {
+            query.append_pair("job", job);
+        }
+        format!("history?{}", query.finish())
+    }
 }
 
-fn print(history: &Value) {
-    let zone = output::zone(&history["timezone"]);
-    let say = |line: String| output::line(one_line(&line));
-    let aside = |value: &Value| value.as_str().map(|text| format!(" ({text})")).unwrap_or_default();
-    let print_action = |action: &Value| {
-        say(format!(
-            "    {}  {} {}{}",
-            time(&action["at"], zone),
-            text(&action["verb"]),
-            text(&action["target"]),
-            aside(&action["note"])
-        ))
-    };
-    // Oldest first, so that the newest stays on the screen.
-    for incident in list(&history["incidents"]).iter().rev() {
-        let [id, level, job, summary] = ["id", "level", "job", "summary"].map(|key| text(&incident[key]));
-        let ended = incident["ended_at"]
-            .as_str()
-            .map(|_| format!(" to {}", time(&incident["ended_at"], zone)))
-            .unwrap_or_default();
-        say(format!("#{id} {level} {job}, {}: {}{ended}", state(incident), time(&incident["since"], zone)));
-        say(format!("    {summary}"));
-        for delivery in list(&incident["deliveries"]) {
-            let [event, sink, state] = ["event", "sink", "state"].map(|key| text(&delivery[key]));
-            let when = if delivery["done_at"].is_null() { &delivery["at"] } else { &delivery["done_at"] };
-            say(format!("    {}  {event} to {sink}: {state}{}", time(when, zone), aside(&delivery["error"])));
-        }
-        list(&incident["actions"]).iter().for_each(print_action);
-    }
-    if list(&history["incidents"]).is_empty() {
+/// Prints the oldest first, so that the newest stays on the screen.
+fn print(history: &api::History) {
+    let zone = history.timezone.or_utc();
+    if history.incidents.is_empty() {
         output::line("No incidents.");
     }
-    if let actions @ [_, ..] = list(&history["actions"]) {
-        output::line("Other actions:");
-        actions.iter().rev().for_each(print_action);
+    for incident in history.incidents.iter().rev() {
+        print_incident(incident, zone);
     }
+
+    if !history.actions.is_empty() {
+        output::line("Other actions:");
+    }
+    for action in history.actions.iter().rev() {
+        print_action(action, zone);
+    }
+}
+
+fn print_incident(incident: &Incident, zone: Tz) {
+    let Incident { id, level, job, summary, .. } = incident;
+    let state = incident_state(incident);
+    let since = output::time(&incident.since, zone);
+    let until = match &incident.ended_at {
+        Some(ended_at) => format!(" to {}", output::time(ended_at, zone)),
+        None => String::new(),
+    };
+    print_line(&format!("#{id} {level} {job}, {state}: {since}{until}"));
+    print_line(&format!("    {summary}"));
+
+    for delivery in incident.deliveries.iter().flatten() {
+        print_delivery(delivery, zone);
+    }
+    for action in incident.actions.iter().flatten() {
+        print_action(action, zone);
+    }
+}
+
+fn print_delivery(delivery: &Delivery, zone: Tz) {
+    let Delivery { event, sink, state, .. } = delivery;
+    let time = output::time(delivery.done_at.as_ref().unwrap_or(&delivery.at), zone);
+    let error = in_brackets(delivery.error.as_deref());
+    print_line(&format!("    {time}  {event} to {sink}: {state}{error}"));
+}
+
+fn print_action(action: &Action, zone: Tz) {
+    let time = output::time(&action.at, zone);
+    let note = in_brackets(action.note.as_deref());
+    print_line(&format!("    {time}  {} {}{note}", action.name, action.target));
+}
+
+fn in_brackets(text: Option<&str>) -> String {
+    match text {
+        Some(text) => format!(" ({text})"),
+        None => String::new(),
+    }
+}
+
+/// Prints text that may hold audited data, which must not break the line or control the terminal.
+fn print_line(text: &str) {
+    output::line(one_line(text));
 }

@@ -4,7 +4,11 @@ mod actions;
 mod check;
 mod child;
 mod client;
+mod common;
+mod error;
 mod exec;
+mod exec_attempt;
+mod exit;
 mod history;
 mod hook;
 mod import;
@@ -21,23 +25,19 @@ mod runs;
 mod status;
 mod store;
 mod test_sink;
+mod token;
 mod validate;
 
-use std::{
-    path::PathBuf,
-    process::{ExitCode, ExitStatus},
-};
+use std::process::ExitCode;
 
-use clap::{
-    Args, CommandFactory, Parser, Subcommand,
-    builder::{OsStringValueParser, TypedValueParser},
-};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::{
-    config::{self, Config, Needs, Problems},
-    model::{Time, Verdict},
-    time::{self, TimeReader},
+use self::{
+    common::{Common, time_or_now},
+    error::{CliError, Done},
+    exit::Exit,
 };
+use crate::config;
 
 const EXIT_STATUS: &str = "Exit status: 0 all well; 1 something failed; 2 bad usage or configuration; \
                            3 nothing failed but something is unknown, or the daemon cannot be reached.";
@@ -50,17 +50,6 @@ struct Cli {
     common: Common,
     #[command(subcommand)]
     command: Command,
-}
-
-#[derive(Args)]
-struct Common {
-    /// The main file [default: roundsman.toml in ~/.config/roundsman, then /etc/roundsman]
-    #[arg(long, short, global = true, env = "ROUNDSMAN_CONFIG", value_name = "FILE", display_order = 100)]
-    #[arg(value_parser = OsStringValueParser::new().map(PathBuf::from))]
-    config: Option<PathBuf>,
-    /// Print JSON, for scripts
-    #[arg(long, global = true, display_order = 101)]
-    json: bool,
 }
 
 #[derive(Subcommand)]
@@ -127,79 +116,19 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Exit {
-    Success,
-    Failed,
-    Usage,
-    Unknown,
-    Replayed,
-    /// As a command that we ran ended.
-    Like(ExitStatus),
-}
-
-impl From<Exit> for ExitCode {
-    fn from(exit: Exit) -> ExitCode {
-        ExitCode::from(match exit {
-            Exit::Success => 0,
-            Exit::Failed => 1,
-            Exit::Usage => 2,
-            Exit::Unknown => 3,
-            Exit::Replayed => 4,
-            Exit::Like(status) => child::end_like(status),
-        })
-    }
-}
-
-impl From<Verdict> for Exit {
-    fn from(worst: Verdict) -> Exit {
-        match worst {
-            Verdict::Pass => Exit::Success,
-            Verdict::Fail => Exit::Failed,
-            Verdict::Unknown => Exit::Unknown,
-        }
-    }
-}
-
-/// Why a command could not do its work.
-enum CliError {
-    Config(Problems),
-    Usage(String),
-    Unreachable(String),
-    /// The daemon understood, and said no.
-    Refused(String),
-}
-
-impl From<anyhow::Error> for CliError {
-    fn from(error: anyhow::Error) -> CliError {
-        CliError::Usage(format!("{error:#}"))
-    }
-}
-
-type Done = Result<Exit, CliError>;
-
-impl Common {
-    fn load(&self, needs: Needs<'_>) -> Result<Config, CliError> {
-        config::load(&config::locate(self.config.clone()).map_err(CliError::Usage)?, needs).map_err(CliError::Config)
-    }
-}
-
-/// The time of an `--at`, or now.
-fn time_or_now(text: Option<&str>, config: &Config) -> Result<Time, CliError> {
-    let Some(text) = text else { return Ok(time::now()) };
-    let read = TimeReader::in_zone(config.zone).read_text(text).ok().flatten();
-    read.map(|read| read.time)
-        .ok_or_else(|| CliError::Usage(format!("`{text}` is not a time; write it like \"2027-01-05 08:00\"")))
-}
-
-/// Even if the command line is wrong: the first word that names a command is `hook`.
+/// Returns whether this process is an agent's hook, even if its command line is wrong.
+///
+/// A hook always exits with 0, because an agent reads another status as a verdict on its turn.
 fn is_hook() -> bool {
-    let (cli, words) = (Cli::command(), std::env::args_os().skip(1).collect::<Vec<_>>());
-    let command = words.iter().find(|word| cli.find_subcommand(word).is_some());
-    command.is_some_and(|word| word == "hook")
-        && !words.iter().any(|word| word.to_string_lossy().starts_with("--print-config"))
+    let cli = Cli::command();
+    let words: Vec<_> = std::env::args_os().skip(1).collect();
+
+    let first_command = words.iter().find(|word| cli.find_subcommand(word).is_some());
+    let only_prints_config = words.iter().any(|word| word.to_string_lossy().starts_with("--print-config"));
+    first_command.is_some_and(|word| word == "hook") && !only_prints_config
 }
 
+/// Runs the command that this process's arguments name.
 pub fn main() -> ExitCode {
     let is_hook = is_hook();
     let Cli { common, command } = match Cli::try_parse() {
@@ -210,8 +139,15 @@ pub fn main() -> ExitCode {
         }
         Err(error) => error.exit(),
     };
-    let done = process::run_async(matches!(command, Command::Run(_)), dispatch(command, &common));
-    let exit = done.unwrap_or_else(|stop| output::explain(stop, common.json));
+
+    let is_daemon = matches!(command, Command::Run(_));
+    let exit = match process::run_async(is_daemon, dispatch(command, &common)) {
+        Ok(exit) => exit,
+        Err(error) => {
+            common.print_error(&error);
+            error.exit()
+        }
+    };
     if is_hook { ExitCode::SUCCESS } else { exit.into() }
 }
 
@@ -225,11 +161,11 @@ async fn dispatch(command: Command, common: &Common) -> Done {
         Command::Status => status::run(common).await,
         Command::Open => open::run(common).await,
         Command::History(history) => history.run(common).await,
-        Command::Ack(verb) => verb.ack(common).await,
-        Command::Dismiss(verb) => verb.dismiss(common).await,
-        Command::Silence(verb) => verb.run(common).await,
-        Command::Unsilence(verb) => verb.run(common).await,
-        Command::Resend(verb) => verb.run(common).await,
+        Command::Ack(incident) => incident.ack(common).await,
+        Command::Dismiss(incident) => incident.dismiss(common).await,
+        Command::Silence(silence) => silence.run(common).await,
+        Command::Unsilence(unsilence) => unsilence.run(common).await,
+        Command::Resend(resend) => resend.run(common).await,
         Command::Exec(exec) => exec.run(common).await,
         Command::Report(report) => report.run(common).await,
         Command::Begin(begin) => begin.run(common).await,

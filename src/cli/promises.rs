@@ -1,12 +1,14 @@
-use reqwest::Method;
-use serde_json::{Value, json};
+//! `promises`: lists what agents have promised, and marks a promise as followed up.
 
 use super::{
     Common, Done, Exit,
     client::{Client, segment},
-    output::{self, list, text},
+    output,
 };
-use crate::model::text::one_line;
+use crate::{
+    api::{Note, Promise, PromiseList},
+    model::text::one_line,
+};
 
 #[derive(clap::Args)]
 pub struct Promises {
@@ -14,11 +16,11 @@ pub struct Promises {
     #[arg(long)]
     all: bool,
     #[command(subcommand)]
-    verb: Option<Verb>,
+    action: Option<PromiseAction>,
 }
 
 #[derive(clap::Subcommand)]
-enum Verb {
+enum PromiseAction {
     /// Mark a promise as followed up
     Done {
         /// As `roundsman promises` and alerts show it
@@ -31,26 +33,44 @@ enum Verb {
 
 impl Promises {
     pub(super) async fn run(self, common: &Common) -> Done {
-        let client = if self.verb.is_some() { Client::of_admin(common)? } else { Client::of_reader(common)? };
-        let answer = match &self.verb {
-            Some(Verb::Done { id, note }) => {
-                client
-                    .call(Method::POST, &format!("promises/{}/done", segment(id)), Some(json!({ "note": note })))
-                    .await?
-            }
-            None => client.call(Method::GET, &format!("promises?all={}", self.all), None).await?,
-        };
-        let row = |promise: &Value| {
-            let [id, state, owner, priority, said] =
-                ["id", "state", "owner", "priority", "text"].map(|key| text(&promise[key]));
-            [id, state, owner, priority, output::time(&promise["due"], output::zone(&answer["timezone"])), said]
-        };
-        match list(&answer["promises"]) {
-            _ if common.json => output::json(&answer),
-            _ if self.verb.is_some() => output::line(one_line(&format!("followed up: {}", text(&answer["text"])))),
-            [] => output::line("No open promises."),
-            promises => output::table(["ID", "STATE", "OWNER", "PRIORITY", "DUE", "PROMISE"], promises.iter().map(row)),
+        match self.action {
+            Some(PromiseAction::Done { id, note }) => mark_done(common, &id, note).await,
+            None => self.list(common).await,
+        }
+    }
+
+    async fn list(&self, common: &Common) -> Done {
+        let path = format!("promises?all={}", self.all);
+        let list = Client::of_reader(common)?.get::<PromiseList>(&path).await?;
+        if common.json {
+            output::json(&list.json);
+        } else {
+            print(list.value);
         }
         Ok(Exit::Success)
     }
+}
+
+async fn mark_done(common: &Common, id: &str, note: Option<String>) -> Done {
+    let path = format!("promises/{}/done", segment(id));
+    let promise = Client::of_admin(common)?.post::<Promise>(&path, &Note { note }).await?;
+    if common.json {
+        output::json(&promise.json);
+    } else {
+        output::line(one_line(&format!("followed up: {}", promise.value.text)));
+    }
+    Ok(Exit::Success)
+}
+
+fn print(list: PromiseList) {
+    if list.promises.is_empty() {
+        output::line("No open promises.");
+        return;
+    }
+    let zone = list.timezone.or_utc();
+    let rows = list.promises.into_iter().map(|promise| {
+        let due = output::time(&promise.due, zone);
+        [promise.id, promise.state.to_string(), promise.owner, promise.priority.to_string(), due, promise.text]
+    });
+    output::table(["ID", "STATE", "OWNER", "PRIORITY", "DUE", "PROMISE"], rows);
 }

@@ -1,59 +1,83 @@
-//! The doer's commands, a step at a time: begin, report, evidence and finish.
+//! The commands with which a worker takes a run a step at a time: `begin`, `report`, `evidence` and `finish`.
 
-use std::{ffi::OsString, io::Read, path::PathBuf, time::Duration};
+use std::{
+    ffi::OsString,
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use reqwest::Method;
-use serde_json::{Value, json};
+use reqwest::{Method, StatusCode};
+use serde_json::{Map, Value};
 
 use super::{
     CliError, Common, Done, Exit,
     child::{self, Signals, Tail},
-    client::{Client, Reply, segment},
+    client::{Client, Reply, SendError, segment},
     output,
 };
 use crate::{
-    model::{JobId, text::one_line},
+    api::{
+        BeginRequest, EvidenceCommand, EvidenceFile, EvidenceRequest, FinishRequest, ManualFinish, ManualReport,
+        ProgressRequest, Receipt, RunReason, RunState, WorkerOutcome,
+    },
+    model::JobId,
     tasks::MAX_FILE_BYTES,
 };
 
 /// How long the daemon may be away before a verdict is given up on.
-pub const FINISH_PATIENCE: Duration = Duration::from_secs(120);
-/// With a key, a lost answer would leave it held by a run that nobody knows of.
-const BEGIN_PATIENCE: Duration = Duration::from_secs(3);
+pub const RETRY_FINISH_FOR: Duration = Duration::from_secs(120);
+/// A `begin` with a key is retried, because a lost answer would leave the key held by a run that nobody knows of.
+const RETRY_BEGIN_FOR: Duration = Duration::from_secs(3);
+const RETRY_EVIDENCE_FOR: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 struct Params {
     /// A value for the checks: k=v is text, k:=42 is JSON; may be repeated
-    #[arg(long = "param", value_name = "K=V", value_parser = param)]
+    #[arg(long = "param", value_name = "K=V", value_parser = parse_param)]
     params: Vec<(String, Value)>,
 }
 
-fn param(text: &str) -> Result<(String, Value), String> {
-    let (key, value) = text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("write it as k=v, or k:=JSON")?;
-    Ok(match key.strip_suffix(':') {
-        Some(key) => (key.to_owned(), parse_json(value)?),
-        None => (key.to_owned(), value.into()),
-    })
-}
-
-fn parse_json(text: &str) -> Result<Value, String> {
-    serde_json::from_str(text).map_err(|error| format!("not JSON: {error}"))
-}
-
 impl Params {
-    fn to_json(&self) -> Value {
+    fn to_map(&self) -> Map<String, Value> {
         self.params.iter().cloned().collect()
     }
 }
 
+/// Why an argument cannot be read.
+#[derive(Debug, thiserror::Error)]
+enum ArgumentError {
+    #[error("write it as k=v, or k:=JSON")]
+    NotAParam,
+    #[error("not JSON: {0}")]
+    NotJson(serde_json::Error),
+}
+
+fn parse_param(text: &str) -> Result<(String, Value), ArgumentError> {
+    let (key, value) = text.split_once('=').ok_or(ArgumentError::NotAParam)?;
+    if key.is_empty() {
+        return Err(ArgumentError::NotAParam);
+    }
+    match key.strip_suffix(':') {
+        Some(key) => Ok((key.to_owned(), parse_json(value)?)),
+        None => Ok((key.to_owned(), value.into())),
+    }
+}
+
+fn parse_json(text: &str) -> Result<Value, ArgumentError> {
+    serde_json::from_str(text).map_err(ArgumentError::NotJson)
+}
+
+/// Returns this machine's name.
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
 /// What `begin` and `exec` ask for.
 #[derive(clap::Args)]
-pub struct Opening {
+pub struct BeginArgs {
     /// The task
     pub name: String,
     /// The operation's id; work that has completed under it does not run again
@@ -66,50 +90,67 @@ pub struct Opening {
     pub instance: Option<String>,
 }
 
-impl Opening {
-    pub(super) async fn send(&self, client: &Client, lease: Option<&str>) -> Result<Reply, String> {
-        let body = json!({ "task": self.name, "key": self.key, "params": self.params.to_json(), "instance": self.instance, "host": host_name(), "lease": lease });
-        let patience = if self.key.is_some() { BEGIN_PATIENCE } else { Duration::ZERO };
-        client.post_with_retry("runs", &body, Some(&uuid::Uuid::new_v4().to_string()), patience).await
+impl BeginArgs {
+    /// Asks the daemon for the go-ahead.
+    pub(super) async fn send(&self, client: &Client, lease: Option<&str>) -> Result<Reply, SendError> {
+        let request = BeginRequest {
+            task: &self.name,
+            key: self.key.as_deref(),
+            params: self.params.to_map(),
+            instance: self.instance.as_deref(),
+            host: host_name(),
+            lease,
+        };
+        let request_key = uuid::Uuid::new_v4().to_string();
+        let retry_for = if self.key.is_some() { RETRY_BEGIN_FOR } else { Duration::ZERO };
+        client.post_with_retry("runs", &request, Some(&request_key), retry_for).await
     }
 }
 
-/// 0 only for `completed`, and 3 where nobody knows.
-pub(super) fn verdict(receipt: &Value) -> Exit {
-    let is_unsure = matches!(receipt["doer"].as_str(), Some("timed_out" | "lost" | "done"));
-    match receipt["reason"].as_str() {
-        _ if receipt["state"] == "completed" => Exit::Success,
-        Some("outcome_unknown") => Exit::Unknown,
-        Some("retryable") if is_unsure => Exit::Unknown,
-        _ => Exit::Failed,
+/// Returns the exit status for a run's verdict: success only if it is completed, and unknown where nobody knows.
+pub(super) fn exit_for(receipt: &Receipt) -> Exit {
+    if receipt.state == RunState::Completed {
+        return Exit::Success;
+    }
+    let may_have_worked =
+        matches!(receipt.worker_outcome, Some(WorkerOutcome::TimedOut | WorkerOutcome::Lost | WorkerOutcome::Done));
+    match receipt.reason {
+        Some(RunReason::OutcomeUnknown) => Exit::Unknown,
+        Some(RunReason::Retryable) if may_have_worked => Exit::Unknown,
+        Some(RunReason::Retryable | RunReason::Other(_)) | None => Exit::Failed,
     }
 }
 
-/// A 409 is the run's doing and not the user's, so it is a failure rather than bad usage.
-fn receipt_of(client: &Client, reply: Result<Reply, String>) -> Result<Value, CliError> {
-    match reply.map_err(CliError::Unreachable)? {
-        Reply { status: 409, body } => Err(CliError::Refused(output::text(&body["error"]))),
-        reply => client.accepted(reply),
+/// Turns a refusal into an error. A conflict is the run's doing and not the user's, so it is a failure, not bad usage.
+fn require_accepted(client: &Client, reply: Reply) -> Result<Reply, CliError> {
+    if reply.status == StatusCode::CONFLICT {
+        return Err(CliError::Refused(reply.error()));
     }
+    client.require_success(reply)
 }
 
 #[derive(clap::Args)]
 pub struct Begin {
     #[command(flatten)]
-    opening: Opening,
+    args: BeginArgs,
 }
 
 impl Begin {
     pub(super) async fn run(self, common: &Common) -> Done {
         let client = Client::of_reporter(common)?;
-        let reply = self.opening.send(&client, None).await.map_err(CliError::Unreachable)?;
-        let (status, is_receipt) = (reply.status, reply.body["run"].is_string());
-        let receipt = if is_receipt { reply.body } else { client.accepted(reply)? };
-        output::json(&receipt);
-        receipt["error"].as_str().iter().for_each(|why| output::remark(format_args!("roundsman: {}", one_line(why))));
-        Ok(match status {
-            201 => Exit::Success,
-            200 => Exit::Replayed,
+        let reply = self.args.send(&client, None).await?;
+
+        // A refusal that names a run is printed as a receipt. Any other is a usage error.
+        let receipt = reply.parse::<Receipt>();
+        let reply = if receipt.is_some() { reply } else { client.require_success(reply)? };
+        output::json(&reply.body);
+        if let Some(error) = receipt.and_then(|receipt| receipt.error) {
+            output::warn(error);
+        }
+
+        Ok(match reply.status {
+            StatusCode::CREATED => Exit::Success,
+            StatusCode::OK => Exit::Replayed,
             _ => Exit::Failed,
         })
     }
@@ -144,60 +185,81 @@ pub struct Report {
 
 impl Report {
     pub(super) async fn run(self, common: &Common) -> Done {
-        // `exec` leaves it empty when it could get no run. A script under `set -e` must not then stop at its first report.
+        // `exec` leaves this variable empty when it could get no run. A script under `set -e` must not then stop at
+        // its first report.
         let is_under_unreported_exec = std::env::var_os("ROUNDSMAN_RUN").is_some_and(|run| run.is_empty());
         match self.send(common).await {
-            Err(stop) if is_under_unreported_exec => {
-                output::explain(stop, common.json);
+            Err(error) if is_under_unreported_exec => {
+                common.print_error(&error);
                 Ok(Exit::Success)
             }
-            sent => sent,
+            outcome => outcome,
         }
     }
 
-    async fn send(self, common: &Common) -> Done {
+    async fn send(&self, common: &Common) -> Done {
         let client = Client::of_reporter(common)?;
-        let ends = (self.ok || self.fail).then_some(self.ok);
-        let mut body = json!({ "progress": self.progress, "note": self.note, "output": self.output });
-        let path = match self.run.as_deref().filter(|run| !run.is_empty()) {
-            Some(run) => format!("runs/{}", segment(run)),
-            None => {
-                body["ok"] = ends.into();
-                body["instance"] = self.instance.clone().into();
-                body["host"] = host_name().into();
-                format!("tasks/{}", segment(&self.name))
-            }
+        let reply = match self.run.as_deref() {
+            None | Some("") => self.report_on_task(&client).await?,
+            Some(run_id) => self.report_on_run(&client, run_id).await?,
         };
-        if path.starts_with("runs/") {
-            let task = output::text(&client.call(Method::GET, &path, None).await?["task"]);
-            if task != JobId::parse(&self.name).task().unwrap_or(&self.name) {
-                return Err(CliError::Usage(format!("that is a run of `{task}`, not of `{}`", self.name)));
-            }
-        }
-        let mut answer =
-            receipt_of(&client, client.send(Method::POST, &format!("{path}/report"), Some(&body), None).await)?;
-        if let Some(ok) = ends.filter(|_| path.starts_with("runs/")) {
-            answer = receipt_of(
-                &client,
-                client
-                    .post_with_retry(
-                        &format!("{path}/finish"),
-                        &json!({ "ok": ok, "note": self.note }),
-                        None,
-                        FINISH_PATIENCE,
-                    )
-                    .await,
-            )?;
-        }
         if common.json {
-            output::json(&answer);
+            output::json(&reply.body);
         }
+
         // A success that is only claimed does not exit as one.
-        let exit = if self.ok && answer["run"].is_string() { verdict(&answer) } else { Exit::Success };
-        if exit != Exit::Success {
-            output::remark(format_args!("roundsman: {}", one_line(&output::text(&answer["summary"]))));
+        if self.ok
+            && let Some(receipt) = reply.parse::<Receipt>()
+        {
+            let exit = exit_for(&receipt);
+            if exit != Exit::Success {
+                output::warn(output::or_dash(receipt.summary));
+            }
+            return Ok(exit);
         }
-        Ok(exit)
+        Ok(Exit::Success)
+    }
+
+    async fn report_on_task(&self, client: &Client) -> Result<Reply, CliError> {
+        let path = format!("tasks/{}/report", segment(&self.name));
+        let request = ManualReport {
+            progress: self.progress_request(),
+            ok: self.claimed_success(),
+            instance: self.instance.as_deref(),
+            host: host_name(),
+        };
+        let reply = client.send(Method::POST, &path, Some(&request), None).await?;
+        require_accepted(client, reply)
+    }
+
+    async fn report_on_run(&self, client: &Client, run_id: &str) -> Result<Reply, CliError> {
+        let path = format!("runs/{}", segment(run_id));
+        let actual_task = client.get::<Receipt>(&path).await?.value.task;
+        let named_task = JobId::parse(&self.name).task().unwrap_or(&self.name);
+        if actual_task != named_task {
+            return Err(CliError::Usage(format!("that is a run of `{actual_task}`, not of `{}`", self.name)));
+        }
+
+        let reply = client.send(Method::POST, &format!("{path}/report"), Some(&self.progress_request()), None).await?;
+        let reply = require_accepted(client, reply)?;
+        let Some(ok) = self.claimed_success() else { return Ok(reply) };
+
+        let request = ManualFinish { ok, note: self.note.as_deref() };
+        let reply = client.post_with_retry(&format!("{path}/finish"), &request, None, RETRY_FINISH_FOR).await?;
+        require_accepted(client, reply)
+    }
+
+    fn progress_request(&self) -> ProgressRequest<'_> {
+        ProgressRequest {
+            progress: self.progress.as_deref(),
+            note: self.note.as_deref(),
+            output: self.output.as_deref(),
+        }
+    }
+
+    /// Returns whether the work is said to have succeeded, or `None` if this report does not end it.
+    fn claimed_success(&self) -> Option<bool> {
+        (self.ok || self.fail).then_some(self.ok)
     }
 }
 
@@ -225,40 +287,46 @@ pub struct Evidence {
 impl Evidence {
     pub(super) async fn run(self, common: &Common) -> Done {
         let client = Client::of_reporter(common)?;
-        let (mut body, mut exit) = (json!({ "step": self.step, "ok": !self.fail, "text": self.text }), Exit::Success);
+        let mut request =
+            EvidenceRequest { step: self.step, ok: !self.fail, text: self.text, file: None, command: None };
         if let Some(path) = &self.file {
-            let mut bytes = Vec::new();
-            let read =
-                std::fs::File::open(path).and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
-            if read.map_err(|error| CliError::Usage(format!("cannot read {}: {error}", path.display())))?
-                > MAX_FILE_BYTES
-            {
-                return Err(CliError::Usage(format!(
-                    "{} is larger than the 8 MiB that an evidence file may have",
-                    path.display()
-                )));
-            }
-            body["file"] = json!({ "name": path.file_name().unwrap_or_default().to_string_lossy(), "base64": STANDARD.encode(bytes) });
+            request.file = Some(read_evidence_file(path)?);
         }
+
+        let mut exit = Exit::Success;
         if !self.command.is_empty() {
             let tail = Tail::of_all_output();
-            let status =
-                child::run(&self.command, &[], &tail, &mut Signals::listen(), std::future::pending()).await.status;
-            let argv: Vec<_> = self.command.iter().map(|word| word.to_string_lossy()).collect();
-            (body["text"], body["command"], exit) =
-                (tail.text().into(), json!({ "argv": argv, "exit_code": child::code(status) }), Exit::Like(status));
+            let ended = child::run(&self.command, &[], &tail, &mut Signals::listen(), std::future::pending()).await;
+            let argv = self.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+            request.text = Some(tail.text());
+            request.command = Some(EvidenceCommand { argv, exit_code: child::code(ended.status) });
+            exit = Exit::Like(ended.status);
         }
-        let receipt = receipt_of(
-            &client,
-            client
-                .post_with_retry(&format!("runs/{}/evidence", segment(&self.run)), &body, None, Duration::from_secs(10))
-                .await,
-        )?;
+
+        let path = format!("runs/{}/evidence", segment(&self.run));
+        let reply = client.post_with_retry(&path, &request, None, RETRY_EVIDENCE_FOR).await?;
+        let reply = require_accepted(&client, reply)?;
         if common.json {
-            output::json(&receipt);
+            output::json(&reply.body);
         }
         Ok(exit)
     }
+}
+
+fn read_evidence_file(path: &Path) -> Result<EvidenceFile, CliError> {
+    let unreadable = |error| CliError::Usage(format!("cannot read {}: {error}", path.display()));
+    let file = File::open(path).map_err(unreadable)?;
+
+    // One byte past the limit is enough to tell that a file is too large.
+    let mut bytes = Vec::new();
+    file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(unreadable)?;
+    if bytes.len() > MAX_FILE_BYTES {
+        let message = format!("{} is larger than the 8 MiB that an evidence file may have", path.display());
+        return Err(CliError::Usage(message));
+    }
+
+    let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    Ok(EvidenceFile { name, base64: STANDARD.encode(bytes) })
 }
 
 #[derive(clap::Args)]
@@ -277,15 +345,13 @@ pub struct Finish {
 
 impl Finish {
     pub(super) async fn run(self, common: &Common) -> Done {
-        let (client, body) = (
-            Client::of_reporter(common)?,
-            json!({ "params": self.params.to_json(), "claim": self.claim, "ok": !self.fail }),
-        );
-        let receipt = receipt_of(
-            &client,
-            client.post_with_retry(&format!("runs/{}/finish", segment(&self.run)), &body, None, FINISH_PATIENCE).await,
-        )?;
-        output::json(&receipt);
-        Ok(verdict(&receipt))
+        let client = Client::of_reporter(common)?;
+        let path = format!("runs/{}/finish", segment(&self.run));
+        let request = FinishRequest { params: self.params.to_map(), claim: self.claim, ok: !self.fail };
+
+        let reply = client.post_with_retry(&path, &request, None, RETRY_FINISH_FOR).await?;
+        let receipt = require_accepted(&client, reply)?.into_answer::<Receipt>()?;
+        output::json(&receipt.json);
+        Ok(exit_for(&receipt.value))
     }
 }

@@ -1,14 +1,17 @@
-//! runs, show and decide.
+//! `runs`, `show` and `decide`: the commands with which a person looks at runs and settles them.
 
-use reqwest::Method;
-use serde_json::{Value, json};
+use serde::de::IgnoredAny;
 
 use super::{
     Common, Done, Exit,
     client::{Client, segment},
-    output::{self, list, text},
+    output::{self, or_dash},
 };
-use crate::{model::text::one_line, tasks::State};
+use crate::{
+    api::{self, Decision, Receipt, RunList},
+    model::text::one_line,
+    tasks::State,
+};
 
 #[derive(clap::Args)]
 pub struct Runs {
@@ -24,25 +27,46 @@ pub struct Runs {
 
 impl Runs {
     pub(super) async fn run(self, common: &Common) -> Done {
-        let wanted = [("task", self.name), ("state", self.state), ("limit", Some(self.limit.to_string()))];
-        let query = url::form_urlencoded::Serializer::new(String::new())
-            .extend_pairs(wanted.into_iter().filter_map(|(key, value)| Some((key, value?))))
-            .finish();
-        let answer = Client::of_reader(common)?.call(Method::GET, &format!("runs?{query}"), None).await?;
-        let row = |run: &Value| {
-            let [id, task, key, attempt, state, reason] =
-                ["run", "task", "key", "attempt", "state", "reason"].map(|key| text(&run[key]));
-            [id, task, key, attempt, state, reason, output::time(&run["started_at"], output::zone(&answer["timezone"]))]
-        };
-        match list(&answer["runs"]) {
-            _ if common.json => output::json(&answer),
-            [] => output::line("No runs."),
-            runs => {
-                output::table(["RUN", "TASK", "KEY", "ATTEMPT", "STATE", "REASON", "STARTED"], runs.iter().map(row))
-            }
+        let list = Client::of_reader(common)?.get::<RunList>(&self.path()).await?;
+        if common.json {
+            output::json(&list.json);
+        } else {
+            print(list.value);
         }
         Ok(Exit::Success)
     }
+
+    fn path(&self) -> String {
+        let mut query = url::form_urlencoded::Serializer::new(String::new());
+        if let Some(task) = &self.name {
+            query.append_pair("task", task);
+        }
+        if let Some(state) = &self.state {
+            query.append_pair("state", state);
+        }
+        query.append_pair("limit", &self.limit.to_string());
+        format!("runs?{}", query.finish())
+    }
+}
+
+fn print(list: RunList) {
+    if list.runs.is_empty() {
+        output::line("No runs.");
+        return;
+    }
+    let zone = list.timezone.or_utc();
+    let rows = list.runs.into_iter().map(|receipt| {
+        [
+            receipt.run,
+            receipt.task,
+            receipt.key,
+            receipt.attempt.to_string(),
+            receipt.state.to_string(),
+            or_dash(receipt.reason),
+            output::time(&receipt.started_at, zone),
+        ]
+    });
+    output::table(["RUN", "TASK", "KEY", "ATTEMPT", "STATE", "REASON", "STARTED"], rows);
 }
 
 #[derive(clap::Args)]
@@ -53,9 +77,9 @@ pub struct Show {
 
 impl Show {
     pub(super) async fn run(self, common: &Common) -> Done {
-        output::json(
-            &Client::of_anyone(common)?.call(Method::GET, &format!("runs/{}", segment(&self.run)), None).await?,
-        );
+        let path = format!("runs/{}", segment(&self.run));
+        let receipt = Client::of_anyone(common)?.get::<IgnoredAny>(&path).await?;
+        output::json(&receipt.json);
         Ok(Exit::Success)
     }
 }
@@ -81,21 +105,26 @@ pub struct Decide {
 
 impl Decide {
     pub(super) async fn run(self, common: &Common) -> Done {
-        let decision = if self.complete {
-            "complete"
-        } else if self.retry {
-            "retry"
-        } else {
-            "abandon"
-        };
-        let (path, body) =
-            (format!("runs/{}/decide", segment(&self.run)), json!({ "decision": decision, "note": self.note }));
-        let receipt = Client::of_admin(common)?.call(Method::POST, &path, Some(body)).await?;
+        let path = format!("runs/{}/decide", segment(&self.run));
+        let request = api::Decide { decision: self.decision(), note: self.note };
+        let receipt = Client::of_admin(common)?.post::<Receipt>(&path, &request).await?;
+
         if common.json {
-            output::json(&receipt)
+            output::json(&receipt.json);
         } else {
-            output::line(one_line(&text(&receipt["summary"])))
+            output::line(one_line(&or_dash(receipt.value.summary)));
         }
         Ok(Exit::Success)
+    }
+
+    /// Returns the decision of the one flag that clap has required.
+    fn decision(&self) -> Decision {
+        if self.complete {
+            Decision::Complete
+        } else if self.retry {
+            Decision::Retry
+        } else {
+            Decision::Abandon
+        }
     }
 }

@@ -1,106 +1,150 @@
-use reqwest::Method;
-use serde_json::Value;
+//! `status`: shows the daemon's jobs, sinks, silences and open incidents.
+
+use chrono_tz::Tz;
 
 use super::{
-    CliError, Common, Done, Exit,
+    Common, Done, Exit,
     client::Client,
-    output::{self, list, text, time},
+    output::{self, or_dash},
 };
-use crate::{config::TASK_KIND, incidents::Silence, model::text::one_line};
+use crate::{
+    api::{Incident, InstanceStatus, JobStatus, SinkStatus, Status},
+    config::TASK_KIND,
+    incidents::Silence,
+    model::text::one_line,
+    time::show_time,
+};
 
 pub(super) async fn run(common: &Common) -> Done {
-    let status = Client::of_reader(common)?.call(Method::GET, "status", None).await?;
-    if !status["jobs"].is_array() {
-        return Err(CliError::Unreachable("what answered is not a roundsman daemon".into()));
-    }
+    let status = Client::of_reader(common)?.get::<Status>("status").await?;
     if common.json {
-        output::json(&status)
+        output::json(&status.json);
     } else {
-        print(&status)
+        print(&status.value);
     }
-    let (jobs, incidents) = (list(&status["jobs"]), list(&status["incidents"]));
-    let is_failing = incidents.iter().any(|incident| incident["verdict"] == "fail");
-    let is_unsure =
-        jobs.iter().any(|job| job["unknown"] != 0 || (job["last_run"].is_null() && job["kind"] != TASK_KIND));
-    Ok(match () {
-        () if is_failing => Exit::Failed,
-        () if is_unsure || !incidents.is_empty() || !status["daemon"]["stalled"].is_null() => Exit::Unknown,
-        () => Exit::Success,
-    })
+    Ok(exit_for(&status.value))
 }
 
-/// What sets an incident apart from one that is simply open.
-pub(super) fn state(incident: &Value) -> String {
-    let marks = ["acked", "held", "flapping"].into_iter().filter(|mark| incident[mark] == true);
-    let words: Vec<&str> = incident["ended_as"].as_str().into_iter().chain(marks).collect();
+fn exit_for(status: &Status) -> Exit {
+    if status.incidents.iter().any(Incident::is_failure) {
+        return Exit::Failed;
+    }
+    let is_anything_unknown =
+        status.jobs.iter().any(is_unknown) || !status.incidents.is_empty() || status.daemon.stalled.is_some();
+    if is_anything_unknown { Exit::Unknown } else { Exit::Success }
+}
+
+/// Returns whether a job has an unknown subject, or has yet to run. A task that has yet to report is not in doubt.
+fn is_unknown(job: &JobStatus) -> bool {
+    job.tally.unknown != 0 || (job.last_run.is_none() && job.kind != TASK_KIND)
+}
+
+/// Words an incident's state: how it ended and what marks it has, or else "open".
+pub(super) fn incident_state(incident: &Incident) -> String {
+    let mut words = Vec::new();
+    if let Some(ended_as) = &incident.ended_as {
+        words.push(ended_as.as_str());
+    }
+    if incident.acked {
+        words.push("acked");
+    }
+    if incident.held {
+        words.push("held");
+    }
+    if incident.flapping {
+        words.push("flapping");
+    }
     if words.is_empty() { "open".into() } else { words.join(", ") }
 }
 
-fn print(status: &Value) {
-    let zone = output::zone(&status["daemon"]["timezone"]);
-    if let Some(stall) = status["daemon"]["stalled"].as_str() {
+fn print(status: &Status) {
+    let zone = status.daemon.timezone.or_utc();
+    if let Some(stall) = &status.daemon.stalled {
         output::line(format_args!("AUDITS HAVE STOPPED: {}\n", one_line(stall)));
     }
-    let job = |job: &Value| {
-        [
-            text(&job["name"]),
-            text(&job["kind"]),
-            text(&job["fail"]),
-            text(&job["unknown"]),
-            text(&job["pass"]),
-            time(&job["last_run"], zone),
-            time(&job["next_run"], zone),
-        ]
-    };
-    output::table(
-        ["JOB", "KIND", "FAIL", "UNKNOWN", "PASS", "LAST RUN", "NEXT RUN OR DEADLINE"],
-        list(&status["jobs"]).iter().map(job),
-    );
-    for job in list(&status["jobs"]).iter().filter(|job| job["auditing_nothing"] == true) {
-        output::line(one_line(&format!("{} is auditing nothing: its last run had no subject.", text(&job["name"]))));
+    print_jobs(&status.jobs, zone);
+
+    output::line("");
+    print_sinks(&status.sinks);
+
+    if !status.instances.is_empty() {
+        output::line("");
+        print_instances(&status.instances);
+    }
+    if !status.silences.is_empty() {
+        output::line("");
+        print_silences(&status.silences, zone);
     }
 
     output::line("");
-    let sink = |sink: &Value| ["name", "kind", "pending", "parked", "last_error"].map(|key| text(&sink[key]));
-    output::table(["SINK", "KIND", "PENDING", "PARKED", "LAST ERROR"], list(&status["sinks"]).iter().map(sink));
+    print_incidents(&status.incidents, zone);
+}
 
-    if let instances @ [_, ..] = list(&status["instances"]) {
-        output::line("");
-        let instance = |instance: &Value| ["name", "leases", "digest"].map(|key| text(&instance[key]));
-        output::table(["INSTANCE", "LEASES", "DUTIES"], instances.iter().map(instance));
-    }
-
-    let silence = |silence: &Value| {
-        let covers =
-            serde_json::from_value::<Silence>(silence.clone()).map(|silence| silence.describe()).unwrap_or_default();
+fn print_jobs(jobs: &[JobStatus], zone: Tz) {
+    let rows = jobs.iter().map(|job| {
         [
-            text(&silence["id"]),
-            covers,
-            time(&silence["from"], zone),
-            time(&silence["until"], zone),
-            text(&silence["note"]),
+            job.name.clone(),
+            job.kind.clone(),
+            job.tally.fail.to_string(),
+            job.tally.unknown.to_string(),
+            job.tally.pass.to_string(),
+            output::time(&job.last_run, zone),
+            output::time(&job.next_run, zone),
         ]
-    };
-    if let silences @ [_, ..] = list(&status["silences"]) {
-        output::line("");
-        output::table(["SILENCE", "COVERS", "FROM", "UNTIL", "NOTE"], silences.iter().map(silence));
-    }
+    });
+    output::table(["JOB", "KIND", "FAIL", "UNKNOWN", "PASS", "LAST RUN", "NEXT RUN OR DEADLINE"], rows);
 
-    output::line("");
-    let incident = |incident: &Value| {
-        [
-            text(&incident["id"]),
-            text(&incident["level"]),
-            text(&incident["job"]),
-            time(&incident["since"], zone),
-            state(incident),
-            text(&incident["summary"]),
-        ]
-    };
-    match list(&status["incidents"]) {
-        [] => output::line("No open incidents."),
-        incidents => {
-            output::table(["INCIDENT", "LEVEL", "JOB", "SINCE", "STATE", "SUMMARY"], incidents.iter().map(incident))
-        }
+    for job in jobs.iter().filter(|job| job.auditing_nothing) {
+        output::line(one_line(&format!("{} is auditing nothing: its last run had no subject.", job.name)));
     }
+}
+
+fn print_sinks(sinks: &[SinkStatus]) {
+    let rows = sinks.iter().map(|sink| {
+        [
+            sink.name.clone(),
+            or_dash(sink.kind.as_ref()),
+            sink.pending.to_string(),
+            sink.parked.to_string(),
+            or_dash(sink.last_error.as_ref()),
+        ]
+    });
+    output::table(["SINK", "KIND", "PENDING", "PARKED", "LAST ERROR"], rows);
+}
+
+fn print_instances(instances: &[InstanceStatus]) {
+    let rows =
+        instances.iter().map(|instance| [instance.name.clone(), instance.leases.to_string(), instance.digest.clone()]);
+    output::table(["INSTANCE", "LEASES", "DUTIES"], rows);
+}
+
+fn print_silences(silences: &[Silence], zone: Tz) {
+    let rows = silences.iter().map(|silence| {
+        [
+            silence.id.clone(),
+            silence.describe(),
+            show_time(silence.from, zone),
+            show_time(silence.until, zone),
+            or_dash(silence.note.as_ref()),
+        ]
+    });
+    output::table(["SILENCE", "COVERS", "FROM", "UNTIL", "NOTE"], rows);
+}
+
+fn print_incidents(incidents: &[Incident], zone: Tz) {
+    if incidents.is_empty() {
+        output::line("No open incidents.");
+        return;
+    }
+    let rows = incidents.iter().map(|incident| {
+        [
+            incident.id.clone(),
+            incident.level.clone(),
+            incident.job.clone(),
+            output::time(&incident.since, zone),
+            incident_state(incident),
+            incident.summary.clone(),
+        ]
+    });
+    output::table(["INCIDENT", "LEVEL", "JOB", "SINCE", "STATE", "SUMMARY"], rows);
 }
