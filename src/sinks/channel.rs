@@ -1,0 +1,107 @@
+//! The kinds of sink. Every match over them is here and names each kind, so the compiler lists what a new one needs.
+
+use std::path::Path;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{
+    command, email, feishu, file, log,
+    message::{BatchPolicy, Message},
+    openclaw,
+    outcome::SendResult,
+    webhook,
+};
+use crate::model::{Language, setting::ValidationErrors};
+
+#[derive(Deserialize, JsonSchema, strum::IntoStaticStr)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+#[schemars(tag = "kind")]
+pub enum Channel {
+    /// An HTTP POST.
+    Webhook(webhook::Webhook),
+    /// A Feishu or Lark custom bot.
+    Feishu(feishu::Feishu),
+    /// Mail, over SMTP.
+    Email(email::Email),
+    /// Standard output.
+    Log(log::Log),
+    /// Runs a program for each alert. Only jobs that name it reach it.
+    Command(command::Command),
+    /// Adds each alert to a file. Only jobs that name it reach it.
+    File(file::File),
+    /// Hands each alert to an OpenClaw agent. Only jobs that name it reach it.
+    OpenClaw(openclaw::OpenClaw),
+}
+
+/// What comes of a message that a sink has delivered.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Effect {
+    /// A person can be expected to notice it.
+    Notifies,
+    /// It is written down, where nobody may be looking.
+    Records,
+    /// It changes something.
+    Acts,
+}
+
+impl Channel {
+    /// Returns the `kind` that chooses this channel.
+    pub fn name(&self) -> &'static str {
+        self.into()
+    }
+
+    pub fn check(&self, errors: &mut ValidationErrors) {
+        match self {
+            Channel::Webhook(channel) => channel.check(errors),
+            Channel::Feishu(channel) => channel.check(errors),
+            Channel::Email(channel) => channel.check(errors),
+            Channel::Command(channel) => channel.check(errors),
+            Channel::File(channel) => channel.check(errors),
+            Channel::OpenClaw(channel) => channel.check(errors),
+            Channel::Log(_) => {}
+        }
+    }
+
+    pub(super) fn effect(&self) -> Effect {
+        match self {
+            Channel::Webhook(_) | Channel::Feishu(_) | Channel::Email(_) => Effect::Notifies,
+            Channel::Log(_) => Effect::Records,
+            Channel::Command(_) | Channel::File(_) | Channel::OpenClaw(_) => Effect::Acts,
+        }
+    }
+
+    pub(super) fn batch_policy(&self) -> BatchPolicy {
+        match self {
+            Channel::Webhook(webhook) => webhook.batch_policy(),
+            Channel::Feishu(_) => BatchPolicy::digest(feishu::GAP),
+            Channel::Email(_) => BatchPolicy::digest(email::GAP),
+            Channel::Log(_) => BatchPolicy::immediate(log::MOST_ALERTS),
+            Channel::Command(_) | Channel::File(_) | Channel::OpenClaw(_) => BatchPolicy::immediate(1),
+        }
+    }
+
+    pub(super) fn trim(&self, message: &mut Message, language: Language) {
+        match self {
+            Channel::Webhook(webhook) => webhook.trim(message, language),
+            // A digest counts the alerts that it has no room to list.
+            Channel::Feishu(_) | Channel::Email(_) => {}
+            // These have no limit in bytes, or take one alert at a time.
+            Channel::Log(_) | Channel::Command(_) | Channel::File(_) | Channel::OpenClaw(_) => {}
+        }
+    }
+
+    /// Makes one attempt. Relative paths start at `dir`.
+    pub(super) async fn send(&self, message: &Message, language: Language, dir: &Path) -> SendResult {
+        match self {
+            Channel::Webhook(channel) => channel.send(message, language).await,
+            Channel::Feishu(channel) => channel.send(message, language).await,
+            Channel::Email(channel) => channel.send(message, language).await,
+            Channel::Log(channel) => channel.send(message, language).await,
+            Channel::Command(channel) => channel.send(message, language, dir).await,
+            Channel::File(channel) => channel.send(message, language, dir).await,
+            Channel::OpenClaw(channel) => channel.send(message, language).await,
+        }
+    }
+}
