@@ -1,3 +1,5 @@
+//! The sink that posts cards to a Feishu or Lark custom bot.
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::Duration,
@@ -12,9 +14,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    Message, Sent, post,
-    webhook::hmac_base64,
-    wording::{Tone, Wording, defuse},
+    message::Message,
+    outcome::SendResult,
+    post::{self, hmac_base64},
+    wording::{Link, Tone, Wording, defuse},
 };
 use crate::{
     expr::column,
@@ -30,13 +33,17 @@ use crate::{
 pub const GAP: Duration = Duration::from_millis(650);
 /// A request may have 20,000 bytes. This leaves room for the signature.
 const MAX_BODY: usize = 19_500;
-const SHORT_BODY: usize = 3_000;
+/// The room for the lines of a plain text message.
+const TEXT_ROOM: usize = 3_000;
 
+// The codes in Feishu's replies.
+const SUCCESS: i64 = 0;
 const THROTTLED: i64 = 11232;
 /// A malformed request, and also the rate limit.
 const BAD_REQUEST: i64 = 9499;
 /// Bad token, bot off, bad signature, address not listed, no keyword: no other message would pass.
 const SHUT_OUT: [i64; 5] = [19001, 19007, 19021, 19022, 19024];
+/// The card is refused, and the same message may pass as text.
 const CARD_REFUSED: [i64; 3] = [11246, 19036, BAD_REQUEST];
 
 #[derive(Deserialize, JsonSchema)]
@@ -52,96 +59,80 @@ pub struct Feishu {
     ca_file: Option<CaFile>,
 }
 
+/// The forms of a message, from the richest to the plainest.
 #[derive(Clone, Copy, PartialEq)]
 enum Form {
-    Card { mentions: bool },
+    CardWithMentions,
+    Card,
     Text,
 }
 
-fn sign(secret: &str, timestamp: i64) -> String {
-    hmac_base64(format!("{timestamp}\n{secret}").as_bytes(), "")
-}
-
-/// `code` alone decides if it is there. A reply with neither field is no success.
-fn code_of(reply: &Page) -> Option<i64> {
-    let json = reply.json().as_ref().ok()?;
-    column(json, "code").or_else(|| column(json, "StatusCode"))?.as_i64()
-}
-
-fn may_pass(reply: &Page) -> bool {
-    let says = |words| reply.text().as_str().is_some_and(|text| text.to_lowercase().contains(words));
-    post::is_busy(reply)
-        || match code_of(reply) {
-            Some(code) => code == THROTTLED || (code == BAD_REQUEST && says("too many request")),
-            // Something in between answered, such as a proxy's login page.
-            None => reply.is_success(),
+impl Form {
+    /// Returns the plainer form to try after a refusal with this code, if one could pass.
+    fn fallback(self, code: i64) -> Option<Form> {
+        match self {
+            Form::CardWithMentions if !SHUT_OUT.contains(&code) => Some(Form::Card),
+            Form::Card if CARD_REFUSED.contains(&code) => Some(Form::Text),
+            Form::CardWithMentions | Form::Card | Form::Text => None,
         }
+    }
 }
 
 impl Feishu {
-    pub(super) fn check(&self, conflicts: &mut ValidationErrors) {
-        post::check_url(&self.url, conflicts);
+    pub(super) fn check(&self, errors: &mut ValidationErrors) {
+        post::check_url(&self.url, errors);
+
         let url = self.url.expose();
-        let other_product = url.contains("/flow/api/") || url.contains("/open-apis/bot/hook/");
-        conflicts.add_if(
-            other_product,
-            "url",
-            "this is not a custom bot's URL, which has /open-apis/bot/v2/hook/ in it",
-        );
+        let is_of_another_product = url.contains("/flow/api/") || url.contains("/open-apis/bot/hook/");
+        if is_of_another_product {
+            errors.add("url", "this is not a custom bot's URL, which has /open-apis/bot/v2/hook/ in it");
+        }
+
         let is_id =
             |id: &String| !id.is_empty() && id.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
-        let all_ids = self.mention.values().flat_map(|ids| ids.iter()).all(is_id);
-        conflicts.add_if(
-            !all_ids,
-            "mention",
-            "mention \"all\", or people by open id (ou_…); names and addresses do not work",
-        );
+        if !self.mention.values().flat_map(|ids| ids.iter()).all(is_id) {
+            errors.add("mention", "mention \"all\", or people by open id (ou_…); names and addresses do not work");
+        }
     }
 
-    fn mentions(&self, words: &Wording<'_>) -> String {
-        let ids: BTreeSet<&String> =
-            words.open_levels().filter_map(|level| self.mention.get(&level)).flat_map(|ids| ids.iter()).collect();
-        ids.into_iter().map(|id| format!("<at id={id}></at>")).collect()
+    /// Sends the message in the richest form that Feishu takes. One wrong id, or an @all that the group forbids,
+    /// must not cost the alert itself.
+    pub(super) async fn send(&self, message: &Message, language: Language) -> SendResult {
+        let wording = Wording::new(message, language);
+        let mut form = if self.mentions(&wording).is_empty() { Form::Card } else { Form::CardWithMentions };
+        let mut first_refusal = None;
+        loop {
+            let headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
+            let body = self.body(&wording, form);
+            let reply = post::exchange(Method::POST, &self.url, self.ca_file.as_ref(), headers, body).await?;
+
+            let code = code_of(&reply);
+            if reply.is_success() && code == Some(SUCCESS) {
+                return Ok(report_delivery(&reply, first_refusal));
+            }
+            if is_transient(&reply) {
+                return Err(post::transient_failure(&reply));
+            }
+            let Some(plainer) = code.and_then(|code| form.fallback(code)) else {
+                return Err(post::permanent_failure(&reply));
+            };
+
+            form = plainer;
+            first_refusal = first_refusal.or(code);
+            tokio::time::sleep(GAP).await;
+        }
     }
 
-    fn render(&self, words: &Wording<'_>, form: Form, room: usize) -> Value {
-        // Which fields the keyword rule reads is not documented, so it is in the title and the body.
-        let keyword = self.keyword.as_deref().unwrap_or_default();
-        let title = format!("{} {keyword}", defuse(&words.title())).trim_end().to_owned();
-        let Form::Card { mentions } = form else {
-            return json!({ "msg_type": "text", "content": { "text": format!("{title}\n{}", words.body(SHORT_BODY, defuse)) } });
-        };
-        let plain = |text: &str| json!({ "tag": "plain_text", "content": text });
-        let mut text = words.lines(room, defuse);
-        text.extend(self.keyword.clone());
-        let mut elements = vec![json!({ "tag": "div", "text": plain(&text.join("\n")) })];
-        let called = Some(self.mentions(words)).filter(|called| mentions && !called.is_empty());
-        elements.extend(called.map(|called| json!({ "tag": "div", "text": { "tag": "lark_md", "content": called } })));
-        let buttons: Vec<Value> = words
-            .links()
-            .iter()
-            .map(|link| json!({ "tag": "button", "type": "default", "text": plain(link.label), "url": link.url }))
-            .collect();
-        elements.extend((!buttons.is_empty()).then(|| json!({ "tag": "action", "actions": buttons })));
-        let colour = match words.tone() {
-            Tone::Open(Level::P1) => "red",
-            Tone::Open(Level::P2) => "orange",
-            Tone::Open(Level::P3) => "yellow",
-            Tone::Open(Level::P4) => "blue",
-            Tone::Resolved => "green",
-            Tone::Dropped => "grey",
-        };
-        json!({ "msg_type": "interactive", "card": { "header": { "template": colour, "title": plain(&title) }, "elements": elements } })
-    }
-
-    fn body(&self, words: &Wording<'_>, form: Form) -> String {
+    /// Returns the signed body of a request, with as many lines as fit.
+    fn body(&self, wording: &Wording<'_>, form: Form) -> String {
         let mut room = MAX_BODY;
-        let mut body = self.render(words, form, room);
+        let mut body = self.render(wording, form, room);
         // Escaping can double a line's size, so only the serialized whole tells what fits.
         while body.to_string().len() > MAX_BODY && room > 100 {
             room = room * 9 / 10;
-            body = self.render(words, form, room);
+            body = self.render(wording, form, room);
         }
+
         if let Some(secret) = &self.secret {
             let timestamp = time::now().timestamp();
             body["timestamp"] = timestamp.to_string().into();
@@ -150,43 +141,99 @@ impl Feishu {
         body.to_string()
     }
 
-    pub(super) async fn send(&self, message: &Message, language: Language) -> Sent {
-        let words = Wording::new(message, language);
-        let headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
-        let mut form = Form::Card { mentions: !self.mentions(&words).is_empty() };
-        let mut first_refusal = None;
-        loop {
-            let reply = post::exchange(
-                Method::POST,
-                &self.url,
-                self.ca_file.as_ref(),
-                headers.clone(),
-                self.body(&words, form),
-            )
-            .await?;
-            // One wrong id, or an @all that the group forbids, must not cost the alert itself.
-            form = match (code_of(&reply), form) {
-                (Some(0), _) if reply.is_success() => {
-                    let Some(refusal) = first_refusal else { return Ok(post::describe(&reply)) };
-                    tracing::warn!(
-                        "Feishu took a message only in a plainer form; check `mention`. It first said code {refusal}"
-                    );
-                    return Ok(format!(
-                        "{} (only in a plainer form, after code {refusal}; check `mention`)",
-                        post::describe(&reply)
-                    ));
-                }
-                _ if may_pass(&reply) => return Err(post::failure(&reply, true)),
-                (Some(code), Form::Card { mentions: true }) if !SHUT_OUT.contains(&code) => {
-                    Form::Card { mentions: false }
-                }
-                (Some(code), Form::Card { .. }) if CARD_REFUSED.contains(&code) => Form::Text,
-                _ => return Err(post::failure(&reply, false)),
-            };
-            first_refusal = first_refusal.or(code_of(&reply));
-            tokio::time::sleep(GAP).await;
+    fn render(&self, wording: &Wording<'_>, form: Form, room: usize) -> Value {
+        match form {
+            Form::CardWithMentions => self.card(wording, &self.mentions(wording), room),
+            Form::Card => self.card(wording, "", room),
+            Form::Text => {
+                let text = format!("{}\n{}", self.title(wording), wording.body(TEXT_ROOM, defuse));
+                json!({ "msg_type": "text", "content": { "text": text } })
+            }
         }
     }
+
+    fn title(&self, wording: &Wording<'_>) -> String {
+        let keyword = self.keyword.as_deref().unwrap_or_default();
+        format!("{} {keyword}", defuse(&wording.title())).trim_end().to_owned()
+    }
+
+    fn card(&self, wording: &Wording<'_>, mentions: &str, room: usize) -> Value {
+        let mut lines = wording.lines(room, defuse);
+        // Which fields the keyword rule reads is not documented, so the keyword is here as well as in the title.
+        lines.extend(self.keyword.clone());
+        let mut elements = vec![json!({ "tag": "div", "text": plain_text(&lines.join("\n")) })];
+
+        if !mentions.is_empty() {
+            elements.push(json!({ "tag": "div", "text": { "tag": "lark_md", "content": mentions } }));
+        }
+
+        let buttons: Vec<Value> = wording.links().iter().map(button).collect();
+        if !buttons.is_empty() {
+            elements.push(json!({ "tag": "action", "actions": buttons }));
+        }
+
+        let header = json!({ "template": colour(wording.tone()), "title": plain_text(&self.title(wording)) });
+        json!({ "msg_type": "interactive", "card": { "header": header, "elements": elements } })
+    }
+
+    /// Returns the markup that mentions the people for the levels that are still open.
+    fn mentions(&self, wording: &Wording<'_>) -> String {
+        let ids: BTreeSet<&String> =
+            wording.open_levels().filter_map(|level| self.mention.get(&level)).flat_map(|ids| ids.iter()).collect();
+        ids.into_iter().map(|id| format!("<at id={id}></at>")).collect()
+    }
+}
+
+fn plain_text(text: &str) -> Value {
+    json!({ "tag": "plain_text", "content": text })
+}
+
+fn button(link: &Link<'_>) -> Value {
+    json!({ "tag": "button", "type": "default", "text": plain_text(link.label), "url": link.url })
+}
+
+fn colour(tone: Tone) -> &'static str {
+    match tone {
+        Tone::Open(Level::P1) => "red",
+        Tone::Open(Level::P2) => "orange",
+        Tone::Open(Level::P3) => "yellow",
+        Tone::Open(Level::P4) => "blue",
+        Tone::Resolved => "green",
+        Tone::Dropped => "grey",
+    }
+}
+
+/// Signs as Feishu wants it: the timestamp and the secret make the key, and the signed text is empty.
+fn sign(secret: &str, timestamp: i64) -> String {
+    hmac_base64(format!("{timestamp}\n{secret}").as_bytes(), "")
+}
+
+/// Returns a reply's `code`, or its `StatusCode` if it has no `code`. A reply with neither is no success.
+fn code_of(reply: &Page) -> Option<i64> {
+    let json = reply.json().as_ref().ok()?;
+    column(json, "code").or_else(|| column(json, "StatusCode"))?.as_i64()
+}
+
+/// Tells whether a message that was not accepted may be accepted later.
+fn is_transient(reply: &Page) -> bool {
+    if post::is_busy(reply) {
+        return true;
+    }
+    match code_of(reply) {
+        Some(THROTTLED) => true,
+        Some(BAD_REQUEST) => reply.text().as_str().is_some_and(|text| text.to_lowercase().contains("too many request")),
+        Some(_) => false,
+        // Something in between answered, such as a proxy's login page.
+        None => reply.is_success(),
+    }
+}
+
+/// Describes a delivery, and logs a warning if a richer form was refused first.
+fn report_delivery(reply: &Page, first_refusal: Option<i64>) -> String {
+    let answer = post::describe(reply);
+    let Some(code) = first_refusal else { return answer };
+    tracing::warn!("Feishu took a message only in a plainer form; check `mention`. It first said code {code}");
+    format!("{answer} (only in a plainer form, after code {code}; check `mention`)")
 }
 
 #[cfg(test)]
@@ -211,12 +258,11 @@ mod tests {
         );
         for subject in ["\"\\".repeat(300), "<at id=all></at>".repeat(50), "汉".repeat(300)] {
             let message = message((0..2000).map(|n| alert(n, Event::Opened, Level::P2, &subject)));
-            let body = feishu.body(&Wording::new(&message, Language::En), Form::Card { mentions: true });
+            let body = feishu.body(&Wording::new(&message, Language::En), Form::CardWithMentions);
             assert!((10_000..20_000).contains(&body.len()), "{}", body.len());
-            assert_eq!(
-                (body.matches("<at").count(), body.matches("<at id=ou_1>").count(), body.matches("巡检").count()),
-                (1, 1, 2)
-            );
+            assert_eq!(body.matches("<at").count(), 1);
+            assert_eq!(body.matches("<at id=ou_1>").count(), 1);
+            assert_eq!(body.matches("巡检").count(), 2);
         }
     }
 }

@@ -1,17 +1,25 @@
+//! The sink that hands each alert to an OpenClaw agent.
+
 use reqwest::{Method, header::HeaderMap};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{BODY_VARIABLES, Message, SendError, Sent, post, wording::Wording};
+use super::{
+    message::Message,
+    outcome::{SendError, SendResult},
+    payload::{self, TEMPLATE_VARIABLES},
+    post,
+    wording::Wording,
+};
 use crate::{
     expr::{InText, Template},
     model::{
-        Language,
+        Alert, Language,
         setting::{Secret, ValidationErrors},
         text::clip_bytes,
     },
-    transport::{CaFile, address::parse_web_url, http},
+    transport::{CaFile, Page, address::parse_web_url, http},
 };
 
 /// The gateway takes 256 KiB a request, and JSON can spell one byte with six.
@@ -33,52 +41,86 @@ pub struct OpenClaw {
 }
 
 impl OpenClaw {
-    pub(super) fn check(&self, conflicts: &mut ValidationErrors) {
-        post::check_url(&self.url, conflicts);
-        let is_usable = !self.token.expose().trim().is_empty() && http::header("token", self.token.expose()).is_ok();
-        conflicts.add_if(!is_usable, "token", "`token` must be the gateway's `hooks.token`, on one line");
+    pub(super) fn check(&self, errors: &mut ValidationErrors) {
+        post::check_url(&self.url, errors);
+
+        let token = self.token.expose();
+        if token.trim().is_empty() || http::header("token", token).is_err() {
+            errors.add("token", "`token` must be the gateway's `hooks.token`, on one line");
+        }
+
         for (key, template) in [("agent", &self.agent), ("message", &self.message)] {
-            template.iter().for_each(|template| template.check(key, BODY_VARIABLES, conflicts));
+            if let Some(template) = template {
+                template.check(key, TEMPLATE_VARIABLES, errors);
+            }
         }
     }
 
-    /// Never /hooks/wake: the gateway trusts its text, and alerts quote transcripts and pages.
-    fn endpoint(&self) -> Result<Secret, String> {
-        let mut url = parse_web_url(self.url.expose())?;
-        match url.path().trim_end_matches('/').to_owned() {
-            root if root.is_empty() => url.set_path("/hooks/agent"),
-            whole if whole.ends_with("/agent") => url.set_path(&whole),
-            hooks => url.set_path(&format!("{hooks}/agent")),
+    pub(super) async fn send(&self, message: &Message, language: Language) -> SendResult {
+        let Some(alert) = message.alerts.first() else { return Ok("nothing to send".into()) };
+        let body = self.body(message, alert, language)?;
+        let url = self.endpoint()?;
+        let headers = self.headers(alert)?;
+
+        let reply = post::exchange(Method::POST, &url, self.ca_file.as_ref(), headers, body).await?;
+        if is_accepted(&reply) {
+            Ok(post::describe(&reply))
+        } else if post::is_busy(&reply) || reply.status == 409 {
+            Err(post::transient_failure(&reply))
+        } else {
+            Err(post::permanent_failure(&reply))
         }
+    }
+
+    fn body(&self, message: &Message, alert: &Alert, language: Language) -> Result<String, SendError> {
+        let scope = payload::template_scope(message, language, LONGEST_MESSAGE);
+        let text = match &self.message {
+            Some(template) => template.render(&scope).map_err(|cause| SendError::in_template("message", cause))?,
+            None => {
+                let wording = Wording::new(message, language);
+                format!("{}\n{}", wording.title(), wording.body(LONGEST_MESSAGE, str::to_owned))
+            }
+        };
+
+        let mut body =
+            json!({ "message": clip_bytes(&text, LONGEST_MESSAGE), "name": "roundsman", "idempotencyKey": alert.id });
+        if let Some(template) = &self.agent {
+            let agent = template.render(&scope).map_err(|cause| SendError::in_template("agent", cause))?;
+            body["agentId"] = agent.trim().into();
+        }
+        if let Some(deliver) = self.deliver {
+            body["deliver"] = deliver.into();
+        }
+        Ok(body.to_string())
+    }
+
+    /// Returns the gateway's /hooks/agent. It is never /hooks/wake: the gateway trusts that text, and alerts quote
+    /// transcripts and pages.
+    fn endpoint(&self) -> Result<Secret, SendError> {
+        let mut url = parse_web_url(self.url.expose()).map_err(SendError::permanent)?;
+        let given = url.path().trim_end_matches('/');
+        let path = if given.is_empty() {
+            "/hooks/agent".to_owned()
+        } else if given.ends_with("/agent") {
+            given.to_owned()
+        } else {
+            format!("{given}/agent")
+        };
+        url.set_path(&path);
         Ok(Secret::new(url.into()))
     }
 
-    pub(super) async fn send(&self, message: &Message, language: Language) -> Sent {
-        let Some(alert) = message.alerts.first() else { return Ok("nothing to send".into()) };
-        let (scope, words) = (message.scope(language, LONGEST_MESSAGE), Wording::new(message, language));
-        let render = |key: &str, template: &Option<Template<InText>>| {
-            let text = template.as_ref().map(|template| template.render(&scope)).transpose();
-            text.map_err(|cause| SendError::Permanent(format!("`{key}`: {cause}")))
-        };
-        let text = render("message", &self.message)?
-            .unwrap_or_else(|| format!("{}\n{}", words.title(), words.body(LONGEST_MESSAGE, str::to_owned)));
-        let mut body =
-            json!({ "message": clip_bytes(&text, LONGEST_MESSAGE), "name": "roundsman", "idempotencyKey": alert.id });
-        render("agent", &self.agent)?.into_iter().for_each(|agent| body["agentId"] = agent.trim().into());
-        self.deliver.into_iter().for_each(|deliver| body["deliver"] = deliver.into());
-
+    fn headers(&self, alert: &Alert) -> Result<HeaderMap, SendError> {
         let bearer = format!("Bearer {}", self.token.expose().trim());
         let headers =
             [("authorization", &*bearer), ("idempotency-key", &alert.id), ("content-type", "application/json")];
-        let headers: Result<HeaderMap, _> =
-            headers.into_iter().map(|(name, value)| http::header(name, value)).collect();
-        let (url, headers) = self.endpoint().and_then(|url| Ok((url, headers?))).map_err(SendError::Permanent)?;
-        let reply = post::exchange(Method::POST, &url, self.ca_file.as_ref(), headers, body.to_string()).await?;
-        // A wrong path can answer 200 with the gateway's own web page.
-        let answer = serde_json::from_str::<serde_json::Value>(reply.text().as_str().unwrap_or_default());
-        match reply.is_success() && answer.is_ok_and(|answer| answer["ok"] == true) {
-            true => Ok(post::describe(&reply)),
-            false => Err(post::failure(&reply, post::is_busy(&reply) || reply.status == 409)),
-        }
+        headers.into_iter().map(|(name, value)| http::header(name, value).map_err(SendError::permanent)).collect()
     }
+}
+
+/// Tells whether the gateway took the message. The status is not enough, because a wrong path can answer 200 with
+/// the gateway's own web page.
+fn is_accepted(reply: &Page) -> bool {
+    let answer = serde_json::from_str::<serde_json::Value>(reply.text().as_str().unwrap_or_default());
+    reply.is_success() && answer.is_ok_and(|answer| answer["ok"] == true)
 }

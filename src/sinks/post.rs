@@ -1,8 +1,11 @@
-//! The HTTP request that the webhook and Feishu sinks share.
+//! The HTTP request that the webhook, Feishu and OpenClaw sinks share.
 
+use base64::{Engine, engine::general_purpose::STANDARD};
+use hmac::{Hmac, KeyInit, Mac};
 use reqwest::{Method, header::HeaderMap};
+use sha2::Sha256;
 
-use super::SendError;
+use super::outcome::SendError;
 use crate::{
     model::{
         setting::{ByteSize, Secret, ValidationErrors},
@@ -14,13 +17,21 @@ use crate::{
 
 const MAX_ANSWER: ByteSize = ByteSize(64 << 10);
 
-pub fn check_url(url: &Secret, conflicts: &mut ValidationErrors) {
-    if let Err(wrong) = address::parse_web_url(url.expose()) {
-        conflicts.add("url", format!("`url` {wrong}"));
+pub fn check_url(url: &Secret, errors: &mut ValidationErrors) {
+    if let Err(cause) = address::parse_web_url(url.expose()) {
+        errors.add("url", format!("`url` {cause}"));
     }
 }
 
-/// Follows no redirect: the body and its signature are for this receiver alone.
+/// Returns the HMAC-SHA256 of a text in Base64, with which requests are signed.
+pub fn hmac_base64(key: &[u8], text: &str) -> String {
+    let mut mac = Hmac::<Sha256>::new_from_slice(key).expect("HMAC takes a key of any length");
+    mac.update(text.as_bytes());
+    STANDARD.encode(mac.finalize().into_bytes())
+}
+
+/// Sends a request and reads the reply. It follows no redirect: the body and its signature are for this
+/// receiver alone.
 pub async fn exchange(
     method: Method,
     url: &Secret,
@@ -28,42 +39,55 @@ pub async fn exchange(
     headers: HeaderMap,
     body: String,
 ) -> Result<Page, SendError> {
-    let url = address::parse_web_url(url.expose()).map_err(SendError::Permanent)?;
+    let url = address::parse_web_url(url.expose()).map_err(SendError::permanent)?;
     let client = http::client_for(&url, ca_file, Reach::Anywhere).map_err(SendError::unanswered)?;
-    let sending = client.request(method, url.clone()).headers(headers).body(body).send();
-    let mut response = sending.await.map_err(|error| SendError::unanswered(http::describe(error)))?;
+    let request = client.request(method, url.clone()).headers(headers).body(body);
+    let mut response = request.send().await.map_err(|error| SendError::unanswered(http::describe(error)))?;
+
     // The status has been given; a body that is cut short or endless does not take it back.
     let bytes = http::read_body(&mut response, MAX_ANSWER).await.unwrap_or_default();
-    Ok(Page::new(response.status().as_u16(), url, None, std::mem::take(response.headers_mut()), bytes, None))
+    let headers = std::mem::take(response.headers_mut());
+    Ok(Page::new(response.status().as_u16(), url, None, headers, bytes, None))
 }
 
+/// Returns the status of a reply, and the start of its body.
 pub fn describe(reply: &Page) -> String {
-    match excerpt(reply.text().as_str().unwrap_or_default(), 200) {
-        silent if silent.is_empty() => format!("HTTP {}", reply.status),
-        said => format!("HTTP {}: {said}", reply.status),
-    }
+    let body = excerpt(reply.text().as_str().unwrap_or_default(), 200);
+    if body.is_empty() { format!("HTTP {}", reply.status) } else { format!("HTTP {}: {body}", reply.status) }
 }
 
+/// Tells whether the status asks for another attempt later.
 pub fn is_busy(reply: &Page) -> bool {
     matches!(reply.status, 408 | 425 | 429 | 500..)
 }
 
-pub fn failure(reply: &Page, may_pass: bool) -> SendError {
-    match may_pass {
-        true => SendError::Transient {
-            cause: describe(reply),
-            retry_after: http::retry_after(&reply.headers, time::now()),
-            answered: true,
-        },
-        false => SendError::Permanent(describe(reply)),
-    }
+/// Makes a failure of a reply after which the message is tried again.
+pub fn transient_failure(reply: &Page) -> SendError {
+    let retry_after = http::retry_after(&reply.headers, time::now());
+    SendError::Transient { cause: describe(reply), retry_after, answered: true }
+}
+
+/// Makes a failure of a reply that refuses the message for good.
+pub fn permanent_failure(reply: &Page) -> SendError {
+    SendError::Permanent(describe(reply))
+}
+
+/// Why a dead man's switch was not fetched.
+#[derive(Debug, thiserror::Error)]
+pub enum PingError {
+    #[error("{}", .0.cause())]
+    Unanswered(SendError),
+    #[error("HTTP {0}")]
+    Status(u16),
 }
 
 /// Fetches a dead man's switch.
 pub async fn ping(url: &Secret, ca_file: Option<&CaFile>) -> Result<(), String> {
-    match exchange(Method::GET, url, ca_file, HeaderMap::new(), String::new()).await {
-        Ok(reply) if reply.is_success() => Ok(()),
-        Ok(reply) => Err(format!("HTTP {}", reply.status)),
-        Err(error) => Err(error.cause().to_owned()),
-    }
+    fetch(url, ca_file).await.map_err(|error| error.to_string())
+}
+
+async fn fetch(url: &Secret, ca_file: Option<&CaFile>) -> Result<(), PingError> {
+    let reply =
+        exchange(Method::GET, url, ca_file, HeaderMap::new(), String::new()).await.map_err(PingError::Unanswered)?;
+    if reply.is_success() { Ok(()) } else { Err(PingError::Status(reply.status)) }
 }

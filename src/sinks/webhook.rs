@@ -1,13 +1,18 @@
+//! The sink that posts alerts to any URL, as JSON or through a template.
+
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use base64::{Engine, engine::general_purpose::STANDARD};
-use hmac::{Hmac, KeyInit, Mac};
+use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
 use reqwest::{Method, header::HeaderMap};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use sha2::Sha256;
 
-use super::{BODY_VARIABLES, BatchPolicy, DIGEST_ALERTS, Message, SendError, Sent, post};
+use super::{
+    message::{BatchPolicy, Message},
+    outcome::{SendError, SendResult},
+    payload::{self, TEMPLATE_VARIABLES},
+    post::{self, hmac_base64},
+};
 use crate::{
     expr::{
         Expr, InBody, Scope, Template, Value,
@@ -21,8 +26,9 @@ use crate::{
     transport::{CaFile, Page, http},
 };
 
+/// A request with several alerts stays under this many bytes.
 const MAX_BODY: usize = 20_000;
-/// More than ever fit in `MAX_BODY` by default.
+/// The default `batch`. It is more alerts than the default body ever fits in `MAX_BODY`.
 const MOST_ALERTS: usize = 100;
 
 #[derive(Deserialize, JsonSchema)]
@@ -48,130 +54,152 @@ pub struct Webhook {
     ca_file: Option<CaFile>,
 }
 
-pub fn hmac_base64(key: &[u8], text: &str) -> String {
-    let mut mac = Hmac::<Sha256>::new_from_slice(key).expect("HMAC takes a key of any length");
-    mac.update(text.as_bytes());
-    STANDARD.encode(mac.finalize().into_bytes())
+impl Webhook {
+    pub(super) fn check(&self, errors: &mut ValidationErrors) {
+        post::check_url(&self.url, errors);
+        if self.secret.as_ref().is_some_and(|secret| signing_key(secret).is_none()) {
+            let message =
+                "`secret` must be whsec_ and then Base64; make one with: echo whsec_$(openssl rand -base64 32)";
+            errors.add("secret", message);
+        }
+        http::check_headers(&self.headers, Secret::expose, errors);
+
+        if let Some(body) = &self.body {
+            body.check("body", TEMPLATE_VARIABLES, errors);
+        }
+        for (key, condition) in [("ok_when", &self.ok_when), ("retry_when", &self.retry_when)] {
+            if let Some(condition) = condition {
+                condition.check(key, &["result"], errors);
+            }
+        }
+
+        errors.add_if(self.batch == Some(0), "batch", "`batch` must be at least 1");
+        if let Some(ByteSize(size)) = self.digest {
+            errors.add_if(self.body.is_none(), "digest", "`digest` needs a `body` that uses `title` and `text`");
+            errors.add_if(size < 300, "digest", "`digest` must be at least 300 bytes");
+        }
+    }
+
+    pub(super) fn batch_policy(&self) -> BatchPolicy {
+        let gap = self.min_gap.map_or(Duration::ZERO, Span::to_std);
+        let usual = if self.digest.is_some() { BatchPolicy::digest(gap) } else { BatchPolicy::immediate(MOST_ALERTS) };
+        BatchPolicy { most_alerts: self.batch.unwrap_or(usual.most_alerts), gap, ..usual }
+    }
+
+    /// Leaves in the message only the leading alerts that fit one request, and at least one.
+    pub(super) fn trim(&self, message: &mut Message, language: Language) {
+        // A digest counts the alerts that it has no room to list.
+        if self.digest.is_some() || message.alerts.len() <= 1 || self.fits(message, language) {
+            return;
+        }
+
+        // A binary search for the count. The alerts that a trial leaves out wait in `set_aside`.
+        let mut fitting = 1;
+        let mut too_many = message.alerts.len();
+        while too_many - fitting > 1 {
+            let count = fitting.midpoint(too_many);
+            let mut set_aside = message.alerts.split_off(count);
+            if self.fits(message, language) {
+                fitting = count;
+            } else {
+                too_many = count;
+            }
+            message.alerts.append(&mut set_aside);
+        }
+        message.alerts.truncate(fitting);
+    }
+
+    /// Tells whether the message makes a small enough request. One that cannot be rendered does not, so the alert
+    /// at fault ends up alone and is parked alone.
+    fn fits(&self, message: &Message, language: Language) -> bool {
+        self.render(message, language).is_ok_and(|body| body.len() < MAX_BODY)
+    }
+
+    pub(super) async fn send(&self, message: &Message, language: Language) -> SendResult {
+        let body = self.render(message, language)?;
+        let headers = self.headers(message, &body)?;
+        let reply = post::exchange(Method::POST, &self.url, self.ca_file.as_ref(), headers, body).await?;
+        self.classify(&Arc::new(reply))
+    }
+
+    fn render(&self, message: &Message, language: Language) -> Result<String, SendError> {
+        let Some(body) = &self.body else { return Ok(payload::to_json(message)) };
+        let text_limit = self.digest.map_or(usize::MAX, |size| size.0 as usize);
+        let scope = payload::template_scope(message, language, text_limit);
+        body.render(&scope).map_err(|cause| SendError::in_template("body", cause))
+    }
+
+    fn headers(&self, message: &Message, body: &str) -> Result<HeaderMap, SendError> {
+        let mut headers = HeaderMap::new();
+        let mut set = |name: &str, value: &str| -> Result<(), SendError> {
+            let (name, value) = http::header(name, value).map_err(SendError::permanent)?;
+            headers.insert(name, value);
+            Ok(())
+        };
+
+        let is_json = body.trim_start().starts_with(['{', '[']);
+        set("content-type", if is_json { "application/json" } else { "text/plain; charset=utf-8" })?;
+        set("webhook-id", &message.id)?;
+
+        // Each attempt is signed anew, because receivers refuse a timestamp that is minutes old.
+        let timestamp = time::now().timestamp();
+        set("webhook-timestamp", &timestamp.to_string())?;
+        if let Some(key) = self.secret.as_ref().and_then(signing_key) {
+            set("webhook-signature", &signature(&key, &message.id, timestamp, body))?;
+        }
+
+        // The user's headers go last, so that they replace ours.
+        for (name, value) in &self.headers {
+            set(name, value.expose())?;
+        }
+        Ok(headers)
+    }
+
+    /// Decides whether a reply is a delivery, and if not, whether to try again.
+    fn classify(&self, reply: &Arc<Page>) -> SendResult {
+        let result = Value::from_dyn_object(reply.clone());
+        let scope = Scope::new(time::now(), TimeReader::in_zone(chrono_tz::UTC)).with("result", result);
+
+        let is_accepted = match &self.ok_when {
+            Some(condition) => matches!(condition.holds(&scope), Ok(true)),
+            None => !reports_error(reply),
+        };
+        if reply.is_success() && is_accepted {
+            return Ok(post::describe(reply));
+        }
+
+        // Unless `retry_when` says otherwise, an error inside a 2xx answer is retried.
+        let retry_when = self.retry_when.as_ref().and_then(|condition| condition.holds(&scope).ok());
+        let should_retry = post::is_busy(reply) || retry_when.unwrap_or(reply.is_success());
+        let failure = if should_retry { post::transient_failure(reply) } else { post::permanent_failure(reply) };
+
+        let error_was_guessed = reply.is_success() && self.ok_when.is_none();
+        if error_was_guessed {
+            let step = UpgradeStep::WEBHOOK_ERRORS;
+            return Err(failure.map_cause(|cause| format!("{cause}; if that is no error, set `ok_when` {step}")));
+        }
+        Err(failure)
+    }
 }
 
+/// Decodes a secret of the form `whsec_BASE64`.
 fn signing_key(secret: &Secret) -> Option<Vec<u8>> {
     let encoded = secret.expose().trim().strip_prefix("whsec_")?.trim_end_matches('=');
-    base64::engine::general_purpose::STANDARD_NO_PAD.decode(encoded).ok().filter(|key| !key.is_empty())
+    STANDARD_NO_PAD.decode(encoded).ok().filter(|key| !key.is_empty())
 }
 
+/// Signs a request as Standard Webhooks does.
 fn signature(key: &[u8], id: &str, timestamp: i64, body: &str) -> String {
     format!("v1,{}", hmac_base64(key, &format!("{id}.{timestamp}.{body}")))
 }
 
-/// Whether a 2xx answer says that the message was refused, in the way of WeCom, DingTalk, Slack or Telegram.
+/// Tells whether a 2xx answer says that the message was refused, in the way of WeCom, DingTalk, Slack or Telegram.
 fn reports_error(reply: &Page) -> bool {
     let Ok(answer) = reply.json() else { return false };
     let field = |name| answer.get_attr(name).ok().filter(is_given);
     let has_error_code = field("errcode").is_some_and(|code| as_number(&code) != Ok(0.0));
-    has_error_code || ["ok", "success"].into_iter().filter_map(field).any(|flag| as_flag(&flag) == Ok(false))
-}
-
-impl Webhook {
-    pub(super) fn check(&self, conflicts: &mut ValidationErrors) {
-        post::check_url(&self.url, conflicts);
-        let unusable = self.secret.as_ref().is_some_and(|secret| signing_key(secret).is_none());
-        conflicts.add_if(
-            unusable,
-            "secret",
-            "`secret` must be whsec_ and then Base64; make one with: echo whsec_$(openssl rand -base64 32)",
-        );
-        http::check_headers(&self.headers, Secret::expose, conflicts);
-        self.body.iter().for_each(|body| body.check("body", BODY_VARIABLES, conflicts));
-        self.ok_when.iter().for_each(|condition| condition.check("ok_when", &["result"], conflicts));
-        self.retry_when.iter().for_each(|condition| condition.check("retry_when", &["result"], conflicts));
-        conflicts.add_if(self.batch == Some(0), "batch", "`batch` must be at least 1");
-        conflicts.add_if(
-            self.digest.is_some() && self.body.is_none(),
-            "digest",
-            "`digest` needs a `body` that uses `title` and `text`",
-        );
-        conflicts.add_if(self.digest.is_some_and(|size| size.0 < 300), "digest", "`digest` must be at least 300 bytes");
-    }
-
-    pub(super) fn batch_policy(&self) -> BatchPolicy {
-        let gathers = self.digest.is_some();
-        let most_alerts = self.batch.unwrap_or(if gathers { DIGEST_ALERTS } else { MOST_ALERTS });
-        BatchPolicy { most_alerts, gap: self.min_gap.map_or(Duration::ZERO, Span::to_std), gathers }
-    }
-
-    fn render(&self, message: &Message, language: Language) -> Result<String, String> {
-        match &self.body {
-            Some(body) => body.render(&message.scope(language, self.digest.map_or(usize::MAX, |size| size.0 as usize))),
-            None => Ok(message.to_json()),
-        }
-    }
-
-    pub(super) fn trim(&self, message: &mut Message, language: Language) {
-        let mut spare = Vec::new();
-        let (mut fits, mut too_many) = (1, message.alerts.len() + 1);
-        while self.digest.is_none() && too_many - fits > 1 {
-            let middle = if spare.is_empty() && fits == 1 { too_many - 1 } else { fits.midpoint(too_many) };
-            message.alerts.append(&mut spare);
-            spare = message.alerts.split_off(middle);
-            // One that cannot be rendered ends up alone, and is parked alone.
-            match self.render(message, language) {
-                Ok(body) if body.len() < MAX_BODY => fits = middle,
-                _ => too_many = middle,
-            }
-        }
-        if self.digest.is_none() {
-            message.alerts.append(&mut spare);
-            message.alerts.truncate(fits);
-        }
-    }
-
-    fn headers(&self, message: &Message, body: &str) -> Result<HeaderMap, String> {
-        // Signed at each attempt: receivers refuse a timestamp that is minutes old.
-        let timestamp = time::now().timestamp();
-        let mut headers = vec![
-            ("content-type", "application/json".to_owned()),
-            ("webhook-id", message.id.clone()),
-            ("webhook-timestamp", timestamp.to_string()),
-        ];
-        if !body.trim_start().starts_with(['{', '[']) {
-            headers[0].1 = "text/plain; charset=utf-8".into();
-        }
-        headers.extend(
-            self.secret
-                .as_ref()
-                .and_then(signing_key)
-                .map(|key| ("webhook-signature", signature(&key, &message.id, timestamp, body))),
-        );
-        let own = self.headers.iter().map(|(name, value)| (name.as_str(), value.expose().to_owned()));
-        headers.into_iter().chain(own).try_fold(HeaderMap::new(), |mut all, (name, value)| {
-            let (name, value) = http::header(name, &value)?;
-            all.insert(name, value);
-            Ok(all)
-        })
-    }
-
-    pub(super) async fn send(&self, message: &Message, language: Language) -> Sent {
-        let body = self.render(message, language).map_err(|cause| SendError::Permanent(format!("`body`: {cause}")))?;
-        let headers = self.headers(message, &body).map_err(SendError::Permanent)?;
-        let reply = &Arc::new(post::exchange(Method::POST, &self.url, self.ca_file.as_ref(), headers, body).await?);
-        let result = Value::from_dyn_object(reply.clone());
-        let scope = Scope::new(time::now(), TimeReader::in_zone(chrono_tz::UTC)).with("result", result);
-        let holds = |condition: &Option<Expr>| condition.as_ref().map(|condition| condition.holds(&scope));
-        let is_accepted = holds(&self.ok_when).map_or_else(|| !reports_error(reply), |ok| ok == Ok(true));
-        if reply.is_success() && is_accepted {
-            return Ok(post::describe(reply));
-        }
-        let may_pass =
-            post::is_busy(reply) || holds(&self.retry_when).and_then(Result::ok).unwrap_or(reply.is_success());
-        let mut failure = post::failure(reply, may_pass);
-        if reply.is_success() && self.ok_when.is_none() {
-            let (SendError::Transient { cause, .. } | SendError::Permanent(cause)) = &mut failure else {
-                return Err(failure);
-            };
-            *cause += &format!("; if that is no error, set `ok_when` {}", UpgradeStep::WEBHOOK_ERRORS);
-        }
-        Err(failure)
-    }
+    let is_false = |name| field(name).is_some_and(|flag| as_flag(&flag) == Ok(false));
+    has_error_code || is_false("ok") || is_false("success")
 }
 
 #[cfg(test)]
@@ -199,8 +227,12 @@ mod tests {
             let mut trimmed = all.clone();
             webhook.trim(&mut trimmed, Language::En);
             let kept = trimmed.alerts.len();
-            assert!(trimmed.to_json().len() < MAX_BODY && trimmed.alerts == all.alerts[..kept]);
-            assert!(kept == all.alerts.len() || message(all.alerts[..=kept].to_vec()).to_json().len() >= MAX_BODY);
+            assert!(payload::to_json(&trimmed).len() < MAX_BODY);
+            assert_eq!(trimmed.alerts, all.alerts[..kept]);
+            if kept < all.alerts.len() {
+                let one_more = message(all.alerts[..=kept].to_vec());
+                assert!(payload::to_json(&one_more).len() >= MAX_BODY);
+            }
         });
     }
 }
