@@ -1,9 +1,20 @@
+//! The sink that runs a program for each alert.
+
+use std::path::Path;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{BODY_VARIABLES, Message, SendError, Sent, Sink};
+use super::{
+    message::Message,
+    outcome::{SendError, SendResult},
+    payload::{self, TEMPLATE_VARIABLES},
+};
 use crate::{
-    model::setting::{ValidationErrors, resolve_path},
+    model::{
+        Language,
+        setting::{ValidationErrors, resolve_path},
+    },
     transport::CommandLine,
 };
 
@@ -12,27 +23,28 @@ use crate::{
 pub struct Command(CommandLine);
 
 impl Command {
-    pub(super) fn check(&self, conflicts: &mut ValidationErrors) {
-        self.0.check(BODY_VARIABLES, conflicts);
+    pub(super) fn check(&self, errors: &mut ValidationErrors) {
+        self.0.check(TEMPLATE_VARIABLES, errors);
     }
 
-    pub(super) async fn send(&self, message: &Message, sink: &Sink) -> Sent {
-        let mut program =
-            self.0.program(&message.scope(sink.language, usize::MAX), &sink.dir).map_err(SendError::Permanent)?;
-        program.env.extend(message.alerts.first().map(|alert| ("ROUNDSMAN_ALERT_ID".to_owned(), alert.id.clone())));
-        let input = message.to_json() + "\n";
+    pub(super) async fn send(&self, message: &Message, language: Language, dir: &Path) -> SendResult {
+        let scope = payload::template_scope(message, language, usize::MAX);
+        let mut program = self.0.program(&scope, dir).map_err(SendError::permanent)?;
+        if let Some(alert) = message.alerts.first() {
+            program.env.push(("ROUNDSMAN_ALERT_ID".to_owned(), alert.id.clone()));
+        }
+
+        let input = payload::to_json(message) + "\n";
         match program.run(Some(input.as_bytes()), None).await {
             Ok(output) if output.exit_code == 0 => Ok(output.describe()),
             Ok(output) => Err(SendError::not_now(output.describe())),
-            Err(cause)
-                if program
-                    .argv
-                    .first()
-                    .is_some_and(|name| name.contains('/') && !resolve_path(&sink.dir, name).exists()) =>
-            {
-                Err(SendError::Permanent(cause))
-            }
+            Err(cause) if names_missing_file(&program.argv, dir) => Err(SendError::permanent(cause)),
             Err(cause) => Err(SendError::unanswered(cause)),
         }
     }
+}
+
+/// Tells whether the program is given by a path at which there is nothing.
+fn names_missing_file(argv: &[String], dir: &Path) -> bool {
+    argv.first().is_some_and(|program| program.contains('/') && !resolve_path(dir, program).exists())
 }

@@ -1,4 +1,9 @@
-use std::time::SystemTime;
+//! The sink that sends mail over SMTP.
+
+use std::{
+    net::Ipv6Addr,
+    time::{Duration, SystemTime},
+};
 
 use lettre::{
     AsyncSmtpTransport, AsyncTransport, Tokio1Executor,
@@ -18,7 +23,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Message, SendError, Sent,
+    message::Message,
+    outcome::{SendError, SendResult},
     wording::{Tone, Wording},
 };
 use crate::{
@@ -30,9 +36,15 @@ use crate::{
     transport::{CaFile, blocking},
 };
 
+/// The least time between two mails.
+pub const GAP: Duration = Duration::from_secs(1);
 /// Gmail clips a message past about 100 kB, and HTML adds to the text.
 const MAX_TEXT: usize = 40_000;
+/// The most earlier mails that a `References` header names.
 const MAX_REFERENCES: usize = 20;
+const IMPLICIT_TLS_PORT: u16 = 465;
+
+type Transport = AsyncSmtpTransport<Tokio1Executor>;
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Email {
@@ -56,6 +68,16 @@ enum Security {
     None,
 }
 
+impl Security {
+    fn default_port(self) -> u16 {
+        match self {
+            Security::Starttls => 587,
+            Security::Implicit => IMPLICIT_TLS_PORT,
+            Security::None => 25,
+        }
+    }
+}
+
 struct Address(Mailbox);
 
 text_setting!(Address, "an address such as \"oncall@example.com\" or \"Audit <audit@example.com>\"");
@@ -69,110 +91,132 @@ impl std::str::FromStr for Address {
 }
 
 impl Email {
-    pub(super) fn check(&self, conflicts: &mut ValidationErrors) {
-        conflicts.add_if(self.to.is_empty(), "to", "`to` is empty");
-        conflicts.add_if(
-            self.username.is_some() != self.password.is_some(),
-            "username",
-            "give both `username` and `password`, or neither",
-        );
-        let is_host = !self.host.is_empty()
-            && (!self.host.contains([':', '/', ' ']) || self.host.parse::<std::net::Ipv6Addr>().is_ok());
-        conflicts.add_if(!is_host, "host", "`host` is a name or address alone; the port goes in `port`");
+    pub(super) fn check(&self, errors: &mut ValidationErrors) {
+        errors.add_if(self.to.is_empty(), "to", "`to` is empty");
+        if self.username.is_some() != self.password.is_some() {
+            errors.add("username", "give both `username` and `password`, or neither");
+        }
+
+        let is_name = !self.host.is_empty() && !self.host.contains([':', '/', ' ']);
+        if !is_name && self.host.parse::<Ipv6Addr>().is_err() {
+            errors.add("host", "`host` is a name or address alone; the port goes in `port`");
+        }
     }
 
-    async fn transport(&self) -> Result<AsyncSmtpTransport<Tokio1Executor>, smtp::Error> {
-        let security = self.tls.unwrap_or(if self.port == Some(465) { Security::Implicit } else { Security::Starttls });
-        let (host, ca_file) = (self.host.clone(), self.ca_file.clone());
-        let trust = move || {
-            let extra = ca_file.map(|file| Certificate::from_pem(&file.pem)).transpose()?;
-            let build = |store| {
-                extra
-                    .iter()
-                    .cloned()
-                    .fold(TlsParameters::builder(host.clone()).certificate_store(store), |builder, root| {
-                        builder.add_root_certificate(root)
-                    })
-                    .build()
-            };
-            build(CertificateStore::Default).or_else(|_| build(CertificateStore::None))
+    pub(super) async fn send(&self, message: &Message, language: Language) -> SendResult {
+        let mail = self.render(message, language).map_err(SendError::permanent)?;
+        let transport = self.transport().await.map_err(classify)?;
+        let bytes = mail.formatted();
+        let error = match transport.send_raw(mail.envelope(), &bytes).await {
+            Ok(reply) => return Ok(format!("{} {}", reply.code(), reply.first_line().unwrap_or_default())),
+            Err(error) => error,
         };
-        let (tls, port) = match security {
-            Security::Starttls => (Tls::Required(blocking(trust).await?), 587),
-            Security::Implicit => (Tls::Wrapper(blocking(trust).await?), 465),
-            Security::None => (Tls::None, 25),
-        };
-        let builder = AsyncSmtpTransport::<Tokio1Executor>::builder_dangerous(&self.host)
-            .port(self.port.unwrap_or(port))
-            .tls(tls);
-        Ok(match self.username.clone().zip(self.password.as_ref()) {
-            Some((username, password)) => {
-                builder.credentials(Credentials::new(username, password.expose().to_owned())).build()
-            }
-            None => builder.build(),
-        })
+
+        // One dead mailbox refuses the mail for all, so the others get theirs one by one.
+        let is_about_a_mailbox = error.status().is_some_and(|code| matches!(u16::from(code), 550..=553));
+        if is_about_a_mailbox && self.to.len() > 1 {
+            return send_to_each(&transport, mail.envelope(), &bytes).await;
+        }
+        Err(classify(error))
     }
 
     fn render(&self, message: &Message, language: Language) -> Result<lettre::Message, lettre::error::Error> {
-        let words = Wording::new(message, language);
+        let wording = Wording::new(message, language);
         let mail_id = |id: &String| format!("<{id}@{}>", self.from.0.email.domain());
         let mut mail = lettre::Message::builder()
             .from(self.from.0.clone())
-            .subject(one_line(&words.title()))
+            .subject(one_line(&wording.title()))
             .date(SystemTime::from(message.created_at))
             .message_id(Some(mail_id(&message.id)))
             // Keeps out-of-office replies away.
             .raw_header(HeaderValue::new(HeaderName::new_from_ascii_str("Auto-Submitted"), "auto-generated".into()));
-        mail = self.to.iter().fold(mail, |mail, to| mail.to(to.0.clone()));
+        for Address(recipient) in self.to.iter() {
+            mail = mail.to(recipient.clone());
+        }
+
         let earlier: Vec<String> = message.follows.iter().take(MAX_REFERENCES).map(mail_id).collect();
         if let Some(first) = earlier.first() {
             mail = mail.in_reply_to(first.clone()).references(earlier.join(" "));
         }
-        mail.multipart(MultiPart::alternative_plain_html(words.body(MAX_TEXT, str::to_owned) + "\n", html(&words)))
+
+        let plain = wording.body(MAX_TEXT, str::to_owned) + "\n";
+        mail.multipart(MultiPart::alternative_plain_html(plain, html(&wording)))
     }
 
-    pub(super) async fn send(&self, message: &Message, language: Language) -> Sent {
-        let mail = self.render(message, language).map_err(|error| SendError::Permanent(error.to_string()))?;
-        let transport = self.transport().await.map_err(classify)?;
-        let bytes = mail.formatted();
-        let refusal = match transport.send_raw(mail.envelope(), &bytes).await {
-            Ok(reply) => return Ok(format!("{} {}", reply.code(), reply.first_line().unwrap_or_default())),
-            Err(error) => error,
+    async fn transport(&self) -> Result<Transport, smtp::Error> {
+        let security = match self.tls {
+            Some(security) => security,
+            None if self.port == Some(IMPLICIT_TLS_PORT) => Security::Implicit,
+            None => Security::Starttls,
         };
-        let about_a_mailbox = refusal.status().is_some_and(|code| matches!(u16::from(code), 550..=553));
-        if !about_a_mailbox || self.to.len() == 1 {
-            return Err(classify(refusal));
+        let tls = match security {
+            Security::Starttls => Tls::Required(self.tls_parameters().await?),
+            Security::Implicit => Tls::Wrapper(self.tls_parameters().await?),
+            Security::None => Tls::None,
+        };
+
+        let port = self.port.unwrap_or(security.default_port());
+        let mut builder = Transport::builder_dangerous(&self.host).port(port).tls(tls);
+        if let (Some(username), Some(password)) = (&self.username, &self.password) {
+            builder = builder.credentials(Credentials::new(username.clone(), password.expose().to_owned()));
         }
-        // One dead mailbox refuses the mail for all, so the others get theirs one by one.
-        let mut refused = Vec::new();
-        for to in mail.envelope().to() {
-            let envelope = Envelope::new(mail.envelope().from().cloned(), vec![to.clone()])
-                .map_err(|error| SendError::Permanent(error.to_string()))?;
-            match transport.send_raw(&envelope, &bytes).await.map_err(classify) {
-                Err(SendError::Permanent(cause)) => refused.push(format!("{to}: {cause}")),
-                sent => drop(sent?),
-            }
+        Ok(builder.build())
+    }
+
+    /// Trusts the system's certificates and `ca_file`, or `ca_file` alone if the system's cannot be loaded.
+    async fn tls_parameters(&self) -> Result<TlsParameters, smtp::Error> {
+        let host = self.host.clone();
+        let ca_file = self.ca_file.clone();
+        blocking(move || {
+            let own_root = ca_file.map(|file| Certificate::from_pem(&file.pem)).transpose()?;
+            let build = |store| {
+                let mut builder = TlsParameters::builder(host.clone()).certificate_store(store);
+                if let Some(root) = &own_root {
+                    builder = builder.add_root_certificate(root.clone());
+                }
+                builder.build()
+            };
+            build(CertificateStore::Default).or_else(|_| build(CertificateStore::None))
+        })
+        .await
+    }
+}
+
+/// Sends a mail to each recipient of the envelope separately.
+async fn send_to_each(transport: &Transport, envelope: &Envelope, mail: &[u8]) -> SendResult {
+    let mut refusals = Vec::new();
+    for recipient in envelope.to() {
+        let single = Envelope::new(envelope.from().cloned(), vec![recipient.clone()]).map_err(SendError::permanent)?;
+        match transport.send_raw(&single, mail).await.map_err(classify) {
+            Ok(_) => {}
+            Err(SendError::Permanent(cause)) => refusals.push(format!("{recipient}: {cause}")),
+            Err(error) => return Err(error),
         }
-        match refused.len() {
-            0 => Ok("accepted for each recipient".into()),
-            count if count < self.to.len() => Err(SendError::Partial(refused.join("; "))),
-            _ => Err(SendError::Permanent(refused.join("; "))),
-        }
+    }
+
+    if refusals.is_empty() {
+        Ok("accepted for each recipient".into())
+    } else if refusals.len() < envelope.to().len() {
+        Err(SendError::Partial(refusals.join("; ")))
+    } else {
+        Err(SendError::Permanent(refusals.join("; ")))
     }
 }
 
 fn classify(error: smtp::Error) -> SendError {
     let cause = error_chain(&error);
-    match error {
-        _ if error.is_transient() => SendError::not_now(cause),
+    if error.is_transient() {
+        SendError::not_now(cause)
+    } else if error.is_permanent() || error.is_client() {
         // A client error is a mismatch in the settings, such as a server without STARTTLS.
-        _ if error.is_permanent() || error.is_client() => SendError::Permanent(cause),
-        _ => SendError::unanswered(cause),
+        SendError::Permanent(cause)
+    } else {
+        SendError::unanswered(cause)
     }
 }
 
-fn html(words: &Wording<'_>) -> String {
-    let colour = match words.tone() {
+fn html(wording: &Wording<'_>) -> String {
+    let colour = match wording.tone() {
         Tone::Open(Level::P1) => "#c62828",
         Tone::Open(Level::P2) => "#d9480f",
         Tone::Open(Level::P3) => "#a06b00",
@@ -180,15 +224,16 @@ fn html(words: &Wording<'_>) -> String {
         Tone::Resolved => "#2e7d32",
         Tone::Dropped => "#616161",
     };
+
     let lines: String =
-        words.lines(MAX_TEXT, str::to_owned).iter().map(|line| format!("<p>{}</p>\n", HtmlEscape(line))).collect();
+        wording.lines(MAX_TEXT, str::to_owned).iter().map(|line| format!("<p>{}</p>\n", HtmlEscape(line))).collect();
     let links: Vec<String> =
-        words.links().iter().map(|link| format!("<a href=\"{}\">{}</a>", HtmlEscape(link.url), link.label)).collect();
+        wording.links().iter().map(|link| format!("<a href=\"{}\">{}</a>", HtmlEscape(link.url), link.label)).collect();
     format!(
         "<!doctype html>\n<meta name=\"viewport\" content=\"width=device-width\">\n\
          <div style=\"font:16px/1.4 sans-serif;border-left:4px solid {colour};padding-left:12px;overflow-wrap:anywhere\">\n\
          <h2 style=\"font-size:18px;color:{colour}\">{}</h2>\n{lines}<p>{}</p>\n</div>\n",
-        HtmlEscape(&words.title()),
+        HtmlEscape(&wording.title()),
         links.join(" &middot; "),
     )
 }

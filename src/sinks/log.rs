@@ -1,5 +1,7 @@
+//! The sink that prints alerts on standard output.
+
 use std::{
-    io::Write,
+    io::{self, Write},
     sync::atomic::{AtomicBool, Ordering},
 };
 
@@ -7,7 +9,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Message, SendError, Sent,
+    message::Message,
+    outcome::{SendError, SendResult},
     wording::{Wording, line},
 };
 use crate::{
@@ -16,9 +19,11 @@ use crate::{
     transport::blocking,
 };
 
+pub const MOST_ALERTS: usize = 1000;
+
 static IS_DIVERTED: AtomicBool = AtomicBool::new(false);
 
-/// For a command whose standard output is one JSON document.
+/// Makes every log sink print on standard error, for a command whose standard output is one JSON document.
 pub fn divert_log_to_stderr() {
     IS_DIVERTED.store(true, Ordering::Relaxed);
 }
@@ -39,27 +44,37 @@ enum LogFormat {
 }
 
 impl Log {
-    pub(super) async fn send(&self, message: &Message, language: Language) -> Sent {
-        let render = |alert: &Alert| match self.format {
-            LogFormat::Json => serde_json::to_string(alert).unwrap_or_default(),
-            LogFormat::Text => {
-                let Alert { kind, reason, event, incident, .. } = alert;
-                format!(
-                    "{} {} ({kind}: {reason}; incident {incident} {event})",
-                    show_time(alert.at, alert.timezone),
-                    line(alert, language)
-                )
-            }
+    pub(super) async fn send(&self, message: &Message, language: Language) -> SendResult {
+        let text = self.render(message, language);
+        let is_diverted = IS_DIVERTED.load(Ordering::Relaxed);
+        let write = move || {
+            if is_diverted { io::stderr().write_all(text.as_bytes()) } else { io::stdout().write_all(text.as_bytes()) }
         };
-        let meanwhile = Wording::new(message, language).meanwhile().filter(|_| self.format == LogFormat::Text);
-        let text: String = message.alerts.iter().map(render).chain(meanwhile).map(|line| line + "\n").collect();
-        let (stream, mut to): (&str, Box<dyn Write + Send>) = match IS_DIVERTED.load(Ordering::Relaxed) {
-            true => ("standard error", Box::new(std::io::stderr())),
-            false => ("standard output", Box::new(std::io::stdout())),
-        };
-        blocking(move || to.write_all(text.as_bytes()))
-            .await
-            .map(|()| format!("written to {stream}"))
-            .map_err(|error| SendError::unanswered(format!("cannot write to {stream}: {error}")))
+
+        let stream = if is_diverted { "standard error" } else { "standard output" };
+        match blocking(write).await {
+            Ok(()) => Ok(format!("written to {stream}")),
+            Err(error) => Err(SendError::unanswered(format!("cannot write to {stream}: {error}"))),
+        }
     }
+
+    fn render(&self, message: &Message, language: Language) -> String {
+        let mut lines = Vec::new();
+        match self.format {
+            LogFormat::Json => {
+                lines.extend(message.alerts.iter().map(|alert| serde_json::to_string(alert).unwrap_or_default()));
+            }
+            LogFormat::Text => {
+                lines.extend(message.alerts.iter().map(|alert| text_line(alert, language)));
+                lines.extend(Wording::new(message, language).meanwhile());
+            }
+        }
+        lines.into_iter().map(|line| line + "\n").collect()
+    }
+}
+
+fn text_line(alert: &Alert, language: Language) -> String {
+    let Alert { kind, reason, event, incident, .. } = alert;
+    let time = show_time(alert.at, alert.timezone);
+    format!("{time} {} ({kind}: {reason}; incident {incident} {event})", line(alert, language))
 }
