@@ -2,21 +2,30 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use serde_json::json;
+use serde_json::Value;
 
-use super::Message;
+use super::message::Message;
 use crate::{
     model::{
-        Alert, Event, Language, Level, say, stamp,
+        Alert, Event, Language, Level, say,
         text::{clip, clip_bytes, one_line},
     },
     time::{show_span, show_time},
+    transport::address::parse_web_url,
 };
 
 /// The `kind` of the sample that `test-sink` sends.
 pub const TEST_KIND: &str = "test";
+/// How many of the last lines of a log or of a program's output are shown.
 const LOG_LINES: usize = 5;
-const MEANWHILE_NAMED: usize = 5;
+/// How many of the incidents that began and ended outside a sink's hours are named.
+pub(super) const MEANWHILE_NAMED: usize = 5;
+/// A title names at most this many jobs, and counts them if there are more.
+const JOBS_NAMED: usize = 3;
+/// The bytes that are kept free for the line that counts the alerts left out.
+const LEFT_OUT_ROOM: usize = 80;
+/// A line break takes two bytes in JSON and in mail.
+const LINE_BREAK_BYTES: usize = 2;
 
 /// The overall state of a message's incidents, which gives it its colour.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,15 +40,17 @@ pub struct Link<'a> {
     pub url: &'a str,
 }
 
+/// The title, lines and links of one message, in one language.
 pub struct Wording<'a> {
     message: &'a Message,
     language: Language,
-    /// Each incident's last alert, and how many incidents are in each state.
+    /// Each incident's last alert.
     latest: Vec<&'a Alert>,
+    /// How many incidents are in each state, the most urgent state first.
     counts: BTreeMap<Tone, usize>,
 }
 
-/// Chat services read `<…>` as mentions and links.
+/// Makes text safe for chat services, which read `<…>` as mentions and links.
 pub fn defuse(text: &str) -> String {
     text.replace('<', "＜")
 }
@@ -48,7 +59,9 @@ fn tone_of(alert: &Alert) -> Tone {
     match alert.event {
         Event::Resolved | Event::Completed | Event::Promised => Tone::Resolved,
         Event::Dropped => Tone::Dropped,
-        _ => Tone::Open(alert.level),
+        Event::Opened | Event::Changed | Event::Reminder | Event::Escalated | Event::Flapping => {
+            Tone::Open(alert.level)
+        }
     }
 }
 
@@ -66,17 +79,21 @@ pub fn event_name(event: Event, language: Language) -> &'static str {
     }
 }
 
-/// `[P2]`, `[P2 still open]`, `[resolved]`.
+/// Returns the tag that starts a line or a title, such as `[P2]`, `[P2 still open]` or `[resolved]`.
 fn tag(alert: &Alert, language: Language) -> String {
-    match alert.event {
-        _ if alert.kind == TEST_KIND => language.pick("[TEST]", "[测试]").into(),
-        Event::Opened => format!("[{}]", alert.level),
-        end if end.is_end() => format!("[{}]", event_name(end, language)),
-        event => format!("[{} {}]", alert.level, event_name(event, language)),
+    if alert.kind == TEST_KIND {
+        language.pick("[TEST]", "[测试]").into()
+    } else if alert.event == Event::Opened {
+        format!("[{}]", alert.level)
+    } else if alert.event.is_end() {
+        format!("[{}]", event_name(alert.event, language))
+    } else {
+        format!("[{} {}]", alert.level, event_name(alert.event, language))
     }
 }
 
-fn name(alert: &Alert, language: Language) -> String {
+/// Names an alert's incident by its job and its subject.
+fn incident_name(alert: &Alert, language: Language) -> String {
     match alert.subject.as_deref() {
         Some(subject) if subject == alert.job => subject.to_owned(),
         Some(subject) => format!("{}: {}", alert.job, one_line(&clip(subject, 80))),
@@ -84,203 +101,259 @@ fn name(alert: &Alert, language: Language) -> String {
     }
 }
 
-/// One alert on one line.
+/// Words one alert on one line.
 pub fn line(alert: &Alert, language: Language) -> String {
-    let names_subject = alert.subject.as_ref().is_none_or(|subject| alert.summary.contains(subject));
-    let about = if names_subject { alert.job.clone() } else { name(alert, language) };
+    let summary_names_subject = alert.subject.as_ref().is_none_or(|subject| alert.summary.contains(subject));
+    let about = if summary_names_subject { alert.job.clone() } else { incident_name(alert, language) };
     format!("{} {about}: {}", tag(alert, language), one_line(&alert.summary))
 }
 
-pub(super) fn meanwhile_json(alerts: &[Alert]) -> serde_json::Value {
-    let each = alerts.iter().take(MEANWHILE_NAMED).map(|alert| {
-        let subject = alert.subject.as_deref().map(|subject| clip(subject, 100));
-        json!({ "incident": alert.incident, "job": alert.job, "subject": subject, "reason": alert.reason, "since": stamp(alert.since) })
-    });
-    json!({ "count": alerts.len(), "incidents": each.collect::<Vec<_>>() })
+/// Words one alert with its evidence and advice, for a message that has no other.
+fn full_lines(alert: &Alert, language: Language) -> Vec<String> {
+    let mut lines = vec![alert.summary.clone()];
+    lines.extend(evidence_lines(alert, language));
+
+    if !alert.event.is_end() {
+        lines.extend(alert.description.clone());
+        // A runbook that is a link is shown with the other links.
+        if let Some(runbook) = &alert.runbook
+            && !is_link(runbook)
+        {
+            lines.push(say!(language, "What to do: {runbook}", "处理方法：{runbook}"));
+        }
+    }
+
+    lines.push(timing_line(alert, language));
+    lines.iter().map(|line| one_line(line).into_owned()).collect()
+}
+
+/// Words the details that a person needs: a content audit's `url`, a stuck item's `snapshot` and a task's `output`.
+fn evidence_lines(alert: &Alert, language: Language) -> Vec<String> {
+    let details = alert.details.to_map();
+    let mut lines = Vec::new();
+
+    if let Some(url) = details.get("url").and_then(Value::as_str)
+        && !alert.summary.contains(url)
+    {
+        lines.push(url.to_owned());
+    }
+
+    if let Some(snapshot) = details.get("snapshot") {
+        if let Some(note) = snapshot["note"].as_str() {
+            lines.push(say!(language, "Note: {note}", "备注：{note}"));
+        }
+        if let Some(log) = snapshot["log_tail"].as_array() {
+            lines.extend(last_lines(log).map(|line| say!(language, "Log: {line}", "日志：{line}")));
+        }
+    }
+
+    // The summary of a failed run quotes the last line, so one line alone adds nothing.
+    if let Some(output) = details.get("output").and_then(Value::as_array)
+        && output.len() > 1
+        && !alert.event.is_end()
+    {
+        lines.extend(last_lines(output).map(|line| say!(language, "Output: {line}", "输出：{line}")));
+    }
+    lines
+}
+
+fn last_lines(lines: &[Value]) -> impl Iterator<Item = &str> {
+    let first_shown = lines.len().saturating_sub(LOG_LINES);
+    lines[first_shown..].iter().filter_map(Value::as_str)
+}
+
+/// Words an incident's number, when it opened and how long it has lasted.
+fn timing_line(alert: &Alert, language: Language) -> String {
+    let incident = &alert.incident;
+    let since = show_time(alert.since, alert.timezone);
+    let lasted = show_span(alert.at - alert.since, language);
+
+    if alert.kind == TEST_KIND {
+        since
+    } else if alert.at == alert.since {
+        say!(language, "Incident {incident}, {since}", "事件 {incident}，{since}")
+    } else if alert.event.is_end() {
+        say!(
+            language,
+            "Incident {incident}, opened {since}, lasted {lasted}",
+            "事件 {incident}，始于 {since}，持续 {lasted}"
+        )
+    } else {
+        say!(
+            language,
+            "Incident {incident}, open since {since} ({lasted})",
+            "事件 {incident}，始于 {since}，已持续 {lasted}"
+        )
+    }
+}
+
+/// Takes lines for as long as they fit `room` bytes. If not even the first one fits, it is cut short.
+fn take_fitting(lines: impl Iterator<Item = String>, mut room: usize) -> Vec<String> {
+    let mut taken = Vec::new();
+    for line in lines {
+        let size = line.len() + LINE_BREAK_BYTES;
+        if size > room {
+            if taken.is_empty() {
+                taken.push(clip_bytes(&line, room).into_owned());
+            }
+            break;
+        }
+        room -= size;
+        taken.push(line);
+    }
+    taken
 }
 
 impl<'a> Wording<'a> {
     pub fn new(message: &'a Message, language: Language) -> Self {
+        // A later alert of an incident replaces an earlier one.
         let by_incident: HashMap<&str, &Alert> =
             message.alerts.iter().map(|alert| (alert.incident.as_str(), alert)).collect();
         let latest: Vec<&Alert> = by_incident.into_values().collect();
+
         let mut counts = BTreeMap::new();
-        latest.iter().for_each(|alert| *counts.entry(tone_of(alert)).or_default() += 1);
+        for alert in &latest {
+            *counts.entry(tone_of(alert)).or_default() += 1;
+        }
         Wording { message, language, latest, counts }
     }
 
-    /// An incident that ends in the same message does not make it urgent.
+    /// Returns the most urgent state. An incident that ends in the same message does not make the message urgent.
     pub fn tone(&self) -> Tone {
         self.counts.keys().next().copied().unwrap_or(Tone::Resolved)
     }
 
-    /// The levels of the incidents that are still open.
+    /// Lists the levels of the incidents that are still open.
     pub fn open_levels(&self) -> impl Iterator<Item = Level> {
         self.counts.keys().filter_map(|tone| if let Tone::Open(level) = tone { Some(*level) } else { None })
     }
 
-    /// For one incident it stays the same after the tag, which keeps mail clients threading.
+    /// Words the title. For one incident only the tag ever changes, which keeps mail clients threading.
     pub fn title(&self) -> String {
         let language = self.language;
         if let [only] = self.latest[..] {
-            return format!("{} {}", tag(only, language), name(only, language));
+            return format!("{} {}", tag(only, language), incident_name(only, language));
         }
-        let jobs: BTreeSet<&str> = self.latest.iter().map(|alert| alert.job.as_str()).collect();
-        let count = jobs.len();
-        let jobs = match count {
-            ..=3 => jobs.into_iter().collect::<Vec<_>>().join(language.pick(", ", "、")),
-            _ => say!(language, "{count} jobs", "{count} 个任务"),
-        };
+
         let tag = match self.tone() {
             Tone::Open(level) => level.as_str(),
             Tone::Dropped => event_name(Event::Dropped, language),
             Tone::Resolved => event_name(Event::Resolved, language),
         };
-        format!("[{tag}] {jobs}: {}", self.counts())
+        format!("[{tag}] {}: {}", self.job_names(), self.state_counts())
     }
 
-    fn counts(&self) -> String {
+    fn job_names(&self) -> String {
+        let jobs: BTreeSet<&str> = self.latest.iter().map(|alert| alert.job.as_str()).collect();
+        let count = jobs.len();
+        if count > JOBS_NAMED {
+            return say!(self.language, "{count} jobs", "{count} 个任务");
+        }
+        Vec::from_iter(jobs).join(self.language.pick(", ", "、"))
+    }
+
+    fn state_counts(&self) -> String {
         let language = self.language;
-        let each = self.counts.iter().map(|(tone, count)| match tone {
+        let phrases = self.counts.iter().map(|(tone, count)| match tone {
             Tone::Open(level) => say!(language, "{count} open at {level}", "{count} 项 {level} 告警"),
             Tone::Dropped => say!(language, "{count} no longer audited", "{count} 项不再巡检"),
             Tone::Resolved => say!(language, "{count} resolved", "{count} 项已恢复"),
         });
-        each.collect::<Vec<_>>().join(language.pick(", ", "，"))
+        phrases.collect::<Vec<_>>().join(language.pick(", ", "，"))
     }
 
-    /// The message below its title: as many lines as fit `room` bytes, each through `escape`.
+    /// Words the message below its title: as many lines as fit `room` bytes, each passed through `escape`.
     pub fn lines(&self, room: usize, escape: impl Fn(&str) -> String) -> Vec<String> {
-        // What follows the list must fit too, and each line's break may be written as two bytes.
-        const TAIL: usize = 80;
+        let language = self.language;
         let meanwhile = self.meanwhile().map(|line| escape(&clip_bytes(&line, room / 5)));
-        let mut room = room.saturating_sub(TAIL + meanwhile.as_ref().map_or(0, String::len));
-        let all: Box<dyn Iterator<Item = String>> = match &self.message.alerts[..] {
-            [only] => Box::new(self.in_full(only).into_iter()),
-            alerts => Box::new(alerts.iter().map(|alert| line(alert, self.language))),
+        let reserved = LEFT_OUT_ROOM + meanwhile.as_ref().map_or(0, String::len);
+        let room = room.saturating_sub(reserved);
+
+        let mut lines = match &self.message.alerts[..] {
+            [only] => take_fitting(full_lines(only, language).iter().map(|line| escape(line)), room),
+            alerts => take_fitting(alerts.iter().map(|alert| escape(&line(alert, language))), room),
         };
-        let mut lines = Vec::new();
-        for line in all {
-            let line = escape(&line);
-            match room.checked_sub(line.len() + 2) {
-                Some(left) => room = left,
-                None if lines.is_empty() => {
-                    lines.push(clip_bytes(&line, room).into_owned());
-                    break;
-                }
-                None => break,
-            }
-            lines.push(line);
-        }
+
         let left_out = self.message.alerts.len().saturating_sub(lines.len());
-        lines.extend((left_out > 0).then(|| {
-            say!(
-                self.language,
+        if left_out > 0 {
+            lines.push(say!(
+                language,
                 "… and {left_out} more; see roundsman status",
                 "……另有 {left_out} 条，详见 roundsman status"
-            )
-        }));
+            ));
+        }
         lines.extend(meanwhile);
         lines
     }
 
-    /// The lines and then the links, within `room` bytes.
+    /// Words the lines and then the links, within `room` bytes.
     pub fn body(&self, room: usize, escape: impl Fn(&str) -> String) -> String {
         let links: Vec<String> =
             self.links().iter().map(|link| escape(&format!("{}: {}", link.label, link.url))).collect();
         let links_size: usize = links.iter().map(|link| link.len() + 1).sum();
+
         let mut lines = self.lines(room.saturating_sub(links_size), escape);
         lines.extend(links);
         lines.join("\n")
     }
 
-    fn in_full(&self, alert: &Alert) -> Vec<String> {
-        let (language, details) = (self.language, alert.details.to_map());
-        let (since, lasted, incident) =
-            (show_time(alert.since, alert.timezone), show_span(alert.at - alert.since, language), &alert.incident);
-        let mut lines = vec![alert.summary.clone()];
-        lines.extend(
-            details
-                .get("url")
-                .and_then(|url| url.as_str())
-                .filter(|url| !alert.summary.contains(url))
-                .map(str::to_owned),
-        );
-        if let Some(snapshot) = details.get("snapshot") {
-            lines.extend(snapshot["note"].as_str().map(|note| say!(language, "Note: {note}", "备注：{note}")));
-            let tail =
-                snapshot["log_tail"].as_array().map_or(&[][..], |tail| &tail[tail.len().saturating_sub(LOG_LINES)..]);
-            lines.extend(
-                tail.iter().filter_map(|line| line.as_str()).map(|line| say!(language, "Log: {line}", "日志：{line}")),
-            );
-        }
-        if let Some(output) =
-            details.get("output").and_then(|output| output.as_array()).filter(|_| !alert.event.is_end())
-        {
-            let end = output[output.len().saturating_sub(LOG_LINES)..].iter().filter_map(|line| line.as_str());
-            lines.extend(end.filter(|_| output.len() > 1).map(|line| say!(language, "Output: {line}", "输出：{line}")));
-        }
-        lines.extend(alert.description.clone().filter(|_| !alert.event.is_end()));
-        lines.extend(
-            alert
-                .runbook
-                .as_ref()
-                .filter(|runbook| !is_link(runbook) && !alert.event.is_end())
-                .map(|runbook| say!(language, "What to do: {runbook}", "处理方法：{runbook}")),
-        );
-        lines.push(match alert.event {
-            _ if alert.kind == TEST_KIND => since,
-            _ if alert.at == alert.since => say!(language, "Incident {incident}, {since}", "事件 {incident}，{since}"),
-            end if end.is_end() => say!(
-                language,
-                "Incident {incident}, opened {since}, lasted {lasted}",
-                "事件 {incident}，始于 {since}，持续 {lasted}"
-            ),
-            _ => say!(
-                language,
-                "Incident {incident}, open since {since} ({lasted})",
-                "事件 {incident}，始于 {since}，已持续 {lasted}"
-            ),
-        });
-        lines.iter().map(|line| one_line(line).into_owned()).collect()
-    }
-
+    /// Words the line about the incidents that began and ended outside the sink's hours, if there were any.
     pub fn meanwhile(&self) -> Option<String> {
-        let (ended, language) = (&self.message.meanwhile, self.language);
-        let names: Vec<String> = ended.iter().take(MEANWHILE_NAMED).map(|alert| name(alert, language)).collect();
-        let (count, names) = (
-            ended.len(),
-            names.join(language.pick("; ", "；")) + if ended.len() > MEANWHILE_NAMED { " …" } else { "" },
-        );
-        (count > 0).then(|| {
-            say!(
-                language,
-                "Opened and ended outside this sink's hours ({count}): {names}",
-                "在通知时段之外发生并已结束（{count} 项）：{names}"
-            )
-        })
+        let language = self.language;
+        let ended = &self.message.meanwhile;
+        if ended.is_empty() {
+            return None;
+        }
+
+        let count = ended.len();
+        let named: Vec<String> =
+            ended.iter().take(MEANWHILE_NAMED).map(|alert| incident_name(alert, language)).collect();
+        let mut names = named.join(language.pick("; ", "；"));
+        if count > MEANWHILE_NAMED {
+            names.push_str(" …");
+        }
+        Some(say!(
+            language,
+            "Opened and ended outside this sink's hours ({count}): {names}",
+            "在通知时段之外发生并已结束（{count} 项）：{names}"
+        ))
     }
 
-    /// The incident's page, or the front page for several; and the runbook if they share one.
+    /// Returns the links to the status page and to the runbook, where there are such.
     pub fn links(&self) -> Vec<Link<'a>> {
-        let Some(first) = self.message.alerts.first() else { return Vec::new() };
-        let page = first.url.as_deref().map(|url| {
-            if self.latest.len() == 1 { url } else { url.rsplit_once("incidents/").map_or(url, |(front, _)| front) }
-        });
-        let shared = |runbook: &&str| self.latest.iter().all(|alert| alert.runbook.as_deref() == Some(runbook));
-        let runbook = first
-            .runbook
-            .as_deref()
-            .filter(|runbook| is_link(runbook) && matches!(self.tone(), Tone::Open(_)))
-            .filter(shared);
-        let labelled =
-            [(self.language.pick("Details", "查看详情"), page), (self.language.pick("Runbook", "处理手册"), runbook)];
-        labelled.into_iter().filter_map(|(label, url)| Some(Link { label, url: url? })).collect()
+        let mut links = Vec::new();
+        if let Some(url) = self.page_url() {
+            links.push(Link { label: self.language.pick("Details", "查看详情"), url });
+        }
+        if let Some(url) = self.runbook_url() {
+            links.push(Link { label: self.language.pick("Runbook", "处理手册"), url });
+        }
+        links
+    }
+
+    /// Returns the incident's page, or the front page for several incidents.
+    fn page_url(&self) -> Option<&'a str> {
+        let incident_url = self.message.alerts.first()?.url.as_deref()?;
+        if self.latest.len() == 1 {
+            return Some(incident_url);
+        }
+        // The front page comes from the stored alert and not from `public_url`, which a reload may change between
+        // two attempts at the same message.
+        Some(incident_url.rsplit_once("incidents/").map_or(incident_url, |(front_page, _)| front_page))
+    }
+
+    /// Returns the runbook if it is a link, all the incidents share it, and one of them is still open.
+    fn runbook_url(&self) -> Option<&'a str> {
+        let runbook = self.message.alerts.first()?.runbook.as_deref()?;
+        let is_shared = self.latest.iter().all(|alert| alert.runbook.as_deref() == Some(runbook));
+        let is_open = matches!(self.tone(), Tone::Open(_));
+        (is_open && is_shared && is_link(runbook)).then_some(runbook)
     }
 }
 
+/// Tells a runbook that is a link from one that is advice.
 pub fn is_link(text: &str) -> bool {
-    text.len() < 1000 && !text.contains(char::is_whitespace) && crate::transport::address::parse_web_url(text).is_ok()
+    text.len() < 1000 && !text.contains(char::is_whitespace) && parse_web_url(text).is_ok()
 }
 
 #[cfg(test)]
@@ -293,10 +366,10 @@ mod tests {
         let mut reminder = alert(17, Event::Reminder, Level::P2, "backup");
         reminder.runbook = Some("https://wiki.test/backup".into());
         let message = message([reminder]);
-        let words = Wording::new(&message, Language::En);
-        assert_eq!(words.title(), "[P2 still open] cron: backup");
+        let wording = Wording::new(&message, Language::En);
+        assert_eq!(wording.title(), "[P2 still open] cron: backup");
         assert_eq!(
-            words.body(2000, defuse),
+            wording.body(2000, defuse),
             "backup is late\nIncident 17, open since 2027-01-05 16:00 CST (1h 30m)\nRunbook: https://wiki.test/backup"
         );
         assert_eq!(Wording::new(&message, Language::Zh).title(), "[P2 仍未解决] cron: backup");
@@ -307,9 +380,9 @@ mod tests {
         let message = message(
             (0..500).map(|n| alert(n, Event::Opened, if n < 2 { Level::P1 } else { Level::P3 }, &format!("<at>{n}"))),
         );
-        let words = Wording::new(&message, Language::En);
-        assert_eq!(words.title(), "[P1] cron: 2 open at P1, 498 open at P3");
-        let body = words.body(1000, defuse);
+        let wording = Wording::new(&message, Language::En);
+        assert_eq!(wording.title(), "[P1] cron: 2 open at P1, 498 open at P3");
+        let body = wording.body(1000, defuse);
         assert!(body.len() <= 1000 && body.starts_with("[P1] cron: ＜at>0 is late\n"), "{body}");
         assert!(body.ends_with(&format!("… and {} more; see roundsman status", 501 - body.lines().count())), "{body}");
     }
@@ -317,10 +390,9 @@ mod tests {
     #[test]
     fn an_incident_that_ends_in_the_same_message_is_not_urgent() {
         let message = message([alert(1, Event::Opened, Level::P1, "a"), alert(1, Event::Resolved, Level::P1, "a")]);
-        let words = Wording::new(&message, Language::En);
-        assert_eq!(
-            (words.tone(), words.open_levels().count(), words.lines(1000, defuse).len()),
-            (Tone::Resolved, 0, 2)
-        );
+        let wording = Wording::new(&message, Language::En);
+        assert_eq!(wording.tone(), Tone::Resolved);
+        assert_eq!(wording.open_levels().count(), 0);
+        assert_eq!(wording.lines(1000, defuse).len(), 2);
     }
 }
