@@ -4,46 +4,26 @@ use std::{
     cell::{Cell, RefCell},
     collections::HashSet,
     hash::{Hash, Hasher},
-    path::{Path, PathBuf},
-    rc::Rc,
-    sync::Arc,
+    path::PathBuf,
 };
 
 use toml::de::{DeTable, DeValue};
 
-use super::Problems;
+use super::{place::Place, problem::Problems};
 use crate::model::setting::{VALUE_END, VALUE_START, ValidationErrors};
-
-pub struct SourceFile {
-    pub path: PathBuf,
-    pub dir: Arc<Path>,
-    line_starts: Vec<usize>,
-}
-
-#[derive(Clone)]
-pub struct Place {
-    pub file: Rc<SourceFile>,
-    offset: usize,
-}
-
-impl Place {
-    pub fn line(&self) -> usize {
-        self.file.line_starts.partition_point(|&start| start <= self.offset)
-    }
-}
 
 #[derive(Clone)]
 pub struct Node {
-    /// In a table, the place of its key.
+    /// Where the value is written. For an entry of a table, that is the place of its key.
     pub place: Place,
     pub data: Data,
-    /// Its problem has been reported, and it is read as if it were not there.
+    /// Set once the value's problem has been reported. From then on it is read as if it were not there.
     pub failed: Cell<bool>,
 }
 
 #[derive(Clone)]
 pub enum Data {
-    /// After expansion, with the `${…}` values marked.
+    /// A string. After expansion, the values from `${…}` are marked in it.
     Text(String),
     Integer(i64),
     Float(f64),
@@ -55,27 +35,31 @@ pub enum Data {
 #[derive(Clone, Default)]
 pub struct Table {
     pub entries: Vec<(String, Node)>,
-    /// The keys of each struct that has been read from it.
-    pub known: RefCell<Vec<&'static [&'static str]>>,
-    /// Its kind is unknown, and so is which keys it may have.
-    pub opaque: Cell<bool>,
+    /// The keys of each struct that has been read from the table.
+    pub known_keys: RefCell<Vec<&'static [&'static str]>>,
+    /// Set if the table's `kind` is missing or wrong, so that nobody knows which keys it may have.
+    pub has_unknown_kind: Cell<bool>,
 }
 
-/// After a syntax error the tree is the parser's best guess, and its root is marked as failed.
-pub fn parse(path: PathBuf, text: String, problems: &mut Problems) -> Node {
+/// Parses a file. After a syntax error the tree is the parser's best guess, and its root is marked as failed.
+pub fn parse(path: PathBuf, text: &str, problems: &mut Problems) -> Node {
+    // Only expansion may mark a value.
     let text = text.replace([VALUE_START, VALUE_END], "\u{fffd}");
-    let line_starts = [0].into_iter().chain(text.match_indices('\n').map(|(end, _)| end + 1)).collect();
-    let file = Rc::new(SourceFile { dir: path.parent().unwrap_or(&path).into(), path, line_starts });
+    let start = Place::start_of(path, &text);
     let (document, errors) = DeTable::parse_recoverable(&text);
+
     let mut lines_reported = HashSet::new();
     for error in &errors {
-        let place = Place { file: file.clone(), offset: error.span().map_or(0, |span| span.start) };
-        if lines_reported.insert(place.line()) {
+        let place = start.at(error.span().map_or(0, |span| span.start));
+        let is_first_on_line = lines_reported.insert(place.line());
+        if is_first_on_line {
             let line = text.lines().nth(place.line() - 1).unwrap_or_default();
-            problems.add(&place, format!("not valid TOML: {}{}", error.message(), syntax_hint(error.message(), line)));
+            let hint = syntax_hint(error.message(), line);
+            problems.add(&place, format!("not valid TOML: {}{hint}", error.message()));
         }
     }
-    let root = convert(DeValue::Table(document.into_inner()), Place { file, offset: 0 });
+
+    let root = convert(DeValue::Table(document.into_inner()), start);
     root.failed.set(!errors.is_empty());
     root
 }
@@ -91,26 +75,31 @@ fn syntax_hint(message: &str, line: &str) -> &'static str {
 }
 
 fn convert(value: DeValue<'_>, place: Place) -> Node {
-    let at = |offset| Place { file: place.file.clone(), offset };
     let data = match value {
-        // As an editor on Windows ends the lines of a multi-line string.
+        // An editor on Windows ends the lines of a multi-line string with CRLF.
         DeValue::String(text) => Data::Text(text.replace("\r\n", "\n")),
-        DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix())
-            .map_or_else(|_| Data::Text(number.to_string()), Data::Integer),
-        DeValue::Float(number) => number.as_str().parse().map_or_else(|_| Data::Text(number.to_string()), Data::Float),
+        DeValue::Integer(number) => match i64::from_str_radix(number.as_str(), number.radix()) {
+            Ok(number) => Data::Integer(number),
+            Err(_) => Data::Text(number.to_string()),
+        },
+        DeValue::Float(number) => match number.as_str().parse() {
+            Ok(number) => Data::Float(number),
+            Err(_) => Data::Text(number.to_string()),
+        },
         DeValue::Boolean(flag) => Data::Flag(flag),
         DeValue::Datetime(time) => Data::Text(time.to_string()),
-        DeValue::Array(items) => Data::List(
-            items
-                .into_iter()
-                .map(|item| (at(item.span().start), item))
-                .map(|(place, item)| convert(item.into_inner(), place))
-                .collect(),
-        ),
+        DeValue::Array(items) => {
+            let items = items.into_iter().map(|item| {
+                let item_place = place.at(item.span().start);
+                convert(item.into_inner(), item_place)
+            });
+            Data::List(items.collect())
+        }
         DeValue::Table(table) => {
-            let entries = table
-                .into_iter()
-                .map(|(key, value)| (key.get_ref().to_string(), convert(value.into_inner(), at(key.span().start))));
+            let entries = table.into_iter().map(|(key, value)| {
+                let key_place = place.at(key.span().start);
+                (key.get_ref().to_string(), convert(value.into_inner(), key_place))
+            });
             Data::Table(Table { entries: entries.collect(), ..Table::default() })
         }
     };
@@ -118,12 +107,31 @@ fn convert(value: DeValue<'_>, place: Place) -> Node {
 }
 
 impl Node {
+    pub fn has_failed(&self) -> bool {
+        self.failed.get()
+    }
+
     pub fn table(&self) -> Option<&Table> {
         if let Data::Table(table) = &self.data { Some(table) } else { None }
     }
 
+    pub fn text(&self) -> Option<&str> {
+        if let Data::Text(text) = &self.data { Some(text) } else { None }
+    }
+
+    /// Returns a table's entries. Any other value has none.
     pub fn entries(&self) -> &[(String, Node)] {
         self.table().map_or(&[], |table| &table.entries)
+    }
+
+    /// Returns a list's items. Any other value stands for a list of one.
+    pub fn items(&self) -> &[Node] {
+        if let Data::List(items) = &self.data { items } else { std::slice::from_ref(self) }
+    }
+
+    /// Returns the items that have not failed.
+    pub fn valid_items(&self) -> impl Iterator<Item = &Node> {
+        self.items().iter().filter(|item| !item.has_failed())
     }
 
     pub fn get(&self, key: &str) -> Option<&Node> {
@@ -135,73 +143,84 @@ impl Node {
         table.entries.iter_mut().find(|(name, _)| name == key).map(|(_, node)| node)
     }
 
+    /// Removes every other key from a table.
     pub fn keep_only(&mut self, keys: &[&str]) {
         if let Data::Table(table) = &mut self.data {
             table.entries.retain(|(name, _)| keys.contains(&name.as_str()));
         }
     }
 
-    pub fn text(&self) -> Option<&str> {
-        if let Data::Text(text) = &self.data { Some(text) } else { None }
-    }
-
-    /// A list's items, or the one value that stands for a list.
-    pub fn items(&self) -> &[Node] {
-        if let Data::List(items) = &self.data { items } else { std::slice::from_ref(self) }
-    }
-
+    /// Removes a key from a table, and returns its value.
     pub fn take(&mut self, key: &str) -> Option<Node> {
         let Data::Table(table) = &mut self.data else { return None };
-        let place = table.entries.iter().position(|(name, _)| name == key)?;
-        Some(table.entries.remove(place).1)
+        let index = table.entries.iter().position(|(name, _)| name == key)?;
+        let (_, value) = table.entries.remove(index);
+        Some(value)
     }
 
-    /// Takes out `[key.NAME]` tables, each with its name.
+    /// Removes the `[key.NAME]` tables, and returns each with its name.
     pub fn take_tables(&mut self, key: &str, problems: &mut Problems) -> Vec<(String, Node)> {
         let Some(group) = self.take(key) else { return Vec::new() };
-        let Data::Table(table) = group.data else {
+        let Data::Table(group_table) = group.data else {
             problems.add(&group.place, format!("write each as a table with its name, [{key}.NAME]"));
             return Vec::new();
         };
-        let (tables, others): (Vec<_>, Vec<_>) =
-            table.entries.into_iter().partition(|(_, node)| node.table().is_some());
-        for (name, node) in others {
-            problems.add(&node.place, format!("`{name}` stands directly under [{key}]; write [{key}.NAME] above it"));
+
+        let mut tables = Vec::new();
+        for (name, node) in group_table.entries {
+            if node.table().is_some() {
+                tables.push((name, node));
+            } else {
+                let message = format!("`{name}` stands directly under [{key}]; write [{key}.NAME] above it");
+                problems.add(&node.place, message);
+            }
         }
         tables
     }
 
-    /// Adds the keys of `base` that this table lacks. The tables at `deep` keys are merged in turn,
+    /// Adds the keys of `base` that this table lacks. The tables at `merged_keys` are filled in the same way,
     /// unless they are of different kinds.
-    pub fn fill_from(&mut self, base: &Node, deep: &[&str]) {
+    pub fn fill_from(&mut self, base: &Node, merged_keys: &[&str]) {
         let Data::Table(table) = &mut self.data else { return };
         for (key, inherited) in base.entries() {
-            let kind = |node: &Node| node.get("kind").and_then(Node::text).map(str::to_lowercase);
-            match table.entries.iter_mut().find(|(name, _)| name == key) {
-                None => table.entries.push((key.clone(), inherited.clone())),
-                Some((_, own))
-                    if deep.contains(&key.as_str()) && kind(own).is_none_or(|own| Some(own) == kind(inherited)) =>
-                {
-                    own.fill_from(inherited, deep)
-                }
-                Some(_) => {}
+            let Some((_, own)) = table.entries.iter_mut().find(|(name, _)| name == key) else {
+                table.entries.push((key.clone(), inherited.clone()));
+                continue;
+            };
+            if merged_keys.contains(&key.as_str()) && (own.kind().is_none() || own.kind() == inherited.kind()) {
+                own.fill_from(inherited, merged_keys);
             }
         }
     }
 
-    /// Reports each conflict at its key, unless that key's own problem has caused it.
-    pub fn report(&self, conflicts: ValidationErrors, problems: &mut Problems) {
-        for conflict in conflicts.0 {
-            let path: Vec<&Node> =
-                conflict.key.split('.').scan(self, |node, key| node.get(key).inspect(|inner| *node = inner)).collect();
-            if !path.iter().any(|node| node.failed.get()) {
-                problems.add(&path.last().unwrap_or(&self).place, conflict.message);
+    fn kind(&self) -> Option<String> {
+        self.get("kind")?.text().map(str::to_lowercase)
+    }
+
+    /// Reports each error at its key, unless a problem that was already reported for that key has caused it.
+    pub fn report(&self, errors: ValidationErrors, problems: &mut Problems) {
+        for error in errors.0 {
+            if let Some(place) = self.place_to_report(&error.key) {
+                problems.add(place, error.message);
             }
         }
+    }
+
+    /// Follows a dotted key as far as it is written. Returns `None` if a value on the way has failed.
+    fn place_to_report(&self, dotted_key: &str) -> Option<&Place> {
+        let mut node = self;
+        for key in dotted_key.split('.') {
+            let Some(inner) = node.get(key) else { break };
+            if inner.has_failed() {
+                return None;
+            }
+            node = inner;
+        }
+        Some(&node.place)
     }
 }
 
-/// By content alone: moving a job, or reordering its keys, does not change it.
+/// Hashes the content alone: moving a job, or reordering its keys, does not change it.
 impl Hash for Node {
     fn hash<H: Hasher>(&self, state: &mut H) {
         match &self.data {

@@ -1,3 +1,5 @@
+//! The mistakes that loading finds, each with its file and line.
+
 use std::{
     collections::BTreeSet,
     fmt,
@@ -6,7 +8,7 @@ use std::{
 
 use serde::Serialize;
 
-use super::node::Place;
+use super::place::Place;
 use crate::model::text::one_line;
 
 /// A mistake, and where it is. The line itself is never shown: it may hold a secret.
@@ -17,7 +19,7 @@ pub struct Problem {
     message: String,
 }
 
-/// In order of file and line, without repeats.
+/// The problems of a configuration, in order of file and line, without repeats.
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct Problems(BTreeSet<Problem>);
 
@@ -30,6 +32,7 @@ impl Problems {
         });
     }
 
+    /// Adds a problem that belongs to no line.
     pub(super) fn add_for_file(&mut self, file: &Path, message: String) {
         self.0.insert(Problem { file: file.to_owned(), line: None, message });
     }
@@ -49,8 +52,10 @@ impl Problems {
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let here = std::env::current_dir().ok().filter(|here| here.parent().is_some());
-        let file = here.and_then(|here| self.file.strip_prefix(here).ok()).unwrap_or(&self.file).display();
+        // The path is shown from the current folder, unless that is the root, as it is for a service.
+        let current_dir = std::env::current_dir().ok().filter(|dir| dir.parent().is_some());
+        let relative = current_dir.and_then(|dir| self.file.strip_prefix(dir).ok());
+        let file = relative.unwrap_or(&self.file).display();
         match self.line {
             Some(line) => write!(f, "{file}:{line}: {}", self.message),
             None => write!(f, "{file}: {}", self.message),
@@ -60,7 +65,8 @@ impl fmt::Display for Problem {
 
 impl fmt::Display for Problems {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n"))
+        let lines: Vec<String> = self.iter().map(Problem::to_string).collect();
+        f.write_str(&lines.join("\n"))
     }
 }
 
