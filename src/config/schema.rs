@@ -1,8 +1,15 @@
+//! The JSON Schema of the configuration, for editors.
+
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 
-use super::{Server, Settings, job::JobKeys, load::Defaults, task::TaskTable};
+use super::{
+    defaults::Defaults,
+    profile::JobKeys,
+    task::TaskTable,
+    top::{Server, Settings},
+};
 use crate::{
     agents::review::Review,
     audits::{Audit, Listing, Preset, PresetKeys},
@@ -35,7 +42,7 @@ struct ConfigFile {
 
 type JobTable = Both<Both<Audit, Listing>, Both<JobKeys, Policy>>;
 
-/// The JSON Schema of the TOML files.
+/// Returns the JSON Schema of the TOML files.
 pub fn schema() -> serde_json::Value {
     schemars::schema_for!(ConfigFile).to_value()
 }

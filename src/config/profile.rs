@@ -1,0 +1,144 @@
+//! The keys that jobs and tasks share, and the profile that decides how their findings become alerts.
+
+use std::sync::Arc;
+
+use chrono_tz::Tz;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::{
+    incidents::{Dependency, Policy},
+    model::{
+        Labels, Level,
+        setting::{List, ValidationErrors},
+        text::clip_bytes,
+    },
+    time::{Schedule, Span, Window, Zone},
+};
+
+/// Labels, description and runbook travel with every alert, which must fit one request.
+const MAX_CARRIED_BYTES: usize = 2000;
+
+/// The keys of every job, other than those of its `Policy`.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct JobKeys {
+    /// Default: by kind.
+    pub(super) schedule: Option<Schedule>,
+    /// For the schedule, windows and "today". Default: the configuration's.
+    timezone: Option<Zone>,
+    /// Default: by kind.
+    pub(super) level: Option<Level>,
+    /// Replaces routing by `levels` and `match_labels`.
+    sinks: Option<List<String>>,
+    /// Adds to that routing.
+    also_sinks: List<String>,
+    labels: Labels,
+    description: Option<String>,
+    /// A link, or what to do.
+    runbook: Option<String>,
+    /// Default: true.
+    enabled: Option<bool>,
+    /// For a whole run. Default: "10m".
+    pub(super) timeout: Option<Span>,
+    /// While one of these is failing, this job's alerts are held.
+    depends_on: List<Dependency>,
+    /// Windows in which alerts are held.
+    mute: List<Window>,
+    /// Only the instance started with this `--node` runs it.
+    pub(super) node: Option<String>,
+}
+
+impl JobKeys {
+    pub(super) fn check(&self, errors: &mut ValidationErrors) {
+        errors.add_if(self.timeout.is_some_and(Span::is_zero), "timeout", "`timeout` must be above zero");
+        errors.add_if(self.node.as_ref().is_some_and(|node| node.trim().is_empty()), "node", "`node` is empty");
+
+        let labels_size: usize = self.labels.iter().map(|(key, value)| key.len() + value.len()).sum();
+        if labels_size > MAX_CARRIED_BYTES {
+            errors.add("labels", "`labels` go into every alert, and may have 2,000 bytes in all");
+        }
+    }
+
+    pub(super) fn is_enabled(&self) -> bool {
+        self.enabled.unwrap_or(true)
+    }
+}
+
+/// The part of a job that turns findings into alerts.
+pub struct Profile {
+    pub name: Arc<str>,
+    pub kind: String,
+    pub level: Level,
+    /// The level of a run that failed. Only a task has one.
+    pub failure_level: Option<Level>,
+    pub zone: Tz,
+    pub policy: Policy,
+    /// The sinks that replace routing by level and label.
+    pub sinks: Option<Vec<String>>,
+    pub also_sinks: Vec<String>,
+    pub labels: Labels,
+    pub description: Option<String>,
+    pub runbook: Option<String>,
+    pub depends_on: Vec<Dependency>,
+    pub mute: Vec<Window>,
+}
+
+/// The key of a job's table that sets a level.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum LevelKey {
+    Level,
+    UnknownLevel,
+    Escalate,
+}
+
+impl LevelKey {
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+}
+
+impl Profile {
+    /// Makes the profile of a job that has no table: our own, or one that has left the configuration.
+    pub fn plain(name: &str, kind: &str, zone: Tz) -> Profile {
+        Profile::new(name, kind, Level::P2, zone, Policy::default(), JobKeys::default())
+    }
+
+    pub(super) fn new(
+        name: &str,
+        kind: &str,
+        default_level: Level,
+        default_zone: Tz,
+        policy: Policy,
+        keys: JobKeys,
+    ) -> Profile {
+        let fit_to_alert = |text: String| clip_bytes(text.trim(), MAX_CARRIED_BYTES).into_owned();
+        Profile {
+            name: name.into(),
+            kind: kind.to_owned(),
+            level: keys.level.unwrap_or(default_level),
+            zone: keys.timezone.map_or(default_zone, |zone| zone.0),
+            failure_level: None,
+            policy,
+            sinks: keys.sinks.map(|names| names.0),
+            also_sinks: keys.also_sinks.0,
+            labels: keys.labels,
+            description: keys.description.map(fit_to_alert),
+            runbook: keys.runbook.map(fit_to_alert),
+            depends_on: keys.depends_on.0,
+            mute: keys.mute.0,
+        }
+    }
+
+    /// Lists the levels that the job can raise, each with the key that sets it.
+    pub fn levels(&self) -> impl Iterator<Item = (LevelKey, Level)> {
+        let levels = [
+            Some((LevelKey::Level, self.level)),
+            Some((LevelKey::UnknownLevel, self.policy.unknown_level)),
+            self.failure_level.map(|level| (LevelKey::Level, level)),
+            self.policy.escalate.map(|escalation| (LevelKey::Escalate, escalation.to)),
+        ];
+        levels.into_iter().flatten()
+    }
+}
