@@ -1,63 +1,74 @@
-//! Whether a task has a contract, as far as files that may not load can tell.
+//! Finds out whether a task has a contract, as far as files that may not load can tell.
 
 use std::path::Path;
 
 use super::{
-    Problems,
-    expand::Expander,
+    expand::{Expander, process_variable},
     files,
-    load::variable,
     node::{Data, Node},
+    problem::Problems,
 };
 
-/// A task with any of these is not to be run unchecked.
+/// A task with any of these keys is not to be run unchecked.
 const CONTRACT_KEYS: [&str; 6] = ["once", "before", "after", "evidence", "min_evidence", "on_stuck"];
 
-/// Whether a task's table has a key of a contract.
+/// Tells whether the files give a task a contract. It needs no secret, and files that cannot be read show nothing.
+pub fn shows_contract(main_path: &Path, task: &str) -> bool {
+    let ignored = &mut Problems::default();
+    let Some(mut main) = files::read(main_path, ignored) else { return false };
+
+    let mut roots = Vec::new();
+    if let Some(mut include) = main.take("include") {
+        Expander::new(&process_variable).expand(&mut include, ignored);
+        for path in files::included(&include, &mut Vec::new(), ignored) {
+            roots.extend(files::read(&path, ignored));
+        }
+    }
+    roots.push(main);
+    roots.iter().any(|root| is_in_file(root, task))
+}
+
+fn is_in_file(root: &Node, task: &str) -> bool {
+    let table = root.get("tasks").and_then(|tasks| tasks.get(task));
+    if table.is_some_and(is_in_table) {
+        return true;
+    }
+    if !root.has_failed() {
+        return false;
+    }
+    let text = files::read_text(&root.place.file.path, &mut Problems::default());
+    text.is_some_and(|text| is_in_broken_text(&text, task))
+}
+
+/// Tells whether a task's table has a key of a contract.
 pub(super) fn is_in_table(task: &Node) -> bool {
     let is_switched_off =
         |value: &Node| matches!(value.data, Data::Flag(false) | Data::Integer(0)) || value.text() == Some("alert");
     task.entries().iter().any(|(key, value)| CONTRACT_KEYS.contains(&key.as_str()) && !is_switched_off(value))
 }
 
-/// The same for text with a syntax error, of which the parser may have dropped any part.
+/// Looks for the keys of a contract line by line, because after a syntax error the parser may have dropped any part.
 fn is_in_broken_text(text: &str, task: &str) -> bool {
     let unquoted = |text: &str| text.replace(['"', '\'', ' '], "");
-    let own_table = unquoted(&format!("tasks.{task}"));
-    let mut is_in_own_table = false;
+    let task_table = unquoted(&format!("tasks.{task}"));
+    let mut is_in_task_table = false;
+
     for line in text.lines().map(unquoted) {
-        // The key that this line gives to the task, if it gives one.
-        let path = match line.strip_prefix('[') {
-            Some(header) => {
-                let table = header.trim_start_matches('[').split([']', '#']).next().unwrap_or_default();
-                is_in_own_table = table == own_table;
-                table.strip_prefix(&own_table).and_then(|rest| rest.strip_prefix('.'))
-            }
-            None => is_in_own_table.then_some(line.as_str()),
+        // The part of the line that starts with a key of the task, if it has one.
+        let from_key = if let Some(header) = line.strip_prefix('[') {
+            let table = header.trim_start_matches('[').split([']', '#']).next().unwrap_or_default();
+            is_in_task_table = table == task_table;
+            table.strip_prefix(&task_table).and_then(|rest| rest.strip_prefix('.'))
+        } else {
+            is_in_task_table.then_some(line.as_str())
         };
-        if path.and_then(|path| path.split(['=', '.']).next()).is_some_and(|key| CONTRACT_KEYS.contains(&key)) {
+
+        let key = from_key.and_then(|rest| rest.split(['=', '.']).next());
+        if key.is_some_and(|key| CONTRACT_KEYS.contains(&key)) {
             return true;
         }
     }
     false
-}
-
-/// Whether the files give a task a contract. It needs no secret, and files that cannot be read show nothing.
-pub fn shows_contract(path: &Path, task: &str) -> bool {
-    let ignored = &mut Problems::default();
-    let Some(mut main) = files::read(path, ignored) else { return false };
-    let mut roots = Vec::new();
-    if let Some(mut include) = main.take("include") {
-        Expander { environment: &variable, files: Vec::new() }.expand(&mut include, ignored);
-        let included = files::included(&include, &mut Vec::new(), ignored);
-        roots.extend(included.iter().filter_map(|path| files::read(path, ignored)));
-    }
-    roots.push(main);
-    roots.iter().any(|root| {
-        let text = || files::read_text(&root.place.file.path, &mut Problems::default());
-        root.get("tasks").and_then(|tasks| tasks.get(task)).is_some_and(is_in_table)
-            || (root.failed.get() && text().is_some_and(|text| is_in_broken_text(&text, task)))
-    })
 }
 
 #[cfg(test)]

@@ -1,93 +1,155 @@
-//! `${VAR}`, `${VAR:-default}` and `${file:PATH}`: once, inside strings, as plain text.
+//! Expands `${VAR}`, `${VAR:-default}` and `${file:PATH}`: once, inside strings, as plain text.
 
-use std::path::{Path, PathBuf};
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
 
 use super::{
-    Problems,
     node::{Data, Node},
+    problem::Problems,
 };
 use crate::{
     formats::decode_file,
     model::setting::{VALUE_END, VALUE_START, resolve_path},
 };
 
+/// Looks up an environment variable.
 pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+/// Looks up a variable in the environment of this process.
+pub fn process_variable(name: &str) -> Option<String> {
+    std::env::var_os(name).map(|value| value.to_string_lossy().into_owned())
+}
 
 pub struct Expander<'a> {
     pub environment: Environment<'a>,
-    /// The files that were read, with what each held.
-    pub files: Vec<(PathBuf, String)>,
+    /// The files that `${file:PATH}` has read.
+    pub files: Vec<ValueFile>,
 }
 
-impl Expander<'_> {
+pub struct ValueFile {
+    pub path: PathBuf,
+    pub content: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum ExpandError {
+    #[error("a `${{` is not closed; write `$${{` for a literal one")]
+    Unclosed,
+    #[error("`${{…}}` takes VAR, VAR:-default or file:PATH; write `$${{` for a literal `${{`")]
+    UnknownForm,
+    #[error("the environment variable {name} is not set; set it, or give a default with ${{{name}:-…}}")]
+    Unset { name: String },
+    #[error("cannot read {}: {cause}", path.display())]
+    Unreadable { path: PathBuf, cause: io::Error },
+}
+
+/// What a `${…}` stands for.
+enum Replacement<'a> {
+    /// A value from the environment or from a file.
+    Supplied(String),
+    /// The default. It is written in the configuration, so it is neither secret nor in need of protection.
+    Default(&'a str),
+}
+
+impl<'a> Expander<'a> {
+    pub fn new(environment: Environment<'a>) -> Self {
+        Expander { environment, files: Vec::new() }
+    }
+
+    /// Expands every string in a tree. One that cannot be expanded is reported and marked as failed.
     pub fn expand(&mut self, node: &mut Node, problems: &mut Problems) {
         match &mut node.data {
             Data::Text(text) if text.contains("${") => match self.expand_text(text, &node.place.file.dir) {
                 Ok(expanded) => *text = expanded,
-                Err(problem) => {
-                    problems.add(&node.place, problem);
+                Err(error) => {
+                    problems.add(&node.place, error.to_string());
                     node.failed.set(true);
                 }
             },
-            Data::List(items) => items.iter_mut().for_each(|item| self.expand(item, problems)),
-            Data::Table(table) => table.entries.iter_mut().for_each(|(_, value)| self.expand(value, problems)),
-            _ => {}
+            Data::List(items) => {
+                for item in items {
+                    self.expand(item, problems);
+                }
+            }
+            Data::Table(table) => {
+                for (_, value) in &mut table.entries {
+                    self.expand(value, problems);
+                }
+            }
+            Data::Text(_) | Data::Integer(_) | Data::Float(_) | Data::Flag(_) => {}
         }
     }
 
-    fn expand_text(&mut self, mut rest: &str, dir: &Path) -> Result<String, String> {
+    /// Returns the folder in which systemd hands over credentials.
+    pub fn credentials_dir(&self) -> Option<PathBuf> {
+        (self.environment)("CREDENTIALS_DIRECTORY").map(PathBuf::from)
+    }
+
+    fn expand_text(&mut self, text: &str, dir: &Path) -> Result<String, ExpandError> {
         let mut expanded = String::new();
+        let mut rest = text;
         while let Some((before, after)) = rest.split_once("${") {
+            // `$${` is a literal `${`.
             if let Some(before) = before.strip_suffix('$') {
                 expanded.extend([before, "${"]);
                 rest = after;
                 continue;
             }
-            let (inside, after) = after.split_once('}').ok_or("a `${` is not closed; write `$${` for a literal one")?;
+
+            let (inside, after) = after.split_once('}').ok_or(ExpandError::Unclosed)?;
             expanded.push_str(before);
             match self.look_up(inside, dir)? {
-                Found::Supplied(value) => expanded
-                    .push_str(&format!("{VALUE_START}{}{VALUE_END}", value.replace([VALUE_START, VALUE_END], ""))),
-                Found::Default(text) => expanded.push_str(text),
+                Replacement::Supplied(value) => {
+                    expanded.push(VALUE_START);
+                    expanded.push_str(&value.replace([VALUE_START, VALUE_END], ""));
+                    expanded.push(VALUE_END);
+                }
+                Replacement::Default(default) => expanded.push_str(default),
             }
             rest = after;
         }
         Ok(expanded + rest)
     }
 
-    fn look_up<'t>(&mut self, inside: &'t str, dir: &Path) -> Result<Found<'t>, String> {
-        if let Some(path) = inside.strip_prefix("file:") {
-            return self.read(path, dir).map(Found::Supplied);
+    /// Finds the replacement for the text between `${` and `}`.
+    fn look_up<'t>(&mut self, inside: &'t str, dir: &Path) -> Result<Replacement<'t>, ExpandError> {
+        if let Some(name) = inside.strip_prefix("file:") {
+            return self.read_file(name, dir).map(Replacement::Supplied);
         }
-        let (name, default) = inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
-        if !name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
-            || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-        {
-            return Err("`${…}` takes VAR, VAR:-default or file:PATH; write `$${` for a literal `${`".into());
+
+        let (name, default) = match inside.split_once(":-") {
+            Some((name, default)) => (name, Some(default)),
+            None => (inside, None),
+        };
+        if !is_variable_name(name) {
+            return Err(ExpandError::UnknownForm);
         }
+
         match ((self.environment)(name), default) {
-            (Some(value), default) if !value.is_empty() || default.is_none() => Ok(Found::Supplied(value)),
-            (_, Some(default)) => Ok(Found::Default(default)),
-            (_, None) => Err(format!(
-                "the environment variable {name} is not set; set it, or give a default with ${{{name}:-…}}"
-            )),
+            (Some(value), Some(default)) if value.is_empty() => Ok(Replacement::Default(default)),
+            (Some(value), _) => Ok(Replacement::Supplied(value)),
+            (None, Some(default)) => Ok(Replacement::Default(default)),
+            (None, None) => Err(ExpandError::Unset { name: name.to_owned() }),
         }
     }
 
-    fn read(&mut self, name: &str, dir: &Path) -> Result<String, String> {
-        let credential = (self.environment)("CREDENTIALS_DIRECTORY").map(|folder| Path::new(&folder).join(name));
+    /// Reads the systemd credential of this name if there is one, and otherwise the file.
+    fn read_file(&mut self, name: &str, dir: &Path) -> Result<String, ExpandError> {
+        let credential = self.credentials_dir().map(|folder| folder.join(name));
         let path = credential.filter(|path| path.exists()).unwrap_or_else(|| resolve_path(dir, name));
-        let bytes = std::fs::read(&path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-        let value = decode_file(&bytes, None).text.trim_end_matches(['\r', '\n']).to_owned();
-        self.files.push((path, value.clone()));
-        Ok(value)
+        let bytes = std::fs::read(&path).map_err(|cause| ExpandError::Unreadable { path: path.clone(), cause })?;
+
+        let content = decode_file(&bytes, None).text.trim_end_matches(['\r', '\n']).to_owned();
+        self.files.push(ValueFile { path, content: content.clone() });
+        Ok(content)
     }
 }
 
-enum Found<'a> {
-    Supplied(String),
-    /// Written in the file, so neither secret nor in need of protection.
-    Default(&'a str),
+fn is_variable_name(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
 #[cfg(test)]
@@ -95,9 +157,10 @@ mod tests {
     use super::*;
     use crate::{model::setting::Marked, testing::check};
 
-    fn expand(text: &str, value: &str) -> Result<String, String> {
+    /// Expands a text where the only variable is `SET`, which has `value`.
+    fn expand(text: &str, value: &str) -> Result<String, ExpandError> {
         let environment = |name: &str| (name == "SET").then(|| value.to_owned());
-        let marked = Expander { environment: &environment, files: Vec::new() }.expand_text(text, Path::new("/"))?;
+        let marked = Expander::new(&environment).expand_text(text, Path::new("/"))?;
         Ok(Marked::plain(&marked).into_owned())
     }
 
@@ -108,8 +171,11 @@ mod tests {
         }
         assert_eq!(expand("$${SET} ${SET} ${UNSET:-d} ${UNSET:-}", "v").unwrap(), "${SET} v d ");
         assert_eq!(expand("${SET:-d}", "").unwrap(), "d");
-        assert!(expand("${UNSET}", "").unwrap_err().contains("UNSET is not set"));
-        assert!(expand("${SET", "").is_err() && expand("${a b}", "").is_err());
+
+        let error_of = |text: &str| expand(text, "").unwrap_err().to_string();
+        assert!(error_of("${UNSET}").ends_with("UNSET is not set; set it, or give a default with ${UNSET:-…}"));
+        assert_eq!(error_of("${SET"), "a `${` is not closed; write `$${` for a literal one");
+        assert_eq!(error_of("${a b}"), "`${…}` takes VAR, VAR:-default or file:PATH; write `$${` for a literal `${`");
     }
 
     #[test]

@@ -1,76 +1,100 @@
-//! Finding and reading the files of a configuration.
+//! Finds and reads the files of a configuration.
 
 use std::{
-    fs,
+    collections::HashSet,
+    fs, io,
     path::{Path, PathBuf},
 };
 
 use super::{
-    Problems,
     node::{self, Node},
+    problem::Problems,
 };
 use crate::{formats::decode_file, model::setting::Marked, sources::Pattern};
 
-/// The main file. Never one from the current folder: a configuration can run commands.
+/// Why there is no main file to read.
+#[derive(Debug, thiserror::Error)]
+pub enum LocateError {
+    #[error("{}: {cause}", path.display())]
+    BadPath { path: PathBuf, cause: io::Error },
+    #[error("no configuration at {}; name one with --config, or make one with `roundsman init`", any_of(tried))]
+    NotFound { tried: Vec<PathBuf> },
+}
+
+fn any_of(paths: &[PathBuf]) -> String {
+    let shown: Vec<String> = paths.iter().map(|path| path.display().to_string()).collect();
+    shown.join(" or ")
+}
+
+/// Finds the main file. It never looks in the current folder, because a configuration can run commands.
 pub fn locate(given: Option<PathBuf>) -> Result<PathBuf, String> {
-    // An empty one is what `ROUNDSMAN_CONFIG=` in a crontab gives.
+    find_main_file(given).map_err(|error| error.to_string())
+}
+
+fn find_main_file(given: Option<PathBuf>) -> Result<PathBuf, LocateError> {
+    // An empty path is what `ROUNDSMAN_CONFIG=` in a crontab gives.
     if let Some(path) = given.filter(|path| !path.as_os_str().is_empty()) {
         let path = if path.is_dir() { path.join("roundsman.toml") } else { path };
-        return std::path::absolute(&path).map_err(|error| format!("{}: {error}", path.display()));
+        return std::path::absolute(&path).map_err(|cause| LocateError::BadPath { path, cause });
     }
-    let own = std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
-    let folders = own.into_iter().chain(std::env::home_dir().map(|home| home.join(".config"))).chain(["/etc".into()]);
-    let candidates: Vec<PathBuf> = folders.map(|folder| folder.join("roundsman/roundsman.toml")).collect();
-    // One that we may not look at is still the one that is meant.
-    let found = candidates.iter().find(|path| path.try_exists().unwrap_or(path.starts_with("/etc")));
-    found.cloned().ok_or_else(|| {
-        let tried: Vec<_> = candidates.iter().map(|path| path.display().to_string()).collect();
-        format!("no configuration at {}; name one with --config, or make one with `roundsman init`", tried.join(" or "))
-    })
+
+    let folders = [
+        std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute()),
+        std::env::home_dir().map(|home| home.join(".config")),
+        Some(PathBuf::from("/etc")),
+    ];
+    let mut tried = Vec::new();
+    for folder in folders.into_iter().flatten() {
+        let path = folder.join("roundsman/roundsman.toml");
+        // A system file that we may not look at is still the one that is meant.
+        if path.try_exists().unwrap_or(path.starts_with("/etc")) {
+            return Ok(path);
+        }
+        tried.push(path);
+    }
+    Err(LocateError::NotFound { tried })
 }
 
+/// Reads and parses a file.
 pub fn read(path: &Path, problems: &mut Problems) -> Option<Node> {
     let text = read_text(path, problems)?;
-    Some(node::parse(path.to_owned(), text, problems))
+    Some(node::parse(path.to_owned(), &text, problems))
 }
 
+/// Reads a file as text, whichever encoding and line ends its editor used.
 pub fn read_text(path: &Path, problems: &mut Problems) -> Option<String> {
-    let bytes =
-        fs::read(path).inspect_err(|error| problems.add_for_file(path, format!("cannot read it: {error}"))).ok()?;
+    let bytes = match fs::read(path) {
+        Ok(bytes) => bytes,
+        Err(error) => {
+            problems.add_for_file(path, format!("cannot read it: {error}"));
+            return None;
+        }
+    };
+
     let decoded = decode_file(&bytes, None);
-    if let Some(line) = decoded
-        .text
-        .lines()
-        .position(|line| line.contains('\u{fffd}') && !line.trim_start().starts_with('#'))
-        .filter(|_| decoded.damaged)
+    let is_damaged_setting = |line: &str| line.contains('\u{fffd}') && !line.trim_start().starts_with('#');
+    if decoded.damaged
+        && let Some(index) = decoded.text.lines().position(is_damaged_setting)
     {
-        problems
-            .add_for_file(path, format!("line {} is not UTF-8, UTF-16 or GB18030; save the file as UTF-8", line + 1));
+        let line = index + 1;
+        problems.add_for_file(path, format!("line {line} is not UTF-8, UTF-16 or GB18030; save the file as UTF-8"));
     }
+
+    // DOS ends a file with Ctrl-Z, and classic Mac OS ends a line with CR alone.
     let text = decoded.text.trim_end_matches('\x1a');
     Some(if text.contains('\n') { text.to_owned() } else { text.replace('\r', "\n") })
 }
 
-/// The files that `include` names, each once and never the main file. Adds what to watch.
+/// Returns the files that `include` names, each once and never the main file. Adds to `watched` the places where
+/// such files may appear.
 pub fn included(include: &Node, watched: &mut Vec<PathBuf>, problems: &mut Problems) -> Vec<PathBuf> {
-    let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
-    let mut seen = vec![real(&include.place.file.path)];
+    let mut seen = HashSet::from([real_path(&include.place.file.path)]);
     let mut files = Vec::new();
-    for entry in include.items().iter().filter(|entry| !entry.failed.get()) {
-        let Some(text) = entry.text().map(Marked::plain) else { continue };
-        let found = Pattern::new(&entry.place.file.dir, &text, true).and_then(|pattern| {
-            watched.push(pattern.fixed.clone());
-            let found = pattern.find(&|| Ok(()))?.into_keys();
-            Ok(found.filter(|path| *path == pattern.fixed || is_config_file(path)).collect::<Vec<_>>())
-        });
-        for path in
-            found.inspect_err(|cause| problems.add(&entry.place, format!("`include`: {cause}"))).unwrap_or_default()
-        {
-            // The folder without `..`, but a link keeps its own name and place.
-            let path =
-                path.parent().map(real).zip(path.file_name()).map_or(path.clone(), |(folder, name)| folder.join(name));
-            if !seen.contains(&real(&path)) {
-                seen.push(real(&path));
+    for entry in include.valid_items() {
+        for path in files_of_entry(entry, watched, problems) {
+            let path = with_real_folder(path);
+            let is_new = seen.insert(real_path(&path));
+            if is_new {
                 watched.extend(path.parent().map(Path::to_owned));
                 files.push(path);
             }
@@ -79,7 +103,40 @@ pub fn included(include: &Node, watched: &mut Vec<PathBuf>, problems: &mut Probl
     files
 }
 
-/// Not what editors leave behind: `a.toml~`, `.a.toml.swp`, `#a.toml#`, `~a.toml`.
+/// Returns the files that one entry of `include` matches.
+fn files_of_entry(entry: &Node, watched: &mut Vec<PathBuf>, problems: &mut Problems) -> Vec<PathBuf> {
+    let Some(text) = entry.text().map(Marked::plain) else { return Vec::new() };
+    let mut report = |cause: &dyn std::fmt::Display| {
+        problems.add(&entry.place, format!("`include`: {cause}"));
+        Vec::new()
+    };
+
+    let pattern = match Pattern::new(&entry.place.file.dir, &text, true) {
+        Ok(pattern) => pattern,
+        Err(cause) => return report(&cause),
+    };
+    watched.push(pattern.fixed.clone());
+
+    match pattern.find(&|| Ok(())) {
+        // A file that is named outright may have any name.
+        Ok(found) => found.into_keys().filter(|path| *path == pattern.fixed || is_config_file(path)).collect(),
+        Err(cause) => report(&cause),
+    }
+}
+
+fn real_path(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| path.to_owned())
+}
+
+/// Resolves `..` and links in the folder of a path. A file that is a link keeps its own name and place.
+fn with_real_folder(path: PathBuf) -> PathBuf {
+    match (path.parent(), path.file_name()) {
+        (Some(folder), Some(name)) => real_path(folder).join(name),
+        _ => path,
+    }
+}
+
+/// Tells a TOML file from what editors leave behind: `a.toml~`, `.a.toml.swp`, `#a.toml#`, `~a.toml`.
 pub fn is_config_file(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     name.ends_with(".toml") && !name.starts_with(['.', '#', '~'])
