@@ -6,51 +6,87 @@ use crate::{
     transport::address::{names_a_credential, parse_web_url},
 };
 
+const SECRET_KEYS: [&str; 6] = ["password", "secret", "token", "admin_token", "read_token", "report_token"];
+
+/// The keys under which a value stands.
+#[derive(Clone, Copy, Default)]
+struct KeyPath<'a> {
+    /// The key of the table that holds the value.
+    parent: &'a str,
+    key: &'a str,
+}
+
+/// Returns the secrets in a table and in everything below it.
+pub fn found_in(table: &Node) -> Secrets {
+    let mut secrets = Secrets::default();
+    collect(table, &mut secrets);
+    secrets
+}
+
+/// Adds the secrets in a table and in everything below it.
 // Not recursive: rustc 1.95 miscompiles a function that passes its own `key` on as `parent`.
-pub fn collect(root: &Node, secrets: &mut Secrets) {
-    let mut waiting = vec![(root, "", "")];
-    while let Some((node, parent, key)) = waiting.pop() {
+pub fn collect(table: &Node, secrets: &mut Secrets) {
+    let mut waiting = vec![(table, KeyPath::default())];
+    while let Some((node, path)) = waiting.pop() {
         match &node.data {
-            Data::Text(text) => note(text, parent, key, secrets),
-            Data::List(items) => waiting.extend(items.iter().map(|item| (item, parent, key))),
-            Data::Table(table) => waiting.extend(table.entries.iter().map(|(inner, value)| (value, key, &**inner))),
-            _ => {}
+            Data::Text(text) => collect_from_text(text, path, secrets),
+            Data::List(items) => waiting.extend(items.iter().map(|item| (item, path))),
+            Data::Table(table) => {
+                for (key, value) in &table.entries {
+                    waiting.push((value, KeyPath { parent: path.key, key }));
+                }
+            }
+            Data::Integer(_) | Data::Float(_) | Data::Flag(_) => {}
         }
     }
 }
 
-/// Not a media type, a version or a browser's name, which must stay readable in alerts.
-fn looks_like_a_token(word: &str) -> bool {
-    word.len() >= 16 && word.contains(|c: char| c.is_ascii_digit()) && !word.contains(['/', ';', ','])
-}
-
-fn note(text: &str, parent: &str, key: &str, secrets: &mut Secrets) {
-    let plain = Marked::plain(text);
-    let is_url = plain.contains("://") || key == "url";
-    if is_url {
-        secrets.add_url_password(&plain);
-    }
-    if matches!(key, "password" | "secret" | "token" | "admin_token" | "read_token" | "report_token")
-        || (matches!(parent, "headers" | "env") && names_a_credential(key))
-    {
-        secrets.add(&plain);
-        // What follows "Bearer".
-        secrets.add_possible(plain.rsplit(' ').next().unwrap_or_default());
-    }
-    if parent == "headers" && !key.eq_ignore_ascii_case("host") {
-        plain.split(' ').filter(|word| looks_like_a_token(word)).for_each(|word| secrets.add(word));
-    }
-    let may_be_secret = (is_url && key != "public_url" && key != "runbook")
-        || matches!(parent, "headers" | "env")
-        || matches!(key, "argv" | "body");
-    for value in Marked::pieces(text).filter_map(|piece| piece.supplied()).filter(|_| may_be_secret) {
-        if parse_web_url(value).is_ok() { secrets.add_url(value) } else { secrets.add_possible(value) }
-    }
-}
-
-/// A sink's URL is a secret as a whole, however it was written.
+/// Adds a URL that is a secret as a whole, however it was written, as a sink's is.
 pub fn collect_url(node: Option<&Node>, secrets: &mut Secrets) {
     if let Some(url) = node.and_then(Node::text) {
         secrets.add_url(&Marked::plain(url));
     }
+}
+
+fn collect_from_text(marked: &str, KeyPath { parent, key }: KeyPath<'_>, secrets: &mut Secrets) {
+    let text = Marked::plain(marked);
+    let is_url = text.contains("://") || key == "url";
+    let is_header_or_variable = matches!(parent, "headers" | "env");
+
+    if is_url {
+        secrets.add_url_password(&text);
+    }
+
+    if SECRET_KEYS.contains(&key) || (is_header_or_variable && names_a_credential(key)) {
+        secrets.add(&text);
+        // In "Bearer abc", the last word is a secret on its own.
+        secrets.add_possible(text.rsplit(' ').next().unwrap_or_default());
+    }
+
+    if parent == "headers" && !key.eq_ignore_ascii_case("host") {
+        for word in text.split(' ').filter(|word| looks_like_a_token(word)) {
+            secrets.add(word);
+        }
+    }
+
+    let is_private_url = is_url && key != "public_url" && key != "runbook";
+    if is_private_url || is_header_or_variable || matches!(key, "argv" | "body") {
+        collect_expanded_values(marked, secrets);
+    }
+}
+
+/// Adds the values that `${…}` put into a text.
+fn collect_expanded_values(marked: &str, secrets: &mut Secrets) {
+    for value in Marked::pieces(marked).filter_map(|piece| piece.supplied()) {
+        if parse_web_url(value).is_ok() {
+            secrets.add_url(value);
+        } else {
+            secrets.add_possible(value);
+        }
+    }
+}
+
+/// Tells a token from a media type, a version or a browser's name, which must stay readable in alerts.
+fn looks_like_a_token(word: &str) -> bool {
+    word.len() >= 16 && word.contains(|c: char| c.is_ascii_digit()) && !word.contains(['/', ';', ','])
 }

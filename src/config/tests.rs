@@ -1,12 +1,37 @@
+//! Tests of the loader as a whole, and the helpers with which other modules' tests read settings.
+
 use std::fs;
 
-use super::{Config, Needs, Problems, load::load_in};
+use serde::de::DeserializeOwned;
+
+use super::{
+    de,
+    load::{Needs, load_in},
+    loaded::Config,
+    node,
+    problem::Problems,
+};
 use crate::model::Level;
 
+/// Reads the settings of one part from TOML, as the loader would.
+pub fn settings_from_text<T: DeserializeOwned>(text: &str) -> Result<T, Problems> {
+    let mut problems = Problems::default();
+    let root = node::parse("test.toml".into(), text, &mut problems);
+    let settings = de::read(&root, &mut problems);
+    de::report_unknown_keys(&root, &mut problems);
+    match settings {
+        Some(settings) if problems.is_empty() => Ok(settings),
+        _ => Err(problems),
+    }
+}
+
+/// Writes the files and loads `main.toml`. The only environment variable is `TOKEN`.
 fn load_files(files: &[(&str, &str)], needs: Needs<'_>) -> Result<Config, Problems> {
     let dir = tempfile::tempdir().unwrap();
     fs::create_dir(dir.path().join("jobs")).unwrap();
-    files.iter().for_each(|(name, text)| fs::write(dir.path().join(name), text).unwrap());
+    for (name, text) in files {
+        fs::write(dir.path().join(name), text).unwrap();
+    }
     load_in(&dir.path().join("main.toml"), needs, &|name| (name == "TOKEN").then(|| "t0ps3cret-value".into()))
 }
 
@@ -14,7 +39,7 @@ pub fn load_text(text: &str) -> Result<Config, Problems> {
     load_files(&[("main.toml", text)], Needs::Everything)
 }
 
-/// Each problem as `file:line: message`.
+/// Returns each problem as `file:line: message`.
 fn problems(files: &[(&str, &str)]) -> Vec<String> {
     let problems = load_files(files, Needs::Everything).err().expect("it should not load");
     let without_folder = |problem: String| problem.splitn(4, '/').last().unwrap().to_owned();
@@ -55,18 +80,27 @@ fn every_mistake_is_reported_at_once_with_its_line() {
 
 #[test]
 fn mistakes_across_tables_are_found() {
-    let one = |main: &str, words: &str| {
+    let expect_problem = |main: &str, words: &str| {
         let found = problems(&[("main.toml", main), ("jobs/a.toml", &format!("[jobs.a]\n{STUCK}"))]);
         assert!(found.len() == 1 && found[0].contains(words), "{found:#?}");
     };
-    one(&format!("include = 'jobs'\n{LOG}[jobs.a]\n{STUCK}"), "there is already a job `a`");
-    one(&format!("{LOG}[jobs.a]\n{STUCK}depends_on = 'b/x'\n[jobs.b]\n{STUCK}depends_on = ['a']"), "a -> b -> a");
-    one(&format!("{LOG}levels = ['p2']\n[jobs.a]\n{STUCK}level = 'P2'"), "can raise P3 (its `unknown_level`");
-    one(&format!("{LOG}levels = ['P3']\n[jobs.a]\n{STUCK}escalate = {{ after = '1h', to = 'P1' }}"), "can raise P1");
-    one(&format!("{LOG}[jobs.a]\n{STUCK}schedule = '0 0 31 4 *'"), "never comes due");
-    one(&format!("{LOG}[jobs.roundsman]\n{STUCK}"), "reserved");
-    one(&format!("{LOG}store = 'sqlite:x.db'"), "belongs at the top of the main file");
-    one(
+    expect_problem(&format!("include = 'jobs'\n{LOG}[jobs.a]\n{STUCK}"), "there is already a job `a`");
+    expect_problem(
+        &format!("{LOG}[jobs.a]\n{STUCK}depends_on = 'b/x'\n[jobs.b]\n{STUCK}depends_on = ['a']"),
+        "a -> b -> a",
+    );
+    expect_problem(
+        &format!("{LOG}levels = ['p2']\n[jobs.a]\n{STUCK}level = 'P2'"),
+        "can raise P3 (its `unknown_level`",
+    );
+    expect_problem(
+        &format!("{LOG}levels = ['P3']\n[jobs.a]\n{STUCK}escalate = {{ after = '1h', to = 'P1' }}"),
+        "can raise P1",
+    );
+    expect_problem(&format!("{LOG}[jobs.a]\n{STUCK}schedule = '0 0 31 4 *'"), "never comes due");
+    expect_problem(&format!("{LOG}[jobs.roundsman]\n{STUCK}"), "reserved");
+    expect_problem(&format!("{LOG}store = 'sqlite:x.db'"), "belongs at the top of the main file");
+    expect_problem(
         &format!("{LOG}[jobs.a]\nkind = 'content'\npreset = 'wechatt'\nsource = {{ kind = 'inline', items = [] }}"),
         "did you mean `wechat`?",
     );
@@ -88,6 +122,29 @@ fn no_problem_shows_a_secret() {
         let found = problems(&[("main.toml", main)]).join("\n");
         assert!(!found.contains("t0ps3cret"), "{found}");
     }
+}
+
+#[test]
+fn the_configuration_hides_every_secret_and_a_job_only_its_own() {
+    let http =
+        |value: &str| format!("{{ kind = 'http', url = 'http://h.test', headers = {{ X-Api-Key = '{value}' }} }}");
+    let main = format!(
+        "[sinks.hook]\nkind = 'webhook'\nurl = 'http://h.test/from-sink'\n\
+         [jobs.a]\nkind = 'stuck'\nsource = {}\n\
+         [jobs.b]\nkind = 'stuck'\nsource = {}\n\
+         [presets.unused]\nprobe = {}\n\
+         [tasks.t]\nafter = {{ expect = 'result.status == 200', probe = {} }}",
+        http("from-job-a"),
+        http("from-job-b"),
+        http("from-preset"),
+        http("from-task"),
+    );
+    let config = load_text(&main).unwrap();
+
+    let text = "from-sink from-job-a from-job-b from-preset from-task";
+    assert_eq!(config.secrets.redact(text), "*** *** *** *** ***");
+    assert_eq!(config.sinks["hook"].secrets.redact(text), "*** *** *** *** ***");
+    assert_eq!(config.jobs["a"].secrets.redact(text), "*** *** from-job-b from-preset from-task");
 }
 
 #[test]
@@ -120,8 +177,10 @@ fn a_command_does_not_need_the_secrets_of_another() {
         |needs: Needs<'_>| load_files(&[("main.toml", &main)], needs).map(drop).map_err(|problems| problems.len());
     assert_eq!(loads(Needs::Everything), Err(4));
     assert_eq!(loads(Needs::Daemon), Ok(()));
-    assert_eq!((loads(Needs::Jobs(&["a".into()])), loads(Needs::Jobs(&[]))), (Ok(()), Err(1)));
-    assert_eq!((loads(Needs::Sinks(&["oncall".into()])), loads(Needs::Sinks(&[]))), (Ok(()), Err(1)));
+    assert_eq!(loads(Needs::Jobs(&["a".into()])), Ok(()));
+    assert_eq!(loads(Needs::Jobs(&[])), Err(1));
+    assert_eq!(loads(Needs::Sinks(&["oncall".into()])), Ok(()));
+    assert_eq!(loads(Needs::Sinks(&[])), Err(1));
 }
 
 #[test]
@@ -130,14 +189,12 @@ fn alerts_are_routed_by_level_and_label_unless_the_job_names_sinks() {
                  [sinks.all]\nkind = 'log'\n[sinks.act]\nkind = 'command'\nargv = ['true']\n";
     let routed = |keys: &str, level| {
         let config = load_text(&format!("{sinks}[jobs.a]\n{STUCK}{keys}")).unwrap();
-        config
-            .route(config.profile("a").unwrap(), level, None)
-            .iter()
-            .map(|sink| sink.name.clone())
-            .collect::<Vec<_>>()
-            .join(" ")
+        let sinks = config.route(config.profile("a").unwrap(), level, None);
+        let names: Vec<&str> = sinks.iter().map(|sink| sink.name.as_str()).collect();
+        names.join(" ")
     };
-    assert_eq!((routed("", Level::P3), routed("", Level::P2)), ("all".into(), "all urgent".into()));
+    assert_eq!(routed("", Level::P3), "all");
+    assert_eq!(routed("", Level::P2), "all urgent");
     assert_eq!(routed("labels = { team = 'web' }\nalso_sinks = ['act']", Level::P3), "act all team");
     assert_eq!(routed("sinks = ['urgent']", Level::P3), "urgent");
 }

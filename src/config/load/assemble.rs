@@ -1,0 +1,204 @@
+//! Runs the steps of a load in order, and puts their results together as a `Config`.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    mem,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use chrono_tz::Tz;
+
+use super::{
+    jobs::{self, Definitions},
+    loader::Loader,
+    main_file::{self, MainFile, SinkSettings},
+    needs::Needs,
+};
+use crate::{
+    agents::review::{REVIEW_JOB, Review},
+    config::{
+        expand::{Environment, process_variable},
+        files,
+        job::{Inherited, Parsed},
+        links,
+        loaded::Config,
+        node::Node,
+        problem::Problems,
+        profile::Profile,
+        role::Role,
+    },
+    incidents::Dependency,
+    model::{JobId, Level, OWN_JOB, text::suggest},
+    sinks::Sink,
+    time::Zone,
+    transport::reach::PrivateHosts,
+};
+
+/// Loads what a command needs of the configuration whose main file is at `path`.
+pub fn load(path: &Path, needs: Needs<'_>) -> Result<Config, Problems> {
+    load_in(path, needs, &process_variable)
+}
+
+/// Loads as `load` does, with the variables of `environment`.
+pub fn load_in(path: &Path, needs: Needs<'_>, environment: Environment<'_>) -> Result<Config, Problems> {
+    let mut loader = Loader::new(path, needs, environment);
+    let Some(root) = files::read(path, &mut loader.problems) else { return Err(loader.problems) };
+    assemble(loader, path, root)
+}
+
+/// Reads where the daemon is from a main file that does not load, since the daemon still runs by its last good one.
+pub fn salvage_daemon(path: &Path) -> Option<Config> {
+    let mut root = files::read(path, &mut Problems::default())?;
+    root.failed.set(false);
+    root.keep_only(&["store", "server"]);
+    if let Some(server) = root.get_mut("server") {
+        server.keep_only(&["listen", "admin_token", "read_token", "report_token"]);
+    }
+
+    let loader = Loader::new(path, Needs::Daemon, &process_variable);
+    assemble(loader, path, root).ok()
+}
+
+fn assemble(mut loader: Loader<'_>, path: &Path, root: Node) -> Result<Config, Problems> {
+    let (mut main, mut job_files) = main_file::read(&mut loader, root);
+    let declared_sinks = mem::take(&mut main.declared_sinks);
+    let zone = main.settings.timezone.unwrap_or_else(Zone::of_host).0;
+
+    // What the parser made of a broken file would only give misleading errors.
+    let has_syntax_error = job_files.iter().any(|file| file.has_syntax_error);
+    job_files.retain(|file| !file.has_syntax_error);
+
+    let mut definitions = Definitions::default();
+    if loader.needs.any_job() {
+        let inherited = Inherited {
+            zone,
+            secrets: Arc::new(loader.secrets.clone()),
+            private_hosts: PrivateHosts::allowing(&main.settings.allow_private),
+        };
+        definitions = jobs::read(&mut loader, job_files, &inherited);
+    }
+    let parsed = mem::take(&mut definitions.parsed);
+    let declared = mem::take(&mut definitions.declared);
+
+    let mut config = build_config(&mut loader, path, zone, main, definitions);
+    config.depended_on = dependencies_by_target(&parsed);
+    config.private = private_paths(&loader, config.state_dir()).into();
+    config.watched = mem::take(&mut loader.watched);
+    config.watched.sort_unstable();
+    config.watched.dedup();
+
+    // A file with a syntax error may declare any of the names that the others refer to.
+    if !has_syntax_error {
+        let declared_jobs: HashSet<&str> = declared.names().collect();
+        links::check_dependencies(&parsed, &declared_jobs, &mut loader.problems);
+        check_requested_jobs(&mut loader, path, &declared_jobs);
+        if loader.needs.everything() {
+            config.warnings = links::check_routes(&parsed, &config, &declared_sinks, &mut loader.problems);
+        }
+    }
+    check_requested_sinks(&mut loader, path, &declared_sinks);
+    warn_of_unshared_tokens(&mut config);
+
+    if loader.problems.is_empty() { Ok(config) } else { Err(loader.problems) }
+}
+
+/// Builds the configuration. Every table must have been read, because this takes the loader's secrets as complete.
+fn build_config(loader: &mut Loader<'_>, path: &Path, zone: Tz, main: MainFile, definitions: Definitions) -> Config {
+    let MainFile { mut settings, server, review, .. } = main;
+    let secrets = Arc::new(mem::take(&mut loader.secrets));
+
+    let mut sinks = BTreeMap::new();
+    for SinkSettings { name, channel, keys, dir } in main.sinks {
+        let sink = Sink { name, channel, keys, language: settings.language, secrets: secrets.clone(), dir };
+        sinks.insert(sink.name.clone(), Arc::new(sink));
+    }
+
+    let mut tasks = BTreeMap::new();
+    for (name, mut task) in definitions.tasks {
+        task.secrets = secrets.clone();
+        tasks.insert(name, Arc::new(task));
+    }
+
+    Config {
+        path: path.to_owned(),
+        store: settings.store_path(path.parent().unwrap_or(path), loader.expander.environment),
+        postgres: settings.postgres().cloned(),
+        calendar: mem::take(&mut settings.calendar).into(),
+        settings,
+        server,
+        zone,
+        sinks,
+        jobs: definitions.jobs,
+        tasks,
+        disabled: definitions.disabled,
+        disabled_contracts: definitions.disabled_contracts,
+        own: Profile::plain(OWN_JOB, "self", zone).into(),
+        reviews: review_profile(&review, zone).into(),
+        review,
+        depended_on: HashMap::new(),
+        secrets,
+        private: Arc::default(),
+        watched: Vec::new(),
+        warnings: Problems::default(),
+    }
+}
+
+fn review_profile(review: &Review, zone: Tz) -> Profile {
+    Profile {
+        level: review.level.unwrap_or(Level::P3),
+        sinks: review.sinks.clone().map(|names| names.0),
+        ..Profile::plain(REVIEW_JOB, "review", zone)
+    }
+}
+
+/// Groups the distinct `depends_on` entries of all jobs and tasks by the job that they name.
+fn dependencies_by_target(parsed: &[Parsed]) -> HashMap<String, Vec<Dependency>> {
+    let mut by_target: HashMap<String, Vec<Dependency>> = HashMap::new();
+    for dependency in parsed.iter().flat_map(|job| &job.profile.depends_on) {
+        let known = by_target.entry(dependency.job.clone()).or_default();
+        if !known.contains(dependency) {
+            known.push(dependency.clone());
+        }
+    }
+    by_target
+}
+
+/// Lists the files and folders that hold roundsman's own secrets.
+fn private_paths(loader: &Loader<'_>, state_dir: &Path) -> Vec<PathBuf> {
+    let mut paths: Vec<PathBuf> = loader.expander.files.iter().map(|file| file.path.clone()).collect();
+    paths.extend(loader.expander.credentials_dir());
+    paths.extend(Role::ALL.map(|role| state_dir.join(role.file_name())));
+    paths.extend(loader.watched.iter().filter(|path| path.is_file()).cloned());
+    paths
+}
+
+/// Reports the names on the command line that are not those of jobs.
+fn check_requested_jobs(loader: &mut Loader<'_>, path: &Path, declared: &HashSet<&str>) {
+    let Needs::Jobs(names) = loader.needs else { return };
+    for name in names {
+        if !declared.contains(name.as_str()) {
+            let hint = suggest(name, declared.iter().copied());
+            loader.problems.add_for_file(path, format!("no job `{name}`{hint}"));
+        } else if JobId::parse(name).task().is_some() {
+            let message = format!("`{name}` reports in, so there is nothing to run; see `roundsman status`");
+            loader.problems.add_for_file(path, message);
+        }
+    }
+}
+
+/// Reports the names on the command line that are not those of sinks.
+fn check_requested_sinks(loader: &mut Loader<'_>, path: &Path, declared: &[String]) {
+    let Needs::Sinks(names) = loader.needs else { return };
+    for name in names.iter().filter(|name| !declared.contains(name)) {
+        loader.problems.add_for_file(path, links::no_such_sink(name, declared));
+    }
+}
+
+fn warn_of_unshared_tokens(config: &mut Config) {
+    let generates_a_token = config.server.admin_token.is_none() || config.server.report_token.is_none();
+    if config.postgres.is_some() && generates_a_token {
+        let advice = "set `admin_token` and `report_token` under [server], or each instance generates its own";
+        config.warnings.add_for_file(&config.path, advice.into());
+    }
+}
