@@ -1,10 +1,10 @@
 //! Presets: the built-in ones, and the users' own laid over them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Problems,
     node::{self, Node},
+    problem::Problems,
 };
 use crate::model::{setting::Marked, text::suggest};
 
@@ -15,6 +15,7 @@ macro_rules! built_in {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../config/presets/", $name, ".toml")))),*] };
 }
 
+/// The name and the TOML of each built-in preset.
 const BUILT_IN: [(&str, &str); 10] = built_in!(
     "bluesky",
     "github",
@@ -28,18 +29,19 @@ const BUILT_IN: [(&str, &str); 10] = built_in!(
     "zhihu"
 );
 
+/// The users' presets, and the built-in ones that a job has named, by their lowercase names. They are not expanded.
 #[derive(Default)]
 pub struct Presets(BTreeMap<String, Node>);
 
 impl Presets {
+    /// Parses the built-in preset of this name.
     pub fn built_in(name: &str, problems: &mut Problems) -> Option<Node> {
-        let (name, text) = BUILT_IN.iter().find(|(known, _)| *known == name)?;
-        node::parse(format!("(built-in preset {name})").into(), (*text).to_owned(), problems)
-            .take("presets")?
-            .take(name)
+        let (_, text) = BUILT_IN.iter().find(|(known, _)| *known == name)?;
+        let mut root = node::parse(format!("(built-in preset {name})").into(), text, problems);
+        root.take("presets")?.take(name)
     }
 
-    /// Returns the preset as jobs will see it.
+    /// Adds a user's preset, laid over the built-in one of the same name. Returns it as jobs will see it.
     pub fn define(&mut self, name: &str, mut preset: Node, problems: &mut Problems) -> Node {
         let name = name.to_lowercase();
         if let Some(base) = Presets::built_in(&name, problems) {
@@ -49,38 +51,46 @@ impl Presets {
         preset
     }
 
-    /// Every preset that has `urls`, with its name. The users' own come first, so that they win.
+    /// Returns every preset that has `urls`, with its name. The users' own come first, so that they win.
     pub fn with_urls(&self, problems: &mut Problems) -> Vec<(String, Node)> {
-        let mut all: Vec<_> = self.0.iter().map(|(name, preset)| (name.clone(), preset.clone())).collect();
-        for (name, _) in BUILT_IN.iter().filter(|(name, _)| !self.0.contains_key(*name)) {
-            all.extend(Presets::built_in(name, problems).map(|preset| (name.to_string(), preset)));
+        let mut all: Vec<_> = self.0.clone().into_iter().collect();
+        for name in built_in_names().filter(|name| !self.0.contains_key(*name)) {
+            if let Some(preset) = Presets::built_in(name, problems) {
+                all.push((name.to_owned(), preset));
+            }
         }
+
         all.retain(|(_, preset)| preset.get("urls").is_some());
-        all.sort_by_key(|(name, _)| BUILT_IN.iter().any(|(built_in, _)| built_in == name));
+        all.sort_by_key(|(name, _)| built_in_names().any(|built_in| built_in == name));
         all
     }
 
-    /// Gives a job the keys of the preset that it names. `preset` is its own, expanded.
-    pub fn apply(&mut self, preset: &Node, job: &mut Node, problems: &mut Problems) {
-        let Some(name) = preset.text().filter(|_| !preset.failed.get()).map(|name| Marked::plain(name).to_lowercase())
-        else {
+    /// Gives a job the keys of the preset that it names. `preset_name` is the expanded value of its `preset` key.
+    pub fn apply(&mut self, preset_name: &Node, job: &mut Node, problems: &mut Problems) {
+        if preset_name.has_failed() {
             return;
-        };
-        if !self.0.contains_key(&name) {
-            self.0.extend(Presets::built_in(&name, problems).map(|preset| (name.clone(), preset)));
         }
-        match self.0.get(&name) {
-            Some(preset) => {
-                let mut rules = preset.clone();
-                rules.take("urls");
-                job.fill_from(&rules, MERGED);
-            }
-            None if name == "none" => {}
-            None => {
-                let known: std::collections::BTreeSet<&str> =
-                    BUILT_IN.iter().map(|(name, _)| *name).chain(self.0.keys().map(String::as_str)).collect();
-                problems.add(&preset.place, format!("no preset `{name}`{}", suggest(&name, known)));
-            }
+        let Some(name) = preset_name.text() else { return };
+        let name = Marked::plain(name).to_lowercase();
+
+        if !self.0.contains_key(&name)
+            && let Some(built_in) = Presets::built_in(&name, problems)
+        {
+            self.0.insert(name.clone(), built_in);
+        }
+
+        if let Some(preset) = self.0.get(&name) {
+            let mut rules = preset.clone();
+            rules.take("urls");
+            job.fill_from(&rules, MERGED);
+        } else if name != "none" {
+            let mut known: BTreeSet<&str> = built_in_names().collect();
+            known.extend(self.0.keys().map(String::as_str));
+            problems.add(&preset_name.place, format!("no preset `{name}`{}", suggest(&name, known)));
         }
     }
+}
+
+fn built_in_names() -> impl Iterator<Item = &'static str> {
+    BUILT_IN.into_iter().map(|(name, _)| name)
 }

@@ -14,7 +14,7 @@ pub enum Role {
 impl Role {
     pub const ALL: [Role; 3] = [Role::Admin, Role::Reader, Role::Reporter];
 
-    /// The key under `[server]` that sets the token.
+    /// Returns the key under `[server]` that sets the token.
     pub fn key(self) -> &'static str {
         match self {
             Role::Admin => "admin_token",
@@ -23,7 +23,7 @@ impl Role {
         }
     }
 
-    /// The file in the state folder that holds the token if the configuration does not set it.
+    /// Returns the file in the state folder that holds the token if the configuration does not set it.
     pub fn file_name(self) -> &'static str {
         match self {
             Role::Admin => "admin-token",

@@ -8,8 +8,9 @@ use std::{
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use sqlx::postgres::PgConnectOptions;
 
-use super::{Role, expand::Environment};
+use super::{expand::Environment, role::Role};
 use crate::{
     model::{
         Language,
@@ -49,32 +50,42 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub(super) fn check(&self, conflicts: &mut ValidationErrors) {
-        if let Some(Err(wrong)) = self.heartbeat_url().map(|url| parse_web_url(url.expose())) {
-            conflicts.add("heartbeat_url", format!("`heartbeat_url` {wrong}"));
+    pub(super) fn check(&self, errors: &mut ValidationErrors) {
+        if let Some(url) = self.heartbeat_url()
+            && let Err(cause) = parse_web_url(url.expose())
+        {
+            errors.add("heartbeat_url", format!("`heartbeat_url` {cause}"));
         }
-        conflicts.add_if(self.retention.is_some_and(Span::is_zero), "retention", "`retention` must be above zero");
-        let is_sqlite = |store: &Secret| {
-            store.expose().strip_prefix("sqlite:").is_some_and(|path| !path.is_empty() && !path.contains(":memory:"))
-        };
-        conflicts.add_if(
-            !self.store.as_ref().is_none_or(is_sqlite) && self.postgres().is_none(),
-            "store",
-            "`store` must be a SQLite file, as in \"sqlite:state/roundsman.db\", or a postgres:// URL",
-        );
-        let is_malformed =
-            self.postgres().is_some_and(|url| url.expose().trim().parse::<sqlx::postgres::PgConnectOptions>().is_err());
-        conflicts.add_if(
-            is_malformed,
-            "store",
-            "`store` is not a valid URL; percent-encode special characters in its password",
-        );
+        errors.add_if(self.retention.is_some_and(Span::is_zero), "retention", "`retention` must be above zero");
+        self.check_store(errors);
     }
 
+    fn check_store(&self, errors: &mut ValidationErrors) {
+        if let Some(url) = self.postgres() {
+            if url.expose().trim().parse::<PgConnectOptions>().is_err() {
+                errors.add("store", "`store` is not a valid URL; percent-encode special characters in its password");
+            }
+            return;
+        }
+
+        let is_sqlite_file = self.sqlite_path().is_some_and(|path| !path.is_empty() && !path.contains(":memory:"));
+        if self.store.is_some() && !is_sqlite_file {
+            let message = "`store` must be a SQLite file, as in \"sqlite:state/roundsman.db\", or a postgres:// URL";
+            errors.add("store", message);
+        }
+    }
+
+    /// Returns `store` if it is a PostgreSQL URL.
     pub(super) fn postgres(&self) -> Option<&Secret> {
-        self.store
-            .as_ref()
-            .filter(|url| ["postgres://", "postgresql://"].iter().any(|scheme| url.expose().trim().starts_with(scheme)))
+        let store = self.store.as_ref()?;
+        let url = store.expose().trim();
+        let is_postgres = url.starts_with("postgres://") || url.starts_with("postgresql://");
+        is_postgres.then_some(store)
+    }
+
+    /// Returns what follows `sqlite:` in `store`.
+    fn sqlite_path(&self) -> Option<&str> {
+        self.store.as_ref()?.expose().strip_prefix("sqlite:")
     }
 
     pub fn startup_grace(&self) -> Span {
@@ -85,24 +96,33 @@ impl Settings {
         self.retention.unwrap_or(Span::hours(30 * 24))
     }
 
-    /// An empty one, as `${VAR:-}` gives, is none.
+    /// Returns `heartbeat_url`, unless it is empty, as `${VAR:-}` leaves it.
     pub fn heartbeat_url(&self) -> Option<&Secret> {
         self.heartbeat_url.as_ref().filter(|url| !url.expose().is_empty())
     }
 
+    /// Returns the path of the SQLite file. `dir` is the folder of the main file.
     pub(super) fn store_path(&self, dir: &Path, environment: Environment<'_>) -> PathBuf {
-        if let Some(path) = self.store.as_ref().and_then(|store| store.expose().strip_prefix("sqlite:")) {
-            return resolve_path(dir, path.strip_prefix("//").unwrap_or(path));
+        match self.sqlite_path() {
+            Some(path) => resolve_path(dir, path.strip_prefix("//").unwrap_or(path)),
+            None => default_state_dir(dir, environment).join("roundsman.db"),
         }
-        let folder = |name| environment(name).filter(|value| value.starts_with('/'));
-        let given = folder("STATE_DIRECTORY").map(|list| PathBuf::from(list.split(':').next().unwrap_or_default()));
-        let users = || {
-            folder("XDG_STATE_HOME")
-                .map_or_else(|| resolve_path(dir, "~/.local/state"), PathBuf::from)
-                .join("roundsman")
-        };
-        given.unwrap_or_else(users).join("roundsman.db")
     }
+}
+
+/// Returns the folder that systemd gives the service, or else the user's own.
+fn default_state_dir(dir: &Path, environment: Environment<'_>) -> PathBuf {
+    let absolute_path_in = |variable| environment(variable).filter(|value| value.starts_with('/'));
+    if let Some(folders) = absolute_path_in("STATE_DIRECTORY") {
+        let first = folders.split(':').next().unwrap_or_default();
+        return first.into();
+    }
+
+    let state_home = match absolute_path_in("XDG_STATE_HOME") {
+        Some(folder) => PathBuf::from(folder),
+        None => resolve_path(dir, "~/.local/state"),
+    };
+    state_home.join("roundsman")
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -126,26 +146,26 @@ pub struct Server {
 }
 
 impl Server {
-    pub(super) fn check(&self, conflicts: &mut ValidationErrors) {
-        if let Some(Err(wrong)) = self.public_url.as_deref().map(parse_web_url) {
-            conflicts.add("public_url", format!("`public_url` {wrong}"));
+    pub(super) fn check(&self, errors: &mut ValidationErrors) {
+        if let Some(Err(cause)) = self.public_url.as_deref().map(parse_web_url) {
+            errors.add("public_url", format!("`public_url` {cause}"));
         }
+
         let mut earlier_tokens = Vec::new();
         for role in Role::ALL {
             let Some(token) = self.token(role).map(Secret::expose) else { continue };
             let key = role.key();
             if token.len() < SHORTEST_TOKEN || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-                conflicts
-                    .add(key, format!("`{key}` must be at least {SHORTEST_TOKEN} ASCII characters, with no spaces"));
+                errors.add(key, format!("`{key}` must be at least {SHORTEST_TOKEN} ASCII characters, with no spaces"));
             }
             if earlier_tokens.contains(&token) {
-                conflicts.add(key, "the tokens must differ, or whoever holds one could do what the other allows");
+                errors.add(key, "the tokens must differ, or whoever holds one could do what the other allows");
             }
             earlier_tokens.push(token);
         }
     }
 
-    /// `None` if the token is not set here, and so is generated.
+    /// Returns the token of a role, or `None` if it is not set here and so is generated.
     pub fn token(&self, role: Role) -> Option<&Secret> {
         match role {
             Role::Admin => self.admin_token.as_ref(),
@@ -154,7 +174,7 @@ impl Server {
         }
     }
 
-    /// `public_url`, ready for a path to be appended.
+    /// Returns `public_url`, ready for a path to be appended.
     pub fn public_base(&self) -> Option<&str> {
         Some(self.public_url.as_ref()?.trim().trim_end_matches('/'))
     }
@@ -179,13 +199,16 @@ impl FromStr for Listen {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let address = text.trim().replace("localhost:", "127.0.0.1:").parse().map(Listen);
-        address.map_err(|_| format!("`{text}` is not an address and port, such as \"127.0.0.1:8787\""))
+        let numeric = text.trim().replace("localhost:", "127.0.0.1:");
+        numeric
+            .parse()
+            .map(Listen)
+            .map_err(|_| format!("`{text}` is not an address and port, such as \"127.0.0.1:8787\""))
     }
 }
 
 impl Listen {
-    /// Where a client on this machine finds it.
+    /// Returns the URL at which a client on the same host finds the server.
     pub fn local_url(self) -> String {
         let mut address = self.0;
         if address.ip().is_unspecified() {

@@ -9,7 +9,8 @@ use crate::{
     },
 };
 
-/// `allowed`, and the servers in every `url` of a job or a task: its source's, its probes', and the one in `fields`.
+/// Returns `allowed` with the servers in every `url` of a job or a task: its source's, its probes', and the one in
+/// `fields`.
 pub fn add_to(allowed: &PrivateHosts, table: &Node) -> PrivateHosts {
     let mut hosts = allowed.clone();
     let mut waiting = vec![("", table)];
@@ -18,22 +19,28 @@ pub fn add_to(allowed: &PrivateHosts, table: &Node) -> PrivateHosts {
             Data::Text(text) if key == "url" => hosts.written.extend(servers_in(&Marked::plain(text))),
             Data::List(items) => waiting.extend(items.iter().map(|item| (key, item))),
             // An `inline` source's items are trusted as a whole, and may be thousands.
-            Data::Table(table) if key != "items" => {
-                waiting.extend(table.entries.iter().map(|(key, value)| (key.as_str(), value)))
-            }
-            _ => {}
+            Data::Table(_) if key == "items" => {}
+            Data::Table(table) => waiting.extend(table.entries.iter().map(|(key, value)| (key.as_str(), value))),
+            Data::Text(_) | Data::Integer(_) | Data::Float(_) | Data::Flag(_) => {}
         }
     }
     hosts
 }
 
-/// The text is a URL, a template or an expression.
+/// Finds the servers in a URL, a template or an expression.
 fn servers_in(text: &str) -> Vec<String> {
-    let server = |rest: &str| {
-        let written = rest.split(['/', '?', '#', '{', '\'', '"', ' ']).next()?;
-        let url = parse_web_url(&format!("http://{written}")).ok()?;
-        let any_port = if written.ends_with(':') { ":" } else { "" };
-        Some(format!("{}{any_port}", authority(&url)))
-    };
-    ["http://", "https://"].into_iter().flat_map(|scheme| text.split(scheme).skip(1)).filter_map(server).collect()
+    let mut servers = Vec::new();
+    for scheme in ["http://", "https://"] {
+        servers.extend(text.split(scheme).skip(1).filter_map(leading_server));
+    }
+    servers
+}
+
+/// Returns the host and port at the start of the text that follows a scheme.
+fn leading_server(after_scheme: &str) -> Option<String> {
+    let written = after_scheme.split(['/', '?', '#', '{', '\'', '"', ' ']).next()?;
+    let url = parse_web_url(&format!("http://{written}")).ok()?;
+    // A colon at the end means that a template fills in the port, so any port is allowed.
+    let any_port = if written.ends_with(':') { ":" } else { "" };
+    Some(format!("{}{any_port}", authority(&url)))
 }
