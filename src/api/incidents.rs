@@ -101,8 +101,8 @@ impl From<IncidentRecord> for Incident {
             actions: None,
         };
 
-        if let Some(story) = record.story {
-            let deliveries = story.deliveries.into_iter().map(|delivery| Delivery {
+        if let Some(history) = record.history {
+            let deliveries = history.deliveries.into_iter().map(|delivery| Delivery {
                 event: delivery.event,
                 level: delivery.level,
                 at: delivery.at,
@@ -111,9 +111,9 @@ impl From<IncidentRecord> for Incident {
                 done_at: delivery.done_at,
                 error: delivery.error,
             });
-            incident.details = Some(story.details);
+            incident.details = Some(history.details);
             incident.deliveries = Some(deliveries.collect());
-            incident.actions = Some(story.actions.into_iter().map(Action::from).collect());
+            incident.actions = Some(history.actions.into_iter().map(Action::from).collect());
         }
         incident
     }

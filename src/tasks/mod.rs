@@ -33,7 +33,7 @@ pub use evidence::MAX_FILE_BYTES;
 pub use machine::Decision;
 pub use reports::{Event as ReportEvent, Report};
 pub use requests::{Begin, Progress, Sender};
-pub use run::State;
+pub use run::{Run, State};
 pub use run_reason::RunReason;
 pub use runs::Begun;
 pub use service::Tasks;
