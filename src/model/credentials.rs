@@ -4,7 +4,8 @@ use std::{borrow::Cow, ops::Range, sync::LazyLock};
 
 use regex::{Captures, Regex};
 
-use super::MASK;
+/// What is shown in place of a secret.
+pub const MASK: &str = "***";
 
 /// A name says that its value is a credential if one of its words ends with one of these, as `PGPASSWORD` does.
 const CREDENTIAL_ENDINGS: [&str; 15] = [

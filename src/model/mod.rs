@@ -7,6 +7,7 @@ mod finding;
 mod job_id;
 mod language;
 mod level;
+mod run_reason;
 mod secrets;
 pub mod setting;
 pub mod text;
@@ -14,13 +15,15 @@ mod timestamp;
 mod upgrade;
 
 pub use alert::{Alert, Event, Labels};
+pub use credentials::MASK;
 pub use details::Details;
 pub use finding::{Finding, Reason, Tally, Verdict};
 pub use job_id::JobId;
 pub use language::Language;
 pub(crate) use language::say;
 pub use level::Level;
-pub use secrets::{MASK, Secrets};
+pub use run_reason::RunReason;
+pub use secrets::Secrets;
 pub use timestamp::{Time, serialize_stamp, stamp};
 pub use upgrade::UpgradeStep;
 

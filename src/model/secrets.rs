@@ -11,10 +11,7 @@ use std::{
 use aho_corasick::{AhoCorasick, AhoCorasickKind, Input, MatchKind};
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use super::credentials;
-
-/// What is shown in place of a secret.
-pub const MASK: &str = "***";
+use super::credentials::{self, MASK};
 
 /// A password shorter than this would be found in too much innocent text.
 const SHORTEST_SECRET: usize = 4;

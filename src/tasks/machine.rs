@@ -6,11 +6,10 @@ use strum::IntoStaticStr;
 use super::{
     proof::Proof,
     run::{CheckResult, Evidence, Params, Run, Stage, State, WorkerOutcome},
-    run_reason::RunReason,
 };
 use crate::{
     config::{Contract, EvidenceKind},
-    model::{Time, Verdict},
+    model::{RunReason, Time, Verdict},
 };
 
 /// How a `begin` is answered, given the latest run of its key.

@@ -9,14 +9,13 @@ use super::{
     checks::Checker,
     requests::Sender,
     run::{Run, WorkerOutcome},
-    run_reason::RunReason,
     service::{ActionResult, Tasks},
     task_transaction::TaskTransaction,
 };
 use crate::{
     audits::{Activity, Observations, ProgressReport, RunFailure},
     engine::ActionError,
-    model::{Verdict, stamp},
+    model::{RunReason, Verdict, stamp},
     sources::log::last_lines,
 };
 

@@ -4,11 +4,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use strum::IntoStaticStr;
 
-use super::{proof::Proof, run_reason::RunReason};
+use super::proof::Proof;
 use crate::{
     audits::{Activity, Observations},
     config::EvidenceKind,
-    model::{Details, Time, Verdict},
+    model::{Details, RunReason, Time, Verdict},
     store::RunIndex,
     time::Span,
 };

@@ -2,11 +2,10 @@
 
 use super::{
     run::{Run, State},
-    run_reason::RunReason,
     task_transaction::TaskTransaction,
     wording,
 };
-use crate::model::{Event, Finding, Verdict};
+use crate::model::{Event, Finding, RunReason, Verdict};
 
 /// A run that has just ended, and whom that concerns.
 struct EndedRun<'a> {

@@ -4,12 +4,11 @@ use super::{
     machine::missing_evidence,
     proof::Proof,
     run::{CheckResult, Run, State, WorkerOutcome},
-    run_reason::RunReason,
 };
 use crate::{
     audits::RunFailure,
     config::Task,
-    model::{Details, Language, UpgradeStep, Verdict, say},
+    model::{Details, Language, RunReason, UpgradeStep, Verdict, say},
     time::show_span,
 };
 

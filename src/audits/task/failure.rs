@@ -4,8 +4,7 @@ use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{Details, Finding, Language, Verdict, say},
-    tasks::RunReason,
+    model::{Details, Finding, Language, RunReason, Verdict, say},
     time::{Span, show_span},
 };
 
