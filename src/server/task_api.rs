@@ -19,7 +19,7 @@ use super::{
 use crate::{
     api::{BeginOutcome, Decide, ErrorBody, PlainReport, Recorded, RunList, Terms},
     config::Task,
-    tasks::{self, Begin, Begun, Progress, Report, ReportEvent, Run, Sender},
+    tasks::{self, Begin, Begun, Progress, Refusal, Report, ReportEvent, Run, Sender},
 };
 
 const DEFAULT_LIST_LIMIT: u32 = 100;
@@ -70,16 +70,16 @@ fn terms(task: &Task, run: &Run) -> Terms {
 }
 
 /// Words a refusal. Its receipt is that of the run in the way, but never a success: this request has done nothing.
-fn refusal(reason: &str, run_in_the_way: &Run) -> BeginOutcome {
+fn refusal(reason: Refusal, run_in_the_way: &Run) -> BeginOutcome {
     let explanation = match reason {
-        "locked" => "a live run holds this key",
-        "params_differ" => "this key was begun with other params",
-        "needs_human" => "this key waits for `roundsman decide`",
-        "abandoned" => "this key was abandoned",
-        _ => "the run that this request began is over",
+        Refusal::Locked => "a live run holds this key",
+        Refusal::ParamsDiffer => "this key was begun with other params",
+        Refusal::NeedsHuman => "this key waits for `roundsman decide`",
+        Refusal::Abandoned => "this key was abandoned",
+        Refusal::Over => "the run that this request began is over",
     };
     let error = format!("{explanation} ({})", run_in_the_way.id);
-    BeginOutcome::Refused { error, reason: reason.to_owned(), ok: false, verified: false }
+    BeginOutcome::Refused { error, reason: <&str>::from(reason).to_owned(), ok: false, verified: false }
 }
 
 pub async fn progress(State(app): AppState, Path(id): Path<String>, body: Bytes) -> ApiResult {

@@ -159,7 +159,10 @@ impl Tasks {
     /// incidents, but its keys still wait.
     async fn reopen_undecided_keys(&self, transaction: &mut TaskTransaction<'_>, name: &str) {
         let query = Runs::Latest { task: Some(name), state: Some(State::NeedsHuman.as_str()), limit: 1000 };
-        let Ok(undecided) = self.engine.store.task_runs::<Run>(query).await else { return };
+        let undecided: Vec<Run> = match self.engine.store.task_runs(query).await {
+            Ok(undecided) => undecided,
+            Err(error) => return tracing::warn!("task {name}: cannot read the keys that wait for a decision: {error}"),
+        };
         for run in undecided.iter().filter(|run| run.keyed) {
             let subject = transaction.key_subject(run);
             transaction.observe(wording::failure(run).finding(&subject));

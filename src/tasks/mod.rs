@@ -29,7 +29,7 @@ mod watch;
 mod wording;
 
 pub use evidence::MAX_FILE_BYTES;
-pub use machine::Decision;
+pub use machine::{Decision, Refusal};
 pub use reports::{Event as ReportEvent, Report};
 pub use requests::{Begin, Progress, Sender};
 pub use run::{Run, State};

@@ -31,14 +31,8 @@ pub enum Begun {
     Replayed(Run),
     /// A `before` check did not pass.
     Precheck(Run),
-    /// The name of the `Refusal`, and the run that stands in the way.
-    Refused(&'static str, Run),
-}
-
-impl Begun {
-    fn refused(refusal: Refusal, run: Run) -> Begun {
-        Begun::Refused(refusal.into(), run)
-    }
+    /// Why no run is begun, and the run that stands in the way.
+    Refused(Refusal, Run),
 }
 
 impl Tasks {
@@ -74,7 +68,7 @@ impl Tasks {
             match admission {
                 Admission::Admit => run.continue_from(&latest),
                 Admission::Replay => return Ok(Begun::Replayed(latest)),
-                Admission::Refuse(refusal) => return Ok(Begun::refused(refusal, latest)),
+                Admission::Refuse(refusal) => return Ok(Begun::Refused(refusal, latest)),
             }
         }
 
@@ -97,7 +91,7 @@ impl Tasks {
             State::Completed => Begun::Replayed(run),
             State::Executing => Begun::GoAhead(run),
             // A go-ahead that has since lapsed must not start the work a second time.
-            _ if run.went_ahead => Begun::refused(Refusal::Over, run),
+            _ if run.went_ahead => Begun::Refused(Refusal::Over, run),
             _ => Begun::Precheck(run),
         })
     }
@@ -122,7 +116,7 @@ impl Tasks {
             let (next_transaction, stored) = self.transaction_for_run(&id).await?;
             // Another node has taken this one for dead, and freed the key.
             if !stored.checking {
-                return Ok(Begun::refused(Refusal::Over, stored));
+                return Ok(Begun::Refused(Refusal::Over, stored));
             }
             transaction = next_transaction;
         }
