@@ -81,19 +81,14 @@ impl Listing {
         self.source.as_ref().is_some_and(Source::lists_files)
     }
 
-    /// Returns `allow_empty`, which may be set on the job or on its source.
-    fn allow_empty(&self) -> Option<bool> {
-        self.allow_empty.or_else(|| self.source.as_ref()?.keys.allow_empty)
-    }
-
     pub(super) fn forbids_empty(&self) -> bool {
-        self.allow_empty() == Some(false)
+        self.allow_empty == Some(false)
     }
 
     pub fn when_empty(&self, kind: &Kind) -> WhenEmpty {
         // A list that is written in the configuration cannot be a broken export.
         let is_listed_by_hand = self.source.is_none() || self.has_inline_source();
-        match self.allow_empty() {
+        match self.allow_empty {
             Some(true) => WhenEmpty::Fine,
             Some(false) => WhenEmpty::Blind,
             None if is_listed_by_hand && kind.when_empty == WhenEmpty::Suspect => WhenEmpty::Fine,
@@ -101,13 +96,8 @@ impl Listing {
         }
     }
 
-    /// Returns `min_size`, which may be set on the job or on its source.
-    fn min_size(&self) -> Option<ByteSize> {
-        self.min_size.or_else(|| self.source.as_ref()?.keys.min_size)
-    }
-
     pub(super) fn has_min_size(&self) -> bool {
-        self.min_size().is_some()
+        self.min_size.is_some()
     }
 
     /// Returns the size in bytes below which a file counts for nothing, or `None` if the items are not files.
@@ -115,7 +105,7 @@ impl Listing {
         if !self.lists_files() {
             return None;
         }
-        let ByteSize(bytes) = self.min_size().unwrap_or(ByteSize(1));
+        let ByteSize(bytes) = self.min_size.unwrap_or(ByteSize(1));
         Some(bytes as f64)
     }
 

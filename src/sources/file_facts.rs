@@ -103,7 +103,7 @@ impl FileFacts {
 
         // The file may have grown since its size was taken. One byte more than the limit shows that.
         let mut bytes = Vec::with_capacity(size as usize + 1);
-        let mut file = self.open()?.take(max_size + 1);
+        let mut file = self.open()?.take(max_size.saturating_add(1));
         file.read_to_end(&mut bytes).map_err(|error| FileError::unreadable(&self.path, error))?;
         if bytes.len() as u64 > max_size {
             return Err(self.limits.too_large(self.path.display()));

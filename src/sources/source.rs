@@ -44,10 +44,6 @@ pub struct SourceKeys {
     pub timezone: Option<Zone>,
     /// How times such as 05/01/2027 are written.
     pub time_format: Option<TimeFormat>,
-    /// The same as the job's `allow_empty`.
-    pub allow_empty: Option<bool>,
-    /// The same as the job's `min_size`.
-    pub min_size: Option<ByteSize>,
 }
 
 /// Gives the column names that a job reads, which tell a table's header from its title.

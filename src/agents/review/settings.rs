@@ -43,8 +43,6 @@ pub struct Judge {
     pub token: Option<Secret>,
     /// Default: "10s".
     pub timeout: Option<Span>,
-    /// The same as `budget` under [review].
-    budget: Option<usize>,
     pub ca_file: Option<CaFile>,
 }
 
@@ -65,7 +63,7 @@ impl Review {
     }
 
     pub fn budget(&self) -> usize {
-        self.judge.as_ref().and_then(|judge| judge.budget).or(self.budget).unwrap_or(24_000)
+        self.budget.unwrap_or(24_000)
     }
 
     pub fn check(&self, conflicts: &mut ValidationErrors) {
