@@ -42,6 +42,8 @@ pub struct Job {
     /// They are only for the masking inside a subject's id, so that a secret of another job cannot rename a subject.
     /// All other text is redacted with `Config::secrets`.
     pub secrets: Arc<Secrets>,
+    /// The job's `${…}` values that are too short for `Config::secrets`. They are hidden in the URLs of its findings.
+    pub short_secrets: Option<Box<Secrets>>,
     pub private_hosts: Arc<PrivateHosts>,
     /// Where the job's relative paths start.
     pub dir: Arc<Path>,
@@ -136,6 +138,7 @@ pub(super) fn read(name: &str, table: Node, inherited: &Inherited, problems: &mu
         let mut private_hosts = written_hosts::add_to(&inherited.private_hosts, &table);
         private_hosts.trusts_items = listing.source.as_ref().is_some_and(Source::is_inline);
         let dir = &table.place.file.dir;
+        let own_secrets = secrets::found_in(&table);
         job = Some(Job {
             profile: profile.clone(),
             audit,
@@ -143,7 +146,8 @@ pub(super) fn read(name: &str, table: Node, inherited: &Inherited, problems: &mu
             schedule: schedule.unwrap_or(kind.schedule),
             timeout,
             node: pinned_to,
-            secrets: secrets::found_in(&table).on_top_of(&inherited.secrets),
+            short_secrets: own_secrets.short_values().map(Box::new),
+            secrets: own_secrets.on_top_of(&inherited.secrets),
             fingerprint: fingerprint(&table, profile.zone, &private_hosts),
             private_hosts: private_hosts.into(),
             dir: dir.clone(),

@@ -32,7 +32,11 @@ fn load_files(files: &[(&str, &str)], needs: Needs<'_>) -> Result<Config, Proble
     for (name, text) in files {
         fs::write(dir.path().join(name), text).unwrap();
     }
-    load_in(&dir.path().join("main.toml"), needs, &|name| (name == "TOKEN").then(|| "t0ps3cret-value".into()))
+    load_in(&dir.path().join("main.toml"), needs, &|name| match name {
+        "TOKEN" => Some("t0ps3cret-value".into()),
+        "SHARD" => Some("7".into()),
+        _ => None,
+    })
 }
 
 pub fn load_text(text: &str) -> Result<Config, Problems> {
@@ -197,4 +201,16 @@ fn alerts_are_routed_by_level_and_label_unless_the_job_names_sinks() {
     assert_eq!(routed("", Level::P2), "all urgent");
     assert_eq!(routed("labels = { team = 'web' }\nalso_sinks = ['act']", Level::P3), "act all team");
     assert_eq!(routed("sinks = ['urgent']", Level::P3), "urgent");
+}
+
+#[test]
+fn a_jobs_secret_is_hidden_everywhere_and_its_short_values_only_in_its_own_urls() {
+    let job = "kind = 'stuck'\nsource = { kind = 'http', url = 'https://api.test/${SHARD}/${TOKEN}' }";
+    let config = load_text(&format!("{LOG}[jobs.a]\n{job}\n[jobs.b]\n{STUCK}")).unwrap();
+    assert_eq!(config.secrets.redact("t0ps3cret-value"), "***");
+
+    let link = "https://blog.test/posts/7";
+    assert_eq!(config.secrets.redact(link), link);
+    assert_eq!(config.jobs["a"].short_secrets.as_ref().unwrap().redact(link), "https://blog.test/posts/***");
+    assert!(config.jobs["b"].short_secrets.is_none());
 }

@@ -82,6 +82,17 @@ impl Secrets {
         }
     }
 
+    /// Adds those of another set's own values that are hidden anywhere, and not its short ones.
+    pub fn add_distinctive_of(&mut self, other: &Secrets) {
+        self.anywhere.values.extend(other.anywhere.values.iter().cloned());
+        self.anywhere.searcher = OnceLock::new();
+    }
+
+    /// Returns a redactor for only the short values, which `add_distinctive_of` leaves out. `None` if there are none.
+    pub fn short_values(&self) -> Option<Secrets> {
+        (!self.in_urls.is_empty()).then(|| Secrets { in_urls: self.in_urls.clone(), ..Secrets::default() })
+    }
+
     /// Returns a redactor for the values that were added here, and for those of `inherited`.
     pub fn on_top_of(self, inherited: &Arc<Secrets>) -> Arc<Secrets> {
         if self.anywhere.is_empty() && self.in_urls.is_empty() {

@@ -147,6 +147,9 @@ impl Checker {
 
     fn result(&self, check: &Check, stage: Stage, mut finding: Finding) -> CheckResult {
         finding.sanitize(&self.config.secrets);
+        if let Some(short_secrets) = &self.task.short_secrets {
+            finding.sanitize(short_secrets);
+        }
         let Finding { verdict, summary, details, .. } = finding;
         CheckResult { name: check.name(), stage, verdict, summary, details, proof: None }
     }

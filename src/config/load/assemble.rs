@@ -114,12 +114,6 @@ fn build_config(loader: &mut Loader<'_>, path: &Path, zone: Tz, main: MainFile, 
         sinks.insert(sink.name.clone(), Arc::new(sink));
     }
 
-    let mut tasks = BTreeMap::new();
-    for (name, mut task) in definitions.tasks {
-        task.secrets = secrets.clone();
-        tasks.insert(name, Arc::new(task));
-    }
-
     Config {
         path: path.to_owned(),
         store: settings.store_path(path.parent().unwrap_or(path), loader.expander.environment),
@@ -130,7 +124,7 @@ fn build_config(loader: &mut Loader<'_>, path: &Path, zone: Tz, main: MainFile, 
         zone,
         sinks,
         jobs: definitions.jobs,
-        tasks,
+        tasks: definitions.tasks.into_iter().map(|(name, task)| (name, Arc::new(task))).collect(),
         disabled: definitions.disabled,
         disabled_contracts: definitions.disabled_contracts,
         own: Profile::plain(OWN_JOB, "self", zone).into(),

@@ -224,7 +224,8 @@ impl JobReader<'_, '_> {
         } else {
             self.loader.expand(table);
         }
-        secrets::collect(table, &mut self.loader.secrets);
+        // A short value, such as "prod" or "1", stays with its own job: hiding it in every job would spoil their links.
+        self.loader.secrets.add_distinctive_of(&secrets::found_in(table));
     }
 }
 
