@@ -1,4 +1,4 @@
-//! Makes a run's probes, and judges each answer as it comes so that none is kept.
+//! Makes a run's probes, and judges each answer as it comes, so that no answer is kept in memory.
 
 use std::{
     collections::HashMap,
@@ -13,8 +13,8 @@ use tokio::{
 };
 
 use super::{
-    audit::{Observer, off_async_if},
-    pacing::Pacer,
+    audit::{MAX_QUICK_ROWS, Observer, off_async_if},
+    pacing::{Pacer, Started},
 };
 use crate::{
     audits::{Context, Judged, Probing, Target},
@@ -25,40 +25,70 @@ use crate::{
     transport::{blocking, http::retry_after},
 };
 
-const RETRY_AFTER: Duration = Duration::from_millis(300);
-/// How many requests a run may have open follows from how large its answers turn out to be.
-const BYTES_IN_FLIGHT: usize = 96 << 20;
-const FIRST_IN_FLIGHT: usize = 24;
-const MOST_IN_FLIGHT: usize = 512;
+/// A request that gets no answer is tried once more, after this long.
+const RETRY_DELAY: Duration = Duration::from_millis(300);
+/// Judging one answer for more targets than this takes long enough to hold up an async thread.
+const MAX_QUICK_TARGETS: usize = 50;
 
-/// A parsed page is ten times its text, so no more are parsed at once than can make progress.
-static PARSERS: LazyLock<Semaphore> =
-    LazyLock::new(|| Semaphore::new(std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4))));
+/// How much memory the answers in flight may take, if each is as large as the largest so far.
+const MAX_BYTES_IN_FLIGHT: usize = 96 << 20;
+const INITIAL_IN_FLIGHT: usize = 24;
+const MIN_IN_FLIGHT: usize = 4;
+const MAX_IN_FLIGHT: usize = 512;
+
+/// A parsed page is ten times the size of its text, so no more are parsed at once than can make progress.
+static PARSER_PERMITS: LazyLock<Semaphore> = LazyLock::new(|| {
+    let parsers = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4));
+    Semaphore::new(parsers)
+});
 
 /// One request, and the targets that share it.
 struct SharedRequest {
     request: Request,
+    /// Indices into the run's targets. There is at least one.
     targets: Vec<usize>,
 }
 
 /// What the probes of one run share, also with the threads that judge large answers.
-struct Run {
+struct ProbeRun {
     job: Arc<Job>,
     context: Arc<Context>,
     targets: Vec<Target>,
-    errands: Vec<SharedRequest>,
+    requests: Vec<SharedRequest>,
     observer: Option<Arc<dyn Observer>>,
 }
 
+/// How one attempt at a request ended.
 struct Attempt {
-    errand: usize,
-    host: usize,
-    throttled: Option<Duration>,
-    size: usize,
-    /// A finding for each of the errand's targets, or why there was no answer.
+    started: Started,
+    /// After a 429, the wait that it asked for.
+    throttled_for: Option<Duration>,
+    answer_bytes: usize,
+    /// A finding for each of the request's targets, or why there was no answer.
     findings: Result<Vec<Finding>, String>,
 }
 
+/// The state of a request that has begun and has no findings yet.
+enum Pending {
+    FirstAttempt,
+    Retry { first_failure: String },
+}
+
+/// How many requests may be open at once. It grows by one with each attempt, as far as the answers' size allows.
+struct InFlightLimit {
+    requests: usize,
+    largest_answer: usize,
+}
+
+impl InFlightLimit {
+    fn adjust(&mut self, answer_bytes: usize) {
+        self.largest_answer = self.largest_answer.max(answer_bytes);
+        let fit_in_memory = MAX_BYTES_IN_FLIGHT / self.largest_answer;
+        self.requests = (self.requests + 1).min(fit_in_memory).clamp(MIN_IN_FLIGHT, MAX_IN_FLIGHT);
+    }
+}
+
+/// Probes the targets until the deadline, and returns a finding for each of them, in their order.
 pub async fn probe_all(
     targets: Vec<Target>,
     job: &Arc<Job>,
@@ -67,139 +97,198 @@ pub async fn probe_all(
     observer: Option<Arc<dyn Observer>>,
 ) -> Vec<Judged> {
     let mut findings: Vec<Option<Finding>> = vec![None; targets.len()];
-    let errands = off_async_if(targets.len() > 200, || gather(&targets, job, context, &mut findings));
-    observer.iter().for_each(|observer| observer.probing(errands.iter().map(|errand| errand.targets.len()).sum()));
-    let run = Arc::new(Run { job: job.clone(), context: context.clone(), targets, errands, observer });
-    make_errands(&run, deadline, &mut findings).await;
+    let is_heavy = targets.len() > MAX_QUICK_ROWS;
+    let requests = off_async_if(is_heavy, || plan_requests(&targets, job, context, &mut findings));
+    if let Some(observer) = &observer {
+        observer.probing(requests.iter().map(|shared| shared.targets.len()).sum());
+    }
 
-    // A thread that was still judging at the deadline may hold the run a little longer.
-    let mut targets = Arc::try_unwrap(run).map_or_else(|run| run.targets.clone(), |run| run.targets);
-    let judged = targets.iter_mut().zip(findings).map(|(target, finding)| Judged {
-        finding: finding.unwrap_or_else(|| target.not_reached(context)),
-        memory: target.memory.take(),
-    });
-    judged.collect()
+    let run = Arc::new(ProbeRun { job: job.clone(), context: context.clone(), targets, requests, observer });
+    send_requests(&run, deadline, &mut findings).await;
+
+    let targets = match Arc::try_unwrap(run) {
+        Ok(run) => run.targets,
+        // A thread that was still judging at the deadline holds the run a little longer.
+        Err(still_shared) => still_shared.targets.clone(),
+    };
+    let mut judged = Vec::with_capacity(targets.len());
+    for (target, finding) in targets.into_iter().zip(findings) {
+        let finding = finding.unwrap_or_else(|| target.not_reached(context));
+        judged.push(Judged { finding, memory: target.memory });
+    }
+    judged
 }
 
 fn probing_of<'a>(job: &'a Job, target: &Target) -> Probing<'a> {
     job.audit.probing(target).expect("only a kind that probes has targets")
 }
 
-/// Identical requests of one probe are made once.
-fn gather(targets: &[Target], job: &Job, context: &Context, findings: &mut [Option<Finding>]) -> Vec<SharedRequest> {
-    let mut askers: HashMap<(Option<u16>, Request), Vec<usize>> = HashMap::with_capacity(targets.len());
-    for (place, target) in targets.iter().enumerate() {
+/// Works out each target's request, and merges the identical requests of one probe. A target for which no request
+/// can be made gets its finding at once.
+fn plan_requests(
+    targets: &[Target],
+    job: &Job,
+    context: &Context,
+    findings: &mut [Option<Finding>],
+) -> Vec<SharedRequest> {
+    let mut targets_by_request: HashMap<_, Vec<usize>> = HashMap::with_capacity(targets.len());
+    for (index, target) in targets.iter().enumerate() {
         match target.request(&probing_of(job, target), context) {
-            Ok(request) => askers.entry((target.preset, request)).or_insert_with(|| Vec::with_capacity(1)).push(place),
-            Err(finding) => findings[place] = Some(*finding),
+            Ok(request) => {
+                let key = (target.preset, request);
+                targets_by_request.entry(key).or_insert_with(|| Vec::with_capacity(1)).push(index);
+            }
+            Err(finding) => findings[index] = Some(*finding),
         }
     }
-    let mut errands: Vec<SharedRequest> =
-        askers.into_iter().map(|((_, request), targets)| SharedRequest { request, targets }).collect();
-    errands.sort_unstable_by_key(|errand| errand.targets[0]);
-    errands
+
+    let mut requests: Vec<SharedRequest> = targets_by_request
+        .into_iter()
+        .map(|((_preset, request), targets)| SharedRequest { request, targets })
+        .collect();
+    requests.sort_unstable_by_key(|shared| shared.targets[0]);
+    requests
 }
 
-async fn make_errands(run: &Arc<Run>, deadline: Instant, findings: &mut [Option<Finding>]) {
+/// Sends the requests at their hosts' pace. A target whose request has not begun by the deadline gets no finding.
+async fn send_requests(run: &Arc<ProbeRun>, deadline: Instant, findings: &mut [Option<Finding>]) {
     let mut pacer = Pacer::new(Instant::now());
-    let mut room = FIRST_IN_FLIGHT;
-    for (place, errand) in run.errands.iter().enumerate() {
-        let probing = run.probing(place);
-        let host = errand.request.host();
-        pacer.add(place, host.unwrap_or_default(), probing.gap(host.is_some()), probing.concurrency());
-        room = room.max(probing.concurrency());
+    let mut limit = InFlightLimit { requests: INITIAL_IN_FLIGHT, largest_answer: 1 };
+    for (index, shared) in run.requests.iter().enumerate() {
+        let probing = run.probing(index);
+        // Requests that have no host, such as commands, share one queue.
+        let host = shared.request.host();
+        pacer.add(index, host.unwrap_or_default(), probing.gap(host.is_some()), probing.concurrency());
+        limit.requests = limit.requests.max(probing.concurrency());
     }
-    let mut keep = |errand: usize, judged: Vec<Finding>| {
-        run.errands[errand].targets.iter().zip(judged).for_each(|(&target, finding)| findings[target] = Some(finding))
-    };
-    // The errands that have begun and have no finding, with why their first attempt failed.
-    let mut unanswered: HashMap<usize, Option<String>> = HashMap::new();
-    let (connections, mut in_flight) = (Connections::default(), FuturesUnordered::new());
-    let mut largest = 1;
-    let time_is_up = sleep_until(deadline);
-    tokio::pin!(time_is_up);
-    loop {
-        while let Some((errand, host)) = (in_flight.len() < room).then(|| pacer.start(Instant::now())).flatten() {
-            unanswered.entry(errand).or_default();
-            in_flight.push(attempt(run, errand, host, &connections));
+
+    let mut keep_findings = |request: usize, of_request: Vec<Finding>| {
+        for (&target, finding) in run.requests[request].targets.iter().zip(of_request) {
+            findings[target] = Some(finding);
         }
-        let next_start = pacer.next_start().filter(|_| in_flight.len() < room);
+    };
+    let mut pending: HashMap<usize, Pending> = HashMap::new();
+    let connections = Connections::default();
+    let mut in_flight = FuturesUnordered::new();
+    let mut time_is_up = std::pin::pin!(sleep_until(deadline));
+
+    loop {
+        while in_flight.len() < limit.requests {
+            let Some(started) = pacer.start(Instant::now()) else { break };
+            pending.entry(started.request).or_insert(Pending::FirstAttempt);
+            in_flight.push(attempt(run, started, &connections));
+        }
+
+        let next_start = if in_flight.len() < limit.requests { pacer.next_start() } else { None };
+        if next_start.is_none() && in_flight.is_empty() {
+            break;
+        }
         let attempt: Attempt = tokio::select! {
             biased;
             () = &mut time_is_up => break,
             Some(attempt) = in_flight.next() => attempt,
-            () = async { if let Some(time) = next_start { sleep_until(time).await } }, if next_start.is_some() => continue,
-            () = async {}, if next_start.is_none() && in_flight.is_empty() => break,
+            () = sleep_until_or_forever(next_start) => continue,
         };
-        pacer.finish(attempt.host, attempt.throttled, Instant::now());
-        largest = largest.max(attempt.size);
-        room = (room + 1).min(BYTES_IN_FLIGHT / largest).clamp(4, MOST_IN_FLIGHT);
-        match (attempt.findings, unanswered.remove(&attempt.errand).flatten()) {
-            (Ok(judged), _) => keep(attempt.errand, judged),
-            (Err(cause), Some(_)) => keep(attempt.errand, run.judge(attempt.errand, &Err(cause))),
-            (Err(cause), None) => {
-                unanswered.insert(attempt.errand, Some(cause));
-                pacer.add_again(attempt.errand, attempt.host, Instant::now() + RETRY_AFTER);
+
+        let Started { request, host } = attempt.started;
+        pacer.finish(host, attempt.throttled_for, Instant::now());
+        limit.adjust(attempt.answer_bytes);
+
+        let was_retry = matches!(pending.remove(&request), Some(Pending::Retry { .. }));
+        match attempt.findings {
+            Ok(of_request) => keep_findings(request, of_request),
+            Err(cause) if was_retry => keep_findings(request, run.judge(request, &Err(cause))),
+            Err(first_failure) => {
+                pending.insert(request, Pending::Retry { first_failure });
+                pacer.enqueue(request, host, Instant::now() + RETRY_DELAY);
             }
         }
     }
     drop(in_flight);
-    for (errand, cause) in unanswered {
-        match cause {
-            Some(cause) => keep(errand, run.judge(errand, &Err(cause))),
-            // Not "not reached": one that hangs would go first, and use up every run.
-            None => keep(
-                errand,
-                run.errands[errand].targets.iter().map(|&target| run.targets[target].cut_short(&run.context)).collect(),
-            ),
-        }
+
+    for (request, state) in pending {
+        let of_request = match state {
+            Pending::FirstAttempt => run.cut_short(request),
+            Pending::Retry { first_failure } => run.judge(request, &Err(first_failure)),
+        };
+        keep_findings(request, of_request);
     }
     connections.close().await;
 }
 
-async fn attempt(run: &Arc<Run>, errand: usize, host: usize, connections: &Connections) -> Attempt {
-    let mut attempt = Attempt { errand, host, throttled: None, size: 0, findings: Ok(Vec::new()) };
-    let probing = run.probing(errand);
-    let seen = match probing.probe.ask(&run.errands[errand].request, &probing.setting(&run.context), connections).await
-    {
-        Ok(seen) => seen,
-        Err(cause) => return Attempt { findings: Err(cause), ..attempt },
-    };
-    if let Answer::Page(page) = &seen.answer {
-        attempt.size = page.size();
-        attempt.throttled = (page.status == 429).then(|| retry_after(&page.headers, time::now()).unwrap_or_default());
+async fn sleep_until_or_forever(time: Option<Instant>) {
+    match time {
+        Some(time) => sleep_until(time).await,
+        None => std::future::pending().await,
     }
-    let findings = if seen.is_heavy() || run.errands[errand].targets.len() > 50 {
-        let turn = if matches!(seen.answer, Answer::Page(_)) { PARSERS.acquire().await.ok() } else { None };
+}
+
+/// Sends one request, and judges its answer.
+async fn attempt(run: &Arc<ProbeRun>, started: Started, connections: &Connections) -> Attempt {
+    let probing = run.probing(started.request);
+    let request = &run.requests[started.request].request;
+    let result = match probing.probe.ask(request, &probing.setting(&run.context), connections).await {
+        Ok(result) => result,
+        Err(cause) => return Attempt { started, throttled_for: None, answer_bytes: 0, findings: Err(cause) },
+    };
+
+    let mut answer_bytes = 0;
+    let mut throttled_for = None;
+    if let Answer::Page(page) = &result.answer {
+        answer_bytes = page.size();
+        if page.status == 429 {
+            throttled_for = Some(retry_after(&page.headers, time::now()).unwrap_or(Duration::ZERO));
+        }
+    }
+
+    let is_heavy = result.is_heavy() || run.requests[started.request].targets.len() > MAX_QUICK_TARGETS;
+    let findings = if is_heavy {
+        let is_page = matches!(result.answer, Answer::Page(_));
+        let permit = if is_page { PARSER_PERMITS.acquire().await.ok() } else { None };
         let run = run.clone();
         blocking(move || {
-            let _turn = turn;
-            run.judge(errand, &Ok(seen))
+            // The thread holds the permit, because it goes on parsing if this attempt is dropped.
+            let _permit = permit;
+            run.judge(started.request, &Ok(result))
         })
         .await
     } else {
-        run.judge(errand, &Ok(seen))
+        run.judge(started.request, &Ok(result))
     };
-    Attempt { findings: Ok(findings), ..attempt }
+    Attempt { started, throttled_for, answer_bytes, findings: Ok(findings) }
 }
 
-impl Run {
-    fn probing(&self, errand: usize) -> Probing<'_> {
-        probing_of(&self.job, &self.targets[self.errands[errand].targets[0]])
+impl ProbeRun {
+    fn targets_of(&self, request: usize) -> impl Iterator<Item = &Target> {
+        self.requests[request].targets.iter().map(|&target| &self.targets[target])
     }
 
-    fn judge(&self, errand: usize, answer: &Result<ProbeResult, String>) -> Vec<Finding> {
-        let SharedRequest { request, targets } = &self.errands[errand];
-        let judge = |&target: &usize| {
-            let target = &self.targets[target];
+    /// Returns how a request is made, which is the same for all of its targets.
+    fn probing(&self, request: usize) -> Probing<'_> {
+        let first_target = self.requests[request].targets[0];
+        probing_of(&self.job, &self.targets[first_target])
+    }
+
+    /// Judges each of a request's targets by its answer, or by why there was none.
+    fn judge(&self, request: usize, answer: &Result<ProbeResult, String>) -> Vec<Finding> {
+        let shared = &self.requests[request];
+        let mut findings = Vec::with_capacity(shared.targets.len());
+        for target in self.targets_of(request) {
             if let Some(observer) = &self.observer {
-                observer.probed(
-                    &target.subject,
-                    answer.as_ref().ok().filter(|_| observer.is_verbose()).map(ProbeResult::in_full),
-                );
+                let full_answer = match answer {
+                    Ok(result) if observer.is_verbose() => Some(result.in_full()),
+                    _ => None,
+                };
+                observer.probed(&target.subject, full_answer);
             }
-            self.job.audit.judge_answer(target, answer, request.describe(), &self.context)
-        };
-        targets.iter().map(judge).collect()
+            findings.push(self.job.audit.judge_answer(target, answer, shared.request.describe(), &self.context));
+        }
+        findings
+    }
+
+    /// Returns the findings of a request that was still open at the deadline. They are not "not reached", because
+    /// such targets go first in the next run, and one that hangs would use up every run.
+    fn cut_short(&self, request: usize) -> Vec<Finding> {
+        self.targets_of(request).map(|target| target.cut_short(&self.context)).collect()
     }
 }
