@@ -1,3 +1,5 @@
+//! The `purpose` kind: has each owner, such as an agent, produced enough output lately?
+
 use std::collections::HashSet;
 
 use schemars::JsonSchema;
@@ -21,7 +23,8 @@ use crate::{
 pub const FIELDS: &[&str] = &["owner", "at", "done", "count", "title"];
 
 const DEFAULT_WARMUP: Span = Span::hours(2);
-const PENDING_TITLES: usize = 5;
+/// How many of an owner's pending items a finding names.
+const MAX_PENDING_TITLES: usize = 5;
 
 #[derive(Clone, Deserialize, JsonSchema)]
 pub struct Purpose {
@@ -38,135 +41,211 @@ pub struct Purpose {
     subjects: Option<List<String>>,
 }
 
+/// What is remembered about an owner.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Owner {
     last_output: Option<Time>,
 }
 
+/// The time over which output is counted.
+#[derive(Clone, Copy)]
+struct Period {
+    since: Time,
+    /// Whether output is expected by now. It is not outside the working hours, or during the warm-up.
+    is_due: bool,
+}
+
 /// What one owner's rows add up to.
 #[derive(Default)]
 struct Output {
+    /// The outputs within the period.
     count: f64,
+    /// The items that are not done yet.
     pending: usize,
     pending_titles: Vec<String>,
+    /// The latest output, whether or not it is within the period.
     last: Option<ReadTime>,
+    /// Why the count may be too low: the first row that could not be read.
     problem: Option<String>,
 }
 
 impl Output {
-    fn add(&mut self, item: &Item<'_>, since: Time) -> Result<(), String> {
-        let at = item.name_among("at", "modified");
-        let says_something =
-            item.has(at) || item.has("done") || (!item.tabular && (item.has("owner") || item.has("title")));
-        if !says_something {
-            return Err(item.lacks(at));
+    fn of_rows(rows: Vec<Result<Item<'_>, String>>, since: Time) -> Output {
+        let mut output = Output::default();
+        for row in rows {
+            let added = match row {
+                Ok(item) => output.add(&item, since),
+                Err(cause) => Err(cause),
+            };
+            if let Err(cause) = added {
+                output.problem.get_or_insert(cause);
+            }
         }
-        // A plan's `at` may be when it is due, so it is read only for work that is done.
-        let finished = match item.read("done", as_flag)? {
-            Some(false) => None,
-            Some(true) => Some(item.time(at)?.ok_or("an item is done, but has no `at` to say when")?),
-            None => item.time(at)?,
-        };
-        let Some(finished) = finished else {
-            self.pending += 1;
-            self.pending_titles.extend(item.remark("title").filter(|_| self.pending <= PENDING_TITLES));
+        output
+    }
+
+    fn add(&mut self, item: &Item<'_>, since: Time) -> Result<(), String> {
+        let Some(finished) = finished_at(item)? else {
+            self.add_pending(item);
             return Ok(());
         };
-        let count = item.read("count", as_number)?.unwrap_or(if item.is_undersized() { 0.0 } else { 1.0 });
+
+        let count = match item.read("count", as_number)? {
+            Some(count) => count,
+            None if item.is_undersized() => 0.0,
+            None => 1.0,
+        };
         if count > 0.0 {
-            self.count += if finished.time >= since { count } else { 0.0 };
-            self.last = self.last.filter(|last| last.time > finished.time).or(Some(finished));
+            if finished.time >= since {
+                self.count += count;
+            }
+            if self.last.is_none_or(|last| last.time <= finished.time) {
+                self.last = Some(finished);
+            }
         }
         Ok(())
+    }
+
+    fn add_pending(&mut self, item: &Item<'_>) {
+        self.pending += 1;
+        if self.pending <= MAX_PENDING_TITLES
+            && let Some(title) = item.remark("title")
+        {
+            self.pending_titles.push(title);
+        }
+    }
+
+    fn details(&self, owner: Owner) -> Details {
+        // A whole number is shown as 3, and not as 3.0.
+        let outputs =
+            if self.count.fract() == 0.0 { serde_json::Value::from(self.count as i64) } else { self.count.into() };
+        let titles = (!self.pending_titles.is_empty()).then_some(&self.pending_titles);
+        let details = Details::new()
+            .with("outputs", outputs)
+            .with("pending", self.pending)
+            .with_time("last_output", owner.last_output)
+            .with_some("pending_titles", titles);
+        note_zone(details, self.last)
+    }
+}
+
+/// Returns when an item's work was finished, or `None` if it is still pending.
+fn finished_at(item: &Item<'_>) -> Result<Option<ReadTime>, String> {
+    let time_field = item.name_among("at", "modified");
+    // Outside a table, a plan may have only an owner or a title.
+    let describes_work =
+        item.has(time_field) || item.has("done") || (!item.tabular && (item.has("owner") || item.has("title")));
+    if !describes_work {
+        return Err(item.lacks(time_field));
+    }
+
+    match item.read("done", as_flag)? {
+        // A plan's `at` may be when it is due, so it is not read.
+        Some(false) => Ok(None),
+        Some(true) => {
+            let finished = item.time(time_field)?.ok_or("an item is done, but has no `at` to say when")?;
+            Ok(Some(finished))
+        }
+        None => Ok(item.time(time_field)?),
     }
 }
 
 impl Purpose {
-    pub(super) fn check(&self, conflicts: &mut ValidationErrors) {
-        conflicts.add_if(self.min_outputs == Some(0), "min_outputs", "`min_outputs` must be at least 1");
-        let empty = matches!(self.window, Some(Lookback::Last(span)) if span.is_zero());
-        conflicts.add_if(empty, "window", "`window` must be above zero");
-        let blank =
-            self.subjects.as_ref().is_some_and(|all| all.is_empty() || all.iter().any(|name| name.trim().is_empty()));
-        conflicts.add_if(blank, "subjects", "`subjects` needs names; leave it out to audit every owner");
+    pub(super) fn check(&self, errors: &mut ValidationErrors) {
+        errors.add_if(self.min_outputs == Some(0), "min_outputs", "`min_outputs` must be at least 1");
+
+        let window_is_zero = matches!(self.window, Some(Lookback::Last(span)) if span.is_zero());
+        errors.add_if(window_is_zero, "window", "`window` must be above zero");
+
+        if let Some(subjects) = &self.subjects {
+            let lacks_names = subjects.is_empty() || subjects.iter().any(|name| name.trim().is_empty());
+            errors.add_if(lacks_names, "subjects", "`subjects` needs names; leave it out to audit every owner");
+        }
     }
 
     pub(super) fn judge(&self, rows: Rows, past: &dyn Past, context: &Context) -> Outcome {
-        let is_wanted =
+        // An item without an owner belongs to the job itself. If `subjects` leaves the job out, it would be dropped
+        // unseen, so the missing field is an error.
+        let job_is_audited =
             self.subjects.as_ref().is_none_or(|subjects| subjects.iter().any(|subject| **subject == *context.job));
         let owner_of = |item: &Item<'_>| match item.text("owner")? {
-            None if !is_wanted && !item.has("owner") => Err(item.lacks("owner")),
-            owner => Ok(item.as_subject(owner.unwrap_or_else(|| context.job.to_string()))),
+            Some(owner) => Ok(item.as_subject(owner)),
+            None if job_is_audited || item.has("owner") => Ok(item.as_subject(context.job.to_string())),
+            None => Err(item.lacks("owner")),
         };
         let (mut groups, mut outcome) = group(rows, context, owner_of);
+
+        if let Some(subjects) = &self.subjects {
+            groups.retain(|group| subjects.contains(&group.subject));
+        }
         self.add_idle_owners(&mut groups, &outcome.excluded, past);
-        // It stands in until the source shows an owner, and so is not remembered as one.
-        let stand_in = groups.is_empty();
-        if stand_in {
+
+        // Until the source shows an owner, the job's name stands in for one. It is not remembered as an owner.
+        let has_no_owner = groups.is_empty();
+        if has_no_owner {
             groups.push(Group { subject: context.job.to_string(), rows: Vec::new() });
         }
-        let (since, is_due) = self.period(context);
+
+        let period = self.period(context);
         for Group { subject, rows } in groups {
-            let mut output = Output::default();
-            for row in rows {
-                let problem = row.and_then(|item| output.add(&item, since)).err();
-                output.problem = output.problem.or(problem);
+            let mut output = Output::of_rows(rows, period.since);
+            // A row whose owner could not be read may be this owner's output.
+            if let Some(trouble) = &outcome.trouble {
+                output.problem.get_or_insert_with(|| trouble.summary.clone());
             }
-            // A row that could not be read may be this owner's output.
-            output.problem = output.problem.or_else(|| outcome.trouble.as_ref().map(|trouble| trouble.summary.clone()));
+
             let remembered = if let Memory::Purpose(owner) = past.memory(&subject) { owner.last_output } else { None };
             let owner = Owner { last_output: output.last.map(|last| last.time).or(remembered) };
-            let finding = self.judge_owner(&subject, &output, owner, is_due, context);
-            outcome.add(finding, Some(if stand_in { Memory::Nothing } else { Memory::Purpose(owner) }));
+            let finding = self.judge_owner(&subject, &output, owner, period, context);
+            let memory = if has_no_owner { Memory::Nothing } else { Memory::Purpose(owner) };
+            outcome.add(finding, Some(memory));
         }
         outcome
     }
 
-    /// An idle owner has no rows, or none that `where` lets through.
+    /// Adds an empty group for each expected owner that has no rows, or none that `where` lets through.
     fn add_idle_owners(&self, groups: &mut Vec<Group<'_>>, filtered_out: &HashSet<String>, past: &dyn Past) {
         let mut owners: Vec<&str> = match &self.subjects {
-            Some(subjects) => {
-                groups.retain(|group| subjects.contains(&group.subject));
-                subjects.iter().map(String::as_str).collect()
-            }
-            None => {
-                let known = past.subjects().filter(|(owner, memory)| {
-                    matches!(memory, Memory::Purpose(_)) && (!past.is_dismissed(owner) || filtered_out.contains(*owner))
-                });
-                known.map(|(owner, _)| owner).collect()
-            }
+            Some(subjects) => subjects.iter().map(String::as_str).collect(),
+            None => remembered_owners(past, filtered_out),
         };
-        let busy: HashSet<&str> = groups.iter().map(|group| group.subject.as_str()).collect();
-        owners.retain(|owner| !busy.contains(owner));
+        let with_rows: HashSet<&str> = groups.iter().map(|group| group.subject.as_str()).collect();
+        owners.retain(|owner| !with_rows.contains(owner));
         owners.sort_unstable();
         owners.dedup();
-        groups.extend(owners.into_iter().map(|owner| Group { subject: owner.to_owned(), rows: Vec::new() }));
-    }
 
-    /// How many outputs a task must report, if it is to be asked for any.
-    pub(super) fn asks_for(&self) -> Option<usize> {
-        self.min_outputs.map(|least| least as usize)
-    }
-
-    pub(super) fn check_for_task(&self, most: usize, conflicts: &mut ValidationErrors) {
-        conflicts.add_if(self.subjects.is_some(), "subjects", "a task's subjects are its `instances`");
-        conflicts.add_if(
-            self.asks_for().is_some_and(|least| least > most),
-            "min_outputs",
-            &format!("a task can be asked for at most {most} outputs"),
-        );
-        for (key, is_set) in
-            [("window", self.window.is_some()), ("active", !self.active.is_empty()), ("warmup", self.warmup.is_some())]
-        {
-            conflicts.add_if(
-                is_set && self.min_outputs.is_none(),
-                key,
-                &format!("`{key}` is about output, so it needs `min_outputs`"),
-            );
+        for owner in owners {
+            groups.push(Group { subject: owner.to_owned(), rows: Vec::new() });
         }
     }
 
-    /// For a task that reports its output: its finding, and when to look again.
+    /// Returns how many outputs a task must report, or `None` if it need not report any.
+    pub(super) fn asks_for(&self) -> Option<usize> {
+        self.min_outputs.map(|min_outputs| min_outputs as usize)
+    }
+
+    /// Checks the settings as those of a task, for which at most `max_outputs` outputs are remembered.
+    pub(super) fn check_for_task(&self, max_outputs: usize, errors: &mut ValidationErrors) {
+        errors.add_if(self.subjects.is_some(), "subjects", "a task's subjects are its `instances`");
+
+        let asks_too_much = self.asks_for().is_some_and(|min_outputs| min_outputs > max_outputs);
+        errors.add_if(asks_too_much, "min_outputs", &format!("a task can be asked for at most {max_outputs} outputs"));
+
+        if self.min_outputs.is_none() {
+            let output_keys = [
+                ("window", self.window.is_some()),
+                ("active", !self.active.is_empty()),
+                ("warmup", self.warmup.is_some()),
+            ];
+            for (key, is_set) in output_keys {
+                errors.add_if(is_set, key, &format!("`{key}` is about output, so it needs `min_outputs`"));
+            }
+        }
+    }
+
+    /// Judges a task by the times of the outputs that it has reported, the oldest first.
+    ///
+    /// Returns the finding and when to judge again, or `None` if the task need not report any output.
     pub(super) fn judge_reported(
         &self,
         subject: &str,
@@ -175,53 +254,80 @@ impl Purpose {
         context: &Context,
     ) -> Option<(Finding, Option<Time>)> {
         self.min_outputs?;
-        let ((since, is_due), now) = (self.period(context), context.now);
+        let now = context.now;
+
         // Nothing could be reported before the task was set up, so it first gets its full time.
-        let (allowed, expires) = match self.lookback() {
+        let (grace, oldest_expires_at) = match self.lookback() {
             Lookback::Last(span) => (span, outputs.first().map(|&oldest| oldest + span.0)),
-            Lookback::Today => (self.warmup.unwrap_or(DEFAULT_WARMUP), None),
+            Lookback::Today => (self.warmup(), None),
         };
-        let output =
-            Output { count: outputs.iter().filter(|&&time| time >= since).count() as f64, ..Output::default() };
-        let finding = self.judge_owner(
-            subject,
-            &output,
-            Owner { last_output: outputs.last().copied() },
-            is_due && now > first_seen + allowed.0,
-            context,
-        );
-        let moments = expires.into_iter().chain([first_seen + allowed.0, now + Span::minutes(1).0]);
-        Some((finding, moments.filter(|&time| time >= now).min()))
+        let grace_ends_at = first_seen + grace.0;
+        let mut period = self.period(context);
+        period.is_due &= now > grace_ends_at;
+
+        let count = outputs.iter().filter(|&&time| time >= period.since).count();
+        let output = Output { count: count as f64, ..Output::default() };
+        let owner = Owner { last_output: outputs.last().copied() };
+        let finding = self.judge_owner(subject, &output, owner, period, context);
+
+        let candidates = [oldest_expires_at, Some(grace_ends_at), Some(now + Span::minutes(1).0)];
+        let judge_again_at = candidates.into_iter().flatten().filter(|&time| time >= now).min();
+        Some((finding, judge_again_at))
+    }
+
+    fn warmup(&self) -> Span {
+        self.warmup.unwrap_or(DEFAULT_WARMUP)
     }
 
     fn lookback(&self) -> Lookback {
-        self.window.unwrap_or(if self.active.is_empty() { Lookback::Last(Span::hours(24)) } else { Lookback::Today })
+        match self.window {
+            Some(window) => window,
+            None if self.active.is_empty() => Lookback::Last(Span::hours(24)),
+            None => Lookback::Today,
+        }
     }
 
-    /// Since when output counts, and whether any is due by now.
-    fn period(&self, context: &Context) -> (Time, bool) {
-        let (hours, now) =
-            (Hours { windows: &self.active, zone: context.zone, calendar: &context.calendar }, context.now);
-        let at_work = self.active.is_empty() || hours.contains(now);
+    fn period(&self, context: &Context) -> Period {
+        let now = context.now;
+        let hours = Hours { windows: &self.active, zone: context.zone, calendar: &context.calendar };
+        let is_at_work = self.active.is_empty() || hours.contains(now);
+
         match self.lookback() {
-            Lookback::Last(span) => (now - span.0, at_work),
+            Lookback::Last(span) => Period { since: now - span.0, is_due: is_at_work },
             Lookback::Today => {
-                let start = hours.start_of_day(now);
-                let worked = if self.active.is_empty() { now - start } else { hours.time_between(start, now) };
-                (start, at_work && worked >= self.warmup.unwrap_or(DEFAULT_WARMUP).0)
+                let since = hours.start_of_day(now);
+                let worked = if self.active.is_empty() { now - since } else { hours.time_between(since, now) };
+                Period { since, is_due: is_at_work && worked >= self.warmup().0 }
             }
         }
     }
 
-    fn judge_owner(&self, subject: &str, output: &Output, owner: Owner, is_due: bool, context: &Context) -> Finding {
-        let (language, count, least) = (context.language, output.count, self.min_outputs.unwrap_or(1));
-        let period = match self.lookback() {
-            Lookback::Today => language.pick("today", "今天").to_owned(),
-            Lookback::Last(span) => {
-                let span = context.show_span(span.0);
-                say!(language, "in the last {span}", "最近 {span}内")
-            }
+    fn judge_owner(&self, subject: &str, output: &Output, owner: Owner, period: Period, context: &Context) -> Finding {
+        let language = context.language;
+        let count = output.count;
+        let min_outputs = self.min_outputs.unwrap_or(1);
+
+        let finding = if count >= min_outputs as f64 {
+            let window = self.describe_window(context);
+            let summary =
+                say!(language, "{subject} has produced {count} {window}", "{subject} {window}已产出 {count} 项");
+            Finding::new(subject, Verdict::Pass, "productive", summary)
+        } else if let Some(cause) = &output.problem {
+            return bad_item(subject, cause, context);
+        } else if period.is_due {
+            self.shortfall(subject, output, owner, min_outputs, context)
+        } else {
+            let summary = say!(language, "{subject} owes no output at this hour", "{subject} 当前时段无需产出");
+            Finding::new(subject, Verdict::Pass, Finding::NOT_DUE, summary)
         };
+        finding.with_details(output.details(owner))
+    }
+
+    /// Returns the finding about an owner that has produced less than is due.
+    fn shortfall(&self, subject: &str, output: &Output, owner: Owner, min_outputs: u64, context: &Context) -> Finding {
+        let language = context.language;
+        let count = output.count;
+        let window = self.describe_window(context);
         let last = match owner.last_output.map(|time| context.show_time(time)) {
             Some(time) => say!(language, "last output {time}", "上次产出于 {time}"),
             None => say!(language, "no output ever seen", "从未见过产出"),
@@ -230,46 +336,44 @@ impl Purpose {
             0 => String::new(),
             plans => say!(language, "; {plans} pending", "；另有 {plans} 项待办"),
         };
-        let (verdict, reason, summary) = match &output.problem {
-            _ if count >= least as f64 => (
-                Verdict::Pass,
-                "productive",
-                say!(language, "{subject} has produced {count} {period}", "{subject} {period}已产出 {count} 项"),
-            ),
-            Some(cause) => return bad_item(subject, cause, context),
-            None if !is_due => (
-                Verdict::Pass,
-                Finding::NOT_DUE,
-                say!(language, "{subject} owes no output at this hour", "{subject} 当前时段无需产出"),
-            ),
-            None if count == 0.0 => (
-                Verdict::Fail,
-                "zero_output",
-                say!(
-                    language,
-                    "{subject} has produced nothing {period} (expected at least {least}; {last}{pending})",
-                    "{subject} {period}没有任何产出（应至少 {least} 项；{last}{pending}）"
-                ),
-            ),
-            None => (
-                Verdict::Fail,
-                "low_output",
-                say!(
-                    language,
-                    "{subject} has produced only {count} {period} (expected at least {least}; {last}{pending})",
-                    "{subject} {period}仅产出 {count} 项（应至少 {least} 项；{last}{pending}）"
-                ),
-            ),
-        };
-        let outputs = if count.fract() == 0.0 { serde_json::Value::from(count as i64) } else { count.into() };
-        let details = Details::new()
-            .with("outputs", outputs)
-            .with("pending", output.pending)
-            .with_time("last_output", owner.last_output);
-        let details =
-            details.with_some("pending_titles", Some(&output.pending_titles).filter(|titles| !titles.is_empty()));
-        Finding::new(subject, verdict, reason, summary).with_details(note_zone(details, output.last))
+
+        if count == 0.0 {
+            let summary = say!(
+                language,
+                "{subject} has produced nothing {window} (expected at least {min_outputs}; {last}{pending})",
+                "{subject} {window}没有任何产出（应至少 {min_outputs} 项；{last}{pending}）"
+            );
+            Finding::new(subject, Verdict::Fail, "zero_output", summary)
+        } else {
+            let summary = say!(
+                language,
+                "{subject} has produced only {count} {window} (expected at least {min_outputs}; {last}{pending})",
+                "{subject} {window}仅产出 {count} 项（应至少 {min_outputs} 项；{last}{pending}）"
+            );
+            Finding::new(subject, Verdict::Fail, "low_output", summary)
+        }
     }
+
+    fn describe_window(&self, context: &Context) -> String {
+        match self.lookback() {
+            Lookback::Today => context.language.pick("today", "今天").to_owned(),
+            Lookback::Last(span) => {
+                let span = context.show_span(span.0);
+                say!(context.language, "in the last {span}", "最近 {span}内")
+            }
+        }
+    }
+}
+
+/// Returns the owners that earlier runs have seen. A dismissed owner is left out once the source no longer lists it.
+fn remembered_owners<'a>(past: &'a dyn Past, filtered_out: &HashSet<String>) -> Vec<&'a str> {
+    let mut owners = Vec::new();
+    for (subject, memory) in past.subjects() {
+        if matches!(memory, Memory::Purpose(_)) && (!past.is_dismissed(subject) || filtered_out.contains(subject)) {
+            owners.push(subject);
+        }
+    }
+    owners
 }
 
 #[cfg(test)]
@@ -285,7 +389,8 @@ mod tests {
         let finding = fixture.run("2027-01-05 17:01", YESTERDAYS).judged.remove(0).finding;
         assert_eq!(finding.reason, "zero_output");
         let details = finding.details.to_map();
-        assert_eq!((&details["outputs"], &details["pending"]), (&0.into(), &1.into()));
+        assert_eq!(details["outputs"], 0);
+        assert_eq!(details["pending"], 1);
         assert_eq!(details["last_output"], "2027-01-04T17:00:00Z");
     }
 
