@@ -11,6 +11,7 @@ use crate::{
     time::TimeReader,
 };
 
+/// A job's rule, with the memory that its runs so far have left.
 pub struct Fixture {
     pub audit: Audit,
     listing: Arc<Listing>,
@@ -19,6 +20,7 @@ pub struct Fixture {
 }
 
 impl Fixture {
+    /// Reads a job from its TOML.
     pub fn new(job: &str) -> Fixture {
         let Both { first: audit, second: listing } = settings::<Both<Audit, Listing>>(job);
         Fixture { audit, listing: listing.into(), memories: HashMap::new(), dismissed: Vec::new() }
@@ -36,6 +38,7 @@ impl Fixture {
             scope: Scope::new(at(now), times.clone()),
             times,
             secrets: Arc::default(),
+            redactor: Arc::default(),
             dir: Path::new("/").into(),
             probe_dir: Path::new("/").into(),
             private: Arc::default(),
@@ -43,28 +46,39 @@ impl Fixture {
         }
     }
 
+    /// Judges a JSON list of items at the time `now`.
     pub fn run(&mut self, now: &str, items: &str) -> Outcome {
         self.run_with(now, items, |fixture, rows, context| fixture.audit.judge(Some(rows), fixture, context))
     }
 
+    /// Does the same as `run`, with `judge` in place of the job's rule.
     pub fn run_with(&mut self, now: &str, items: &str, judge: impl Fn(&Fixture, Rows, &Context) -> Outcome) -> Outcome {
         let rows = Rows { items: value(items).try_iter().unwrap().collect(), ..Rows::default() };
         let outcome = judge(self, rows, &self.context(now));
-        let judged =
-            outcome.judged.iter().map(|judged| (judged.finding.subject.clone().unwrap(), judged.memory.clone()));
-        let all = judged.chain(outcome.targets.iter().map(|target| (target.subject.clone(), target.memory.clone())));
-        self.memories = all
-            .map(|(subject, memory)| (subject.clone(), memory.unwrap_or_else(|| self.memory(&subject).clone())))
-            .collect();
+        self.remember(&outcome);
         outcome
     }
 
-    /// Each finding as `subject reason`.
+    /// Keeps the memories of the outcome's subjects, and forgets every other subject.
+    fn remember(&mut self, outcome: &Outcome) {
+        let judged = outcome.judged.iter().map(|judged| (judged.finding.subject.as_ref().unwrap(), &judged.memory));
+        let targets = outcome.targets.iter().map(|target| (&target.subject, &target.memory));
+
+        let mut memories = HashMap::new();
+        for (subject, new_memory) in judged.chain(targets) {
+            let memory = new_memory.as_ref().unwrap_or_else(|| self.memory(subject));
+            memories.insert(subject.clone(), memory.clone());
+        }
+        self.memories = memories;
+    }
+
+    /// Runs the rule, and returns each finding as `subject reason`.
     pub fn reasons(&mut self, now: &str, items: &str) -> Vec<String> {
         reasons(&self.run(now, items))
     }
 }
 
+/// Returns each finding as `subject reason`, with `-` for the job as a whole.
 pub fn reasons(outcome: &Outcome) -> Vec<String> {
     outcome
         .findings()

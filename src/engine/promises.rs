@@ -1,37 +1,15 @@
-//! A run of a `promises` job, and what people ask about its promises.
+//! Lists the promises that jobs remember, and marks one as done.
 
 use std::sync::Arc;
 
-use tokio::{sync::Mutex, time::Instant};
-
 use super::{ActionError, Engine, actions::action, audit};
 use crate::{
-    agents::transcripts::{self, Wanted},
-    audits::{Context, FollowUp, Memory, Outcome, Past, Promise, Promises},
+    audits::{FollowUp, JobKind, Memory, Past, Progress, Promise},
     config::Job,
-    incidents::JobState,
     model::text::clip,
-    sources::Source,
 };
 
-pub(super) async fn scan(
-    rule: &Promises,
-    source: &Source,
-    context: &Context,
-    job_state: &Mutex<JobState>,
-    deadline: Instant,
-) -> Result<Outcome, String> {
-    let (mut tracker, reading) = rule.open(&*job_state.lock().await, context);
-    let scanned = tokio::task::block_in_place(|| {
-        let (horizon, settled_before) = (tracker.horizon, rule.settled_before(context.now));
-        let each = &mut |turn: &_, changed_at| tracker.take(turn, changed_at);
-        let wanted = Wanted { earlier: &reading.cursors, horizon, began: reading.began, settled_before, each };
-        let (pattern, limits) = source.transcripts(&context.setting(&context.dir), deadline)?;
-        transcripts::scan(&pattern, context.times.clone(), limits, wanted)
-    })?;
-    Ok(tracker.judge(scanned, &*job_state.lock().await))
-}
-
+/// A promise, with the job that remembers it.
 pub struct Listed {
     pub job: Arc<Job>,
     pub id: String,
@@ -40,15 +18,22 @@ pub struct Listed {
 }
 
 impl Engine {
-    /// All that are remembered, the earliest due first.
+    /// Returns every promise that is remembered, the earliest due first.
     pub async fn promises(&self) -> Result<Vec<Listed>, ActionError> {
+        let config = self.config();
+        let promise_jobs = config.jobs.values().filter(|job| job.audit.job_kind() == JobKind::Promises);
+
         let mut all = Vec::new();
-        for job in self.config().jobs.values().filter(|job| job.audit.promises().is_some()) {
+        for job in promise_jobs {
             for job_state in self.store.job_states(Some(&job.profile.name)).await?.into_values() {
                 for (id, memory) in job_state.subjects() {
                     let Memory::Promise(promise) = memory else { continue };
-                    let (promise, is_dismissed) = (Promise::clone(promise), job_state.is_dismissed(id));
-                    all.push(Listed { job: job.clone(), id: id.to_owned(), promise, is_dismissed });
+                    all.push(Listed {
+                        job: job.clone(),
+                        id: id.to_owned(),
+                        promise: Promise::clone(promise),
+                        is_dismissed: job_state.is_dismissed(id),
+                    });
                 }
             }
         }
@@ -59,26 +44,36 @@ impl Engine {
     /// Marks a promise as followed up, in every job that has it.
     pub async fn close_promise(&self, id: &str, note: Option<&str>) -> Result<Listed, ActionError> {
         let mut closed = None;
-        for mut listed in self.promises().await?.into_iter().filter(|listed| listed.id == id) {
-            let (profile, mut transaction) = (&listed.job.profile, self.begin(&listed.job.profile.name).await);
-            if listed.promise.followed_up.is_none() {
-                listed.promise.followed_up = Some((transaction.now, FollowUp::Person));
-                let finding = listed.promise.finding(
-                    id,
-                    false,
-                    &audit::context(&listed.job, &transaction.config, transaction.now),
-                );
-                let memory = Memory::Promise(listed.promise.clone().into());
-                transaction.take(profile, 1, |job_state, incident_context| {
-                    Some(job_state.observe(finding, Some(memory), incident_context))
-                });
-                transaction.write.action(None, &action("done", format!("promise {id}"), note));
-                transaction.commit(profile, None).await?;
+        for mut listed in self.promises().await? {
+            if listed.id == id {
+                self.mark_done(&mut listed, note).await?;
+                closed = Some(listed);
             }
-            closed = Some(listed);
         }
         closed.ok_or_else(|| {
             ActionError::NotFound(format!("there is no promise `{}`; see `roundsman promises`", clip(id, 40)))
         })
+    }
+
+    /// Records in one job that a person has closed the promise, unless it is closed already.
+    async fn mark_done(&self, listed: &mut Listed, note: Option<&str>) -> Result<(), ActionError> {
+        let Listed { job, id, promise, .. } = listed;
+        let profile = &job.profile;
+        let mut transaction = self.begin(&profile.name).await;
+        if promise.followed_up.is_some() {
+            return Ok(());
+        }
+
+        promise.followed_up = Some((transaction.now, FollowUp::Person));
+        let context = audit::context(job, &transaction.config, transaction.now);
+        let finding = promise.finding(id, Progress::CaughtUp, &context);
+        let memory = Memory::Promise(promise.clone().into());
+
+        transaction.take(profile, 1, |job_state, incident_context| {
+            Some(job_state.observe(finding, Some(memory), incident_context))
+        });
+        transaction.write.action(None, &action("done", format!("promise {id}"), note));
+        transaction.commit(profile, None).await?;
+        Ok(())
     }
 }

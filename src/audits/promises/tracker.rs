@@ -1,171 +1,252 @@
-//! A job's promises, as turns add to them and follow them up.
+//! One run of a `promises` job: new turns make promises and follow them up, and then every promise is judged.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use chrono::TimeDelta;
-use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::Promises;
+use super::{FollowUp, Progress, Promise, Promises};
 use crate::{
     agents::{
         promises::{Spoken, named_time},
-        transcripts::{Conversation, Topic, Turn, Vocabulary},
+        transcripts::{Conversation, Cursors, Scanned, Turn, Vocabulary},
     },
-    audits::{Context, item::Item},
+    audits::{
+        Context, Memory, Outcome, Past, emptiness,
+        item::Item,
+        listing,
+        stream::{StreamPosition, StreamRule, StreamRun},
+    },
     expr::Record,
-    model::{Details, Time, stamp},
+    model::{Finding, Time, say},
 };
 
-/// "Tonight", said at five to midnight, does not mean five minutes.
-const LEAST_TIME: TimeDelta = TimeDelta::minutes(5);
-
+/// How long a closed promise is remembered, so that a copy of its transcript does not bring it back.
+const REMEMBER_CLOSED_FOR: TimeDelta = TimeDelta::days(7);
+/// Where a transcript marks no end, a turn is over once nothing has followed its answer for this long.
+const TURN_SETTLES_AFTER: TimeDelta = TimeDelta::minutes(5);
+/// The least time that a promise is given, however near the time that it names: "tonight" may be said at 23:59.
+const MIN_TIME_ALLOWED: TimeDelta = TimeDelta::minutes(5);
+/// How many bytes of a hash make a promise's id.
 const ID_BYTES: usize = 6;
 
-/// Stored, so fields are only added.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Promise {
-    pub text: String,
-    pub action: String,
-    pub owner: String,
-    pub conversation: String,
-    pub priority: u8,
-    pub made_at: Time,
-    pub due: Time,
-    topic: Topic,
-    pub followed_up: Option<(Time, FollowUp)>,
+/// A job's promises, while a run reads the new turns.
+struct PromiseTracker<'a> {
+    rule: &'a Promises,
+    context: &'a Context,
+    /// Where the previous run stopped reading.
+    start: Arc<StreamPosition>,
+    /// Every known promise, by id.
+    promises: BTreeMap<String, Promise>,
+    /// The ids of the open promises, by conversation.
+    open_ids: BTreeMap<String, Vec<String>>,
+    /// Why the job's `where` or `fields` could not be evaluated for a promise.
+    expression_error: Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum FollowUp {
-    Work,
-    Schedule,
-    Person,
-}
-
-impl Promise {
-    pub fn details(&self, id: &str) -> Details {
-        Details::new()
-            .with("id", id)
-            .with("text", &self.text)
-            .with("action", &self.action)
-            .with("owner", &self.owner)
-            .with("priority", self.priority)
-            .with_time("due", self.due)
-            .with_time("made_at", self.made_at)
-            .with("conversation", &self.conversation)
-            .with_some("followed_up_at", self.followed_up.map(|(at, _)| stamp(at)))
-            .with_some("followed_up_by", self.followed_up.map(|(_, by)| by))
+impl StreamRule for Promises {
+    fn open<'a>(&'a self, past: &dyn Past, context: &'a Context) -> Box<dyn StreamRun + 'a> {
+        let start = if let Memory::Reading(position) = past.job_memory() {
+            position.clone()
+        } else {
+            let horizon = context.now - self.lookback();
+            Arc::new(StreamPosition { horizon, began: context.now, cursors: Cursors::new() })
+        };
+        let mut tracker = PromiseTracker {
+            rule: self,
+            context,
+            start,
+            promises: BTreeMap::new(),
+            open_ids: BTreeMap::new(),
+            expression_error: None,
+        };
+        for (id, memory) in past.subjects() {
+            if let Memory::Promise(promise) = memory {
+                tracker.insert(id.to_owned(), Promise::clone(promise));
+            }
+        }
+        Box::new(tracker)
     }
 }
 
-pub struct PromiseTracker<'a> {
-    pub(super) rule: &'a Promises,
-    pub(super) context: &'a Context,
-    /// Nothing that was said before it is recorded.
-    pub horizon: Time,
-    pub(super) began: Time,
-    pub(super) promises: BTreeMap<String, Promise>,
-    /// The ids of the open ones, by conversation.
-    pub(super) open: BTreeMap<String, Vec<String>>,
-    /// `where` or `fields` could not be evaluated.
-    pub(super) fault: Option<String>,
+impl StreamRun for PromiseTracker<'_> {
+    fn start(&self) -> Arc<StreamPosition> {
+        self.start.clone()
+    }
+
+    fn settled_before(&self) -> Time {
+        self.context.now - TURN_SETTLES_AFTER.min(self.rule.due_soon())
+    }
+
+    fn take(&mut self, turn: &Turn, changed_at: Time) {
+        let active_at = turn.active_at.unwrap_or(changed_at);
+        self.follow_up(turn, active_at);
+
+        // A clock that runs ahead must not put the due time out of reach.
+        let made_at = turn.answered_at.unwrap_or(changed_at).min(self.context.now);
+        if made_at < self.start.horizon {
+            return;
+        }
+        self.add_promises(turn, made_at);
+
+        // Tool calls that came after the answer can follow up the promises in it. The request's topic is left out:
+        // it names the work too, but only the calls show that any was done.
+        if turn.is_sent && turn.called_at > turn.answered_at {
+            let without_topic = Conversation { id: turn.setting.id.clone(), ..Conversation::default() };
+            self.follow_up(&Turn { setting: without_topic, ..turn.clone() }, active_at);
+        }
+    }
+
+    fn judge(self: Box<Self>, mut scanned: Scanned, past: &dyn Past) -> Outcome {
+        let context = self.context;
+        if let Some(cause) = self.expression_error {
+            // The position stays where it was, so that no promise is lost to a mistake in the job.
+            scanned.rows.add_flaw(cause);
+            return Outcome { trouble: listing::flaws(&scanned.rows, context), ..Outcome::default() };
+        }
+
+        let progress = if scanned.rows.unfinished { Progress::Behind } else { Progress::CaughtUp };
+        let trouble = scan_trouble(&scanned, context);
+        // The horizon moves only when everything has been read.
+        let horizon = if trouble.is_none() { self.next_horizon() } else { self.start.horizon };
+        let position = StreamPosition { horizon, began: self.start.began, cursors: scanned.cursors };
+        let memory = Some(Memory::Reading(position.into()));
+        let mut outcome = Outcome { trouble, whole: true, memory, ..Outcome::default() };
+
+        for (id, mut promise) in self.promises {
+            if let Memory::Promise(known) = past.memory(&id) {
+                // It may have been marked as done while the transcripts were being read.
+                promise.followed_up = known.followed_up.or(promise.followed_up);
+            } else if promise.followed_up.is_none() {
+                outcome.promised.insert(id.clone(), promise.promised_finding(&id, context));
+            }
+
+            let closed_at = match promise.followed_up {
+                Some((at, _)) => Some(at),
+                None => past.is_dismissed(&id).then_some(promise.due),
+            };
+            let is_forgotten = closed_at.is_some_and(|at| at.max(promise.made_at) < horizon);
+            if !is_forgotten {
+                let finding = promise.finding(&id, progress, context);
+                outcome.add(finding, Some(Memory::Promise(promise.into())));
+            }
+        }
+        outcome
+    }
 }
 
 impl PromiseTracker<'_> {
-    /// `changed_at` stands in for a turn that has no times.
-    pub fn take(&mut self, turn: &Turn, changed_at: Time) {
-        self.follow_up(turn, turn.active_at.unwrap_or(changed_at));
-        // A clock that runs ahead must not put the due time out of reach.
-        let made_at = turn.answered_at.unwrap_or(changed_at).min(self.context.now);
-        if made_at < self.horizon {
-            return;
-        }
-        for spoken in self.rule.scanner.scan(&turn.answer) {
-            let id = id_of(&spoken, turn);
-            if self.promises.contains_key(&id) || self.is_repeat(&spoken, turn) {
-                continue;
-            }
-            match self.select(self.promise(spoken, turn, made_at)) {
-                Ok(promise) => promise.into_iter().for_each(|promise| self.insert(id.clone(), promise)),
-                Err(cause) => self.fault = Some(cause),
-            }
-        }
-        if turn.is_sent && turn.called_at > turn.answered_at {
-            // Its request names the work too, but only its calls show that any was done.
-            let setting = Conversation { id: turn.setting.id.clone(), ..Conversation::default() };
-            self.follow_up(&Turn { setting, ..turn.clone() }, turn.active_at.unwrap_or(changed_at));
-        }
+    /// Returns the horizon for the next run. It moves a day or more at a time, so that an idle run writes nothing.
+    fn next_horizon(&self) -> Time {
+        let oldest_needed = self.context.now - REMEMBER_CLOSED_FOR.max(self.rule.lookback());
+        if oldest_needed - self.start.horizon > TimeDelta::days(1) { oldest_needed } else { self.start.horizon }
     }
 
-    pub(super) fn insert(&mut self, id: String, promise: Promise) {
+    fn insert(&mut self, id: String, promise: Promise) {
         if promise.followed_up.is_none() {
-            self.open.entry(promise.conversation.clone()).or_default().push(id.clone());
+            self.open_ids.entry(promise.conversation.clone()).or_default().push(id.clone());
         }
         self.promises.insert(id, promise);
     }
 
+    /// Adds the new promises in a turn's answer.
+    fn add_promises(&mut self, turn: &Turn, made_at: Time) {
+        for spoken in self.rule.scanner.scan(&turn.answer) {
+            let id = promise_id(&spoken, turn);
+            if self.promises.contains_key(&id) || self.is_repeat(&spoken, turn) {
+                continue;
+            }
+            let promise = self.new_promise(spoken, turn, made_at);
+            match self.select(promise) {
+                Ok(Some(promise)) => self.insert(id, promise),
+                Ok(None) => {}
+                Err(cause) => self.expression_error = Some(cause),
+            }
+        }
+    }
+
+    /// Closes the promises that a turn's tool calls are about.
     fn follow_up(&mut self, turn: &Turn, at: Time) {
         if turn.calls.is_empty() {
             return;
         }
         let by = if turn.calls.iter().any(|call| call.schedules) { FollowUp::Schedule } else { FollowUp::Work };
-        // An agent that is handed our alert about a promise works on it in a new conversation.
-        let handed = turn.request.split("promises done ").skip(1).filter_map(|rest| rest.get(..2 * ID_BYTES));
-        for id in handed {
-            self.promises.get_mut(id).into_iter().for_each(|promise| _ = promise.followed_up.get_or_insert((at, by)));
+        self.follow_up_by_id(&turn.request, at, by);
+        self.follow_up_by_topic(turn, at, by);
+    }
+
+    /// Closes the promises whose alert is quoted in a request. An agent that is handed our alert about a promise
+    /// works on it in a new conversation.
+    fn follow_up_by_id(&mut self, request: &str, at: Time, by: FollowUp) {
+        for after_command in request.split("promises done ").skip(1) {
+            let Some(id) = after_command.get(..2 * ID_BYTES) else { continue };
+            if let Some(promise) = self.promises.get_mut(id) {
+                promise.followed_up.get_or_insert((at, by));
+            }
         }
-        let Some(open) = self.open.get_mut(&turn.setting.id) else { return };
-        let words = Vocabulary::of(&turn.setting.topic, turn.calls.iter().map(|call| call.input.as_str()));
+    }
+
+    /// Closes the open promises of the turn's own conversation that its calls are about.
+    fn follow_up_by_topic(&mut self, turn: &Turn, at: Time, by: FollowUp) {
+        let conversation = &turn.setting;
+        let Some(open_ids) = self.open_ids.get_mut(&conversation.id) else { return };
+        let words = Vocabulary::of(&conversation.topic, turn.calls.iter().map(|call| call.input.as_str()));
+
         // "Go on" names nothing, and so is about what was promised last.
-        let is_nudged = turn.setting.is_nudge || turn.setting.has_answered;
-        let latest = open.iter().filter_map(|id| Some(self.promises.get(id)?.made_at)).filter(|&made| made <= at).max();
-        open.retain(|id| {
-            let Some(promise) = self.promises.get_mut(id) else { return false };
-            // A turn's own calls do not follow up the words that came after them.
-            let is_later = match turn.answered_at == Some(promise.made_at) {
-                true => turn.called_at > turn.answered_at,
-                false => turn.called_at.unwrap_or(at) >= promise.made_at,
-            };
-            let is_about_it = promise.topic.is_among(&words) || (is_nudged && Some(promise.made_at) == latest);
-            promise.followed_up = promise.followed_up.or((is_later && is_about_it).then_some((at, by)));
-            promise.followed_up.is_none()
-        });
+        let is_nudged = conversation.is_nudge || conversation.has_answered;
+        let open_promises = open_ids.iter().filter_map(|id| self.promises.get(id));
+        let last_made_at = open_promises.map(|promise| promise.made_at).filter(|&made_at| made_at <= at).max();
+
+        for id in open_ids.iter() {
+            let Some(promise) = self.promises.get_mut(id) else { continue };
+            let is_about_it = promise.topic.is_among(&words) || (is_nudged && Some(promise.made_at) == last_made_at);
+            if is_about_it && has_calls_after(turn, at, promise) {
+                promise.followed_up.get_or_insert((at, by));
+            }
+        }
+        open_ids.retain(|id| self.promises.get(id).is_some_and(|promise| promise.followed_up.is_none()));
     }
 
-    /// Asked for news, it has only said again what it still owes.
+    /// Returns whether the agent, asked for news, has only restated a promise that is still open.
     fn is_repeat(&self, spoken: &Spoken, turn: &Turn) -> bool {
-        let mut open = self.open.get(&turn.setting.id).into_iter().flatten().filter_map(|id| self.promises.get(id));
-        turn.setting.is_nudge && open.any(|promise| spoken.topic.is_within(&Vocabulary::of(&promise.topic, [])))
+        if !turn.setting.is_nudge {
+            return false;
+        }
+        let Some(open_ids) = self.open_ids.get(&turn.setting.id) else { return false };
+        let mut open_promises = open_ids.iter().filter_map(|id| self.promises.get(id));
+        open_promises.any(|promise| spoken.topic.is_within(&Vocabulary::of(&promise.topic, [])))
     }
 
-    fn promise(&self, spoken: Spoken, turn: &Turn, made_at: Time) -> Promise {
-        let (context, (soon, later)) = (self.context, self.rule.allowances());
-        let named = [&spoken.action, &spoken.text].into_iter().find_map(|text| named_time(text, made_at, context.zone));
-        let (priority, due) = match named.filter(|_| !spoken.is_urgent) {
-            Some(named) => (2, named.max(made_at + LEAST_TIME)),
-            None if spoken.is_at_once => (1, made_at + soon),
-            None => (2, made_at + later),
+    fn new_promise(&self, spoken: Spoken, turn: &Turn, made_at: Time) -> Promise {
+        let context = self.context;
+        let conversation = &turn.setting;
+
+        let time_in = |text: &str| named_time(text, made_at, context.zone);
+        let named = time_in(&spoken.action).or_else(|| time_in(&spoken.text));
+        let (priority, due) = match named {
+            Some(named) if !spoken.is_urgent => (2, named.max(made_at + MIN_TIME_ALLOWED)),
+            _ if spoken.is_at_once => (1, made_at + self.rule.due_soon()),
+            _ => (2, made_at + self.rule.due_later()),
         };
-        let is_scheduled = turn.setting.scheduled.as_ref().is_some_and(|scheduled| {
+        let is_scheduled = conversation.scheduled.as_ref().is_some_and(|scheduled| {
             spoken.is_to_tell || spoken.topic.is_empty() || spoken.topic.is_among(&Vocabulary::of(scheduled, []))
         });
+
         Promise {
-            text: context.secrets.redact(&spoken.text).into_owned(),
-            action: context.secrets.redact(&spoken.action).into_owned(),
-            owner: turn.setting.owner.clone().unwrap_or_else(|| context.job.to_string()),
-            conversation: turn.setting.id.clone(),
+            text: context.redactor.redact(&spoken.text).into_owned(),
+            action: context.redactor.redact(&spoken.action).into_owned(),
+            owner: conversation.owner.clone().unwrap_or_else(|| context.job.to_string()),
+            conversation: conversation.id.clone(),
             priority,
             made_at,
             due,
-            // "On it" is about what was asked.
-            topic: if spoken.topic.is_empty() { turn.setting.topic.clone() } else { spoken.topic },
+            // "On it" names no topic, and so is about what was asked.
+            topic: if spoken.topic.is_empty() { conversation.topic.clone() } else { spoken.topic },
             followed_up: is_scheduled.then_some((made_at, FollowUp::Schedule)),
         }
     }
 
-    /// Applies the job's `where` and `fields`.
+    /// Applies the job's `where` and `fields`. Returns `None` for a promise that `where` leaves out.
     fn select(&self, promise: Promise) -> Result<Option<Promise>, String> {
         let row = Record::of([
             ("text", promise.text.as_str().into()),
@@ -175,18 +256,45 @@ impl PromiseTracker<'_> {
             ("priority", promise.priority.into()),
         ]);
         let item = Item { row, context: self.context, tabular: false };
-        let is_wanted = self.context.listing.selects(&item).map_err(|cause| format!("`where`: {cause}"))?;
+        let is_selected = self.context.listing.selects(&item).map_err(|cause| format!("`where`: {cause}"))?;
         let owner = item.text("owner")?.unwrap_or(promise.owner);
-        Ok(is_wanted.then_some(Promise { owner, ..promise }))
+        Ok(is_selected.then_some(Promise { owner, ..promise }))
     }
 }
 
-/// The same in a transcript's copies: rotated, archived, forked or moved into a database.
-fn id_of(spoken: &Spoken, turn: &Turn) -> String {
+/// Returns whether the turn made a tool call after the promise. `at` stands in for calls that have no time.
+fn has_calls_after(turn: &Turn, at: Time, promise: &Promise) -> bool {
+    let is_own_turn = turn.answered_at == Some(promise.made_at);
+    if is_own_turn { turn.called_at > turn.answered_at } else { turn.called_at.unwrap_or(at) >= promise.made_at }
+}
+
+/// Returns an id that is the same in every copy of a transcript: rotated, archived, forked or moved into a database.
+fn promise_id(spoken: &Spoken, turn: &Turn) -> String {
     let when = match turn.answered_at {
         Some(at) => at.timestamp_millis().to_string(),
         None => format!("{} {:?}", turn.setting.id, turn.setting.topic),
     };
     let owner = turn.setting.owner.as_deref().unwrap_or_default();
-    hex::encode(&Sha256::digest(format!("{when}\n{owner}\n{}", spoken.text))[..ID_BYTES])
+    let hash = Sha256::digest(format!("{when}\n{owner}\n{}", spoken.text));
+    hex::encode(&hash[..ID_BYTES])
+}
+
+/// Returns the finding about the job as a whole, if the scan missed something or found no transcript.
+fn scan_trouble(scanned: &Scanned, context: &Context) -> Option<Finding> {
+    if let Some(unreadable) = listing::flaws(&scanned.rows, context) {
+        return Some(unreadable);
+    }
+    if scanned.rows.unfinished {
+        let job = &context.job;
+        let summary = say!(
+            context.language,
+            "{job} ran out of time before the end of its transcripts, and goes on from there at its next run",
+            "{job} 未能在时限内读完对话记录，下次运行将从中断处继续"
+        );
+        return Some(Finding::blind(Finding::NOT_REACHED, summary));
+    }
+    if scanned.transcripts == 0 && context.listing.forbids_empty() {
+        return Some(emptiness::empty_source(context));
+    }
+    None
 }

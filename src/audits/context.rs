@@ -1,0 +1,94 @@
+//! What a rule knows about the job and the run, apart from its inputs and its memory.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use chrono::TimeDelta;
+use chrono_tz::Tz;
+
+use super::Listing;
+use crate::{
+    expr::Scope,
+    model::{Language, Secrets, Time},
+    sources::ReadContext,
+    time::{self, Calendar, TimeReader},
+    transport::reach::PrivateHosts,
+};
+
+/// One run of one job, as a rule sees it.
+#[derive(Clone)]
+pub struct Context {
+    pub job: Arc<str>,
+    pub now: Time,
+    /// The job's zone, in which times are shown.
+    pub zone: Tz,
+    pub language: Language,
+    pub calendar: Arc<Calendar>,
+    pub listing: Arc<Listing>,
+    /// Reads the times in the source's items, which may have a zone and a format of their own.
+    pub times: TimeReader,
+    pub scope: Scope,
+    /// The job's own secrets, which are masked in a subject's id. Ids are stored, so they must not depend on the
+    /// secrets of other jobs.
+    pub secrets: Arc<Secrets>,
+    /// Every secret of the configuration, for any other text that is stored or shown.
+    pub redactor: Arc<Secrets>,
+    /// The job file's folder.
+    pub dir: Arc<Path>,
+    /// The folder of the file that defines the probe.
+    pub probe_dir: Arc<Path>,
+    /// Files and folders that hold our own secrets.
+    pub private: Arc<[PathBuf]>,
+    pub private_hosts: Arc<PrivateHosts>,
+}
+
+impl Context {
+    /// Makes the context of a task, which has no source.
+    pub fn of_task(
+        job: &Arc<str>,
+        now: Time,
+        zone: Tz,
+        language: Language,
+        calendar: &Arc<Calendar>,
+        dir: &Arc<Path>,
+        secrets: &Arc<Secrets>,
+    ) -> Context {
+        let times = TimeReader::in_zone(zone);
+        Context {
+            job: job.clone(),
+            now,
+            zone,
+            language,
+            calendar: calendar.clone(),
+            listing: Arc::default(),
+            scope: Scope::new(now, times.clone()),
+            times,
+            secrets: secrets.clone(),
+            redactor: secrets.clone(),
+            dir: dir.clone(),
+            probe_dir: dir.clone(),
+            private: Arc::default(),
+            private_hosts: Arc::default(),
+        }
+    }
+
+    /// Returns what a source or a probe needs in order to read, with relative paths starting at `dir`.
+    pub fn setting(&self, dir: &Arc<Path>) -> ReadContext {
+        ReadContext {
+            scope: self.scope.clone(),
+            dir: dir.clone(),
+            zone: self.times.zone,
+            private_hosts: self.private_hosts.clone(),
+        }
+    }
+
+    pub(super) fn show_time(&self, time: Time) -> String {
+        time::show_time(time, self.zone)
+    }
+
+    pub(super) fn show_span(&self, span: TimeDelta) -> String {
+        time::show_span(span, self.language)
+    }
+}

@@ -1,0 +1,10 @@
+//! Produces a job's findings: gathers its inputs, applies its rule and makes its probes. It records nothing.
+
+mod blocking;
+mod observer;
+mod run;
+
+pub(super) use blocking::{MAX_QUICK_ROWS, off_async_if};
+pub use observer::Observer;
+pub use run::{Coverage, run};
+pub(super) use run::{context, node_absent};

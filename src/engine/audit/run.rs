@@ -1,0 +1,224 @@
+//! The steps of one run. Whatever needs I/O is read first, and the job's state is locked only to judge.
+
+use std::{panic::AssertUnwindSafe, sync::Arc};
+
+use futures_util::FutureExt;
+use tokio::{sync::Mutex, task::block_in_place, time::Instant};
+
+use super::{MAX_QUICK_ROWS, Observer, off_async_if};
+use crate::{
+    agents::transcripts::{self, Turn, Wanted},
+    audits::{Context, Inputs, Outcome, StreamRule},
+    config::{Config, Job},
+    engine::probes,
+    expr::Scope,
+    formats::Rows,
+    incidents::JobState,
+    model::{Details, Finding, Secrets, Time, say},
+    sources::Source,
+    time::{Span, TimeReader},
+};
+
+/// Which of a job's subjects a run judges.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Coverage {
+    All,
+    /// The subjects that were unknown, and those that are new.
+    OnlyUnknown,
+}
+
+/// Why a run got nothing from its source.
+#[derive(Debug, thiserror::Error)]
+enum SourceFailure {
+    #[error("{0}")]
+    Unreadable(String),
+    #[error("no complete answer within the job's `timeout` ({0})")]
+    TimedOut(Span),
+}
+
+/// Makes the context in which the job's rule judges at the time `now`.
+pub fn context(job: &Job, config: &Config, now: Time) -> Context {
+    let source_keys = job.listing.source.as_ref().map(|source| &source.keys);
+    let source_zone = source_keys.and_then(|keys| keys.timezone);
+    let times = TimeReader {
+        zone: source_zone.map_or(job.profile.zone, |zone| zone.0),
+        format: source_keys.and_then(|keys| keys.time_format.clone()),
+    };
+    Context {
+        job: job.profile.name.clone(),
+        now,
+        zone: job.profile.zone,
+        language: config.settings.language,
+        calendar: config.calendar.clone(),
+        listing: job.listing.clone(),
+        scope: Scope::new(now, times.clone()),
+        times,
+        secrets: job.secrets.clone(),
+        redactor: config.secrets.clone(),
+        dir: job.dir.clone(),
+        probe_dir: job.probe_dir.clone(),
+        private: config.private.clone(),
+        private_hosts: job.private_hosts.clone(),
+    }
+}
+
+/// Runs a job once, and returns its findings with the secrets redacted. It does not change `job_state`.
+pub async fn run(
+    job: &Arc<Job>,
+    config: &Config,
+    now: Time,
+    job_state: &Mutex<JobState>,
+    coverage: Coverage,
+    observer: Option<Arc<dyn Observer>>,
+) -> Outcome {
+    let context = Arc::new(context(job, config, now));
+    // A panic on one job's data must show as a finding about that job, and not as silence.
+    let result = AssertUnwindSafe(gather_and_judge(job, &context, job_state, coverage, observer)).catch_unwind().await;
+    let mut outcome = match result {
+        Ok(Ok(outcome)) => outcome,
+        Ok(Err(failure)) => source_error(&failure, &context),
+        Err(_panic) => internal_error(&context),
+    };
+
+    let finding_count = outcome.judged.len() + outcome.promised.len();
+    off_async_if(finding_count > MAX_QUICK_ROWS, || sanitize(&mut outcome, &config.secrets));
+    outcome
+}
+
+async fn gather_and_judge(
+    job: &Arc<Job>,
+    context: &Arc<Context>,
+    job_state: &Mutex<JobState>,
+    coverage: Coverage,
+    observer: Option<Arc<dyn Observer>>,
+) -> Result<Outcome, SourceFailure> {
+    let deadline = Instant::now() + job.timeout.to_std();
+    if let Some(rule) = job.audit.stream()
+        && let Some(source) = &job.listing.source
+    {
+        // Boxed, so that the runs of the other kinds do not keep room for it.
+        return Box::pin(follow_stream(rule, source, context, job_state, deadline)).await;
+    }
+
+    let rows = read_rows(job, context, deadline).await?;
+    if let Some(observer) = &observer
+        && let Some(rows) = &rows
+    {
+        observer.listed(rows, &|row| job.listing.explain(row, context));
+    }
+    let row_count = rows.as_ref().map_or(0, |rows| rows.items.len());
+    let inputs = read_logs(job, rows, context);
+
+    let mut outcome = {
+        let job_state = job_state.lock().await;
+        let is_heavy = row_count + job_state.size() > MAX_QUICK_ROWS;
+        off_async_if(is_heavy, || judge(job, inputs, &job_state, coverage, context))
+    };
+
+    if !outcome.targets.is_empty() {
+        let targets = std::mem::take(&mut outcome.targets);
+        let mut probed = probes::probe_all(targets, job, context, deadline, observer).await;
+        outcome.judged.append(&mut probed);
+    }
+    Ok(outcome)
+}
+
+/// Reads the job's source. Returns `None` for a job that has none.
+async fn read_rows(job: &Job, context: &Context, deadline: Instant) -> Result<Option<Rows>, SourceFailure> {
+    let Some(source) = &job.listing.source else { return Ok(None) };
+    let read_context = context.setting(&job.dir);
+    let columns = || job.listing.columns(&job.audit.kind());
+
+    match tokio::time::timeout_at(deadline, source.read(job.audit.job_kind().name(), &read_context, &columns)).await {
+        Ok(Ok(rows)) => Ok(Some(rows)),
+        Ok(Err(cause)) => Err(SourceFailure::Unreadable(cause)),
+        Err(_elapsed) => Err(SourceFailure::TimedOut(job.timeout)),
+    }
+}
+
+/// Adds the logs that the rows name, if the job's kind judges by logs.
+fn read_logs(job: &Job, rows: Option<Rows>, context: &Context) -> Inputs {
+    let Some(log_files) = job.audit.log_files(context) else { return Inputs::from(rows) };
+    match rows {
+        Some(rows) if !rows.items.is_empty() => block_in_place(|| Inputs::with_logs(rows, &log_files, context)),
+        no_items => Inputs::from(no_items),
+    }
+}
+
+/// Applies the job's rule, and puts the targets in the order in which they are to be probed.
+fn judge(job: &Job, inputs: Inputs, job_state: &JobState, coverage: Coverage, context: &Context) -> Outcome {
+    let mut outcome = job.audit.judge(inputs, job_state, context);
+    if coverage == Coverage::OnlyUnknown {
+        job_state.keep_only_unknown(&mut outcome);
+    }
+    // The targets that the last runs did not reach go first, the longest waiting before the others.
+    outcome.targets.sort_by_cached_key(|target| job_state.waiting_since(&target.subject).unwrap_or(Time::MAX_UTC));
+    outcome
+}
+
+/// Feeds a rule the turns that are new since its last run. The job's state is not locked while they are read.
+async fn follow_stream(
+    rule: &dyn StreamRule,
+    source: &Source,
+    context: &Context,
+    job_state: &Mutex<JobState>,
+    deadline: Instant,
+) -> Result<Outcome, SourceFailure> {
+    let mut stream_run = rule.open(&*job_state.lock().await, context);
+
+    let start = stream_run.start();
+    let scanned = block_in_place(|| {
+        let (pattern, limits) = source.transcripts(&context.setting(&context.dir), deadline)?;
+        let wanted = Wanted {
+            earlier: &start.cursors,
+            horizon: start.horizon,
+            began: start.began,
+            settled_before: stream_run.settled_before(),
+            each: &mut |turn: &Turn, changed_at| stream_run.take(turn, changed_at),
+        };
+        transcripts::scan(&pattern, context.times.clone(), limits, wanted)
+    });
+    let scanned = scanned.map_err(SourceFailure::Unreadable)?;
+
+    Ok(stream_run.judge(scanned, &*job_state.lock().await))
+}
+
+fn sanitize(outcome: &mut Outcome, secrets: &Secrets) {
+    for judged in &mut outcome.judged {
+        judged.finding.sanitize(secrets);
+    }
+    if let Some(trouble) = &mut outcome.trouble {
+        trouble.sanitize(secrets);
+    }
+    for finding in outcome.promised.values_mut() {
+        finding.sanitize(secrets);
+    }
+}
+
+/// Returns the outcome of a job that is pinned to a node on which no instance runs it.
+pub fn node_absent(job: &Job, node: &str, config: &Config) -> Outcome {
+    let name = &job.profile.name;
+    let summary = say!(
+        config.settings.language,
+        "{name} is not being run: it is pinned to the node {node}, and no running instance of that name has it",
+        "{name} 未在运行：它被固定在节点 {node} 上，但该节点上没有实例在运行它"
+    );
+    Outcome::blind(Finding::blind("node_absent", summary).with_details(Details::new().with("node", node)))
+}
+
+fn source_error(failure: &SourceFailure, context: &Context) -> Outcome {
+    let name = &context.job;
+    let cause = failure.to_string();
+    let summary = say!(context.language, "{name} cannot read its source: {cause}", "{name} 无法读取数据源：{cause}");
+    Outcome::blind(Finding::blind("source_error", summary).with_details(Details::new().with("problem", cause)))
+}
+
+fn internal_error(context: &Context) -> Outcome {
+    let name = &context.job;
+    let summary = say!(
+        context.language,
+        "{name} hit a fault in roundsman itself; see its log",
+        "{name} 遇到 roundsman 内部错误，请查看日志"
+    );
+    Outcome::blind(Finding::blind("internal_error", summary))
+}
