@@ -1,26 +1,34 @@
-use std::{collections::HashMap, sync::Arc, time::Duration};
+//! `roundsman check`: runs audits now and prints their findings. It records and sends nothing.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures_util::future::try_join_all;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::Value;
+use tokio::task::JoinHandle;
 
 use super::{CliError, Common, Done, output, time_or_now};
 use crate::{
-    audits::WhenEmpty,
+    audits::{Outcome, WhenEmpty},
     config::{Config, Job, Needs},
-    engine::audit::{self, Observer},
+    engine::audit::{self, Coverage, Observer},
     expr::value::sample,
     formats::Rows,
     incidents::JobState,
-    model::{Details, Finding, Level, Secrets, Tally, Verdict, text::one_line},
+    model::{Details, Finding, Level, Secrets, Tally, Time, Verdict, text::one_line},
     store::Records,
 };
 
-const ITEMS_SHOWN: usize = 100;
-/// A quick check should not flicker.
-const PROGRESS_AFTER: Duration = Duration::from_millis(400);
+const MAX_ITEMS_SHOWN: usize = 100;
+/// The progress bar appears only after this long, so that a quick check does not flicker.
+const PROGRESS_DELAY: Duration = Duration::from_millis(400);
 
 #[derive(clap::Args)]
 pub struct Check {
@@ -35,129 +43,117 @@ pub struct Check {
     verbose: bool,
 }
 
-/// What `--verbose` shows of one job.
-#[derive(Default, Serialize)]
-struct Trace {
-    listed: Option<usize>,
-    items: Vec<Details>,
-    #[serde(skip)]
-    answers: HashMap<String, Details>,
-}
+impl Check {
+    pub(super) async fn run(self, common: &Common) -> Done {
+        let config = Arc::new(common.load(Needs::Jobs(&self.jobs))?);
+        let now = time_or_now(self.at.as_deref(), &config)?;
+        let checked = self.check_all(&config, now).await?;
 
-struct Watcher {
-    trace: Option<Mutex<Trace>>,
-    secrets: Arc<Secrets>,
-    progress: ProgressBar,
-}
-
-impl Watcher {
-    fn trace(&self) -> Option<MutexGuard<'_, Trace>> {
-        self.trace.as_ref().map(|trace| trace.lock())
-    }
-
-    fn sanitize(&self, mut details: Details) -> Details {
-        details.sanitize(&self.secrets);
-        details
-    }
-}
-
-impl Observer for Watcher {
-    fn is_verbose(&self) -> bool {
-        self.trace.is_some()
-    }
-
-    fn listed(&self, rows: &Rows, explain: &dyn Fn(&crate::expr::Value) -> Details) {
-        if let Some(mut trace) = self.trace() {
-            trace.listed = Some(rows.items.len());
-            trace.items = rows
-                .items
-                .iter()
-                .take(ITEMS_SHOWN)
-                .map(|row| self.sanitize(explain(row).with("item", sample(row))))
-                .collect();
+        let tally: Tally = checked.iter().flat_map(|job| &job.findings).map(|finding| finding.verdict).collect();
+        if common.json {
+            self.print_json(&checked);
+        } else {
+            self.print_text(&checked, tally);
         }
+        Ok(tally.worst().into())
     }
 
-    fn probing(&self, subjects: usize) {
-        self.progress.inc_length(subjects as u64);
-    }
-
-    fn probed(&self, subject: &str, answer: Option<Details>) {
-        self.progress.inc(1);
-        if let (Some(mut trace), Some(answer)) = (self.trace(), answer) {
-            trace.answers.insert(subject.to_owned(), self.sanitize(answer));
+    /// Runs the chosen jobs side by side.
+    async fn check_all(&self, config: &Arc<Config>, now: Time) -> Result<Vec<CheckedJob>, CliError> {
+        let mut jobs: Vec<Arc<Job>> = config.jobs.values().cloned().collect();
+        // A disabled job is checked only when it is asked for by name.
+        if !self.jobs.is_empty() {
+            jobs.extend(config.disabled.values().flatten().cloned());
         }
+        let mut job_states = stored_job_states(config).await;
+        let progress = hidden_progress_bar(jobs.len());
+        let revealing = reveal_later(progress.clone());
+
+        let mut runs = Vec::new();
+        for job in jobs {
+            // A job that has never run has an empty state.
+            let job_state = job_states.remove(&*job.profile.name).unwrap_or_default();
+            let observer = CheckObserver {
+                trace: self.verbose.then(Mutex::default),
+                secrets: config.secrets.clone(),
+                progress: progress.clone(),
+            };
+            runs.push(tokio::spawn(check_job(job, config.clone(), now, job_state, Arc::new(observer))));
+        }
+
+        // Commands run in process groups of their own, which the terminal's Ctrl-C does not reach. They are killed
+        // when we return and the runtime drops their tasks.
+        let checked = tokio::select! {
+            checked = try_join_all(runs) => checked.map_err(|error| CliError::Unreachable(error.to_string())),
+            _ = tokio::signal::ctrl_c() => Err(CliError::Unreachable("interrupted".into())),
+        };
+        revealing.abort();
+        progress.finish_and_clear();
+        checked
+    }
+
+    fn print_json(&self, checked: &[CheckedJob]) {
+        #[derive(Serialize)]
+        struct Report<'a> {
+            findings: Vec<ShownFinding<'a>>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            sources: Option<BTreeMap<&'a str, &'a Trace>>,
+        }
+
+        let findings = checked.iter().flat_map(CheckedJob::shown_findings).collect();
+        let traces = checked.iter().map(|checked| (&*checked.job.profile.name, &checked.trace));
+        let sources = self.verbose.then(|| traces.collect());
+        output::json(&Report { findings, sources });
+    }
+
+    fn print_text(&self, checked: &[CheckedJob], tally: Tally) {
+        if self.verbose {
+            for job in checked {
+                job.print_in_full();
+            }
+        } else if tally != Tally::default() {
+            print_table(checked);
+        }
+        let jobs = output::count(checked.len(), "job");
+        output::line(format_args!("{jobs}: {} fail, {} unknown, {} pass", tally.fail, tally.unknown, tally.pass));
     }
 }
 
-#[derive(Serialize)]
-struct Shown<'a> {
-    job: &'a str,
-    subject: Option<&'a str>,
-    verdict: Verdict,
-    reason: &'a str,
-    level: Level,
-    summary: &'a str,
-    details: &'a Details,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    saw: Option<&'a Details>,
-}
-
-struct Checked {
+async fn check_job(
     job: Arc<Job>,
-    findings: Vec<Finding>,
-    trace: Trace,
-}
-
-impl Checked {
-    fn shown(&self) -> impl Iterator<Item = Shown<'_>> {
-        let profile = &self.job.profile;
-        let verified_some = self.findings.iter().any(|finding| finding.verdict != Verdict::Unknown);
-        self.findings.iter().map(move |finding| Shown {
-            job: &profile.name,
-            subject: finding.subject.as_deref(),
-            verdict: finding.verdict,
-            reason: &finding.reason,
-            level: if finding.verdict == Verdict::Unknown && verified_some {
-                profile.policy.unknown_level
-            } else {
-                profile.level
-            },
-            summary: &finding.summary,
-            details: &finding.details,
-            saw: finding.subject.as_ref().and_then(|subject| self.trace.answers.get(subject)),
-        })
+    config: Arc<Config>,
+    now: Time,
+    job_state: JobState,
+    observer: Arc<CheckObserver>,
+) -> CheckedJob {
+    let job_state = tokio::sync::Mutex::new(job_state);
+    let outcome = audit::run(&job, &config, now, &job_state, Coverage::All, Some(observer.clone())).await;
+    observer.progress.inc(1);
+    if let Some(note) = why_no_findings(&job, &outcome) {
+        observer.progress.suspend(|| output::remark(note));
     }
 
-    fn print_in_full(&self) {
-        let (profile, trace) = (&self.job.profile, &self.trace);
-        let listed = trace.listed.map(|count| format!(": its source lists {}", output::count(count, "item")));
-        output::line(format_args!("{} ({}){}", profile.name, profile.kind, listed.unwrap_or_default()));
-        for (item, number) in trace.items.iter().map(Details::to_map).zip(1..) {
-            output::line(one_line(&format!("  item {number}: {}", item.get("item").unwrap_or(&Value::Null))));
-            item.iter().filter(|(key, _)| *key != "item").for_each(|(key, value)| print_fact(key, value));
-        }
-        if let Some(more) = trace.listed.map(|count| count - trace.items.len()).filter(|&more| more > 0) {
-            output::line(format_args!("  … and {more} more"));
-        }
-        for Shown { verdict, reason, summary, details, saw, .. } in self.shown() {
-            output::line(format_args!("  {verdict} ({reason}): {summary}"));
-            let details = details.to_map();
-            details.iter().for_each(|(key, value)| print_fact(key, value));
-            let news =
-                saw.map(Details::to_map).into_iter().flatten().filter(|(key, value)| details.get(key) != Some(value));
-            news.for_each(|(key, value)| print_fact(&format!("result.{key}"), &value));
-        }
-        output::line("");
+    let of_subjects = outcome.judged.into_iter().map(|judged| judged.finding);
+    let findings = outcome.trouble.into_iter().chain(of_subjects).collect();
+    CheckedJob { job, findings, trace: observer.take_trace() }
+}
+
+/// Returns a note for a job that has no findings, where that may be a mistake.
+fn why_no_findings(job: &Job, outcome: &Outcome) -> Option<String> {
+    let name = &job.profile.name;
+    if !outcome.judged.is_empty() || outcome.trouble.is_some() {
+        None
+    } else if !outcome.excluded.is_empty() {
+        Some(format!("note: `{name}` leaves out every item that its source lists"))
+    } else if job.listing.when_empty(&job.audit.kind()) == WhenEmpty::Suspect {
+        Some(format!("note: `{name}` is auditing nothing: its source lists no items"))
+    } else {
+        None
     }
 }
 
-fn print_fact(key: &str, value: &Value) {
-    output::line(one_line(&format!("      {key}: {value}")));
-}
-
-/// What the daemon remembers, if there is a store and we may read it.
-async fn remembered(config: &Config) -> HashMap<String, JobState> {
+/// Returns what the daemon remembers of each job, if there is a store and we may read it.
+async fn stored_job_states(config: &Config) -> HashMap<String, JobState> {
     let read = async {
         let Some(records) = Records::look(config).await? else { return Ok(HashMap::new()) };
         records.job_states(None).await
@@ -168,111 +164,190 @@ async fn remembered(config: &Config) -> HashMap<String, JobState> {
     })
 }
 
-/// Draws on standard error, and only if that is a terminal.
-fn progress_bar(jobs: usize) -> (ProgressBar, tokio::task::JoinHandle<()>) {
+/// Makes a bar with a step for each job. A run adds a step for each subject that it probes.
+fn hidden_progress_bar(jobs: usize) -> ProgressBar {
     let style = ProgressStyle::with_template("{spinner} {wide_bar} {pos}/{len} {elapsed}")
         .unwrap_or_else(|_| ProgressStyle::default_bar());
-    let bar = ProgressBar::with_draw_target(Some(jobs as u64), ProgressDrawTarget::hidden()).with_style(style);
-    let shown = bar.clone();
-    let reveal = tokio::spawn(async move {
-        tokio::time::sleep(PROGRESS_AFTER).await;
-        shown.set_draw_target(ProgressDrawTarget::stderr());
-        shown.enable_steady_tick(Duration::from_millis(100));
-    });
-    (bar, reveal)
+    ProgressBar::with_draw_target(Some(jobs as u64), ProgressDrawTarget::hidden()).with_style(style)
 }
 
-impl Check {
-    pub(super) async fn run(self, common: &Common) -> Done {
-        let config = Arc::new(common.load(Needs::Jobs(&self.jobs))?);
-        let now = time_or_now(self.at.as_deref(), &config)?;
-        let jobs: Vec<_> = config
-            .jobs
-            .values()
-            .chain(config.disabled.values().flatten().filter(|_| !self.jobs.is_empty()))
-            .cloned()
-            .collect();
-        let (mut job_states, (progress, reveal)) = (remembered(&config).await, progress_bar(jobs.len()));
-        let audits = jobs.into_iter().map(|job| {
-            let (config, job_state) =
-                (config.clone(), job_states.remove(&*job.profile.name).unwrap_or_default().into());
-            let watcher = Arc::new(Watcher {
-                trace: self.verbose.then(Mutex::default),
-                secrets: job.secrets.clone(),
-                progress: progress.clone(),
-            });
-            tokio::spawn(async move {
-                let outcome =
-                    audit::run(&job, &config, now, &job_state, audit::Coverage::All, Some(watcher.clone())).await;
-                watcher.progress.inc(1);
-                if outcome.judged.is_empty() && outcome.trouble.is_none() {
-                    let name = &job.profile.name;
-                    let note = |text: String| watcher.progress.suspend(|| output::remark(text));
-                    if !outcome.excluded.is_empty() {
-                        note(format!("note: `{name}` leaves out every item that its source lists"));
-                    } else if job.listing.when_empty(&job.audit.kind()) == WhenEmpty::Suspect {
-                        note(format!("note: `{name}` is auditing nothing: its source lists no items"));
-                    }
-                }
-                let findings = outcome
-                    .trouble
-                    .into_iter()
-                    .chain(outcome.judged.into_iter().map(|judged| judged.finding))
-                    .collect();
-                Checked {
-                    job,
-                    findings,
-                    trace: watcher.trace().map(|mut trace| std::mem::take(&mut *trace)).unwrap_or_default(),
-                }
-            })
-        });
-        // Commands run in process groups of their own, which the terminal's Ctrl-C does not reach.
-        let checked = tokio::select! {
-            checked = try_join_all(audits) => checked.map_err(|error| error.to_string()),
-            _ = tokio::signal::ctrl_c() => Err("interrupted".into()),
-        };
-        reveal.abort();
-        progress.finish_and_clear();
-        let checked = checked.map_err(CliError::Unreachable)?;
-        let tally: Tally = checked.iter().flat_map(|job| &job.findings).map(|finding| finding.verdict).collect();
-        if common.json {
-            self.print_json(&checked)
-        } else {
-            self.print(&checked, tally)
+/// Starts to draw the bar after a delay. It draws on standard error, and only if that is a terminal.
+fn reveal_later(bar: ProgressBar) -> JoinHandle<()> {
+    tokio::spawn(async move {
+        tokio::time::sleep(PROGRESS_DELAY).await;
+        bar.set_draw_target(ProgressDrawTarget::stderr());
+        bar.enable_steady_tick(Duration::from_millis(100));
+    })
+}
+
+/// What `--verbose` shows of one job.
+#[derive(Default, Serialize)]
+struct Trace {
+    /// How many items the source lists, if it was read.
+    listed: Option<usize>,
+    /// The first items, each with the fields that the job reads from it.
+    items: Vec<Details>,
+    /// Each probe's answer, by subject.
+    #[serde(skip)]
+    answers: HashMap<String, Details>,
+}
+
+/// Follows one job's run, to move the progress bar and to keep a trace.
+struct CheckObserver {
+    /// `None` without `--verbose`.
+    trace: Option<Mutex<Trace>>,
+    secrets: Arc<Secrets>,
+    progress: ProgressBar,
+}
+
+impl CheckObserver {
+    fn take_trace(&self) -> Trace {
+        match &self.trace {
+            Some(trace) => std::mem::take(&mut *trace.lock()),
+            None => Trace::default(),
         }
-        Ok(tally.worst().into())
+    }
+}
+
+impl Observer for CheckObserver {
+    fn is_verbose(&self) -> bool {
+        self.trace.is_some()
     }
 
-    fn print_json(&self, checked: &[Checked]) {
-        #[derive(Serialize)]
-        struct Report<'a> {
-            findings: Vec<Shown<'a>>,
-            #[serde(skip_serializing_if = "Option::is_none")]
-            sources: Option<std::collections::BTreeMap<&'a str, &'a Trace>>,
+    fn listed(&self, rows: &Rows, explain: &dyn Fn(&crate::expr::Value) -> Details) {
+        let Some(trace) = &self.trace else { return };
+        let mut trace = trace.lock();
+        trace.listed = Some(rows.items.len());
+        for row in rows.items.iter().take(MAX_ITEMS_SHOWN) {
+            let mut item = explain(row).with("item", sample(row));
+            item.sanitize(&self.secrets);
+            trace.items.push(item);
         }
-        let sources = self.verbose.then(|| checked.iter().map(|job| (&*job.job.profile.name, &job.trace)).collect());
-        output::json(&Report { findings: checked.iter().flat_map(Checked::shown).collect(), sources });
     }
 
-    fn print(&self, checked: &[Checked], tally: Tally) {
-        if self.verbose {
-            checked.iter().for_each(Checked::print_in_full);
-        } else if tally != Tally::default() {
-            let mut findings: Vec<Shown<'_>> = checked.iter().flat_map(Checked::shown).collect();
-            // What needs attention goes last, where it stays on the screen.
-            findings.sort_by_key(|finding| std::cmp::Reverse(finding.verdict));
-            let row = |finding: Shown<'_>| {
-                [finding.verdict.as_str(), finding.job, finding.subject.unwrap_or("-"), finding.reason, finding.summary]
-                    .map(str::to_owned)
-            };
-            output::table(["VERDICT", "JOB", "SUBJECT", "REASON", "SUMMARY"], findings.into_iter().map(row));
-        }
-        output::line(format_args!(
-            "{}: {} fail, {} unknown, {} pass",
-            output::count(checked.len(), "job"),
-            tally.fail,
-            tally.unknown,
-            tally.pass
-        ));
+    fn probing(&self, subjects: usize) {
+        self.progress.inc_length(subjects as u64);
     }
+
+    fn probed(&self, subject: &str, answer: Option<Details>) {
+        self.progress.inc(1);
+        if let Some(trace) = &self.trace
+            && let Some(mut answer) = answer
+        {
+            answer.sanitize(&self.secrets);
+            trace.lock().answers.insert(subject.to_owned(), answer);
+        }
+    }
+}
+
+/// A finding as it is printed.
+#[derive(Serialize)]
+struct ShownFinding<'a> {
+    job: &'a str,
+    subject: Option<&'a str>,
+    verdict: Verdict,
+    reason: &'a str,
+    level: Level,
+    summary: &'a str,
+    details: &'a Details,
+    /// The probe's answer, with `--verbose`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    saw: Option<&'a Details>,
+}
+
+impl ShownFinding<'_> {
+    fn print_in_full(&self) {
+        output::line(format_args!("  {} ({}): {}", self.verdict, self.reason, self.summary));
+        let details = self.details.to_map();
+        for (key, value) in &details {
+            print_field(key, value);
+        }
+
+        let Some(answer) = self.saw else { return };
+        for (key, value) in &answer.to_map() {
+            let is_printed = details.get(key) == Some(value);
+            if !is_printed {
+                print_field(&format!("result.{key}"), value);
+            }
+        }
+    }
+}
+
+/// The result of checking one job.
+struct CheckedJob {
+    job: Arc<Job>,
+    findings: Vec<Finding>,
+    trace: Trace,
+}
+
+impl CheckedJob {
+    fn shown_findings(&self) -> impl Iterator<Item = ShownFinding<'_>> {
+        let profile = &self.job.profile;
+        // In a run that verified nothing at all, an unknown has the job's own level.
+        let verified_some = self.findings.iter().any(|finding| finding.verdict != Verdict::Unknown);
+        let unknown_level = if verified_some { profile.policy.unknown_level } else { profile.level };
+
+        self.findings.iter().map(move |finding| ShownFinding {
+            job: &profile.name,
+            subject: finding.subject.as_deref(),
+            verdict: finding.verdict,
+            reason: &finding.reason,
+            level: if finding.verdict == Verdict::Unknown { unknown_level } else { profile.level },
+            summary: &finding.summary,
+            details: &finding.details,
+            saw: finding.subject.as_ref().and_then(|subject| self.trace.answers.get(subject)),
+        })
+    }
+
+    fn print_in_full(&self) {
+        let profile = &self.job.profile;
+        let heading = format!("{} ({})", profile.name, profile.kind);
+        match self.trace.listed {
+            Some(listed) => {
+                output::line(format_args!("{heading}: its source lists {}", output::count(listed, "item")));
+                print_items(&self.trace.items, listed);
+            }
+            None => output::line(heading),
+        }
+
+        for finding in self.shown_findings() {
+            finding.print_in_full();
+        }
+        output::line("");
+    }
+}
+
+/// Prints the first of the `listed` items of a source.
+fn print_items(items: &[Details], listed: usize) {
+    for (item, number) in items.iter().zip(1..) {
+        let fields = item.to_map();
+        let row = fields.get("item").unwrap_or(&Value::Null);
+        output::line(one_line(&format!("  item {number}: {row}")));
+        for (key, value) in &fields {
+            if key != "item" {
+                print_field(key, value);
+            }
+        }
+    }
+
+    let not_shown = listed - items.len();
+    if not_shown > 0 {
+        output::line(format_args!("  … and {not_shown} more"));
+    }
+}
+
+fn print_field(key: &str, value: &Value) {
+    output::line(one_line(&format!("      {key}: {value}")));
+}
+
+fn print_table(checked: &[CheckedJob]) {
+    let mut findings: Vec<ShownFinding<'_>> = checked.iter().flat_map(CheckedJob::shown_findings).collect();
+    // What needs attention goes last, where it stays on the screen.
+    findings.sort_by_key(|finding| Reverse(finding.verdict));
+
+    let rows = findings.into_iter().map(|finding| {
+        let subject = finding.subject.unwrap_or("-");
+        [finding.verdict.as_str(), finding.job, subject, finding.reason, finding.summary].map(str::to_owned)
+    });
+    output::table(["VERDICT", "JOB", "SUBJECT", "REASON", "SUMMARY"], rows);
 }
