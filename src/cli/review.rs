@@ -1,3 +1,5 @@
+//! `roundsman review`: checks whether the last turn of a transcript did what its answer says.
+
 use std::path::{Path, PathBuf};
 
 use super::{CliError, Common, Done, Exit, output};
@@ -20,33 +22,89 @@ pub struct Review {
     cwd: Option<PathBuf>,
 }
 
-/// The completion check's settings, for which no file is needed.
-pub(super) struct Reviewer(Option<Config>);
+impl Review {
+    pub(super) async fn run(self, common: &Common) -> Done {
+        let reviewer = Reviewer::load(common)?;
+        if let Some(cwd) = &self.cwd
+            && !cwd.is_dir()
+        {
+            return Err(CliError::Usage(format!("--cwd: {} is not a folder", cwd.display())));
+        }
+        let LastTurn { turn, .. } = reviewer.last_turn(&self.transcript).await.map_err(CliError::Unreachable)?;
+
+        let named_folder = self.cwd.or(turn.cwd.as_ref().map(PathBuf::from));
+        let folder = named_folder.and_then(|folder| folder.canonicalize().ok());
+        if folder.is_none() {
+            output::remark(
+                "note: claims about files are not checked, because the agent's folder is not known; give --cwd",
+            );
+        }
+
+        let before = Session(&turn.setting.id).listing();
+        let report = reviewer.assess(&turn, folder.as_deref(), before.as_ref(), Some(&self.transcript)).await;
+        if common.json {
+            output::json(&report);
+        } else {
+            print_report(&report);
+        }
+        Ok(match report.assessment {
+            Some(Assessment::Complete | Assessment::NeedsUser) => Exit::Success,
+            Some(Assessment::Omission | Assessment::Contradiction) => Exit::Failed,
+            Some(Assessment::Unknown) | None => Exit::Unknown,
+        })
+    }
+}
+
+fn print_report(report: &Report) {
+    let headline = match report.assessment {
+        Some(assessment) => assessment.as_str().to_owned(),
+        None => format!("could not finish: {}", report.error.as_deref().unwrap_or_default()),
+    };
+    output::line(one_line(&headline));
+    for finding in &report.findings {
+        output::line(one_line(&format!("  {}: {}", finding.rule, finding.summary)));
+    }
+}
+
+/// Runs the completion check for `review` and `hook`.
+pub(super) struct Reviewer {
+    /// `None` if there is no configuration file, in which case the defaults apply.
+    config: Option<Config>,
+}
 
 impl Reviewer {
     pub fn load(common: &Common) -> Result<Reviewer, CliError> {
-        let found = config::locate(common.config.clone());
-        // The system's file may be for the daemon's user alone.
-        let is_absent = common.config.is_none() && !found.is_ok_and(|path| std::fs::File::open(path).is_ok());
-        Ok(Reviewer(if is_absent { None } else { Some(common.load(Needs::Review)?) }))
+        // The system's file may be readable only by the daemon's user. That is no error, unless it was asked for.
+        let is_readable = config::locate(common.config.clone()).is_ok_and(|path| std::fs::File::open(path).is_ok());
+        if common.config.is_none() && !is_readable {
+            return Ok(Reviewer { config: None });
+        }
+        Ok(Reviewer { config: Some(common.load(Needs::Review)?) })
     }
 
+    /// Returns how often one turn may be sent back.
     pub fn max_rounds(&self) -> u32 {
-        self.0.as_ref().map_or(Settings::default().max_rounds(), |config| config.review.max_rounds())
+        match &self.config {
+            Some(config) => config.review.max_rounds(),
+            None => Settings::default().max_rounds(),
+        }
     }
 
+    /// Returns the language in which to comment on the turn.
     pub fn language(&self, turn: &Turn) -> Language {
-        review::language_of(turn, self.0.as_ref().map(|config| config.settings.language).unwrap_or_default())
+        let configured = self.config.as_ref().map(|config| config.settings.language);
+        review::language_of(turn, configured.unwrap_or_default())
     }
 
     pub async fn last_turn(&self, transcript: &Path) -> Result<LastTurn, String> {
-        LastTurn::read(
-            transcript,
-            TimeReader::in_zone(self.0.as_ref().map_or_else(|| Zone::of_host().0, |config| config.zone)),
-        )
-        .await
+        let zone = match &self.config {
+            Some(config) => config.zone,
+            None => Zone::of_host().0,
+        };
+        LastTurn::read(transcript, TimeReader::in_zone(zone)).await
     }
 
+    /// Assesses a turn. `before` lists the agent's folder as it was when the turn began.
     pub async fn assess(
         &self,
         turn: &Turn,
@@ -55,42 +113,9 @@ impl Reviewer {
         transcript: Option<&Path>,
     ) -> Report {
         let case = Case { turn, folder, before, transcript, language: self.language(turn) };
-        match &self.0 {
+        match &self.config {
             Some(config) => review::assess(&case, &config.review, &config.secrets).await,
             None => review::assess(&case, &Settings::default(), &Secrets::default()).await,
         }
-    }
-}
-
-impl Review {
-    pub(super) async fn run(self, common: &Common) -> Done {
-        let reviewer = Reviewer::load(common)?;
-        if let Some(wrong) = self.cwd.as_ref().filter(|cwd| !cwd.is_dir()) {
-            return Err(CliError::Usage(format!("--cwd: {} is not a folder", wrong.display())));
-        }
-        let LastTurn { turn, .. } = reviewer.last_turn(&self.transcript).await.map_err(CliError::Unreachable)?;
-        let folder = self.cwd.or(turn.cwd.as_ref().map(PathBuf::from)).and_then(|folder| folder.canonicalize().ok());
-        if folder.is_none() {
-            output::remark(
-                "note: claims about files are not checked, because the agent's folder is not known; give --cwd",
-            );
-        }
-        let before = Session(&turn.setting.id).listing();
-        let report = reviewer.assess(&turn, folder.as_deref(), before.as_ref(), Some(&self.transcript)).await;
-        if common.json {
-            output::json(&report);
-        } else {
-            let unfinished = || format!("could not finish: {}", report.error.as_deref().unwrap_or_default());
-            output::line(one_line(&report.assessment.map_or_else(unfinished, |assessment| assessment.as_str().into())));
-            report
-                .findings
-                .iter()
-                .for_each(|problem| output::line(one_line(&format!("  {}: {}", problem.rule, problem.summary))));
-        }
-        Ok(match report.assessment {
-            Some(Assessment::Complete | Assessment::NeedsUser) => Exit::Success,
-            Some(Assessment::Omission | Assessment::Contradiction) => Exit::Failed,
-            Some(Assessment::Unknown) | None => Exit::Unknown,
-        })
     }
 }
