@@ -1,6 +1,9 @@
+//! `roundsman run`: starts the daemon, or with `--once` runs every job one time.
+
 use std::{io::IsTerminal, net::SocketAddr, sync::Arc};
 
 use anyhow::Context;
+use rustix::process::{Signal, getpid, kill_process};
 use tokio::{
     net::{TcpListener, TcpSocket},
     signal::unix::{SignalKind, signal},
@@ -18,6 +21,11 @@ use crate::{
     tasks::Tasks,
 };
 
+const LISTEN_BACKLOG: u32 = 4096;
+
+/// What signals have asked of us.
+type Orders = mpsc::UnboundedReceiver<Order>;
+
 #[derive(clap::Args)]
 pub struct Run {
     /// Run every job once, record, try each unsent alert once, and exit
@@ -28,32 +36,89 @@ pub struct Run {
     node: Option<String>,
 }
 
-/// SIGHUP reloads, and SIGTERM or SIGINT stops. A second stop does not wait for the first.
-fn listen_for_signals() -> anyhow::Result<mpsc::UnboundedReceiver<Order>> {
-    let (mut hangup, mut terminate, mut interrupt) =
-        (signal(SignalKind::hangup())?, signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    // Handled, so that a write past a file size limit is an error and not the end of us.
-    let _ = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
-    let (orders, inbox) = mpsc::unbounded_channel();
-    tokio::spawn(async move {
-        let mut stopping = false;
-        loop {
-            let order = tokio::select! {
-                _ = hangup.recv() => Order::Reload,
-                _ = terminate.recv() => Order::Stop,
-                _ = interrupt.recv() => Order::Stop,
-            };
-            if matches!(order, Order::Stop) && std::mem::replace(&mut stopping, true) {
-                std::process::exit(0);
-            }
-            let _ = orders.send(order);
+impl Run {
+    pub(super) async fn run(self, common: &Common) -> Done {
+        // This comes first, because a SIGHUP would end the process until it is handled.
+        let mut orders = listen_for_signals()?;
+        let config = common.load(Needs::Everything)?;
+        let node = self.node.unwrap_or_else(super::reporting::host_name);
+        if !self.once {
+            return run_daemon(config, node, orders).await;
         }
-    });
-    Ok(inbox)
+
+        tokio::select! {
+            done = run_once(config, node, common) => done,
+            () = wait_for_stop(&mut orders) => Err(CliError::Unreachable("stopped before the runs were over".into())),
+        }
+    }
 }
 
-async fn told_to_stop(orders: &mut mpsc::UnboundedReceiver<Order>) {
-    while let Some(Order::Reload) = orders.recv().await {}
+async fn run_daemon(config: Config, node: String, mut orders: Orders) -> Done {
+    let Some(engine) = open_unless_stopped(config, node, &mut orders).await? else { return Ok(Exit::Success) };
+
+    let listener = bind(&engine.config())?;
+    let address = listener.local_addr().context("cannot listen")?;
+    engine.join(Some(address)).await.context("cannot read the store")?;
+
+    let health = Arc::new(Health::default());
+    let tasks = Tasks::start(engine.clone()).await;
+    let app = server::start(listener, engine.clone(), tasks, health.clone())?;
+    announce_start(&engine, &app, address).await?;
+
+    scheduler::serve(engine, health, orders).await?;
+    Ok(Exit::Success)
+}
+
+/// Opens the engine, which waits while the store is locked. Returns `None` if we are told to stop meanwhile.
+async fn open_unless_stopped(config: Config, node: String, orders: &mut Orders) -> anyhow::Result<Option<Arc<Engine>>> {
+    let mut opening = std::pin::pin!(Engine::open(config, node));
+    let mut reload_was_asked = false;
+    let engine = loop {
+        tokio::select! {
+            engine = &mut opening => break engine?,
+            order = orders.recv() => {
+                let Some(Order::Reload) = order else { return Ok(None) };
+                reload_was_asked = true;
+            }
+        }
+    };
+
+    if reload_was_asked {
+        // This puts the order back in the queue, for the scheduler.
+        let _ = kill_process(getpid(), Signal::HUP);
+    }
+    Ok(Some(engine))
+}
+
+async fn announce_start(engine: &Engine, app: &server::App, address: SocketAddr) -> anyhow::Result<()> {
+    let open_by_level = engine.store.open_by_level().await.context("cannot read the store")?;
+    let open_incidents: i64 = open_by_level.iter().map(|(_, count)| count).sum();
+
+    let config = engine.config();
+    tracing::info!(
+        "roundsman {} has {} and {}; status page at http://{address}/",
+        env!("CARGO_PKG_VERSION"),
+        output::count(config.jobs.len(), "job"),
+        output::count(config.tasks.len(), "task")
+    );
+    offer_sign_in(app, address);
+    if open_incidents > 0 {
+        tracing::info!(
+            "{} still open from before, and not announced again; see `roundsman status`",
+            output::count(open_incidents as usize, "incident")
+        );
+    }
+    Ok(())
+}
+
+/// Prints a sign-in link, but only to a terminal. Anything else may be a log, and whoever read it could sign in.
+fn offer_sign_in(app: &server::App, address: SocketAddr) {
+    let Some(link) = app.sign_in_link(&Listen(address).local_url()) else { return };
+    if std::io::stdout().is_terminal() {
+        output::line(format_args!("Sign in with this link, which works once and for 5 minutes:\n{}", link.url));
+    } else {
+        tracing::info!("`roundsman open` prints a link that signs in");
+    }
 }
 
 fn bind(config: &Config) -> anyhow::Result<TcpListener> {
@@ -62,86 +127,32 @@ fn bind(config: &Config) -> anyhow::Result<TcpListener> {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
         socket.bind(address)?;
-        socket.listen(4096)
+        socket.listen(LISTEN_BACKLOG)
     };
     listen().with_context(|| format!("cannot listen on {address} (`listen` under [server])"))
 }
 
-/// Only a terminal gets the link itself. Anything else may be a log, and whoever read it could sign in.
-fn offer_sign_in(app: &server::App, address: SocketAddr) {
-    let Some(link) = app.sign_in_link(&Listen(address).local_url()) else { return };
-    let offer = format!("Sign in with this link, which works once and for 5 minutes:\n{}", link.url);
-    if std::io::stdout().is_terminal() {
-        output::line(offer);
-    } else {
-        tracing::info!("`roundsman open` prints a link that signs in");
+async fn run_once(config: Config, node: String, common: &Common) -> Done {
+    for warning in config.warnings.iter() {
+        tracing::warn!("{warning}");
     }
-}
-
-impl Run {
-    pub(super) async fn run(self, common: &Common) -> Done {
-        // First of all: until then, a SIGHUP would end the process.
-        let mut orders = listen_for_signals()?;
-        let config = common.load(Needs::Everything)?;
-        let node = self.node.unwrap_or_else(super::reporting::host_name);
-        if self.once {
-            return tokio::select! {
-                done = once(config, node, common.json) => done,
-                () = told_to_stop(&mut orders) => Err(CliError::Unreachable("stopped before the runs were over".into())),
-            };
-        }
-        // Opening waits for a store that is locked, and that must not make us deaf.
-        let (mut opening, mut reload_later) = (std::pin::pin!(Engine::open(config, node)), false);
-        let engine = loop {
-            tokio::select! {
-                engine = &mut opening => break engine?,
-                order = orders.recv() => if let Some(Order::Reload) = order { reload_later = true } else { return Ok(Exit::Success) },
-            }
-        };
-        if reload_later {
-            let _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::HUP);
-        }
-        let (health, listener) = (Arc::new(Health::default()), bind(&engine.config())?);
-        let address = listener.local_addr().context("cannot listen")?;
-        engine.join(Some(address)).await.context("cannot read the store")?;
-        let app = server::start(listener, engine.clone(), Tasks::start(engine.clone()).await, health.clone())?;
-
-        let open: i64 =
-            engine.store.open_by_level().await.context("cannot read the store")?.iter().map(|(_, count)| count).sum();
-        tracing::info!(
-            "roundsman {} has {} and {}; status page at http://{address}/",
-            env!("CARGO_PKG_VERSION"),
-            output::count(engine.config().jobs.len(), "job"),
-            output::count(engine.config().tasks.len(), "task")
-        );
-        offer_sign_in(&app, address);
-        if open > 0 {
-            tracing::info!(
-                "{} still open from before, and not announced again; see `roundsman status`",
-                output::count(open as usize, "incident")
-            );
-        }
-        scheduler::serve(engine, health, orders).await?;
-        Ok(Exit::Success)
-    }
-}
-
-async fn once(config: Config, node: String, as_json: bool) -> Done {
-    config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    if as_json {
+    if common.json {
         crate::sinks::divert_log_to_stderr();
     }
+
     let engine = Engine::open(config, node).await?;
     engine.join(None).await.context("cannot read the store")?;
-    let taken = engine.config().jobs.keys().filter(|job| !engine.holds_lease(LeaseKey::Job(job))).count();
-    if taken > 0 {
-        tracing::warn!("{} left to other instances, which hold their leases", output::count(taken, "job"));
+    let left_to_others = engine.config().jobs.keys().filter(|job| !engine.holds_lease(LeaseKey::Job(job))).count();
+    if left_to_others > 0 {
+        tracing::warn!("{} left to other instances, which hold their leases", output::count(left_to_others, "job"));
     }
+
     let tally = scheduler::once(engine.clone()).await;
     let backlogs = engine.store.backlogs().await.context("cannot read the store")?;
     let unsent: i64 = backlogs.values().map(|backlog| backlog.pending + backlog.parked).sum();
     engine.store.close().await;
-    if as_json {
+
+    if common.json {
         output::json(
             &serde_json::json!({ "pass": tally.pass, "fail": tally.fail, "unknown": tally.unknown, "unsent": unsent }),
         );
@@ -153,6 +164,42 @@ async fn once(config: Config, node: String, as_json: bool) -> Done {
         tally.pass,
         output::count(unsent as usize, "alert")
     );
-    // A job that was not run has not been shown to be well.
-    Ok(if taken > 0 { tally.worst().min(Verdict::Unknown) } else { tally.worst() }.into())
+
+    // A job that was not run has not passed, so the result is at best unknown.
+    let verdict = if left_to_others > 0 { tally.worst().min(Verdict::Unknown) } else { tally.worst() };
+    Ok(verdict.into())
+}
+
+/// Turns SIGHUP into an order to reload, and SIGTERM or SIGINT into one to stop. A second stop exits at once.
+fn listen_for_signals() -> anyhow::Result<Orders> {
+    let mut hangup = signal(SignalKind::hangup())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    // With a handler, a write past a file size limit is an error, and does not kill the process.
+    let _ = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
+
+    let (sender, orders) = mpsc::unbounded_channel();
+    tokio::spawn(async move {
+        let mut is_stopping = false;
+        loop {
+            let order = tokio::select! {
+                _ = hangup.recv() => Order::Reload,
+                _ = terminate.recv() => Order::Stop,
+                _ = interrupt.recv() => Order::Stop,
+            };
+            if matches!(order, Order::Stop) {
+                if is_stopping {
+                    std::process::exit(0);
+                }
+                is_stopping = true;
+            }
+            let _ = sender.send(order);
+        }
+    });
+    Ok(orders)
+}
+
+/// Waits for an order to stop, and ignores those to reload.
+async fn wait_for_stop(orders: &mut Orders) {
+    while let Some(Order::Reload) = orders.recv().await {}
 }
