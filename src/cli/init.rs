@@ -1,3 +1,5 @@
+//! `roundsman init`: writes a working configuration and starter jobs, and overwrites nothing.
+
 use std::{
     fs::{self, OpenOptions},
     io::{self, ErrorKind, Write},
@@ -7,10 +9,12 @@ use std::{
 
 use super::{CliError, Common, Done, Exit, output};
 
+/// Pairs each path in the repository with that file's text, which is compiled in.
 macro_rules! embedded {
     ($($path:literal),* $(,)?) => { [$(($path, include_str!(concat!("../../", $path)))),*] };
 }
 
+/// The files to write. The main configuration file is the first.
 const FILES: &[(&str, &str)] = &embedded![
     "config/roundsman.toml",
     "jobs/content.toml",
@@ -34,34 +38,34 @@ pub struct Init {
     dir: PathBuf,
 }
 
-/// Returns false if the file is already there.
-fn write_new(path: &Path, text: &str) -> io::Result<bool> {
-    path.parent().map(fs::create_dir_all).transpose()?;
-    match OpenOptions::new().write(true).create_new(true).mode(0o644).open(path) {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
-        opened => opened?.write_all(text.as_bytes()).map(|()| true),
-    }
-}
-
 impl Init {
     pub(super) fn run(self, common: &Common) -> Done {
-        let (mut written, mut kept) = (Vec::new(), Vec::new());
-        let place = |name: &str| {
-            self.dir.join(name).components().skip_while(|part| part.as_os_str() == ".").collect::<PathBuf>()
-        };
+        let mut written = Vec::new();
+        let mut kept = Vec::new();
         for (name, text) in FILES {
-            let path = place(name);
-            let is_new = write_new(&path, text)
+            let path = self.path_of(name);
+            let is_new = write_if_absent(&path, text)
                 .map_err(|error| CliError::Usage(format!("cannot write {}: {error}", path.display())))?;
-            if is_new { written.push(path) } else { kept.push(path) }
+            if is_new {
+                written.push(path);
+            } else {
+                kept.push(path);
+            }
         }
-        let config = place(FILES[0].0).display().to_string();
+
+        let (main_file, _) = FILES[0];
+        let config = self.path_of(main_file).display().to_string();
         if common.json {
             output::json(&serde_json::json!({ "config": config, "written": written, "kept": kept }));
             return Ok(Exit::Success);
         }
-        written.iter().for_each(|path| output::line(format_args!("wrote {}", path.display())));
-        kept.iter().for_each(|path| output::line(format_args!("kept  {} (it was already there)", path.display())));
+
+        for path in &written {
+            output::line(format_args!("wrote {}", path.display()));
+        }
+        for path in &kept {
+            output::line(format_args!("kept  {} (it was already there)", path.display()));
+        }
         let config = output::shell_word(&config);
         output::line(format_args!(
             "\nThe starter jobs audit sample data, and four of them raise an alert. To see them:\n\n  roundsman run --config {config}\n\n\
@@ -69,4 +73,23 @@ impl Init {
         ));
         Ok(Exit::Success)
     }
+
+    /// Returns where a file goes, without a leading `./`.
+    fn path_of(&self, name: &str) -> PathBuf {
+        self.dir.join(name).components().skip_while(|part| part.as_os_str() == ".").collect()
+    }
+}
+
+/// Writes a file and its folders. Returns false, and leaves the file alone, if it is already there.
+fn write_if_absent(path: &Path, text: &str) -> io::Result<bool> {
+    if let Some(folder) = path.parent() {
+        fs::create_dir_all(folder)?;
+    }
+    let mut file = match OpenOptions::new().write(true).create_new(true).mode(0o644).open(path) {
+        Ok(file) => file,
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(false),
+        Err(error) => return Err(error),
+    };
+    file.write_all(text.as_bytes())?;
+    Ok(true)
 }

@@ -1,3 +1,5 @@
+//! `roundsman test-sink`: sends a marked sample alert to sinks, and prints each answer.
+
 use futures_util::future::join_all;
 use serde_json::json;
 
@@ -7,7 +9,7 @@ use crate::{
     engine::alert_of,
     incidents::{Evidence, Notice},
     model::{Alert, Details, Event, Level, OWN_JOB, Verdict, say},
-    sinks::{Message, divert_log_to_stderr, wording::TEST_KIND},
+    sinks::{Message, Sink, divert_log_to_stderr, wording::TEST_KIND},
     time,
 };
 
@@ -24,7 +26,52 @@ pub struct TestSink {
     subject: String,
 }
 
-fn sample(level: Level, subject: &str, config: &Config) -> Alert {
+/// What became of the sample at one sink.
+struct SinkResult<'a> {
+    sink: &'a Sink,
+    is_delivered: bool,
+    /// The sink's answer, or why the sample was not delivered.
+    answer: String,
+}
+
+impl TestSink {
+    pub(super) async fn run(self, common: &Common) -> Done {
+        let config = common.load(Needs::Sinks(&self.sinks))?;
+        if common.json {
+            divert_log_to_stderr();
+        }
+
+        let mut sinks = Vec::new();
+        for sink in config.sinks.values() {
+            if sink.acts() && self.sinks.is_empty() {
+                output::remark(format_args!("note: `{}` acts, so it is tested only by name", sink.name));
+            } else {
+                sinks.push(sink);
+            }
+        }
+        if sinks.is_empty() {
+            return Err(CliError::Usage("there is no sink to test".into()));
+        }
+
+        let results = join_all(sinks.into_iter().map(|sink| self.send_sample(sink, &config))).await;
+        if common.json {
+            print_json(&results);
+        } else {
+            print_table(&results);
+        }
+        Ok(if results.iter().all(|result| result.is_delivered) { Exit::Success } else { Exit::Failed })
+    }
+
+    async fn send_sample<'a>(&self, sink: &'a Sink, config: &Config) -> SinkResult<'a> {
+        let message = Message::of(sample_alert(self.level, &self.subject, config));
+        match sink.send(&message).await {
+            Ok(answer) => SinkResult { sink, is_delivered: true, answer },
+            Err(error) => SinkResult { sink, is_delivered: false, answer: error.cause().to_owned() },
+        }
+    }
+}
+
+fn sample_alert(level: Level, subject: &str, config: &Config) -> Alert {
     let summary = say!(
         config.settings.language,
         "This is a test from roundsman. Nothing is wrong.",
@@ -37,44 +84,29 @@ fn sample(level: Level, subject: &str, config: &Config) -> Alert {
         details: Details::new().with("owner", subject),
     };
     let notice = Notice { incident: 0, event: Event::Opened, level, since: time::now(), evidence, sinks: Vec::new() };
-    let alert =
-        alert_of(&notice, Some(subject), &Profile::plain(OWN_JOB, TEST_KIND, config.zone), config, notice.since);
+    let profile = Profile::plain(OWN_JOB, TEST_KIND, config.zone);
+    let alert = alert_of(&notice, Some(subject), &profile, config, notice.since);
+    // The sample has no incident to link to.
     Alert { url: config.server.public_url.clone(), ..alert }
 }
 
-impl TestSink {
-    pub(super) async fn run(self, common: &Common) -> Done {
-        let config = common.load(Needs::Sinks(&self.sinks))?;
-        if common.json {
-            divert_log_to_stderr();
-        }
-        let (acting, sinks): (Vec<_>, Vec<_>) =
-            config.sinks.values().partition(|sink| sink.acts() && self.sinks.is_empty());
-        acting
-            .iter()
-            .for_each(|sink| output::remark(format_args!("note: `{}` acts, so it is tested only by name", sink.name)));
-        if sinks.is_empty() {
-            return Err(CliError::Usage("there is no sink to test".into()));
-        }
-        let (config, level, subject) = (&config, self.level, &self.subject);
-        let replies = join_all(
-            sinks.iter().map(|sink| async move { sink.send(&Message::of(sample(level, subject, config))).await }),
-        )
-        .await;
-        let results = sinks
-            .iter()
-            .zip(&replies)
-            .map(|(sink, reply)| (sink, reply.is_ok(), reply.as_deref().unwrap_or_else(|error| error.cause())));
-        if common.json {
-            let sinks = results.map(|(sink, delivered, answer)| json!({ "name": sink.name, "kind": sink.channel.name(), "delivered": delivered, "answer": answer }));
-            output::json(&json!({ "sinks": sinks.collect::<Vec<_>>() }));
-        } else {
-            let rows = results.map(|(sink, delivered, answer)| {
-                [sink.name.as_str(), sink.channel.name(), if delivered { "delivered" } else { "failed" }, answer]
-                    .map(str::to_owned)
-            });
-            output::table(["SINK", "KIND", "RESULT", "ANSWER"], rows);
-        }
-        Ok(if replies.iter().all(Result::is_ok) { Exit::Success } else { Exit::Failed })
+fn print_json(results: &[SinkResult<'_>]) {
+    let mut sinks = Vec::new();
+    for SinkResult { sink, is_delivered, answer } in results {
+        sinks.push(json!({
+            "name": sink.name,
+            "kind": sink.channel.name(),
+            "delivered": is_delivered,
+            "answer": answer,
+        }));
     }
+    output::json(&json!({ "sinks": sinks }));
+}
+
+fn print_table(results: &[SinkResult<'_>]) {
+    let rows = results.iter().map(|SinkResult { sink, is_delivered, answer }| {
+        let result = if *is_delivered { "delivered" } else { "failed" };
+        [sink.name.as_str(), sink.channel.name(), result, answer.as_str()].map(str::to_owned)
+    });
+    output::table(["SINK", "KIND", "RESULT", "ANSWER"], rows);
 }

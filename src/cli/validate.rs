@@ -1,3 +1,5 @@
+//! `roundsman validate`: loads the whole configuration, and lists each job with its sinks and next runs.
+
 use std::collections::BTreeSet;
 
 use serde_json::json;
@@ -9,6 +11,9 @@ use crate::{
     time::{Schedule, show_time},
 };
 
+/// Runs are listed up to a thousand years ahead, which ends the list for a schedule that never fires again.
+const MAX_DAYS_AHEAD: i64 = 366 * 1000;
+
 #[derive(clap::Args)]
 pub struct Validate {
     /// List the runs after this time, instead of now
@@ -19,56 +24,114 @@ pub struct Validate {
     next: u16,
 }
 
-fn sinks<'a>(profile: &Profile, config: &'a Config) -> Vec<&'a str> {
-    let routed = profile.levels().flat_map(|(_, level)| config.route(profile, level, None));
-    routed.map(|sink| sink.name.as_str()).collect::<BTreeSet<_>>().into_iter().collect()
+/// What is listed about one job or task.
+struct JobSummary<'a> {
+    profile: &'a Profile,
+    /// `None` for a task that has no schedule.
+    schedule: Option<String>,
+    sinks: Vec<&'a str>,
+    next_runs: Vec<Time>,
 }
 
 impl Validate {
-    fn next_runs(&self, profile: &Profile, schedule: Option<&Schedule>, after: Time) -> impl Iterator<Item = Time> {
-        let slots = std::iter::successors(Some(after), move |&slot| Some(schedule?.next(slot, slot, profile.zone)));
-        slots.skip(1).take(self.next.into()).take_while(move |slot| (*slot - after).num_days() < 366 * 1000)
-    }
-
     pub(super) fn run(self, common: &Common) -> Done {
         let config = common.load(Needs::Everything)?;
         let after = time_or_now(self.at.as_deref(), &config)?;
-        config.warnings.iter().for_each(|warning| output::remark(format_args!("warning: {warning}")));
+        for warning in config.warnings.iter() {
+            output::remark(format_args!("warning: {warning}"));
+        }
+
+        let mut summaries = Vec::new();
+        for job in config.jobs.values() {
+            summaries.push(self.summarize(&job.profile, Some(&job.schedule), after, &config));
+        }
+        for task in config.tasks.values() {
+            summaries.push(self.summarize(&task.profile, task.rules.schedule().as_ref(), after, &config));
+        }
         let disabled: Vec<&str> = config.disabled.keys().map(|name| &**name).collect();
-        let jobs = config.jobs.values().map(|job| (&job.profile, Some(job.schedule.clone())));
-        let all = jobs.chain(config.tasks.values().map(|task| (&task.profile, task.rules.schedule())));
+
         if common.json {
-            let jobs = all.map(|(profile, schedule)| {
-                let next: Vec<_> = self.next_runs(profile, schedule.as_ref(), after).map(stamp).collect();
-                let schedule = schedule.map(|schedule| schedule.to_string());
-                json!({ "name": profile.name, "kind": profile.kind, "level": profile.level, "schedule": schedule, "sinks": sinks(profile, &config), "next": next })
-            });
-            output::json(
-                &json!({ "jobs": jobs.collect::<Vec<_>>(), "disabled": disabled, "warnings": config.warnings }),
-            );
-            return Ok(Exit::Success);
+            let jobs: Vec<_> = summaries.iter().map(JobSummary::to_json).collect();
+            output::json(&json!({ "jobs": jobs, "disabled": disabled, "warnings": config.warnings }));
+        } else {
+            print_text(&summaries, &disabled, &config);
         }
-        let rows = all.map(|(profile, schedule)| {
-            let next: Vec<_> =
-                self.next_runs(profile, schedule.as_ref(), after).map(|time| show_time(time, profile.zone)).collect();
-            let schedule = schedule.map_or("-".into(), |schedule| schedule.to_string());
-            [
-                profile.name.to_string(),
-                profile.kind.clone(),
-                profile.level.to_string(),
-                schedule,
-                sinks(profile, &config).join(", "),
-                next.join(", "),
-            ]
-        });
-        if config.jobs.len() + config.tasks.len() > 0 {
-            output::table(["JOB", "KIND", "LEVEL", "SCHEDULE", "SINKS", "NEXT"], rows);
-        }
-        if !disabled.is_empty() {
-            output::line(format_args!("disabled: {}", disabled.join(", ")));
-        }
-        let counts = [(config.jobs.len(), "job"), (config.tasks.len(), "task"), (config.sinks.len(), "sink")];
-        output::line(format_args!("valid: {}", counts.map(|(number, noun)| output::count(number, noun)).join(", ")));
         Ok(Exit::Success)
     }
+
+    fn summarize<'a>(
+        &self,
+        profile: &'a Profile,
+        schedule: Option<&Schedule>,
+        after: Time,
+        config: &'a Config,
+    ) -> JobSummary<'a> {
+        JobSummary {
+            profile,
+            schedule: schedule.map(Schedule::to_string),
+            sinks: sink_names(profile, config),
+            next_runs: schedule.map_or(Vec::new(), |schedule| self.next_runs(profile, schedule, after)),
+        }
+    }
+
+    fn next_runs(&self, profile: &Profile, schedule: &Schedule, after: Time) -> Vec<Time> {
+        let mut runs = Vec::new();
+        let mut slot = after;
+        for _ in 0..self.next {
+            slot = schedule.next(slot, slot, profile.zone);
+            if (slot - after).num_days() >= MAX_DAYS_AHEAD {
+                break;
+            }
+            runs.push(slot);
+        }
+        runs
+    }
+}
+
+impl JobSummary<'_> {
+    fn to_json(&self) -> serde_json::Value {
+        let next_runs: Vec<_> = self.next_runs.iter().copied().map(stamp).collect();
+        json!({
+            "name": self.profile.name,
+            "kind": self.profile.kind,
+            "level": self.profile.level,
+            "schedule": self.schedule,
+            "sinks": self.sinks,
+            "next": next_runs,
+        })
+    }
+
+    fn to_row(&self) -> [String; 6] {
+        let next_runs: Vec<_> = self.next_runs.iter().map(|&time| show_time(time, self.profile.zone)).collect();
+        [
+            self.profile.name.to_string(),
+            self.profile.kind.clone(),
+            self.profile.level.to_string(),
+            self.schedule.as_deref().unwrap_or("-").to_owned(),
+            self.sinks.join(", "),
+            next_runs.join(", "),
+        ]
+    }
+}
+
+/// Returns the sorted names of the sinks that a job's alerts can reach, at any of its levels.
+fn sink_names<'a>(profile: &Profile, config: &'a Config) -> Vec<&'a str> {
+    let routed = profile.levels().flat_map(|(_, level)| config.route(profile, level, None));
+    let names: BTreeSet<&str> = routed.map(|sink| sink.name.as_str()).collect();
+    names.into_iter().collect()
+}
+
+fn print_text(summaries: &[JobSummary<'_>], disabled: &[&str], config: &Config) {
+    if !summaries.is_empty() {
+        let rows = summaries.iter().map(JobSummary::to_row);
+        output::table(["JOB", "KIND", "LEVEL", "SCHEDULE", "SINKS", "NEXT"], rows);
+    }
+    if !disabled.is_empty() {
+        output::line(format_args!("disabled: {}", disabled.join(", ")));
+    }
+
+    let jobs = output::count(config.jobs.len(), "job");
+    let tasks = output::count(config.tasks.len(), "task");
+    let sinks = output::count(config.sinks.len(), "sink");
+    output::line(format_args!("valid: {jobs}, {tasks}, {sinks}"));
 }
