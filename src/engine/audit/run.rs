@@ -81,7 +81,12 @@ pub async fn run(
     };
 
     let finding_count = outcome.judged.len() + outcome.promised.len();
-    off_async_if(finding_count > MAX_QUICK_ROWS, || sanitize(&mut outcome, &config.secrets));
+    off_async_if(finding_count > MAX_QUICK_ROWS, || {
+        sanitize(&mut outcome, &config.secrets);
+        if let Some(short_secrets) = &job.short_secrets {
+            sanitize(&mut outcome, short_secrets);
+        }
+    });
     outcome
 }
 
