@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Context, Inputs, JobKind, Kind, Listing, Outcome, Past, Probing, StreamRule, Target, WhenEmpty, content, emptiness,
-    expect, folders, inputs::LogExcerpts, item, promises, purpose, staleness, stuck,
+    Context, Inputs, JobKind, KindDefaults, Listing, Outcome, Past, Probing, StreamRule, Target, WhenEmpty, content,
+    emptiness, expect, folders, inputs::LogExcerpts, item, promises, purpose, staleness, stuck,
 };
 use crate::{
     formats::Rows,
@@ -49,17 +49,17 @@ impl Audit {
     }
 
     /// Returns the defaults and limits of this job's kind.
-    pub fn kind(&self) -> Kind {
+    pub fn kind(&self) -> KindDefaults {
         let job_kind = self.job_kind();
         let (level, interval, when_empty, fields) = match job_kind {
-            JobKind::Content => (Level::P2, Span::hours(1), WhenEmpty::Suspect, content::FIELDS),
-            JobKind::Staleness => (Level::P3, Span::minutes(1), WhenEmpty::Blind, staleness::FIELDS),
-            JobKind::Stuck => (Level::P3, Span::minutes(5), WhenEmpty::Fine, stuck::FIELDS),
-            JobKind::Purpose => (Level::P3, Span::hours(2), WhenEmpty::Fine, purpose::FIELDS),
-            JobKind::Expect => (Level::P2, Span::minutes(5), WhenEmpty::Suspect, expect::FIELDS),
-            JobKind::Promises => (Level::P3, Span::minutes(5), WhenEmpty::Fine, promises::FIELDS),
+            JobKind::Content => (Level::P2, Span::hours(1), WhenEmpty::ReportIfLasting, content::FIELDS),
+            JobKind::Staleness => (Level::P3, Span::minutes(1), WhenEmpty::Report, staleness::FIELDS),
+            JobKind::Stuck => (Level::P3, Span::minutes(5), WhenEmpty::Allow, stuck::FIELDS),
+            JobKind::Purpose => (Level::P3, Span::hours(2), WhenEmpty::Allow, purpose::FIELDS),
+            JobKind::Expect => (Level::P2, Span::minutes(5), WhenEmpty::ReportIfLasting, expect::FIELDS),
+            JobKind::Promises => (Level::P3, Span::minutes(5), WhenEmpty::Allow, promises::FIELDS),
         };
-        Kind { name: job_kind.name(), level, schedule: Schedule::Every(interval), when_empty, fields }
+        KindDefaults { name: job_kind.name(), level, schedule: Schedule::Every(interval), when_empty, fields }
     }
 
     /// Adds to `errors` whatever is wrong with the job's settings.
@@ -94,7 +94,7 @@ impl Audit {
     pub fn log_files<'a>(&'a self, context: &'a Context) -> Option<LogFiles<'a>> {
         match self {
             Audit::Stuck(rule) => {
-                Some(LogFiles { job_dir: &context.dir, log_dir: rule.log_dir(), private: &context.private })
+                Some(LogFiles { job_dir: &context.dir, log_dir: rule.log_dir(), private_paths: &context.private_paths })
             }
             Audit::Content(_) | Audit::Staleness(_) | Audit::Purpose(_) | Audit::Expect(_) | Audit::Promises(_) => None,
         }
@@ -109,12 +109,12 @@ impl Audit {
             && rows.flaws.is_empty()
             && folders::last_files(&rows.folders, past, &HashSet::new()).is_empty();
         let when_empty = context.listing.when_empty(&self.kind());
-        if is_empty && when_empty == WhenEmpty::Blind {
+        if is_empty && when_empty == WhenEmpty::Report {
             return Outcome::blind(emptiness::empty_source(context));
         }
 
         let mut outcome = self.judge_rows(rows, &logs, past, context);
-        if when_empty == WhenEmpty::Suspect {
+        if when_empty == WhenEmpty::ReportIfLasting {
             emptiness::watch(is_empty, &mut outcome, past, context);
         }
         outcome

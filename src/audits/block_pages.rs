@@ -95,7 +95,7 @@ fn captcha_page_text(page: &Page) -> Option<String> {
 
 /// Tells whether a redirect ended at the site's root, a login page or an error page.
 pub fn redirected_away(page: &Page) -> bool {
-    let Some(requested) = &page.moved_from else { return false };
+    let Some(requested) = &page.redirected_from else { return false };
 
     // A word that the requested URL has too may just be what the post is about.
     let is_new_word = |word: &str| has_part(&page.url, word) && !requested.as_str().to_lowercase().contains(word);

@@ -72,16 +72,16 @@ impl From<Both<Preset, JobKeys>> for Content {
 ///
 /// The copy is needed because a platform's own list omits exactly the posts that it deleted.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Kept {
+pub struct KeptItem {
     /// The item's row, as JSON.
     item: Box<str>,
     /// When the item was first missing from a complete read of the source.
     left_at: Option<Time>,
 }
 
-impl Kept {
-    fn of(item: &Item<'_>) -> Kept {
-        Kept { item: json_without_long_columns(&item.row).into(), left_at: None }
+impl KeptItem {
+    fn of(item: &Item<'_>) -> KeptItem {
+        KeptItem { item: json_without_long_columns(&item.row).into(), left_at: None }
     }
 }
 
@@ -91,7 +91,7 @@ impl Content {
         rules.check(errors);
 
         let has_condition = rules.gone_when.is_some() || rules.live_when.is_some() || rules.hidden_when.is_some();
-        let always_passes = !has_condition && !rules.probing().probe.speaks_for_itself();
+        let always_passes = !has_condition && !rules.probing().probe.needs_no_condition();
         errors.add_if(always_passes, "probe", "this probe needs `gone_when` or `live_when` to tell what its rows mean");
     }
 
@@ -104,7 +104,7 @@ impl Content {
         for group in &groups {
             let item = group.only();
             let kept = match &item {
-                Ok(item) if keep_for.is_some() => Some(Kept::of(item)),
+                Ok(item) if keep_for.is_some() => Some(KeptItem::of(item)),
                 _ => None,
             };
             self.plan_item(&group.subject, item, kept, &mut outcome, context);
@@ -114,14 +114,14 @@ impl Content {
         let listed: HashSet<&str> = groups.iter().map(|group| group.subject.as_str()).collect();
         for (subject, kept) in departed_items(past, &listed, &outcome.excluded) {
             // Only a complete read of the source proves that an item has left, so only that starts the clock.
-            let left_at = kept.left_at.or(outcome.whole.then_some(context.now));
+            let left_at = kept.left_at.or(outcome.is_complete.then_some(context.now));
             let has_expired = left_at.is_some_and(|left_at| context.now - left_at >= keep_for);
             if has_expired {
                 continue;
             }
 
             let item = parse_json(&kept.item).map(|row| Item { row, context, tabular });
-            let kept = Kept { left_at, ..kept.clone() };
+            let kept = KeptItem { left_at, ..kept.clone() };
             self.plan_item(subject, item.as_ref().map_err(String::clone), Some(kept), &mut outcome, context);
         }
         outcome
@@ -144,7 +144,7 @@ impl Content {
         &self,
         subject: &str,
         item: Result<&Item<'_>, String>,
-        kept: Option<Kept>,
+        kept: Option<KeptItem>,
         outcome: &mut Outcome,
         context: &Context,
     ) {
@@ -203,7 +203,7 @@ impl Content {
     /// Returns the preset for the URL that a redirect ended at. Only that URL shows the platform behind a short link.
     fn preset_after_redirect(&self, answer: &Result<ProbeResult, String>) -> Option<&UrlPreset> {
         match &answer.as_ref().ok()?.answer {
-            Answer::Page(page) if page.moved_from.is_some() => {
+            Answer::Page(page) if page.redirected_from.is_some() => {
                 self.url_presets.iter().find(|preset| preset.reads_own_page() && preset.matches(&page.url))
             }
             _ => None,
@@ -260,7 +260,7 @@ fn departed_items<'a>(
     past: &'a dyn Past,
     listed: &HashSet<&str>,
     excluded: &HashSet<String>,
-) -> Vec<(&'a str, &'a Kept)> {
+) -> Vec<(&'a str, &'a KeptItem)> {
     let mut departed = Vec::new();
     for (subject, memory) in past.subjects() {
         let Memory::Content(kept) = memory else { continue };
@@ -326,8 +326,8 @@ mod tests {
         if body == "challenge" {
             headers.insert("cf-mitigated", body.parse().unwrap());
         }
-        let moved_from = (final_url != POST).then(|| POST.parse().unwrap());
-        let page = Page::new(status, final_url.parse().unwrap(), moved_from, headers, body.into(), None);
+        let redirected_from = (final_url != POST).then(|| POST.parse().unwrap());
+        let page = Page::new(status, final_url.parse().unwrap(), redirected_from, headers, body.into(), None);
         let answer = Ok(ProbeResult::of_page(page));
         fixture.audit.judge_answer(&target, &answer, Details::new(), &fixture.context("2027-01-05"))
     }

@@ -40,7 +40,7 @@ pub struct Context {
     /// The folder of the file that defines the probe.
     pub probe_dir: Arc<Path>,
     /// Files and folders that hold our own secrets.
-    pub private: Arc<[PathBuf]>,
+    pub private_paths: Arc<[PathBuf]>,
     pub private_hosts: Arc<PrivateHosts>,
 }
 
@@ -69,13 +69,13 @@ impl Context {
             redactor: secrets.clone(),
             dir: dir.clone(),
             probe_dir: dir.clone(),
-            private: Arc::default(),
+            private_paths: Arc::default(),
             private_hosts: Arc::default(),
         }
     }
 
     /// Returns what a source or a probe needs in order to read, with relative paths starting at `dir`.
-    pub fn setting(&self, dir: &Arc<Path>) -> ReadContext {
+    pub fn read_context(&self, dir: &Arc<Path>) -> ReadContext {
         ReadContext {
             scope: self.scope.clone(),
             dir: dir.clone(),

@@ -12,11 +12,11 @@ const MAX_TIME_EMPTY: TimeDelta = TimeDelta::days(7);
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum WhenEmpty {
     /// An empty source is normal.
-    Fine,
+    Allow,
     /// An empty source is normal for a while, and is reported as `empty_source` if it lasts.
-    Suspect,
+    ReportIfLasting,
     /// An empty source is reported as `empty_source` at once.
-    Blind,
+    Report,
 }
 
 pub(super) fn empty_source(context: &Context) -> Finding {
@@ -29,7 +29,7 @@ pub(super) fn empty_source(context: &Context) -> Finding {
     Finding::blind("empty_source", summary)
 }
 
-/// Applies `WhenEmpty::Suspect`: remembers since when the source has been empty, and reports it once that is too long.
+/// Applies `WhenEmpty::ReportIfLasting`: remembers since when the source has been empty, and reports it once that is too long.
 pub(super) fn watch(is_empty: bool, outcome: &mut Outcome, past: &dyn Past, context: &Context) {
     if !is_empty {
         outcome.memory = Some(Memory::Nothing);

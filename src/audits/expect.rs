@@ -50,7 +50,7 @@ enum Unreachable {
 
 /// Plans the run of a job that has no source, whose one target is the job itself.
 pub(super) fn without_source(context: &Context) -> Outcome {
-    Outcome { targets: vec![Target::whole_job(context)], whole: true, ..Outcome::default() }
+    Outcome { targets: vec![Target::whole_job(context)], is_complete: true, ..Outcome::default() }
 }
 
 /// Makes a target of each item that the source lists.

@@ -41,7 +41,7 @@ impl Fixture {
             redactor: Arc::default(),
             dir: Path::new("/").into(),
             probe_dir: Path::new("/").into(),
-            private: Arc::default(),
+            private_paths: Arc::default(),
             private_hosts: Arc::default(),
         }
     }

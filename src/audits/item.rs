@@ -43,7 +43,7 @@ impl Item<'_> {
     }
 
     /// Returns the name to read a field by: `name`, or `name_in_files` for a file that has no such field.
-    pub fn name_among<'n>(&self, name: &'n str, name_in_files: &'n str) -> &'n str {
+    pub fn field_name<'n>(&self, name: &'n str, name_in_files: &'n str) -> &'n str {
         if self.context.listing.lists_files() && !self.has(name) { name_in_files } else { name }
     }
 
@@ -88,11 +88,11 @@ impl Item<'_> {
 
     /// Reads a time that has passed. A time in the future is an error, because it would put off every alert.
     pub fn time(&self, name: &str) -> Field<ReadTime> {
-        self.time_by(name, &self.context.times)
+        self.time_with(name, &self.context.times)
     }
 
     /// Reads a time that has passed, with another reader than the source's own.
-    pub fn time_by(&self, name: &str, times: &TimeReader) -> Field<ReadTime> {
+    pub fn time_with(&self, name: &str, times: &TimeReader) -> Field<ReadTime> {
         let time = self.read(name, |value| self.as_past_time(value, times))?;
         Ok(time.flatten())
     }
@@ -105,7 +105,7 @@ impl Item<'_> {
         }
 
         let ahead = Span(ahead);
-        Err(match read.assumed {
+        Err(match read.assumed_zone {
             Some(zone) => format!("is {ahead} in the future when read in {zone}; set the source's `timezone`"),
             None => format!("is {ahead} in the future; check the clock and time zone of what wrote it"),
         })
@@ -183,6 +183,6 @@ pub(super) fn bad_item(subject: &str, cause: &str, context: &Context) -> Finding
 }
 
 /// Adds to the details which zone was assumed, if the time named none.
-pub(super) fn note_zone(details: Details, read: Option<ReadTime>) -> Details {
-    details.with_some("read_in_zone", read.and_then(|read| read.assumed))
+pub(super) fn with_assumed_zone(details: Details, read: Option<ReadTime>) -> Details {
+    details.with_some("read_in_zone", read.and_then(|read| read.assumed_zone))
 }

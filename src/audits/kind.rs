@@ -23,7 +23,7 @@ impl JobKind {
 }
 
 /// The defaults and limits that every job of a kind shares.
-pub struct Kind {
+pub struct KindDefaults {
     pub name: &'static str,
     /// The default level of its alerts.
     pub level: Level,

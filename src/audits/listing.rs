@@ -8,7 +8,7 @@ use std::{
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Context, Kind, Outcome, WhenEmpty, item::Item};
+use super::{Context, KindDefaults, Outcome, WhenEmpty, item::Item};
 use crate::{
     expr::{Expr, Value, unreadable, value::sample},
     formats::Rows,
@@ -39,7 +39,7 @@ pub struct Listing {
 }
 
 impl Listing {
-    pub(super) fn check(&self, kind: &Kind, source_is_optional: bool, errors: &mut ValidationErrors) {
+    pub(super) fn check(&self, kind: &KindDefaults, source_is_optional: bool, errors: &mut ValidationErrors) {
         match &self.source {
             Some(source) => errors.within("source", |errors| source.check(kind.name, errors)),
             None if source_is_optional => {
@@ -85,13 +85,13 @@ impl Listing {
         self.allow_empty == Some(false)
     }
 
-    pub fn when_empty(&self, kind: &Kind) -> WhenEmpty {
+    pub fn when_empty(&self, kind: &KindDefaults) -> WhenEmpty {
         // A list that is written in the configuration cannot be a broken export.
         let is_listed_by_hand = self.source.is_none() || self.has_inline_source();
         match self.allow_empty {
-            Some(true) => WhenEmpty::Fine,
-            Some(false) => WhenEmpty::Blind,
-            None if is_listed_by_hand && kind.when_empty == WhenEmpty::Suspect => WhenEmpty::Fine,
+            Some(true) => WhenEmpty::Allow,
+            Some(false) => WhenEmpty::Report,
+            None if is_listed_by_hand && kind.when_empty == WhenEmpty::ReportIfLasting => WhenEmpty::Allow,
             None => kind.when_empty,
         }
     }
@@ -125,7 +125,7 @@ impl Listing {
     }
 
     /// Returns the names of the columns that the job may read.
-    pub fn columns(&self, kind: &Kind) -> Arc<[String]> {
+    pub fn columns(&self, kind: &KindDefaults) -> Arc<[String]> {
         let mut columns = kind.fields.to_vec();
         // These stand in for a missing `id`.
         columns.extend(["name", "key", "url"]);
@@ -205,7 +205,7 @@ pub(super) fn group<'a>(
         });
     }
 
-    outcome.whole = rows.flaw_count == 0 && !rows.unfinished;
+    outcome.is_complete = rows.flaw_count == 0 && !rows.unfinished;
     outcome.trouble = flaws(&rows, context);
     (groups, outcome)
 }

@@ -13,7 +13,7 @@ use crate::model::{Finding, Time};
 pub enum Memory {
     #[default]
     Nothing,
-    Content(content::Kept),
+    Content(content::KeptItem),
     Staleness(staleness::History),
     Stuck(Box<stuck::Trail>),
     Purpose(purpose::Owner),

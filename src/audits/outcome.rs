@@ -22,7 +22,7 @@ pub struct Outcome {
     /// An `unknown` finding about the job as a whole.
     pub trouble: Option<Finding>,
     /// The source was read to its end and every row has an id, so a subject that is not here has left the source.
-    pub whole: bool,
+    pub is_complete: bool,
     /// Subjects that the source still lists, but that are disabled, too old, or outside `where`.
     pub excluded: HashSet<String>,
     /// Subjects that were a folder's bare name, and whose files are now audited under the folder's path.
@@ -36,7 +36,7 @@ pub struct Outcome {
     /// The new memory of the job as a whole. `None` keeps the old one.
     pub memory: Option<Memory>,
     /// Findings that announce a subject that this run is the first to see, such as a new promise, by subject.
-    pub promised: HashMap<String, Finding>,
+    pub announcements: HashMap<String, Finding>,
 }
 
 impl Outcome {

@@ -48,8 +48,8 @@ impl Probing<'_> {
     }
 
     /// Returns the context in which the probe reads.
-    pub fn setting(&self, context: &Context) -> ReadContext {
-        context.setting(self.dir.unwrap_or(&context.probe_dir))
+    pub fn read_context(&self, context: &Context) -> ReadContext {
+        context.read_context(self.dir.unwrap_or(&context.probe_dir))
     }
 
     /// Returns how many requests may go to one host at once.
@@ -130,7 +130,7 @@ impl Target {
 
     /// Returns the request for this target, or the finding that says why there can be none.
     pub fn request(&self, probing: &Probing<'_>, context: &Context) -> Result<Request, Box<Finding>> {
-        let read_context = ReadContext { scope: self.scope(context), ..probing.setting(context) };
+        let read_context = ReadContext { scope: self.scope(context), ..probing.read_context(context) };
         let url = self.field("url");
         let request = probing.probe.request(&read_context, url.as_ref().and_then(Value::as_str));
         request.map_err(|cause| Box::new(bad_item(&self.subject, &cause, context)))

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Context, Memory, Outcome, Past,
-    item::{Item, bad_item, note_zone},
+    item::{Item, bad_item, with_assumed_zone},
     listing::{Group, group},
 };
 use crate::{
@@ -125,13 +125,13 @@ impl Output {
             .with("pending", self.pending)
             .with_time("last_output", owner.last_output)
             .with_some("pending_titles", titles);
-        note_zone(details, self.last)
+        with_assumed_zone(details, self.last)
     }
 }
 
 /// Returns when an item's work was finished, or `None` if it is still pending.
 fn finished_at(item: &Item<'_>) -> Result<Option<ReadTime>, String> {
-    let time_field = item.name_among("at", "modified");
+    let time_field = item.field_name("at", "modified");
     // Outside a table, a plan may have only an owner or a title.
     let describes_work =
         item.has(time_field) || item.has("done") || (!item.tabular && (item.has("owner") || item.has("title")));
@@ -220,7 +220,7 @@ impl Purpose {
     }
 
     /// Returns how many outputs a task must report, or `None` if it need not report any.
-    pub(super) fn asks_for(&self) -> Option<usize> {
+    pub(super) fn required_outputs(&self) -> Option<usize> {
         self.min_outputs.map(|min_outputs| min_outputs as usize)
     }
 
@@ -228,7 +228,7 @@ impl Purpose {
     pub(super) fn check_for_task(&self, max_outputs: usize, errors: &mut ValidationErrors) {
         errors.add_if(self.subjects.is_some(), "subjects", "a task's subjects are its `instances`");
 
-        let asks_too_much = self.asks_for().is_some_and(|min_outputs| min_outputs > max_outputs);
+        let asks_too_much = self.required_outputs().is_some_and(|min_outputs| min_outputs > max_outputs);
         errors.add_if(asks_too_much, "min_outputs", &format!("a task can be asked for at most {max_outputs} outputs"));
 
         if self.min_outputs.is_none() {

@@ -21,7 +21,7 @@ use super::{
     Context, Memory, Outcome, Past,
     file_series::{FileSeries, NewestFile},
     folders::{FolderNames, last_files},
-    item::{bad_item, note_zone},
+    item::{bad_item, with_assumed_zone},
     listing::{Group, group},
 };
 use crate::{
@@ -226,7 +226,7 @@ impl Staleness {
             Judgement { recurrence, last_success: history.last_success, waiting_since, expected_at: slot.at, deadline };
         let reason = judgement.reason(context.now);
         let summary = judgement.summary(subject, reason, context);
-        let details = note_zone(judgement.details(), task.last_success);
+        let details = with_assumed_zone(judgement.details(), task.last_success);
         let details = details.with_some("last_result", task.last_result.as_ref());
 
         let finding = Finding::new(subject, reason.verdict(), reason.as_str(), summary).with_details(details);
@@ -368,7 +368,7 @@ mod tests {
         assert_eq!(crate::audits::fixture::reasons(&outcome), ["- bad_item", "a on_time", "b bad_item", "c bad_item"]);
         assert!(outcome.judged[1].finding.summary.contains("`last_success` 'soon'"));
         assert!(outcome.judged[2].finding.summary.contains("`timezone`"));
-        assert!(outcome.excluded.contains("d") && !outcome.whole);
+        assert!(outcome.excluded.contains("d") && !outcome.is_complete);
         assert_eq!(Fixture::new("kind = 'staleness'").reasons("2027-01-05", "[]"), ["- empty_source"]);
     }
 }

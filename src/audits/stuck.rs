@@ -18,7 +18,7 @@ pub use self::trail::Trail;
 use self::work::Work;
 use super::{
     Context, Memory, Outcome, Past,
-    item::{Item, bad_item, note_zone},
+    item::{Item, bad_item, with_assumed_zone},
     listing::group,
 };
 use crate::{
@@ -387,7 +387,7 @@ impl Case<'_> {
             .with("progress", self.work.progress)
             .with_some("heartbeat_at", self.work.heartbeat_at.map(stamp))
             .with_some("owner", self.work.owner.as_ref());
-        note_zone(details, self.work.started_at)
+        with_assumed_zone(details, self.work.started_at)
     }
 
     /// Records where the work stood, for whoever takes it over.

@@ -145,7 +145,7 @@ fn why_no_findings(job: &Job, outcome: &Outcome) -> Option<String> {
         None
     } else if !outcome.excluded.is_empty() {
         Some(format!("note: `{name}` leaves out every item that its source lists"))
-    } else if job.listing.when_empty(&job.audit.kind()) == WhenEmpty::Suspect {
+    } else if job.listing.when_empty(&job.audit.kind()) == WhenEmpty::ReportIfLasting {
         Some(format!("note: `{name}` is auditing nothing: its source lists no items"))
     } else {
         None
@@ -155,7 +155,7 @@ fn why_no_findings(job: &Job, outcome: &Outcome) -> Option<String> {
 /// Returns what the daemon remembers of each job, if there is a store and we may read it.
 async fn stored_job_states(config: &Config) -> HashMap<String, JobState> {
     let read = async {
-        let Some(records) = Records::look(config).await? else { return Ok(HashMap::new()) };
+        let Some(records) = Records::open_read_only(config).await? else { return Ok(HashMap::new()) };
         records.job_states(None).await
     };
     read.await.unwrap_or_else(|error| {

@@ -92,14 +92,14 @@ impl Hook {
         match reply {
             Ok(Some(reply)) => output::line(reply),
             Ok(None) => {}
-            Err(error) => excuse(&error.to_string()),
+            Err(error) => print_unfinished(&error.to_string()),
         }
         Ok(Exit::Success)
     }
 }
 
 /// Tells the user that the check could not finish, and lets the turn end.
-pub(super) fn excuse(cause: &str) {
+pub(super) fn print_unfinished(cause: &str) {
     output::line(notice(&format!("the completion check could not finish: {cause}")));
 }
 

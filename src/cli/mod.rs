@@ -134,7 +134,7 @@ pub fn main() -> ExitCode {
     let Cli { common, command } = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) if is_hook && error.use_stderr() => {
-            hook::excuse(error.to_string().lines().next().unwrap_or_default());
+            hook::print_unfinished(error.to_string().lines().next().unwrap_or_default());
             return ExitCode::SUCCESS;
         }
         Err(error) => error.exit(),

@@ -122,7 +122,7 @@ impl Check {
 
 impl Contract {
     /// Tells whether there is anything to hold a run to.
-    pub fn binds(&self) -> bool {
+    pub fn has_conditions(&self) -> bool {
         self.guards_start()
             || !self.after.is_empty()
             || !self.evidence.is_empty()

@@ -89,7 +89,7 @@ impl Job {
     }
 
     /// Returns the node that the job is pinned to, if that is not the node `here`.
-    pub fn elsewhere(&self, here: &str) -> Option<&str> {
+    pub fn pinned_elsewhere(&self, here: &str) -> Option<&str> {
         self.node.as_deref().filter(|node| *node != here)
     }
 }

@@ -48,16 +48,16 @@ pub struct Config {
     /// The disabled tasks that have a contract.
     pub(super) disabled_contracts: Vec<String>,
     /// The job under which roundsman reports its own failures.
-    pub own: Arc<Profile>,
+    pub own_profile: Arc<Profile>,
     pub review: Review,
     /// The job under which roundsman reports the agents' turns that stayed incomplete.
-    pub reviews: Arc<Profile>,
+    pub review_profile: Arc<Profile>,
     /// For each job, the ways in which others depend on it.
     pub depended_on: HashMap<String, Vec<Dependency>>,
     /// The redactor for the whole configuration: the main file and every sink, preset, job and task that was read.
     pub secrets: Arc<Secrets>,
     /// The files and folders that hold roundsman's own secrets.
-    pub private: Arc<[PathBuf]>,
+    pub private_paths: Arc<[PathBuf]>,
     /// The files and folders that were read, for `reload_on_save`.
     pub watched: Vec<PathBuf>,
     pub warnings: Problems,
@@ -68,8 +68,8 @@ impl Config {
     pub fn profile(&self, job: &str) -> Option<&Arc<Profile>> {
         match JobId::parse(job).task() {
             Some(task) => self.tasks.get(task).map(|task| &task.profile),
-            None if job == OWN_JOB => Some(&self.own),
-            None if job == REVIEW_JOB => Some(&self.reviews),
+            None if job == OWN_JOB => Some(&self.own_profile),
+            None if job == REVIEW_JOB => Some(&self.review_profile),
             None => self.jobs.get(job).map(|job| &job.profile),
         }
     }
@@ -78,12 +78,12 @@ impl Config {
     pub fn profiles(&self) -> impl Iterator<Item = &Arc<Profile>> {
         let of_jobs = self.jobs.values().map(|job| &job.profile);
         let of_tasks = self.tasks.values().map(|task| &task.profile);
-        of_jobs.chain(of_tasks).chain([&self.own])
+        of_jobs.chain(of_tasks).chain([&self.own_profile])
     }
 
     /// Tells whether a task, even a disabled one, must not be run unchecked.
     pub fn has_contract(&self, task: &str) -> bool {
-        self.tasks.get(task).is_some_and(|task| task.contract.binds())
+        self.tasks.get(task).is_some_and(|task| task.contract.has_conditions())
             || self.disabled_contracts.iter().any(|name| name == task)
     }
 

@@ -96,7 +96,7 @@ impl Engine {
         let mut transaction = self.begin(&job).await;
         // The incidents of a job that was removed have been ended with it.
         let profile = transaction.config.profile(&job).cloned().ok_or_else(already_ended)?;
-        let is_open = transaction.take(&profile, 0, change);
+        let is_open = transaction.apply(&profile, 0, change);
         if !is_open {
             return Err(already_ended());
         }
@@ -126,7 +126,7 @@ impl Engine {
 
     /// A warning for a silence whose subject the job has never seen.
     /// That is no error, because a subject may be silenced before it first appears.
-    pub async fn doubt_about(&self, silence: &Silence) -> Option<String> {
+    pub async fn warning_about(&self, silence: &Silence) -> Option<String> {
         let job = silence.job.as_deref()?;
         let subject = silence.subject.as_deref()?;
         let cached_job = self.cached_job(job);

@@ -22,7 +22,7 @@ mod upkeep;
 pub use actions::{ActionError, NewSilence};
 pub use alerting::alert_of;
 pub use cluster::{ClusterUpdate, ClusterView, Renewer};
-pub use promises::Listed as ListedPromise;
+pub use promises::ListedPromise;
 pub use running::Slot;
 pub use state::Engine;
 pub use transaction::JobTransaction;

@@ -227,7 +227,7 @@ async fn sleep_until_or_forever(time: Option<Instant>) {
 async fn attempt(run: &Arc<ProbeRun>, started: Started, connections: &Connections) -> Attempt {
     let probing = run.probing(started.request);
     let request = &run.requests[started.request].request;
-    let result = match probing.probe.ask(request, &probing.setting(&run.context), connections).await {
+    let result = match probing.probe.ask(request, &probing.read_context(&run.context), connections).await {
         Ok(result) => result,
         Err(cause) => return Attempt { started, throttled_for: None, answer_bytes: 0, findings: Err(cause) },
     };
@@ -276,7 +276,7 @@ impl ProbeRun {
         for target in self.targets_of(request) {
             if let Some(observer) = &self.observer {
                 let full_answer = match answer {
-                    Ok(result) if observer.is_verbose() => Some(result.in_full()),
+                    Ok(result) if observer.is_verbose() => Some(result.verbose_details()),
                     _ => None,
                 };
                 observer.probed(&target.subject, full_answer);

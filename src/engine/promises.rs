@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// A promise, with the job that remembers it.
-pub struct Listed {
+pub struct ListedPromise {
     pub job: Arc<Job>,
     pub id: String,
     pub promise: Promise,
@@ -19,7 +19,7 @@ pub struct Listed {
 
 impl Engine {
     /// Returns every promise that is remembered, the earliest due first.
-    pub async fn promises(&self) -> Result<Vec<Listed>, ActionError> {
+    pub async fn promises(&self) -> Result<Vec<ListedPromise>, ActionError> {
         let config = self.config();
         let promise_jobs = config.jobs.values().filter(|job| job.audit.job_kind() == JobKind::Promises);
 
@@ -28,7 +28,7 @@ impl Engine {
             for job_state in self.store.job_states(Some(&job.profile.name)).await?.into_values() {
                 for (id, memory) in job_state.subjects() {
                     let Memory::Promise(promise) = memory else { continue };
-                    all.push(Listed {
+                    all.push(ListedPromise {
                         job: job.clone(),
                         id: id.to_owned(),
                         promise: Promise::clone(promise),
@@ -42,7 +42,7 @@ impl Engine {
     }
 
     /// Marks a promise as followed up, in every job that has it.
-    pub async fn close_promise(&self, id: &str, note: Option<&str>) -> Result<Listed, ActionError> {
+    pub async fn close_promise(&self, id: &str, note: Option<&str>) -> Result<ListedPromise, ActionError> {
         let mut closed = None;
         for mut listed in self.promises().await? {
             if listed.id == id {
@@ -56,8 +56,8 @@ impl Engine {
     }
 
     /// Records in one job that a person has closed the promise, unless it is closed already.
-    async fn mark_done(&self, listed: &mut Listed, note: Option<&str>) -> Result<(), ActionError> {
-        let Listed { job, id, promise, .. } = listed;
+    async fn mark_done(&self, listed: &mut ListedPromise, note: Option<&str>) -> Result<(), ActionError> {
+        let ListedPromise { job, id, promise, .. } = listed;
         let profile = &job.profile;
         let mut transaction = self.begin(&profile.name).await;
         if promise.followed_up.is_some() {
@@ -69,7 +69,7 @@ impl Engine {
         let finding = promise.finding(id, Progress::CaughtUp, &context);
         let memory = Memory::Promise(promise.clone().into());
 
-        transaction.take(profile, 1, |job_state, incident_context| {
+        transaction.apply(profile, 1, |job_state, incident_context| {
             Some(job_state.observe(finding, Some(memory), incident_context))
         });
         transaction.write.action(None, &action("done", format!("promise {id}"), note));

@@ -65,7 +65,7 @@ impl Engine {
 
         let started_at = time::now();
         let stopwatch = Instant::now();
-        let outcome = match job.elsewhere(&self.node) {
+        let outcome = match job.pinned_elsewhere(&self.node) {
             Some(node) => audit::node_absent(job, node, &config),
             None => {
                 let auditing = Box::pin(audit::run(job, &config, started_at, &cached_job.job_state, coverage, None));
@@ -94,16 +94,16 @@ impl Engine {
 
         // Each announcement is stored as an incident, which is wasted if no sink asks for it.
         if !transaction.config.has_audience(profile, Event::Promised, Verdict::Pass) {
-            outcome.promised.clear();
+            outcome.announcements.clear();
         }
         self.holds.lock().note_run(profile, run.started_at);
-        transaction.take(profile, outcome.judged.len(), |job_state, context| Some(job_state.settle(outcome, context)));
+        transaction.apply(profile, outcome.judged.len(), |job_state, context| Some(job_state.settle(outcome, context)));
 
         // A run that took longer than the job's interval has used up the next slot.
         let next_run = if slot.next > now { slot.next } else { job.schedule.next(slot.next, now, profile.zone) };
         // A job whose definition has changed runs at once. A report that its node is away is therefore stored under
         // another fingerprint, so that the node runs the job as soon as it is back.
-        let fingerprint = if job.elsewhere(&self.node).is_some() { !job.fingerprint } else { job.fingerprint };
+        let fingerprint = if job.pinned_elsewhere(&self.node).is_some() { !job.fingerprint } else { job.fingerprint };
         let record = JobRecord {
             kind: profile.kind.clone(),
             labels: profile.labels.clone(),

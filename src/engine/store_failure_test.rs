@@ -51,7 +51,7 @@ impl Fixture {
     async fn observe(&self, verdict: Verdict, reason: &'static str) -> super::JobTransaction<'_> {
         let finding = Finding::new("db", verdict, reason, String::new());
         let mut transaction = self.engine.begin(&self.profile.name).await;
-        transaction.take(&self.profile, 1, |job_state, context| Some(job_state.observe(finding, None, context)));
+        transaction.apply(&self.profile, 1, |job_state, context| Some(job_state.observe(finding, None, context)));
         transaction
     }
 

@@ -90,7 +90,7 @@ impl JobTransaction<'_> {
 
     /// Changes the job's state in memory. Returns false if `change` declines by returning `None`.
     /// `findings` is how many findings it takes in, which decides whether it is run off the async threads.
-    pub fn take(
+    pub fn apply(
         &mut self,
         profile: &Profile,
         findings: usize,
@@ -121,7 +121,7 @@ impl JobTransaction<'_> {
         // Rows are stored in no set order, so a subject that changes twice must have its last state in both changes.
         for earlier in &mut self.changes {
             if let Some(later) = changes.iter().rfind(|later| later.key == earlier.key) {
-                earlier.entry.clone_from(&later.entry);
+                earlier.state.clone_from(&later.state);
             }
         }
         self.changes.extend(changes);
@@ -209,7 +209,7 @@ impl JobTransaction<'_> {
             return Ok(());
         }
 
-        write.under(&self.lease);
+        write.require_lease(&self.lease);
         if let Some(job_lock) = &self.job_lock {
             job_lock.guard(&mut write, part == Part::Last);
         }

@@ -18,15 +18,15 @@ impl Engine {
     pub async fn send_due(&self, job: &Arc<str>) {
         let mut transaction = self.begin(job).await;
         let Some(profile) = transaction.config.profile(job).cloned() else { return };
-        transaction.take(&profile, 0, |job_state, context| Some(job_state.send_due(context)));
+        transaction.apply(&profile, 0, |job_state, context| Some(job_state.send_due(context)));
         let _ = transaction.commit(&profile, None).await;
     }
 
     /// Records roundsman's findings about itself. `judge` is given the state that the earlier ones left.
     pub async fn watch_self(&self, judge: impl FnOnce(&JobState) -> Outcome) {
-        let profile = self.config().own.clone();
+        let profile = self.config().own_profile.clone();
         let mut transaction = self.begin(&profile.name).await;
-        transaction.take(&profile, 0, |job_state, context| {
+        transaction.apply(&profile, 0, |job_state, context| {
             let outcome = judge(job_state);
             Some(job_state.settle(outcome, context))
         });
@@ -37,7 +37,7 @@ impl Engine {
     pub async fn announce(&self, profile: &Profile, mut finding: Finding) -> anyhow::Result<()> {
         let mut transaction = self.begin(&profile.name).await;
         finding.sanitize(&transaction.config.secrets);
-        transaction.take(profile, 0, |job_state, context| Some(job_state.mention(Event::Opened, &finding, context)));
+        transaction.apply(profile, 0, |job_state, context| Some(job_state.mention(Event::Opened, &finding, context)));
         transaction.commit(profile, None).await
     }
 
@@ -77,7 +77,7 @@ impl Engine {
         if !self.cached_job(name).is_recorded() || transaction.config.profile(name).is_some() {
             return;
         }
-        transaction.take(profile, 0, |job_state, context| Some(job_state.retire(context)));
+        transaction.apply(profile, 0, |job_state, context| Some(job_state.retire(context)));
         transaction.write.forget_job(name);
         let _ = transaction.commit(profile, Some(JobRecord::default())).await;
     }

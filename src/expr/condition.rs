@@ -97,7 +97,7 @@ impl Expr {
     }
 
     /// Does what `holds` does, and adds the values that the condition read to `reads`.
-    pub fn holds_noting(&self, scope: &Scope, reads: &mut Reads) -> Result<bool, String> {
+    pub fn holds_recording(&self, scope: &Scope, reads: &mut Reads) -> Result<bool, String> {
         let (outcome, new_reads) = recording(|| self.holds(scope));
         reads.extend(new_reads);
         outcome
@@ -221,7 +221,7 @@ mod tests {
     fn notes_what_it_read() {
         let mut reads = Reads::default();
         let expr = Expr::compile("item.rows | length == 2 and item.rows[0].id == 7").unwrap();
-        assert_eq!(expr.holds_noting(&scope(), &mut reads), Ok(false));
+        assert_eq!(expr.holds_recording(&scope(), &mut reads), Ok(false));
         assert_eq!(reads.describe("item", Language::En).unwrap(), "rows[0].id was 1");
     }
 

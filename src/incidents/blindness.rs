@@ -48,7 +48,7 @@ impl JobState {
         // A subject may be stored only once in a run, so a change that is already there is amended.
         let mut already_changed = HashSet::new();
         for change in changes.iter_mut() {
-            if let Some(state) = &mut change.entry {
+            if let Some(state) = &mut change.state {
                 state.is_reported_blind = false;
             }
             already_changed.insert(change.key.clone());
@@ -56,7 +56,7 @@ impl JobState {
         for (key, state) in self.states.iter_mut().filter(|(_, state)| state.is_reported_blind) {
             state.is_reported_blind = false;
             if !already_changed.contains(&**key) {
-                changes.push(Change { entry: Some(state.clone()), ..Change::to(key.to_string()) });
+                changes.push(Change { state: Some(state.clone()), ..Change::to(key.to_string()) });
             }
         }
     }

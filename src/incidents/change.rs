@@ -22,7 +22,7 @@ pub struct Change {
     /// The subject's id, or `WHOLE_JOB`.
     pub key: String,
     /// The subject's new state, or `None` when the subject is forgotten.
-    pub entry: Option<SubjectState>,
+    pub state: Option<SubjectState>,
     /// The finding to record, if it differs from the recorded one.
     pub finding: Option<Finding>,
     pub ended: Option<Box<EndedIncident>>,

@@ -43,7 +43,7 @@ impl ProvisionalIds {
         // Opening an incident is a change, so no other subject can have a provisional id.
         for change in changes {
             replace_in_state(job_state.states.get_mut(&*change.key));
-            replace_in_state(change.entry.as_mut());
+            replace_in_state(change.state.as_mut());
             if let Some(ended) = &mut change.ended {
                 replace_id(&mut ended.incident.id);
             }

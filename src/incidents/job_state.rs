@@ -61,7 +61,7 @@ impl JobState {
         }
 
         let mut change = Change::to(key_of(finding));
-        change.entry = self.states.get(&*change.key).cloned();
+        change.state = self.states.get(&*change.key).cloned();
         change.end_incident(incident, event, finding.into());
         // The alert may say "opened", but the history must show the incident as over.
         if let Some(ended) = &mut change.ended
@@ -178,7 +178,7 @@ impl JobState {
         if *state == before && change.finding.is_none() {
             return None;
         }
-        change.entry = Some(state.clone());
+        change.state = Some(state.clone());
         Some(change)
     }
 }
@@ -191,13 +191,13 @@ impl JobState {
     }
 
     /// Whether on-call has acknowledged or dismissed the subject's trouble, and so hears no more of it.
-    pub fn is_quieted(&self, subject: &str) -> bool {
+    pub fn is_acked_or_dismissed(&self, subject: &str) -> bool {
         let open = self.states.get(subject).and_then(SubjectState::open);
         self.is_dismissed(subject) || open.is_some_and(|open| open.acked)
     }
 
     /// The verdict and reason that were last recorded for the subject.
-    pub fn shown(&self, subject: &str) -> Option<(Verdict, &str)> {
+    pub fn last_finding(&self, subject: &str) -> Option<(Verdict, &str)> {
         let (verdict, reason) = self.states.get(subject)?.recorded.as_ref()?;
         Some((*verdict, reason))
     }

@@ -24,7 +24,7 @@ impl JobState {
             return None;
         }
         let whole_job = self.states.get(WHOLE_JOB)?;
-        let cannot_read_source = self.shown(WHOLE_JOB).is_some_and(|(_, reason)| reason == "source_error");
+        let cannot_read_source = self.last_finding(WHOLE_JOB).is_some_and(|(_, reason)| reason == "source_error");
         let is_unreported = self.states.values().any(|state| (1..policy.unknown_runs).contains(&state.unknown_runs));
         let is_recent = whole_job.runs_with_unknowns < QUICK_RETRIES;
         let wait = if cannot_read_source || is_unreported || is_recent { SOON } else { LATER };
@@ -35,7 +35,7 @@ impl JobState {
     /// Takes the subjects that already have a verdict out of a retry.
     /// They are not probed again, and their thresholds go on counting scheduled runs.
     pub fn keep_only_unknown(&self, outcome: &mut Outcome) {
-        let mut carry_over = |subject: &str| match self.shown(subject) {
+        let mut carry_over = |subject: &str| match self.last_finding(subject) {
             Some((verdict @ (Verdict::Pass | Verdict::Fail), _)) => {
                 outcome.carried_over.add(Tally::from_iter([verdict]));
                 outcome.unjudged.insert(subject.to_owned());

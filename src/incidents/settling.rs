@@ -21,7 +21,7 @@ impl JobState {
             if self.states.get(key).is_some_and(|state| state.is_unchanged_by(&finding, memory.as_ref())) {
                 continue;
             }
-            let promised = outcome.promised.remove(key);
+            let promised = outcome.announcements.remove(key);
             let change = self.take_finding(finding, memory, &mut blind_spots, context);
             if let Some(promised) = promised {
                 changes.extend(self.mention(Event::Promised, &promised, context));

@@ -29,10 +29,10 @@ pub struct SubjectState {
     /// The unknown runs in a row. The count stops at the threshold, so that a lasting unknown needs no write.
     #[serde(skip_serializing_if = "is_default")]
     pub(super) unknown_runs: u32,
-    /// For the job as a whole: the runs in a row that verified nothing.
+    /// For the job as a is_complete: the runs in a row that verified nothing.
     #[serde(rename = "barren_runs", skip_serializing_if = "is_default")]
     pub(super) fully_unknown_runs: u32,
-    /// For the job as a whole: the runs in a row that left anything unknown, counted as far as retries depend on it.
+    /// For the job as a is_complete: the runs in a row that left anything unknown, counted as far as retries depend on it.
     #[serde(skip_serializing_if = "is_default")]
     pub(super) runs_with_unknowns: u32,
     /// Whether the job's open blindness incident has named this subject, so that it is not reported as new again.

@@ -53,7 +53,7 @@ impl Replay {
         ids.replace(first_id, &mut self.job_state, &mut changes);
 
         for change in &changes {
-            match &change.entry {
+            match &change.state {
                 Some(entry) => self.stored.insert(change.key.clone(), serde_json::to_string(entry).unwrap()),
                 None => self.stored.remove(&change.key),
             };
@@ -72,7 +72,7 @@ impl Replay {
     /// One letter a subject: Pass, Fail, Gone (another reason), Unknown, Not due, `-` absent. `!` is a source error.
     fn run(&mut self, verdicts: &str) -> Vec<String> {
         let mut outcome =
-            Outcome { whole: true, announces_departures: self.announces_departures, ..Outcome::default() };
+            Outcome { is_complete: true, announces_departures: self.announces_departures, ..Outcome::default() };
         for (letter, subject) in verdicts.chars().zip(["a", "b", "c"]) {
             let (verdict, reason) = match letter {
                 'P' => (Verdict::Pass, "fine"),

@@ -123,7 +123,7 @@ impl Worker {
 
     /// Waits for more alerts, if the sink prefers several in one message.
     async fn gather(&self, sink: Option<&Sink>) {
-        if sink.is_some_and(|sink| sink.batch_policy().gathers) {
+        if sink.is_some_and(|sink| sink.batch_policy().is_digest) {
             let until_quiet =
                 async { while timeout(GATHER_UNTIL_QUIET_FOR, self.handle.wake.notified()).await.is_ok() {} };
             let _ = self.context.closing.run_until_cancelled(timeout(GATHER_AT_MOST, until_quiet)).await;
@@ -277,7 +277,7 @@ impl Worker {
         let key = MessageKey { id: format!("msg_{}", uuid::Uuid::new_v4().simple()), created_at: time::now() };
 
         // A draft with the most alerts that the sink allows shows how many of them fit one request.
-        let candidates = ready.iter().take(sink.batch_policy().most_alerts);
+        let candidates = ready.iter().take(sink.batch_policy().max_alerts);
         let draft_batch = Batch {
             id: key.id.clone(),
             created_at: key.created_at,
@@ -426,7 +426,7 @@ impl Worker {
 
     /// Stores a write under the sink's lease, so that it cannot undo what the sink's next owner has recorded.
     async fn record(&self, mut write: Write) -> anyhow::Result<()> {
-        write.under(&self.lease);
+        write.require_lease(&self.lease);
         self.context.store.write(write).await
     }
 }

@@ -55,7 +55,7 @@ pub async fn serve(
 ) -> anyhow::Result<()> {
     let mut ticks = Ticks::start().await?;
     let mut reloads = Reloads::start(engine.clone());
-    let mut cluster_updates = engine.follow();
+    let mut cluster_updates = engine.subscribe();
     let mut daemon = Daemon::new(engine, health);
 
     daemon.engine.outbox.start();

@@ -78,7 +78,7 @@ pub fn judge(engine: &Engine, symptoms: &Symptoms, job_state: &JobState) -> Outc
     }
     let judged = findings.into_iter().map(|finding| Judged { finding, memory: None }).collect();
     // Only the leader's outcome is whole, so only the leader ends the incidents of subjects that have left.
-    Outcome { judged, whole: is_leader, unjudged, ..Outcome::default() }
+    Outcome { judged, is_complete: is_leader, unjudged, ..Outcome::default() }
 }
 
 /// Returns the subject for this instance's reloads. In a cluster, a single run has no address, and so no subject.

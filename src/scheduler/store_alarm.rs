@@ -43,7 +43,7 @@ impl OpenAlarm {
     }
 
     fn is_reminder_due(self, config: &Config, now: Time) -> bool {
-        let interval = config.own.policy.remind_every(config.own.level);
+        let interval = config.own_profile.policy.remind_every(config.own_profile.level);
         interval.is_some_and(|interval| now - self.last_told >= interval)
     }
 }
@@ -94,15 +94,15 @@ impl StoreAlarm {
         let notice = Notice {
             incident: alarm.incident_id(),
             event,
-            level: config.own.level,
+            level: config.own_profile.level,
             since: alarm.since,
             evidence,
             sinks: Vec::new(),
         };
         // The incident has no page, because the store has never heard of it.
-        let alert = Alert { url: None, ..alert_of(&notice, Some(SUBJECT), &config.own, config, now) };
+        let alert = Alert { url: None, ..alert_of(&notice, Some(SUBJECT), &config.own_profile, config, now) };
 
-        for sink in config.route(&config.own, alert.level, Some(SUBJECT)) {
+        for sink in config.route(&config.own_profile, alert.level, Some(SUBJECT)) {
             if !sink.wants(event, verdict) {
                 continue;
             }

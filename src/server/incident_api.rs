@@ -64,7 +64,7 @@ pub async fn history(State(app): AppState, query: ApiQuery<HistoryQuery>) -> Api
     let store = &app.engine.store;
     let config = app.engine.config();
 
-    let wanted = IncidentQuery { job, stories: true, limit: Some(limit), offset, ..IncidentQuery::default() };
+    let wanted = IncidentQuery { job, with_history: true, limit: Some(limit), offset, ..IncidentQuery::default() };
     let incidents = store.incidents(wanted).await?;
 
     // A job that has left the configuration still has its history, so only a name without any can be a mistake.
@@ -93,7 +93,7 @@ fn check_job_is_configured(job: &str, config: &Config) -> Result<(), ApiError> {
 
 /// Reads an incident with its details, deliveries and actions.
 pub async fn find_incident(app: &App, id: i64) -> Result<IncidentRecord, ApiError> {
-    let wanted = IncidentQuery { id: Some(id), stories: true, ..IncidentQuery::default() };
+    let wanted = IncidentQuery { id: Some(id), with_history: true, ..IncidentQuery::default() };
     let mut found = app.engine.store.incidents(wanted).await?;
     found.pop().ok_or_else(|| ApiError::not_found(format!("there is no incident {id}")))
 }
@@ -133,7 +133,7 @@ pub async fn silence(State(app): AppState, body: Bytes) -> ApiResult {
 
     let engine = app.engine.clone();
     let silence = app.run_detached(async move { engine.silence(request).await }).await?;
-    let warning = app.engine.doubt_about(&silence).await;
+    let warning = app.engine.warning_about(&silence).await;
     Ok((StatusCode::CREATED, Json(CreatedSilence { silence, warning })).into_response())
 }
 

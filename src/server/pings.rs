@@ -75,7 +75,7 @@ fn parse_report(suffix: &str, query: &str, body: String) -> Result<Report, ApiEr
         rid: rid.map(|rid| rid.to_string()),
         exit_code,
         runtime_ms: None,
-        sign: ProgressReport { text: Some(body), ..ProgressReport::default() },
+        progress_report: ProgressReport { text: Some(body), ..ProgressReport::default() },
         output: None,
     })
 }

@@ -172,5 +172,5 @@ async fn alert(app: &App, incomplete: Incomplete) -> Result<(), ApiError> {
     let finding = Finding::new(&subject, Verdict::Fail, "incomplete", summary).with_details(details);
 
     let engine = app.engine.clone();
-    app.run_detached(async move { Ok(engine.announce(&config.reviews, finding).await?) }).await
+    app.run_detached(async move { Ok(engine.announce(&config.review_profile, finding).await?) }).await
 }

@@ -39,8 +39,10 @@ pub fn job(name: &str, engine: &Engine, config: &Config) -> Option<JobStatus> {
     };
 
     let record = engine.record(name);
-    let expects_subjects =
-        config.jobs.get(name).is_some_and(|job| job.listing.when_empty(&job.audit.kind()) == WhenEmpty::Suspect);
+    let expects_subjects = config
+        .jobs
+        .get(name)
+        .is_some_and(|job| job.listing.when_empty(&job.audit.kind()) == WhenEmpty::ReportIfLasting);
     let found_no_subject = record.last_run.is_some() && record.tally == Tally::default();
 
     Some(JobStatus {

@@ -180,7 +180,7 @@ fn to_report(request: PlainReport) -> Result<Report, ApiError> {
         rid: None,
         exit_code: request.exit_code,
         runtime_ms: request.runtime_ms,
-        sign: progress.sign()?,
+        progress_report: progress.to_report()?,
         output: request.output,
     })
 }

@@ -31,21 +31,21 @@ impl Message {
 #[derive(Debug, Clone, Copy, Default)]
 pub struct BatchPolicy {
     /// The most alerts in one message.
-    pub most_alerts: usize,
+    pub max_alerts: usize,
     /// The least time between two messages.
     pub gap: Duration,
     /// A person reads the messages, so alerts that come close together are worth waiting for.
-    pub gathers: bool,
+    pub is_digest: bool,
 }
 
 impl BatchPolicy {
     /// One summary of all the alerts that are waiting.
     pub(super) fn digest(gap: Duration) -> BatchPolicy {
-        BatchPolicy { most_alerts: DIGEST_ALERTS, gap, gathers: true }
+        BatchPolicy { max_alerts: DIGEST_ALERTS, gap, is_digest: true }
     }
 
     /// Messages that go out as soon as there is an alert.
-    pub(super) fn immediate(most_alerts: usize) -> BatchPolicy {
-        BatchPolicy { most_alerts, gap: Duration::ZERO, gathers: false }
+    pub(super) fn immediate(max_alerts: usize) -> BatchPolicy {
+        BatchPolicy { max_alerts, gap: Duration::ZERO, is_digest: false }
     }
 }

@@ -83,7 +83,7 @@ impl Webhook {
     pub(super) fn batch_policy(&self) -> BatchPolicy {
         let gap = self.min_gap.map_or(Duration::ZERO, Span::to_std);
         let usual = if self.digest.is_some() { BatchPolicy::digest(gap) } else { BatchPolicy::immediate(MOST_ALERTS) };
-        BatchPolicy { most_alerts: self.batch.unwrap_or(usual.most_alerts), gap, ..usual }
+        BatchPolicy { max_alerts: self.batch.unwrap_or(usual.max_alerts), gap, ..usual }
     }
 
     /// Leaves in the message only the leading alerts that fit one request, and at least one.

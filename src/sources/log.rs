@@ -33,7 +33,7 @@ pub struct LogFiles<'a> {
     pub job_dir: &'a Path,
     pub log_dir: Option<&'a Path>,
     /// The files and folders that hold roundsman's own secrets.
-    pub private: &'a [PathBuf],
+    pub private_paths: &'a [PathBuf],
 }
 
 impl Logs for LogFiles<'_> {
@@ -72,7 +72,7 @@ impl LogFiles<'_> {
     }
 
     fn is_private(&self, real_path: &Path) -> bool {
-        real_path.starts_with("/proc") || self.private.iter().any(|private| is_inside(real_path, private))
+        real_path.starts_with("/proc") || self.private_paths.iter().any(|private| is_inside(real_path, private))
     }
 
     /// Opens a log, if its lines may be quoted in an alert.

@@ -109,7 +109,7 @@ impl Probe {
     }
 
     /// Whether the answer itself, without any condition, tells a present item from an absent one.
-    pub fn speaks_for_itself(&self) -> bool {
+    pub fn needs_no_condition(&self) -> bool {
         match self.reader {
             Reader::Http(_) | Reader::Command(_) | Reader::File(_) => true,
             Reader::Sql(_)

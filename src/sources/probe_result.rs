@@ -77,7 +77,7 @@ impl ProbeResult {
 
     /// Evaluates a condition on this answer, and notes in `reads` the values that it read and that may be quoted.
     pub fn holds(&self, condition: &Expr, scope: &Scope, reads: &mut Reads) -> Result<bool, String> {
-        let outcome = condition.holds_noting(scope, reads);
+        let outcome = condition.holds_recording(scope, reads);
         if self.may_quote() {
             return outcome;
         }
@@ -142,7 +142,7 @@ impl ProbeResult {
     }
 
     /// Describes the answer for `check --verbose`.
-    pub fn in_full(&self) -> Details {
+    pub fn verbose_details(&self) -> Details {
         let facts = self.add_facts(Details::new());
         match &self.answer {
             Answer::Page(page) => {

@@ -188,7 +188,7 @@ impl Cluster {
     }
 
     /// Returns how long this instance has been in unbroken contact with the store.
-    pub fn steady_for(&self) -> Duration {
+    pub fn reachable_for(&self) -> Duration {
         self.state.lock().term.age()
     }
 
@@ -200,7 +200,7 @@ impl Cluster {
     }
 
     /// Stops using a lease. If the store still lists it as ours, the next `hold` returns it as newly gained.
-    pub fn doubt(&self, lease: &Lease) {
+    pub fn stop_using(&self, lease: &Lease) {
         if let Some(grant) = &lease.grant {
             self.state.lock().grants.held.remove(&grant.name);
         }
@@ -219,7 +219,7 @@ impl Cluster {
     }
 
     /// Returns how many leases each instance has, by its id.
-    pub async fn loads(&self) -> Result<HashMap<String, i64>> {
+    pub async fn lease_counts(&self) -> Result<HashMap<String, i64>> {
         let rows = sqlx::query_as("SELECT owner, COUNT(*) FROM leases GROUP BY owner").fetch_all(&self.pool).await?;
         Ok(rows.into_iter().collect())
     }
@@ -228,7 +228,7 @@ impl Cluster {
     ///
     /// Returns the newly gained leases. They are not used until they are passed to `accept`, so that the caller can
     /// first read what their previous owner stored.
-    pub async fn hold(&self, wanted: &HashSet<&str>) -> Result<Vec<Lease>> {
+    pub async fn reconcile_leases(&self, wanted: &HashSet<&str>) -> Result<Vec<Lease>> {
         // The term is taken before the queries: if it lapses during them, their answers may be out of date.
         let term = self.state.lock().term.clone();
 

@@ -99,7 +99,7 @@ pub struct IncidentQuery<'a> {
     /// Selects only open incidents, the most urgent first. Otherwise all are listed, the newest first.
     pub open: bool,
     /// Includes each incident's `IncidentHistory`.
-    pub stories: bool,
+    pub with_history: bool,
     pub limit: Option<u32>,
     pub offset: u32,
 }
@@ -254,7 +254,7 @@ fn contains_pattern(text: &str) -> String {
 impl IncidentQuery<'_> {
     /// Returns the statement, whose placeholders are the job, the limit and the offset.
     fn sql(&self) -> String {
-        let details = if self.stories { "details" } else { "'{}'" };
+        let details = if self.with_history { "details" } else { "'{}'" };
         // The job is bound even if there is none, so the statement must mention it.
         let of_job = if self.job.is_some() { "job = $1" } else { "$1 IS NULL" };
         let mut sql = format!(
@@ -286,7 +286,7 @@ impl Records {
             .bind(i64::from(query.offset))
             .fetch_all(&self.pool)
             .await?;
-        if !query.stories {
+        if !query.with_history {
             return Ok(rows.into_iter().map(|row| row.into_record(None)).collect());
         }
 

@@ -205,14 +205,14 @@ impl Write {
             let end = IncidentEnd { at: now, event: ended.event };
             self.incident(job, change.subject(), &ended.incident, Some(end));
         }
-        if let Some(open) = change.entry.as_ref().and_then(SubjectState::open) {
+        if let Some(open) = change.state.as_ref().and_then(SubjectState::open) {
             self.incident(job, change.subject(), open, None);
         }
     }
 
     fn subject(&mut self, job: &str, change: &Change, now: Time) {
         let subject = change.key.as_str();
-        let Some(state) = &change.entry else {
+        let Some(state) = &change.state else {
             self.row(&DELETE_SUBJECT, args![job, subject]);
             return;
         };

@@ -30,7 +30,7 @@ impl<'a> LeaseKey<'a> {
     }
 
     /// Parses what `name` returns.
-    pub fn named(name: &'a str) -> LeaseKey<'a> {
+    pub fn parse(name: &'a str) -> LeaseKey<'a> {
         match name.strip_prefix("sink/") {
             Some(sink) => LeaseKey::Sink(sink),
             None => LeaseKey::Job(name.strip_prefix("job/").unwrap_or(name)),
@@ -100,7 +100,7 @@ impl Lease {
 
 impl Write {
     /// Makes the write fail with `Fenced` if the lease has passed to another instance.
-    pub fn under(&mut self, lease: &Lease) {
+    pub fn require_lease(&mut self, lease: &Lease) {
         let Some(grant) = &lease.grant else { return };
         // `FOR SHARE` keeps the lease from changing hands between this check and the commit.
         let sql = "SELECT 1 FROM leases WHERE name = $1 AND owner = $2 AND epoch = $3 FOR SHARE";

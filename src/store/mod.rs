@@ -37,5 +37,5 @@ pub use job_locks::JobLock;
 pub use job_states::JobRecord;
 pub use lease::{Lease, LeaseKey};
 pub use records::Records;
-pub use task_runs::{RunIndex, Runs};
+pub use task_runs::{RunIndex, RunQuery};
 pub use write::Write;

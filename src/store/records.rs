@@ -11,7 +11,7 @@ pub struct Records {
 
 impl Records {
     /// Opens the store for reading, without creating or changing anything. Returns `None` if there is no store yet.
-    pub async fn look(config: &Config) -> Result<Option<Records>> {
+    pub async fn open_read_only(config: &Config) -> Result<Option<Records>> {
         if let Some(url) = &config.postgres {
             return Records::inspect_postgres(url).await;
         }

@@ -41,7 +41,7 @@ pub struct RunIndex<'a> {
 
 /// Selects runs of tasks.
 #[derive(Clone, Copy)]
-pub enum Runs<'a> {
+pub enum RunQuery<'a> {
     WithId(&'a str),
     /// The attempts of a task's key, the latest first.
     OfKey(&'a str, &'a str),
@@ -68,15 +68,17 @@ impl<'a> Filter<'a> {
         Filter { clause: clause.into(), values: values.to_vec() }
     }
 
-    fn of(runs: Runs<'a>) -> Filter<'a> {
+    fn of(runs: RunQuery<'a>) -> Filter<'a> {
         match runs {
-            Runs::WithId(id) => Filter::new("id = $1", &[id]),
-            Runs::OfKey(task, key) => {
+            RunQuery::WithId(id) => Filter::new("id = $1", &[id]),
+            RunQuery::OfKey(task, key) => {
                 Filter::new("task = $1 AND run_key = $2 ORDER BY seq DESC LIMIT 100", &[task, key])
             }
-            Runs::Requested(task, request_key) => Filter::new("task = $1 AND request_key = $2", &[task, request_key]),
-            Runs::Live => Filter::new("state IN ('checking', 'executing', 'verifying', 'watched')", &[]),
-            Runs::Latest { task, state, limit } => Filter::latest(task, state, limit),
+            RunQuery::Requested(task, request_key) => {
+                Filter::new("task = $1 AND request_key = $2", &[task, request_key])
+            }
+            RunQuery::Live => Filter::new("state IN ('checking', 'executing', 'verifying', 'watched')", &[]),
+            RunQuery::Latest { task, state, limit } => Filter::latest(task, state, limit),
         }
     }
 
@@ -98,7 +100,7 @@ impl<'a> Filter<'a> {
 }
 
 impl Records {
-    pub async fn task_runs<T: DeserializeOwned>(&self, wanted: Runs<'_>) -> Result<Vec<T>> {
+    pub async fn task_runs<T: DeserializeOwned>(&self, wanted: RunQuery<'_>) -> Result<Vec<T>> {
         let Filter { clause, values } = Filter::of(wanted);
         let mut query = sqlx::query_scalar(AssertSqlSafe(format!("SELECT body FROM task_runs r WHERE {clause}")));
         for value in values {

@@ -17,7 +17,7 @@ use crate::{
     audits::Past,
     engine::{ClusterUpdate, Engine},
     model::{JobId, Time},
-    store::{LeaseKey, Runs},
+    store::{LeaseKey, RunQuery},
     time::{self, Span},
 };
 
@@ -35,7 +35,7 @@ impl Tasks {
     /// Picks up where the last daemon left off. Call it before taking reports.
     pub async fn start(engine: Arc<Engine>) -> Arc<Tasks> {
         let mut reloads = engine.watch_config();
-        let mut cluster_updates = engine.follow();
+        let mut cluster_updates = engine.subscribe();
         let tasks = Arc::new(Tasks::new(engine));
 
         tasks.review_all(Occasion::Startup).await;
@@ -125,7 +125,7 @@ impl Tasks {
     /// Reads the runs in progress. In a cluster it keeps trying until the store answers.
     async fn live_runs(&self) -> Vec<Run> {
         loop {
-            match self.engine.store.task_runs(Runs::Live).await {
+            match self.engine.store.task_runs(RunQuery::Live).await {
                 Ok(runs) => return runs,
                 Err(error) => tracing::error!("cannot read the runs in progress: {error}"),
             }
@@ -158,7 +158,7 @@ impl Tasks {
     /// Opens an incident for each key that waits for a person. A task that was removed and has come back lost its
     /// incidents, but its keys still wait.
     async fn reopen_undecided_keys(&self, transaction: &mut TaskTransaction<'_>, name: &str) {
-        let query = Runs::Latest { task: Some(name), state: Some(State::NeedsHuman.as_str()), limit: 1000 };
+        let query = RunQuery::Latest { task: Some(name), state: Some(State::NeedsHuman.as_str()), limit: 1000 };
         let undecided: Vec<Run> = match self.engine.store.task_runs(query).await {
             Ok(undecided) => undecided,
             Err(error) => return tracing::warn!("task {name}: cannot read the keys that wait for a decision: {error}"),

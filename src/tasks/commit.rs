@@ -89,7 +89,7 @@ impl TaskTransaction<'_> {
             let is_key = !instances.contains(subject);
             if is_key && job_state.is_failing(Some(subject)) {
                 failed.any = true;
-                if !job_state.is_quieted(subject) {
+                if !job_state.is_acked_or_dismissed(subject) {
                     failed.all_quieted = false;
                     break;
                 }
@@ -110,7 +110,7 @@ impl TaskTransaction<'_> {
             fail_runs: if needs_person { 1 } else { self.task.fail_runs },
             has_failed_key: failed_keys.any,
             keys_are_quieted: failed_keys.all_quieted,
-            is_quieted: job_state.is_quieted(subject),
+            is_acked_or_dismissed: job_state.is_acked_or_dismissed(subject),
             startup_grace,
         };
         let judgement = self.task.rules.judge(subject, &mut state, &circumstances, &self.context);
@@ -128,7 +128,7 @@ impl TaskTransaction<'_> {
 
         finding.sanitize(&self.job.config.secrets);
         let memory = Memory::Task(state.into());
-        self.job.take(&self.task.profile, 1, |job_state, incident_context| {
+        self.job.apply(&self.task.profile, 1, |job_state, incident_context| {
             Some(if has_ended_run || is_news {
                 job_state.observe(finding, Some(memory), incident_context)
             } else {
@@ -143,7 +143,7 @@ impl TaskTransaction<'_> {
     /// unless that is `not_due`.
     fn differs_from_shown(&self, subject: &str, finding: &Finding) -> bool {
         let job_state = self.job.job_state();
-        let Some((verdict, reason)) = job_state.shown(subject) else { return true };
+        let Some((verdict, reason)) = job_state.last_finding(subject) else { return true };
         let reason_may_change = job_state.open_reason(subject).is_none() || reason == Finding::NOT_DUE;
         verdict != finding.verdict || (reason != finding.reason && reason_may_change)
     }

@@ -150,7 +150,7 @@ impl TaskTransaction<'_> {
     fn retire_dismissed_instances(&mut self) {
         for instance in self.instances() {
             let job_state = self.job.job_state();
-            let is_silent = matches!(job_state.shown(&instance), Some((_, "stale" | "never_ran")));
+            let is_silent = matches!(job_state.last_finding(&instance), Some((_, "stale" | "never_ran")));
             let has_just_reported = self.touched.contains_key(&instance);
             if is_silent && job_state.is_dismissed(&instance) && !has_just_reported {
                 self.retire(&instance);

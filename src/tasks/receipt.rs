@@ -6,7 +6,7 @@ use super::{
     run::{Run, State},
     service::{ActionResult, Tasks},
 };
-use crate::{model::stamp, store::Runs};
+use crate::{model::stamp, store::RunQuery};
 
 impl Run {
     /// Returns the run's receipt. `key_state` and `superseded_by` assume that it is the latest attempt of its key.
@@ -66,7 +66,7 @@ impl Tasks {
 
     /// Returns the receipt of each key's latest attempt.
     pub async fn list(&self, task: Option<&str>, state: Option<State>, limit: u32) -> ActionResult<Vec<Value>> {
-        let query = Runs::Latest { task, state: state.map(State::as_str), limit };
+        let query = RunQuery::Latest { task, state: state.map(State::as_str), limit };
         let runs: Vec<Run> = self.engine.store.task_runs(query).await?;
         // A misspelt task gets an error, and not an empty list.
         if runs.is_empty()

@@ -43,7 +43,7 @@ pub struct Report {
     /// How long the work ran, for a run whose start never reached the daemon.
     pub runtime_ms: Option<i64>,
     /// The progress, note and text that came with the report.
-    pub sign: ProgressReport,
+    pub progress_report: ProgressReport,
     /// The title of something that the work produced.
     pub output: Option<String>,
 }
@@ -80,11 +80,11 @@ impl Tasks {
         }
 
         let (mut transaction, instance) = self.transaction_for_sender(name, &report.sender).await?;
-        report.sign = transaction.clean_progress(report.sign);
+        report.progress_report = transaction.clean_progress(report.progress_report);
         report.output = report.output.and_then(|output| transaction.clean_output_title(&output));
 
         let contract = &transaction.task.contract;
-        let has_contract = contract.binds();
+        let has_contract = contract.has_conditions();
         let can_verify = !contract.guards_start() && !contract.after.is_empty();
         if report.event == Event::Success && has_contract && !can_verify {
             return Err(ActionError::Conflict(format!(
@@ -130,10 +130,10 @@ impl TaskTransaction<'_> {
             instance,
             event: report.event,
             exit_code: report.exit_code,
-            progress: report.sign.progress,
-            note: report.sign.note.as_deref(),
+            progress: report.progress_report.progress,
+            note: report.progress_report.note.as_deref(),
             output: report.output.as_deref(),
-            text: report.sign.text.as_deref(),
+            text: report.progress_report.text.as_deref(),
         };
         self.record.reports += 1;
         self.job.write.report(&self.task.profile.name, self.record.reports, &stored);
@@ -149,11 +149,11 @@ impl TaskTransaction<'_> {
         let now = self.now();
         let state = self.instance_mut(instance);
         // Progress shows that something is running, even if it never said that it started.
-        if report.sign.progress.is_some() && state.running.is_none() {
+        if report.progress_report.progress.is_some() && state.running.is_none() {
             state.start_run(report.rid.clone(), Activity::starting(now));
         }
         if let Some(running) = &mut state.running {
-            running.activity.record(&report.sign, now);
+            running.activity.record(&report.progress_report, now);
         }
     }
 
@@ -177,7 +177,7 @@ impl TaskTransaction<'_> {
         run.start(Vec::new(), now);
         // With no start, the run's work is whatever is newer than the last success.
         run.activity = activity.unwrap_or_else(|| Activity::starting(last_success));
-        run.activity.record(&report.sign, now);
+        run.activity.record(&report.progress_report, now);
         if let Some(output) = &report.output {
             run.outputs.push(output.clone());
         }
@@ -237,12 +237,12 @@ impl TaskTransaction<'_> {
 
 /// Returns the last lines that a failed run printed, followed by its note.
 fn last_output(report: &Report, activity: Option<Activity>) -> Vec<String> {
-    let mut lines = match (&report.sign.text, activity) {
+    let mut lines = match (&report.progress_report.text, activity) {
         (Some(text), _) => last_lines(text),
         (None, Some(activity)) => activity.tail,
         (None, None) => Vec::new(),
     };
-    if let Some(note) = &report.sign.note {
+    if let Some(note) = &report.progress_report.note {
         lines.push(note.clone());
     }
     lines

@@ -51,7 +51,7 @@ pub struct Progress {
 
 impl Progress {
     /// Reads the progress as a percentage, and returns it with the note and the text.
-    pub fn sign(&self) -> ActionResult<ProgressReport> {
+    pub fn to_report(&self) -> ActionResult<ProgressReport> {
         let mut report =
             ProgressReport { note: self.note.clone(), text: self.text.clone(), ..ProgressReport::default() };
         if let Some(progress) = &self.progress {

@@ -15,7 +15,7 @@ use crate::{
     config::Task,
     engine::ActionError,
     model::{Time, text::excerpt},
-    store::{Action, Runs},
+    store::{Action, RunQuery},
     time::Span,
 };
 
@@ -54,7 +54,7 @@ impl Tasks {
         }
 
         if let Some(request_key) = &request_key {
-            let mut requested = self.engine.store.task_runs::<Run>(Runs::Requested(&name, request_key)).await?;
+            let mut requested = self.engine.store.task_runs::<Run>(RunQuery::Requested(&name, request_key)).await?;
             if let Some(earlier) = requested.pop() {
                 drop(transaction);
                 return self.answer_repeated_begin(&earlier, key.as_deref(), &params).await;
@@ -73,7 +73,7 @@ impl Tasks {
         }
 
         run.lease_ms = lease_length(task, lease).num_milliseconds();
-        run.plain = !run.keyed && !task.contract.binds();
+        run.plain = !run.keyed && !task.contract.has_conditions();
         run.activity.stops_itself = lease.is_some() && !run.plain && !task.contract.requeues();
         run.request_key = request_key;
         run.begun_with = params.clone();
@@ -159,7 +159,7 @@ impl Tasks {
 
     /// Renews a run's lease, and records whatever its worker reports with that.
     pub async fn progress(&self, id: &str, progress: Progress) -> ActionResult<Run> {
-        let report = progress.sign()?;
+        let report = progress.to_report()?;
         let (mut transaction, mut run) = self.transaction_for_executing_run(id).await?;
         let only_renews =
             report.progress.is_none() && report.note.is_none() && report.text.is_none() && progress.output.is_none();

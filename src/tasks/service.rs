@@ -12,7 +12,7 @@ use crate::{
         JobId,
         text::{clip, did_you_mean},
     },
-    store::{LeaseKey, Runs},
+    store::{LeaseKey, RunQuery},
 };
 
 pub(super) type ActionResult<T> = Result<T, ActionError>;
@@ -50,13 +50,13 @@ impl Tasks {
 
     /// Reads a run from the store.
     pub async fn find(&self, id: &str) -> ActionResult<Run> {
-        let found = self.engine.store.task_runs(Runs::WithId(id)).await?.pop();
+        let found = self.engine.store.task_runs(RunQuery::WithId(id)).await?.pop();
         found.ok_or_else(|| ActionError::NotFound(format!("there is no run `{}`", clip(id, 80))))
     }
 
     /// Reads the runs of a key, the latest first.
     pub(super) async fn runs_of_key(&self, task: &str, key: &str) -> ActionResult<Vec<Run>> {
-        Ok(self.engine.store.task_runs(Runs::OfKey(task, key)).await?)
+        Ok(self.engine.store.task_runs(RunQuery::OfKey(task, key)).await?)
     }
 
     /// Wakes the requests that are in `wait_for`.

@@ -202,7 +202,7 @@ impl TaskTransaction<'_> {
     /// Passes a finding to the incident logic, which may open, update or resolve its subject's incident.
     pub fn observe(&mut self, mut finding: Finding) {
         finding.sanitize(&self.job.config.secrets);
-        self.job.take(&self.task.profile, 1, |job_state, incident_context| {
+        self.job.apply(&self.task.profile, 1, |job_state, incident_context| {
             Some(job_state.observe(finding, None, incident_context))
         });
     }
@@ -210,7 +210,7 @@ impl TaskTransaction<'_> {
     /// Ends the subject's incident, if it has one, and forgets the subject.
     pub fn close_subject(&mut self, subject: &str, event: Event, mut finding: Finding) {
         finding.sanitize(&self.job.config.secrets);
-        self.job.take(&self.task.profile, 0, |job_state, _| {
+        self.job.apply(&self.task.profile, 0, |job_state, _| {
             Some(job_state.conclude(subject, event, Evidence::from(&finding)))
         });
     }
@@ -222,8 +222,9 @@ impl TaskTransaction<'_> {
             return;
         }
         finding.sanitize(&self.job.config.secrets);
-        self.job
-            .take(profile, 0, |job_state, incident_context| Some(job_state.mention(event, &finding, incident_context)));
+        self.job.apply(profile, 0, |job_state, incident_context| {
+            Some(job_state.mention(event, &finding, incident_context))
+        });
     }
 
     pub fn save_run(&mut self, run: &mut Run) {

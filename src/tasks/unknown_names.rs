@@ -36,7 +36,7 @@ impl Tasks {
     }
 
     async fn announce_once(&self, finding: Finding) -> anyhow::Result<()> {
-        let own = self.engine.config().own.clone();
+        let own = self.engine.config().own_profile.clone();
         // The transaction's lock keeps two requests from both finding that nobody has been told.
         let mut transaction = self.engine.begin(&own.name).await;
         let announced = self.engine.store.subjects_with_reason(OWN_JOB, REASON).await?;
@@ -47,7 +47,7 @@ impl Tasks {
 
         // The work itself goes on, so this is less urgent than roundsman's other troubles.
         let profile = Profile { level: Level::P3, ..Profile::plain(OWN_JOB, &own.kind, own.zone) };
-        transaction.take(&profile, 0, |job_state, incident_context| {
+        transaction.apply(&profile, 0, |job_state, incident_context| {
             Some(job_state.mention(Event::Opened, &finding, incident_context))
         });
         transaction.commit(&profile, None).await

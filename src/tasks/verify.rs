@@ -11,7 +11,7 @@ use super::{
 use crate::{
     audits::Observations,
     engine::{ActionError, Renewer},
-    store::Runs,
+    store::RunQuery,
 };
 
 /// How long another node is left to finish its checks before this one comes back to the run.
@@ -153,7 +153,7 @@ impl Tasks {
             return Ok(Observations::new());
         }
 
-        let query = Runs::Latest { task: Some(&run.task), state: None, limit: 50 };
+        let query = RunQuery::Latest { task: Some(&run.task), state: None, limit: 50 };
         let recent: Vec<Run> = self.engine.store.task_runs(query).await?;
         let previous = recent.into_iter().find(|other| other.instance == run.instance && !other.observed.is_empty());
         Ok(previous.map(|previous| previous.observed).unwrap_or_default())

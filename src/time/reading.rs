@@ -46,7 +46,7 @@ impl FromStr for TimeFormat {
 pub struct ReadTime {
     pub time: Time,
     /// The zone that was assumed because the text named none.
-    pub assumed: Option<Tz>,
+    pub assumed_zone: Option<Tz>,
 }
 
 /// Why a value cannot be read as a time. The message has no subject: the caller puts the value before it.
@@ -198,7 +198,7 @@ impl TimeReader {
         }
 
         let millis = unix_millis(number)?;
-        check_year(ReadTime { time: from_millis(millis.round() as i64), assumed: None })
+        check_year(ReadTime { time: from_millis(millis.round() as i64), assumed_zone: None })
     }
 
     /// Reads text by a strftime pattern. If only the pattern's date matches, any usual time of day may follow it.
@@ -247,16 +247,16 @@ impl TimeReader {
         } else {
             return Err(ReadTimeError::UnknownForm);
         };
-        check_year(ReadTime { time, assumed: None })
+        check_year(ReadTime { time, assumed_zone: None })
     }
 
     fn assume_zone(&self, wall: NaiveDateTime) -> ReadTime {
-        ReadTime { time: instant(self.zone, wall), assumed: Some(self.zone) }
+        ReadTime { time: instant(self.zone, wall), assumed_zone: Some(self.zone) }
     }
 }
 
 fn with_own_offset(time: DateTime<FixedOffset>) -> ReadTime {
-    ReadTime { time: time.to_utc(), assumed: None }
+    ReadTime { time: time.to_utc(), assumed_zone: None }
 }
 
 /// Refuses a year that can only come from reading the value in the wrong format.

@@ -34,7 +34,7 @@ pub struct Page {
     /// The URL that answered, after any redirects.
     pub url: Url,
     /// The URL that was requested, if it redirected to another.
-    pub moved_from: Option<Url>,
+    pub redirected_from: Option<Url>,
     pub headers: HeaderMap,
     bytes: Vec<u8>,
     /// The encoding that the configuration names, if it names one.
@@ -49,7 +49,7 @@ impl Page {
     pub fn new(
         status: u16,
         url: Url,
-        moved_from: Option<Url>,
+        redirected_from: Option<Url>,
         headers: HeaderMap,
         bytes: Vec<u8>,
         encoding: Option<Encoding>,
@@ -57,7 +57,7 @@ impl Page {
         Page {
             status,
             url,
-            moved_from,
+            redirected_from,
             headers,
             bytes,
             encoding,
@@ -69,7 +69,7 @@ impl Page {
     }
 
     pub fn without_body(&self) -> Page {
-        Page::new(self.status, self.url.clone(), self.moved_from.clone(), self.headers.clone(), Vec::new(), None)
+        Page::new(self.status, self.url.clone(), self.redirected_from.clone(), self.headers.clone(), Vec::new(), None)
     }
 
     pub fn is_success(&self) -> bool {
@@ -95,7 +95,7 @@ impl Page {
 
     /// Returns the final URL without its credentials, if it is not the one that was requested.
     pub fn redirected_to(&self) -> Option<String> {
-        self.moved_from.is_some().then(|| address::show(&self.url))
+        self.redirected_from.is_some().then(|| address::show(&self.url))
     }
 
     fn first_bytes(&self, count: usize) -> &[u8] {

@@ -11,7 +11,7 @@ use crate::{
     model::Time,
     sources::{
         Limits,
-        sql::{describe, sqlite::Foreign},
+        sql::{describe, sqlite::ReadOnlyDatabase},
     },
     time::from_millis,
 };
@@ -22,7 +22,7 @@ const PAGE: usize = 2000;
 const LARGEST_EVENT: u64 = 8 << 20;
 
 pub struct AgentDatabase {
-    database: Foreign,
+    database: ReadOnlyDatabase,
     page_query: String,
 }
 
@@ -44,7 +44,7 @@ fn event(row: &sqlx::sqlite::SqliteRow) -> Option<Value> {
 impl AgentDatabase {
     /// `None` if it has no transcripts, as when it only holds an agent's other state.
     pub async fn open(path: &Path, limits: Limits) -> Result<Option<AgentDatabase>, String> {
-        let mut database = Foreign::open(path, 16, limits).await?;
+        let mut database = ReadOnlyDatabase::open(path, 16, limits).await?;
         let Some(columns) = database.columns("transcript_events").await? else {
             let has_sessions = database.has_table_like(&["session", "transcript"]).await?;
             return if has_sessions {

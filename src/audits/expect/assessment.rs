@@ -32,7 +32,7 @@ pub fn assess(
 ) -> Assessment {
     let evaluated = match probed {
         Some(probed) => probed.holds(condition, scope, reads),
-        None => condition.holds_noting(scope, reads),
+        None => condition.holds_recording(scope, reads),
     };
     let answer = probed.map(|probed| &probed.answer);
 

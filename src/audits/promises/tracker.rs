@@ -111,14 +111,14 @@ impl StreamRun for PromiseTracker<'_> {
         let horizon = if trouble.is_none() { self.next_horizon() } else { self.start.horizon };
         let position = StreamPosition { horizon, began: self.start.began, cursors: scanned.cursors };
         let memory = Some(Memory::Reading(position.into()));
-        let mut outcome = Outcome { trouble, whole: true, memory, ..Outcome::default() };
+        let mut outcome = Outcome { trouble, is_complete: true, memory, ..Outcome::default() };
 
         for (id, mut promise) in self.promises {
             if let Memory::Promise(known) = past.memory(&id) {
                 // It may have been marked as done while the transcripts were being read.
                 promise.followed_up = known.followed_up.or(promise.followed_up);
             } else if promise.followed_up.is_none() {
-                outcome.promised.insert(id.clone(), promise.promised_finding(&id, context));
+                outcome.announcements.insert(id.clone(), promise.promised_finding(&id, context));
             }
 
             let closed_at = match promise.followed_up {

@@ -93,7 +93,7 @@ impl<'a> TaskReader<'a> {
 
         let last_success = read_last_success(item, files)?;
         // A file that is too small to be a success still shows since when good files have been missing.
-        let created_at = item.time(item.name_among("created_at", "modified"))?.map(|read| read.time);
+        let created_at = item.time(item.field_name("created_at", "modified"))?.map(|read| read.time);
         let delay = item.read("delay", as_span)?.map_or(TimeDelta::zero(), |delay| delay.0);
         let recurrence = self.read_recurrence(item)?;
         Ok(ScheduledTask { state, last_success, created_at, recurrence, delay, last_result })
@@ -138,7 +138,7 @@ fn read_state(item: &Item<'_>) -> Result<TaskState, String> {
 }
 
 fn read_last_success(item: &Item<'_>, files: Option<&FileSeries>) -> Result<Option<ReadTime>, String> {
-    let field = item.name_among("last_success", "modified");
+    let field = item.field_name("last_success", "modified");
     // All rows of a table have the same columns, so a missing one is a mistake and not a task that never ran.
     if item.tabular && !item.has(field) {
         return Err(item.lacks(field));

@@ -39,7 +39,7 @@ impl Work {
     pub fn reported(trail: &Trail, note: Option<&str>, language: Language) -> Work {
         let advice = language.pick("report it with a % sign, or as 9/10", "请带上 % 或写成 9/10 的形式");
         Work {
-            started_at: Some(ReadTime { time: trail.start(), assumed: None }),
+            started_at: Some(ReadTime { time: trail.start(), assumed_zone: None }),
             progress: trail.last_progress().map(|change| change.percent),
             fraction_advice: trail.may_be_fraction.then(|| advice.to_owned()),
             heartbeat_at: trail.heartbeat_at(),

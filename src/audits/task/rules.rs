@@ -65,7 +65,7 @@ pub struct Circumstances<'a> {
     /// Whether on-call has acknowledged the incident of every failed key.
     pub keys_are_quieted: bool,
     /// Whether on-call has acknowledged or dismissed the subject's own incident.
-    pub is_quieted: bool,
+    pub is_acked_or_dismissed: bool,
     /// The configured `startup_grace`, if the daemon has just started or taken over the task.
     pub startup_grace: Option<Span>,
 }
@@ -91,7 +91,7 @@ impl TaskRules {
 
     /// Returns how many outputs an instance must remember: only as many as it takes to pass.
     pub fn outputs_to_keep(&self) -> usize {
-        self.purpose.asks_for().unwrap_or(1).min(MAX_OUTPUTS_KEPT)
+        self.purpose.required_outputs().unwrap_or(1).min(MAX_OUTPUTS_KEPT)
     }
 
     pub fn is_too_quick(&self, runtime: TimeDelta) -> bool {
@@ -219,7 +219,7 @@ fn next_change(findings: [&Option<TimedFinding>; 4], now: Time) -> Option<Time> 
 /// Whether trouble that follows a failed run is reported in its place. Until the failure is acknowledged, its
 /// reminders speak for both.
 fn reports_later_trouble(circumstances: &Circumstances<'_>) -> bool {
-    circumstances.is_quieted || circumstances.open_reason.is_some_and(|reason| !is_run_failure(reason))
+    circumstances.is_acked_or_dismissed || circumstances.open_reason.is_some_and(|reason| !is_run_failure(reason))
 }
 
 /// Softens the finding of a deadline that passed while the daemon was down. Returns when the grace ends, if it is

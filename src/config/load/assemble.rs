@@ -83,7 +83,7 @@ fn assemble(mut loader: Loader<'_>, path: &Path, root: Node) -> Result<Config, P
 
     let mut config = build_config(&mut loader, path, zone, main, definitions);
     config.depended_on = dependencies_by_target(&parsed);
-    config.private = private_paths(&loader, config.state_dir()).into();
+    config.private_paths = private_paths(&loader, config.state_dir()).into();
     config.watched = mem::take(&mut loader.watched);
     config.watched.sort_unstable();
     config.watched.dedup();
@@ -127,12 +127,12 @@ fn build_config(loader: &mut Loader<'_>, path: &Path, zone: Tz, main: MainFile, 
         tasks: definitions.tasks.into_iter().map(|(name, task)| (name, Arc::new(task))).collect(),
         disabled: definitions.disabled,
         disabled_contracts: definitions.disabled_contracts,
-        own: Profile::plain(OWN_JOB, "self", zone).into(),
-        reviews: review_profile(&review, zone).into(),
+        own_profile: Profile::plain(OWN_JOB, "self", zone).into(),
+        review_profile: review_profile(&review, zone).into(),
         review,
         depended_on: HashMap::new(),
         secrets,
-        private: Arc::default(),
+        private_paths: Arc::default(),
         watched: Vec::new(),
         warnings: Problems::default(),
     }

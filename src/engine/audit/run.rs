@@ -57,7 +57,7 @@ pub fn context(job: &Job, config: &Config, now: Time) -> Context {
         redactor: config.secrets.clone(),
         dir: job.dir.clone(),
         probe_dir: job.probe_dir.clone(),
-        private: config.private.clone(),
+        private_paths: config.private_paths.clone(),
         private_hosts: job.private_hosts.clone(),
     }
 }
@@ -80,7 +80,7 @@ pub async fn run(
         Err(_panic) => internal_error(&context),
     };
 
-    let finding_count = outcome.judged.len() + outcome.promised.len();
+    let finding_count = outcome.judged.len() + outcome.announcements.len();
     off_async_if(finding_count > MAX_QUICK_ROWS, || {
         sanitize(&mut outcome, &config.secrets);
         if let Some(short_secrets) = &job.short_secrets {
@@ -131,7 +131,7 @@ async fn gather_and_judge(
 /// Reads the job's source. Returns `None` for a job that has none.
 async fn read_rows(job: &Job, context: &Context, deadline: Instant) -> Result<Option<Rows>, SourceFailure> {
     let Some(source) = &job.listing.source else { return Ok(None) };
-    let read_context = context.setting(&job.dir);
+    let read_context = context.read_context(&job.dir);
     let columns = || job.listing.columns(&job.audit.kind());
 
     match tokio::time::timeout_at(deadline, source.read(job.audit.job_kind().name(), &read_context, &columns)).await {
@@ -173,7 +173,7 @@ async fn follow_stream(
 
     let start = stream_run.start();
     let scanned = block_in_place(|| {
-        let (pattern, limits) = source.transcripts(&context.setting(&context.dir), deadline)?;
+        let (pattern, limits) = source.transcripts(&context.read_context(&context.dir), deadline)?;
         let wanted = Wanted {
             earlier: &start.cursors,
             horizon: start.horizon,
@@ -195,7 +195,7 @@ fn sanitize(outcome: &mut Outcome, secrets: &Secrets) {
     if let Some(trouble) = &mut outcome.trouble {
         trouble.sanitize(secrets);
     }
-    for finding in outcome.promised.values_mut() {
+    for finding in outcome.announcements.values_mut() {
         finding.sanitize(secrets);
     }
 }

@@ -46,7 +46,7 @@ impl Engine {
     }
 
     /// Subscribes to the jobs that this instance gains, and to other instances' changes. On SQLite there are none.
-    pub fn follow(&self) -> mpsc::UnboundedReceiver<Arc<ClusterUpdate>> {
+    pub fn subscribe(&self) -> mpsc::UnboundedReceiver<Arc<ClusterUpdate>> {
         self.membership.lock().subscribe()
     }
 
@@ -82,9 +82,9 @@ impl Engine {
     /// The live instances, each with its number of leases. None on SQLite.
     pub async fn instances(&self) -> store::Result<Vec<(Member, i64)>> {
         let Some(cluster) = self.store.cluster() else { return Ok(Vec::new()) };
-        let loads = cluster.loads().await?;
+        let lease_counts = cluster.lease_counts().await?;
         let with_load = |member: Member| {
-            let leases = loads.get(&member.id).copied().unwrap_or(0);
+            let leases = lease_counts.get(&member.id).copied().unwrap_or(0);
             (member, leases)
         };
         Ok(cluster.members().await?.into_iter().map(with_load).collect())
@@ -93,7 +93,7 @@ impl Engine {
     /// Gives up a lease under which something could not be recorded, so that its next owner does that work again.
     pub fn give_up_lease(&self, lease: &Lease) {
         if let Some(cluster) = self.store.cluster() {
-            cluster.doubt(lease);
+            cluster.stop_using(lease);
         }
     }
 
@@ -112,6 +112,6 @@ impl Engine {
             Some(_) => Renewer::LiveInstance,
             None => Renewer::DeadInstance,
         };
-        Ok(Some(SharedRunLease { left_ms, renewed_by, store_reachable_for: cluster.steady_for() }))
+        Ok(Some(SharedRunLease { left_ms, renewed_by, store_reachable_for: cluster.reachable_for() }))
     }
 }

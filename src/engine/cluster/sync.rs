@@ -80,7 +80,7 @@ impl Engine {
         let config = self.config();
         let (me, assignment) = self.describe_self(cluster, &config);
         let members = cluster.members().await?;
-        let gained = cluster.hold(&self.wanted_leases(cluster, &me, &assignment, &members)).await?;
+        let gained = cluster.reconcile_leases(&self.wanted_leases(cluster, &me, &assignment, &members)).await?;
 
         // These are read after the leases were taken, so that the previous owner's last commit is seen.
         // The new leases are accepted only afterwards, so that no job runs on an old record.
@@ -97,7 +97,7 @@ impl Engine {
             }
         }
         for lease in cluster.accept(gained) {
-            match LeaseKey::named(&lease) {
+            match LeaseKey::parse(&lease) {
                 LeaseKey::Job(job) => {
                     update.gained.insert(job.into());
                 }
@@ -132,7 +132,7 @@ impl Engine {
         if membership.is_leaving {
             // The sinks are kept for the last deliveries.
             let is_own_sink =
-                |name: &&str| matches!(LeaseKey::named(name), sink @ LeaseKey::Sink(_) if self.holds_lease(sink));
+                |name: &&str| matches!(LeaseKey::parse(name), sink @ LeaseKey::Sink(_) if self.holds_lease(sink));
             return assignment.names().filter(is_own_sink).collect();
         }
 
@@ -140,7 +140,7 @@ impl Engine {
         // has had time to restart, and time to come back after an outage of the store.
         let node_away: HashSet<&str> = assignment.unplaced(me, members).collect();
         let awaiting_node = membership.awaiting_node(&node_away, grace, Instant::now());
-        let left_to_node = if cluster.steady_for() < grace { node_away } else { awaiting_node };
+        let left_to_node = if cluster.reachable_for() < grace { node_away } else { awaiting_node };
 
         let mut wanted = assignment.wanted(me, members);
         wanted.retain(|name| !left_to_node.contains(name));
@@ -177,7 +177,7 @@ impl Engine {
         futures_util::stream::iter(out_of_date).map(Ok).try_for_each_concurrent(RELOADS_AT_ONCE, reload).await?;
 
         // The instance that watches roundsman itself also does this for the whole cluster.
-        if self.holds_lease(LeaseKey::Job(&config.own.name)) {
+        if self.holds_lease(LeaseKey::Job(&config.own_profile.name)) {
             self.retire_removed_jobs().await;
         }
         Ok(())

@@ -60,9 +60,9 @@ impl HttpReader {
             } else {
                 http::read_body(&mut response, max_size).await.map_err(ReadError::Transport)?
             };
-            let moved_from = (hop.url != request.url).then(|| request.url.clone());
+            let redirected_from = (hop.url != request.url).then(|| request.url.clone());
             let headers = std::mem::take(response.headers_mut());
-            return Ok(Page::new(response.status().as_u16(), hop.url, moved_from, headers, bytes, self.encoding));
+            return Ok(Page::new(response.status().as_u16(), hop.url, redirected_from, headers, bytes, self.encoding));
         }
         Err(HttpError::TooManyRedirects { limit: MAX_REDIRECTS }.into())
     }

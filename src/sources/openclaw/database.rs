@@ -11,7 +11,7 @@ use crate::sources::{
     error::{OpenClawError, ReadError},
     filesystem::none_if_missing,
     limits::Limits,
-    sql::sqlite::{Foreign, Snapshot},
+    sql::sqlite::{ReadOnlyDatabase, Snapshot},
 };
 
 const ROWS_AHEAD: usize = 64;
@@ -69,7 +69,7 @@ impl Table {
     /// Calls `on_row` with each row as a JSON object. Returns whether the table exists.
     async fn read(
         &self,
-        database: &mut Foreign,
+        database: &mut ReadOnlyDatabase,
         extra_columns: &[&str],
         mut on_row: impl FnMut(Value),
     ) -> Result<bool, ReadError> {
@@ -106,7 +106,7 @@ pub async fn read(path: &Path, history: History, limits: Limits) -> Result<Optio
         return Ok(None);
     }
     loop {
-        let mut database = Foreign::try_open(path, ROWS_AHEAD, limits).await?;
+        let mut database = ReadOnlyDatabase::try_open(path, ROWS_AHEAD, limits).await?;
         let store = read_tables(&mut database, history).await;
         if database.try_close().await? == Snapshot::Consistent {
             return store.map_err(|cause| ReadError::in_file(path.display(), cause));
@@ -114,7 +114,7 @@ pub async fn read(path: &Path, history: History, limits: Limits) -> Result<Optio
     }
 }
 
-async fn read_tables(database: &mut Foreign, history: History) -> Result<Option<Store>, ReadError> {
+async fn read_tables(database: &mut ReadOnlyDatabase, history: History) -> Result<Option<Store>, ReadError> {
     let mut store = Store::default();
 
     let wide_columns = WIDE_COLUMNS.map(|column| column.name);
@@ -134,7 +134,7 @@ async fn read_tables(database: &mut Foreign, history: History) -> Result<Option<
     Ok(Some(store))
 }
 
-async fn read_runs(database: &mut Foreign) -> Result<Vec<Run>, ReadError> {
+async fn read_runs(database: &mut ReadOnlyDatabase) -> Result<Vec<Run>, ReadError> {
     let mut runs = Vec::new();
     let has_run_logs = RUN_LOGS.read(database, &[], |row| runs.extend(parse_logged_run(&row))).await?;
     let has_task_runs = TASK_RUNS.read(database, &[], |row| runs.extend(parse_task_run(&row))).await?;

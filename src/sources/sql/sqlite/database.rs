@@ -28,7 +28,7 @@ const INSTRUCTIONS_BETWEEN_CHECKS: i32 = 1000;
 /// Opening a resting WAL database, even read-only, creates `-wal` and `-shm` files. If roundsman owned those,
 /// they could lock out the database's owner, and under systemd it may not create them at all. So a resting
 /// database is opened as immutable, and must be read again if it changed meanwhile.
-pub struct Foreign {
+pub struct ReadOnlyDatabase {
     pub connection: SqliteConnection,
     path: PathBuf,
     /// The state in which the database was opened, if it was opened as immutable.
@@ -46,9 +46,9 @@ pub enum Snapshot {
     Changed,
 }
 
-impl Foreign {
+impl ReadOnlyDatabase {
     /// Opens a database. A query on it reads up to `rows_ahead` rows before they are asked for.
-    pub async fn try_open(path: &Path, rows_ahead: usize, limits: Limits) -> Result<Foreign, ReadError> {
+    pub async fn try_open(path: &Path, rows_ahead: usize, limits: Limits) -> Result<ReadOnlyDatabase, ReadError> {
         let resting_state = resting_state(path.to_owned()).await?;
         let is_immutable = resting_state.is_some();
         let registration = Registration::new(path, is_immutable);
@@ -66,7 +66,7 @@ impl Foreign {
 
         let cancellation = CancellationToken::new();
         restrict(&mut connection, cancellation.clone(), limits).await?;
-        Ok(Foreign {
+        Ok(ReadOnlyDatabase {
             connection,
             path: path.to_owned(),
             resting_state,
@@ -107,9 +107,9 @@ impl Foreign {
 }
 
 /// These methods call their `try_` namesakes, and give any error as a message.
-impl Foreign {
-    pub async fn open(path: &Path, rows_ahead: usize, limits: Limits) -> Result<Foreign, String> {
-        Foreign::try_open(path, rows_ahead, limits).await.map_err(|error| error.to_string())
+impl ReadOnlyDatabase {
+    pub async fn open(path: &Path, rows_ahead: usize, limits: Limits) -> Result<ReadOnlyDatabase, String> {
+        ReadOnlyDatabase::try_open(path, rows_ahead, limits).await.map_err(|error| error.to_string())
     }
 
     pub async fn columns(&mut self, table: &'static str) -> Result<Option<Vec<String>>, String> {

@@ -4,5 +4,5 @@ mod database;
 mod query;
 mod wal;
 
-pub use database::{Foreign, Snapshot};
+pub use database::{ReadOnlyDatabase, Snapshot};
 pub(super) use query::query;

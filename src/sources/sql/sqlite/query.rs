@@ -6,7 +6,7 @@ use sqlx::{
     AssertSqlSafe, Executor, Row, SqlSafeStr, SqliteConnection, Statement, TypeInfo, ValueRef, sqlite::SqliteRow,
 };
 
-use super::database::{Foreign, Snapshot};
+use super::database::{ReadOnlyDatabase, Snapshot};
 use crate::{
     formats::Rows,
     sources::{
@@ -25,7 +25,7 @@ const ROWS_AHEAD: usize = 512;
 pub async fn query(path: &Path, sql: &str, params: &[Param], limits: Limits) -> Result<Rows, ReadError> {
     check_single_statement(sql)?;
     loop {
-        let mut database = Foreign::try_open(path, ROWS_AHEAD, limits).await?;
+        let mut database = ReadOnlyDatabase::try_open(path, ROWS_AHEAD, limits).await?;
         let rows = query_once(&mut database.connection, sql, params, limits).await;
         if database.try_close().await? == Snapshot::Consistent {
             return rows.map_err(explain_denial);
