@@ -14,7 +14,7 @@ use super::{
 use crate::{
     formats::Rows,
     model::{Details, Finding, Level, setting::ValidationErrors},
-    sources::{ProbeResult, log::LogFiles},
+    sources::{ProbeResult, ReadError, log::LogFiles},
     time::{Schedule, Span},
 };
 
@@ -145,7 +145,7 @@ impl Audit {
     pub fn judge_answer(
         &self,
         target: &Target,
-        answer: &Result<ProbeResult, String>,
+        answer: &Result<ProbeResult, ReadError>,
         request: Details,
         context: &Context,
     ) -> Finding {

@@ -26,7 +26,7 @@ use crate::{
         setting::{Both, ValidationErrors},
         text::clip,
     },
-    sources::{Answer, ProbeResult},
+    sources::{Answer, ProbeResult, ReadError},
     time::{Hours, Limit, Lookback},
 };
 
@@ -201,7 +201,7 @@ impl Content {
     }
 
     /// Returns the preset for the URL that a redirect ended at. Only that URL shows the platform behind a short link.
-    fn preset_after_redirect(&self, answer: &Result<ProbeResult, String>) -> Option<&UrlPreset> {
+    fn preset_after_redirect(&self, answer: &Result<ProbeResult, ReadError>) -> Option<&UrlPreset> {
         match &answer.as_ref().ok()?.answer {
             Answer::Page(page) if page.redirected_from.is_some() => {
                 self.url_presets.iter().find(|preset| preset.reads_own_page() && preset.matches(&page.url))
@@ -221,7 +221,7 @@ impl Content {
     pub(super) fn judge(
         &self,
         target: &Target,
-        answer: &Result<ProbeResult, String>,
+        answer: &Result<ProbeResult, ReadError>,
         mut details: Details,
         context: &Context,
     ) -> Finding {
@@ -230,7 +230,7 @@ impl Content {
         let rules = preset.map_or(&self.rules, |preset| &preset.rules);
 
         let mut ruling = match answer {
-            Err(cause) => Ruling::new(Reason::Unreachable, cause.clone()),
+            Err(cause) => Ruling::new(Reason::Unreachable, cause.to_string()),
             Ok(probed) => {
                 let mut reads = Reads::default();
                 let ruling = ruling::decide(rules, target, probed, &mut reads, context);

@@ -16,7 +16,7 @@ use crate::{
     expr::{Expr, InText, Reads, Scope, Template},
     formats::Rows,
     model::{Details, Finding, Language, Verdict, say, setting::ValidationErrors, text::excerpt},
-    sources::{Probe, ProbeResult},
+    sources::{Probe, ProbeResult, ReadError},
 };
 
 pub const FIELDS: &[&str] = &["id", "url", "title"];
@@ -86,7 +86,7 @@ impl Expect {
     pub(super) fn judge(
         &self,
         target: &Target,
-        answer: &Result<ProbeResult, String>,
+        answer: &Result<ProbeResult, ReadError>,
         details: Details,
         context: &Context,
     ) -> Finding {
@@ -94,7 +94,10 @@ impl Expect {
         let language = context.language;
         let probed = match answer {
             Ok(probed) => probed,
-            Err(cause) => return self.no_answer(subject, cause, language).with_details(details.with("problem", cause)),
+            Err(error) => {
+                let cause = error.to_string();
+                return self.no_answer(subject, &cause, language).with_details(details.with("problem", cause));
+            }
         };
 
         let scope = target.scope_with_result(probed, context);

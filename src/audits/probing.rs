@@ -133,7 +133,7 @@ impl Target {
         let read_context = ReadContext { scope: self.scope(context), ..probing.read_context(context) };
         let url = self.field("url");
         let request = probing.probe.request(&read_context, url.as_ref().and_then(Value::as_str));
-        request.map_err(|cause| Box::new(bad_item(&self.subject, &cause, context)))
+        request.map_err(|cause| Box::new(bad_item(&self.subject, &cause.to_string(), context)))
     }
 
     /// Returns the finding for a target whose probe was still running when the job timed out.

@@ -113,14 +113,14 @@ fn files_of_entry(entry: &Node, watched: &mut Vec<PathBuf>, problems: &mut Probl
 
     let pattern = match Pattern::new(&entry.place.file.dir, &text, true) {
         Ok(pattern) => pattern,
-        Err(cause) => return report(&cause),
+        Err(cause) => return report(&cause.to_string()),
     };
     watched.push(pattern.fixed.clone());
 
-    match pattern.find(&|| Ok(())) {
+    match pattern.find(None) {
         // A file that is named outright may have any name.
         Ok(found) => found.into_keys().filter(|path| *path == pattern.fixed || is_config_file(path)).collect(),
-        Err(cause) => report(&cause),
+        Err(cause) => report(&cause.to_string()),
     }
 }
 

@@ -20,7 +20,7 @@ use crate::{
     audits::{Context, Judged, Probing, Target},
     config::Job,
     model::Finding,
-    sources::{Answer, Connections, ProbeResult, Request},
+    sources::{Answer, Connections, ProbeResult, ReadError, Request},
     time,
     transport::{blocking, http::retry_after},
 };
@@ -65,13 +65,13 @@ struct Attempt {
     throttled_for: Option<Duration>,
     answer_bytes: usize,
     /// A finding for each of the request's targets, or why there was no answer.
-    findings: Result<Vec<Finding>, String>,
+    findings: Result<Vec<Finding>, ReadError>,
 }
 
 /// The state of a request that has begun and has no findings yet.
 enum Pending {
     FirstAttempt,
-    Retry { first_failure: String },
+    Retry { first_failure: ReadError },
 }
 
 /// How many requests may be open at once. It grows by one with each attempt, as far as the answers' size allows.
@@ -227,7 +227,7 @@ async fn sleep_until_or_forever(time: Option<Instant>) {
 async fn attempt(run: &Arc<ProbeRun>, started: Started, connections: &Connections) -> Attempt {
     let probing = run.probing(started.request);
     let request = &run.requests[started.request].request;
-    let result = match probing.probe.ask(request, &probing.read_context(&run.context), connections).await {
+    let result = match probing.probe.send(request, &probing.read_context(&run.context), connections).await {
         Ok(result) => result,
         Err(cause) => return Attempt { started, throttled_for: None, answer_bytes: 0, findings: Err(cause) },
     };
@@ -270,7 +270,7 @@ impl ProbeRun {
     }
 
     /// Judges each of a request's targets by its answer, or by why there was none.
-    fn judge(&self, request: usize, answer: &Result<ProbeResult, String>) -> Vec<Finding> {
+    fn judge(&self, request: usize, answer: &Result<ProbeResult, ReadError>) -> Vec<Finding> {
         let shared = &self.requests[request];
         let mut findings = Vec::with_capacity(shared.targets.len());
         for target in self.targets_of(request) {

@@ -24,7 +24,7 @@ const INLINE_TAGS: [&str; 16] =
 pub struct Document(Html);
 
 impl Document {
-    pub fn try_parse(text: &str) -> Result<Document, FormatError> {
+    pub fn parse(text: &str) -> Result<Document, FormatError> {
         let mut parser = html5ever::parse_document(HtmlTreeSink::new(Html::new_document()), Default::default());
         let started = Instant::now();
 
@@ -46,17 +46,12 @@ impl Document {
         Ok(Document(parser.finish()))
     }
 
-    /// Calls [`Self::try_parse`], and gives its error as a message.
-    pub fn parse(text: &str) -> Result<Document, String> {
-        Document::try_parse(text).map_err(|error| error.to_string())
-    }
-
     pub fn visible_text(&self) -> String {
         text_of(self.0.root_element())
     }
 
     /// Returns the text of each element that matches a CSS selector.
-    pub fn try_select(&self, selector: &str) -> Result<Vec<String>, FormatError> {
+    pub fn select(&self, selector: &str) -> Result<Vec<String>, FormatError> {
         let parsed =
             Selector::parse(selector).map_err(|_| FormatError::InvalidSelector { selector: selector.to_owned() })?;
 
@@ -71,11 +66,6 @@ impl Document {
             texts.push(text);
         }
         Ok(texts)
-    }
-
-    /// Calls [`Self::try_select`], and gives its error as a message.
-    pub fn select(&self, selector: &str) -> Result<Vec<String>, String> {
-        self.try_select(selector).map_err(|error| error.to_string())
     }
 }
 

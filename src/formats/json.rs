@@ -27,26 +27,16 @@ fn looks_like_lines(text: &str) -> bool {
 }
 
 /// Parses JSON into its value, or JSON Lines into a list.
-pub fn try_document_or_lines(text: &str) -> Result<Value, FormatError> {
+pub fn document_or_lines(text: &str) -> Result<Value, FormatError> {
     parse(text)?.into_value()
 }
 
-/// Calls [`try_document_or_lines`], and gives its error as a message.
-pub fn document_or_lines(text: &str) -> Result<Value, String> {
-    try_document_or_lines(text).map_err(|error| error.to_string())
-}
-
 /// Returns the items in a program's or a server's output. Blank output has none.
-pub fn try_rows(text: &str) -> Result<Rows, FormatError> {
+pub fn rows(text: &str) -> Result<Rows, FormatError> {
     if text.trim().is_empty() {
         return Ok(Rows::default());
     }
     parse(text)?.into_rows()
-}
-
-/// Calls [`try_rows`], and gives its error as a message.
-pub fn rows(text: &str) -> Result<Rows, String> {
-    try_rows(text).map_err(|error| error.to_string())
 }
 
 /// Parses JSON Lines. A broken line becomes a flaw, and the other lines are still read.

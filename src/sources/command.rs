@@ -49,7 +49,7 @@ pub(super) async fn list(
     let picker = picker.cloned();
     blocking(move || match picker {
         Some(picker) => Ok(Rows::picked(&picker, &scope, Value::from_object(result))?),
-        None => Ok(json::try_rows(&result.stdout_text()).map_err(CommandError::NotJson)?),
+        None => Ok(json::rows(&result.stdout_text()).map_err(CommandError::NotJson)?),
     })
     .await
 }
@@ -68,7 +68,7 @@ impl CommandResult {
     }
 
     fn parse_json(&self) -> Value {
-        match json::try_document_or_lines(&self.stdout_text()) {
+        match json::document_or_lines(&self.stdout_text()) {
             Ok(value) => value,
             Err(cause) => unreadable(CommandError::NotJson(cause).to_string()),
         }

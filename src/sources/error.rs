@@ -20,9 +20,6 @@ pub enum ReadError {
     TimedOut { timeout: Span },
     #[error("{what} is larger than `max_size` ({max_size})")]
     TooLarge { what: String, max_size: ByteSize },
-    /// The caller of a search for files stopped it, for this reason.
-    #[error("{0}")]
-    Interrupted(String),
     /// The template or expression of a setting could not be evaluated.
     #[error("`{key}`: {cause}")]
     Setting { key: &'static str, cause: String },
@@ -238,4 +235,17 @@ pub enum OpenClawError {
     UnknownJobsFile(PathBuf),
     #[error("{} has no map `jobs`: {UNKNOWN_LAYOUT}", .0.display())]
     UnknownStateFile(PathBuf),
+}
+
+/// Lets `?` turn these errors into their messages, in functions that report errors as text.
+impl From<ReadError> for String {
+    fn from(error: ReadError) -> String {
+        error.to_string()
+    }
+}
+
+impl From<FileError> for String {
+    fn from(error: FileError) -> String {
+        error.to_string()
+    }
 }

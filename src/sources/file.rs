@@ -151,7 +151,7 @@ impl Listing {
         let mut all_rows = Rows::default();
         let mut shared_columns = None;
         for (path, metadata) in files {
-            self.limits.try_check_time()?;
+            self.limits.check_time()?;
             match self.read_file(path, metadata, &mut shared_columns) {
                 Ok(rows) => all_rows.append(rows)?,
                 // One unreadable file among many is treated like one unreadable row among many.

@@ -133,7 +133,7 @@ impl FileFacts {
         let mut hasher = D::new();
         let mut chunk = vec![0; HASH_CHUNK_BYTES];
         loop {
-            self.limits.try_check_time()?;
+            self.limits.check_time()?;
             let length = file.read(&mut chunk).map_err(|error| FileError::unreadable(&self.path, error))?;
             if length == 0 {
                 return Ok(hex::encode(hasher.finalize()).into());

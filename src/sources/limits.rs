@@ -30,13 +30,8 @@ impl Limits {
     }
 
     /// Fails once the deadline has passed. Blocking work must call this, because dropping its future does not stop it.
-    pub fn try_check_time(&self) -> Result<(), ReadError> {
+    pub fn check_time(&self) -> Result<(), ReadError> {
         if Instant::now() < self.deadline { Ok(()) } else { Err(self.timed_out()) }
-    }
-
-    /// Calls [`Self::try_check_time`], and gives its error as a message.
-    pub fn check_time(&self) -> Result<(), String> {
-        self.try_check_time().map_err(|error| error.to_string())
     }
 
     /// Runs `read`, and drops it at the deadline.

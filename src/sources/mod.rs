@@ -24,6 +24,7 @@ mod systemd;
 mod transcripts;
 
 pub use context::ReadContext;
+pub use error::ReadError;
 pub use file_facts::FileFacts;
 pub use files::is_dated;
 pub use limits::Limits;

@@ -25,7 +25,7 @@ const MATCH_OPTIONS: glob::MatchOptions =
 pub(super) fn check_path(path: &Template<InPath>, variables: &[&str], errors: &mut ValidationErrors) {
     path.check("path", variables, errors);
     if let Some(text) = path.constant()
-        && let Err(error) = Pattern::try_new(Path::new("/"), text, path.is_glob())
+        && let Err(error) = Pattern::new(Path::new("/"), text, path.is_glob())
     {
         errors.add("path", error.to_string());
     }
@@ -56,7 +56,7 @@ impl Pattern {
     /// Fills in a reader's `path` template.
     pub(super) fn render(path: &Template<InPath>, context: &ReadContext) -> Result<Pattern, ReadError> {
         let text = path.render_path(&context.scope).map_err(|cause| ReadError::Setting { key: "path", cause })?;
-        let mut pattern = Pattern::try_new(&context.dir, &text, path.is_glob())?;
+        let mut pattern = Pattern::new(&context.dir, &text, path.is_glob())?;
 
         if path.constant().is_none()
             && let Some((folder, _)) = path.fixed_start().rsplit_once('/')
@@ -67,7 +67,7 @@ impl Pattern {
     }
 
     /// Parses a path, which starts from `dir` if it is relative. Wildcards count only if `is_glob`.
-    pub fn try_new(dir: &Path, text: &str, is_glob: bool) -> Result<Pattern, FileError> {
+    pub fn new(dir: &Path, text: &str, is_glob: bool) -> Result<Pattern, FileError> {
         if !is_glob {
             return Ok(Pattern { fixed: resolve_path(dir, text), components: Vec::new(), template_folder: None });
         }
@@ -87,11 +87,6 @@ impl Pattern {
         })
     }
 
-    /// Calls [`Self::try_new`], and gives its error as a message.
-    pub fn new(dir: &Path, text: &str, is_glob: bool) -> Result<Pattern, String> {
-        Pattern::try_new(dir, text, is_glob).map_err(|error| error.to_string())
-    }
-
     pub fn is_glob(&self) -> bool {
         !self.components.is_empty()
     }
@@ -105,17 +100,15 @@ impl Pattern {
         path.display().to_string()
     }
 
-    /// Finds the matching files for as long as `keep_going` allows, and gives any error as a message.
-    pub fn find(&self, keep_going: &dyn Fn() -> Result<(), String>) -> Result<Found, String> {
-        match self.search_while(&|| keep_going().map_err(ReadError::Interrupted)) {
-            Ok(matches) => Ok(matches.files),
-            Err(error) => Err(error.to_string()),
-        }
+    /// Finds the matching files, before the deadline of `limits` if there are any.
+    pub fn find(&self, limits: Option<Limits>) -> Result<Found, ReadError> {
+        let check_time = || limits.map_or(Ok(()), |limits| limits.check_time());
+        Ok(self.search_while(&check_time)?.files)
     }
 
-    /// Finds the matching files before the deadline.
+    /// Finds the matching files, and the folders that were searched, before the deadline.
     pub(super) fn search(&self, limits: Limits) -> Result<Matches, ReadError> {
-        self.search_while(&|| limits.try_check_time())
+        self.search_while(&|| limits.check_time())
     }
 
     /// A missing or unreadable `fixed` path is an error and never an empty list, because a disk may not be mounted.

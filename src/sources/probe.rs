@@ -122,7 +122,7 @@ impl Probe {
     }
 
     /// Fills in the probe's templates. An HTTP probe that has no `url` uses `item_url`.
-    pub fn try_request(&self, context: &ReadContext, item_url: Option<&str>) -> Result<Request, ReadError> {
+    pub fn request(&self, context: &ReadContext, item_url: Option<&str>) -> Result<Request, ReadError> {
         let kind = match &self.reader {
             Reader::Http(reader) => RequestKind::Http(reader.request(context, item_url)?),
             Reader::Sql(reader) => RequestKind::Sql(reader.params(&context.scope)?),
@@ -136,13 +136,8 @@ impl Probe {
         Ok(Request(kind))
     }
 
-    /// Calls [`Self::try_request`], and gives its error as a message.
-    pub fn request(&self, context: &ReadContext, item_url: Option<&str>) -> Result<Request, String> {
-        self.try_request(context, item_url).map_err(|error| error.to_string())
-    }
-
     /// Sends a request that this probe has made, and waits for the answer.
-    pub async fn try_ask(
+    pub async fn send(
         &self,
         request: &Request,
         context: &ReadContext,
@@ -158,16 +153,6 @@ impl Probe {
         // The future is boxed, so that the probes that wait for a permit do not each keep room for it.
         let answer = Box::pin(limits.enforce(self.dispatch(request, context, connections, limits)));
         host_permit.hold_while_starting(answer).await
-    }
-
-    /// Calls [`Self::try_ask`], and gives its error as a message.
-    pub async fn ask(
-        &self,
-        request: &Request,
-        context: &ReadContext,
-        connections: &Connections,
-    ) -> Result<ProbeResult, String> {
-        self.try_ask(request, context, connections).await.map_err(|error| error.to_string())
     }
 
     async fn dispatch(

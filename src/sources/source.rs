@@ -117,7 +117,7 @@ impl Source {
     }
 
     /// Returns where a `transcripts` source's files are, and the limits of a scan that must end by `deadline`.
-    pub fn try_transcripts(&self, context: &ReadContext, deadline: Instant) -> Result<(Pattern, Limits), ReadError> {
+    pub fn transcripts(&self, context: &ReadContext, deadline: Instant) -> Result<(Pattern, Limits), ReadError> {
         let Reader::Transcripts(reader) = &*self.reader else { return Err(ReadError::NotTranscripts) };
 
         // The default timeout does not apply to a scan. Only a configured one shortens it.
@@ -126,13 +126,8 @@ impl Source {
         Ok((reader.pattern(context)?, limits))
     }
 
-    /// Calls [`Self::try_transcripts`], and gives its error as a message.
-    pub fn transcripts(&self, context: &ReadContext, deadline: Instant) -> Result<(Pattern, Limits), String> {
-        self.try_transcripts(context, deadline).map_err(|error| error.to_string())
-    }
-
     /// Lists the items for a job of the kind `job_kind`.
-    pub async fn try_read(
+    pub async fn read(
         &self,
         job_kind: &str,
         context: &ReadContext,
@@ -144,16 +139,6 @@ impl Source {
         let rows = limits.enforce(self.list(job_kind, context, wanted_columns, limits)).await?;
         rows.check_count()?;
         Ok(rows)
-    }
-
-    /// Calls [`Self::try_read`], and gives its error as a message.
-    pub async fn read(
-        &self,
-        job_kind: &str,
-        context: &ReadContext,
-        wanted_columns: &WantedColumns<'_>,
-    ) -> Result<Rows, String> {
-        self.try_read(job_kind, context, wanted_columns).await.map_err(|error| error.to_string())
     }
 
     async fn list(

@@ -17,7 +17,7 @@ use crate::{
     config::{Check, Config, Task},
     expr::{Reads, Scope, Value, parse_json},
     model::{Details, Finding, Language, Time, Verdict},
-    sources::{Answer, Connections, FileFacts, ProbeResult, ReadContext},
+    sources::{Answer, Connections, FileFacts, ProbeResult, ReadContext, ReadError},
     time::{self, TimeReader},
     transport::blocking,
 };
@@ -212,7 +212,7 @@ impl Checker {
         let (probed, mut details) = match run_probe(check, &read_context).await {
             Ok(answer) => answer,
             Err(cause) => {
-                let finding = Finding::blind("unreachable", cause);
+                let finding = Finding::blind("unreachable", cause.to_string());
                 return Sample { finding, observation: Observation::NoAnswer, file: None };
             }
         };
@@ -281,12 +281,12 @@ async fn settle(check: &Check) {
 }
 
 /// Runs the check's probe, if it has one. Returns its result and a description of the request.
-async fn run_probe(check: &Check, read_context: &ReadContext) -> Result<(Option<ProbeResult>, Details), String> {
+async fn run_probe(check: &Check, read_context: &ReadContext) -> Result<(Option<ProbeResult>, Details), ReadError> {
     let Some(probe) = &check.probe else { return Ok((None, Details::new())) };
     let request = probe.request(read_context, None)?;
 
     let connections = Connections::default();
-    let probed = probe.ask(&request, read_context, &connections).await;
+    let probed = probe.send(&request, read_context, &connections).await;
     connections.close().await;
     Ok((Some(probed?), request.describe()))
 }

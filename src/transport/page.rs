@@ -121,7 +121,9 @@ impl Page {
 
     /// Calls `read` with the parsed HTML, which is parsed only once.
     fn with_document<T>(&self, read: impl FnOnce(&Document) -> Result<T, String>) -> Result<T, String> {
-        let parsed = self.document.get_or_init(|| Document::parse(&self.decoded()).map(Mutex::new));
+        let parsed = self
+            .document
+            .get_or_init(|| Document::parse(&self.decoded()).map(Mutex::new).map_err(|error| error.to_string()));
         match parsed {
             Ok(document) => read(&document.lock()),
             Err(cause) => Err(cause.clone()),
@@ -156,7 +158,9 @@ impl Page {
 
     /// Returns the body as one JSON document, or as a list if it is JSON Lines.
     pub fn json(&self) -> &Result<Value, String> {
-        self.json.get_or_init(|| json::document_or_lines(&self.decoded()).map_err(|cause| self.not_json(cause).into()))
+        self.json.get_or_init(|| {
+            json::document_or_lines(&self.decoded()).map_err(|cause| self.not_json(cause.to_string()).into())
+        })
     }
 
     /// Returns the rows of a JSON body. An empty body is an error, and not an empty list.
@@ -165,7 +169,7 @@ impl Page {
         if text.trim().is_empty() {
             return Err(self.not_json("it is empty".to_owned()).into());
         }
-        json::rows(&text).map_err(|cause| self.not_json(cause).into())
+        json::rows(&text).map_err(|cause| self.not_json(cause.to_string()).into())
     }
 
     fn not_json(&self, cause: String) -> HttpError {
@@ -237,7 +241,7 @@ impl Object for Page {
             return Err(ErrorKind::UnknownMethod.into());
         }
         let (selector,): (&str,) = from_args(args)?;
-        match self.with_document(|document| document.select(selector)) {
+        match self.with_document(|document| document.select(selector).map_err(|error| error.to_string())) {
             Ok(texts) => Ok(Value::from(texts)),
             Err(cause) => Err(Error::new(ErrorKind::InvalidOperation, cause)),
         }

@@ -11,7 +11,10 @@ use crate::{
     model::Time,
     sources::{
         Limits,
-        sql::{describe, sqlite::ReadOnlyDatabase},
+        sql::{
+            describe,
+            sqlite::{ReadOnlyDatabase, Snapshot},
+        },
     },
     time::from_millis,
 };
@@ -141,6 +144,10 @@ impl Scan<'_> {
             cursors.insert(name, cursor);
         }
         // If it changed under us, it is read again next time; what was found is known by its id.
-        Ok(Some(if agent.database.close().await? { cursors } else { super::of_database(earlier, path) }))
+        Ok(Some(if agent.database.close().await? == Snapshot::Consistent {
+            cursors
+        } else {
+            super::of_database(earlier, path)
+        }))
     }
 }

@@ -128,14 +128,13 @@ impl SessionKeys {
 
 /// The transcripts, and whether they are those of an OpenClaw folder.
 fn find(pattern: &Pattern, limits: Limits) -> Result<(Found, bool), String> {
-    let keep_going = || limits.check_time();
     let is_folder = !pattern.is_glob() && pattern.fixed.is_dir();
     let is_openclaw = is_folder && openclaw::is_installation(&pattern.fixed);
-    let mut found = if is_folder { Found::new() } else { pattern.find(&keep_going)? };
+    let mut found = if is_folder { Found::new() } else { pattern.find(Some(limits))? };
     // An installation has no `agents` until one of them has run.
     let has_any = is_folder && (!is_openclaw || pattern.fixed.join("agents").try_exists().unwrap_or(true));
     for below in if is_openclaw { IN_OPENCLAW } else { IN_A_FOLDER }.iter().filter(|_| has_any) {
-        found.append(&mut Pattern::new(&pattern.fixed, below, true)?.find(&keep_going)?);
+        found.append(&mut Pattern::new(&pattern.fixed, below, true)?.find(Some(limits))?);
     }
     found.retain(|path, seen| {
         let name = path.file_name().unwrap_or_default().to_string_lossy();

@@ -15,7 +15,7 @@ use crate::{
     formats::Rows,
     incidents::JobState,
     model::{Details, Finding, Secrets, Time, say},
-    sources::Source,
+    sources::{ReadError, Source},
     time::{Span, TimeReader},
 };
 
@@ -30,8 +30,10 @@ pub enum Coverage {
 /// Why a run got nothing from its source.
 #[derive(Debug, thiserror::Error)]
 enum SourceFailure {
+    #[error(transparent)]
+    Unreadable(#[from] ReadError),
     #[error("{0}")]
-    Unreadable(String),
+    UnreadableTranscripts(String),
     #[error("no complete answer within the job's `timeout` ({0})")]
     TimedOut(Span),
 }
@@ -172,8 +174,8 @@ async fn follow_stream(
     let mut stream_run = rule.open(&*job_state.lock().await, context);
 
     let start = stream_run.start();
+    let (pattern, limits) = source.transcripts(&context.read_context(&context.dir), deadline)?;
     let scanned = block_in_place(|| {
-        let (pattern, limits) = source.transcripts(&context.read_context(&context.dir), deadline)?;
         let wanted = Wanted {
             earlier: &start.cursors,
             horizon: start.horizon,
@@ -183,7 +185,7 @@ async fn follow_stream(
         };
         transcripts::scan(&pattern, context.times.clone(), limits, wanted)
     });
-    let scanned = scanned.map_err(SourceFailure::Unreadable)?;
+    let scanned = scanned.map_err(SourceFailure::UnreadableTranscripts)?;
 
     Ok(stream_run.judge(scanned, &*job_state.lock().await))
 }

@@ -73,7 +73,7 @@ impl Table {
         extra_columns: &[&str],
         mut on_row: impl FnMut(Value),
     ) -> Result<bool, ReadError> {
-        let Some(present) = database.try_columns(self.name).await? else { return Ok(false) };
+        let Some(present) = database.columns(self.name).await? else { return Ok(false) };
         let sql = self.select_statement(&present, extra_columns)?;
 
         let mut rows = sqlx::query_scalar::<_, String>(AssertSqlSafe(sql)).fetch(&mut database.connection);
@@ -106,9 +106,9 @@ pub async fn read(path: &Path, history: History, limits: Limits) -> Result<Optio
         return Ok(None);
     }
     loop {
-        let mut database = ReadOnlyDatabase::try_open(path, ROWS_AHEAD, limits).await?;
+        let mut database = ReadOnlyDatabase::open(path, ROWS_AHEAD, limits).await?;
         let store = read_tables(&mut database, history).await;
-        if database.try_close().await? == Snapshot::Consistent {
+        if database.close().await? == Snapshot::Consistent {
             return store.map_err(|cause| ReadError::in_file(path.display(), cause));
         }
     }
@@ -121,7 +121,7 @@ async fn read_tables(database: &mut ReadOnlyDatabase, history: History) -> Resul
     let has_jobs_table = JOBS.read(database, &wide_columns, |row| add_job(&mut store, &row)).await?;
     if !has_jobs_table {
         // A later OpenClaw may have renamed the table. Falling back to a stale jobs.json would hide that.
-        if database.try_has_table_like(&["cron", "automation", "job", "schedul"]).await? {
+        if database.has_table_like(&["cron", "automation", "job", "schedul"]).await? {
             return Err(OpenClawError::NoJobsTable.into());
         }
         return Ok(None);

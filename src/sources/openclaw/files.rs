@@ -149,7 +149,7 @@ fn sorted_entries(folder: &Path) -> Result<Vec<DirEntry>, FileError> {
 
 /// Returns a file's text, or `None` if there is no such file.
 fn read_text(path: &Path, limits: Limits) -> Result<Option<String>, ReadError> {
-    limits.try_check_time()?;
+    limits.check_time()?;
 
     let Some(metadata) = metadata_if_present(path)? else { return Ok(None) };
     if !metadata.is_file() {

@@ -48,7 +48,7 @@ pub enum Snapshot {
 
 impl ReadOnlyDatabase {
     /// Opens a database. A query on it reads up to `rows_ahead` rows before they are asked for.
-    pub async fn try_open(path: &Path, rows_ahead: usize, limits: Limits) -> Result<ReadOnlyDatabase, ReadError> {
+    pub async fn open(path: &Path, rows_ahead: usize, limits: Limits) -> Result<ReadOnlyDatabase, ReadError> {
         let resting_state = resting_state(path.to_owned()).await?;
         let is_immutable = resting_state.is_some();
         let registration = Registration::new(path, is_immutable);
@@ -77,7 +77,7 @@ impl ReadOnlyDatabase {
 
     /// Returns a table's column names, or `None` if there is no such table. The name is put into SQL, so it
     /// must be a literal.
-    pub async fn try_columns(&mut self, table: &'static str) -> Result<Option<Vec<String>>, ReadError> {
+    pub async fn columns(&mut self, table: &'static str) -> Result<Option<Vec<String>>, ReadError> {
         let lookup = sqlx::query("SELECT 1 FROM sqlite_master WHERE name = ?").bind(table);
         if lookup.fetch_optional(&mut self.connection).await?.is_none() {
             return Ok(None);
@@ -89,13 +89,13 @@ impl ReadOnlyDatabase {
     }
 
     /// Whether any table's name contains one of `words`.
-    pub async fn try_has_table_like(&mut self, words: &[&str]) -> Result<bool, ReadError> {
+    pub async fn has_table_like(&mut self, words: &[&str]) -> Result<bool, ReadError> {
         let query = sqlx::query_scalar("SELECT name FROM sqlite_master WHERE type = 'table'");
         let tables: Vec<String> = query.fetch_all(&mut self.connection).await?;
         Ok(tables.iter().any(|table| words.iter().any(|word| table.contains(word))))
     }
 
-    pub async fn try_close(self) -> Result<Snapshot, ReadError> {
+    pub async fn close(self) -> Result<Snapshot, ReadError> {
         drop(self.cancel_on_drop);
         self.connection.close().await?;
 
@@ -103,27 +103,6 @@ impl ReadOnlyDatabase {
             return Ok(Snapshot::Changed);
         }
         Ok(Snapshot::Consistent)
-    }
-}
-
-/// These methods call their `try_` namesakes, and give any error as a message.
-impl ReadOnlyDatabase {
-    pub async fn open(path: &Path, rows_ahead: usize, limits: Limits) -> Result<ReadOnlyDatabase, String> {
-        ReadOnlyDatabase::try_open(path, rows_ahead, limits).await.map_err(|error| error.to_string())
-    }
-
-    pub async fn columns(&mut self, table: &'static str) -> Result<Option<Vec<String>>, String> {
-        self.try_columns(table).await.map_err(|error| error.to_string())
-    }
-
-    pub async fn has_table_like(&mut self, words: &[&str]) -> Result<bool, String> {
-        self.try_has_table_like(words).await.map_err(|error| error.to_string())
-    }
-
-    /// Closes the database, and returns whether what was read from it can be trusted.
-    pub async fn close(self) -> Result<bool, String> {
-        let snapshot = self.try_close().await.map_err(|error| error.to_string())?;
-        Ok(snapshot == Snapshot::Consistent)
     }
 }
 

@@ -25,9 +25,9 @@ const ROWS_AHEAD: usize = 512;
 pub async fn query(path: &Path, sql: &str, params: &[Param], limits: Limits) -> Result<Rows, ReadError> {
     check_single_statement(sql)?;
     loop {
-        let mut database = ReadOnlyDatabase::try_open(path, ROWS_AHEAD, limits).await?;
+        let mut database = ReadOnlyDatabase::open(path, ROWS_AHEAD, limits).await?;
         let rows = query_once(&mut database.connection, sql, params, limits).await;
-        if database.try_close().await? == Snapshot::Consistent {
+        if database.close().await? == Snapshot::Consistent {
             return rows.map_err(explain_denial);
         }
     }
