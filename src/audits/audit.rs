@@ -8,12 +8,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Context, Inputs, JobKind, KindDefaults, Listing, Outcome, Past, Probing, StreamRule, Target, WhenEmpty, content,
-    emptiness, expect, folders, inputs::LogExcerpts, item, promises, purpose, staleness, stuck,
+    Context, Inputs, KindDefaults, Listing, Outcome, Past, Probing, StreamRule, Target, WhenEmpty, content, emptiness,
+    expect, folders, inputs::LogExcerpts, item, promises, purpose, staleness, stuck,
 };
 use crate::{
     formats::Rows,
-    model::{Details, Finding, Level, setting::ValidationErrors},
+    model::{Details, Finding, JobKind, Level, setting::ValidationErrors},
     sources::{ProbeResult, ReadError, log::LogFiles},
     time::{Schedule, Span},
 };
@@ -59,7 +59,7 @@ impl Audit {
             JobKind::Expect => (Level::P2, Span::minutes(5), WhenEmpty::ReportIfLasting, expect::FIELDS),
             JobKind::Promises => (Level::P3, Span::minutes(5), WhenEmpty::Allow, promises::FIELDS),
         };
-        KindDefaults { name: job_kind.name(), level, schedule: Schedule::Every(interval), when_empty, fields }
+        KindDefaults { job_kind, level, schedule: Schedule::Every(interval), when_empty, fields }
     }
 
     /// Adds to `errors` whatever is wrong with the job's settings.

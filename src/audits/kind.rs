@@ -1,30 +1,14 @@
-//! The kinds of job, and what is the same for every job of a kind.
+//! What is the same for every job of a kind.
 
 use super::WhenEmpty;
-use crate::{model::Level, time::Schedule};
-
-/// A job's `kind`, without its settings.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
-#[strum(serialize_all = "lowercase")]
-pub enum JobKind {
-    Content,
-    Staleness,
-    Stuck,
-    Purpose,
-    Expect,
-    Promises,
-}
-
-impl JobKind {
-    /// Returns the kind as the configuration spells it.
-    pub fn name(self) -> &'static str {
-        self.into()
-    }
-}
+use crate::{
+    model::{JobKind, Level},
+    time::Schedule,
+};
 
 /// The defaults and limits that every job of a kind shares.
 pub struct KindDefaults {
-    pub name: &'static str,
+    pub job_kind: JobKind,
     /// The default level of its alerts.
     pub level: Level,
     /// The default schedule.

@@ -41,12 +41,12 @@ pub struct Listing {
 impl Listing {
     pub(super) fn check(&self, kind: &KindDefaults, source_is_optional: bool, errors: &mut ValidationErrors) {
         match &self.source {
-            Some(source) => errors.within("source", |errors| source.check(kind.name, errors)),
+            Some(source) => errors.within("source", |errors| source.check(kind.job_kind, errors)),
             None if source_is_optional => {
                 errors.add_if(self.filter.is_some(), "where", "`where` needs a `source`");
                 errors.add_if(!self.fields.is_empty(), "fields", "`fields` needs a `source`");
             }
-            None => errors.add("source", format!("a {} job needs a `source`", kind.name)),
+            None => errors.add("source", format!("a {} job needs a `source`", kind.job_kind.name())),
         }
 
         if let Some(filter) = &self.filter {
@@ -57,7 +57,7 @@ impl Listing {
             let key = format!("fields.{name}");
             if !kind.fields.contains(&name.as_str()) {
                 let suggestion = suggest(name, kind.fields.iter().copied());
-                errors.add(&key, format!("a {} job has no field `{name}`{suggestion}", kind.name));
+                errors.add(&key, format!("a {} job has no field `{name}`{suggestion}", kind.job_kind.name()));
             }
             expr.check(&key, &["item"], errors);
         }

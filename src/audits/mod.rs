@@ -31,7 +31,7 @@ pub use context::Context;
 pub use emptiness::WhenEmpty;
 pub use expect::{Assessment, assess};
 pub use inputs::Inputs;
-pub use kind::{JobKind, KindDefaults};
+pub use kind::KindDefaults;
 pub use listing::Listing;
 pub use memory::{Memory, Past};
 pub use outcome::{Judged, Outcome};

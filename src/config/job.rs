@@ -126,7 +126,7 @@ pub(super) fn read(name: &str, table: Node, inherited: &Inherited, problems: &mu
     let timeout = keys.timeout.unwrap_or(DEFAULT_TIMEOUT);
     let enabled = keys.is_enabled();
     let kind = audit.as_ref().map(Audit::kind);
-    let kind_name = kind.as_ref().map_or("", |kind| kind.name);
+    let kind_name = kind.as_ref().map_or("", |kind| kind.job_kind.name());
     let default_level = kind.as_ref().map_or(policy.unknown_level, |kind| kind.level);
     let profile = Arc::new(Profile::new(name, kind_name, default_level, inherited.zone, policy, keys));
 

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::{ActionError, Engine, actions::action, audit};
 use crate::{
-    audits::{FollowUp, JobKind, Memory, Past, Progress, Promise},
+    audits::{FollowUp, Memory, Past, Progress, Promise},
     config::Job,
-    model::text::clip,
+    model::{JobKind, text::clip},
 };
 
 /// A promise, with the job that remembers it.

@@ -18,7 +18,10 @@ use super::{
 use crate::{
     expr::{Expr, Record},
     formats::Rows,
-    model::setting::{Both, ByteSize, ValidationErrors},
+    model::{
+        JobKind,
+        setting::{Both, ByteSize, ValidationErrors},
+    },
     time::{Span, TimeFormat, Zone},
 };
 
@@ -60,7 +63,7 @@ impl From<Both<Reader, SourceKeys>> for Source {
 
 impl Source {
     /// Validates the source for a job of the kind `job_kind`.
-    pub fn check(&self, job_kind: &str, errors: &mut ValidationErrors) {
+    pub fn check(&self, job_kind: JobKind, errors: &mut ValidationErrors) {
         self.check_job_kind(job_kind, errors);
         self.reader.check(&[], errors);
         if let Reader::File(file) = &*self.reader {
@@ -72,9 +75,9 @@ impl Source {
         errors.add_if(self.keys.timeout.is_some_and(Span::is_zero), "timeout", "`timeout` must be above zero");
     }
 
-    fn check_job_kind(&self, job_kind: &str, errors: &mut ValidationErrors) {
+    fn check_job_kind(&self, job_kind: JobKind, errors: &mut ValidationErrors) {
         let reads_transcripts = matches!(*self.reader, Reader::Transcripts(_));
-        if job_kind == "promises" {
+        if job_kind == JobKind::Promises {
             if !reads_transcripts {
                 errors.add("kind", "a promises job reads a source of kind `transcripts`");
             } else if self.keys.rows.is_some() {
@@ -129,7 +132,7 @@ impl Source {
     /// Lists the items for a job of the kind `job_kind`.
     pub async fn read(
         &self,
-        job_kind: &str,
+        job_kind: JobKind,
         context: &ReadContext,
         wanted_columns: &WantedColumns<'_>,
     ) -> Result<Rows, ReadError> {
@@ -143,7 +146,7 @@ impl Source {
 
     async fn list(
         &self,
-        job_kind: &str,
+        job_kind: JobKind,
         context: &ReadContext,
         wanted_columns: &WantedColumns<'_>,
         limits: Limits,

@@ -136,7 +136,7 @@ async fn read_rows(job: &Job, context: &Context, deadline: Instant) -> Result<Op
     let read_context = context.read_context(&job.dir);
     let columns = || job.listing.columns(&job.audit.kind());
 
-    match tokio::time::timeout_at(deadline, source.read(job.audit.job_kind().name(), &read_context, &columns)).await {
+    match tokio::time::timeout_at(deadline, source.read(job.audit.job_kind(), &read_context, &columns)).await {
         Ok(Ok(rows)) => Ok(Some(rows)),
         Ok(Err(cause)) => Err(SourceFailure::Unreadable(cause)),
         Err(_elapsed) => Err(SourceFailure::TimedOut(job.timeout)),

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::{database, files, rows, store::History};
 use crate::{
     formats::Rows,
-    model::setting::ConfigPath,
+    model::{JobKind, setting::ConfigPath},
     sources::{
         error::{OpenClawError, ReadError},
         limits::Limits,
@@ -31,12 +31,12 @@ pub enum ItemKind {
 
 impl ItemKind {
     /// Returns the items that a kind of job audits, or `None` if it cannot audit OpenClaw.
-    pub fn for_job_kind(job_kind: &str) -> Option<ItemKind> {
+    pub fn for_job_kind(job_kind: JobKind) -> Option<ItemKind> {
         match job_kind {
-            "staleness" => Some(ItemKind::ScheduledJobs),
-            "stuck" => Some(ItemKind::RunningJobs),
-            "purpose" => Some(ItemKind::FinishedRuns),
-            _ => None,
+            JobKind::Staleness => Some(ItemKind::ScheduledJobs),
+            JobKind::Stuck => Some(ItemKind::RunningJobs),
+            JobKind::Purpose => Some(ItemKind::FinishedRuns),
+            JobKind::Content | JobKind::Expect | JobKind::Promises => None,
         }
     }
 
@@ -50,7 +50,7 @@ impl ItemKind {
 
 impl OpenClawReader {
     /// Lists the items for a job of the kind `job_kind`. `gateway_zone` applies to cron lines that name no zone.
-    pub async fn list(&self, job_kind: &str, gateway_zone: Option<Zone>, limits: Limits) -> Result<Rows, ReadError> {
+    pub async fn list(&self, job_kind: JobKind, gateway_zone: Option<Zone>, limits: Limits) -> Result<Rows, ReadError> {
         let item_kind = ItemKind::for_job_kind(job_kind).ok_or(OpenClawError::UnsupportedJobKind)?;
         let history = item_kind.history();
 
