@@ -21,7 +21,7 @@ timezone = "UTC"
 
 [sinks.chat]
 kind   = "log"
-levels = ["P2"]
+levels = ["P2", "P3"]
 
 [sinks.pager]
 kind   = "log"
