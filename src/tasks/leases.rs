@@ -29,7 +29,7 @@ impl Tasks {
 
         let mut left_ms = lease.left_ms;
         // The worker may know of no other node than the one that is down.
-        if lease.renewed_by == Renewer::DeadInstance {
+        if lease.renewed_by == Renewer::OtherDead {
             left_ms += self.engine.config().settings.startup_grace().0.num_milliseconds();
         }
         // A lease does not run while the worker could not have reached the store.

@@ -66,7 +66,7 @@ impl Tasks {
         let last_renewer = self.sync_lease(&run).await?;
 
         if run.checking {
-            if last_renewer == Some(Renewer::LiveInstance) {
+            if last_renewer == Some(Renewer::OtherAlive) {
                 self.timers.set_for_run(id, Some(now + WAIT_FOR_OTHER_NODE));
                 return Ok(());
             }

@@ -25,9 +25,9 @@ pub struct SharedRunLease {
 /// The instance that took a run's last report.
 #[derive(PartialEq, Eq)]
 pub enum Renewer {
-    ThisInstance,
-    LiveInstance,
-    DeadInstance,
+    This,
+    OtherAlive,
+    OtherDead,
 }
 
 impl Engine {
@@ -108,9 +108,9 @@ impl Engine {
         let Some(cluster) = self.store.cluster() else { return Ok(None) };
         let (left_ms, live_renewer) = cluster.run_lease(run).await?;
         let renewed_by = match live_renewer {
-            Some(instance) if instance == *cluster.id => Renewer::ThisInstance,
-            Some(_) => Renewer::LiveInstance,
-            None => Renewer::DeadInstance,
+            Some(instance) if instance == *cluster.id => Renewer::This,
+            Some(_) => Renewer::OtherAlive,
+            None => Renewer::OtherDead,
         };
         Ok(Some(SharedRunLease { left_ms, renewed_by, store_reachable_for: cluster.reachable_for() }))
     }
