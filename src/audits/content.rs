@@ -9,20 +9,21 @@ use std::{collections::HashSet, sync::Arc};
 
 use chrono::TimeDelta;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use self::ruling::{Reason, Ruling};
 use super::{
     Context, Memory, Outcome, Past, Preset, Probing, Target, UrlPreset,
+    grouping::group,
     item::{Item, bad_item},
-    listing::group,
+    memory::KeptItem,
     probing::EXCERPT_CHARS,
 };
 use crate::{
     expr::{Reads, Value, parse_json, value::why_unreadable},
     formats::Rows,
     model::{
-        Details, Finding, Language, Time, UpgradeStep, say,
+        Details, Finding, Language, UpgradeStep, say,
         setting::{Both, ValidationErrors},
         text::clip,
     },
@@ -66,17 +67,6 @@ impl From<Both<Preset, JobKeys>> for Content {
     fn from(both: Both<Preset, JobKeys>) -> Self {
         Content { rules: both.first, keys: both.second, url_presets: Arc::default() }
     }
-}
-
-/// A stored copy of an item, with which it can be probed after it leaves the source.
-///
-/// The copy is needed because a platform's own list omits exactly the posts that it deleted.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct KeptItem {
-    /// The item's row, as JSON.
-    item: Box<str>,
-    /// When the item was first missing from a complete read of the source.
-    left_at: Option<Time>,
 }
 
 impl KeptItem {

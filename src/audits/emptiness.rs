@@ -8,17 +8,6 @@ use crate::model::{Details, Finding, Time, UpgradeStep, say};
 /// How long a list of posts or receipts may be empty before that is more likely a broken export than a quiet week.
 const MAX_TIME_EMPTY: TimeDelta = TimeDelta::days(7);
 
-/// How a job treats a source that lists no items.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum WhenEmpty {
-    /// An empty source is normal.
-    Allow,
-    /// An empty source is normal for a while, and is reported as `empty_source` if it lasts.
-    ReportIfLasting,
-    /// An empty source is reported as `empty_source` at once.
-    Report,
-}
-
 pub(super) fn empty_source(context: &Context) -> Finding {
     let job = &context.job;
     let summary = say!(

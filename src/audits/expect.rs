@@ -8,8 +8,8 @@ use serde::Deserialize;
 pub use self::assessment::{Assessment, assess};
 use super::{
     Context, Outcome, Probing, Target,
+    grouping::group,
     item::{Item, bad_item},
-    listing::group,
     probing::{CONDITION_VARIABLES, EXCERPT_CHARS, PROBE_VARIABLES},
 };
 use crate::{

@@ -5,7 +5,7 @@ use std::{
     path::PathBuf,
 };
 
-use super::{Context, Memory, Past, item::Item, listing::Group};
+use super::{Context, Memory, Past, grouping::Group, item::Item};
 use crate::{
     expr::{Value, column},
     formats::Rows,
@@ -63,7 +63,7 @@ impl FolderNames {
         let mut groups = Vec::new();
         for LastFile { subject, row } in last_files {
             let item = Item { row, context, tabular: false };
-            if self.still_belongs_to(&item, subject) && context.listing.selects(&item) == Ok(true) {
+            if self.still_belongs_to(&item, subject) && item.is_selected() == Ok(true) {
                 groups.push(Group { subject: subject.to_owned(), rows: vec![Ok(item)] });
             }
         }

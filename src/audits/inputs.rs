@@ -20,7 +20,7 @@ impl Inputs {
             // The rule reports an item whose `log` or `where` cannot be evaluated.
             let item = Item { row: row.clone(), context, tabular: rows.tabular };
             let Ok(Some(path)) = item.text("log") else { continue };
-            if matches!(context.listing.selects(&item), Ok(true)) {
+            if matches!(item.is_selected(), Ok(true)) {
                 by_path.entry(path).or_insert_with_key(|path: &String| LogExcerpt::read(logs, path));
             }
         }

@@ -47,6 +47,14 @@ impl Item<'_> {
         if self.context.listing.lists_files() && !self.has(name) { name_in_files } else { name }
     }
 
+    /// Tells whether the job's `where` holds for the item.
+    pub fn is_selected(&self) -> Result<bool, String> {
+        match &self.context.listing.filter {
+            Some(filter) => filter.holds(&self.scope()),
+            None => Ok(true),
+        }
+    }
+
     /// Tells whether the item is a file that is smaller than `min_size`.
     pub fn is_undersized(&self) -> bool {
         let Some(min_size) = self.context.listing.min_file_size() else { return false };

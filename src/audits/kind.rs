@@ -1,6 +1,5 @@
 //! What is the same for every job of a kind.
 
-use super::WhenEmpty;
 use crate::{
     model::{JobKind, Level},
     time::Schedule,
@@ -17,4 +16,15 @@ pub struct KindDefaults {
     pub(super) when_empty: WhenEmpty,
     /// The keys that a job's `fields` may have.
     pub fields: &'static [&'static str],
+}
+
+/// How a job treats a source that lists no items.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum WhenEmpty {
+    /// An empty source is normal.
+    Allow,
+    /// An empty source is normal for a while, and is reported as `empty_source` if it lasts.
+    ReportIfLasting,
+    /// An empty source is reported as `empty_source` at once.
+    Report,
 }

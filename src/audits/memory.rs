@@ -4,8 +4,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{InstanceState, Promise, content, promises, purpose, staleness, stream::StreamPosition, stuck};
-use crate::model::{Finding, Time};
+use super::{InstanceState, Promise, file_series::FileSeries, promises::FOLLOWED_UP, stuck::Trail};
+use crate::{
+    agents::transcripts::Cursors,
+    model::{Finding, Time},
+};
 
 /// What a rule keeps about a subject from run to run. It is stored, so variants and fields are only ever added.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -13,10 +16,10 @@ use crate::model::{Finding, Time};
 pub enum Memory {
     #[default]
     Nothing,
-    Content(content::KeptItem),
-    Staleness(staleness::History),
-    Stuck(Box<stuck::Trail>),
-    Purpose(purpose::Owner),
+    Content(KeptItem),
+    Staleness(History),
+    Stuck(Box<Trail>),
+    Purpose(Owner),
     Task(Box<InstanceState>),
     Promise(Box<Promise>),
     /// How far the job as a whole has read its transcripts.
@@ -29,13 +32,54 @@ impl Memory {
     /// Returns whether this memory is newer than the finding: a promise was marked as done after a run judged it.
     pub fn outdates(&self, finding: &Finding) -> bool {
         let is_followed_up = matches!(self, Memory::Promise(promise) if promise.followed_up.is_some());
-        is_followed_up && finding.reason != promises::FOLLOWED_UP
+        is_followed_up && finding.reason != FOLLOWED_UP
     }
 
     /// Returns whether the subject was meant to leave the source: it runs only once, and its time has come.
     pub fn leaves_when_done(&self, now: Time) -> bool {
         matches!(self, Memory::Staleness(history) if history.due_at.is_some_and(|due| due <= now))
     }
+}
+
+/// A stored copy of a `content` job's item, with which it can be probed after it leaves the source.
+///
+/// The copy is needed because a platform's own list omits exactly the posts that it deleted.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct KeptItem {
+    /// The item's row, as JSON.
+    pub(super) item: Box<str>,
+    /// When the item was first missing from a complete read of the source.
+    pub(super) left_at: Option<Time>,
+}
+
+/// What is remembered about a subject of a `staleness` job from run to run. It is stored, so fields are only added.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct History {
+    pub(super) first_seen: Time,
+    /// The last success that the source showed, which the source itself may since have forgotten.
+    pub(super) last_success: Option<Time>,
+    /// When the task is due, if it runs only once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) due_at: Option<Time>,
+    /// The subject's files, if the source is `files`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) files: Option<Box<FileSeries>>,
+}
+
+/// What is remembered about an owner in a `purpose` job.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Owner {
+    pub(super) last_output: Option<Time>,
+}
+
+/// How far a job has read. It is the memory of the job as a whole, so it is committed with the run's findings.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct StreamPosition {
+    /// Nothing that was said before this time is recorded.
+    pub horizon: Time,
+    /// When the job first ran.
+    pub began: Time,
+    pub cursors: Cursors,
 }
 
 /// What earlier runs of the job left behind.

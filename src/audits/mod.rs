@@ -11,6 +11,7 @@ mod file_series;
 #[cfg(test)]
 pub mod fixture;
 mod folders;
+mod grouping;
 mod inputs;
 mod item;
 mod kind;
@@ -28,10 +29,9 @@ mod task;
 
 pub use audit::Audit;
 pub use context::Context;
-pub use emptiness::WhenEmpty;
 pub use expect::{Assessment, assess};
 pub use inputs::Inputs;
-pub use kind::KindDefaults;
+pub use kind::{KindDefaults, WhenEmpty};
 pub use listing::Listing;
 pub use memory::{Memory, Past};
 pub use outcome::{Judged, Outcome};

@@ -3,12 +3,13 @@
 use std::collections::HashSet;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::{
     Context, Memory, Outcome, Past,
+    grouping::{Group, group},
     item::{Item, bad_item, with_assumed_zone},
-    listing::{Group, group},
+    memory::Owner,
 };
 use crate::{
     expr::value::{as_flag, as_number},
@@ -39,12 +40,6 @@ pub struct Purpose {
     warmup: Option<Span>,
     /// The owners. Default: all that the source has ever shown.
     subjects: Option<List<String>>,
-}
-
-/// What is remembered about an owner.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Owner {
-    last_output: Option<Time>,
 }
 
 /// The time over which output is counted.

@@ -10,7 +10,7 @@ mod scheduled_task;
 use std::{collections::HashSet, path::PathBuf};
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use self::{
     judgement::{Judgement, Reason},
@@ -21,8 +21,9 @@ use super::{
     Context, Memory, Outcome, Past,
     file_series::{FileSeries, NewestFile},
     folders::{FolderNames, last_files},
+    grouping::{Group, group},
     item::{bad_item, with_assumed_zone},
-    listing::{Group, group},
+    memory::History,
 };
 use crate::{
     formats::Rows,
@@ -53,20 +54,6 @@ pub struct Staleness {
     factor: Option<f64>,
     /// A fixed allowance in place of `factor`.
     grace: Option<Span>,
-}
-
-/// What is remembered about a scheduled task from run to run. It is stored, so fields are only added.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct History {
-    first_seen: Time,
-    /// The last success that the source showed, which the source itself may since have forgotten.
-    last_success: Option<Time>,
-    /// When the task is due, if it runs only once.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) due_at: Option<Time>,
-    /// The subject's files, if the source is `files`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) files: Option<Box<FileSeries>>,
 }
 
 impl History {

@@ -5,11 +5,9 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
-use super::{Context, Outcome, Past};
+use super::{Context, Outcome, Past, memory::StreamPosition};
 use crate::{
-    agents::transcripts::{Cursors, Scanned, Turn},
+    agents::transcripts::{Scanned, Turn},
     model::Time,
 };
 
@@ -32,14 +30,4 @@ pub trait StreamRun: Send {
 
     /// Ends the run. `past` may have changed since `open`. The outcome's `memory` holds the new position.
     fn judge(self: Box<Self>, scanned: Scanned, past: &dyn Past) -> Outcome;
-}
-
-/// How far a job has read. It is the memory of the job as a whole, so it is committed with the run's findings.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct StreamPosition {
-    /// Nothing that was said before this time is recorded.
-    pub horizon: Time,
-    /// When the job first ran.
-    pub began: Time,
-    pub cursors: Cursors,
 }

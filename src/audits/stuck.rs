@@ -18,8 +18,8 @@ pub use self::trail::Trail;
 use self::work::Work;
 use super::{
     Context, Memory, Outcome, Past,
+    grouping::group,
     item::{Item, bad_item, with_assumed_zone},
-    listing::group,
 };
 use crate::{
     formats::Rows,

@@ -12,10 +12,10 @@ use crate::{
         transcripts::{Conversation, Cursors, Scanned, Turn, Vocabulary},
     },
     audits::{
-        Context, Memory, Outcome, Past, emptiness,
+        Context, Memory, Outcome, Past, emptiness, grouping,
         item::Item,
-        listing,
-        stream::{StreamPosition, StreamRule, StreamRun},
+        memory::StreamPosition,
+        stream::{StreamRule, StreamRun},
     },
     expr::Record,
     model::{Finding, Time, say},
@@ -102,7 +102,7 @@ impl StreamRun for PromiseTracker<'_> {
         if let Some(cause) = self.expression_error {
             // The position stays where it was, so that no promise is lost to a mistake in the job.
             scanned.rows.add_flaw(cause);
-            return Outcome { trouble: listing::flaws(&scanned.rows, context), ..Outcome::default() };
+            return Outcome { trouble: grouping::flaws(&scanned.rows, context), ..Outcome::default() };
         }
 
         let progress = if scanned.rows.unfinished { Progress::Behind } else { Progress::CaughtUp };
@@ -256,7 +256,7 @@ impl PromiseTracker<'_> {
             ("priority", promise.priority.into()),
         ]);
         let item = Item { row, context: self.context, tabular: false };
-        let is_selected = self.context.listing.selects(&item).map_err(|cause| format!("`where`: {cause}"))?;
+        let is_selected = item.is_selected().map_err(|cause| format!("`where`: {cause}"))?;
         let owner = item.text("owner")?.unwrap_or(promise.owner);
         Ok(is_selected.then_some(Promise { owner, ..promise }))
     }
@@ -281,7 +281,7 @@ fn promise_id(spoken: &Spoken, turn: &Turn) -> String {
 
 /// Returns the finding about the job as a whole, if the scan missed something or found no transcript.
 fn scan_trouble(scanned: &Scanned, context: &Context) -> Option<Finding> {
-    if let Some(unreadable) = listing::flaws(&scanned.rows, context) {
+    if let Some(unreadable) = grouping::flaws(&scanned.rows, context) {
         return Some(unreadable);
     }
     if scanned.rows.unfinished {

@@ -7,7 +7,7 @@ use chrono_tz::Tz;
 
 use super::recurrence::Recurrence;
 use crate::{
-    audits::{file_series::FileSeries, item::Item, listing::Group},
+    audits::{file_series::FileSeries, grouping::Group, item::Item},
     expr::value::{as_flag, as_span, as_time, flag_word},
     model::Time,
     time::{Cron, ReadTime, Span, Zone},

@@ -1,27 +1,16 @@
-//! What is known of a run in progress, and whether it is stuck.
+//! What is known of a run in progress.
 
 use std::collections::BTreeMap;
 
-use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    audits::{
-        Context,
-        stuck::{Stuck, Trail},
-    },
-    model::{Finding, Time, Verdict},
-    sources::log::last_lines,
-};
-
-/// How long a worker that stops itself at `max_runtime` is given to report that.
-const TIME_TO_STOP: TimeDelta = TimeDelta::seconds(30);
+use crate::{audits::stuck::Trail, model::Time, sources::log::last_lines};
 
 /// What is known of a run in progress.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Activity {
     pub started_at: Time,
-    trail: Trail,
+    pub(super) trail: Trail,
     pub note: Option<String>,
     /// The last lines of the run's output.
     pub tail: Vec<String>,
@@ -62,24 +51,6 @@ pub struct ProgressReport {
     pub text: Option<String>,
 }
 
-/// The finding of one rule, and when the passing of time alone may change it.
-pub struct TimedFinding {
-    pub finding: Finding,
-    pub changes_at: Option<Time>,
-}
-
-impl TimedFinding {
-    pub fn is_failure(&self) -> bool {
-        self.finding.verdict == Verdict::Fail
-    }
-}
-
-impl From<(Finding, Option<Time>)> for TimedFinding {
-    fn from((finding, changes_at): (Finding, Option<Time>)) -> Self {
-        TimedFinding { finding, changes_at }
-    }
-}
-
 impl Activity {
     pub fn starting(now: Time) -> Activity {
         Activity {
@@ -108,25 +79,5 @@ impl Activity {
         if let Some(text) = &report.text {
             self.tail = last_lines(text);
         }
-    }
-
-    /// Judges the run by the rules of `stuck`.
-    pub fn judge(&self, subject: &str, stuck: &Stuck, context: &Context) -> TimedFinding {
-        let judge_in = |context: &Context| {
-            TimedFinding::from(stuck.judge_reported(subject, &self.trail, self.note.as_deref(), &self.tail, context))
-        };
-
-        if self.stops_itself
-            && let Some(max_runtime) = stuck.max_runtime()
-        {
-            let limit = self.started_at + max_runtime;
-            let report_due = limit + TIME_TO_STOP;
-            // The worker is about to report the timeout, which must not become two alerts. So the clock is held.
-            if (limit..=report_due).contains(&context.now) {
-                let at_limit = judge_in(&Context { now: limit, ..context.clone() });
-                return TimedFinding { finding: at_limit.finding, changes_at: Some(report_due) };
-            }
-        }
-        judge_in(context)
     }
 }

@@ -4,6 +4,7 @@ mod activity;
 mod failure;
 mod instance;
 mod rules;
+mod stuck_run;
 
 pub use activity::{Activity, Observation, Observations, ProgressReport};
 pub use failure::{RunFailure, is_run_failure};

@@ -4,7 +4,7 @@ use chrono::TimeDelta;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{activity::TimedFinding, failure::is_run_failure, instance::InstanceState};
+use super::{failure::is_run_failure, instance::InstanceState, stuck_run::TimedFinding};
 use crate::{
     audits::{Context, purpose::Purpose, staleness::Staleness, stuck::Stuck},
     model::{

@@ -111,7 +111,7 @@ async fn gather_and_judge(
     if let Some(observer) = &observer
         && let Some(rows) = &rows
     {
-        observer.listed(rows, &|row| job.listing.explain(row, context));
+        observer.listed(rows, &|row| job.listing.explain(row, &context.scope));
     }
     let row_count = rows.as_ref().map_or(0, |rows| rows.items.len());
     let inputs = read_logs(job, rows, context);
