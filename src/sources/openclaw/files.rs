@@ -3,8 +3,10 @@
 use std::{
     fs::{self, DirEntry},
     path::Path,
+    sync::LazyLock,
 };
 
+use regex::Regex;
 use serde_json::Value;
 
 use super::store::{History, Run, Settings, Store, text};
@@ -168,29 +170,49 @@ fn read_json(path: &Path, limits: Limits) -> Result<Option<Value>, ReadError> {
     let Some(text) = read_text(path, limits)? else { return Ok(None) };
     let text = text.trim_start_matches('\u{feff}');
 
-    let json_error = match serde_json::from_str(text) {
-        Ok(document) => return Ok(Some(document)),
-        Err(error) => error,
-    };
+    if let Ok(document) = serde_json::from_str(text) {
+        return Ok(Some(document));
+    }
 
-    let is_too_deep = json_error.to_string().starts_with("recursion") || rough_depth(text) >= MAX_JSON5_DEPTH;
-    if !is_too_deep && let Ok(document) = json5::from_str(text) {
+    // The JSON5 parser is recursive and has no limit of its own, so a text that nests too deeply would overflow the stack.
+    if json5_depth(text) < MAX_JSON5_DEPTH
+        && let Ok(document) = json5::from_str(text)
+    {
         return Ok(Some(document));
     }
     Err(OpenClawError::NotJson(path.to_owned()).into())
 }
 
-/// Estimates how deeply a text nests. Brackets in strings and comments count too.
-fn rough_depth(text: &str) -> usize {
+/// Returns how deeply a JSON5 text nests. Brackets in strings and comments do not count.
+fn json5_depth(text: &str) -> usize {
+    static TOKENS: LazyLock<Regex> = LazyLock::new(|| {
+        let string = r#""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"#;
+        let comment = r"//[^\n\r\u2028\u2029]*|/\*.*?\*/";
+        Regex::new(&format!(r"(?s){string}|{comment}|[\[\]{{}}]")).expect("the pattern is valid")
+    });
+
     let mut depth: usize = 0;
     let mut deepest = 0;
-    for byte in text.bytes() {
-        match byte {
-            b'[' | b'{' => depth += 1,
-            b']' | b'}' => depth = depth.saturating_sub(1),
-            _ => {}
+    for token in TOKENS.find_iter(text) {
+        match token.as_str() {
+            "[" | "{" => depth += 1,
+            "]" | "}" => depth = depth.saturating_sub(1),
+            _string_or_comment => {}
         }
         deepest = deepest.max(depth);
     }
     deepest
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn brackets_in_strings_and_comments_do_not_hide_depth() {
+        for level in ["[", "[\"]\",", "['\\']',", "[/* ] */", "[// ]\n", "{'}':"] {
+            assert_eq!(json5_depth(&level.repeat(500)), 500, "{level}");
+        }
+        assert_eq!(json5_depth("{ a: '[[[', /* {{ */ b: [1], c: [2] }"), 2);
+    }
 }
