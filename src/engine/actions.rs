@@ -126,7 +126,7 @@ impl Engine {
 
     /// A warning for a silence whose subject the job has never seen.
     /// That is no error, because a subject may be silenced before it first appears.
-    pub async fn warning_about(&self, silence: &Silence) -> Option<String> {
+    pub async fn unknown_subject_warning(&self, silence: &Silence) -> Option<String> {
         let job = silence.job.as_deref()?;
         let subject = silence.subject.as_deref()?;
         let cached_job = self.cached_job(job);

@@ -91,7 +91,7 @@ impl Engine {
     }
 
     /// The summary of the job's last run. It is empty for a job that has never run.
-    pub fn record(&self, job: &str) -> JobRecord {
+    pub fn job_record(&self, job: &str) -> JobRecord {
         let cached_job = self.cached_jobs.lock().get(job).cloned();
         cached_job.map(|cached_job| cached_job.record()).unwrap_or_default()
     }

@@ -163,7 +163,7 @@ impl Daemon {
 
     fn reschedule(&mut self, config: &Config) {
         let stored_due = |job: &Job| {
-            let record = self.engine.record(&job.profile.name);
+            let record = self.engine.job_record(&job.profile.name);
             let is_unchanged = record.fingerprint == job.fingerprint;
             if is_unchanged { record.next_run } else { None }
         };

@@ -50,7 +50,7 @@ fn add_jobs(registry: &mut Registry, jobs: &[JobStatus], engine: &Engine) {
         for verdict in Verdict::ALL {
             findings.set(&[job_label, ("verdict", verdict.as_str())], job.tally.of(verdict) as f64);
         }
-        if let Some(started_at) = engine.record(&job.name).last_run {
+        if let Some(started_at) = engine.job_record(&job.name).last_run {
             last_run.set(&[job_label], started_at.timestamp() as f64);
         }
         lag.set(&[job_label], job.lag_ms as f64 / 1e3);

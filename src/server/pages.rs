@@ -1,4 +1,4 @@
-//! What each page shows. A handler gathers the values for its template, and `render` fills the template in.
+//! What each page shows. A handler gathers the values for its template, and `show` fills the template in.
 
 use axum::{
     extract::{Path, Query, State},
@@ -13,7 +13,7 @@ use super::{
     app::{App, AppState},
     error::ApiError,
     exchange::parse_id,
-    incident_api::find_incident,
+    on_call_api::find_incident,
     status,
 };
 use crate::{
@@ -25,6 +25,7 @@ use crate::{
 const PAGE_SIZE: u32 = 50;
 /// A list is read with one row more than a page, which tells whether there is a next page.
 const ROWS_READ: u32 = PAGE_SIZE + 1;
+/// A job's page lists ten open incidents. An eleventh gives it a link to the rest.
 const OPEN_INCIDENTS_READ_FOR_JOB: u32 = 11;
 const ACTIONS_IN_HISTORY: u32 = 20;
 
@@ -40,9 +41,9 @@ pub struct ListQuery {
     job: Option<String>,
     #[serde(default)]
     page: u32,
-    /// The overview pages through its open incidents apart from its jobs.
-    #[serde(default)]
-    open_page: u32,
+    /// The page of the overview's open incidents. `page` is that of its jobs.
+    #[serde(default, rename = "open_page")]
+    incidents_page: u32,
 }
 
 fn offset_of(page: u32) -> u32 {
@@ -82,7 +83,7 @@ async fn overview_content(app: &App, headers: &HeaderMap, query: &ListQuery) -> 
     }
     let job_rows = job_rows(app, jobs, query).await?;
 
-    let offset = offset_of(query.open_page);
+    let offset = offset_of(query.incidents_page);
     let wanted = IncidentQuery { open: true, limit: Some(ROWS_READ), offset, ..IncidentQuery::default() };
     let mut open_incidents = engine.store.incidents(wanted).await?;
     let is_public = !app.allows(Access::Read, headers);
@@ -92,7 +93,7 @@ async fn overview_content(app: &App, headers: &HeaderMap, query: &ListQuery) -> 
 
     Ok(context! {
         jobs => paged(job_rows, query.page),
-        incidents => paged(open_incidents, query.open_page),
+        incidents => paged(open_incidents, query.incidents_page),
         levels => Serde(engine.store.open_by_level().await?),
         sinks => Serde(status::sinks(engine, &config).await?),
         silences => Serde(engine.silences()),
@@ -109,6 +110,7 @@ async fn overview_content(app: &App, headers: &HeaderMap, query: &ListQuery) -> 
 async fn job_rows(app: &App, mut jobs: Vec<JobStatus>, query: &ListQuery) -> Result<Vec<Value>, ApiError> {
     let search = query.search.trim().to_lowercase();
     jobs.retain(|job| job.name.to_lowercase().contains(&search));
+    // Verdicts are ordered from the worst to the best.
     jobs.sort_by_key(status::verdict);
 
     let mut rows = Vec::new();
@@ -120,7 +122,8 @@ async fn job_rows(app: &App, mut jobs: Vec<JobStatus>, query: &ListQuery) -> Res
     Ok(rows)
 }
 
-/// Returns an incident as `public_status` shows it: without its subject and summary, which come from audited data.
+/// Returns an incident for a visitor with no token, whom the setting `public_status` lets see the overview.
+/// Its subject and summary are left out, because they come from audited data.
 fn without_audited_data(incident: IncidentRecord) -> IncidentRecord {
     IncidentRecord { subject: None, summary: incident.job.clone(), ..incident }
 }
@@ -196,7 +199,7 @@ async fn incident_content(app: &App, id: &str) -> Content {
         description => profile.and_then(|profile| profile.description.as_deref()),
         runbook => profile.and_then(|profile| profile.runbook.as_deref()),
         zone => profile.map_or(config.zone, |profile| profile.zone).name(),
-        last_run => app.engine.record(&incident.job).last_run.map(stamp),
+        last_run => app.engine.job_record(&incident.job).last_run.map(stamp),
         incident => Serde(&incident),
     })
 }

@@ -38,7 +38,7 @@ pub fn job(name: &str, engine: &Engine, config: &Config) -> Option<JobStatus> {
         }
     };
 
-    let record = engine.record(name);
+    let record = engine.job_record(name);
     let expects_subjects = config
         .jobs
         .get(name)

@@ -46,7 +46,7 @@ impl TaskTransaction<'_> {
         self.timers.set_for_task(&self.task.name, next.wake_at);
 
         let profile = &self.task.profile;
-        let old_record = self.engine.record(&profile.name);
+        let old_record = self.engine.job_record(&profile.name);
         let has_reported = !self.job.write.is_empty();
         let record = JobRecord {
             kind: profile.kind.clone(),

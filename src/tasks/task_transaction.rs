@@ -66,7 +66,7 @@ impl Tasks {
         Ok(TaskTransaction {
             engine: &self.engine,
             timers: &self.timers,
-            record: self.engine.record(&task.profile.name),
+            record: self.engine.job_record(&task.profile.name),
             task,
             job,
             context,

@@ -47,9 +47,14 @@ pub fn load_in(path: &Path, needs: Needs<'_>, environment: Environment<'_>) -> R
     assemble(loader, path, root)
 }
 
-/// Reads where the daemon is from a main file that does not load, since the daemon still runs by its last good one.
+/// The `kind` in the alerts that roundsman raises about itself.
+const SELF_WATCH_KIND: &str = "self";
+
+/// Reads only the daemon's address and tokens from a main file that does not load.
+/// A running daemon keeps its last valid configuration, so commands must still be able to reach it.
 pub fn salvage_daemon(path: &Path) -> Option<Config> {
     let mut root = files::read(path, &mut Problems::default())?;
+    // After a syntax error the file is marked as unusable, but the tables that did parse may be enough here.
     root.failed.set(false);
     root.keep_only(&["store", "server"]);
     if let Some(server) = root.get_mut("server") {
@@ -78,11 +83,13 @@ fn assemble(mut loader: Loader<'_>, path: &Path, root: Node) -> Result<Config, P
         };
         definitions = jobs::read(&mut loader, job_files, &inherited);
     }
+    // `parsed` has the jobs and tasks that this command read, and `declared` the names of all that the files define.
     let parsed = mem::take(&mut definitions.parsed);
     let declared = mem::take(&mut definitions.declared);
 
     let mut config = build_config(&mut loader, path, zone, main, definitions);
     config.depended_on = dependencies_by_target(&parsed);
+    // This reads `loader.watched`, so it comes before that is taken.
     config.private_paths = private_paths(&loader, config.state_dir()).into();
     config.watched = mem::take(&mut loader.watched);
     config.watched.sort_unstable();
@@ -127,7 +134,7 @@ fn build_config(loader: &mut Loader<'_>, path: &Path, zone: Tz, main: MainFile, 
         tasks: definitions.tasks.into_iter().map(|(name, task)| (name, Arc::new(task))).collect(),
         disabled: definitions.disabled,
         disabled_contracts: definitions.disabled_contracts,
-        own_profile: Profile::plain(OWN_JOB, "self", zone).into(),
+        own_profile: Profile::plain(OWN_JOB, SELF_WATCH_KIND, zone).into(),
         review_profile: review_profile(&review, zone).into(),
         review,
         depended_on: HashMap::new(),

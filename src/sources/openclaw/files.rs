@@ -19,6 +19,7 @@ use crate::{
     },
 };
 
+/// The database that later releases of OpenClaw keep instead of these files. It too marks a folder as an installation.
 pub const DATABASE: &str = "state/openclaw.sqlite";
 const SETTINGS: &str = "openclaw.json";
 const DEFAULT_JOBS_FILE: &str = "cron/jobs.json";
@@ -129,7 +130,7 @@ fn read_runs(runs_folder: &Path, limits: Limits) -> Result<Vec<Run>, ReadError> 
         let job_id = path.file_stem().unwrap_or_default().to_string_lossy();
 
         for line in log.lines() {
-            // A broken line can only hide a success, so skipping it never makes a failing job look healthy.
+            // A job is judged by its last success. Skipping a broken line can lose a success, but never make one up.
             let Ok(entry) = serde_json::from_str(line) else { continue };
             let Some(mut run) = Run::from_entry(&entry) else { continue };
             if run.job_id.is_empty() {
@@ -174,7 +175,6 @@ fn read_json(path: &Path, limits: Limits) -> Result<Option<Value>, ReadError> {
         return Ok(Some(document));
     }
 
-    // The JSON5 parser is recursive and has no limit of its own, so a text that nests too deeply would overflow the stack.
     if json5_depth(text) < MAX_JSON5_DEPTH
         && let Ok(document) = json5::from_str(text)
     {

@@ -133,7 +133,7 @@ pub async fn silence(State(app): AppState, body: Bytes) -> ApiResult {
 
     let engine = app.engine.clone();
     let silence = app.run_detached(async move { engine.silence(request).await }).await?;
-    let warning = app.engine.warning_about(&silence).await;
+    let warning = app.engine.unknown_subject_warning(&silence).await;
     Ok((StatusCode::CREATED, Json(CreatedSilence { silence, warning })).into_response())
 }
 
@@ -146,6 +146,7 @@ pub async fn unsilence(State(app): AppState, Path(id): Path<String>, body: Bytes
     reply(silence)
 }
 
+/// Sends again, or discards, the alerts that wait for a sink.
 pub async fn resend(State(app): AppState, body: Bytes) -> ApiResult {
     let Resend { sink, discard, note } = parse_body(&body)?;
 
