@@ -1,10 +1,11 @@
 //! The rules that need no model.
 
 use super::{
-    Assessment, Case, Problem,
+    case::Case,
     claims::{Claims, Passed, asks_user, pattern},
     commands::Contradicted,
     files::{self, Lack},
+    report::{Assessment, Problem},
 };
 use crate::{
     agents::{

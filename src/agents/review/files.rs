@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Case, claims::pattern, folder, session};
+use super::{case::Case, claims::pattern, folder, session};
 use crate::{
     agents::transcripts::{Call, Status, Tool},
     model::{Time, setting::resolve_path},

@@ -3,7 +3,11 @@
 use serde_json::{Map, Value, json};
 use url::Url;
 
-use super::{Assessment, Case, Judge, JudgeKind, Problem};
+use super::{
+    case::Case,
+    report::{Assessment, Problem},
+    settings::{Judge, JudgeKind},
+};
 use crate::{
     agents::prose::sentences,
     model::{Secrets, say, setting::ByteSize, text::excerpt},

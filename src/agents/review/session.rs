@@ -11,7 +11,7 @@ use std::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use sha2::{Digest, Sha256};
 
-use super::Listing;
+use super::folder::Listing;
 
 const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
 
