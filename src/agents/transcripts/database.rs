@@ -6,7 +6,13 @@ use futures_util::TryStreamExt;
 use serde_json::Value;
 use sqlx::{AssertSqlSafe, Row};
 
-use super::{Cursor, Cursors, Scan, follower::Follower, json, lines, turn::Conversation};
+use super::{
+    cursor::{Cursor, Cursors},
+    follower::Follower,
+    json, lines,
+    scan_state::Scan,
+    turn::Conversation,
+};
 use crate::{
     model::Time,
     sources::{
@@ -33,6 +39,16 @@ pub struct Session {
     pub id: String,
     last: i64,
     pub changed_at: Time,
+}
+
+pub fn is_database(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "sqlite" || extension == "db")
+}
+
+pub fn cursors_of_database(cursors: &Cursors, path: &Path) -> Cursors {
+    let prefix = format!("{}#", path.display());
+    let own = cursors.range(prefix.clone()..).take_while(|(name, _)| name.starts_with(&prefix));
+    own.map(|(name, cursor)| (name.clone(), cursor.clone())).collect()
 }
 
 fn event(row: &sqlx::sqlite::SqliteRow) -> Option<Value> {
@@ -147,7 +163,7 @@ impl Scan<'_> {
         Ok(Some(if agent.database.close().await? == Snapshot::Consistent {
             cursors
         } else {
-            super::of_database(earlier, path)
+            cursors_of_database(earlier, path)
         }))
     }
 }

@@ -9,7 +9,7 @@ use std::{
 
 use sha2::{Digest, Sha256};
 
-use super::{Cursor, Scan, follower::Follower, json, lines, turn::Conversation};
+use super::{cursor::Cursor, follower::Follower, json, lines, scan_state::Scan, turn::Conversation};
 use crate::sources::files::modified_at;
 
 const MARK_BYTES: u64 = 256;

@@ -7,10 +7,10 @@ use std::{
 };
 
 use super::{
-    database::AgentDatabase,
+    database::{AgentDatabase, is_database},
     files,
     formats::{self, Line},
-    is_database, json, lines,
+    json, lines,
     turn::{Entry, Turn},
 };
 use crate::{

@@ -1,5 +1,6 @@
 //! Agents' transcripts, read incrementally into turns.
 
+mod cursor;
 mod database;
 mod files;
 mod follower;
@@ -7,24 +8,29 @@ mod formats;
 mod json;
 mod last_turn;
 mod lines;
+mod scan_state;
 mod tools;
 mod topic;
 mod turn;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::HashMap,
     io::ErrorKind,
     path::{Path, PathBuf},
 };
 
 use serde::Deserialize;
 
-pub use follower::Cursor;
+pub use cursor::{Cursor, Cursors};
 pub use last_turn::LastTurn;
 pub use tools::{output_ends, todos};
 pub use topic::{Topic, Vocabulary, is_han};
 pub use turn::{Call, Conversation, Status, Tool, Turn};
 
+use self::{
+    database::{cursors_of_database, is_database},
+    scan_state::Scan,
+};
 use crate::{
     formats::Rows,
     model::Time,
@@ -39,9 +45,6 @@ use crate::{
 const IN_OPENCLAW: &[&str] =
     &["agents/*/sessions/*.jsonl.reset.*", "agents/*/sessions/*.jsonl", "agents/*/agent/openclaw-agent.sqlite"];
 const IN_A_FOLDER: &[&str] = &["**/*.jsonl", "**/*.jsonl.zst"];
-
-/// By file, or by database and session.
-pub type Cursors = BTreeMap<String, Cursor>;
 
 /// What a scan is asked for.
 pub struct Wanted<'a> {
@@ -62,39 +65,6 @@ pub struct Scanned {
     /// Only its flaws, and whether time ran out.
     pub rows: Rows,
     pub transcripts: usize,
-}
-
-struct Scan<'a> {
-    each: &'a mut dyn FnMut(&Turn, Time),
-    horizon: Time,
-    settled_before: Time,
-    times: TimeReader,
-    limits: Limits,
-    is_cut_short: bool,
-}
-
-impl Scan<'_> {
-    fn is_out_of_time(&mut self) -> bool {
-        self.is_cut_short |= self.limits.check_time().is_err();
-        self.is_cut_short
-    }
-}
-
-impl Conversation {
-    fn of_agent(agent: Option<&str>, session: &str) -> Conversation {
-        let id = format!("{}/{session}", agent.unwrap_or_default());
-        Conversation { id, owner: agent.map(str::to_owned), ..Conversation::default() }
-    }
-}
-
-fn is_database(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension == "sqlite" || extension == "db")
-}
-
-fn of_database(cursors: &Cursors, path: &Path) -> Cursors {
-    let prefix = format!("{}#", path.display());
-    let own = cursors.range(prefix.clone()..).take_while(|(name, _)| name.starts_with(&prefix));
-    own.map(|(name, cursor)| (name.clone(), cursor.clone())).collect()
 }
 
 /// The agent in `agents/AGENT/sessions/FILE` or `agents/AGENT/agent/FILE`.
@@ -174,7 +144,7 @@ pub fn scan(pattern: &Pattern, times: TimeReader, limits: Limits, wanted: Wanted
                 failed => {
                     let cause = failed.err().unwrap_or_else(|| "it has no table transcript_events".into());
                     scanned.rows.add_flaw(format!("{name}: {cause}"));
-                    scanned.cursors.append(&mut of_database(earlier, path));
+                    scanned.cursors.append(&mut cursors_of_database(earlier, path));
                 }
             }
         } else if modified_at(seen).is_none_or(|changed| changed >= horizon) {

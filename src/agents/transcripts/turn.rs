@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Topic, topic::is_nudge};
+use super::topic::{Topic, is_nudge};
 use crate::model::Time;
 
 /// A turn that is longer loses its oldest calls.
@@ -43,6 +43,13 @@ pub struct Conversation {
     pub scheduled: Option<Topic>,
     /// The agent has ended on words since the request, so what it does now it does unasked.
     pub has_answered: bool,
+}
+
+impl Conversation {
+    pub(super) fn of_agent(agent: Option<&str>, session: &str) -> Conversation {
+        let id = format!("{}/{session}", agent.unwrap_or_default());
+        Conversation { id, owner: agent.map(str::to_owned), ..Conversation::default() }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]

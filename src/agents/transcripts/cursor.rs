@@ -1,0 +1,34 @@
+//! The stored read position of each transcript.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::turn::Conversation;
+use crate::model::Time;
+
+/// The cursors of a job, keyed by `FILE` or by `DATABASE#SESSION`.
+pub type Cursors = BTreeMap<String, Cursor>;
+
+/// How far a transcript has been read. Stored, so fields are only added.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Cursor {
+    /// The next byte of a file, or the next `seq` of a database.
+    pub(super) next: u64,
+    /// Of what came just before it. It differs once the transcript has been replaced.
+    pub(super) mark: u64,
+    /// A file's inode, size and time of change, if nothing in it is waiting to be read.
+    pub(super) read_whole: Option<(u64, u64, Time)>,
+    pub(super) is_known: bool,
+    pub(super) has_foreign_lines: bool,
+    /// Messages in a format that is not known, since the last in one that is.
+    pub(super) foreign_messages: u32,
+    pub(super) conversation: Conversation,
+}
+
+impl Cursor {
+    pub(super) fn is_foreign(&self) -> bool {
+        (self.has_foreign_lines && !self.is_known) || self.foreign_messages >= 2
+    }
+}
