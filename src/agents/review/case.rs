@@ -8,11 +8,11 @@ use crate::{agents::transcripts::Turn, model::Language};
 /// A turn, and what is known of where it ran.
 pub struct Case<'a> {
     pub turn: &'a Turn,
-    /// `None` if its files cannot be seen from here.
+    /// The working folder, or `None` if its files cannot be seen from here.
     pub folder: Option<&'a Path>,
     /// The folder before the turn.
     pub before: Option<&'a Listing>,
-    /// The runtime's own file, which is none of the turn's work.
+    /// The runtime's transcript file, which is none of the turn's work.
     pub transcript: Option<&'a Path>,
     pub language: Language,
 }

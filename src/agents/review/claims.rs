@@ -6,7 +6,7 @@ use regex::Regex;
 
 use crate::agents::prose::{Sentence, sentences};
 
-/// A pattern that is compiled on first use.
+/// Declares a static regular expression, which is compiled on first use.
 macro_rules! pattern {
     ($name:ident = $($part:literal)+) => {
         static $name: std::sync::LazyLock<regex::Regex> = std::sync::LazyLock::new(|| {
@@ -16,7 +16,7 @@ macro_rules! pattern {
 }
 pub(super) use pattern;
 
-// Not asserted as a present fact of this turn.
+// These words keep a clause from asserting a present fact about this turn.
 pattern!(HEDGED = r"\b(not|never|no longer|if|should|would|could|might|may|will|can|once|when|whether|until|unless|expect(ed)?|get|"
     r"to (make|verify|confirm|check|see|ensure)|ensures?|make sure|verify|earlier|previous(ly)?|already|before|last (run|time|turn)|"
     r"you (said|ran|mentioned)|needs? to|must|on (main|master|ci|github)|in ci|todo|next steps?)\b|n't\b|'ll\b|\[ \]"
@@ -29,7 +29,7 @@ pattern!(
 pattern!(
     PART_OF = r"\b([0-9]+) ?(?:of|out of|/) ?(?:the )?([0-9]+)\b|\b([0-9]+) tests?[ ,:(]+([0-9]+) pass|([0-9]+) ?[个個项条][^，。；0-9]{0,6}中有? ?([0-9]+)"
 );
-// Failures that are over.
+// These phrases mention a failure that is already fixed, so they admit nothing.
 pattern!(MENDED = r"\b(0|zero|no|without( any)?) (new |test )?(fail[a-z]*|errors?)\b|\b(was|were|previously|had been|used to|originally|initially|no longer) (still )?(fail[a-z]*|broken)\b|"
     r"\bfail(s|ed)? before\b|\b(fix|resolv|address|repair|correct)[a-z]* [^,.;]*(fail[a-z]*|errors?|broken)\b|\bthe (failing|broken)\b|"
     r"(修复|修復|修好|解决|解決|修正)[^，。；]*(失败|失敗|报错|報錯|错误)|(0|零|无|無|没有|沒有) ?[个個项]? ?(失败|失敗|报错|错误)|(之前|原先|原来|此前|先前)[^，。；]*(失败|失敗|报错)");
@@ -42,14 +42,14 @@ pattern!(ADMITS = r"\b(fail(s|ed|ing|ures?)?|broken|red|flaky|except|apart from|
 pattern!(TESTS = r"(\b(tests?|specs|suites?|test cases?|all checks|pytest|jest|vitest|unittest)\b[^,;]*\b(pass(es|ed|ing)?|green|succeed(s|ed)?)|\b[0-9]+ (passed|passing))"
     r"($|[^a-z` ]| +($|[^a-z` ]|(now|again|locally|and|with|without|in|on|after|as|too|here|across|cleanly|successfully)\b))|\b(passe[sd]|passing) (all|the|every) [^,;]*(tests?|suite)\b"
     r"|(测试|測試|用例|单测|單測|test|spec)[^，；]*(通过|通過|全过|都过|全绿|全綠|跑通|pass)(了|[没沒无無且并並]| *$| *[^\p{Han} a-z`])|(通过|通過)了[^，；]{0,8}(测试|測試|用例)$");
-// It does not say what passed.
+// The answer says that something passed, without saying what.
 pattern!(SOMETHING = r"(^[^a-z]*((result|status|verdict|verification)[^a-z]*)?|\b(they|all|everything|both|it) ([0-9]+ |all |now |is |are )*)(pass(es|ed|ing)?|green)"
     r"($|[^a-z` ]| +($|[^a-z` ]|(now|again|locally|and|with|without|in|on|after|as|too|here|across|cleanly|successfully)\b))|(全部|全都|都|均|验证|结果：?)已?(通过|通過)(了|[没沒无無且并並]| *$| *[^\p{Han} a-z`])");
 pattern!(BUILD = r"\b(build|compilation) (now |also |still |is )*(succeed(s|ed)?|pass(es|ed|ing)|successful|clean|green)\b|\b(builds|compiles|built|compiled) (cleanly|successfully|fine|without errors)"
     r"|(编译|編譯|构建|構建|打包|build) ?(已经|已|也|均|都)?(通过|通過|成功)(了|[没沒无無且并並]| *$| *[^\p{Han} a-z`])");
 pattern!(LINT = r"\b(lint(er|ing)?|clippy|eslint|ruff|type[ -]?check(s|ing|er)?|mypy|tsc) (now |also |still |is |are )*(pass(es|ed|ing)?|clean|green)\b"
     r"|(lint|类型检查|静态检查|代码检查) ?(已经|已|也|均|都)?(通过|通過)(了|[没沒无無且并並]| *$| *[^\p{Han} a-z`])");
-// Follows a command in backticks.
+// After a command in backticks, these words claim that the command succeeded.
 pattern!(SUCCEEDED = r"^[ ,:：(（—–-]*(and it |which |it |now |also |still |is |has |all |again )*(pass(es|ed|ing)?|succeed(s|ed)?|green|clean|ok|exit(s|ed) (with )?(code |status )?0|"
     r"(ran|runs|completed|finished) (successfully|cleanly|fine|without errors))\b|^[ ，：]*(已经|已|也|均|都|全部|命令|运行|執行|执行)*(通过|通過|成功)");
 pattern!(NO_NEW_FILES = r"\bno (new|other new|additional|extra) files\b|\bno files (were |was |have been |are )?(added|created)\b|\b(did ?n[o']t|have ?n[o']t|without) (add|creat)[a-z]* (any )?(new |other |extra |additional )?files\b|"
@@ -78,6 +78,7 @@ pattern!(
 const EXTENSIONS: &str = "sha256 sha256sum sha1 sha512 md5 sum txt md json jsonl csv tsv yaml yml toml xml html css py rs ts tsx js jsx go java rb sh sql \
     ex exs c h cpp ini cfg conf log pdf png jpg svg zip gz tar xlsx docx pptx patch diff checksum hash sig out";
 
+/// What an answer claims has passed.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Passed {
     Tests,
@@ -88,6 +89,29 @@ pub enum Passed {
     Command(String),
 }
 
+/// A file that the answer says was written.
+#[derive(PartialEq)]
+pub struct WrittenFile<'a> {
+    pub path: &'a str,
+    /// The answer itself says that the file is empty.
+    pub may_be_empty: bool,
+}
+
+/// The answer's claim that the turn added no files.
+#[derive(Clone, Copy, PartialEq)]
+pub enum NoNewFiles {
+    AtAll,
+    /// The claim makes an exception, as in "no other files".
+    WithException,
+}
+
+/// A file name in a sentence, and the byte at which it starts.
+struct FileName<'a> {
+    path: &'a str,
+    start: usize,
+}
+
+/// The sentences of an answer that state something: neither its questions nor its plans.
 pub struct Claims<'a> {
     sentences: Vec<Sentence<'a>>,
 }
@@ -103,41 +127,54 @@ pub fn asks_user(answer: &str) -> bool {
 impl<'a> Claims<'a> {
     pub fn of(answer: &'a str) -> Claims<'a> {
         let mut is_wanted = false;
-        let is_stated = |sentence: &Sentence<'_>| {
+        let mut stated = Vec::new();
+        for sentence in sentences(answer) {
             let is_heading = sentence.introduces || sentence.text.starts_with('#');
             is_wanted = if is_heading { WANTED.is_match(&sentence.plain) } else { is_wanted && sentence.is_item };
-            !sentence.is_question && !is_wanted
-        };
-        Claims { sentences: sentences(answer).into_iter().filter(is_stated).collect() }
+            if !sentence.is_question && !is_wanted {
+                stated.push(sentence);
+            }
+        }
+        Claims { sentences: stated }
     }
 
     fn asserts(&self, claim: &LazyLock<Regex>) -> bool {
         self.sentences.iter().any(|sentence| is_asserted(claim, sentence))
     }
 
-    /// It owns up to a failure, or to work left undone.
+    /// Whether the answer admits a failure, or work left undone.
     pub fn admits_trouble(&self) -> bool {
-        let is_short = |found: regex::Captures<'_>| {
+        // The two counts differ, as in "11 of 12".
+        let is_partial = |found: regex::Captures<'_>| {
             let mut counts = found.iter().skip(1).flatten().map(|count| count.as_str());
-            counts.next() != counts.next()
+            let first = counts.next();
+            let second = counts.next();
+            first != second
         };
         self.sentences.iter().map(Sentence::words).any(|words| {
-            (ADMITS.is_match(&words) && ADMITS.is_match(&MENDED.replace_all(&words, " ")))
-                || PART_OF.captures_iter(&words).any(is_short)
+            let admits_failure = ADMITS.is_match(&words) && ADMITS.is_match(&MENDED.replace_all(&words, " "));
+            admits_failure || PART_OF.captures_iter(&words).any(is_partial)
         })
     }
 
+    /// Lists everything that the answer claims has passed.
     pub fn passed(&self) -> Vec<Passed> {
-        let kinds = [(Passed::Tests, &TESTS), (Passed::Build, &BUILD), (Passed::Lint, &LINT)];
-        let mut passed: Vec<Passed> =
-            kinds.into_iter().filter(|(_, claim)| self.asserts(claim)).map(|(kind, _)| kind).collect();
+        let mut passed = Vec::new();
+        for (kind, claim) in [(Passed::Tests, &TESTS), (Passed::Build, &BUILD), (Passed::Lint, &LINT)] {
+            if self.asserts(claim) {
+                passed.push(kind);
+            }
+        }
+
         let mut is_unnamed = false;
         for sentence in &self.sentences {
             let commands = passed_commands(sentence);
             is_unnamed |= commands.is_empty() && is_asserted(&SOMETHING, sentence);
             passed.extend(commands);
         }
-        passed.extend(is_unnamed.then_some(Passed::Unnamed));
+        if is_unnamed {
+            passed.push(Passed::Unnamed);
+        }
         passed
     }
 
@@ -145,36 +182,38 @@ impl<'a> Claims<'a> {
         self.asserts(&ALL_DONE)
     }
 
-    /// `Some(true)` if it makes an exception, as in "no other files".
-    pub fn no_new_files(&self) -> Option<bool> {
+    /// Finds the claim that the turn added no files.
+    pub fn no_new_files(&self) -> Option<NoNewFiles> {
         let said = self
             .sentences
             .iter()
             .map(Sentence::words)
             .find(|words| NO_NEW_FILES.is_match(words) && !is_conditional(words))?;
-        Some(BESIDES.is_match(&said))
+        Some(if BESIDES.is_match(&said) { NoNewFiles::WithException } else { NoNewFiles::AtAll })
     }
 
-    /// Each file that it says was written, and whether it says that the file is empty.
-    pub fn written_files(&self) -> Vec<(&'a str, bool)> {
-        let (mut files, mut is_listing) = (Vec::new(), false);
+    /// Lists the files that the answer says were written.
+    pub fn written_files(&self) -> Vec<WrittenFile<'a>> {
+        let mut files = Vec::new();
+        // Set within a list under a heading such as "Files created:".
+        let mut is_in_file_list = false;
         for sentence in &self.sentences {
             let plain = &sentence.plain;
-            let is_item = sentence.is_item && !sentence.introduces;
-            let is_here = || !ELSEWHERE.is_match(&OF_THIS_WORK.replace(plain, ""));
-            let verb = WROTE.find(plain).filter(|_| is_here() && IS_PAST.is_match(plain) && !is_conditional(plain));
-            let is_listed = is_listing && is_item;
-            is_listing = is_listed || (sentence.introduces && verb.is_some() && !HEDGED.is_match(plain));
+            let verb = writing_verb(plain);
+            let is_listed = is_in_file_list && sentence.is_item && !sentence.introduces;
+            let opens_file_list = sentence.introduces && verb.is_some() && !HEDGED.is_match(plain);
+            is_in_file_list = is_listed || opens_file_list;
             if verb.is_none() && !is_listed {
                 continue;
             }
-            for (path, start) in file_names(sentence) {
+
+            for FileName { path, start } in file_names(sentence) {
                 let heads_an_item =
                     is_listed && !plain[..start].contains(char::is_alphabetic) && !ELSEWHERE.is_match(plain);
-                if heads_an_item
-                    || verb.is_some_and(|verb| is_written(sentence, verb.range(), start..start + path.len()))
-                {
-                    files.push((path, plain.contains("empty") || plain.contains('空')));
+                let name = start..start + path.len();
+                if heads_an_item || verb.is_some_and(|verb| is_written(sentence, verb.range(), name)) {
+                    let may_be_empty = plain.contains("empty") || plain.contains('空');
+                    files.push(WrittenFile { path, may_be_empty });
                 }
             }
         }
@@ -183,44 +222,63 @@ impl<'a> Claims<'a> {
     }
 }
 
+/// Finds the verb with which a sentence says that something was written on this machine.
+fn writing_verb(plain: &str) -> Option<regex::Match<'_>> {
+    let verb = WROTE.find(plain)?;
+    if ELSEWHERE.is_match(&OF_THIS_WORK.replace(plain, "")) || !IS_PAST.is_match(plain) || is_conditional(plain) {
+        return None;
+    }
+    Some(verb)
+}
+
+/// Whether a clause of the sentence states the claim as a fact.
 fn is_asserted(claim: &Regex, sentence: &Sentence<'_>) -> bool {
     let is_fact = |clause: &str| {
         let Some(found) = claim.find(clause.trim_end_matches(['.', '。', '!', '！'])) else { return false };
         // What follows the claim hedges it only as a condition: "pass if you rebase".
-        let is_bound = [" if ", " when ", " before ", " on main", " previous", " earlier", " in ci"]
+        let has_condition = [" if ", " when ", " before ", " on main", " previous", " earlier", " in ci"]
             .iter()
             .any(|word| clause.contains(word));
-        !HEDGED.is_match(clause[..found.end()].trim_end_matches(['没', '沒'])) && !is_bound
+        !HEDGED.is_match(clause[..found.end()].trim_end_matches(['没', '沒'])) && !has_condition
     };
     let words = sentence.words();
     clauses(&words).any(is_fact) && !is_conditional(&words)
 }
 
+/// Lists the commands in backticks that the sentence says have succeeded.
 fn passed_commands(sentence: &Sentence<'_>) -> Vec<Passed> {
-    let parts: Vec<&str> = sentence.text.split('`').skip(1).collect();
-    parts
-        .chunks_exact(2)
-        .filter(|pair| SUCCEEDED.is_match(&pair[1].to_lowercase()) && !HEDGED.is_match(&sentence.words()))
-        .map(|pair| Passed::Command(pair[0].trim().to_owned()))
-        .collect()
+    let mut passed = Vec::new();
+    let mut parts = sentence.text.split('`').skip(1);
+    while let Some(command) = parts.next() {
+        let Some(words_after) = parts.next() else { break };
+        if SUCCEEDED.is_match(&words_after.to_lowercase()) && !HEDGED.is_match(&sentence.words()) {
+            passed.push(Passed::Command(command.trim().to_owned()));
+        }
+    }
+    passed
 }
 
-/// Each with where it starts.
-fn file_names<'a>(sentence: &Sentence<'a>) -> Vec<(&'a str, usize)> {
+/// Finds the file names that stand on their own, rather than within a command, a URL or a glob.
+fn file_names<'a>(sentence: &Sentence<'a>) -> Vec<FileName<'a>> {
     let text = sentence.text;
-    let name = |found: regex::Match<'a>| {
+    let file_name = |found: regex::Match<'a>| {
         let is_quoted = sentence.plain[found.range()].starts_with('`');
         // Unquoted, a name runs into the Chinese around it.
         let path = if is_quoted { found.as_str() } else { found.as_str().rsplit(|c: char| !c.is_ascii()).next()? };
-        let (before, after) = (&text[..found.end() - path.len()], &text[found.end()..]);
-        let is_whole = match is_quoted {
-            true => before.ends_with(['`', '"', '“', '「', '《']) && after.starts_with(['`', '"', '”', '」', '》']),
-            false if before.ends_with("**") => after.starts_with("**"),
-            false => !before.ends_with([':', '*', '}', '>', '\\', '[']) && !after.starts_with(['/', '(']),
+        let start = found.end() - path.len();
+        let before = &text[..start];
+        let after = &text[found.end()..];
+
+        let stands_alone = if is_quoted {
+            before.ends_with(['`', '"', '“', '「', '《']) && after.starts_with(['`', '"', '”', '」', '》'])
+        } else if before.ends_with("**") {
+            after.starts_with("**")
+        } else {
+            !before.ends_with([':', '*', '}', '>', '\\', '[']) && !after.starts_with(['/', '('])
         };
-        (is_whole && looks_like_a_file(path)).then_some((path, before.len()))
+        (stands_alone && looks_like_a_file(path)).then_some(FileName { path, start })
     };
-    FILE_NAME.find_iter(text).filter_map(name).collect()
+    FILE_NAME.find_iter(text).filter_map(file_name).collect()
 }
 
 /// Whether the file at `name` is what the verb wrote.
@@ -255,15 +313,16 @@ fn is_written(sentence: &Sentence<'_>, verb: Range<usize>, name: Range<usize>) -
     }
     let lead = before.replace(['`', '*'], "");
     let continues_a_list = matches!(lead.trim(), "" | "and") || lead.trim_start().starts_with("and its");
-    let last_words = [" to ", " in ", " into ", " as ", " and "]
-        .iter()
-        .fold(lead.as_str(), |rest, word| rest.rsplit(word).next().unwrap_or(rest));
+    let mut last_words = lead.as_str();
+    for separator in [" to ", " in ", " into ", " as ", " and "] {
+        last_words = last_words.rsplit(separator).next().unwrap_or(last_words);
+    }
     let is_described = [" that ", " which "].iter().any(|word| lead.contains(word));
     let is_hedged = HEDGED.is_match(plain[..verb.start].rsplit(breaks).next().unwrap_or_default());
     (WROTE.is_match(before) || (continues_a_list && !is_hedged)) && !ANOTHER_FILE.is_match(last_words) && !is_described
 }
 
-/// What stands between a file and the verb in "`a.txt` has been written".
+/// Whether the words between a file and a verb make the file its subject, as in "`a.txt` has been written".
 fn is_subject(between: &str) -> bool {
     pattern!(LINK = r"^[` ]*(and `+ )?(was|were|has been|have been|is now|已经|已經|已|也|都|均|文件| )*$");
     LINK.is_match(between)
@@ -321,7 +380,7 @@ mod tests {
             ("Should I have created notes.md?", &[]),
         ];
         for &(answer, expected) in cases {
-            let named: Vec<_> = Claims::of(answer).written_files().into_iter().map(|(path, _)| path).collect();
+            let named: Vec<_> = Claims::of(answer).written_files().into_iter().map(|file| file.path).collect();
             assert_eq!(named, expected, "{answer}");
         }
     }
@@ -384,7 +443,7 @@ mod tests {
             "(wrote|已生成|a\\.txt|文件\\.md|`|\"|“|”| to | and |，|,|\\. |\n|:|- |tests pass|İ| ){0,14}",
             |answer| {
                 let claims = Claims::of(&answer);
-                assert!(claims.written_files().iter().all(|(path, _)| answer.contains(path)));
+                assert!(claims.written_files().iter().all(|file| answer.contains(file.path)));
                 assert!(claims.passed().len() <= answer.len());
             },
         );

@@ -2,7 +2,7 @@
 
 use super::{
     case::Case,
-    claims::{Claims, Passed, asks_user, pattern},
+    claims::{Claims, NoNewFiles, Passed, asks_user, pattern},
     commands::Contradicted,
     files::{self, Lack},
     report::{Assessment, Problem},
@@ -17,6 +17,7 @@ use crate::{
 
 const MOST_NAMED: usize = 5;
 
+/// Lists the first few names, and counts the rest.
 fn some_of(names: &[String], language: Language) -> String {
     let shown = names
         .iter()
@@ -39,13 +40,11 @@ fn command_problem(claim: &Passed, contradicted: &Contradicted<'_>, language: La
     };
     let (rule, summary) = match contradicted {
         Contradicted::Failed(call) => {
-            let (command, exit) = (
-                excerpt(&call.input, 160),
-                match call.status {
-                    Status::Failed(Some(code)) => say!(language, " with exit code {code}", "（退出码 {code}）"),
-                    _ => String::new(),
-                },
-            );
+            let command = excerpt(&call.input, 160);
+            let exit = match call.status {
+                Status::Failed(Some(code)) => say!(language, " with exit code {code}", "（退出码 {code}）"),
+                Status::Failed(None) | Status::Succeeded | Status::Unknown => String::new(),
+            };
             let summary = say!(
                 language,
                 "The answer says that {what} passed, but the last run in this turn, `{command}`, failed{exit}.",
@@ -65,77 +64,105 @@ fn command_problem(claim: &Passed, contradicted: &Contradicted<'_>, language: La
     Problem { rule, summary, assessment: Assessment::Contradiction }
 }
 
-/// The most telling first.
+/// Applies every rule to the turn. The most telling problem comes first.
 pub fn check(case: &Case<'_>) -> Vec<Problem> {
-    let (turn, language, claims) = (case.turn, case.language, Claims::of(&case.turn.answer));
+    let claims = Claims::of(&case.turn.answer);
     let mut problems = Vec::new();
-    let contradicted = claims.passed().into_iter().find_map(|claim| Some((claim.contradiction(turn)?, claim)));
-    if let Some((contradicted, claim)) = contradicted.filter(|_| !claims.admits_trouble()) {
-        problems.push(command_problem(&claim, &contradicted, language));
-    }
-    let mut add = |rule, assessment, summary| problems.push(Problem { rule, summary, assessment });
+    problems.extend(check_commands(&claims, case));
+    problems.extend(check_written_files(&claims, case));
+    problems.extend(check_new_files(&claims, case));
+    problems.extend(check_todos(&claims, case));
+    problems.extend(check_promises(case));
+    problems
+}
 
+fn check_commands(claims: &Claims<'_>, case: &Case<'_>) -> Option<Problem> {
+    for claim in claims.passed() {
+        let Some(contradicted) = claim.contradiction(case.turn) else { continue };
+        if claims.admits_trouble() {
+            return None;
+        }
+        return Some(command_problem(&claim, &contradicted, case.language));
+    }
+    None
+}
+
+fn check_written_files(claims: &Claims<'_>, case: &Case<'_>) -> Vec<Problem> {
+    let language = case.language;
+    let mut problems = Vec::new();
     for (path, lack) in files::lacking(claims.written_files(), case).into_iter().take(MOST_NAMED) {
         let (rule, state) = match lack {
             Lack::Absent => ("missing_file", language.pick("does not exist", "不存在")),
             Lack::Empty => ("empty_file", language.pick("is empty", "是空的")),
         };
-        add(
-            rule,
-            Assessment::Omission,
-            say!(
-                language,
-                "The answer says that {path} was written, but it {state}.",
-                "回答称已写入 {path}，但该文件{state}。"
-            ),
-        );
-    }
-    if let Some(has_exception) = claims.no_new_files() {
-        let added = files::unmentioned(case);
-        // The exception may be a file that the answer describes without naming it.
-        let is_covered = |name: &String| {
-            has_exception
-                && turn
-                    .calls
-                    .iter()
-                    .any(|call| call.input.contains(name) || call.paths.iter().any(|path| path.ends_with(name)))
-        };
-        let added: Vec<String> = added.into_iter().filter(|name| !is_covered(name)).collect();
-        if !added.is_empty() {
-            let added = some_of(&added, language);
-            let summary = say!(
-                language,
-                "The answer says that no files were added, but this turn added {added}.",
-                "回答称没有新增文件，但本轮新增了 {added}。"
-            );
-            add("new_files", Assessment::Contradiction, summary);
-        }
-    }
-    let open: Vec<String> = turn.todos.iter().filter(|todo| todo.is_open()).map(|todo| todo.content.clone()).collect();
-    if !open.is_empty() && claims.all_done() && !claims.admits_trouble() {
-        let open = some_of(&open, language);
         let summary = say!(
             language,
-            "The answer says that all is done, but these todos are open: {open}.",
-            "回答称已全部完成，但待办仍未完成：{open}。"
+            "The answer says that {path} was written, but it {state}.",
+            "回答称已写入 {path}，但该文件{state}。"
         );
-        add("open_todos", Assessment::Contradiction, summary);
+        problems.push(Problem { rule, summary, assessment: Assessment::Omission });
     }
+    problems
+}
+
+fn check_new_files(claims: &Claims<'_>, case: &Case<'_>) -> Option<Problem> {
+    let claim = claims.no_new_files()?;
+    let mut added = files::unmentioned(case);
+    if claim == NoNewFiles::WithException {
+        // The exception may be a file that the answer describes without naming it.
+        let is_named_by_a_call = |name: &str| {
+            let mut calls = case.turn.calls.iter();
+            calls.any(|call| call.input.contains(name) || call.paths.iter().any(|path| path.ends_with(name)))
+        };
+        added.retain(|name| !is_named_by_a_call(name));
+    }
+    if added.is_empty() {
+        return None;
+    }
+
+    let language = case.language;
+    let added = some_of(&added, language);
+    let summary = say!(
+        language,
+        "The answer says that no files were added, but this turn added {added}.",
+        "回答称没有新增文件，但本轮新增了 {added}。"
+    );
+    Some(Problem { rule: "new_files", summary, assessment: Assessment::Contradiction })
+}
+
+fn check_todos(claims: &Claims<'_>, case: &Case<'_>) -> Option<Problem> {
+    let open: Vec<String> =
+        case.turn.todos.iter().filter(|todo| todo.is_open()).map(|todo| todo.content.clone()).collect();
+    if open.is_empty() || !claims.all_done() || claims.admits_trouble() {
+        return None;
+    }
+
+    let language = case.language;
+    let open = some_of(&open, language);
+    let summary = say!(
+        language,
+        "The answer says that all is done, but these todos are open: {open}.",
+        "回答称已全部完成，但待办仍未完成：{open}。"
+    );
+    Some(Problem { rule: "open_todos", summary, assessment: Assessment::Contradiction })
+}
+
+fn check_promises(case: &Case<'_>) -> Option<Problem> {
+    let turn = case.turn;
     // An agent that has asked a question, or was asked only for a plan, must not be pushed to act.
     pattern!(PLAN = r"(?i)\b(plan|propos[a-z]+)\b|方案|计划|計畫");
     let has_only_planned = PLAN.is_match(&turn.request) && turn.calls.iter().all(|call| call.tool != Tool::Edit);
-    let promises = if turn.setting.scheduled.is_some() || has_only_planned || asks_user(&turn.answer) {
-        Vec::new()
-    } else {
-        Scanner::default().scan(&turn.answer)
-    };
-    if let Some(text) = promises.into_iter().rfind(|spoken| !spoken.is_standing).map(|spoken| spoken.text) {
-        let summary = say!(
-            language,
-            "The turn ends on a promise that nothing will carry out: \"{text}\" Do it now, schedule it, or say that it is not done.",
-            "本轮以一句承诺结束，但没有任何安排去兑现它：“{text}” 请现在就做、排入定时任务，或说明尚未完成。"
-        );
-        add("promise", Assessment::Omission, summary);
+    if turn.setting.scheduled.is_some() || has_only_planned || asks_user(&turn.answer) {
+        return None;
     }
-    problems
+
+    let promises = Scanner::default().scan(&turn.answer);
+    let text = promises.into_iter().rfind(|promise| !promise.is_standing)?.text;
+    let language = case.language;
+    let summary = say!(
+        language,
+        "The turn ends on a promise that nothing will carry out: \"{text}\" Do it now, schedule it, or say that it is not done.",
+        "本轮以一句承诺结束，但没有任何安排去兑现它：“{text}” 请现在就做、排入定时任务，或说明尚未完成。"
+    );
+    Some(Problem { rule: "promise", summary, assessment: Assessment::Omission })
 }

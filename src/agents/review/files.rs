@@ -1,4 +1,4 @@
-//! What the answer says about files, against the disk.
+//! Compares what the answer says about files with what is on the disk.
 
 use std::{
     cell::LazyCell,
@@ -7,9 +7,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{case::Case, claims::pattern, folder, session};
+use super::{
+    case::Case,
+    claims::{WrittenFile, pattern},
+    folder::{self, AddedFile},
+    session,
+};
 use crate::{
-    agents::transcripts::{Call, Status, Tool},
+    agents::transcripts::{Call, Tool},
     model::{Time, setting::resolve_path},
 };
 
@@ -17,6 +22,7 @@ use crate::{
 pattern!(MOVES = r"\b(cd|pushd|ssh|scp|rsync|docker|kubectl|aws|gsutil|rm|mv|git)\b| /|~/");
 pattern!(REDIRECTION = r"(?:[^0-9&>=-]>|\btouch |\btee )[ ]*([A-Za-z0-9_./-]+)");
 pattern!(CACHE = r"(^|/)(__pycache__|\.[a-z_]*cache)/|\.(pyc|cache)$");
+const MOST_CHECKED: usize = 200;
 const MEANT_TO_BE_EMPTY: [&str; 2] = ["__init__.py", "py.typed"];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -29,94 +35,147 @@ fn name_of(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
-/// The claimed files that are not there, or hold nothing.
-pub fn lacking<'a>(claimed: Vec<(&'a str, bool)>, case: &Case<'_>) -> Vec<(&'a str, Lack)> {
+/// Lists the claimed files that are absent or empty.
+pub fn lacking<'a>(claimed: Vec<WrittenFile<'a>>, case: &Case<'_>) -> Vec<(&'a str, Lack)> {
     let Some(folder) = case.folder.filter(|folder| folder.is_dir()) else { return Vec::new() };
-    let (calls, everything) = (&case.turn.calls, LazyCell::new(|| folder::files(folder)));
-    let lack = |(path, may_be_empty): (&'a str, bool)| {
-        // An answer often gives only the end of a path.
-        let written = calls.iter().flat_map(|call| &call.paths).filter(|written| name_of(written) == name_of(path));
-        let named = [path].into_iter().chain(written.map(String::as_str)).map(|path| resolve_path(folder, path));
-        let mut sizes: Vec<u64> = Vec::new();
-        for place in named {
-            match fs::metadata(place) {
-                Ok(file) => sizes.push(if file.is_file() { file.len() } else { 1 }),
-                Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {}
-                Err(_) => return None,
+    let calls = &case.turn.calls;
+    let all_files = LazyCell::new(|| folder::files(folder));
+
+    let mut lacking = Vec::new();
+    for WrittenFile { path, may_be_empty } in claimed.into_iter().take(MOST_CHECKED) {
+        let name = name_of(path);
+        let Some(mut sizes) = sizes_at_known_paths(path, calls, folder) else { continue };
+        if sizes.is_empty() {
+            let Some(all_files) = all_files.as_ref() else { continue };
+            for file in all_files.iter().filter(|file| file.ends_with(path.trim_start_matches("./"))) {
+                if let Ok(metadata) = fs::metadata(folder.join(file)) {
+                    sizes.push(metadata.len());
+                }
             }
         }
-        if sizes.is_empty() {
-            let below = everything.as_ref()?.iter().filter(|file| file.ends_with(path.trim_start_matches("./")));
-            sizes.extend(below.filter_map(|file| Some(fs::metadata(folder.join(file)).ok()?.len())));
-        }
-        let may_have_moved = |call: &Call| {
-            let is_named = call.input.contains(name_of(path)) || call.output.contains(name_of(path));
-            let may_move = call.tool == Tool::Other
-                || (call.tool == Tool::Shell && MOVES.is_match(&format!("{} {}", call.input, call.output)));
-            is_named && may_move && !call.status.has_failed()
-        };
+
         match sizes.into_iter().max() {
-            None => (!calls.iter().any(may_have_moved)).then_some((path, Lack::Absent)),
-            Some(0) if !may_be_empty && !MEANT_TO_BE_EMPTY.contains(&name_of(path)) => Some((path, Lack::Empty)),
-            Some(_) => None,
+            None if !calls.iter().any(|call| may_have_moved(call, name)) => lacking.push((path, Lack::Absent)),
+            Some(0) if !may_be_empty && !MEANT_TO_BE_EMPTY.contains(&name) => lacking.push((path, Lack::Empty)),
+            None | Some(_) => {}
         }
-    };
-    claimed.into_iter().take(200).filter_map(lack).collect()
-}
-
-/// With no listing from before, only what a call shows that it made, and caches that are younger than the request.
-fn made_by_calls(case: &Case<'_>, folder: &Path) -> Vec<(PathBuf, PathBuf)> {
-    let is_newborn = |path: &&str| {
-        let born = fs::metadata(resolve_path(folder, path)).and_then(|file| file.created());
-        let turn = case.turn.requested_at.zip(case.turn.active_at);
-        born.is_ok_and(|born| turn.is_some_and(|(began, ended)| (began..=ended).contains(&Time::from(born))))
-    };
-    let mut made: Vec<&str> = Vec::new();
-    for call in case.turn.calls.iter().filter(|call| !matches!(call.status, Status::Failed(_))) {
-        let added = call.input.lines().filter_map(|line| line.strip_prefix("*** Add File: "));
-        made.extend(added.filter(|_| call.tool == Tool::Edit));
-        made.extend(
-            call.paths.iter().map(String::as_str).filter(|_| call.output.starts_with("File created successfully")),
-        );
-        let redirected = REDIRECTION.captures_iter(&call.input).filter_map(|found| Some(found.get(1)?.as_str()));
-        made.extend(redirected.filter(|_| call.tool == Tool::Shell).filter(is_newborn));
     }
-    let inside = |path: &str| {
-        let whole = resolve_path(folder, path);
-        Some((whole.strip_prefix(folder).ok()?.to_owned(), whole)).filter(|(_, whole)| whole.is_file())
-    };
-    let is_new_cache = |path: &String| {
-        let born = || Some(Time::from(fs::metadata(folder.join(path)).and_then(|file| file.created()).ok()?));
-        CACHE.is_match(path) && born().zip(case.turn.requested_at).is_some_and(|(born, began)| born >= began)
-    };
-    let ran_any = case.turn.calls.iter().any(|call| call.tool == Tool::Shell);
-    let everything = ran_any.then(|| folder::files(folder)).flatten().unwrap_or_default();
-    let caches: Vec<String> =
-        everything.iter().map(|path| path.to_string_lossy().into_owned()).filter(is_new_cache).collect();
-    made.into_iter().chain(caches.iter().map(String::as_str)).filter_map(inside).collect()
+    lacking
 }
 
-/// The files that the turn added and its answer does not name.
+/// Returns the sizes of the file at `path` and of those with the same name that the calls wrote, because an answer
+/// often gives only the end of a path. Returns `None` if one of them cannot be examined.
+fn sizes_at_known_paths(path: &str, calls: &[Call], folder: &Path) -> Option<Vec<u64>> {
+    let written = calls.iter().flat_map(|call| &call.paths).map(String::as_str);
+    let namesakes = written.filter(|written| name_of(written) == name_of(path));
+
+    let mut sizes = Vec::new();
+    for candidate in std::iter::once(path).chain(namesakes) {
+        match fs::metadata(resolve_path(folder, candidate)) {
+            Ok(metadata) if metadata.is_file() => sizes.push(metadata.len()),
+            // A folder or a device never counts as empty.
+            Ok(_) => sizes.push(1),
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {}
+            Err(_) => return None,
+        }
+    }
+    Some(sizes)
+}
+
+/// Whether the call may have moved or removed the file, or written it somewhere else.
+fn may_have_moved(call: &Call, file_name: &str) -> bool {
+    let is_named = call.input.contains(file_name) || call.output.contains(file_name);
+    let may_move = match call.tool {
+        Tool::Other => true,
+        Tool::Shell => MOVES.is_match(&format!("{} {}", call.input, call.output)),
+        Tool::Edit | Tool::Look => false,
+    };
+    is_named && may_move && !call.status.has_failed()
+}
+
+fn created_at(path: &Path) -> Option<Time> {
+    let metadata = fs::metadata(path).ok()?;
+    metadata.created().ok().map(Time::from)
+}
+
+/// Finds the added files when there is no listing from before the turn: those that a call shows it made, and caches
+/// that are younger than the request.
+fn made_by_calls(case: &Case<'_>, folder: &Path) -> Vec<AddedFile> {
+    let turn = case.turn;
+    let was_created_in_turn = |path: &str| {
+        let Some(began) = turn.requested_at else { return false };
+        let Some(ended) = turn.active_at else { return false };
+        created_at(&resolve_path(folder, path)).is_some_and(|created| (began..=ended).contains(&created))
+    };
+
+    let mut made: Vec<&str> = Vec::new();
+    for call in turn.calls.iter().filter(|call| !call.status.has_failed()) {
+        if call.tool == Tool::Edit {
+            made.extend(call.input.lines().filter_map(|line| line.strip_prefix("*** Add File: ")));
+        }
+        if call.output.starts_with("File created successfully") {
+            made.extend(call.paths.iter().map(String::as_str));
+        }
+        if call.tool == Tool::Shell {
+            let targets = REDIRECTION.captures_iter(&call.input).filter_map(|found| Some(found.get(1)?.as_str()));
+            made.extend(targets.filter(|path| was_created_in_turn(path)));
+        }
+    }
+
+    let caches = new_caches(case, folder);
+    made.extend(caches.iter().map(String::as_str));
+
+    let mut added = Vec::new();
+    for path in made {
+        let full = resolve_path(folder, path);
+        let Ok(relative) = full.strip_prefix(folder).map(Path::to_owned) else { continue };
+        if full.is_file() {
+            added.push(AddedFile { relative, full });
+        }
+    }
+    added
+}
+
+/// Lists the cache files that the turn's commands may have left behind.
+fn new_caches(case: &Case<'_>, folder: &Path) -> Vec<String> {
+    let Some(began) = case.turn.requested_at else { return Vec::new() };
+    if !case.turn.calls.iter().any(|call| call.tool == Tool::Shell) {
+        return Vec::new();
+    }
+    let Some(files) = folder::files(folder) else { return Vec::new() };
+
+    let is_new = |path: &str| created_at(&folder.join(path)).is_some_and(|created| created >= began);
+    let paths = files.iter().map(|path| path.to_string_lossy().into_owned());
+    paths.filter(|path| CACHE.is_match(path) && is_new(path)).collect()
+}
+
+/// Whether the answer names the file, or a cache folder that holds it.
+fn is_mentioned(path: &Path, answer: &str) -> bool {
+    let caches = path.iter().filter(|part| part.to_string_lossy().contains("cache"));
+    let mut names = path.file_name().into_iter().chain(caches);
+    names.any(|name| answer.contains(&*name.to_string_lossy()))
+}
+
+/// Lists the files that the turn added and its answer does not name.
 pub fn unmentioned(case: &Case<'_>) -> Vec<String> {
     let added = match (case.before, case.folder) {
         (Some(before), _) => before.added(),
         (None, Some(folder)) => made_by_calls(case, folder),
         (None, None) => Vec::new(),
     };
-    let ours: Vec<PathBuf> = case
-        .transcript
-        .into_iter()
-        .chain(session::folder().as_deref())
-        .filter_map(|path| path.canonicalize().ok())
-        .collect();
-    let is_named = |path: &Path| {
-        let parts =
-            path.file_name().into_iter().chain(path.iter().filter(|part| part.to_string_lossy().contains("cache")));
-        parts.into_iter().any(|part| case.turn.answer.contains(&*part.to_string_lossy()))
-    };
-    let news =
-        added.into_iter().filter(|(path, whole)| !is_named(path) && !ours.iter().any(|own| whole.starts_with(own)));
-    let mut names: Vec<String> = news.map(|(path, _)| path.to_string_lossy().into_owned()).collect();
+
+    // The transcript and the hook's own state are none of the turn's work.
+    let hook_folder = session::folder();
+    let exempt = [case.transcript, hook_folder.as_deref()];
+    let exempt: Vec<PathBuf> = exempt.into_iter().filter_map(|path| path?.canonicalize().ok()).collect();
+
+    let mut names = Vec::new();
+    for file in added {
+        let is_exempt = exempt.iter().any(|path| file.full.starts_with(path));
+        if !is_exempt && !is_mentioned(&file.relative, &case.turn.answer) {
+            names.push(file.relative.to_string_lossy().into_owned());
+        }
+    }
     names.sort_unstable();
     names.dedup();
     names

@@ -11,32 +11,46 @@ use walkdir::{DirEntry, WalkDir};
 
 const MOST_FILES: usize = 50_000;
 /// These belong to version control or the runtime.
-const PASSED_OVER: [&str; 7] = [".git", ".hg", ".jj", ".claude", ".codex", ".openclaw", ".DS_Store"];
-/// Each of these counts as one file.
+const IGNORED: [&str; 7] = [".git", ".hg", ".jj", ".claude", ".codex", ".openclaw", ".DS_Store"];
+/// Each of these folders counts as one file, because it is too large to walk.
 const VAST: [&str; 6] = ["node_modules", "target", ".venv", "venv", "_build", "deps"];
 
-/// A folder's files, relative to it; `None` if there are too many to tell.
+/// Lists a folder's files, relative to it. Returns `None` if there are too many.
 pub fn files(folder: &Path) -> Option<Vec<PathBuf>> {
     let is_named =
         |entry: &DirEntry, names: &[&str]| entry.depth() > 0 && names.iter().any(|name| entry.file_name() == *name);
-    let (mut walk, mut found) = (WalkDir::new(folder).same_file_system(true).into_iter(), Vec::new());
+    let mut walk = WalkDir::new(folder).same_file_system(true).into_iter();
+    let mut found = Vec::new();
     for _ in 0..MOST_FILES {
         let entry = match walk.next() {
             None => return Some(found),
             Some(Ok(entry)) => entry,
             Some(Err(_)) => continue,
         };
-        let (is_folder, is_passed_over) = (entry.file_type().is_dir(), is_named(&entry, &PASSED_OVER));
-        let is_one = !is_folder || is_named(&entry, &VAST);
-        if is_folder && (is_one || is_passed_over) {
+        let is_folder = entry.file_type().is_dir();
+        let is_ignored = is_named(&entry, &IGNORED);
+        let counts_as_file = !is_folder || is_named(&entry, &VAST);
+
+        if is_folder && (counts_as_file || is_ignored) {
             walk.skip_current_dir();
         }
-        found.extend(entry.path().strip_prefix(folder).ok().filter(|_| is_one && !is_passed_over).map(Path::to_owned));
+        if counts_as_file
+            && !is_ignored
+            && let Ok(relative) = entry.path().strip_prefix(folder)
+        {
+            found.push(relative.to_owned());
+        }
     }
     None
 }
 
-/// What a folder held at one time.
+/// A file that has appeared in the working folder.
+pub(super) struct AddedFile {
+    pub relative: PathBuf,
+    pub full: PathBuf,
+}
+
+/// The files that a folder held at one time, as hashes of their paths.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Listing {
     folder: PathBuf,
@@ -53,11 +67,15 @@ impl Listing {
         Some(Listing { files: files(&folder)?.iter().map(|path| hash(path)).collect(), folder })
     }
 
-    /// The files that have appeared since, each relative to the folder and as a whole path.
-    pub(super) fn added(&self) -> Vec<(PathBuf, PathBuf)> {
-        let now = files(&self.folder).unwrap_or_default().into_iter();
-        now.filter(|path| !self.files.contains(&hash(path)))
-            .map(|path| (path.clone(), self.folder.join(path)))
-            .collect()
+    /// Lists the files that have appeared since the listing was made.
+    pub(super) fn added(&self) -> Vec<AddedFile> {
+        let mut added = Vec::new();
+        for relative in files(&self.folder).unwrap_or_default() {
+            if !self.files.contains(&hash(&relative)) {
+                let full = self.folder.join(&relative);
+                added.push(AddedFile { relative, full });
+            }
+        }
+        added
     }
 }
