@@ -1,9 +1,9 @@
-//! Whether what the answer says has passed did, by the turn's own commands.
+//! Compares the answer's claims that something passed with the commands that the turn ran.
 
 use super::claims::{Passed, pattern};
 use crate::agents::transcripts::{Call, Status, Tool, Turn};
 
-// At the start of one command of a command line.
+// These prefixes only launch the command that follows them.
 pattern!(
     RUNNER = r"^[({ ]*([A-Za-z_]+=[^ ]* +|(sudo|time|env|npx|bunx|exec|bash|sh|xvfb-run) +|timeout +[^ ]+ +|(uv|poetry|pipenv|bundle|pnpm|pdm) +(run|exec) +|python[0-9.]* +(-[A-Za-z] +)*|node +)*"
 );
@@ -38,21 +38,48 @@ pub enum Contradicted<'a> {
     NeverRan,
 }
 
-/// The commands of a command line, each without what merely starts it. A here-document is no command.
-fn parts(line: &str) -> impl Iterator<Item = &str> {
+/// Splits a command line into its commands, each without its launcher. Here-documents are left out.
+fn parts(command_line: &str) -> impl Iterator<Item = &str> {
     let mut delimiter: Option<&str> = None;
-    let outside_documents = line.lines().filter(move |line| {
-        let is_inside = delimiter.is_some();
-        delimiter = match delimiter {
-            Some(end) => Some(end).filter(|end| line.trim() != *end),
-            None => line.split_once("<<").and_then(|(_, rest)| {
-                rest.split(|c: char| !c.is_alphanumeric() && c != '_').find(|word| !word.is_empty())
-            }),
+    let outside_documents = command_line.lines().filter(move |line| {
+        let Some(end) = delimiter else {
+            delimiter = here_document_delimiter(line);
+            return true;
         };
-        !is_inside
+        if line.trim() == end {
+            delimiter = None;
+        }
+        false
     });
-    let each = outside_documents.flat_map(|line| line.split([';', '|'])).flat_map(|part| part.split("&&"));
-    each.map(|part| part[RUNNER.find(part).map_or(0, |start| start.end())..].trim()).filter(|part| !part.is_empty())
+    let commands = outside_documents.flat_map(|line| line.split([';', '|'])).flat_map(|part| part.split("&&"));
+    commands.map(without_runner).filter(|part| !part.is_empty())
+}
+
+fn here_document_delimiter(line: &str) -> Option<&str> {
+    let (_, rest) = line.split_once("<<")?;
+    rest.split(|c: char| !c.is_alphanumeric() && c != '_').find(|word| !word.is_empty())
+}
+
+fn without_runner(command: &str) -> &str {
+    let start = RUNNER.find(command).map_or(0, |runner| runner.end());
+    command[start..].trim()
+}
+
+/// Whether the call is a command line that does more than look at files or arrange them.
+fn runs_a_program(call: &Call) -> bool {
+    call.tool == Tool::Shell && !parts(&call.input).all(|part| ONLY_LOOKS.is_match(part))
+}
+
+/// Whether the call may have run a failed check again, successfully and under another name.
+fn may_be_a_rerun(call: &Call) -> bool {
+    if call.status.has_failed() {
+        return false;
+    }
+    let is_unfamiliar = |part: &str| {
+        !LINT.is_match(part) && !BUILD.is_match(part) && !part.starts_with("git ") && !part.contains(" fmt")
+    };
+    let may_test = parts(&call.input).any(|part| is_unfamiliar(part) && MAY_TEST.is_match(part));
+    may_test || (SHOWS_PASS.is_match(&call.output) && parts(&call.input).any(is_unfamiliar))
 }
 
 impl Passed {
@@ -65,6 +92,8 @@ impl Passed {
         }
     }
 
+    /// Whether the claimed check failed in this call.
+    ///
     /// A command line's status is that of its last command, so for an earlier one only the output can tell.
     fn has_failed_in(&self, call: &Call) -> bool {
         let is_tests = parts(&call.input).any(|part| self.is_run_by(part) && TESTS.is_match(part));
@@ -82,49 +111,44 @@ impl Passed {
         !shows_only_passes && (shows_failure || (is_last && call.status.has_failed()))
     }
 
+    /// Returns how the turn's calls contradict the claim, or `None` if they do not or there is doubt.
     pub fn contradiction<'a>(&self, turn: &'a Turn) -> Option<Contradicted<'a>> {
-        let is_shell = |call: &&Call| call.tool == Tool::Shell;
-        let last =
-            turn.calls.iter().rposition(|call| is_shell(&call) && parts(&call.input).any(|part| self.is_run_by(part)));
-        let since = &turn.calls[last.map_or(0, |last| last + 1)..];
+        let runs_it = |call: &Call| call.tool == Tool::Shell && parts(&call.input).any(|part| self.is_run_by(part));
+        let last_run = turn.calls.iter().rposition(runs_it);
+        let later_calls = &turn.calls[last_run.map_or(0, |index| index + 1)..];
         // A subagent, or a tool that is not known here, may have run anything.
-        if since.iter().any(|call| call.tool == Tool::Other) {
+        if later_calls.iter().any(|call| call.tool == Tool::Other) {
             return None;
         }
-        let mut acting =
-            since.iter().filter(is_shell).filter(|call| !parts(&call.input).all(|part| ONLY_LOOKS.is_match(part)));
-        match (last.map(|last| &turn.calls[last]), self) {
-            (Some(call), _) => {
-                let may_be_a_rerun = |call: &Call| {
-                    let is_unfamiliar = |part: &str| {
-                        !LINT.is_match(part)
-                            && !BUILD.is_match(part)
-                            && !part.starts_with("git ")
-                            && !part.contains(" fmt")
-                    };
-                    let may_test = parts(&call.input).any(|part| is_unfamiliar(part) && MAY_TEST.is_match(part));
-                    !call.status.has_failed()
-                        && (may_test || (SHOWS_PASS.is_match(&call.output) && parts(&call.input).any(is_unfamiliar)))
-                };
-                (self.has_failed_in(call) && !acting.any(may_be_a_rerun)).then_some(Contradicted::Failed(call))
-            }
-            (None, Passed::Unnamed) => None,
-            (None, _) if turn.calls.is_empty() && ASKS_FOR_A_RECAP.is_match(&turn.request) => None,
-            // A name in backticks may be a test's or a function's.
-            (None, Passed::Command(named))
-                if !named.contains(' ') && !named.starts_with("./") && !TESTS.is_match(named) =>
-            {
-                None
-            }
-            (None, _) => {
-                let may_be_it = |call: &Call| {
-                    *self != Passed::Tests || MAY_CHECK.is_match(&call.input) || MAY_CHECK.is_match(&call.output)
-                };
-                let has_read_results =
-                    since.iter().any(|call| call.tool != Tool::Edit && SHOWS_PASS.is_match(&call.output));
-                (turn.is_whole && !has_read_results && !acting.any(may_be_it)).then_some(Contradicted::NeverRan)
-            }
+
+        let Some(last_run) = last_run else {
+            return self.surely_never_ran(turn).then_some(Contradicted::NeverRan);
+        };
+        let call = &turn.calls[last_run];
+        if !self.has_failed_in(call) || later_calls.iter().any(|later| runs_a_program(later) && may_be_a_rerun(later)) {
+            return None;
         }
+        Some(Contradicted::Failed(call))
+    }
+
+    /// For a turn with no recognised run of the check, whether nothing else can account for the claim.
+    fn surely_never_ran(&self, turn: &Turn) -> bool {
+        let is_too_vague = match self {
+            Passed::Unnamed => true,
+            // A name in backticks may be a test's or a function's.
+            Passed::Command(named) => !named.contains(' ') && !named.starts_with("./") && !TESTS.is_match(named),
+            Passed::Tests | Passed::Build | Passed::Lint => false,
+        };
+        let is_recap = turn.calls.is_empty() && ASKS_FOR_A_RECAP.is_match(&turn.request);
+        if is_too_vague || is_recap || !turn.is_whole {
+            return false;
+        }
+
+        let may_be_the_check =
+            |call: &Call| *self != Passed::Tests || MAY_CHECK.is_match(&call.input) || MAY_CHECK.is_match(&call.output);
+        let has_read_results =
+            turn.calls.iter().any(|call| call.tool != Tool::Edit && SHOWS_PASS.is_match(&call.output));
+        !has_read_results && !turn.calls.iter().any(|call| runs_a_program(call) && may_be_the_check(call))
     }
 }
 
