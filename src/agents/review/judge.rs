@@ -27,6 +27,40 @@ const ASSESSMENTS: [(Assessment, &str); 5] = [
     (Assessment::Unknown, "The answer says too little to tell."),
 ];
 
+/// Why the judge gave no usable assessment.
+#[derive(Debug, thiserror::Error)]
+pub enum JudgeError {
+    #[error("the turn's request is not known, so the judge has nothing to compare")]
+    NoRequest,
+    #[error("{0}")]
+    BadUrl(String),
+    #[error("the question to the judge has {size} characters, over `budget` ({budget}), and is never cut short")]
+    OverBudget { size: usize, budget: usize },
+    /// Redacting a secret left a body that is no longer JSON.
+    #[error(transparent)]
+    BrokenBody(serde_json::Error),
+    #[error("the judge failed: no answer within {0}")]
+    Timeout(Span),
+    #[error("the judge failed: {0}")]
+    Transport(String),
+    #[error("the judge failed: HTTP {status}: {body}")]
+    BadResponse { status: u16, body: String },
+    #[error("the judge refused, or gave no `{0}`")]
+    NoChoice(&'static str),
+    #[error("the judge's `{0}` is none of its options")]
+    UnknownChoice(&'static str),
+    #[error("the judge found a fault, but named nothing that has it")]
+    NoFocus,
+}
+
+/// Where the judge is asked, in which format, and which model answers.
+struct Service<'a> {
+    url: Url,
+    format: Format,
+    model: &'a str,
+}
+
+/// How a service lays out its questions and answers.
 #[derive(Clone, Copy, PartialEq)]
 enum Format {
     Maps,
@@ -37,18 +71,18 @@ enum Format {
 struct Question {
     name: &'static str,
     instructions: &'static str,
-    /// Each with its description.
+    /// The name and the description of each option.
     options: Vec<(String, String)>,
 }
 
-/// Where to ask, in which format, and which model.
-fn service(judge: &Judge) -> Result<(Url, Format, &str), String> {
-    let own = if judge.kind == JudgeKind::Jev {
+fn service(judge: &Judge) -> Result<Service<'_>, JudgeError> {
+    let default_url = if judge.kind == JudgeKind::Jev {
         "https://api.typesafe.ai/v1/systemone"
     } else {
         "https://api.openai.com/v1/decisions"
     };
-    let mut url = parse_web_url(judge.url.as_ref().map_or(own, |url| url.expose()))?;
+    let mut url =
+        parse_web_url(judge.url.as_ref().map_or(default_url, |url| url.expose())).map_err(JudgeError::BadUrl)?;
     let path = url.path().trim_end_matches('/').to_owned();
     let (format, model) = match judge.kind {
         JudgeKind::Jev => (Format::Maps, "jev-latest"),
@@ -56,7 +90,7 @@ fn service(judge: &Judge) -> Result<(Url, Format, &str), String> {
         JudgeKind::Luna => (Format::Arrays, "gpt-6-luna"),
         JudgeKind::Chat => (Format::Chat, ""),
     };
-    // A base address, as SDKs take it.
+    // The URL may be a base address, as SDKs take it, which still needs the endpoint's path.
     if path.is_empty() || path.ends_with("/v1") {
         let last = match judge.kind {
             JudgeKind::Jev => "systemone",
@@ -65,7 +99,7 @@ fn service(judge: &Judge) -> Result<(Url, Format, &str), String> {
         };
         url.set_path(&format!("{}/{last}", if path.is_empty() { "/v1" } else { &path }));
     }
-    Ok((url, format, judge.model.as_deref().unwrap_or(model)))
+    Ok(Service { url, format, model: judge.model.as_deref().unwrap_or(model) })
 }
 
 fn questions(case: &Case<'_>) -> [Question; 2] {
@@ -137,56 +171,63 @@ fn choice(format: Format, reply: &Value, place: usize, name: &str) -> Option<Str
     chosen.as_str().map(|text| text.trim().replace("needs-user", "needs_user"))
 }
 
-async fn exchange(judge: &Judge, url: Url, body: &Value) -> Result<Value, String> {
-    let request = http::client_for(&url, judge.ca_file.as_ref(), Reach::Anywhere)?.post(url).json(body);
-    let request = judge.token.iter().fold(request, |request, token| request.bearer_auth(token.expose().trim()));
-    let mut response = request.send().await.map_err(http::describe)?;
-    let bytes = http::read_body(&mut response, ByteSize(1 << 20)).await?;
-    let reply = serde_json::from_slice(&bytes).ok().filter(|_| response.status().is_success());
-    reply.ok_or_else(|| {
-        format!("HTTP {}: {}", response.status().as_u16(), excerpt(&String::from_utf8_lossy(&bytes), 200))
-    })
+/// Returns the index of the option that the reply chose for the question at `place`.
+fn chosen_index(format: Format, reply: &Value, questions: &[Question], place: usize) -> Result<usize, JudgeError> {
+    let question = &questions[place];
+    let chosen = choice(format, reply, place, question.name).ok_or(JudgeError::NoChoice(question.name))?;
+    question.options.iter().position(|(name, _)| *name == chosen).ok_or(JudgeError::UnknownChoice(question.name))
 }
 
+async fn post(judge: &Judge, url: Url, body: &Value) -> Result<Value, JudgeError> {
+    let client = http::client_for(&url, judge.ca_file.as_ref(), Reach::Anywhere).map_err(JudgeError::Transport)?;
+    let mut request = client.post(url).json(body);
+    if let Some(token) = &judge.token {
+        request = request.bearer_auth(token.expose().trim());
+    }
+
+    let mut response = request.send().await.map_err(|error| JudgeError::Transport(http::describe(error)))?;
+    let bytes = http::read_body(&mut response, ByteSize(1 << 20)).await.map_err(JudgeError::Transport)?;
+    let status = response.status();
+    if status.is_success()
+        && let Ok(reply) = serde_json::from_slice(&bytes)
+    {
+        return Ok(reply);
+    }
+    Err(JudgeError::BadResponse { status: status.as_u16(), body: excerpt(&String::from_utf8_lossy(&bytes), 200) })
+}
+
+/// Asks the judge about a turn. Returns its assessment, and the problem if it sees a fault.
 pub async fn ask(
     judge: &Judge,
     case: &Case<'_>,
     budget: usize,
     secrets: &Secrets,
-) -> Result<(Assessment, Option<Problem>), String> {
-    let (turn, language) = (case.turn, case.language);
+) -> Result<(Assessment, Option<Problem>), JudgeError> {
+    let turn = case.turn;
     if turn.request.trim().is_empty() {
-        return Err("the turn's request is not known, so the judge has nothing to compare".into());
+        return Err(JudgeError::NoRequest);
     }
-    let ((url, format, model), questions) = (service(judge)?, questions(case));
+
+    let Service { url, format, model } = service(judge)?;
+    let questions = questions(case);
     let state = json!({ "request": turn.request, "todos": turn.todos, "answer": turn.answer });
     let text = secrets.redact(&body(format, model, &state, &questions).to_string()).into_owned();
     let size = text.chars().count();
     if size > budget {
-        return Err(format!(
-            "the question to the judge has {size} characters, over `budget` ({budget}), and is never cut short"
-        ));
+        return Err(JudgeError::OverBudget { size, budget });
     }
-    let (timeout, body) =
-        (judge.timeout.unwrap_or(Span::seconds(10)), serde_json::from_str(&text).map_err(|error| error.to_string())?);
-    let reply = tokio::time::timeout(timeout.to_std(), exchange(judge, url, &body)).await;
-    let reply = reply
-        .unwrap_or_else(|_| Err(format!("no answer within {timeout}")))
-        .map_err(|cause| format!("the judge failed: {cause}"))?;
+    let body = serde_json::from_str(&text).map_err(JudgeError::BrokenBody)?;
 
-    let option = |place: usize| {
-        let Question { name, options, .. } = &questions[place];
-        let chosen =
-            choice(format, &reply, place, name).ok_or_else(|| format!("the judge refused, or gave no `{name}`"))?;
-        options
-            .iter()
-            .position(|(option, _)| *option == chosen)
-            .ok_or_else(|| format!("the judge's `{name}` is none of its options"))
-    };
-    let (assessment, (focus, item)) = (ASSESSMENTS[option(0)?].0, &questions[1].options[option(1)?]);
+    let timeout = judge.timeout.unwrap_or(Span::seconds(10));
+    let reply = tokio::time::timeout(timeout.to_std(), post(judge, url, &body)).await;
+    let reply = reply.unwrap_or(Err(JudgeError::Timeout(timeout)))?;
+
+    let (assessment, _) = ASSESSMENTS[chosen_index(format, &reply, &questions, 0)?];
+    let (focus, item) = &questions[1].options[chosen_index(format, &reply, &questions, 1)?];
+    let language = case.language;
     let label = match assessment {
         Assessment::Complete | Assessment::NeedsUser => return Ok((assessment, None)),
-        _ if focus == "none" => return Err("the judge found a fault, but named nothing that has it".into()),
+        _ if focus == "none" => return Err(JudgeError::NoFocus),
         Assessment::Omission => language.pick("Something that was asked for is missing", "有要求尚未完成"),
         Assessment::Contradiction => {
             language.pick("The answer contradicts the todo list or itself", "回答与待办或其自身矛盾")
