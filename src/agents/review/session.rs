@@ -41,12 +41,17 @@ impl Rounds {
     }
 }
 
-/// The agent's user's, not the daemon's.
+/// Returns the folder of the hook's state. It belongs to the user who runs the agent, not to the daemon.
 pub(super) fn folder() -> Option<PathBuf> {
     let state = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    Some(state.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("roundsman/hook"))
+    let state = match state {
+        Some(state) => state,
+        None => std::env::home_dir()?.join(".local/state"),
+    };
+    Some(state.join("roundsman/hook"))
 }
 
+/// The hook's stored state for the agent session with this id.
 pub struct Session<'a>(pub &'a str);
 
 impl Session<'_> {
@@ -68,7 +73,9 @@ impl Session<'_> {
                 let changed = entry.metadata().and_then(|file| file.modified());
                 changed.is_ok_and(|changed| changed.elapsed().is_ok_and(|age| age > KEPT_FOR))
             };
-            fs::read_dir(folder)?.flatten().filter(is_old).for_each(|old| drop(fs::remove_file(old.path())));
+            for old in fs::read_dir(folder)?.flatten().filter(is_old) {
+                let _ = fs::remove_file(old.path());
+            }
         }
         let mut draft = tempfile::NamedTempFile::new_in(folder)?;
         draft.write_all(&serde_json::to_vec(value)?)?;
@@ -81,7 +88,11 @@ impl Session<'_> {
 
     /// An earlier turn's listing must not stand in for one that cannot be made.
     pub fn keep_listing(&self, listing: Option<Listing>) -> io::Result<()> {
-        self.write("files", &listing).inspect_err(|_| drop(self.path("files").and_then(fs::remove_file)))
+        let written = self.write("files", &listing);
+        if written.is_err() {
+            let _ = self.path("files").and_then(fs::remove_file);
+        }
+        written
     }
 
     pub fn rounds(&self) -> Rounds {

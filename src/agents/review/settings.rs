@@ -66,24 +66,24 @@ impl Review {
         self.budget.unwrap_or(24_000)
     }
 
-    pub fn check(&self, conflicts: &mut ValidationErrors) {
-        conflicts.add_if(
+    pub fn check(&self, errors: &mut ValidationErrors) {
+        errors.add_if(
             self.max_rounds() > 7,
             "max_rounds",
             "`max_rounds` can be 7 at most: Claude Code itself gives up after 8",
         );
-        conflicts.add_if(self.budget() == 0, "budget", "`budget` must be above zero");
+        errors.add_if(self.budget() == 0, "budget", "`budget` must be above zero");
         let Some(judge) = &self.judge else { return };
         if let Some(Err(wrong)) = judge.url.as_ref().map(|url| parse_web_url(url.expose())) {
-            conflicts.add("judge.url", format!("`url` {wrong}"));
+            errors.add("judge.url", format!("`url` {wrong}"));
         }
-        let is_unplaced = judge.kind == JudgeKind::Chat && (judge.url.is_none() || judge.model.is_none());
-        conflicts.add_if(is_unplaced, "judge.kind", "a `chat` judge needs `url` and `model`");
-        conflicts.add_if(
-            judge.url.is_none() && judge.token.is_none() && !is_unplaced,
+        let is_incomplete_chat = judge.kind == JudgeKind::Chat && (judge.url.is_none() || judge.model.is_none());
+        errors.add_if(is_incomplete_chat, "judge.kind", "a `chat` judge needs `url` and `model`");
+        errors.add_if(
+            judge.url.is_none() && judge.token.is_none() && !is_incomplete_chat,
             "judge.kind",
             "this judge needs a `token`",
         );
-        conflicts.add_if(judge.timeout.is_some_and(Span::is_zero), "judge.timeout", "`timeout` must be above zero");
+        errors.add_if(judge.timeout.is_some_and(Span::is_zero), "judge.timeout", "`timeout` must be above zero");
     }
 }
