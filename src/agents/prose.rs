@@ -4,13 +4,13 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-/// Of a longer message, the middle is passed over.
+/// A message with many more sentences than this loses its middle.
 const MOST_SENTENCES: usize = 600;
 const LONGEST_SENTENCE: usize = 2000;
 
 pub struct Sentence<'a> {
     pub text: &'a str,
-    /// In lower case, with quotations and inline code blanked. Each byte is where it is in `text`.
+    /// The text in lower case, with quotations and inline code blanked. Each byte is where it is in `text`.
     pub plain: String,
     pub is_question: bool,
     /// Its line is an item of a list.
@@ -33,15 +33,19 @@ fn blank_quotations(line: &str) -> String {
     plain
 }
 
+/// Gives the lines that are not code, a model's thinking, a block quotation or a table.
 fn own_lines(message: &str) -> impl Iterator<Item = &str> {
-    let (mut is_code, mut is_thought) = (false, false);
+    let mut in_code = false;
+    let mut in_thought = false;
     message.lines().filter(move |line| {
         let start = line.trim_start();
         let is_fence = start.starts_with("~~~") || start.matches("```").count() == 1;
-        let was_thought = is_thought || start.starts_with("<think");
-        is_code ^= is_fence;
-        is_thought = was_thought && !line.contains("</think");
-        !(is_code || is_fence || was_thought || start.starts_with(['>', '|']))
+        if is_fence {
+            in_code = !in_code;
+        }
+        let is_thought = in_thought || start.starts_with("<think");
+        in_thought = is_thought && !line.contains("</think");
+        !(in_code || is_fence || is_thought || start.starts_with(['>', '|']))
     })
 }
 
@@ -70,11 +74,14 @@ fn ends(plain: &str) -> impl Iterator<Item = usize> {
 }
 
 pub fn sentences(message: &str) -> Vec<Sentence<'_>> {
-    let (message, mut all) = (message.trim_end(), Vec::new());
+    let message = message.trim_end();
+    let mut all = Vec::new();
     for line in own_lines(message) {
-        let (plain, mut start) = (blank_quotations(line), 0);
+        let line_offset = line.as_ptr().addr() - message.as_ptr().addr();
+        let plain = blank_quotations(line);
+        let mut start = 0;
         for end in ends(&plain) {
-            let (text, after) = (&line[start..end], line.as_ptr().addr() + end - message.as_ptr().addr());
+            let text = &line[start..end];
             let bare = text.trim_end_matches(|c: char| c.is_whitespace() || "*_)）".contains(c));
             if text.contains(char::is_alphanumeric) && text.len() <= LONGEST_SENTENCE {
                 all.push(Sentence {
@@ -83,7 +90,7 @@ pub fn sentences(message: &str) -> Vec<Sentence<'_>> {
                     is_question: bare.ends_with(['?', '？', '吗', '嗎']),
                     is_item: is_item(line),
                     introduces: bare.ends_with([':', '：']),
-                    following: message[after..].trim_start_matches(|c: char| !c.is_alphanumeric()).len(),
+                    following: message[line_offset + end..].trim_start_matches(|c: char| !c.is_alphanumeric()).len(),
                 });
             }
             start = end;
@@ -96,7 +103,7 @@ pub fn sentences(message: &str) -> Vec<Sentence<'_>> {
 }
 
 impl Sentence<'_> {
-    /// For patterns: no emphasis, and one kind of apostrophe.
+    /// Returns the text that patterns are matched against: `plain` without emphasis, and with one kind of apostrophe.
     pub fn words(&self) -> String {
         self.plain.replace(['*', '_'], "").replace('’', "'")
     }

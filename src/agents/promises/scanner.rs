@@ -14,13 +14,14 @@ use crate::{
     model::{setting::List, text::excerpt},
 };
 
-const MOST_A_TURN: usize = 5;
+const MOST_PER_TURN: usize = 5;
 /// This many bytes say nothing of their own: "Hold on," before a clause, or "Thanks!" after it.
 const PLEASANTRY: usize = 12;
 
+/// One language's section of `config/promises.toml`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Written {
+struct RulePatterns {
     words: BTreeMap<String, String>,
     introduces: Vec<String>,
     voids: Vec<String>,
@@ -37,7 +38,7 @@ struct Written {
     standing: Vec<String>,
 }
 
-/// Compiled on first use: the hook has no time to spare, and most messages need few of them.
+/// A rule is compiled on first use: the hook has no time to spare, and most messages need few of them.
 type Lazy = LazyLock<Regex, Box<dyn FnOnce() -> Regex + Send>>;
 
 struct Rules {
@@ -56,8 +57,8 @@ struct Rules {
     standing: Lazy,
 }
 
-impl From<Written> for Rules {
-    fn from(written: Written) -> Rules {
+impl From<RulePatterns> for Rules {
+    fn from(written: RulePatterns) -> Rules {
         let any_of = |patterns: &[String]| -> Lazy {
             let mut pattern = patterns.iter().map(|pattern| format!("(?:{pattern})")).collect::<Vec<_>>().join("|");
             // Twice, because a word may be made of others.
@@ -88,7 +89,7 @@ impl From<Written> for Rules {
 
 fn rules_for(words: &str) -> &'static Rules {
     static RULES: LazyLock<BTreeMap<String, Rules>> = LazyLock::new(|| {
-        let written: BTreeMap<String, Written> =
+        let written: BTreeMap<String, RulePatterns> =
             toml::from_str(include_str!("../../../config/promises.toml")).expect("a test reads it");
         written.into_iter().map(|(language, rules)| (language, rules.into())).collect()
     });
@@ -122,16 +123,17 @@ pub struct Scanner {
     ignore: List<Phrase>,
 }
 
+/// A promise that was found in a message.
 #[derive(Debug)]
 pub struct Spoken {
-    /// The sentence.
+    /// The whole sentence.
     pub text: String,
-    /// From the clause that commits.
+    /// The sentence from the clause that commits onwards.
     pub action: String,
     pub is_at_once: bool,
-    /// At once, whatever other time it mentions.
+    /// The promise is due at once, whatever other time it mentions.
     pub is_urgent: bool,
-    /// It is to remind, watch or report.
+    /// The promise is to remind, watch or report.
     pub is_to_tell: bool,
     pub is_standing: bool,
     pub topic: Topic,
@@ -141,16 +143,24 @@ fn is_break(c: char) -> bool {
     matches!(c, ',' | ';' | '，' | '；' | '—' | '–' | '(' | '（' | '…' | '～')
 }
 
+/// Returns the sentence from the clause with this index onwards.
+fn from_clause<'a>(sentence: &Sentence<'a>, index: usize) -> &'a str {
+    let later_starts = sentence.plain.match_indices(is_break).map(|(place, mark)| place + mark.len());
+    let start = std::iter::once(0).chain(later_starts).nth(index).unwrap_or(0);
+    &sentence.text[start..]
+}
+
+/// Trims the spaces and the punctuation around a clause.
 fn bare(clause: &str) -> &str {
     clause.trim_matches(|c: char| !c.is_alphanumeric() && c != '`')
 }
 
 impl Scanner {
-    /// The number of the sentence's first clause that commits.
+    /// Returns the index of the sentence's first clause that commits.
     fn commitment(&self, sentence: &Sentence<'_>, is_last: bool) -> Option<usize> {
-        let (words, text) = (sentence.words(), sentence.text);
+        let words = sentence.words();
         let rules = rules_for(&words);
-        if self.ignore.iter().any(|Phrase(ignored)| ignored.is_match(text)) {
+        if self.ignore.iter().any(|Phrase(ignored)| ignored.is_match(sentence.text)) {
             return None;
         }
         let is_added = |clause: &str| self.patterns.iter().any(|Phrase(added)| added.is_match(clause));
@@ -168,13 +178,21 @@ impl Scanner {
         };
         // Of a question, only what comes before the asking can commit.
         let stated = clauses.len() - usize::from(sentence.is_question);
-        let added = || is_added(&words).then(|| clauses.iter().position(|clause| is_added(clause)).unwrap_or(0));
-        let number = (0..stated).find(|&number| commits(number)).or_else(added).filter(|&number| number < stated)?;
+        let number = match (0..stated).find(|&number| commits(number)) {
+            Some(number) => number,
+            None if is_added(&words) => clauses.iter().position(|clause| is_added(clause)).unwrap_or(0),
+            None => return None,
+        };
+        if number >= stated {
+            return None;
+        }
+
         let end = clauses[number].as_ptr().addr() + clauses[number].len() - words.as_ptr().addr();
         let is_conditional = rules.conditions.find(&words).is_some_and(|condition| condition.start() < end);
         (!is_conditional && !rules.voids.is_match(&words)).then_some(number)
     }
 
+    /// Lists the distinct promises in a message.
     pub fn scan(&self, message: &str) -> Vec<Spoken> {
         let mut found: Vec<Spoken> = Vec::new();
         for sentence in sentences(message) {
@@ -183,15 +201,17 @@ impl Scanner {
             if sentence.introduces && sentence.following > 0 && rules.introduces.is_match(bare(&words)) {
                 break;
             }
-            if !found.is_empty()
-                && (if sentence.is_question { &rules.awaits } else { &rules.defers }).is_match(bare(&words))
-            {
+
+            // A sentence that leaves the next step to the user withdraws the promises before it.
+            let withdraws = if sentence.is_question { &rules.awaits } else { &rules.defers };
+            if !found.is_empty() && withdraws.is_match(bare(&words)) {
                 found.clear();
             }
-            let is_last = sentence.following <= if sentence.introduces { 0 } else { PLEASANTRY };
+
+            let most_following = if sentence.introduces { 0 } else { PLEASANTRY };
+            let is_last = sentence.following <= most_following;
             let Some(clause) = self.commitment(&sentence, is_last) else { continue };
-            let breaks = sentence.plain.match_indices(is_break).map(|(place, mark)| place + mark.len());
-            let action = &sentence.text[[0].into_iter().chain(breaks).nth(clause).unwrap_or_default()..];
+            let action = from_clause(&sentence, clause);
             found.push(Spoken {
                 text: excerpt(sentence.text.trim_start_matches([' ', '-', '*', '#']), 300),
                 action: excerpt(bare(action), 200),
@@ -214,11 +234,14 @@ fn distinct(mut found: Vec<Spoken>) -> Vec<Spoken> {
     } else {
         found.drain(..found.len().saturating_sub(1));
     }
-    found.iter_mut().take(1).for_each(|first| first.is_at_once |= is_at_once);
+    if let Some(first) = found.first_mut() {
+        first.is_at_once |= is_at_once;
+    }
+
     let mut kept: Vec<Spoken> = Vec::new();
     for spoken in found {
         let repeats = |earlier: &Spoken| spoken.topic.is_within(&Vocabulary::of(&earlier.topic, []));
-        if kept.len() < MOST_A_TURN && !kept.iter().any(repeats) {
+        if kept.len() < MOST_PER_TURN && !kept.iter().any(repeats) {
             kept.push(spoken);
         }
     }
@@ -274,7 +297,8 @@ mod tests {
                     counted.count() as f64
                 };
                 let found = count(true, true);
-                let (precision, recall) = (found / (found + count(false, true)), found / (found + count(true, false)));
+                let precision = found / (found + count(false, true));
+                let recall = found / (found + count(true, false));
                 println!("{set}, {language}: precision {precision:.3}, recall {recall:.3}");
                 assert!(precision >= 0.9 && recall >= 0.8, "{set}, {language}: {precision}, {recall}");
             }
