@@ -47,7 +47,7 @@ pub struct Line {
 
 pub fn looks_like_a_message(record: &Value) -> bool {
     let has_speaker = |object: &Value| field(object, &["role", "speaker", "author", "sender", "from"]).is_some();
-    let is_named_so = id(record, "type").contains("message") && !id(record, "type").contains("meta");
+    let is_named_so = string(record, "type").contains("message") && !string(record, "type").contains("meta");
     is_named_so || has_speaker(record) || record.as_object().is_some_and(|fields| fields.values().any(has_speaker))
 }
 
@@ -60,16 +60,27 @@ fn owned(object: &Value, names: &[&str]) -> Option<String> {
     field(object, names).filter(|text| !text.is_empty() && text.len() <= 4096).map(str::to_owned)
 }
 
-fn id<'a>(object: &'a Value, name: &str) -> &'a str {
+/// Returns a field's text, which is empty if the field is absent or is no string.
+fn string<'a>(object: &'a Value, name: &str) -> &'a str {
     object[name].as_str().unwrap_or_default()
 }
 
-/// `None` for a line of no format that we know.
+/// Reads a function call, whose arguments are either a value or JSON in a string.
+fn function_call(call_id: &str, function: &Value) -> Option<Entry> {
+    let arguments = &function["arguments"];
+    let parsed = arguments.as_str().and_then(|json| serde_json::from_str::<Value>(json).ok());
+    tools::call(call_id, string(function, "name"), parsed.as_ref().unwrap_or(arguments))
+}
+
+/// Reads one line of a transcript. Returns `None` if its format is not known.
 pub fn read(record: &Value, times: &TimeReader) -> Option<Line> {
-    let (payload, message) = (&record["payload"], &record["message"]);
+    let payload = &record["payload"];
+    let message = &record["message"];
     let line = match record["type"].as_str().unwrap_or_default() {
         "user" | "assistant" if message.is_object() => claude(record),
-        "system" if matches!(id(record, "subtype"), "turn_duration" | "stop_hook_summary") => Line::of([Entry::End]),
+        "system" if matches!(string(record, "subtype"), "turn_duration" | "stop_hook_summary") => {
+            Line::of([Entry::End])
+        }
         "session_meta" => Line {
             conversation: owned(payload, &["id"]),
             owner: Some("codex".into()),
@@ -99,31 +110,14 @@ impl Line {
 }
 
 fn claude(record: &Value) -> Line {
-    let (message, is) = (&record["message"], |flag: &str| record[flag] == true);
-    let content = &message["content"];
-    let entries = match id(record, "type") {
+    let message = &record["message"];
+    let is = |flag: &str| record[flag] == true;
+    let entries = match string(record, "type") {
         // A subagent's last word is to its parent, which goes on.
         _ if is("isSidechain") || is("isCompactSummary") => Vec::new(),
         "assistant" if is("isApiErrorMessage") || message["model"] == "<synthetic>" => Vec::new(),
-        "assistant" => {
-            let blocks = list(content).iter().filter_map(|block| match id(block, "type") {
-                "text" => said(id(block, "text"), Speech::Continues),
-                "tool_use" => tools::call(id(block, "id"), id(block, "name"), &block["input"]),
-                _ => None,
-            });
-            let mut entries: Vec<Entry> =
-                blocks.chain(content.as_str().and_then(|text| said(text, Speech::Continues))).collect();
-            entries.extend((message["stop_reason"] == "end_turn" && !entries.is_empty()).then_some(Entry::End));
-            entries
-        }
-        _ => {
-            let results = list(content).iter().filter(|block| block["type"] == "tool_result").map(|block| {
-                tools::result(id(block, "tool_use_id"), &block["content"], None, Some(block["is_error"] == true))
-            });
-            let results: Vec<Entry> = results.collect();
-            let is_human = !is("isMeta") && record["origin"]["kind"].as_str().is_none_or(|kind| kind == "human");
-            if results.is_empty() { claude_user(&text_of(content), is_human).into_iter().collect() } else { results }
-        }
+        "assistant" => claude_assistant(message),
+        _ => claude_user(record),
     };
     Line {
         conversation: owned(record, &["sessionId"]),
@@ -133,7 +127,41 @@ fn claude(record: &Value) -> Line {
     }
 }
 
-fn claude_user(text: &str, is_human: bool) -> Option<Entry> {
+fn claude_assistant(message: &Value) -> Vec<Entry> {
+    let content = &message["content"];
+    let mut entries = Vec::new();
+    for block in list(content) {
+        match string(block, "type") {
+            "text" => entries.extend(said(string(block, "text"), Speech::Continues)),
+            "tool_use" => entries.extend(tools::call(string(block, "id"), string(block, "name"), &block["input"])),
+            _ => {}
+        }
+    }
+    if let Some(text) = content.as_str() {
+        entries.extend(said(text, Speech::Continues));
+    }
+    if message["stop_reason"] == "end_turn" && !entries.is_empty() {
+        entries.push(Entry::End);
+    }
+    entries
+}
+
+/// Reads a line in the user's role, which holds either the results of tools or text.
+fn claude_user(record: &Value) -> Vec<Entry> {
+    let content = &record["message"]["content"];
+    let mut entries = Vec::new();
+    for block in list(content).iter().filter(|block| block["type"] == "tool_result") {
+        let is_error = block["is_error"] == true;
+        entries.push(tools::result(string(block, "tool_use_id"), &block["content"], None, Some(is_error)));
+    }
+    if entries.is_empty() {
+        let is_human = record["isMeta"] != true && record["origin"]["kind"].as_str().is_none_or(|kind| kind == "human");
+        entries.extend(claude_user_text(&text_of(content), is_human));
+    }
+    entries
+}
+
+fn claude_user_text(text: &str, is_human: bool) -> Option<Entry> {
     let starts_with = |openings: &[&str]| openings.iter().any(|opening| text.trim_start().starts_with(opening));
     if starts_with(&["Stop hook feedback", "[Request interrupted by user"]) {
         Some(Entry::Unsaid)
@@ -145,16 +173,13 @@ fn claude_user(text: &str, is_human: bool) -> Option<Entry> {
 }
 
 fn codex_item(item: &Value) -> Option<Entry> {
-    let call_id = id(item, "call_id");
-    match id(item, "type") {
+    let call_id = string(item, "call_id");
+    match string(item, "type") {
         "message" if item["role"] == "assistant" => said(&text_of(&item["content"]), Speech::Replaces),
         // The user's words are taken from the events, because these also carry injected context.
         "message" => text_of(&item["content"]).trim_start().starts_with("<hook_prompt").then_some(Entry::Unsaid),
-        "function_call" => {
-            let arguments = item["arguments"].as_str().and_then(|json| serde_json::from_str::<Value>(json).ok());
-            tools::call(call_id, id(item, "name"), arguments.as_ref().unwrap_or(&item["arguments"]))
-        }
-        "custom_tool_call" => tools::call(call_id, id(item, "name"), &item["input"]),
+        "function_call" => function_call(call_id, item),
+        "custom_tool_call" => tools::call(call_id, string(item, "name"), &item["input"]),
         "local_shell_call" => tools::call(call_id, "local_shell", &item["action"]),
         "web_search_call" => tools::call(call_id, "web_search", &item["action"]),
         "function_call_output" | "custom_tool_call_output" => Some(tools::result(call_id, &item["output"], None, None)),
@@ -164,16 +189,16 @@ fn codex_item(item: &Value) -> Option<Entry> {
 
 fn codex_event(event: &Value) -> Option<Entry> {
     let item = &event["item"];
-    match (id(event, "type"), id(item, "type")) {
-        ("user_message", _) if id(event, "message").starts_with("<hook_prompt") => Some(Entry::Unsaid),
-        ("user_message", _) => Some(Entry::Request(id(event, "message").to_owned())),
+    match (string(event, "type"), string(item, "type")) {
+        ("user_message", _) if string(event, "message").starts_with("<hook_prompt") => Some(Entry::Unsaid),
+        ("user_message", _) => Some(Entry::Request(string(event, "message").to_owned())),
         ("item_completed", "UserMessage") => Some(Entry::Request(text_of(&item["content"]).into_owned())),
         ("item_completed", "HookPrompt") | ("turn_aborted", _) => Some(Entry::Unsaid),
         ("item_completed", "CommandExecution") => Some(Entry::Ran(Call {
-            id: id(item, "id").to_owned(),
+            id: string(item, "id").to_owned(),
             tool: Tool::Shell,
             input: tools::command_of(&item["command"]),
-            status: match (item["exit_code"].as_i64(), id(item, "status")) {
+            status: match (item["exit_code"].as_i64(), string(item, "status")) {
                 (Some(code), _) => Status::of_exit(code),
                 (None, "failed" | "declined") => Status::Failed(None),
                 (None, _) => Status::Unknown,
@@ -188,25 +213,27 @@ fn codex_event(event: &Value) -> Option<Entry> {
 
 fn openclaw(message: &Value) -> Vec<Entry> {
     let content = &message["content"];
-    match id(message, "role") {
+    match string(message, "role") {
         "user" => vec![Entry::Request(text_of(content).into_owned())],
         "toolResult" => {
-            let (exit, is_error) = (message["details"]["exitCode"].as_i64(), message["isError"].as_bool());
-            let is_error = is_error.filter(|_| message["details"]["status"] != "running");
-            vec![tools::result(id(message, "toolCallId"), content, exit, is_error)]
+            let details = &message["details"];
+            let exit = details["exitCode"].as_i64();
+            let is_error = if details["status"] == "running" { None } else { message["isError"].as_bool() };
+            vec![tools::result(string(message, "toolCallId"), content, exit, is_error)]
         }
         // The gateway's copy of something that the agent said elsewhere.
-        "assistant" if matches!(id(message, "model"), "delivery-mirror" | "gateway-injected") => Vec::new(),
+        "assistant" if matches!(string(message, "model"), "delivery-mirror" | "gateway-injected") => Vec::new(),
         "assistant" => {
             // Whatever their order, words that come with a call are said before it.
             let calls = list(content).iter().filter(|block| block["type"] == "toolCall");
-            let calls = calls.filter_map(|call| tools::call(id(call, "id"), id(call, "name"), &call["arguments"]));
+            let calls =
+                calls.filter_map(|call| tools::call(string(call, "id"), string(call, "name"), &call["arguments"]));
             let mut entries: Vec<Entry> = said(&text_of(content), Speech::Continues).into_iter().chain(calls).collect();
-            entries.extend(match id(message, "stopReason") {
-                "stop" => Some(Entry::End),
-                "aborted" => Some(Entry::Unsaid),
-                _ => None,
-            });
+            match string(message, "stopReason") {
+                "stop" => entries.push(Entry::End),
+                "aborted" => entries.push(Entry::Unsaid),
+                _ => {}
+            }
             entries
         }
         _ => Vec::new(),
@@ -215,22 +242,20 @@ fn openclaw(message: &Value) -> Vec<Entry> {
 
 fn plain(record: &Value) -> Line {
     let content = &record["content"];
-    let entries = match id(record, "role").to_ascii_lowercase().as_str() {
+    let entries = match string(record, "role").to_ascii_lowercase().as_str() {
         "user" | "human" => vec![Entry::Request(text_of(content).into_owned())],
         "assistant" | "ai" | "model" | "agent" | "bot" => {
             let calls = list(&record["tool_calls"]).iter().filter_map(|call| {
                 let function = call.get("function").unwrap_or(call);
-                let arguments =
-                    function["arguments"].as_str().and_then(|json| serde_json::from_str::<Value>(json).ok());
-                tools::call(id(call, "id"), id(function, "name"), arguments.as_ref().unwrap_or(&function["arguments"]))
+                function_call(string(call, "id"), function)
             });
             said(&text_of(content), Speech::StandsAlone).into_iter().chain(calls).collect()
         }
         "tool" | "function" | "toolresult" => {
-            let call_id = id(record, "tool_call_id");
-            let name = if record["command"].is_string() { "shell" } else { id(record, "name") };
-            // With no call to answer, the line is its own.
-            let call = call_id.is_empty().then(|| tools::call("", name, record)).flatten();
+            let call_id = string(record, "tool_call_id");
+            let name = if record["command"].is_string() { "shell" } else { string(record, "name") };
+            // A result that names no call stands for the call as well.
+            let call = if call_id.is_empty() { tools::call("", name, record) } else { None };
             let result = tools::result(call_id, content, record["exit_code"].as_i64(), record["is_error"].as_bool());
             call.into_iter().chain([result]).collect()
         }
@@ -262,7 +287,9 @@ mod tests {
         crate::testing::check(proptest::collection::vec(line.as_str(), 1..8), |lines| {
             let mut turn = Turn::default();
             for line in lines.iter().filter_map(|line| read(&serde_json::from_str(line).unwrap(), &times)) {
-                line.entries.into_iter().for_each(|entry| turn.take(entry, line.at));
+                for entry in line.entries {
+                    turn.take(entry, line.at);
+                }
             }
             assert!(turn.answer.chars().all(|c| c == '汉' || c == '\n'), "{}", turn.answer);
             assert!(turn.calls.len() <= lines.len());

@@ -9,7 +9,7 @@ use serde::{
 };
 use serde_json::{Map, Value};
 
-/// At the top of a line. Together they are most of a transcript's bytes.
+/// These top-level keys are skipped. Together they are most of a transcript's bytes.
 const BULK: [&str; 5] = ["toolUseResult", "snapshot", "data", "attachment", "normalizedMessages"];
 /// How the formats begin their lines.
 const OPENINGS: [&str; 4] = ["{\"type\"", "{\"timestamp\"", "{\"parentUuid\"", "{\"role\""];
@@ -67,17 +67,21 @@ pub fn read_if_whole(line: &[u8]) -> Option<Value> {
     parse(line)
 }
 
+/// Parses a line, and saves what it can of a broken one.
+///
 /// After a crash in the middle of a line, the next one is written straight after its remains.
 pub fn read(line: &[u8]) -> Option<Value> {
-    parse(line).or_else(|| {
-        let text = String::from_utf8_lossy(line);
-        let text = without_lone_surrogates(text.trim_matches(['\u{feff}', '\0']));
-        let mut starts: Vec<usize> =
-            OPENINGS.iter().flat_map(|opening| text.match_indices(opening)).map(|(start, _)| start).collect();
-        starts.sort_unstable();
-        let later = &starts[starts.len().saturating_sub(MOST_OPENINGS)..];
-        [0].iter().chain(later).find_map(|&start| parse(text[start..].as_bytes()))
-    })
+    if let Some(record) = parse(line) {
+        return Some(record);
+    }
+
+    let text = String::from_utf8_lossy(line);
+    let text = without_lone_surrogates(text.trim_matches(['\u{feff}', '\0']));
+    let mut starts: Vec<usize> =
+        OPENINGS.iter().flat_map(|opening| text.match_indices(opening)).map(|(start, _)| start).collect();
+    starts.sort_unstable();
+    let later = &starts[starts.len().saturating_sub(MOST_OPENINGS)..];
+    [0].iter().chain(later).find_map(|&start| parse(text[start..].as_bytes()))
 }
 
 /// The text of a string, or of the text blocks in a list.

@@ -10,7 +10,7 @@ use super::{
     turn::{Call, Entry, Speech, Status, Todo, Tool},
 };
 
-/// Of each end of a long input or output.
+/// This many bytes are kept of each end of a long input or output.
 const INPUT_END: usize = 1500;
 const OUTPUT_END: usize = 1000;
 
@@ -25,9 +25,17 @@ fn gather_texts(value: &Value, into: &mut String) {
     match value {
         _ if into.len() > 2 * INPUT_END => {}
         Value::String(text) => into.extend([&ends(text, INPUT_END), "\n"]),
-        Value::Array(items) => items.iter().for_each(|item| gather_texts(item, into)),
-        Value::Object(fields) => fields.values().for_each(|item| gather_texts(item, into)),
-        _ => {}
+        Value::Array(items) => {
+            for item in items {
+                gather_texts(item, into);
+            }
+        }
+        Value::Object(fields) => {
+            for item in fields.values() {
+                gather_texts(item, into);
+            }
+        }
+        Value::Null | Value::Bool(_) | Value::Number(_) => {}
     }
 }
 
@@ -62,8 +70,19 @@ fn schedules_by_command(command: &str) -> bool {
     LATER.is_match(command)
 }
 
+/// Lists the files that an editing tool names, in its arguments or in its patch.
+fn edited_paths(arguments: &Value) -> Vec<String> {
+    let named = field(arguments, &["file_path", "path", "notebook_path"]);
+    let patch = arguments.as_str().or(field(arguments, &["input", "patch"])).unwrap_or_default();
+    let patched =
+        patch.lines().filter_map(|line| line.strip_prefix("*** ")?.split_once(" File: ")).map(|(_, path)| path);
+    named.into_iter().chain(patched).take(100).map(str::to_owned).collect()
+}
+
+/// Reads a tool call. A tool that only keeps todos, polls or speaks gives an entry of that kind instead.
 pub fn call(id: &str, name: &str, arguments: &Value) -> Option<Entry> {
-    let (id, name) = (id.to_owned(), name.to_ascii_lowercase());
+    let id = id.to_owned();
+    let name = name.to_ascii_lowercase();
     let tool = match name.as_str() {
         "todowrite" => return Some(Entry::Todos(todos(&arguments["todos"]))),
         "update_plan" | "progress_card" => return Some(Entry::Todos(todos(&arguments["plan"]))),
@@ -90,22 +109,22 @@ pub fn call(id: &str, name: &str, arguments: &Value) -> Option<Entry> {
     let command = ["command", "cmd"].iter().map(|key| command_of(&arguments[key])).find(|command| !command.is_empty());
     // A shell tool with no command is a script that calls other tools.
     let tool = if tool == Tool::Shell && command.is_none() { Tool::Other } else { tool };
-    let input = command.filter(|_| tool == Tool::Shell).unwrap_or_else(|| {
-        let mut texts = String::new();
-        gather_texts(arguments, &mut texts);
-        texts
-    });
+    let input = match command {
+        Some(command) if tool == Tool::Shell => command,
+        _ => {
+            let mut texts = String::new();
+            gather_texts(arguments, &mut texts);
+            texts
+        }
+    };
+
     let schedules = match name.as_str() {
         "croncreate" | "schedulewakeup" | "sessions_spawn" => true,
         "cron" | "automations" => matches!(arguments["action"].as_str(), Some("add" | "create" | "update")),
         _ if arguments["run_in_background"] == true || arguments["background"] == true => true,
         _ => tool == Tool::Shell && schedules_by_command(&input),
     };
-    let patch = arguments.as_str().or(field(arguments, &["input", "patch"])).unwrap_or_default();
-    let patched =
-        patch.lines().filter_map(|line| line.strip_prefix("*** ")?.split_once(" File: ")).map(|(_, path)| path);
-    let paths = field(arguments, &["file_path", "path", "notebook_path"]).into_iter().chain(patched);
-    let paths = paths.filter(|_| tool == Tool::Edit).take(100).map(str::to_owned).collect();
+    let paths = if tool == Tool::Edit { edited_paths(arguments) } else { Vec::new() };
     Some(Entry::Call(Call { id, tool, input, paths, schedules, ..Call::default() }))
 }
 
@@ -118,9 +137,10 @@ fn stated_exit(output: &str) -> Option<i64> {
     before.or_else(|| number(output.trim_end().rsplit_once("Command exited with code ")?.1))
 }
 
+/// Reads a tool's result. An exit code, given or stated in the output, counts for more than `is_error`.
 pub fn result(id: &str, content: &Value, exit: Option<i64>, is_error: Option<bool>) -> Entry {
     let text = text_of(content);
-    let wrapped = text.starts_with("{\"output\"").then(|| serde_json::from_str::<Value>(&text).ok()).flatten();
+    let wrapped = if text.starts_with("{\"output\"") { serde_json::from_str::<Value>(&text).ok() } else { None };
     let exit = exit.or_else(|| wrapped.as_ref()?["metadata"]["exit_code"].as_i64());
     let output = output_ends(wrapped.as_ref().and_then(|wrapped| wrapped["output"].as_str()).unwrap_or(&text));
     let is_running = ["Process running with session ID", "Command running in background", "Command still running"]

@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::LazyLock};
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
-/// Of a request or a promise. The rest of a long one is pasted material.
+/// A topic keeps this many words. The rest of a long request or promise is pasted material.
 const MOST_WORDS: usize = 32;
 
 /// Words that could be said of any work.
@@ -71,16 +71,22 @@ fn stem(word: &str) -> &str {
     shorter.filter(|stem| stem.len() >= 3).unwrap_or(word)
 }
 
-/// English words by their stems, and Chinese by each pair of characters.
+/// Gives the hash of each telling word: English words by their stems, and Chinese by each pair of characters.
 fn words(text: &str, mut each: impl FnMut(u32)) {
     static COMMON: LazyLock<HashSet<&str>> = LazyLock::new(|| COMMON_EN.split_whitespace().map(stem).collect());
     static BREAKS: LazyLock<Regex> = LazyLock::new(|| Regex::new(COMMON_ZH).expect("a test compiles it"));
     let text = text.to_lowercase();
     let latin = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| word.len() >= 3).map(stem);
-    latin.filter(|word| !COMMON.contains(word)).for_each(|word| each(hash(word)));
+    for word in latin.filter(|word| !COMMON.contains(word)) {
+        each(hash(word));
+    }
+
     for run in text.split(|c| !is_han(c)).filter(|run| !run.is_empty()).flat_map(|run| BREAKS.split(run)) {
         // Each of these characters has three bytes.
-        (0..(run.len() / 3).saturating_sub(1)).for_each(|pair| each(hash(&run[pair * 3..][..6])));
+        let pairs = (run.len() / 3).saturating_sub(1);
+        for pair in 0..pairs {
+            each(hash(&run[pair * 3..][..6]));
+        }
     }
 }
 
@@ -111,7 +117,8 @@ impl Topic {
 
     /// Whether enough of its words are among these: one of up to three, else two.
     pub fn is_among(&self, words: &Vocabulary) -> bool {
-        self.0.iter().filter(|word| words.0.contains(word)).count() > usize::from(self.0.len() > 3)
+        let needed = if self.0.len() > 3 { 2 } else { 1 };
+        self.0.iter().filter(|word| words.0.contains(word)).count() >= needed
     }
 }
 
@@ -122,7 +129,11 @@ pub struct Vocabulary(HashSet<u32>);
 impl Vocabulary {
     pub fn of<'a>(topic: &Topic, texts: impl IntoIterator<Item = &'a str>) -> Vocabulary {
         let mut all: HashSet<u32> = topic.0.iter().copied().collect();
-        texts.into_iter().for_each(|text| words(text, |word| _ = all.insert(word)));
+        for text in texts {
+            words(text, |word| {
+                all.insert(word);
+            });
+        }
         Vocabulary(all)
     }
 }

@@ -19,7 +19,7 @@ pub struct Turn {
     /// What the agent said after its last call.
     pub answer: String,
     pub answered_at: Option<Time>,
-    /// Nothing but more words takes `answer` back.
+    /// The answer went to the user through a tool, so a later call does not clear it.
     pub is_sent: bool,
     pub called_at: Option<Time>,
     /// When anything last happened.
@@ -35,11 +35,11 @@ pub struct Turn {
 pub struct Conversation {
     pub id: String,
     pub owner: Option<String>,
-    /// Of the request.
+    /// The topic of the request.
     pub topic: Topic,
     /// The request only urges the agent on.
     pub is_nudge: bool,
-    /// Of what has been set to run later, or in the background, since the request.
+    /// The topic of what has been set to run later, or in the background, since the request.
     pub scheduled: Option<Topic>,
     /// The agent has ended on words since the request, so what it does now it does unasked.
     pub has_answered: bool,
@@ -76,7 +76,7 @@ pub struct Call {
     pub paths: Vec<String>,
     pub schedules: bool,
     pub status: Status,
-    /// Its start and its end.
+    /// The output. The middle of a long one is left out.
     pub output: String,
 }
 
@@ -154,7 +154,7 @@ fn without_envelope(request: &str) -> &str {
 }
 
 impl Turn {
-    /// Whether the turn, as it stands, has ended when this comes.
+    /// Whether this entry shows that the turn so far has ended.
     pub(super) fn is_ended_by(&self, entry: &Entry) -> bool {
         match entry {
             Entry::Request(_) | Entry::End => true,
@@ -163,33 +163,32 @@ impl Turn {
         }
     }
 
+    /// Starts a new turn in the same conversation and folder.
+    fn begin(&mut self, request: String, at: Option<Time>) {
+        let words = without_envelope(&request);
+        let topic = Topic::of(words);
+        let setting = Conversation {
+            id: self.setting.id.clone(),
+            owner: self.setting.owner.take(),
+            is_nudge: topic.is_empty() && is_nudge(words),
+            topic,
+            ..Conversation::default()
+        };
+        let cwd = self.cwd.take();
+        *self = Turn { setting, request, requested_at: at, is_whole: true, cwd, ..Turn::default() };
+    }
+
+    /// Applies the transcript's next entry to the turn.
     pub(super) fn take(&mut self, entry: Entry, at: Option<Time>) {
         match entry {
-            Entry::Request(request) => {
-                let (id, owner, words) =
-                    (self.setting.id.clone(), self.setting.owner.take(), without_envelope(&request));
-                let topic = Topic::of(words);
-                let setting = Conversation {
-                    id,
-                    owner,
-                    is_nudge: topic.is_empty() && is_nudge(words),
-                    topic,
-                    ..Conversation::default()
-                };
-                *self = Turn {
-                    setting,
-                    request,
-                    requested_at: at,
-                    is_whole: true,
-                    cwd: self.cwd.take(),
-                    ..Turn::default()
-                };
-            }
+            Entry::Request(request) => self.begin(request, at),
             Entry::Said(text, Speech::Continues | Speech::Sent) if self.is_speaking() => {
                 self.answer.extend(["\n\n", &text]);
             }
             Entry::Said(text, speech) => {
-                (self.answer, self.answered_at, self.is_sent) = (text, at, speech == Speech::Sent)
+                self.answer = text;
+                self.answered_at = at;
+                self.is_sent = speech == Speech::Sent;
             }
             Entry::Call(call) => {
                 if !self.is_sent {
@@ -199,13 +198,19 @@ impl Turn {
                 self.add(call);
             }
             Entry::Ran(ran) => match self.call(&ran.id) {
-                Some(call) => (call.status, call.output) = (ran.status, ran.output),
+                Some(call) => {
+                    call.status = ran.status;
+                    call.output = ran.output;
+                }
                 None => self.add(ran),
             },
             Entry::Poll { id, handle } => {
                 self.answer.clear();
-                let is_it = |call: &&mut Call| call.status == Status::Unknown && call.output.contains(&handle);
-                self.calls.iter_mut().rev().find(is_it).into_iter().for_each(|call| call.id.clone_from(&id));
+                // The running command takes the poll's id, so that the poll's result concludes it.
+                let is_polled = |call: &&mut Call| call.status == Status::Unknown && call.output.contains(&handle);
+                if let Some(call) = self.calls.iter_mut().rev().find(is_polled) {
+                    call.id = id;
+                }
             }
             Entry::Result { id, status, output } => self.conclude(&id, status, output),
             Entry::Todos(todos) => {
@@ -214,11 +219,15 @@ impl Turn {
             }
             Entry::NewTodo(todo) => {
                 self.answer.clear();
-                self.todos.extend(Some(todo).filter(|_| self.todos.len() < MOST_CALLS));
+                if self.todos.len() < MOST_CALLS {
+                    self.todos.push(todo);
+                }
             }
             Entry::TodoStatus { id, status } => {
                 self.answer.clear();
-                self.todos.iter_mut().filter(|todo| todo.id == id).for_each(|todo| todo.status.clone_from(&status));
+                for todo in self.todos.iter_mut().filter(|todo| todo.id == id) {
+                    todo.status.clone_from(&status);
+                }
             }
             Entry::Unsaid => self.answer.clear(),
             Entry::End => return,
@@ -226,6 +235,7 @@ impl Turn {
         self.active_at = at.or(self.active_at);
     }
 
+    /// Whether more words extend the answer, rather than replace it.
     fn is_speaking(&self) -> bool {
         (1..LONGEST_ANSWER).contains(&self.answer.len()) && !(self.is_sent && self.called_at > self.answered_at)
     }
@@ -245,6 +255,7 @@ impl Turn {
         self.calls.iter_mut().rev().take(200).find(|call| call.id == id)
     }
 
+    /// Records the result of the call with this id.
     fn conclude(&mut self, id: &str, status: Status, output: String) {
         // A task's number is given only in the result of the call that made it.
         if let Some(todo) = self.todos.iter_mut().find(|todo| !id.is_empty() && todo.id == id) {
@@ -252,7 +263,8 @@ impl Turn {
             todo.id = number.chars().take_while(char::is_ascii_alphanumeric).collect();
         }
         let Some(call) = self.call(id).filter(|call| call.status == Status::Unknown) else { return };
-        (call.status, call.output) = (status, output);
+        call.status = status;
+        call.output = output;
         if call.schedules && !self.calls.iter().any(|call| call.schedules && !call.status.has_failed()) {
             self.setting.scheduled = None;
         }
