@@ -16,10 +16,11 @@ pub type Cursors = BTreeMap<String, Cursor>;
 pub struct Cursor {
     /// The next byte of a file, or the next `seq` of a database.
     pub(super) next: u64,
-    /// Of what came just before it. It differs once the transcript has been replaced.
+    /// A fingerprint of what came just before `next`. It differs once the transcript has been replaced.
     pub(super) mark: u64,
     /// A file's inode, size and time of change, if nothing in it is waiting to be read.
     pub(super) read_whole: Option<(u64, u64, Time)>,
+    /// At least one line was in a known format.
     pub(super) is_known: bool,
     pub(super) has_foreign_lines: bool,
     /// Messages in a format that is not known, since the last in one that is.
@@ -28,6 +29,7 @@ pub struct Cursor {
 }
 
 impl Cursor {
+    /// Whether the transcript is in an unknown format, or has changed to one.
     pub(super) fn is_foreign(&self) -> bool {
         (self.has_foreign_lines && !self.is_known) || self.foreign_messages >= 2
     }

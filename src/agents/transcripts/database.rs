@@ -37,7 +37,7 @@ pub struct AgentDatabase {
 
 pub struct Session {
     pub id: String,
-    last: i64,
+    last_seq: i64,
     pub changed_at: Time,
 }
 
@@ -61,7 +61,7 @@ fn event(row: &sqlx::sqlite::SqliteRow) -> Option<Value> {
 }
 
 impl AgentDatabase {
-    /// `None` if it has no transcripts, as when it only holds an agent's other state.
+    /// Opens the database. Returns `None` if it has no transcripts, as when it only holds an agent's other state.
     pub async fn open(path: &Path, limits: Limits) -> Result<Option<AgentDatabase>, String> {
         let mut database = ReadOnlyDatabase::open(path, 16, limits).await?;
         let Some(columns) = database.columns("transcript_events").await? else {
@@ -83,22 +83,23 @@ impl AgentDatabase {
         Ok(Some(AgentDatabase { database, page_query }))
     }
 
-    /// The least recently active first.
+    /// Lists the sessions, the least recently active first.
     pub async fn sessions(&mut self) -> Result<Vec<Session>, String> {
         let sql = "SELECT s.session_id, s.last, CAST(e.created_at AS INTEGER) \
                    FROM (SELECT session_id, MAX(seq) AS last FROM transcript_events GROUP BY session_id) s \
                    JOIN transcript_events e ON e.session_id = s.session_id AND e.seq = s.last ORDER BY 3";
         let rows: Vec<(String, i64, i64)> =
             sqlx::query_as(sql).fetch_all(&mut self.database.connection).await.map_err(describe)?;
-        Ok(rows.into_iter().map(|(id, last, at)| Session { id, last, changed_at: from_millis(at) }).collect())
+        Ok(rows.into_iter().map(|(id, last_seq, at)| Session { id, last_seq, changed_at: from_millis(at) }).collect())
     }
 
-    /// A chat keeps its key when its session is reset.
+    /// Maps each session to the key of its chat. A chat keeps its key when its session is reset.
     async fn session_keys(&mut self) -> HashMap<String, String> {
         let query = sqlx::query_as("SELECT session_id, session_key FROM session_windows WHERE session_key IS NOT NULL");
         query.fetch_all(&mut self.database.connection).await.unwrap_or_default().into_iter().collect()
     }
 
+    /// Returns the time of the event before `next`, which changes if the session is replaced.
     async fn mark(&mut self, session: &str, next: u64) -> Result<u64, String> {
         let sql = "SELECT CAST(created_at AS INTEGER) FROM transcript_events WHERE session_id = ? AND seq = ?";
         let query = sqlx::query_scalar(sql).bind(session).bind(next.cast_signed() - 1);
@@ -115,9 +116,12 @@ impl AgentDatabase {
     ) -> Result<(), String> {
         loop {
             let query = sqlx::query(AssertSqlSafe(self.page_query.as_str())).bind(session).bind(next.cast_signed());
-            let (mut rows, mut count) = (query.fetch(&mut self.database.connection), 0);
+            let mut rows = query.fetch(&mut self.database.connection);
+            let mut count = 0;
             while let Some(row) = rows.try_next().await.map_err(describe)? {
-                (next, count) = (row.try_get::<i64, _>(0).map_err(describe)?.cast_unsigned() + 1, count + 1);
+                let seq: i64 = row.try_get(0).map_err(describe)?;
+                next = seq.cast_unsigned() + 1;
+                count += 1;
                 if !each(event(&row), next) {
                     return Ok(());
                 }
@@ -130,7 +134,7 @@ impl AgentDatabase {
 }
 
 impl Scan<'_> {
-    /// The new cursors; `None` if this is no database of transcripts.
+    /// Reads what is new in each session, and returns the new cursors, or `None` if this is no database of transcripts.
     pub(super) async fn read_database(
         &mut self,
         path: &Path,
@@ -138,7 +142,10 @@ impl Scan<'_> {
         earlier: &Cursors,
     ) -> Result<Option<Cursors>, String> {
         let Some(mut agent) = AgentDatabase::open(path, self.limits).await? else { return Ok(None) };
-        let (mut cursors, keys, horizon) = (Cursors::new(), agent.session_keys().await, self.horizon);
+        let keys = agent.session_keys().await;
+        let horizon = self.horizon;
+
+        let mut cursors = Cursors::new();
         for session in agent.sessions().await?.into_iter().filter(|session| session.changed_at >= horizon) {
             let name = format!("{}#{}", path.display(), session.id);
             let mut cursor = earlier.get(&name).cloned().unwrap_or_default();
@@ -146,7 +153,7 @@ impl Scan<'_> {
                 let conversation = Conversation::of_agent(owner, keys.get(&session.id).unwrap_or(&session.id));
                 cursor = Cursor { conversation, ..Cursor::default() };
             }
-            if cursor.next.cast_signed() <= session.last && !self.is_out_of_time() {
+            if cursor.next.cast_signed() <= session.last_seq && !self.is_out_of_time() {
                 let start = cursor.next;
                 let mut follower = Follower::new(self, cursor, true, session.changed_at);
                 let take = |record, next| {
@@ -159,11 +166,11 @@ impl Scan<'_> {
             }
             cursors.insert(name, cursor);
         }
-        // If it changed under us, it is read again next time; what was found is known by its id.
-        Ok(Some(if agent.database.close().await? == Snapshot::Consistent {
-            cursors
-        } else {
-            cursors_of_database(earlier, path)
-        }))
+
+        // A database that changed during the read is read again next time. What was found is known by its id.
+        if agent.database.close().await? != Snapshot::Consistent {
+            return Ok(Some(cursors_of_database(earlier, path)));
+        }
+        Ok(Some(cursors))
     }
 }

@@ -23,15 +23,17 @@ pub fn decompressed(file: File) -> io::Result<impl BufRead> {
     Ok(BufReader::new(ruzstd::decoding::StreamingDecoder::new(BufReader::new(file)).map_err(io::Error::other)?))
 }
 
-/// Of the file's first bytes and of those before `end`; `None` if it is shorter than that.
+/// Hashes the file's first bytes and those before `end`. Returns `None` if the file is shorter than that.
 fn mark(file: &File, end: u64) -> Option<u64> {
     let size = end.min(MARK_BYTES);
     let mut bytes = vec![0; 2 * size as usize];
     let (first, last) = bytes.split_at_mut(size as usize);
-    file.read_exact_at(first, 0).and(file.read_exact_at(last, end - size)).ok()?;
+    file.read_exact_at(first, 0).ok()?;
+    file.read_exact_at(last, end - size).ok()?;
     Some(u64::from_be_bytes(*Sha256::digest(&bytes).first_chunk()?))
 }
 
+/// Whether this is the file that the cursor has read, so that reading can go on from there.
 fn continues(file: &File, cursor: &Cursor) -> bool {
     mark(file, cursor.next) == Some(cursor.mark)
 }
@@ -41,50 +43,56 @@ fn follow(follower: &mut Follower<'_, '_>, mut from: impl BufRead, mut next: u64
     while !follower.is_out_of_time() {
         let (size, is_ended) = lines::read_line(&mut from, &mut line)?;
         next += size;
-        match is_ended {
-            true if line.trim_ascii().is_empty() => follower.skip_to(next),
-            true => follower.take(json::read(&line), next),
-            // Half a line waits for its other half.
-            false => {
-                match json::read_if_whole(&line) {
-                    None if json::is_unfinished(&line) => {}
-                    None => follower.take(None, next - size),
-                    record => follower.take(record, next),
-                }
-                break;
+        if !is_ended {
+            match json::read_if_whole(&line) {
+                Some(record) => follower.take(Some(record), next),
+                // Half a line waits for its other half.
+                None if json::is_unfinished(&line) => {}
+                None => follower.take(None, next - size),
             }
+            break;
+        }
+        if line.trim_ascii().is_empty() {
+            follower.skip_to(next);
+        } else {
+            follower.take(json::read(&line), next);
         }
     }
     Ok(())
 }
 
 impl Scan<'_> {
-    /// `placed` is the conversation, where the file's place says which it is.
+    /// Reads what is new in a file, and returns its cursor. `placed` is the conversation, if the file's path tells it.
     pub(super) fn read_file(
         &mut self,
         path: &Path,
-        seen: &Metadata,
+        metadata: &Metadata,
         earlier: Option<&Cursor>,
         placed: Option<Conversation>,
     ) -> io::Result<Cursor> {
-        let changed_at = modified_at(seen).unwrap_or_default();
-        let state = (seen.ino(), seen.len(), changed_at);
+        let changed_at = modified_at(metadata).unwrap_or_default();
+        let state = (metadata.ino(), metadata.len(), changed_at);
         if let Some(unchanged) = earlier.filter(|cursor| cursor.read_whole == Some(state)) {
             return Ok(unchanged.clone());
         }
-        let (mut file, is_placed) = (File::open(path)?, placed.is_some());
+
+        let mut file = File::open(path)?;
+        let is_placed = placed.is_some();
         let resumed = earlier.filter(|cursor| !is_compressed(path) && continues(&file, cursor)).cloned();
-        if let (None, Some(earlier)) = (&resumed, earlier) {
+        if resumed.is_none()
+            && let Some(earlier) = earlier
+        {
             self.finish_rotated(path, earlier, is_placed);
         }
         let cursor = resumed.unwrap_or_else(|| {
-            // The same for a file and its rotated copies.
+            // The id is the same for a file and its rotated copies.
             let id = path.with_file_name(stem(path)).to_string_lossy().into_owned();
             Cursor {
                 conversation: placed.unwrap_or(Conversation { id, ..Conversation::default() }),
                 ..Cursor::default()
             }
         });
+
         let start = cursor.next;
         let mut follower = Follower::new(self, cursor, is_placed, changed_at);
         if is_compressed(path) {
@@ -94,35 +102,41 @@ impl Scan<'_> {
             follow(&mut follower, BufReader::with_capacity(BUFFER, &file), start)?;
         }
         let (cursor, is_at_end) = follower.finish(is_compressed(path));
-        let read_whole = Some(state).filter(|_| is_at_end && !self.is_cut_short);
+        let read_whole = (is_at_end && !self.is_cut_short).then_some(state);
         Ok(Cursor { mark: mark(&file, cursor.next).unwrap_or_default(), read_whole, ..cursor })
     }
 
     /// Reads the rest of a file that was renamed or copied aside, under a name that the glob may not match.
     pub(super) fn finish_rotated(&mut self, path: &Path, earlier: &Cursor, is_placed: bool) {
-        let siblings = path.parent().and_then(|folder| fs::read_dir(folder).ok()).into_iter().flatten().flatten();
+        let Some(Ok(siblings)) = path.parent().map(fs::read_dir) else { return };
         let stem = stem(path);
-        for sibling in siblings.filter(|sibling| sibling.file_name().to_string_lossy().starts_with(&stem)) {
-            let Some(seen) = sibling.metadata().ok().filter(|seen| seen.is_file() && sibling.path() != path) else {
+        for sibling in siblings.flatten() {
+            if !sibling.file_name().to_string_lossy().starts_with(&stem) || sibling.path() == path {
                 continue;
-            };
-            let changed_at = modified_at(&seen).unwrap_or_default();
+            }
+            let Some(metadata) = sibling.metadata().ok().filter(Metadata::is_file) else { continue };
+            let changed_at = modified_at(&metadata).unwrap_or_default();
             let Ok(mut file) = File::open(sibling.path()) else { continue };
             // There may have been several rotations. What was read before is known by its id.
-            let start = match (earlier.next > 0 && continues(&file, earlier), earlier.read_whole) {
-                (true, _) => earlier.next,
-                (false, Some((_, _, last_change))) if changed_at <= last_change => continue,
-                (false, _) if changed_at < self.horizon || !is_rotation_of(&sibling.path(), path) => continue,
-                (false, _) => 0,
+            let was_read = earlier.read_whole.is_some_and(|(_, _, last_change)| changed_at <= last_change);
+            let start = if earlier.next > 0 && continues(&file, earlier) {
+                earlier.next
+            } else if was_read || changed_at < self.horizon || !is_rotation_of(&sibling.path(), path) {
+                continue;
+            } else {
+                0
             };
+
             let mut follower = Follower::new(self, Cursor { next: start, ..earlier.clone() }, is_placed, changed_at);
-            let _ = file.seek(SeekFrom::Start(start)).and_then(|_| follow(&mut follower, BufReader::new(file), start));
+            if file.seek(SeekFrom::Start(start)).is_ok() {
+                let _ = follow(&mut follower, BufReader::new(file), start);
+            }
             follower.finish(true);
         }
     }
 }
 
-/// As `chat.jsonl.1` and `chat.jsonl-20270105` are of `chat.jsonl`.
+/// Whether `rotated` is a rotation of `path`, as `chat.jsonl.1` and `chat.jsonl-20270105` are of `chat.jsonl`.
 fn is_rotation_of(rotated: &Path, path: &Path) -> bool {
     rotated.as_os_str().as_encoded_bytes().starts_with(path.as_os_str().as_encoded_bytes())
 }

@@ -17,8 +17,10 @@ pub(super) struct Follower<'a, 'b> {
     scan: &'a mut Scan<'b>,
     cursor: Cursor,
     turn: Turn,
-    /// Where the answer began, and whether it is known to be the turn's last word.
-    answer: (u64, bool),
+    /// The position at which the turn's answer began.
+    answer_start: u64,
+    /// The answer is known to be the turn's last word.
+    is_answer_final: bool,
     /// The owner and conversation come from where the transcript is kept, not from its lines.
     is_placed: bool,
     /// Stands in for lines that have no time.
@@ -28,7 +30,7 @@ pub(super) struct Follower<'a, 'b> {
 impl<'a, 'b> Follower<'a, 'b> {
     pub fn new(scan: &'a mut Scan<'b>, cursor: Cursor, is_placed: bool, changed_at: Time) -> Self {
         let turn = Turn { setting: cursor.conversation.clone(), ..Turn::default() };
-        Follower { scan, answer: (cursor.next, false), cursor, turn, is_placed, changed_at }
+        Follower { scan, answer_start: cursor.next, is_answer_final: false, cursor, turn, is_placed, changed_at }
     }
 
     pub fn is_out_of_time(&mut self) -> bool {
@@ -43,7 +45,9 @@ impl<'a, 'b> Follower<'a, 'b> {
     pub fn take(&mut self, record: Option<Value>, next: u64) {
         let start = std::mem::replace(&mut self.cursor.next, next);
         let Some(line) = record.as_ref().and_then(|record| formats::read(record, &self.scan.times)) else {
-            self.cursor.foreign_messages += u32::from(record.as_ref().is_some_and(formats::looks_like_a_message));
+            if record.as_ref().is_some_and(formats::looks_like_a_message) {
+                self.cursor.foreign_messages += 1;
+            }
             self.cursor.has_foreign_lines = true;
             return;
         };
@@ -64,17 +68,16 @@ impl<'a, 'b> Follower<'a, 'b> {
                 self.hand_over();
             }
             if let Entry::Said(_, speech) = entry {
-                let began = if self.turn.answer.is_empty() || matches!(speech, Speech::Replaces | Speech::StandsAlone) {
-                    start
-                } else {
-                    self.answer.0
-                };
-                self.answer = (began, speech == Speech::StandsAlone);
+                if self.turn.answer.is_empty() || matches!(speech, Speech::Replaces | Speech::StandsAlone) {
+                    self.answer_start = start;
+                }
+                self.is_answer_final = speech == Speech::StandsAlone;
             }
             self.turn.take(entry, line.at);
         }
     }
 
+    /// Gives the calls and the answer so far to the scan's callback, and forgets them.
     fn hand_over(&mut self) {
         if !self.turn.answer.is_empty() || !self.turn.calls.is_empty() {
             (self.scan.each)(&self.turn, self.changed_at);
@@ -87,11 +90,11 @@ impl<'a, 'b> Follower<'a, 'b> {
     /// Words that a call may yet follow are read again next time, until they have stood for a while.
     /// Returns the cursor, and whether it is at the end of what was read.
     pub fn finish(mut self, is_closed: bool) -> (Cursor, bool) {
-        let (began, is_final) = self.answer;
         let has_stood = self.turn.active_at.unwrap_or(self.changed_at) <= self.scan.settled_before;
-        let waits = !self.turn.answer.is_empty() && (self.scan.is_cut_short || !(is_closed || is_final || has_stood));
+        let is_settled = is_closed || self.is_answer_final || has_stood;
+        let waits = !self.turn.answer.is_empty() && (self.scan.is_cut_short || !is_settled);
         if waits {
-            self.cursor.next = began;
+            self.cursor.next = self.answer_start;
             self.turn.answer.clear();
         }
         self.hand_over();

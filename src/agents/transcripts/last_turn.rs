@@ -20,14 +20,14 @@ use crate::{
     transport::blocking,
 };
 
-/// Of a longer turn, only the end is read.
+/// Only the end of a turn with more lines than this is read.
 const MOST_LINES: usize = 50_000;
 const FOREIGN: &str = "is not a transcript of OpenClaw, Claude Code or Codex, nor lines with `role` and `content`";
 
 #[derive(Default)]
 pub struct LastTurn {
     pub turn: Turn,
-    /// Where its request stands, which tells it from another turn with the same words.
+    /// The position of the request, which tells this turn from another turn with the same words.
     pub place: u64,
     is_known: bool,
 }
@@ -36,9 +36,13 @@ impl LastTurn {
     fn take(&mut self, line: Line, place: u64) {
         self.is_known = true;
         self.turn.cwd = line.cwd.or(self.turn.cwd.take());
-        line.conversation.into_iter().for_each(|id| self.turn.setting.id = id);
+        if let Some(id) = line.conversation {
+            self.turn.setting.id = id;
+        }
         for entry in line.entries {
-            self.place = if matches!(entry, Entry::Request(_)) { place } else { self.place };
+            if matches!(entry, Entry::Request(_)) {
+                self.place = place;
+            }
             self.turn.take(entry, line.at);
         }
     }
@@ -58,39 +62,70 @@ impl LastTurn {
     }
 }
 
-fn of_file(path: &Path, times: &TimeReader) -> io::Result<LastTurn> {
-    let (file, mut last, mut bytes) = (File::open(path)?, LastTurn::default(), Vec::new());
-    let parse = |bytes: &[u8]| formats::read(&json::read(bytes)?, times);
-    if files::is_compressed(path) {
-        let (mut from, mut place) = (files::decompressed(file)?, 0);
-        while let (size @ 1.., _) = lines::read_line(&mut from, &mut bytes)? {
-            parse(&bytes).into_iter().for_each(|line| last.take(line, place));
-            place += size;
+fn parse(bytes: &[u8], times: &TimeReader) -> Option<Line> {
+    formats::read(&json::read(bytes)?, times)
+}
+
+/// Reads a compressed file from its start, because it cannot be read backwards.
+fn of_compressed_file(file: File, times: &TimeReader) -> io::Result<LastTurn> {
+    let mut reader = files::decompressed(file)?;
+    let mut last = LastTurn::default();
+    let mut bytes = Vec::new();
+    let mut place = 0;
+    loop {
+        let (size, _) = lines::read_line(&mut reader, &mut bytes)?;
+        if size == 0 {
+            return Ok(last);
         }
-        return Ok(last);
+        if let Some(line) = parse(&bytes, times) {
+            last.take(line, place);
+        }
+        place += size;
     }
+}
+
+fn of_file(path: &Path, times: &TimeReader) -> io::Result<LastTurn> {
+    let file = File::open(path)?;
+    if files::is_compressed(path) {
+        return of_compressed_file(file, times);
+    }
+
     // Some formats name the conversation and its folder only in their first line.
-    lines::read_line(&mut BufReader::new(&file), &mut bytes)?;
-    parse(&bytes).into_iter().for_each(|header| last.take(Line { entries: Vec::new(), ..header }, 0));
-    let (mut lines, mut has_begun) = (Vec::new(), false);
+    let mut last = LastTurn::default();
+    let mut first_line = Vec::new();
+    lines::read_line(&mut BufReader::new(&file), &mut first_line)?;
+    if let Some(header) = parse(&first_line, times) {
+        last.take(Line { entries: Vec::new(), ..header }, 0);
+    }
+
+    let mut newest_first = Vec::new();
     lines::read_backwards(&file, |place, bytes| {
-        let Some(line) = parse(bytes) else { return true };
+        let Some(line) = parse(bytes, times) else { return true };
         last.is_known = true;
-        has_begun = line.entries.iter().any(|entry| matches!(entry, Entry::Request(_)));
-        lines.extend((!line.entries.is_empty()).then_some((line, place)));
-        !has_begun && lines.len() < MOST_LINES
+        let is_request = line.entries.iter().any(|entry| matches!(entry, Entry::Request(_)));
+        if !line.entries.is_empty() {
+            newest_first.push((line, place));
+        }
+        !is_request && newest_first.len() < MOST_LINES
     })?;
-    lines.into_iter().rev().for_each(|(line, place)| last.take(line, place));
+
+    for (line, place) in newest_first.into_iter().rev() {
+        last.take(line, place);
+    }
     Ok(last)
 }
 
-/// Of the session that was active last.
+/// Reads the last turn of the session that was active last.
 async fn of_database(path: &Path, times: &TimeReader) -> Result<LastTurn, String> {
-    let (limits, mut last) = (Limits::starting_now(Span::seconds(20), ByteSize(256 << 20)), LastTurn::default());
+    let limits = Limits::starting_now(Span::seconds(20), ByteSize(256 << 20));
+    let mut last = LastTurn::default();
     let Some(mut agent) = AgentDatabase::open(path, limits).await? else { return Ok(last) };
     let Some(session) = agent.sessions().await?.pop() else { return Ok(last) };
+
     let take = |record: Option<serde_json::Value>, next| {
-        record.and_then(|record| formats::read(&record, times)).into_iter().for_each(|line| last.take(line, next));
+        if let Some(line) = record.and_then(|record| formats::read(&record, times)) {
+            last.take(line, next);
+        }
         true
     };
     agent.events(&session.id, 0, take).await?;

@@ -13,6 +13,10 @@ const STRING_END: usize = 32 << 10;
 /// A line that is still longer than this is left unread.
 const LONGEST: usize = 8 << 20;
 
+/// The value of `Shortener::escape` straight after a backslash, when the escape's length is not yet known.
+const AFTER_BACKSLASH: u8 = u8::MAX;
+
+/// Copies JSON text, and leaves out the middle of each long string.
 #[derive(Default)]
 struct Shortener {
     /// Where the string that is being read starts in the output.
@@ -31,27 +35,29 @@ impl Shortener {
                 _ if out.len() > LONGEST => return,
                 (None, _, b'"') => *self = Shortener { string: Some(out.len()), ..Shortener::default() },
                 (None, ..) => {}
-                (_, u8::MAX, b'u') => self.escape = 4,
-                (_, u8::MAX, _) => self.escape = 0,
+                (_, AFTER_BACKSLASH, b'u') => self.escape = 4,
+                (_, AFTER_BACKSLASH, _) => self.escape = 0,
                 (_, 1.., _) => self.escape -= 1,
                 (_, _, b'"') => self.string = None,
-                // Inside a character.
+                // A string must not be cut at a continuation byte of UTF-8.
                 (_, _, 0x80..0xc0) => {}
                 (Some(start), _, _) => {
                     self.shorten(start, out);
-                    self.escape = if byte == b'\\' { u8::MAX } else { 0 };
+                    self.escape = if byte == b'\\' { AFTER_BACKSLASH } else { 0 };
                 }
             }
             out.push(byte);
         }
     }
 
-    /// Called between characters. A surrogate pair that it parts is mended with the other lone halves.
+    /// Drops the middle of the string so far, between two characters. If that parts a surrogate pair, `json::read`
+    /// replaces the lone half.
     fn shorten(&mut self, start: usize, out: &mut Vec<u8>) {
         match self.head_end {
             None if out.len() - start >= STRING_END => {
                 out.extend(b"\\n");
-                (self.head_end, self.tail_start) = (Some(out.len()), out.len());
+                self.head_end = Some(out.len());
+                self.tail_start = out.len();
             }
             Some(head_end) if out.len() - self.tail_start >= STRING_END => {
                 out.drain(head_end..self.tail_start);
@@ -64,14 +70,16 @@ impl Shortener {
 
 /// Reads one line, without its end. Returns the bytes consumed, and whether the line was ended.
 pub fn read_line(from: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<(u64, bool)> {
-    let (mut consumed, mut shortener) = (0, None::<Shortener>);
+    let mut consumed = 0;
+    let mut shortener: Option<Shortener> = None;
     line.clear();
     loop {
         let buffer = from.fill_buf()?;
         let end = memchr::memchr(b'\n', buffer);
         let part = &buffer[..end.unwrap_or(buffer.len())];
         if shortener.is_none() && line.len() + part.len() > WHOLE {
-            shortener.insert(Shortener::default()).feed(&std::mem::take(line), line);
+            let read_so_far = std::mem::take(line);
+            shortener.insert(Shortener::default()).feed(&read_so_far, line);
         }
         match &mut shortener {
             Some(shortener) => shortener.feed(part, line),
@@ -86,7 +94,7 @@ pub fn read_line(from: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<(u64
     }
 }
 
-/// One record, which may have line breaks of its own.
+/// Shortens the long strings of one record, which may have line breaks of its own.
 pub fn shortened(record: Vec<u8>) -> Vec<u8> {
     if record.len() <= WHOLE {
         return record;
@@ -98,24 +106,24 @@ pub fn shortened(record: Vec<u8>) -> Vec<u8> {
 
 /// Gives each line and its offset, the last first, while `each` asks for more.
 pub fn read_backwards(file: &File, mut each: impl FnMut(u64, &[u8]) -> bool) -> io::Result<()> {
-    let (mut end, mut buffer) = (file.metadata()?.len(), Vec::new());
-    let window_before = |end: u64, buffer: &mut Vec<u8>| {
-        let start = end.saturating_sub(WHOLE as u64);
-        buffer.resize((end - start) as usize, 0);
-        file.read_exact_at(buffer, start).map(|()| start)
-    };
+    let mut end = file.metadata()?.len();
+    let mut buffer = Vec::new();
     let mut long_line = Vec::new();
     // Whether `end` is inside a line that is longer than a window.
     let mut is_inside = false;
     while end > 0 {
-        let start = window_before(end, &mut buffer)?;
+        let start = end.saturating_sub(WHOLE as u64);
+        buffer.resize((end - start) as usize, 0);
+        file.read_exact_at(&mut buffer, start)?;
+
         let starts = memchr::memrchr_iter(b'\n', &buffer).map(|place| place + 1).chain((start == 0).then_some(0));
         let mut line_end = buffer.len();
         let mut found = false;
         for line_start in starts {
             found = true;
             let offset = start + line_start as u64;
-            let line = if std::mem::take(&mut is_inside) {
+            let line = if is_inside {
+                is_inside = false;
                 let mut reader = BufReader::with_capacity(1 << 16, file);
                 reader.seek(SeekFrom::Start(offset))?;
                 read_line(&mut reader, &mut long_line)?;
@@ -145,7 +153,8 @@ mod tests {
         for shift in 0..7 {
             let middle = "字\\\"\\u4e2d\\\\".repeat(200_000);
             let text = format!("{{\"a\":\"start{}{middle}end\",\"b\":\"next\"}}\n{{}}", "x".repeat(shift));
-            let (mut from, mut line) = (BufReader::new(text.as_bytes()), Vec::new());
+            let mut from = BufReader::new(text.as_bytes());
+            let mut line = Vec::new();
             assert_eq!(read_line(&mut from, &mut line).unwrap(), (text.len() as u64 - 2, true));
             let value: serde_json::Value = serde_json::from_slice(&line).unwrap();
             let kept = value["a"].as_str().unwrap();

@@ -21,7 +21,7 @@ use std::{
 
 use serde::Deserialize;
 
-pub use cursor::{Cursor, Cursors};
+pub use cursor::Cursors;
 pub use last_turn::LastTurn;
 pub use tools::{output_ends, todos};
 pub use topic::{Topic, Vocabulary, is_han};
@@ -62,7 +62,7 @@ pub struct Wanted<'a> {
 #[derive(Default)]
 pub struct Scanned {
     pub cursors: Cursors,
-    /// Only its flaws, and whether time ran out.
+    /// Holds no rows: only the scan's flaws, and whether time ran out.
     pub rows: Rows,
     pub transcripts: usize,
 }
@@ -70,68 +70,93 @@ pub struct Scanned {
 /// The agent in `agents/AGENT/sessions/FILE` or `agents/AGENT/agent/FILE`.
 fn openclaw_agent(path: &Path) -> Option<&str> {
     let mut steps = path.iter().rev().skip(1).map(|step| step.to_str().unwrap_or_default());
-    let (place, agent, agents) = (steps.next()?, steps.next()?, steps.next()?);
+    let place = steps.next()?;
+    let agent = steps.next()?;
+    let agents = steps.next()?;
     (agents == "agents" && matches!(place, "sessions" | "agent")).then_some(agent)
 }
 
-/// For each folder of sessions, the key of the chat that each session is the present one of.
+/// Reads OpenClaw's `sessions.json`, and maps each chat's present session to the chat's key.
+fn read_session_index(path: &Path) -> Option<HashMap<String, String>> {
+    #[derive(Deserialize)]
+    struct Listed {
+        #[serde(rename = "sessionId", default)]
+        session: String,
+    }
+
+    if !path.is_file() {
+        return None;
+    }
+    let file = std::fs::File::open(path).ok()?;
+    let listed: HashMap<String, Listed> = serde_json::from_reader(std::io::BufReader::new(file)).ok()?;
+    Some(listed.into_iter().map(|(key, listed)| (listed.session, key)).collect())
+}
+
+/// The session indexes that a scan has read so far, by path.
 #[derive(Default)]
 struct SessionKeys(HashMap<PathBuf, HashMap<String, String>>);
 
 impl SessionKeys {
+    /// Returns the conversation of an OpenClaw session file, or `None` for any other file.
     fn conversation(&mut self, path: &Path) -> Option<Conversation> {
-        #[derive(Deserialize)]
-        struct Listed {
-            #[serde(rename = "sessionId", default)]
-            session: String,
-        }
-        let (agent, session) = (openclaw_agent(path)?, path.file_name()?.to_str()?.split(".jsonl").next()?);
-        let keys = self.0.entry(path.with_file_name("sessions.json")).or_insert_with_key(|index| {
-            let file = index.is_file().then(|| std::fs::File::open(index).ok()).flatten();
-            let listed = file.and_then(|file| serde_json::from_reader(std::io::BufReader::new(file)).ok());
-            let listed: HashMap<String, Listed> = listed.unwrap_or_default();
-            listed.into_iter().map(|(key, listed)| (listed.session, key)).collect()
-        });
+        let agent = openclaw_agent(path)?;
+        let session = path.file_name()?.to_str()?.split(".jsonl").next()?;
+        let index = path.with_file_name("sessions.json");
+        let keys = self.0.entry(index).or_insert_with_key(|index| read_session_index(index).unwrap_or_default());
         Some(Conversation::of_agent(Some(agent), keys.get(session).map_or(session, String::as_str)))
     }
 }
 
-/// The transcripts, and whether they are those of an OpenClaw folder.
+/// Finds the transcripts, and tells whether they are those of an OpenClaw folder.
 fn find(pattern: &Pattern, limits: Limits) -> Result<(Found, bool), String> {
     let is_folder = !pattern.is_glob() && pattern.fixed.is_dir();
     let is_openclaw = is_folder && openclaw::is_installation(&pattern.fixed);
     let mut found = if is_folder { Found::new() } else { pattern.find(Some(limits))? };
+
     // An installation has no `agents` until one of them has run.
     let has_any = is_folder && (!is_openclaw || pattern.fixed.join("agents").try_exists().unwrap_or(true));
-    for below in if is_openclaw { IN_OPENCLAW } else { IN_A_FOLDER }.iter().filter(|_| has_any) {
-        found.append(&mut Pattern::new(&pattern.fixed, below, true)?.find(Some(limits))?);
+    if has_any {
+        let globs = if is_openclaw { IN_OPENCLAW } else { IN_A_FOLDER };
+        for glob in globs {
+            let mut matches = Pattern::new(&pattern.fixed, glob, true)?.find(Some(limits))?;
+            found.append(&mut matches);
+        }
     }
-    found.retain(|path, seen| {
+
+    found.retain(|path, metadata| {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let is_copy = name.contains(".trajectory.") || name.contains(".checkpoint.") || name == "sessions.json";
-        seen.is_file() && !is_copy && !(files::is_compressed(path) && path.with_extension("").exists())
+        metadata.is_file() && !is_copy && !(files::is_compressed(path) && path.with_extension("").exists())
     });
     Ok((found, is_openclaw))
 }
 
-/// Blocks. When time runs out, it returns how far it got.
+/// Reads what is new in the transcripts that match the pattern. It blocks, and when time runs out it returns how far
+/// it got.
 pub fn scan(pattern: &Pattern, times: TimeReader, limits: Limits, wanted: Wanted<'_>) -> Result<Scanned, String> {
     let Wanted { earlier, horizon, began, settled_before, each } = wanted;
     let mut scan = Scan { each, horizon, settled_before, times, limits, is_cut_short: false };
-    let ((found, is_openclaw), mut scanned, mut keys) =
-        (find(pattern, limits)?, Scanned::default(), SessionKeys::default());
-    let gone = earlier
-        .iter()
-        .filter(|(name, cursor)| !found.contains_key(Path::new(name)) && !name.contains(".sqlite#") && cursor.is_known);
-    for (name, cursor) in gone {
-        scan.finish_rotated(Path::new(name), cursor, openclaw_agent(Path::new(name)).is_some());
+    let (found, is_openclaw) = find(pattern, limits)?;
+
+    // A file that is gone may have been rotated with lines unread.
+    for (name, cursor) in earlier {
+        let path = Path::new(name);
+        if !found.contains_key(path) && !name.contains(".sqlite#") && cursor.is_known {
+            scan.finish_rotated(path, cursor, openclaw_agent(path).is_some());
+        }
     }
-    // The oldest first, so that a promise is known before the work that follows it.
+
     let mut found: Vec<_> = found.into_iter().collect();
-    // A session that was reset before then is over. A later one may have ended with lines unread.
-    found.retain(|(path, seen)| !path.to_string_lossy().contains(".jsonl.reset.") || modified_at(seen) > Some(began));
-    found.sort_by_key(|(path, seen)| (is_database(path), modified_at(seen)));
-    for (path, seen) in &found {
+    // A session that was reset before the job first ran is over. A later one may have ended with lines unread.
+    found.retain(|(path, metadata)| {
+        !path.to_string_lossy().contains(".jsonl.reset.") || modified_at(metadata) > Some(began)
+    });
+    // The oldest comes first, so that a promise is known before the work that follows it.
+    found.sort_by_key(|(path, metadata)| (is_database(path), modified_at(metadata)));
+
+    let mut scanned = Scanned::default();
+    let mut keys = SessionKeys::default();
+    for (path, metadata) in &found {
         let name = path.to_string_lossy().into_owned();
         if is_database(path) {
             let reading = scan.read_database(path, openclaw_agent(path), earlier);
@@ -147,17 +172,24 @@ pub fn scan(pattern: &Pattern, times: TimeReader, limits: Limits, wanted: Wanted
                     scanned.cursors.append(&mut cursors_of_database(earlier, path));
                 }
             }
-        } else if modified_at(seen).is_none_or(|changed| changed >= horizon) {
+        } else if modified_at(metadata).is_none_or(|changed| changed >= horizon) {
             let before = earlier.get(&name);
-            let cursor = scan.read_file(path, seen, before, keys.conversation(path)).map_err(|error| {
-                if error.kind() != ErrorKind::NotFound {
-                    scanned.rows.add_flaw(cannot_read(path, &error));
+            let cursor = match scan.read_file(path, metadata, before, keys.conversation(path)) {
+                Ok(cursor) => Some(cursor),
+                Err(error) => {
+                    if error.kind() != ErrorKind::NotFound {
+                        scanned.rows.add_flaw(cannot_read(path, &error));
+                    }
+                    before.cloned()
                 }
-            });
-            scanned.cursors.extend(cursor.ok().or(before.cloned()).map(|cursor| (name, cursor)));
+            };
+            if let Some(cursor) = cursor {
+                scanned.cursors.insert(name, cursor);
+            }
         }
         scanned.transcripts += 1;
     }
+
     for (name, _) in scanned.cursors.iter().filter(|(_, cursor)| cursor.is_foreign()) {
         scanned.rows.add_flaw(format!("{name} is in no transcript format that this roundsman knows"));
     }
