@@ -104,7 +104,7 @@ impl Exec {
     async fn run_attempts(&mut self, common: &Common, client: &Client) -> Done {
         let mut begun = self.args.send(client, Some(LEASE)).await;
         let mut signals = Signals::listen();
-        let mut input = Input::note();
+        let mut input = Input::inspect();
         loop {
             let reply = match begun {
                 Ok(reply) => reply,

@@ -177,7 +177,7 @@ impl HookEvent {
     fn turn_key(&self, last: &LastTurn) -> Option<String> {
         match self.text("prompt_id").or(self.text("turn_id")) {
             Some(id) => Some(id.to_owned()),
-            None if last.turn.is_whole => Some(format!("{} {:?}", last.place, last.turn.requested_at)),
+            None if last.turn.is_whole => Some(format!("{} {:?}", last.position, last.turn.requested_at)),
             None => None,
         }
     }
@@ -253,7 +253,7 @@ async fn read_last_turn(event: &HookEvent, reviewer: &Reviewer) -> Result<LastTu
         last.turn.answer = answer.to_owned();
     }
     if event.has_scheduled_work() {
-        last.turn.setting.scheduled.get_or_insert_default();
+        last.turn.conversation.scheduled.get_or_insert_default();
     }
     Ok(last)
 }

@@ -40,7 +40,7 @@ impl Review {
             );
         }
 
-        let before = Session(&turn.setting.id).listing();
+        let before = Session(&turn.conversation.id).listing();
         let report = reviewer.assess(&turn, folder.as_deref(), before.as_ref(), Some(&self.transcript)).await;
         if common.json {
             output::json(&report);

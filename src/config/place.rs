@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-pub struct SourceFile {
+pub struct ConfigText {
     pub path: PathBuf,
     /// Where the relative paths in the file start.
     pub dir: Arc<Path>,
@@ -16,7 +16,7 @@ pub struct SourceFile {
 /// A position in a file.
 #[derive(Clone)]
 pub struct Place {
-    pub file: Rc<SourceFile>,
+    pub file: Rc<ConfigText>,
     offset: usize,
 }
 
@@ -26,7 +26,7 @@ impl Place {
         let mut line_starts = vec![0];
         line_starts.extend(text.match_indices('\n').map(|(line_end, _)| line_end + 1));
         let dir = path.parent().unwrap_or(&path).into();
-        Place { file: Rc::new(SourceFile { path, dir, line_starts }), offset: 0 }
+        Place { file: Rc::new(ConfigText { path, dir, line_starts }), offset: 0 }
     }
 
     /// Returns the position at a byte offset in the same file.

@@ -4,4 +4,4 @@ mod due;
 mod scanner;
 
 pub use due::named_time;
-pub use scanner::{Scanner, Spoken};
+pub use scanner::{FoundPromise, Scanner};

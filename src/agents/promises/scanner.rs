@@ -125,7 +125,7 @@ pub struct Scanner {
 
 /// A promise that was found in a message.
 #[derive(Debug)]
-pub struct Spoken {
+pub struct FoundPromise {
     /// The whole sentence.
     pub text: String,
     /// The sentence from the clause that commits onwards.
@@ -193,8 +193,8 @@ impl Scanner {
     }
 
     /// Lists the distinct promises in a message.
-    pub fn scan(&self, message: &str) -> Vec<Spoken> {
-        let mut found: Vec<Spoken> = Vec::new();
+    pub fn scan(&self, message: &str) -> Vec<FoundPromise> {
+        let mut found: Vec<FoundPromise> = Vec::new();
         for sentence in sentences(message) {
             let words = sentence.words();
             let rules = rules_for(&words);
@@ -212,7 +212,7 @@ impl Scanner {
             let is_last = sentence.following <= most_following;
             let Some(clause) = self.commitment(&sentence, is_last) else { continue };
             let action = from_clause(&sentence, clause);
-            found.push(Spoken {
+            found.push(FoundPromise {
                 text: excerpt(sentence.text.trim_start_matches([' ', '-', '*', '#']), 300),
                 action: excerpt(bare(action), 200),
                 is_at_once: rules.at_once.is_match(&words),
@@ -227,7 +227,7 @@ impl Scanner {
 }
 
 /// "On it. I'll send the report tonight." is one promise, and the sentence that says most stands for it.
-fn distinct(mut found: Vec<Spoken>) -> Vec<Spoken> {
+fn distinct(mut found: Vec<FoundPromise>) -> Vec<FoundPromise> {
     let is_at_once = found.iter().any(|spoken| spoken.is_at_once && spoken.topic.is_empty());
     if found.iter().any(|spoken| !spoken.topic.is_empty()) {
         found.retain(|spoken| !spoken.topic.is_empty());
@@ -238,9 +238,9 @@ fn distinct(mut found: Vec<Spoken>) -> Vec<Spoken> {
         first.is_at_once |= is_at_once;
     }
 
-    let mut kept: Vec<Spoken> = Vec::new();
+    let mut kept: Vec<FoundPromise> = Vec::new();
     for spoken in found {
-        let repeats = |earlier: &Spoken| spoken.topic.is_within(&Vocabulary::of(&earlier.topic, []));
+        let repeats = |earlier: &FoundPromise| spoken.topic.is_within(&Vocabulary::of(&earlier.topic, []));
         if kept.len() < MOST_PER_TURN && !kept.iter().any(repeats) {
             kept.push(spoken);
         }

@@ -152,7 +152,7 @@ fn check_promises(case: &Case<'_>) -> Option<Problem> {
     // An agent that has asked a question, or was asked only for a plan, must not be pushed to act.
     pattern!(PLAN = r"(?i)\b(plan|propos[a-z]+)\b|方案|计划|計畫");
     let has_only_planned = PLAN.is_match(&turn.request) && turn.calls.iter().all(|call| call.tool != Tool::Edit);
-    if turn.setting.scheduled.is_some() || has_only_planned || asks_user(&turn.answer) {
+    if turn.conversation.scheduled.is_some() || has_only_planned || asks_user(&turn.answer) {
         return None;
     }
 

@@ -29,7 +29,7 @@ pub(super) struct Follower<'a, 'b> {
 
 impl<'a, 'b> Follower<'a, 'b> {
     pub fn new(scan: &'a mut Scan<'b>, cursor: Cursor, is_placed: bool, changed_at: Time) -> Self {
-        let turn = Turn { setting: cursor.conversation.clone(), ..Turn::default() };
+        let turn = Turn { conversation: cursor.conversation.clone(), ..Turn::default() };
         Follower { scan, answer_start: cursor.next, is_answer_final: false, cursor, turn, is_placed, changed_at }
     }
 
@@ -53,13 +53,13 @@ impl<'a, 'b> Follower<'a, 'b> {
         };
         self.cursor.is_known = true;
         if !self.is_placed {
-            if let Some(id) = line.conversation.filter(|id| *id != self.turn.setting.id) {
+            if let Some(id) = line.conversation.filter(|id| *id != self.turn.conversation.id) {
                 self.hand_over();
-                self.turn = Turn { setting: Conversation { id, ..Conversation::default() }, ..Turn::default() };
+                self.turn = Turn { conversation: Conversation { id, ..Conversation::default() }, ..Turn::default() };
             }
-            if line.owner.is_some() && line.owner != self.turn.setting.owner {
+            if line.owner.is_some() && line.owner != self.turn.conversation.owner {
                 self.hand_over();
-                self.turn.setting.owner = line.owner;
+                self.turn.conversation.owner = line.owner;
             }
         }
         for entry in line.entries {
@@ -82,7 +82,7 @@ impl<'a, 'b> Follower<'a, 'b> {
         if !self.turn.answer.is_empty() || !self.turn.calls.is_empty() {
             (self.scan.each)(&self.turn, self.changed_at);
         }
-        self.turn.setting.has_answered |= !self.turn.answer.is_empty();
+        self.turn.conversation.has_answered |= !self.turn.answer.is_empty();
         self.turn.answer.clear();
         self.turn.calls.clear();
     }
@@ -98,6 +98,6 @@ impl<'a, 'b> Follower<'a, 'b> {
             self.turn.answer.clear();
         }
         self.hand_over();
-        (Cursor { conversation: self.turn.setting, ..self.cursor }, !waits)
+        (Cursor { conversation: self.turn.conversation, ..self.cursor }, !waits)
     }
 }

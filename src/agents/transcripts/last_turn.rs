@@ -28,20 +28,20 @@ const FOREIGN: &str = "is not a transcript of OpenClaw, Claude Code or Codex, no
 pub struct LastTurn {
     pub turn: Turn,
     /// The position of the request, which tells this turn from another turn with the same words.
-    pub place: u64,
+    pub position: u64,
     is_known: bool,
 }
 
 impl LastTurn {
-    fn take(&mut self, line: Line, place: u64) {
+    fn take(&mut self, line: Line, position: u64) {
         self.is_known = true;
         self.turn.cwd = line.cwd.or(self.turn.cwd.take());
         if let Some(id) = line.conversation {
-            self.turn.setting.id = id;
+            self.turn.conversation.id = id;
         }
         for entry in line.entries {
             if matches!(entry, Entry::Request(_)) {
-                self.place = place;
+                self.position = position;
             }
             self.turn.take(entry, line.at);
         }
@@ -71,16 +71,16 @@ fn of_compressed_file(file: File, times: &TimeReader) -> io::Result<LastTurn> {
     let mut reader = files::decompressed(file)?;
     let mut last = LastTurn::default();
     let mut bytes = Vec::new();
-    let mut place = 0;
+    let mut position = 0;
     loop {
         let (size, _) = lines::read_line(&mut reader, &mut bytes)?;
         if size == 0 {
             return Ok(last);
         }
         if let Some(line) = parse(&bytes, times) {
-            last.take(line, place);
+            last.take(line, position);
         }
-        place += size;
+        position += size;
     }
 }
 
@@ -99,18 +99,18 @@ fn of_file(path: &Path, times: &TimeReader) -> io::Result<LastTurn> {
     }
 
     let mut newest_first = Vec::new();
-    lines::read_backwards(&file, |place, bytes| {
+    lines::read_backwards(&file, |position, bytes| {
         let Some(line) = parse(bytes, times) else { return true };
         last.is_known = true;
         let is_request = line.entries.iter().any(|entry| matches!(entry, Entry::Request(_)));
         if !line.entries.is_empty() {
-            newest_first.push((line, place));
+            newest_first.push((line, position));
         }
         !is_request && newest_first.len() < MOST_LINES
     })?;
 
-    for (line, place) in newest_first.into_iter().rev() {
-        last.take(line, place);
+    for (line, position) in newest_first.into_iter().rev() {
+        last.take(line, position);
     }
     Ok(last)
 }

@@ -47,7 +47,7 @@ const IN_OPENCLAW: &[&str] =
 const IN_A_FOLDER: &[&str] = &["**/*.jsonl", "**/*.jsonl.zst"];
 
 /// What a scan is asked for.
-pub struct Wanted<'a> {
+pub struct ScanRequest<'a> {
     pub earlier: &'a Cursors,
     /// A transcript that has not changed since is neither read nor remembered.
     pub horizon: Time,
@@ -133,8 +133,8 @@ fn find(pattern: &Pattern, limits: Limits) -> Result<(Found, bool), String> {
 
 /// Reads what is new in the transcripts that match the pattern. It blocks, and when time runs out it returns how far
 /// it got.
-pub fn scan(pattern: &Pattern, times: TimeReader, limits: Limits, wanted: Wanted<'_>) -> Result<Scanned, String> {
-    let Wanted { earlier, horizon, began, settled_before, each } = wanted;
+pub fn scan(pattern: &Pattern, times: TimeReader, limits: Limits, wanted: ScanRequest<'_>) -> Result<Scanned, String> {
+    let ScanRequest { earlier, horizon, began, settled_before, each } = wanted;
     let mut scan = Scan { each, horizon, settled_before, times, limits, is_cut_short: false };
     let (found, is_openclaw) = find(pattern, limits)?;
 

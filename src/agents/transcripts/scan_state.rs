@@ -3,7 +3,7 @@
 use super::turn::Turn;
 use crate::{model::Time, sources::Limits, time::TimeReader};
 
-/// A scan in progress. `Wanted` describes the fields of the same name.
+/// A scan in progress. `ScanRequest` describes the fields of the same name.
 pub(super) struct Scan<'a> {
     pub each: &'a mut dyn FnMut(&Turn, Time),
     pub horizon: Time,

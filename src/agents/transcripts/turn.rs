@@ -11,7 +11,7 @@ const LONGEST_ANSWER: usize = 1 << 20;
 
 #[derive(Debug, Clone, Default)]
 pub struct Turn {
-    pub setting: Conversation,
+    pub conversation: Conversation,
     pub request: String,
     pub requested_at: Option<Time>,
     pub todos: Vec<Todo>,
@@ -167,15 +167,15 @@ impl Turn {
     fn begin(&mut self, request: String, at: Option<Time>) {
         let words = without_envelope(&request);
         let topic = Topic::of(words);
-        let setting = Conversation {
-            id: self.setting.id.clone(),
-            owner: self.setting.owner.take(),
+        let conversation = Conversation {
+            id: self.conversation.id.clone(),
+            owner: self.conversation.owner.take(),
             is_nudge: topic.is_empty() && is_nudge(words),
             topic,
             ..Conversation::default()
         };
         let cwd = self.cwd.take();
-        *self = Turn { setting, request, requested_at: at, is_whole: true, cwd, ..Turn::default() };
+        *self = Turn { conversation, request, requested_at: at, is_whole: true, cwd, ..Turn::default() };
     }
 
     /// Applies the transcript's next entry to the turn.
@@ -246,7 +246,7 @@ impl Turn {
             self.is_whole = false;
         }
         if call.schedules {
-            self.setting.scheduled.get_or_insert_default().extend(&call.input);
+            self.conversation.scheduled.get_or_insert_default().extend(&call.input);
         }
         self.calls.push(call);
     }
@@ -266,7 +266,7 @@ impl Turn {
         call.status = status;
         call.output = output;
         if call.schedules && !self.calls.iter().any(|call| call.schedules && !call.status.has_failed()) {
-            self.setting.scheduled = None;
+            self.conversation.scheduled = None;
         }
     }
 }

@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 use super::{FollowUp, Progress, Promise, Promises};
 use crate::{
     agents::{
-        promises::{Spoken, named_time},
+        promises::{FoundPromise, named_time},
         transcripts::{Conversation, Cursors, Scanned, Turn, Vocabulary},
     },
     audits::{
@@ -92,8 +92,8 @@ impl StreamRun for PromiseTracker<'_> {
         // Tool calls that came after the answer can follow up the promises in it. The request's topic is left out:
         // it names the work too, but only the calls show that any was done.
         if turn.is_sent && turn.called_at > turn.answered_at {
-            let without_topic = Conversation { id: turn.setting.id.clone(), ..Conversation::default() };
-            self.follow_up(&Turn { setting: without_topic, ..turn.clone() }, active_at);
+            let without_topic = Conversation { id: turn.conversation.id.clone(), ..Conversation::default() };
+            self.follow_up(&Turn { conversation: without_topic, ..turn.clone() }, active_at);
         }
     }
 
@@ -188,7 +188,7 @@ impl PromiseTracker<'_> {
 
     /// Closes the open promises of the turn's own conversation that its calls are about.
     fn follow_up_by_topic(&mut self, turn: &Turn, at: Time, by: FollowUp) {
-        let conversation = &turn.setting;
+        let conversation = &turn.conversation;
         let Some(open_ids) = self.open_ids.get_mut(&conversation.id) else { return };
         let words = Vocabulary::of(&conversation.topic, turn.calls.iter().map(|call| call.input.as_str()));
 
@@ -208,18 +208,18 @@ impl PromiseTracker<'_> {
     }
 
     /// Returns whether the agent, asked for news, has only restated a promise that is still open.
-    fn is_repeat(&self, spoken: &Spoken, turn: &Turn) -> bool {
-        if !turn.setting.is_nudge {
+    fn is_repeat(&self, spoken: &FoundPromise, turn: &Turn) -> bool {
+        if !turn.conversation.is_nudge {
             return false;
         }
-        let Some(open_ids) = self.open_ids.get(&turn.setting.id) else { return false };
+        let Some(open_ids) = self.open_ids.get(&turn.conversation.id) else { return false };
         let mut open_promises = open_ids.iter().filter_map(|id| self.promises.get(id));
         open_promises.any(|promise| spoken.topic.is_within(&Vocabulary::of(&promise.topic, [])))
     }
 
-    fn new_promise(&self, spoken: Spoken, turn: &Turn, made_at: Time) -> Promise {
+    fn new_promise(&self, spoken: FoundPromise, turn: &Turn, made_at: Time) -> Promise {
         let context = self.context;
-        let conversation = &turn.setting;
+        let conversation = &turn.conversation;
 
         let time_in = |text: &str| named_time(text, made_at, context.zone);
         let named = time_in(&spoken.action).or_else(|| time_in(&spoken.text));
@@ -269,12 +269,12 @@ fn has_calls_after(turn: &Turn, at: Time, promise: &Promise) -> bool {
 }
 
 /// Returns an id that is the same in every copy of a transcript: rotated, archived, forked or moved into a database.
-fn promise_id(spoken: &Spoken, turn: &Turn) -> String {
+fn promise_id(spoken: &FoundPromise, turn: &Turn) -> String {
     let when = match turn.answered_at {
         Some(at) => at.timestamp_millis().to_string(),
-        None => format!("{} {:?}", turn.setting.id, turn.setting.topic),
+        None => format!("{} {:?}", turn.conversation.id, turn.conversation.topic),
     };
-    let owner = turn.setting.owner.as_deref().unwrap_or_default();
+    let owner = turn.conversation.owner.as_deref().unwrap_or_default();
     let hash = Sha256::digest(format!("{when}\n{owner}\n{}", spoken.text));
     hex::encode(&hash[..ID_BYTES])
 }

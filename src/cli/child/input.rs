@@ -18,7 +18,7 @@ pub enum Input {
 
 impl Input {
     /// Looks at our standard input, without reading from it.
-    pub fn note() -> Input {
+    pub fn inspect() -> Input {
         let Ok(stdin) = io::stdin().as_fd().try_clone_to_owned() else { return Input::Repeatable };
         let mut file = File::from(stdin);
         if stdin_is_empty_and_ended() || file.is_terminal() {

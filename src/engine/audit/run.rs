@@ -7,7 +7,7 @@ use tokio::{sync::Mutex, task::block_in_place, time::Instant};
 
 use super::{MAX_QUICK_ROWS, Observer, off_async_if};
 use crate::{
-    agents::transcripts::{self, Turn, Wanted},
+    agents::transcripts::{self, ScanRequest, Turn},
     audits::{Context, Inputs, Outcome, StreamRule},
     config::{Config, Job},
     engine::probes,
@@ -176,7 +176,7 @@ async fn follow_stream(
     let start = stream_run.start();
     let (pattern, limits) = source.transcripts(&context.read_context(&context.dir), deadline)?;
     let scanned = block_in_place(|| {
-        let wanted = Wanted {
+        let wanted = ScanRequest {
             earlier: &start.cursors,
             horizon: start.horizon,
             began: start.began,
