@@ -35,6 +35,8 @@ const MISPLACED: [(&[&str], &str); 3] = [
         &[
             "where",
             "fields",
+            "allow_empty",
+            "min_size",
             "gone_when",
             "hidden_when",
             "blocked_when",
