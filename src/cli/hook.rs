@@ -220,7 +220,7 @@ async fn check_turn(event: &HookEvent, common: &Common) -> Result<Option<Value>,
 
     let max_rounds = reviewer.max_rounds();
     let language = reviewer.language(turn);
-    let next = rounds.fail(max_rounds);
+    let next = rounds.count_failure(max_rounds);
     // A send-back that is not counted could be repeated for ever.
     session.keep_rounds(&rounds).map_err(HookError::Rounds)?;
 
@@ -238,7 +238,7 @@ async fn check_turn(event: &HookEvent, common: &Common) -> Result<Option<Value>,
                 "本轮退回 {max_rounds} 次后仍未通过完成度检查。{focus}"
             ))))
         }
-        Next::GivenUp => Ok(None),
+        Next::AlreadyGivenUp => Ok(None),
     }
 }
 
@@ -253,6 +253,7 @@ async fn read_last_turn(event: &HookEvent, reviewer: &Reviewer) -> Result<LastTu
         last.turn.answer = answer.to_owned();
     }
     if event.has_scheduled_work() {
+        // The runtime says that work is scheduled but not what it is about, so its topic stays empty.
         last.turn.conversation.scheduled.get_or_insert_default();
     }
     Ok(last)
@@ -278,6 +279,7 @@ fn rounds_so_far(event: &HookEvent, last: &LastTurn) -> Rounds {
 async fn tell_daemon(common: &Common, session_id: &str, folder: Option<&Path>, report: &Report) {
     let Ok(client) = Client::of_reporter(common) else { return };
     let body = json!({
+        // A hook's turn has no id of its own, so the session's id names the alert's subject.
         "turn": excerpt(session_id, 200),
         "cwd": folder.map(Path::to_string_lossy),
         "assessment": report.assessment,

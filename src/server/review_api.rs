@@ -144,7 +144,7 @@ async fn next_round(
             }
             Ok(None)
         }
-        Next::GivenUp => Ok(None),
+        Next::AlreadyGivenUp => Ok(None),
     }
 }
 

@@ -21,7 +21,7 @@ impl SentBackTurns {
             Some(index) => turns.remove(index).expect("the index was just found"),
             None => Rounds { turn: turn_id.to_owned(), failed: 0 },
         };
-        let next = rounds.fail(max_rounds);
+        let next = rounds.count_failure(max_rounds);
 
         if turns.len() == TURNS_REMEMBERED {
             turns.pop_front();

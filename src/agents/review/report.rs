@@ -38,6 +38,7 @@ pub struct Problem {
 pub struct Report {
     /// `None` if the check could not finish, which is no verdict.
     pub assessment: Option<Assessment>,
+    /// What the agent should put right first.
     pub focus: Option<String>,
     pub findings: Vec<Problem>,
     #[serde(skip_serializing_if = "Option::is_none")]

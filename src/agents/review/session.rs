@@ -22,21 +22,25 @@ pub struct Rounds {
     pub failed: u32,
 }
 
+/// What to do about a turn that has just failed its check.
 #[derive(Debug, PartialEq)]
 pub enum Next {
+    /// Send it back to the agent. The number counts the send-backs, from 1.
     SendBack(u32),
-    /// The last check has just failed.
+    /// The send-backs are used up, so tell the user and the daemon.
     GiveUp,
-    GivenUp,
+    /// They have been told already.
+    AlreadyGivenUp,
 }
 
 impl Rounds {
-    pub fn fail(&mut self, most: u32) -> Next {
+    /// Counts a failed check, and says what follows from it. `most` is the limit on send-backs.
+    pub fn count_failure(&mut self, most: u32) -> Next {
         self.failed = self.failed.saturating_add(1);
         match self.failed {
             round if round <= most => Next::SendBack(round),
             round if round == most + 1 => Next::GiveUp,
-            _ => Next::GivenUp,
+            _ => Next::AlreadyGivenUp,
         }
     }
 }
