@@ -38,29 +38,21 @@ pub struct LogFiles<'a> {
 
 impl Logs for LogFiles<'_> {
     fn last_change(&self, path: &str) -> Result<Option<Time>, String> {
-        self.try_last_change(path).map_err(|error| error.to_string())
-    }
-
-    fn tail(&self, path: Option<&str>) -> Result<Vec<String>, String> {
-        let Some(path) = path else { return Ok(Vec::new()) };
-        self.try_tail(path).map_err(|error| error.to_string())
-    }
-}
-
-impl LogFiles<'_> {
-    fn try_last_change(&self, path: &str) -> Result<Option<Time>, FileError> {
         let Some(real_path) = self.locate(path)? else { return Ok(None) };
         let metadata = metadata_if_present(&real_path)?;
         Ok(metadata.as_ref().and_then(modified_at))
     }
 
-    fn try_tail(&self, path: &str) -> Result<Vec<String>, FileError> {
+    fn tail(&self, path: Option<&str>) -> Result<Vec<String>, String> {
+        let Some(path) = path else { return Ok(Vec::new()) };
         let Some(real_path) = self.locate(path)? else { return Ok(Vec::new()) };
         let file = self.open_to_quote(&real_path)?;
         let bytes = read_end(file).map_err(|error| FileError::unreadable(&real_path, error))?;
         Ok(last_lines(&decode_file(&bytes, None).text))
     }
+}
 
+impl LogFiles<'_> {
     /// Returns the file that a path leads to, with links resolved, or `None` if there is no such file.
     fn locate(&self, path: &str) -> Result<Option<PathBuf>, FileError> {
         let named_path = resolve_path(self.log_dir.unwrap_or(self.job_dir), path);
