@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::zone::ZoneName;
 use crate::{
     model::{Details, Verdict, stamp},
-    store::{self, IncidentRecord},
+    store::{self, Delivery, IncidentRecord},
 };
 
 /// The response of `GET history`.
@@ -52,18 +52,6 @@ impl Incident {
     }
 }
 
-/// One alert of an incident, on its way to one sink.
-#[derive(Serialize, Deserialize)]
-pub struct Delivery {
-    pub event: String,
-    pub level: String,
-    pub at: String,
-    pub sink: String,
-    pub state: String,
-    pub done_at: Option<String>,
-    pub error: Option<String>,
-}
-
 /// Something that a person did, such as an ack.
 #[derive(Serialize, Deserialize)]
 pub struct Action {
@@ -102,17 +90,8 @@ impl From<IncidentRecord> for Incident {
         };
 
         if let Some(history) = record.history {
-            let deliveries = history.deliveries.into_iter().map(|delivery| Delivery {
-                event: delivery.event,
-                level: delivery.level,
-                at: delivery.at,
-                sink: delivery.sink,
-                state: delivery.state,
-                done_at: delivery.done_at,
-                error: delivery.error,
-            });
             incident.details = Some(history.details);
-            incident.deliveries = Some(deliveries.collect());
+            incident.deliveries = Some(history.deliveries);
             incident.actions = Some(history.actions.into_iter().map(Action::from).collect());
         }
         incident

@@ -15,7 +15,7 @@ mod zone;
 
 pub use actions::{CreatedSilence, Note, Resend, Resent, SilenceList};
 pub use error::ErrorBody;
-pub use incidents::{Action, Delivery, History, Incident};
+pub use incidents::{Action, History, Incident};
 pub use promises::{Promise, PromiseList, PromiseState};
 pub use receipt::{BeginOutcome, Receipt, RunList, RunReason, RunState, Terms, WorkerOutcome};
 pub use runs::{

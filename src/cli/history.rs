@@ -4,8 +4,9 @@ use chrono_tz::Tz;
 
 use super::{Common, Done, Exit, client::Client, output, status::incident_state};
 use crate::{
-    api::{self, Action, Delivery, Incident},
+    api::{self, Action, Incident},
     model::text::one_line,
+    store::Delivery,
 };
 
 #[derive(clap::Args)]

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use sqlx::{AssertSqlSafe, FromRow};
 
 use super::{
@@ -47,8 +47,8 @@ pub struct IncidentHistory {
     pub actions: Vec<Action>,
 }
 
-/// One alert to one sink, as it is shown.
-#[derive(Debug, Clone, Serialize)]
+/// One alert to one sink, as the pages and the API show it. The field names are part of the API.
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Delivery {
     pub event: String,
     pub level: String,

@@ -32,7 +32,7 @@ pub use counter::Counter;
 pub use deliveries::{DeliveryState, MessageKey, SinkFault, SinkTrouble, Waiting};
 pub use error::{Fenced, Result, WriteFailure};
 pub use handle::Store;
-pub use history::{Action, IncidentQuery, IncidentRecord, RunRecord, SubjectQuery};
+pub use history::{Action, Delivery, IncidentQuery, IncidentRecord, RunRecord, SubjectQuery};
 pub use job_locks::JobLock;
 pub use job_states::JobRecord;
 pub use lease::{Lease, LeaseKey};
