@@ -13,6 +13,7 @@ mod history;
 mod hook;
 mod import;
 mod init;
+mod logging;
 mod manual;
 mod open;
 mod output;
