@@ -1,0 +1,1 @@
+//! The outbox under long backlogs and sinks that throttle.

@@ -1,0 +1,1 @@
+//! One target that hangs or is crowded must not hurt the others.

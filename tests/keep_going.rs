@@ -1,0 +1,1 @@
+//! Starting on the last configuration that loaded.

@@ -1,0 +1,1 @@
+//! Mail through a real Postfix: recipients that fail alone, and the HELO name.

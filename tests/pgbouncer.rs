@@ -1,0 +1,1 @@
+//! Sources and the store behind a real PgBouncer.

@@ -1,0 +1,1 @@
+//! Open incidents while levels, sinks and names change.

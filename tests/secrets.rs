@@ -1,0 +1,1 @@
+//! Every secret of the configuration is hidden everywhere.

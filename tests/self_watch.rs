@@ -1,0 +1,1 @@
+//! A daemon that cannot do its job says so, or stops its heartbeat.

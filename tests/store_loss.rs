@@ -1,0 +1,1 @@
+//! A store that is deleted, replaced, locked or restored from a backup.
