@@ -13,6 +13,13 @@ struct State {
 }
 
 impl Health {
+    /// Returns the health of a daemon that starts on an earlier configuration, because its files have these problems.
+    pub fn with_rejected_reload(problems: Vec<String>) -> Health {
+        let health = Health::default();
+        health.set_rejected_reload(Some(problems));
+        health
+    }
+
     /// Returns the problems of the last reload, if it was rejected.
     pub fn rejected_reload(&self) -> Option<Vec<String>> {
         self.0.lock().rejected_reload.clone()

@@ -192,8 +192,8 @@ fn reload_finding(subject: &str, problems: Option<&[String]>, config: &Config) -
 
     let summary = say!(
         language,
-        "a reload was rejected, so the jobs from before keep running: {first}",
-        "配置重载被拒绝，原有任务继续运行：{first}"
+        "the configuration was rejected, so the last one that loaded is in use: {first}",
+        "配置被拒绝，当前使用的是上一次成功加载的配置：{first}"
     );
     let details = Details::new().with("problems", problems);
     Finding::new(subject, Verdict::Fail, "reload_rejected", summary).with_details(details)
