@@ -54,7 +54,8 @@ mod oid {
 
 pub(super) fn connect_options(server: Server<'_>) -> sqlx::Result<PgConnectOptions> {
     let options: PgConnectOptions = server.url.parse()?;
-    let options = options.application_name("roundsman").disable_statement_logging();
+    // PgBouncer refuses `extra_float_digits` as a startup parameter, so `begin_read_only` sets it.
+    let options = options.application_name("roundsman").extra_float_digits(None).disable_statement_logging();
 
     let Some(ca_file) = server.ca_file else { return Ok(options) };
     let options = options.ssl_root_cert_from_pem(ca_file.pem.to_vec());
@@ -91,10 +92,12 @@ pub(super) async fn query(
     Ok(rows)
 }
 
+/// Every setting is local to the transaction, because a pooler may lend the session to another client after it.
 async fn begin_read_only(connection: &mut PgConnection, zone: Tz, limits: Limits) -> sqlx::Result<()> {
     let millis = database_time_limit(limits).as_millis().min(i32::MAX as u128);
     let begin = format!(
-        "BEGIN READ ONLY; SET LOCAL statement_timeout = {millis}; SET LOCAL TimeZone = '{zone}'; SET LOCAL IntervalStyle = postgres"
+        "BEGIN READ ONLY; SET LOCAL statement_timeout = {millis}; SET LOCAL TimeZone = '{zone}'; \
+         SET LOCAL IntervalStyle = postgres; SET LOCAL extra_float_digits = 3"
     );
     connection.execute(sqlx::raw_sql(AssertSqlSafe(begin))).await?;
     Ok(())
