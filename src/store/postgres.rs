@@ -31,7 +31,10 @@ const POOL_SETTINGS: &str = "SET synchronous_commit = off; SET statement_timeout
 /// The SQLSTATE classes for a cardinality violation, bad data, a broken constraint and an exceeded limit.
 const PERMANENT_ERROR_CLASSES: [&str; 4] = ["21", "22", "23", "54"];
 
-pub fn options(url: &Secret) -> Result<AnyConnectOptions> {
+/// Says how to connect to the store.
+pub type Options = AnyConnectOptions;
+
+pub fn options(url: &Secret) -> Result<Options> {
     sqlx::any::install_default_drivers();
 
     // The parser's own error may quote the URL, and with it the password.
