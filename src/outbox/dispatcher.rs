@@ -7,6 +7,7 @@ use std::{
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
@@ -89,6 +90,20 @@ impl Outbox {
 
     pub fn trouble(&self, sink: &str) -> Option<SinkTrouble> {
         self.handle(sink).trouble.lock().clone()
+    }
+
+    /// Says why the outbox is not turning, if one of its workers is not. A receiver that is down is no such reason.
+    pub fn stall(&self) -> Option<String> {
+        if self.context.closing.is_cancelled() {
+            return None;
+        }
+
+        let now = Instant::now();
+        let config = self.context.config();
+        config.sinks.keys().find_map(|sink| {
+            let stall = self.handle(sink).health.lock().stall(now)?;
+            Some(format!("nothing is being sent to the sink {sink}: {stall}"))
+        })
     }
 
     /// Makes one attempt at all that waits for these sinks, parked alerts too. `run --once` uses this.

@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
+use super::health::WorkerHealth;
 use crate::{
     config::Config,
     store::{SinkTrouble, Store},
@@ -40,4 +41,5 @@ pub struct SinkHandle {
     /// Keeps a reload from starting a second worker, which would send each alert twice.
     pub has_worker: AtomicBool,
     pub trouble: Mutex<Option<SinkTrouble>>,
+    pub health: Mutex<WorkerHealth>,
 }

@@ -3,13 +3,16 @@
 
 use std::{
     collections::HashMap,
+    panic::AssertUnwindSafe,
     sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
+use futures_util::FutureExt;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{
+    health::Activity,
     plan::{Batch, Plan, plan},
     retry::backoff,
     shared::{SinkHandle, WorkerContext},
@@ -86,6 +89,12 @@ pub struct Worker {
     started_at: Time,
 }
 
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.begin(Activity::Ended);
+    }
+}
+
 impl Worker {
     pub fn new(name: &str, handle: Arc<SinkHandle>, context: WorkerContext) -> Worker {
         Worker {
@@ -132,16 +141,35 @@ impl Worker {
 
     /// Makes a round, unless the sink is another instance's. Returns when the next is due if no alert comes.
     async fn round_under_lease(&mut self, sink: &Sink, round: Round) -> Option<Instant> {
-        self.lease = self.context.store.lease(LeaseKey::Sink(&self.name))?;
-        let wake_at = match self.send_due(sink, round).await {
-            Ok(wake_at) => wake_at,
-            Err(error) => {
-                tracing::error!("sink {}: {error:#}", self.name);
-                Some(Instant::now() + RETRY_ROUND_AFTER)
-            }
+        let Some(lease) = self.context.store.lease(LeaseKey::Sink(&self.name)) else {
+            self.handle.health.lock().round_completed();
+            return None;
         };
+
+        self.lease = lease;
+        self.begin(Activity::UsingStore);
+        let outcome = AssertUnwindSafe(self.send_due(sink, round)).catch_unwind().await;
         self.lease = Lease::default();
+
+        let mut health = self.handle.health.lock();
+        let mut wake_at = Some(Instant::now() + RETRY_ROUND_AFTER);
+        match outcome {
+            Ok(Ok(next_round)) => {
+                health.round_completed();
+                wake_at = next_round;
+            }
+            Ok(Err(error)) => {
+                tracing::error!("sink {}: {error:#}", self.name);
+                health.round_failed(error.to_string());
+            }
+            Err(_panic) => health.round_panicked(),
+        }
+        health.begin(Activity::Resting);
         wake_at
+    }
+
+    fn begin(&self, activity: Activity) {
+        self.handle.health.lock().begin(activity);
     }
 
     /// Sends what can be sent. Returns when to look again if no alert comes.
@@ -317,11 +345,14 @@ impl Worker {
     /// Sends, and only then records: a crash in between repeats the message, under the same id.
     /// Returns the new state of the batch's alerts.
     async fn attempt(&mut self, sink: &Sink, batch: &Batch, message: &Message) -> anyhow::Result<DeliveryState> {
+        self.begin(Activity::Resting);
         sleep_until(self.next_send).await;
         // The store can refuse a late write, but not a late send. If the lease has lapsed, the sink's next owner may
         // be sending this message already.
         anyhow::ensure!(self.lease.is_current(), Fenced);
+        self.begin(Activity::Sending { timeout: sink.timeout().to_std() });
         let sent = sink.send_from(&self.context.node, message).await;
+        self.begin(Activity::UsingStore);
         self.next_send = Instant::now() + sink.batch_policy().gap;
 
         let now = time::now();

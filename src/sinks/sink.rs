@@ -1,7 +1,12 @@
 //! What all sinks have in common: which alerts they take, and the timeout and redaction around an attempt.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    path::Path,
+    sync::Arc,
+};
 
+use futures_util::FutureExt;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -101,7 +106,16 @@ impl Sink {
 
     /// Leaves in the message only the leading alerts that fit one request, and at least one.
     pub fn trim(&self, message: &mut Message) {
-        self.channel.trim(message, self.language);
+        let has_panicked = catch_unwind(AssertUnwindSafe(|| self.channel.trim(message, self.language))).is_err();
+        if has_panicked {
+            // Alerts then go one at a time, so that the one at fault is parked alone.
+            message.alerts.truncate(1);
+        }
+    }
+
+    /// Returns the time that one attempt may take.
+    pub fn timeout(&self) -> Span {
+        self.keys.timeout.unwrap_or(DEFAULT_TIMEOUT)
     }
 
     /// Makes one attempt from the instance named `node`, unless the sink is pinned to another.
@@ -116,10 +130,12 @@ impl Sink {
 
     /// Makes one attempt. The answer, or the cause of the failure, comes back short and without secrets.
     pub async fn send(&self, message: &Message) -> SendResult {
-        let timeout = self.keys.timeout.unwrap_or(DEFAULT_TIMEOUT);
+        let timeout = self.timeout();
         let attempt = Box::pin(self.channel.send(message, self.language, &self.dir));
-        let result = match tokio::time::timeout(timeout.to_std(), attempt).await {
-            Ok(result) => result,
+        let result = match tokio::time::timeout(timeout.to_std(), AssertUnwindSafe(attempt).catch_unwind()).await {
+            Ok(Ok(result)) => result,
+            // The message is parked, so that the sink goes on with the others.
+            Ok(Err(_panic)) => Err(SendError::permanent("an internal error in roundsman; its log has the details")),
             Err(_) => Err(SendError::unanswered(format!("no answer within {timeout}"))),
         };
 
