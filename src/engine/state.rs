@@ -9,6 +9,7 @@ use super::{
     cached_job::CachedJob,
     cluster::Membership,
     holds::{Due, Holds},
+    loops::Loops,
 };
 use crate::{
     config::Config,
@@ -22,6 +23,7 @@ use crate::{
 pub struct Engine {
     pub store: Arc<Store>,
     pub outbox: Outbox,
+    pub loops: Loops,
     /// This machine's name, for jobs and sinks that are pinned to one.
     pub node: String,
     config: watch::Sender<Arc<Config>>,
@@ -44,6 +46,7 @@ impl Engine {
             node,
             config,
             cached_jobs: Mutex::default(),
+            loops: Loops::default(),
             reading_silences: tokio::sync::Mutex::default(),
             membership: Mutex::default(),
         };

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     audits::Past,
-    engine::{ClusterUpdate, Engine},
+    engine::{ClusterUpdate, Engine, Loop},
     model::{JobId, Time},
     store::{LeaseKey, RunQuery},
     time::{self, Span},
@@ -43,15 +43,21 @@ impl Tasks {
 
         let reviewer = tasks.clone();
         tokio::spawn(async move {
+            let watch = reviewer.engine.loops.watch(Loop::TaskReview);
             while reloads.changed().await.is_ok() {
+                watch.begin_round();
                 reviewer.review_all(Occasion::Reload).await;
+                watch.rest();
             }
         });
 
         let follower = tasks.clone();
         tokio::spawn(async move {
+            let watch = follower.engine.loops.watch(Loop::TaskReview);
             while let Some(update) = cluster_updates.recv().await {
+                watch.begin_round();
                 follower.apply_cluster_update(&update).await;
+                watch.rest();
             }
         });
         tasks
@@ -59,7 +65,9 @@ impl Tasks {
 
     /// Wakes tasks and runs at their deadlines, for ever.
     async fn run_timers(self: Arc<Self>) {
+        let watch = self.engine.loops.watch(Loop::TaskTimers);
         loop {
+            watch.begin_round();
             for key in self.timers.take_due(time::now()) {
                 let tasks = self.clone();
                 tokio::spawn(async move {
