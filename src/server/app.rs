@@ -1,6 +1,6 @@
 //! The state that all handlers share.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use axum::extract::State;
 use serde::de::DeserializeOwned;
@@ -12,6 +12,8 @@ use crate::{
     scheduler::Health,
     tasks::Tasks,
 };
+
+const CHECK_STALL_EVERY: Duration = Duration::from_millis(500);
 
 /// The running daemon, as the handlers see it.
 pub struct App {
@@ -35,11 +37,22 @@ impl App {
         &self,
         action: impl Future<Output = Result<T, ActionError>> + Send + 'static,
     ) -> Result<T, ApiError> {
-        if let Some(stall) = self.health.stall() {
-            return Err(ApiError::unavailable(format!("nothing can be recorded now: {stall}")));
+        self.refuse_if_stalled()?;
+        let mut running = tokio::spawn(action);
+        loop {
+            // A stall that begins during the wait is answered too, because the action may then never end.
+            match tokio::time::timeout(CHECK_STALL_EVERY, &mut running).await {
+                Ok(joined) => return Ok(joined.map_err(|panic| ActionError::Store(panic.into()))??),
+                Err(_) => self.refuse_if_stalled()?,
+            }
         }
-        let outcome = tokio::spawn(action).await.map_err(|panic| ActionError::Store(panic.into()))?;
-        outcome.map_err(ApiError::from)
+    }
+
+    fn refuse_if_stalled(&self) -> Result<(), ApiError> {
+        match self.health.stall() {
+            Some(stall) => Err(ApiError::unavailable(format!("nothing can be recorded now: {stall}"))),
+            None => Ok(()),
+        }
     }
 
     /// Returns the address at which people reach us, if the configuration gives one.

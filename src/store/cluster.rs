@@ -7,7 +7,6 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use sqlx::any::AnyConnectOptions;
 
 use super::{
     counter::Counter,
@@ -80,7 +79,7 @@ struct UnusedLeases {
 }
 
 impl Cluster {
-    pub(super) fn new(pool: Pool, options: AnyConnectOptions) -> Cluster {
+    pub(super) fn new(pool: Pool, options: postgres::Options) -> Cluster {
         let state = State {
             // The first term has already lapsed: no lease may be used before the first heartbeat.
             term: Term::until(Instant::now()),
