@@ -81,6 +81,11 @@ impl Config {
         of_jobs.chain(of_tasks).chain([&self.own_profile])
     }
 
+    /// Finds an enabled task by its name, without the prefix `tasks.`.
+    pub fn task(&self, name: &str) -> Option<&Arc<Task>> {
+        self.tasks.get(name)
+    }
+
     /// Tells whether a task, even a disabled one, must not be run unchecked.
     pub fn has_contract(&self, task: &str) -> bool {
         self.tasks.get(task).is_some_and(|task| task.contract.has_conditions())

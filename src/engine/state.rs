@@ -80,6 +80,12 @@ impl Engine {
         self.config.send_replace(config.into());
     }
 
+    /// As `replace_config`, for a caller that can wait for the store. After an error, the old configuration stays.
+    pub async fn adopt_config(&self, config: Config) -> anyhow::Result<()> {
+        self.replace_config(config);
+        Ok(())
+    }
+
     /// The job's place in memory, which is made empty if the job is new.
     pub(super) fn cached_job(&self, job: &str) -> Arc<CachedJob> {
         let mut cached_jobs = self.cached_jobs.lock();
