@@ -49,6 +49,8 @@ impl Tasks {
 
         let (transaction, instance) = self.transaction_for_sender(&name, &Sender { instance, host }).await?;
         let task = &transaction.task;
+        // The client may have used a former name of the task, and keys are stored under the present one.
+        let name = task.name.clone();
         if task.contract.once && key.is_none() {
             return Err(ActionError::Invalid(format!("`{name}` runs once for each key, so it needs one")));
         }
@@ -119,6 +121,10 @@ impl Tasks {
                 return Ok(Begun::Refused(Refusal::Over, stored));
             }
             transaction = next_transaction;
+            // A reload may have renamed the task during the checks.
+            run.task = stored.task;
+            run.instance = stored.instance;
+            run.seq = stored.seq;
         }
 
         run.start(results, transaction.now());
