@@ -4,6 +4,7 @@ mod contract;
 mod contract_scan;
 mod de;
 mod defaults;
+mod digests;
 mod expand;
 mod files;
 mod job;
@@ -26,6 +27,7 @@ mod written_hosts;
 
 pub use contract::{Check, Contract, EvidenceKind};
 pub use contract_scan::shows_contract;
+pub use digests::Digests;
 pub use files::{is_config_file, locate};
 pub use job::Job;
 pub use load::{Needs, load, salvage_daemon};

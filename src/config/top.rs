@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use sqlx::postgres::PgConnectOptions;
 
-use super::{expand::Environment, role::Role};
+use super::{digests::Digests, expand::Environment, role::Role};
 use crate::{
     model::{
         Language,
@@ -47,6 +47,9 @@ pub struct Settings {
     pub(super) calendar: Calendar,
     /// How long a task has to report after a deadline that passed while the daemon was down. Default: "2m".
     startup_grace: Option<Span>,
+    /// What the instances on a shared `store` compare. On SQLite it has no tables.
+    #[serde(skip)]
+    pub digests: Digests,
 }
 
 impl Settings {

@@ -14,7 +14,7 @@ use tokio::sync::{Notify, mpsc};
 use super::systemd;
 use crate::{
     config::{Config, Needs, Problems, is_config_file, load},
-    engine::Engine,
+    engine::{Engine, Loop},
     transport::blocking,
 };
 
@@ -51,13 +51,17 @@ impl Reloads {
 }
 
 async fn serve(engine: Arc<Engine>, requested: Arc<Notify>, outcomes: mpsc::Sender<ReloadOutcome>) {
+    let watch = engine.loops.watch(Loop::Reload);
+    watch.begin_round();
     let mut loaded_from = snapshot(engine.config()).await;
     loop {
         let old = engine.config();
+        watch.rest();
         tokio::select! {
             () = requested.notified() => {}
             () = wait_for_save(&old, &loaded_from), if old.settings.reload_on_save => {}
         }
+        watch.begin_round();
         systemd::reloading();
 
         // The snapshot is taken before the load, so that a save during the load is not missed.

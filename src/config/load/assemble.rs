@@ -115,6 +115,10 @@ fn build_config(loader: &mut Loader<'_>, path: &Path, zone: Tz, main: MainFile, 
     let MainFile { mut settings, server, review, .. } = main;
     let secrets = Arc::new(mem::take(&mut loader.secrets));
 
+    if let Some(digests) = loader.digests.take() {
+        settings.digests = digests.in_zone(zone);
+    }
+
     let mut sinks = BTreeMap::new();
     for SinkSettings { name, channel, keys, dir } in main.sinks {
         let sink = Sink { name, channel, keys, language: settings.language, secrets: secrets.clone(), dir };

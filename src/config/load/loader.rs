@@ -8,6 +8,7 @@ use super::needs::Needs;
 use crate::{
     config::{
         de,
+        digests::Digests,
         expand::{Environment, Expander},
         node::Node,
         problem::Problems,
@@ -21,6 +22,8 @@ pub(super) struct Loader<'a> {
     pub problems: Problems,
     /// The secrets of every table that has been read so far.
     pub secrets: Secrets,
+    /// This is `None` unless the store is shared, because only instances compare their tables.
+    pub digests: Option<Digests>,
     /// The files and folders that have been read so far.
     pub watched: Vec<PathBuf>,
 }
@@ -32,7 +35,15 @@ impl<'a> Loader<'a> {
             expander: Expander::new(environment),
             problems: Problems::default(),
             secrets: Secrets::default(),
+            digests: None,
             watched: vec![main_path.to_owned()],
+        }
+    }
+
+    /// Adds the table `[group.name]` to those that instances compare. Call it before the table is expanded.
+    pub fn digest(&mut self, group: &str, name: &str, table: &Node) {
+        if let Some(digests) = &mut self.digests {
+            digests.add(format!("{group}.{name}"), table);
         }
     }
 

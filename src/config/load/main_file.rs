@@ -6,6 +6,7 @@ use super::{job_file::JobFile, loader::Loader};
 use crate::{
     agents::review::Review,
     config::{
+        digests::Digests,
         files, job, links,
         node::Node,
         role::Role,
@@ -41,6 +42,8 @@ pub(super) fn read(loader: &mut Loader<'_>, mut root: Node) -> (MainFile, Vec<Jo
     let server_table = root.take("server");
     let review_table = root.take("review");
 
+    let digests = Digests::of_settings(root.get("calendar"), review_table.as_ref());
+
     remove_unneeded_settings(loader, &mut root);
     loader.expand(&mut root);
     if let Some(include) = root.get("include") {
@@ -55,6 +58,7 @@ pub(super) fn read(loader: &mut Loader<'_>, mut root: Node) -> (MainFile, Vec<Jo
     if !root.has_failed() {
         main.declared_sinks = sink_tables.iter().map(|(name, _)| name.clone()).collect();
         main.settings = read_settings(loader, &root);
+        loader.digests = main.settings.postgres().is_some().then_some(digests);
         if let Some(table) = server_table {
             main.server = read_server(loader, table);
         }
@@ -136,6 +140,7 @@ fn read_review(loader: &mut Loader<'_>, mut table: Node, declared_sinks: &[Strin
 
 fn read_sink(loader: &mut Loader<'_>, name: String, mut table: Node) -> Option<SinkSettings> {
     job::check_name(&name, &table.place, &mut loader.problems);
+    loader.digest("sinks", &name, &table);
     loader.expand(&mut table);
     secrets::collect(&table, &mut loader.secrets);
     secrets::collect_url(table.get("url"), &mut loader.secrets);
