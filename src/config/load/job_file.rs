@@ -31,10 +31,14 @@ impl JobFile {
 
     /// Reads an included file, which may hold nothing else.
     pub fn read_included(path: &Path, problems: &mut Problems) -> Option<JobFile> {
-        let mut root = files::read(path, problems)?;
+        files::read(path, problems).map(|root| JobFile::of_included(root, problems))
+    }
+
+    /// Takes the tables of an included file, which may hold nothing else.
+    pub fn of_included(mut root: Node, problems: &mut Problems) -> JobFile {
         let file = JobFile::take_from(&mut root, problems);
         if file.has_syntax_error {
-            return Some(file);
+            return file;
         }
 
         for (key, node) in root.entries() {
@@ -45,6 +49,6 @@ impl JobFile {
             );
             problems.add(&node.place, message);
         }
-        Some(file)
+        file
     }
 }
