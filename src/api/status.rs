@@ -66,7 +66,7 @@ pub struct DaemonStatus {
     pub timezone: ZoneName,
     /// The problems of the last reload, if it was rejected.
     pub rejected_reload: Option<Vec<String>>,
-    /// Why audits are making no progress, if they are not.
+    /// Why the daemon cannot audit or cannot alert, if it cannot.
     pub stalled: Option<String>,
 }
 
@@ -77,6 +77,6 @@ pub struct InstanceStatus {
     pub name: String,
     /// How many jobs, tasks and sinks it holds the lease of.
     pub leases: i64,
-    /// A digest of the job, task and sink names in its configuration. Instances share work only while theirs agree.
+    /// A digest of the jobs, tasks and sinks in its configuration. Instances share work only while theirs agree.
     pub digest: String,
 }

@@ -60,7 +60,7 @@ pub(super) fn incident_state(incident: &Incident) -> String {
 fn print(status: &Status) {
     let zone = status.daemon.timezone.or_utc();
     if let Some(stall) = &status.daemon.stalled {
-        output::line(format_args!("AUDITS HAVE STOPPED: {}\n", one_line(stall)));
+        output::line(format_args!("AUDITS OR ALERTS HAVE STOPPED: {}\n", one_line(stall)));
     }
     print_jobs(&status.jobs, zone);
 

@@ -15,6 +15,7 @@ use super::{
     reload::{ReloadOutcome, Reloads},
     runs::Runs,
     self_watch::{self, Symptoms},
+    stall::Stall,
     store_alarm::StoreAlarm,
     systemd,
     tick::Ticks,
@@ -22,7 +23,7 @@ use super::{
 };
 use crate::{
     config::{Config, Job},
-    engine::{ClusterUpdate, Engine},
+    engine::{ClusterUpdate, Engine, Loop, LoopWatch},
     model::Time,
     store::LeaseKey,
     time,
@@ -34,8 +35,6 @@ const ABANDON_RUNS_WITHIN: Duration = Duration::from_secs(2);
 const SEND_ALERTS_WITHIN: Duration = Duration::from_secs(22);
 const CLOSE_STORE_WITHIN: Duration = Duration::from_secs(2);
 
-/// A commit that takes this long is not going to end.
-const COMMIT_HUNG_AFTER: Duration = Duration::from_secs(60);
 /// The wall clock has stepped back if it has lost more than this against the monotonic clock.
 const CLOCK_TOLERANCE: TimeDelta = TimeDelta::seconds(2);
 const SLEEP_WITHOUT_JOBS: Duration = Duration::from_secs(3600);
@@ -60,6 +59,8 @@ pub async fn serve(
 
     daemon.engine.outbox.start();
     daemon.apply_config(&daemon.engine.config());
+    // The start may have taken longer than a verdict lasts.
+    daemon.health.set_verdict(None);
     systemd::ready(&daemon.describe());
 
     loop {
@@ -110,6 +111,8 @@ struct Daemon {
     heartbeat: Heartbeat,
     store_alarm: StoreAlarm,
     self_watch: BackgroundTask,
+    /// Its round begins anew whenever a pass of self-watch ends. A pass that hangs or panics does not end.
+    self_watch_loop: Arc<LoopWatch>,
     pruning: BackgroundTask,
     next_pruning: Instant,
     /// The clocks at the last pass of the loop.
@@ -118,7 +121,10 @@ struct Daemon {
 
 impl Daemon {
     fn new(engine: Arc<Engine>, health: Arc<Health>) -> Daemon {
+        let self_watch_loop = Arc::new(engine.loops.watch(Loop::SelfWatch));
+        self_watch_loop.begin_round();
         Daemon {
+            self_watch_loop,
             runs: Runs::new(engine.clone()),
             store_alarm: StoreAlarm::resume(&engine.config()),
             engine,
@@ -244,35 +250,23 @@ impl Daemon {
         self.runs.launch(retries);
     }
 
-    /// Tells systemd, the server and `heartbeat_url` whether audits are making progress.
+    /// Tells systemd, the server and `heartbeat_url` whether the daemon can do its job.
     fn report_health(&mut self) {
-        let store_failure = self.store_alarm.check(&self.engine);
-        let hang = self.describe_hang();
-        // systemd restarts a daemon that stops saying this. A restart may cure a hang. It cannot cure a full disk,
-        // and would lose the alarm about it.
-        if hang.is_none() {
+        // While the store cannot be written, the loops wait for it, and have not hung.
+        if self.engine.store.failure().is_none() {
+            self.engine.loops.tick();
+        }
+        let store_alarm = self.store_alarm.check(&self.engine);
+        let stall = Stall::find(&self.engine, &self.runs, store_alarm);
+
+        // systemd restarts a daemon that stops saying this.
+        if !stall.as_ref().is_some_and(Stall::is_cured_by_restart) {
             systemd::alive();
         }
-
-        let stall = hang.or(store_failure);
-        let is_stalled = stall.is_some();
-        self.health.set_stall(stall);
-        if !is_stalled && self.runs.has_survived_first_runs() {
-            self.heartbeat.send_if_due(&self.engine);
+        if stall.is_none() && self.runs.has_survived_first_runs() {
+            self.heartbeat.send_if_due(self.engine.config());
         }
-    }
-
-    fn describe_hang(&self) -> Option<String> {
-        // While the store cannot be written, runs wait for it, and have not hung.
-        if let Some(job) = self.runs.hung_job()
-            && self.engine.store.failure().is_none()
-        {
-            return Some(format!("job {job} does not end"));
-        }
-        if self.engine.store.stuck_for() > COMMIT_HUNG_AFTER {
-            return Some("a commit to the store does not end".into());
-        }
-        None
+        self.health.set_verdict(stall);
     }
 
     fn start_self_watch(&mut self) {
@@ -280,9 +274,15 @@ impl Daemon {
             return;
         }
         let engine = self.engine.clone();
-        let symptoms = Symptoms { rejected_reload: self.health.rejected_reload(), overruns: self.runs.overruns() };
+        let self_watch_loop = self.self_watch_loop.clone();
+        let symptoms = Symptoms {
+            rejected_reload: self.health.rejected_reload(),
+            overruns: self.runs.overruns(),
+            heartbeat: self.heartbeat.reception(),
+        };
         self.self_watch.start_if_idle(async move {
             engine.watch_self(|job_state| self_watch::judge(&engine, &symptoms, job_state)).await;
+            self_watch_loop.begin_round();
         });
     }
 

@@ -1,15 +1,28 @@
 //! The health of the daemon itself, and the upkeep of its memory.
 
+use std::time::{Duration, Instant};
+
 use parking_lot::Mutex;
+
+use super::stall::Stall;
+
+/// The scheduler gives its verdict at every tick. One that is this old means that the scheduler has stopped.
+const VERDICT_LASTS: Duration = Duration::from_secs(20);
 
 /// What is wrong with the daemon, for the server to show.
 #[derive(Default)]
 pub struct Health(Mutex<State>);
 
-#[derive(Default)]
 struct State {
     rejected_reload: Option<Vec<String>>,
-    stall: Option<String>,
+    stall: Option<Stall>,
+    judged_at: Instant,
+}
+
+impl Default for State {
+    fn default() -> State {
+        State { rejected_reload: None, stall: None, judged_at: Instant::now() }
+    }
 }
 
 impl Health {
@@ -25,17 +38,25 @@ impl Health {
         self.0.lock().rejected_reload.clone()
     }
 
-    /// Returns why audits are making no progress, if they are not.
+    /// Returns why the daemon cannot do its job, if it cannot.
+    pub fn verdict(&self) -> Option<Stall> {
+        let state = self.0.lock();
+        if state.judged_at.elapsed() > VERDICT_LASTS { Some(Stall::Scheduler) } else { state.stall.clone() }
+    }
+
+    /// Returns the verdict in words.
     pub fn stall(&self) -> Option<String> {
-        self.0.lock().stall.clone()
+        self.verdict().map(|stall| stall.to_string())
     }
 
     pub(super) fn set_rejected_reload(&self, problems: Option<Vec<String>>) {
         self.0.lock().rejected_reload = problems;
     }
 
-    pub(super) fn set_stall(&self, stall: Option<String>) {
-        self.0.lock().stall = stall;
+    pub(super) fn set_verdict(&self, stall: Option<Stall>) {
+        let mut state = self.0.lock();
+        state.stall = stall;
+        state.judged_at = Instant::now();
     }
 }
 

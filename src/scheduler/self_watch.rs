@@ -1,8 +1,8 @@
-//! roundsman's findings about itself: its sinks, its reloads and its schedules. They become incidents of the job
-//! `roundsman`, like any others.
+//! roundsman's findings about itself: its sinks, its reloads, its heartbeat, its loops and its schedules. They become
+//! incidents of the job `roundsman`, like any others.
 //!
-//! In a cluster, each instance judges its own reload, and the jobs and sinks whose leases it holds. One instance, the
-//! leader, also judges what belongs to none of them.
+//! In a cluster, each instance judges itself, and the jobs and sinks whose leases it holds. One instance, the leader,
+//! also judges what belongs to none of them.
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
@@ -11,10 +11,11 @@ use std::{
 
 use chrono::TimeDelta;
 
+use super::heartbeat::Reception;
 use crate::{
     audits::{Judged, Outcome, Past},
     config::{Config, SINK_SUBJECT},
-    engine::{ClusterView, Engine},
+    engine::{ClusterView, Engine, StoppedLoop},
     incidents::JobState,
     model::{Details, Finding, OWN_JOB, Time, Verdict, say},
     store::{LeaseKey, SinkFault, SinkTrouble},
@@ -22,6 +23,10 @@ use crate::{
 };
 
 const RELOAD_SUBJECT: &str = "reload";
+const HEARTBEAT_SUBJECT: &str = "heartbeat";
+const LOOP_SUBJECT: &str = "loop";
+/// In a cluster, each instance has these subjects of its own, with its address after a slash.
+const INSTANCE_SUBJECTS: [&str; 3] = [RELOAD_SUBJECT, HEARTBEAT_SUBJECT, LOOP_SUBJECT];
 const SCHEDULE_SUBJECT: &str = "schedule/";
 const SINK_DOWN_AFTER: TimeDelta = TimeDelta::minutes(10);
 /// A job cannot keep its schedule once this many runs in a row have lasted into the next slot.
@@ -34,6 +39,7 @@ pub struct Symptoms {
     pub rejected_reload: Option<Vec<String>>,
     /// How many runs in a row overran, for each job that has run since the start.
     pub overruns: Arc<HashMap<Arc<str>, u32>>,
+    pub heartbeat: Reception,
 }
 
 /// Returns this instance's findings about itself. `job_state` is that of the job `roundsman`.
@@ -58,9 +64,21 @@ pub fn judge(engine: &Engine, symptoms: &Symptoms, job_state: &JobState) -> Outc
             findings.push(removed_sink_finding(&name, &config));
         }
     }
-    if let Some(subject) = reload_subject(cluster.as_ref()) {
+    if let Some(subject) = instance_subject(RELOAD_SUBJECT, cluster.as_ref()) {
         findings.push(reload_finding(&subject, symptoms.rejected_reload.as_deref(), &config));
     }
+
+    // These subjects are recorded only while they are in trouble.
+    let mut occasional = Vec::new();
+    if let Some(subject) = instance_subject(HEARTBEAT_SUBJECT, cluster.as_ref()) {
+        occasional.push(heartbeat_finding(&subject, &symptoms.heartbeat, &config));
+    }
+    if let Some(subject) = instance_subject(LOOP_SUBJECT, cluster.as_ref()) {
+        occasional.push(loop_finding(&subject, engine.loops.stopped().first(), &config));
+    }
+    occasional.retain(|finding| finding.verdict == Verdict::Fail || job_state.is_failing(finding.subject.as_deref()));
+    findings.extend(occasional);
+
     for name in late_jobs(symptoms, job_state) {
         if engine.holds_lease(LeaseKey::Job(name))
             && let Some(finding) = schedule_finding(name, symptoms.overruns.get(name).copied(), &config)
@@ -81,11 +99,11 @@ pub fn judge(engine: &Engine, symptoms: &Symptoms, job_state: &JobState) -> Outc
     Outcome { judged, is_complete: is_leader, unjudged, ..Outcome::default() }
 }
 
-/// Returns the subject for this instance's reloads. In a cluster, a single run has no address, and so no subject.
-fn reload_subject(cluster: Option<&ClusterView>) -> Option<String> {
-    let Some(cluster) = cluster else { return Some(RELOAD_SUBJECT.into()) };
+/// Returns this instance's own subject for a topic. In a cluster, a single run has no address, and so no subject.
+fn instance_subject(topic: &str, cluster: Option<&ClusterView>) -> Option<String> {
+    let Some(cluster) = cluster else { return Some(topic.into()) };
     let address = cluster.address.as_ref()?;
-    Some(format!("{RELOAD_SUBJECT}/{address}"))
+    Some(format!("{topic}/{address}"))
 }
 
 /// Returns the jobs that are behind their schedule now, or were when they were last judged.
@@ -115,8 +133,8 @@ fn subjects_to_keep(engine: &Engine, cluster: &ClusterView, config: &Config, job
             config.sinks.contains_key(sink) || stranded.iter().any(|name| name == sink)
         } else if let Some(job) = subject.strip_prefix(SCHEDULE_SUBJECT) {
             config.jobs.contains_key(job) && job_state.is_failing(Some(subject))
-        } else if let Some(address) = subject.strip_prefix(RELOAD_SUBJECT).and_then(|rest| rest.strip_prefix('/')) {
-            cluster.members.iter().any(|member| member.address == address)
+        } else if let Some((topic, address)) = subject.split_once('/') {
+            INSTANCE_SUBJECTS.contains(&topic) && cluster.members.iter().any(|member| member.address == address)
         } else {
             false
         }
@@ -165,7 +183,7 @@ fn sink_finding(name: &str, trouble: Option<SinkTrouble>, config: &Config, now: 
             );
             Finding::new(&subject, Verdict::Fail, "sink_down", summary)
         }
-        SinkFault::Down => {
+        _ => {
             let summary =
                 say!(language, "the sink {name} is being retried: {error}", "正在重试通知渠道 {name}：{error}");
             Finding::new(&subject, Verdict::Pass, Finding::NOT_DUE, summary)
@@ -197,6 +215,45 @@ fn reload_finding(subject: &str, problems: Option<&[String]>, config: &Config) -
     );
     let details = Details::new().with("problems", problems);
     Finding::new(subject, Verdict::Fail, "reload_rejected", summary).with_details(details)
+}
+
+fn heartbeat_finding(subject: &str, reception: &Reception, config: &Config) -> Finding {
+    let language = config.settings.language;
+    if config.settings.heartbeat_url().is_none() {
+        let summary = say!(language, "`heartbeat_url` is no longer set", "已不再设置 `heartbeat_url`");
+        return Finding::new(subject, Verdict::Pass, "not_configured", summary);
+    }
+
+    match reception {
+        Reception::Received => {
+            let summary = say!(language, "`heartbeat_url` receives the heartbeat", "`heartbeat_url` 已收到心跳");
+            Finding::new(subject, Verdict::Pass, "received", summary)
+        }
+        Reception::Unsettled => {
+            let summary = say!(language, "`heartbeat_url` is being tried", "正在尝试 `heartbeat_url`");
+            Finding::new(subject, Verdict::Pass, Finding::NOT_DUE, summary)
+        }
+        Reception::NotReceived { since, cause } => {
+            let summary = say!(
+                language,
+                "`heartbeat_url` does not receive the heartbeat, so nobody may notice if roundsman stops: {cause}",
+                "`heartbeat_url` 收不到心跳，roundsman 停止运行时可能无人察觉：{cause}"
+            );
+            let details = Details::new().with_time("failing_since", *since);
+            Finding::new(subject, Verdict::Fail, "heartbeat_not_received", summary).with_details(details)
+        }
+    }
+}
+
+fn loop_finding(subject: &str, stopped: Option<&StoppedLoop>, config: &Config) -> Finding {
+    let language = config.settings.language;
+    let Some(stopped) = stopped else {
+        let summary = say!(language, "every part of roundsman is working", "roundsman 各部分均已正常运行");
+        return Finding::new(subject, Verdict::Pass, "turning", summary);
+    };
+    let summary =
+        say!(language, "a part of roundsman has stopped: {stopped}", "roundsman 有一部分已停止运行：{stopped}");
+    Finding::new(subject, Verdict::Fail, "loop_stopped", summary)
 }
 
 /// Returns `None` if the job has left the configuration.

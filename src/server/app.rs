@@ -9,7 +9,7 @@ use super::{error::ApiError, exchange::parse_body, sent_back::SentBackTurns, tok
 use crate::{
     config::Role,
     engine::{ActionError, Engine},
-    scheduler::Health,
+    scheduler::{Health, Stall},
     tasks::Tasks,
 };
 
@@ -49,7 +49,7 @@ impl App {
     }
 
     fn refuse_if_stalled(&self) -> Result<(), ApiError> {
-        match self.health.stall() {
+        match self.health.verdict().filter(Stall::prevents_recording) {
             Some(stall) => Err(ApiError::unavailable(format!("nothing can be recorded now: {stall}"))),
             None => Ok(()),
         }

@@ -4,6 +4,8 @@ mod access;
 mod app;
 mod error;
 mod exchange;
+#[cfg(test)]
+mod health_test;
 mod listener;
 mod metrics;
 mod on_call_api;
@@ -27,7 +29,11 @@ use tokio::net::TcpListener;
 
 pub use app::App;
 
-use crate::{engine::Engine, scheduler::Health, tasks::Tasks};
+use crate::{
+    engine::{Engine, Loop},
+    scheduler::Health,
+    tasks::Tasks,
+};
 
 /// Starts answering requests, in the background.
 pub fn start(
@@ -36,7 +42,12 @@ pub fn start(
     tasks: Arc<Tasks>,
     health: Arc<Health>,
 ) -> anyhow::Result<Arc<App>> {
+    let watch = engine.loops.watch(Loop::Server);
     let app = Arc::new(App::new(engine, tasks, health)?);
-    tokio::spawn(listener::serve(listener, routes::router(app.clone())));
+    let router = routes::router(app.clone());
+    tokio::spawn(async move {
+        listener::serve(listener, router).await;
+        drop(watch);
+    });
     Ok(app)
 }

@@ -73,5 +73,9 @@ pub fn router(app: Arc<App>) -> Router {
 
 /// Says whether the daemon is working. Anyone may ask, so the answer does not say what is wrong.
 async fn health(State(app): AppState) -> (StatusCode, &'static str) {
-    if app.health.stall().is_some() { (StatusCode::SERVICE_UNAVAILABLE, "stalled\n") } else { (StatusCode::OK, "ok\n") }
+    if app.health.verdict().is_some() {
+        (StatusCode::SERVICE_UNAVAILABLE, "stalled\n")
+    } else {
+        (StatusCode::OK, "ok\n")
+    }
 }
