@@ -7,6 +7,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
     counter::Counter,
@@ -32,10 +33,24 @@ pub struct Member {
     pub id: String,
     /// Its node, and the address that it listens on.
     pub address: String,
-    /// Instances with the same digest have the same jobs and sinks, and share them out.
+    /// Instances with the same digest have the same jobs, rules and sinks, and share the work out.
     pub digest: String,
     /// The leases that are pinned to its node.
     pub pinned: Vec<String>,
+}
+
+impl Member {
+    /// An instance that is leaving, or that runs only once, has its id as its digest, and so shares with nobody.
+    pub fn takes_work(&self) -> bool {
+        self.digest != self.id
+    }
+}
+
+/// The `definitions` column. It names its digest, because it is not written again at every reload.
+#[derive(Serialize, Deserialize)]
+struct Definitions<T> {
+    digest: String,
+    tables: T,
 }
 
 #[derive(sqlx::FromRow)]
@@ -215,6 +230,23 @@ impl Cluster {
             members.push(Member { id, address, digest, pinned: from_json(&pinned)? });
         }
         Ok(members)
+    }
+
+    /// Stores the details behind this instance's digest, from which the others can tell what differs.
+    pub async fn publish_definitions<T: Serialize>(&self, me: &Member, tables: &T) -> Result<()> {
+        let definitions = Definitions { digest: me.digest.clone(), tables };
+        let sql = "UPDATE instances SET definitions = $2 WHERE id = $1 AND definitions IS DISTINCT FROM $2";
+        sqlx::query(sql).bind(&me.id).bind(to_json(&definitions)).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    /// Returns what an instance has published for a digest, or `None` if none has yet.
+    pub async fn definitions<T: DeserializeOwned>(&self, digest: &str) -> Result<Option<T>> {
+        let sql = "SELECT definitions FROM instances WHERE definitions::json ->> 'digest' = $1 LIMIT 1";
+        let stored: Option<String> = sqlx::query_scalar(sql).bind(digest).fetch_optional(&self.pool).await?;
+        let Some(stored) = stored else { return Ok(None) };
+        let definitions: Definitions<T> = from_json(&stored)?;
+        Ok(Some(definitions.tables))
     }
 
     /// Returns how many leases each instance has, by its id.

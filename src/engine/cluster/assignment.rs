@@ -25,8 +25,13 @@ struct Assignable {
 /// The jobs and sinks of one configuration.
 pub struct Assignment {
     all: Vec<Assignable>,
-    /// Equal on two instances exactly when they have the same jobs and sinks.
+    /// A digest of the names of the jobs and sinks, a dot, and a digest of their definitions.
     pub digest: String,
+}
+
+/// Returns the part of an instance's digest that is about the names of its jobs and sinks.
+pub fn names_digest(member: &Member) -> &str {
+    member.digest.split_once('.').map_or(&member.digest, |(names, _)| names)
 }
 
 /// This hash must be the same in every release, so that instances agree during an upgrade.
@@ -72,13 +77,13 @@ impl Assignment {
             let name = LeaseKey::Sink(&sink.name).name();
             Assignable { group: hash(&name), name, node: sink.keys.node.clone() }
         });
-        Assignment::new(jobs.chain(sinks).collect())
+        Assignment::new(jobs.chain(sinks).collect(), &config.settings.digests.whole())
     }
 
-    fn new(all: Vec<Assignable>) -> Assignment {
+    fn new(all: Vec<Assignable>, definitions_digest: &str) -> Assignment {
         let listed: String =
             all.iter().map(|lease| format!("{} {} {:?}\n", lease.name, lease.group, lease.node)).collect();
-        Assignment { digest: format!("{:016x}", hash(&listed)), all }
+        Assignment { digest: format!("{:016x}.{definitions_digest}", hash(&listed)), all }
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
@@ -100,7 +105,8 @@ impl Assignment {
 
     /// The leases that `me` should hold.
     ///
-    /// Work is spread only among instances with the same jobs and sinks, since another may not have a job at all.
+    /// Work is spread only among instances with the same digest. Another may not have a job at all, or may resolve
+    /// its incidents by other rules, so it gets only what nobody holds.
     /// A pinned lease whose node is away goes to one of the others, which reports the work as undone.
     pub fn wanted(&self, me: &Member, members: &[Member]) -> HashSet<&str> {
         let everyone = members.iter().filter(|member| member.id != me.id).chain([me]);
@@ -129,7 +135,7 @@ mod tests {
             group: hash(&format!("{n}")),
             node: (n == 0).then(|| "a".into()),
         };
-        Assignment::new((0..900).map(share).collect())
+        Assignment::new((0..900).map(share).collect(), "rules")
     }
 
     fn member(node: &str, assignment: &Assignment) -> Member {

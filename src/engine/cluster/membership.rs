@@ -8,7 +8,11 @@ use std::{
 
 use tokio::sync::mpsc;
 
-use super::{assignment::Assignment, first_seen::FirstSeen};
+use super::{
+    assignment::{Assignment, names_digest},
+    drift::{Agreement, Drift},
+    first_seen::FirstSeen,
+};
 use crate::{config::Config, store::Member};
 
 /// What one sync found out about this instance's jobs and tasks.
@@ -26,9 +30,11 @@ pub struct ClusterView {
     /// This instance's node and listening address. It is `None` for `run --once`.
     pub address: Option<String>,
     pub members: Vec<Member>,
-    /// Whether all instances have the same jobs and sinks. Until they do, a job that this instance lacks
+    /// Whether all instances have jobs and sinks of the same names. Until they do, a job that this instance lacks
     /// may be another's.
     pub agrees: bool,
+    /// Whether they also define them alike.
+    pub agreement: Agreement,
 }
 
 #[derive(Default)]
@@ -45,6 +51,7 @@ pub struct Membership {
     node_away: FirstSeen,
     /// The jobs and sinks that the store has, and no live instance's configuration.
     orphaned: FirstSeen,
+    pub(super) drift: Drift,
     subscribers: Vec<mpsc::UnboundedSender<Arc<ClusterUpdate>>>,
 }
 
@@ -106,8 +113,7 @@ impl Membership {
         unconfigured: &[String],
         now: Instant,
     ) {
-        let takes_no_work = |member: &Member| member.digest == member.id;
-        let agrees = members.iter().all(|member| member.digest == me.digest || takes_no_work(member));
+        let agrees = members.iter().all(|member| names_digest(member) == names_digest(me) || !member.takes_work());
         if self.view.agrees && !agrees && !self.is_leaving {
             tracing::info!("another instance has other jobs or sinks; work is spread again once they agree");
         }

@@ -1,7 +1,7 @@
 //! Joins the cluster, and then follows it: the heartbeat, the leases, and the other instances' changes.
 
 use std::{
-    collections::HashSet,
+    collections::{BTreeSet, HashSet},
     net::SocketAddr,
     sync::Arc,
     time::{Duration, Instant},
@@ -13,24 +13,26 @@ use tokio::time::MissedTickBehavior;
 use super::{ClusterUpdate, assignment::Assignment};
 use crate::{
     config::Config,
-    engine::{Engine, cached_job::CachedJob},
+    engine::{Engine, Loop, cached_job::CachedJob},
     store::{self, Cluster, LeaseKey, Member},
 };
 
 const SYNC_INTERVAL: Duration = Duration::from_secs(1);
 const RELOADS_AT_ONCE: usize = 4;
 
-/// Repeats `work` for ever, the first time after one interval.
-async fn every_second<F: Future<Output = ()>>(work: impl Fn() -> F) {
-    let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + SYNC_INTERVAL, SYNC_INTERVAL);
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    loop {
-        ticks.tick().await;
-        work().await;
-    }
-}
-
 impl Engine {
+    /// Repeats `work` for ever, the first time after one interval.
+    async fn every_second<F: Future<Output = ()>>(&self, work: impl Fn() -> F) {
+        let watch = self.loops.watch(Loop::ClusterSync);
+        let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + SYNC_INTERVAL, SYNC_INTERVAL);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            watch.begin_round();
+            ticks.tick().await;
+            work().await;
+        }
+    }
+
     /// Takes up this instance's share of the work, which on SQLite is all of it.
     /// A daemon gives the address that it listens on, and `run --once` gives none.
     pub async fn join(self: &Arc<Self>, listen: Option<SocketAddr>) -> store::Result<()> {
@@ -56,10 +58,10 @@ impl Engine {
         let sync = async || cluster.while_reading(self.sync(cluster)).await;
         let reload = async || drop(self.reload_changed_jobs().await);
         if is_daemon {
-            tokio::join!(every_second(&heartbeat), every_second(&sync), every_second(&reload));
+            tokio::join!(self.every_second(&heartbeat), self.every_second(&sync), self.every_second(&reload));
         } else {
             // `run --once` keeps the leases that it took when it joined.
-            every_second(&heartbeat).await;
+            self.every_second(&heartbeat).await;
         }
     }
 
@@ -113,9 +115,45 @@ impl Engine {
         }
         unconfigured.extend(self.outbox.stranded().iter().map(|sink| LeaseKey::Sink(sink).name()));
 
+        {
+            let mut membership = self.membership.lock();
+            membership.note_members(&me, members.clone(), &config, &unconfigured, Instant::now());
+            membership.publish(update);
+        }
+        self.compare_configurations(cluster, &me, members, &config).await
+    }
+
+    /// Finds out what differs between the instances. The store is asked only when a digest or an instance is new.
+    async fn compare_configurations(
+        &self,
+        cluster: &Cluster,
+        me: &Member,
+        mut instances: Vec<Member>,
+        config: &Config,
+    ) -> store::Result<()> {
+        // This instance's own row may be from before its last reload.
+        instances.retain(|member| member.id != me.id);
+        instances.push(me.clone());
+        instances.retain(Member::takes_work);
+
+        let is_compared = self.membership.lock().drift.has_compared(&instances);
+        if !is_compared {
+            let digests: BTreeSet<&str> = instances.iter().map(|member| member.digest.as_str()).collect();
+            let mut configurations = Vec::new();
+            if digests.len() > 1 {
+                cluster.publish_definitions(me, &config.settings.digests).await?;
+                for digest in digests {
+                    // The other instance publishes at its next sync.
+                    let Some(configuration) = cluster.definitions(digest).await? else { return Ok(()) };
+                    configurations.push(configuration);
+                }
+            }
+            self.membership.lock().drift.compare(instances, &configurations, Instant::now());
+        }
+
+        let grace = config.settings.startup_grace().to_std();
         let mut membership = self.membership.lock();
-        membership.note_members(&me, members, &config, &unconfigured, Instant::now());
-        membership.publish(update);
+        membership.view.agreement = membership.drift.agreement(grace, Instant::now());
         Ok(())
     }
 
