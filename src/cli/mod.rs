@@ -13,6 +13,7 @@ mod history;
 mod hook;
 mod import;
 mod init;
+mod local_daemon;
 mod logging;
 mod manual;
 mod open;

@@ -12,12 +12,12 @@ use tokio::{
 
 use super::{CliError, Common, Done, Exit, output};
 use crate::{
-    config::{Config, Listen, Needs},
+    config::{self, Config, Listen, Loaded, Needs, Problems, SavedCopy, SavedFiles, reporters},
     engine::Engine,
     model::Verdict,
     scheduler::{self, Health, Order},
     server,
-    store::LeaseKey,
+    store::{LeaseKey, state_dir::token_or_new},
     tasks::Tasks,
 };
 
@@ -31,6 +31,9 @@ pub struct Run {
     /// Run every job once, record, try each unsent alert once, and exit
     #[arg(long)]
     once: bool,
+    /// If the configuration does not load, start on the last one that did, and raise an alert
+    #[arg(long, conflicts_with = "once")]
+    keep_going: bool,
     /// This instance's name, for jobs and sinks that are pinned to one [default: the host's name]
     #[arg(long, value_name = "NAME", env = "ROUNDSMAN_NODE", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     node: Option<String>,
@@ -40,27 +43,81 @@ impl Run {
     pub(super) async fn run(self, common: &Common) -> Done {
         // This comes first, because a SIGHUP would end the process until it is handled.
         let mut orders = listen_for_signals()?;
-        let config = common.load(Needs::Everything)?;
-        let node = self.node.unwrap_or_else(super::reporting::host_name);
+        let node = self.node.clone().unwrap_or_else(super::reporting::host_name);
         if !self.once {
-            return run_daemon(config, node, orders).await;
+            return run_daemon(self.load_for_daemon(common)?, node, orders).await;
         }
 
+        let config = common.load(Needs::Everything)?;
         tokio::select! {
             done = run_once(config, node, common) => done,
             () = wait_for_stop(&mut orders) => Err(CliError::Unreachable("stopped before the runs were over".into())),
         }
     }
+
+    fn load_for_daemon(&self, common: &Common) -> Result<Start, CliError> {
+        let path = common.config_path()?;
+        let problems = match config::load_for_daemon(&path) {
+            Ok(Loaded { config, files }) => return Ok(Start { config, origin: Origin::Files(files) }),
+            Err(problems) if self.keep_going => problems,
+            Err(problems) => return Err(CliError::Config(problems)),
+        };
+
+        match config::load_saved(&path) {
+            Ok(config) => Ok(Start { config, origin: Origin::SavedCopy { rejected: problems } }),
+            Err(error) => {
+                output::remark(format_args!("roundsman: cannot keep going: {error}"));
+                output::remark("roundsman: the files as they are now do not load:");
+                Err(CliError::Config(problems))
+            }
+        }
+    }
 }
 
-async fn run_daemon(config: Config, node: String, mut orders: Orders) -> Done {
+/// The configuration that the daemon starts on.
+struct Start {
+    config: Config,
+    origin: Origin,
+}
+
+enum Origin {
+    Files(SavedFiles),
+    SavedCopy { rejected: Problems },
+}
+
+impl Origin {
+    /// Records which configuration is in force, for clients and for the next start. Returns the daemon's first health.
+    fn record(self, config: &Config) -> Health {
+        reporters::publish(config, token_or_new);
+        let copy = SavedCopy::of_daemon(&config.path);
+        match self {
+            Origin::Files(files) => {
+                copy.save(&files);
+                Health::default()
+            }
+            Origin::SavedCopy { rejected } => {
+                copy.note_rejection();
+                let problems: Vec<String> = rejected.iter().map(ToString::to_string).collect();
+                for problem in &problems {
+                    tracing::error!("{problem}");
+                }
+                tracing::error!("the configuration does not load; starting on the last one that did");
+                Health::with_rejected_reload(problems)
+            }
+        }
+    }
+}
+
+async fn run_daemon(start: Start, node: String, mut orders: Orders) -> Done {
+    let Start { config, origin } = start;
     let Some(engine) = open_unless_stopped(config, node, &mut orders).await? else { return Ok(Exit::Success) };
 
     let listener = bind(&engine.config())?;
     let address = listener.local_addr().context("cannot listen")?;
     engine.join(Some(address)).await.context("cannot read the store")?;
 
-    let health = Arc::new(Health::default());
+    // This waits for the store and the port, so that a daemon which cannot start replaces nothing of one that could.
+    let health = Arc::new(origin.record(&engine.config()));
     let tasks = Tasks::start(engine.clone()).await;
     let app = server::start(listener, engine.clone(), tasks, health.clone())?;
     announce_start(&engine, &app, address).await?;

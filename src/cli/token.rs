@@ -1,9 +1,12 @@
 //! Finds the token that a command shows to the daemon on this machine.
 
-use std::{io, path::PathBuf};
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
 
 use crate::{
-    config::{Config, Role},
+    config::{Config, Role, reporters},
     model::setting::Secret,
     store::state_dir::read_token,
 };
@@ -20,6 +23,14 @@ pub enum TokenError {
     PermissionDenied { file: PathBuf, cause: io::Error },
     #[error("cannot read {} ({cause}); set $ROUNDSMAN_TOKEN", .file.display())]
     Unreadable { file: PathBuf, cause: io::Error },
+    #[error(
+        "this user is not in the group {group}; run `sudo usermod -aG {group} $USER`, and log in again",
+        group = reporters::GROUP
+    )]
+    NotInGroup,
+    /// The command needs more than the report token, which is all that the service publishes.
+    #[error("cannot read the service's configuration; use sudo, or set $ROUNDSMAN_TOKEN")]
+    NotPublished,
 }
 
 /// Returns a role's token: the configured one, or else the one that the daemon has generated.
@@ -53,4 +64,23 @@ pub fn of_any_role(config: &Config) -> Result<Secret, TokenError> {
         }
     }
     of_role(config, Role::Reporter)
+}
+
+/// Returns the token of the first role that has one to be had. If none has, the error is that of the last role.
+pub fn of_first_role(config: &Config, roles: &[Role]) -> Result<Secret, TokenError> {
+    let mut token = Err(TokenError::NotGiven);
+    for &role in roles {
+        token = token.or_else(|_| of_role(config, role));
+    }
+    token
+}
+
+/// Returns the report token that the system's service has published for its group of reporters.
+pub fn of_group() -> Result<Secret, TokenError> {
+    let folder = Path::new(reporters::FOLDER);
+    let name = Role::Reporter.file_name();
+    read_token(folder, name).map_err(|cause| match cause.kind() {
+        io::ErrorKind::PermissionDenied => TokenError::NotInGroup,
+        _ => TokenError::Unreadable { file: folder.join(name), cause },
+    })
 }

@@ -4,40 +4,74 @@ use std::path::Path;
 
 use super::{
     expand::{Expander, process_variable},
-    files,
+    files::FileReader,
     node::{Data, Node},
     problem::Problems,
+    reporters,
+    saved::SavedCopy,
 };
+use crate::model::JobId;
 
 /// A task with any of these keys is not to be run unchecked.
 const CONTRACT_KEYS: [&str; 6] = ["once", "before", "after", "evidence", "min_evidence", "on_stuck"];
 
-/// Tells whether the files give a task a contract. It needs no secret, and files that cannot be read show nothing.
+/// Tells whether a task has a contract. It needs no secret. If the files are broken, rejected or not ours to read,
+/// the configuration that the daemon last had in force counts too.
 pub fn shows_contract(main_path: &Path, task: &str) -> bool {
-    let ignored = &mut Problems::default();
-    let Some(mut main) = files::read(main_path, ignored) else { return false };
+    let of_files = scan(FileReader::default(), main_path, task);
+    let copy = SavedCopy::find(main_path);
+    match of_files {
+        Scan::Contract => return true,
+        Scan::NoContract if !copy.as_ref().is_some_and(SavedCopy::is_in_force) => return false,
+        Scan::NoContract | Scan::Incomplete => {}
+    }
+
+    let saved = copy.and_then(|copy| copy.read().ok());
+    saved.is_some_and(|saved| scan(FileReader::of_copy(&saved), main_path, task) == Scan::Contract)
+        || reporters::contact(main_path).is_some_and(|contact| contact.contracts.iter().any(|name| name == task))
+}
+
+#[derive(PartialEq)]
+enum Scan {
+    Contract,
+    NoContract,
+    /// No contract was seen, but a file is unreadable or broken, or the task is not there at all.
+    Incomplete,
+}
+
+fn scan(mut files: FileReader<'_>, main_path: &Path, task: &str) -> Scan {
+    let problems = &mut Problems::default();
+    let Some(mut main) = files.read(main_path, problems) else { return Scan::Incomplete };
 
     let mut roots = Vec::new();
     if let Some(mut include) = main.take("include") {
-        Expander::new(&process_variable).expand(&mut include, ignored);
-        for path in files::included(&include, &mut Vec::new(), ignored) {
-            roots.extend(files::read(&path, ignored));
+        Expander::new(&process_variable).expand(&mut include, problems);
+        for path in files.included(&include, &mut Vec::new(), problems) {
+            roots.extend(files.read(&path, problems));
         }
     }
     roots.push(main);
-    roots.iter().any(|root| is_in_file(root, task))
+
+    let mut is_declared = false;
+    for root in &roots {
+        let tables = tables_of(root, task);
+        is_declared |= !tables.is_empty();
+        let broken_text = if root.has_failed() { files.text_of(&root.place.file.path) } else { None };
+        if tables.into_iter().any(is_in_table) || broken_text.is_some_and(|text| is_in_broken_text(text, task)) {
+            return Scan::Contract;
+        }
+    }
+    if is_declared && problems.is_empty() { Scan::NoContract } else { Scan::Incomplete }
 }
 
-fn is_in_file(root: &Node, task: &str) -> bool {
-    let table = root.get("tasks").and_then(|tasks| tasks.get(task));
-    if table.is_some_and(is_in_table) {
-        return true;
-    }
-    if !root.has_failed() {
-        return false;
-    }
-    let text = files::read_text(&root.place.file.path, &mut Problems::default());
-    text.is_some_and(|text| is_in_broken_text(&text, task))
+/// Returns the tables in a file of the task that has this name, or that was renamed from it.
+fn tables_of<'a>(root: &'a Node, task: &str) -> Vec<&'a Node> {
+    let was_this_task = |table: &Node| {
+        let former_names = table.get("renamed_from").map(Node::items).unwrap_or_default();
+        former_names.iter().filter_map(Node::text).any(|name| JobId::parse(name).name() == task)
+    };
+    let tables = root.get("tasks").map(Node::entries).unwrap_or_default();
+    tables.iter().filter(|(name, table)| name == task || was_this_task(table)).map(|(_, table)| table).collect()
 }
 
 /// Tells whether a task's table has a key of a contract.

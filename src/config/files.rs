@@ -9,6 +9,7 @@ use std::{
 use super::{
     node::{self, Node},
     problem::Problems,
+    saved::{SavedCopy, SavedFile, SavedFiles},
 };
 use crate::{formats::decode_file, model::setting::Marked, sources::Pattern};
 
@@ -34,8 +35,10 @@ pub fn locate(given: Option<PathBuf>) -> Result<PathBuf, String> {
 fn find_main_file(given: Option<PathBuf>) -> Result<PathBuf, LocateError> {
     // An empty path is what `ROUNDSMAN_CONFIG=` in a crontab gives.
     if let Some(path) = given.filter(|path| !path.as_os_str().is_empty()) {
-        let path = if path.is_dir() { path.join("roundsman.toml") } else { path };
-        return std::path::absolute(&path).map_err(|cause| LocateError::BadPath { path, cause });
+        let path = std::path::absolute(&path).map_err(|cause| LocateError::BadPath { path, cause })?;
+        let inside = path.join("roundsman.toml");
+        let is_folder = path.is_dir() || (!path.exists() && has_saved_copy(&inside));
+        return Ok(if is_folder { inside } else { path });
     }
 
     let folders = [
@@ -52,17 +55,69 @@ fn find_main_file(given: Option<PathBuf>) -> Result<PathBuf, LocateError> {
         }
         tried.push(path);
     }
-    Err(LocateError::NotFound { tried })
+    let deleted = tried.iter().find(|path| has_saved_copy(path)).cloned();
+    deleted.ok_or(LocateError::NotFound { tried })
 }
 
-/// Reads and parses a file.
+/// Tells whether a daemon has run on this main file. It can go on without the file, so that is still the one meant.
+fn has_saved_copy(path: &Path) -> bool {
+    SavedCopy::find(path).is_some()
+}
+
+/// Reads the files of one load, by default from the disk, and remembers their text.
+#[derive(Default)]
+pub struct FileReader<'a> {
+    /// The copy that is read in place of the disk.
+    copy: Option<&'a SavedFiles>,
+    read_so_far: Vec<SavedFile>,
+}
+
+impl<'a> FileReader<'a> {
+    pub fn of_copy(copy: &'a SavedFiles) -> FileReader<'a> {
+        FileReader { copy: Some(copy), read_so_far: Vec::new() }
+    }
+
+    /// Reads and parses a file.
+    pub fn read(&mut self, path: &Path, problems: &mut Problems) -> Option<Node> {
+        let text = match self.copy {
+            Some(copy) => text_among(&copy.files, path)?.to_owned(),
+            None => read_text(path, problems)?,
+        };
+        let root = node::parse(path.to_owned(), &text, problems);
+        self.read_so_far.push(SavedFile { path: path.to_owned(), text });
+        Some(root)
+    }
+
+    /// Returns the files that `include` names, each once and never the main file. Adds to `watched` the places where
+    /// such files may appear.
+    pub fn included(&self, include: &Node, watched: &mut Vec<PathBuf>, problems: &mut Problems) -> Vec<PathBuf> {
+        let Some(copy) = self.copy else { return included_on_disk(include, watched, problems) };
+        watched.extend_from_slice(&copy.watched);
+        copy.files.iter().skip(1).map(|file| file.path.clone()).collect()
+    }
+
+    /// Returns the text of a file that has been read.
+    pub fn text_of(&self, path: &Path) -> Option<&str> {
+        text_among(&self.read_so_far, path)
+    }
+
+    pub fn into_saved(self, watched: Vec<PathBuf>) -> SavedFiles {
+        SavedFiles { files: self.read_so_far, watched }
+    }
+}
+
+/// Reads and parses a file on the disk.
 pub fn read(path: &Path, problems: &mut Problems) -> Option<Node> {
-    let text = read_text(path, problems)?;
-    Some(node::parse(path.to_owned(), &text, problems))
+    FileReader::default().read(path, problems)
+}
+
+fn text_among<'a>(files: &'a [SavedFile], path: &Path) -> Option<&'a str> {
+    let file = files.iter().find(|file| file.path == path)?;
+    Some(&file.text)
 }
 
 /// Reads a file as text, whichever encoding and line ends its editor used.
-pub fn read_text(path: &Path, problems: &mut Problems) -> Option<String> {
+fn read_text(path: &Path, problems: &mut Problems) -> Option<String> {
     let bytes = match fs::read(path) {
         Ok(bytes) => bytes,
         Err(error) => {
@@ -85,9 +140,7 @@ pub fn read_text(path: &Path, problems: &mut Problems) -> Option<String> {
     Some(if text.contains('\n') { text.to_owned() } else { text.replace('\r', "\n") })
 }
 
-/// Returns the files that `include` names, each once and never the main file. Adds to `watched` the places where
-/// such files may appear.
-pub fn included(include: &Node, watched: &mut Vec<PathBuf>, problems: &mut Problems) -> Vec<PathBuf> {
+fn included_on_disk(include: &Node, watched: &mut Vec<PathBuf>, problems: &mut Problems) -> Vec<PathBuf> {
     let mut seen = HashSet::from([real_path(&include.place.file.path)]);
     let mut files = Vec::new();
     for entry in include.valid_items() {

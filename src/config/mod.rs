@@ -1,5 +1,6 @@
 //! Assembles every part's settings: text in, a checked whole out.
 
+mod atomic_file;
 mod contract;
 mod contract_scan;
 mod de;
@@ -16,7 +17,9 @@ mod place;
 mod presets;
 mod problem;
 mod profile;
+pub mod reporters;
 mod role;
+mod saved;
 mod schema;
 mod secrets;
 mod task;
@@ -30,11 +33,14 @@ pub use contract_scan::shows_contract;
 pub use digests::Digests;
 pub use files::{is_config_file, locate};
 pub use job::Job;
-pub use load::{Needs, load, salvage_daemon};
+pub use load::{
+    DaemonSettings, Loaded, Needs, load, load_daemon_settings, load_for_daemon, load_saved, salvage_daemon,
+};
 pub use loaded::{Config, SINK_SUBJECT};
 pub use problem::Problems;
 pub use profile::Profile;
 pub use role::Role;
+pub use saved::{SavedCopy, SavedFiles};
 pub use schema::schema;
 pub use task::{TASK_KIND, Task};
 #[cfg(test)]

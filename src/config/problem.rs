@@ -24,6 +24,13 @@ pub struct Problem {
 pub struct Problems(BTreeSet<Problem>);
 
 impl Problems {
+    /// Returns one problem, which belongs to no line.
+    pub fn of_file(file: &Path, message: String) -> Problems {
+        let mut problems = Problems::default();
+        problems.add_for_file(file, message);
+        problems
+    }
+
     pub(super) fn add(&mut self, place: &Place, message: impl AsRef<str>) {
         self.0.insert(Problem {
             file: place.file.path.clone(),
@@ -43,6 +50,11 @@ impl Problems {
 
     pub fn len(&self) -> usize {
         self.0.len()
+    }
+
+    /// Lists the file of each problem.
+    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.iter().map(|problem| &problem.file)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Problem> {

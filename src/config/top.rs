@@ -114,7 +114,7 @@ impl Settings {
 }
 
 /// Returns the folder that systemd gives the service, or else the user's own.
-fn default_state_dir(dir: &Path, environment: Environment<'_>) -> PathBuf {
+pub(super) fn default_state_dir(dir: &Path, environment: Environment<'_>) -> PathBuf {
     let absolute_path_in = |variable| environment(variable).filter(|value| value.starts_with('/'));
     if let Some(folders) = absolute_path_in("STATE_DIRECTORY") {
         let first = folders.split(':').next().unwrap_or_default();

@@ -13,8 +13,9 @@ use tokio::sync::{Notify, mpsc};
 
 use super::systemd;
 use crate::{
-    config::{Config, Needs, Problems, is_config_file, load},
+    config::{Config, Loaded, Problems, SavedCopy, SavedFiles, is_config_file, load_for_daemon, reporters},
     engine::{Engine, Loop},
+    store::state_dir::token_or_new,
     transport::blocking,
 };
 
@@ -53,22 +54,27 @@ impl Reloads {
 async fn serve(engine: Arc<Engine>, requested: Arc<Notify>, outcomes: mpsc::Sender<ReloadOutcome>) {
     let watch = engine.loops.watch(Loop::Reload);
     watch.begin_round();
-    let mut loaded_from = snapshot(engine.config()).await;
+    let mut watched = engine.config().watched.clone();
+    // The files may have been mended while the daemon was starting on its copy, so they all count as changed.
+    let copy = SavedCopy::of_daemon(&engine.config().path);
+    let is_on_copy = blocking(move || copy.is_in_force()).await;
+    let mut loaded_from = if is_on_copy { Snapshot::new() } else { snapshot(&watched).await };
     loop {
         let old = engine.config();
         watch.rest();
         tokio::select! {
             () = requested.notified() => {}
-            () = wait_for_save(&old, &loaded_from), if old.settings.reload_on_save => {}
+            () = wait_for_save(&watched, &loaded_from), if old.settings.reload_on_save => {}
         }
         watch.begin_round();
         systemd::reloading();
 
         // The snapshot is taken before the load, so that a save during the load is not missed.
-        let before_load = snapshot(old.clone()).await;
+        let before_load = snapshot(&watched).await;
         let outcome = reload(&engine, &old).await;
-        let watches_same_paths = engine.config().watched == old.watched;
-        loaded_from = if watches_same_paths { before_load } else { snapshot(engine.config()).await };
+        let now_watched = paths_to_watch(&engine.config(), &outcome);
+        loaded_from = if now_watched == watched { before_load } else { snapshot(&now_watched).await };
+        watched = now_watched;
 
         if outcome.is_ok() {
             let engine = engine.clone();
@@ -80,15 +86,41 @@ async fn serve(engine: Arc<Engine>, requested: Arc<Notify>, outcomes: mpsc::Send
     }
 }
 
-/// Loads the configuration, and puts it in force if it is valid.
+/// Reloads, and records which configuration is then in force, for clients and for the next start.
 async fn reload(engine: &Arc<Engine>, old: &Config) -> ReloadOutcome {
+    let adopted = load_and_adopt(engine, old).await;
+    let in_force = engine.config();
+    blocking(move || {
+        let copy = SavedCopy::of_daemon(&in_force.path);
+        let files = adopted.inspect_err(|_| copy.note_rejection())?;
+        reporters::publish(&in_force, token_or_new);
+        copy.save(&files);
+        Ok(in_force)
+    })
+    .await
+}
+
+/// Loads the configuration, and puts it in force if it is valid. Returns the files that it was loaded from.
+async fn load_and_adopt(engine: &Arc<Engine>, old: &Config) -> Result<SavedFiles, Problems> {
     let path = old.path.clone();
-    let mut config = blocking(move || load(&path, Needs::Everything)).await?;
+    let Loaded { mut config, files } = blocking(move || load_for_daemon(&path)).await?;
     keep_startup_settings(&mut config, old);
 
-    engine.replace_config(config);
+    engine.adopt_config(config).await.map_err(|error| Problems::of_file(&old.path, format!("{error:#}")))?;
     engine.outbox.start();
-    Ok(engine.config())
+    Ok(files)
+}
+
+/// Lists the paths of the configuration in force. After a rejection it adds the files that are to be mended, because
+/// only the rejected configuration may include them.
+fn paths_to_watch(in_force: &Config, outcome: &ReloadOutcome) -> Vec<PathBuf> {
+    let mut paths = in_force.watched.clone();
+    if let Err(problems) = outcome {
+        paths.extend(problems.files().cloned());
+        paths.sort_unstable();
+        paths.dedup();
+    }
+    paths
 }
 
 /// Puts back the settings that a running daemon cannot change.
@@ -106,11 +138,11 @@ fn keep_startup_settings(new: &mut Config, old: &Config) {
 
 /// Returns once the files have changed, and have then stayed the same from one poll to the next.
 /// Editors save in several steps, and a file that is half saved must not be loaded.
-async fn wait_for_save(config: &Arc<Config>, loaded_from: &Snapshot) {
+async fn wait_for_save(watched: &[PathBuf], loaded_from: &Snapshot) {
     let mut previous = loaded_from.clone();
     loop {
         tokio::time::sleep(POLL_INTERVAL).await;
-        let current = snapshot(config.clone()).await;
+        let current = snapshot(watched).await;
         if current == previous && current != *loaded_from {
             return;
         }
@@ -141,10 +173,11 @@ impl FileVersion {
     }
 }
 
-async fn snapshot(config: Arc<Config>) -> Snapshot {
+async fn snapshot(watched: &[PathBuf]) -> Snapshot {
+    let watched = watched.to_vec();
     blocking(move || {
         let mut snapshot = Snapshot::new();
-        for file in config.watched.iter().flat_map(|path| config_files_at(path)) {
+        for file in watched.iter().flat_map(|path| config_files_at(path)) {
             if let Ok(metadata) = fs::metadata(&file) {
                 snapshot.insert(file, FileVersion::of(&metadata));
             }

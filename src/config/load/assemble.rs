@@ -19,14 +19,15 @@ use crate::{
     agents::review::{REVIEW_JOB, Review},
     config::{
         expand::{Environment, process_variable},
-        files,
         job::{Inherited, Parsed},
         links,
         loaded::Config,
         node::Node,
         problem::Problems,
         profile::Profile,
+        reporters,
         role::Role,
+        saved::{SavedCopy, SavedFiles},
     },
     incidents::Dependency,
     model::{JobId, Level, OWN_JOB, text::suggest},
@@ -42,31 +43,39 @@ pub fn load(path: &Path, needs: Needs<'_>) -> Result<Config, Problems> {
 
 /// Loads as `load` does, with the variables of `environment`.
 pub fn load_in(path: &Path, needs: Needs<'_>, environment: Environment<'_>) -> Result<Config, Problems> {
-    let mut loader = Loader::new(path, needs, environment);
-    let Some(root) = files::read(path, &mut loader.problems) else { return Err(loader.problems) };
+    load_from(&mut Loader::new(path, needs, environment), path)
+}
+
+/// A whole configuration, and the very text that it was loaded from.
+pub struct Loaded {
+    pub config: Config,
+    pub files: SavedFiles,
+}
+
+/// Loads everything, for a daemon that saves the files once they are in force.
+pub fn load_for_daemon(path: &Path) -> Result<Loaded, Problems> {
+    let mut loader = Loader::new(path, Needs::Everything, &process_variable);
+    let config = load_from(&mut loader, path)?;
+    let files = loader.files.into_saved(config.watched.clone());
+    Ok(Loaded { config, files })
+}
+
+pub(super) fn load_from(loader: &mut Loader<'_>, path: &Path) -> Result<Config, Problems> {
+    let Some(root) = loader.files.read(path, &mut loader.problems) else { return Err(mem::take(&mut loader.problems)) };
+
+    // An interrupted save leaves an empty file. A daemon on the defaults would audit nothing, and tell nobody.
+    let is_empty = root.entries().is_empty() && !root.has_failed();
+    if is_empty && matches!(loader.needs, Needs::Everything | Needs::Daemon) {
+        return Err(Problems::of_file(path, "it holds no settings".into()));
+    }
     assemble(loader, path, root)
 }
 
 /// The `kind` in the alerts that roundsman raises about itself.
 const SELF_WATCH_KIND: &str = "self";
 
-/// Reads only the daemon's address and tokens from a main file that does not load.
-/// A running daemon keeps its last valid configuration, so commands must still be able to reach it.
-pub fn salvage_daemon(path: &Path) -> Option<Config> {
-    let mut root = files::read(path, &mut Problems::default())?;
-    // After a syntax error the file is marked as unusable, but the tables that did parse may be enough here.
-    root.failed.set(false);
-    root.keep_only(&["store", "server"]);
-    if let Some(server) = root.get_mut("server") {
-        server.keep_only(&["listen", "admin_token", "read_token", "report_token"]);
-    }
-
-    let loader = Loader::new(path, Needs::Daemon, &process_variable);
-    assemble(loader, path, root).ok()
-}
-
-fn assemble(mut loader: Loader<'_>, path: &Path, root: Node) -> Result<Config, Problems> {
-    let (mut main, mut job_files) = main_file::read(&mut loader, root);
+pub(super) fn assemble(loader: &mut Loader<'_>, path: &Path, root: Node) -> Result<Config, Problems> {
+    let (mut main, mut job_files) = main_file::read(loader, root);
     let declared_sinks = mem::take(&mut main.declared_sinks);
     let zone = main.settings.timezone.unwrap_or_else(Zone::of_host).0;
 
@@ -81,16 +90,16 @@ fn assemble(mut loader: Loader<'_>, path: &Path, root: Node) -> Result<Config, P
             secrets: Arc::new(loader.secrets.clone()),
             private_hosts: PrivateHosts::allowing(&main.settings.allow_private),
         };
-        definitions = jobs::read(&mut loader, job_files, &inherited);
+        definitions = jobs::read(loader, job_files, &inherited);
     }
     // `parsed` has the jobs and tasks that this command read, and `declared` the names of all that the files define.
     let parsed = mem::take(&mut definitions.parsed);
     let declared = mem::take(&mut definitions.declared);
 
-    let mut config = build_config(&mut loader, path, zone, main, definitions);
+    let mut config = build_config(loader, path, zone, main, definitions);
     config.depended_on = dependencies_by_target(&parsed);
     // This reads `loader.watched`, so it comes before that is taken.
-    config.private_paths = private_paths(&loader, config.state_dir()).into();
+    config.private_paths = private_paths(loader, &config).into();
     config.watched = mem::take(&mut loader.watched);
     config.watched.sort_unstable();
     config.watched.dedup();
@@ -99,15 +108,15 @@ fn assemble(mut loader: Loader<'_>, path: &Path, root: Node) -> Result<Config, P
     if !has_syntax_error {
         let declared_jobs: HashSet<&str> = declared.names().collect();
         links::check_dependencies(&parsed, &declared_jobs, &mut loader.problems);
-        check_requested_jobs(&mut loader, path, &declared_jobs);
+        check_requested_jobs(loader, path, &declared_jobs);
         if loader.needs.everything() {
             config.warnings = links::check_routes(&parsed, &config, &declared_sinks, &mut loader.problems);
         }
     }
-    check_requested_sinks(&mut loader, path, &declared_sinks);
+    check_requested_sinks(loader, path, &declared_sinks);
     warn_of_unshared_tokens(&mut config);
 
-    if loader.problems.is_empty() { Ok(config) } else { Err(loader.problems) }
+    if loader.problems.is_empty() { Ok(config) } else { Err(mem::take(&mut loader.problems)) }
 }
 
 /// Builds the configuration. Every table must have been read, because this takes the loader's secrets as complete.
@@ -170,10 +179,12 @@ fn dependencies_by_target(parsed: &[Parsed]) -> HashMap<String, Vec<Dependency>>
 }
 
 /// Lists the files and folders that hold roundsman's own secrets.
-fn private_paths(loader: &Loader<'_>, state_dir: &Path) -> Vec<PathBuf> {
+fn private_paths(loader: &Loader<'_>, config: &Config) -> Vec<PathBuf> {
     let mut paths: Vec<PathBuf> = loader.expander.files.iter().map(|file| file.path.clone()).collect();
     paths.extend(loader.expander.credentials_dir());
-    paths.extend(Role::ALL.map(|role| state_dir.join(role.file_name())));
+    paths.extend(Role::ALL.map(|role| config.state_dir().join(role.file_name())));
+    paths.push(SavedCopy::in_environment(&config.path, loader.expander.environment).folder());
+    paths.push(reporters::FOLDER.into());
     paths.extend(loader.watched.iter().filter(|path| path.is_file()).cloned());
     paths
 }

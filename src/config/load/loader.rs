@@ -10,6 +10,7 @@ use crate::{
         de,
         digests::Digests,
         expand::{Environment, Expander},
+        files::FileReader,
         node::Node,
         problem::Problems,
     },
@@ -18,6 +19,7 @@ use crate::{
 
 pub(super) struct Loader<'a> {
     pub needs: Needs<'a>,
+    pub files: FileReader<'a>,
     pub expander: Expander<'a>,
     pub problems: Problems,
     /// The secrets of every table that has been read so far.
@@ -32,6 +34,7 @@ impl<'a> Loader<'a> {
     pub fn new(main_path: &Path, needs: Needs<'a>, environment: Environment<'a>) -> Loader<'a> {
         Loader {
             needs,
+            files: FileReader::default(),
             expander: Expander::new(environment),
             problems: Problems::default(),
             secrets: Secrets::default(),

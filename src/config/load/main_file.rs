@@ -7,7 +7,7 @@ use crate::{
     agents::review::Review,
     config::{
         digests::Digests,
-        files, job, links,
+        job, links,
         node::Node,
         role::Role,
         secrets,
@@ -47,8 +47,10 @@ pub(super) fn read(loader: &mut Loader<'_>, mut root: Node) -> (MainFile, Vec<Jo
     remove_unneeded_settings(loader, &mut root);
     loader.expand(&mut root);
     if let Some(include) = root.get("include") {
-        for path in files::included(include, &mut loader.watched, &mut loader.problems) {
-            job_files.extend(JobFile::read_included(&path, &mut loader.problems));
+        for path in loader.files.included(include, &mut loader.watched, &mut loader.problems) {
+            if let Some(root) = loader.files.read(&path, &mut loader.problems) {
+                job_files.push(JobFile::of_included(root, &mut loader.problems));
+            }
             loader.watched.push(path);
         }
     }

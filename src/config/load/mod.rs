@@ -6,8 +6,10 @@ mod jobs;
 mod loader;
 mod main_file;
 mod needs;
+mod recovery;
 
 #[cfg(test)]
 pub(super) use assemble::load_in;
-pub use assemble::{load, salvage_daemon};
+pub use assemble::{Loaded, load, load_for_daemon};
 pub use needs::Needs;
+pub use recovery::{DaemonSettings, load_daemon_settings, load_saved, salvage_daemon};
