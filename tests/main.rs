@@ -33,6 +33,7 @@ mod presets;
 mod probes;
 mod promises;
 mod proof;
+mod reporters;
 mod rerouting;
 mod review;
 mod routes;

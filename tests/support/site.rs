@@ -208,17 +208,27 @@ impl Site {
 
     /// Does not wait for it to be ready.
     pub fn spawn(&self) -> Daemon<'_> {
+        self.spawn_with(&["run"])
+    }
+
+    pub fn spawn_with(&self, args: &[&str]) -> Daemon<'_> {
         let log = |name| File::options().create(true).append(true).open(self.path(name)).unwrap();
-        Daemon {
-            site: self,
-            child: self.command(&["run"]).stdout(log("stdout.log")).stderr(log("stderr.log")).spawn().unwrap(),
-        }
+        self.spawn_command(self.command(args).stdout(log("stdout.log")).stderr(log("stderr.log")))
+    }
+
+    /// Starts a daemon from a `Site::command` that the test has adjusted, such as with pipes of its own.
+    pub fn spawn_command(&self, command: &mut Command) -> Daemon<'_> {
+        Daemon { site: self, child: command.spawn().unwrap() }
     }
 
     pub fn start(&self) -> Daemon<'_> {
+        self.start_with(&["run"])
+    }
+
+    pub fn start_with(&self, args: &[&str]) -> Daemon<'_> {
         let starts = || self.read("stderr.log").matches("status page at").count();
         let before = starts();
-        let mut daemon = self.spawn();
+        let mut daemon = self.spawn_with(args);
         wait_until("the daemon to start", || {
             assert!(daemon.is_running(), "the daemon exited");
             starts() > before

@@ -1,0 +1,1 @@
+//! Ordinary users who report to a system daemon.
