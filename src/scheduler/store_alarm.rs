@@ -1,4 +1,5 @@
-//! Raises the one alert that cannot go through the outbox: that the store cannot be written.
+//! Raises the alerts about the store: that it was restored from a backup, and that it cannot be used. The second is
+//! the one alert that cannot go through the outbox.
 
 use std::{collections::HashMap, fs, os::unix::fs::symlink, path::PathBuf, sync::Arc};
 
@@ -9,7 +10,7 @@ use crate::{
     config::Config,
     engine::{Engine, alert_of},
     incidents::{Evidence, Notice},
-    model::{Alert, Details, Event, Time, Verdict, say},
+    model::{Alert, Details, Event, Finding, Time, Verdict, say},
     outbox::backoff,
     sinks::{Message, SendError},
     store::{WriteFailure, state_dir::beside},
@@ -19,11 +20,14 @@ use crate::{
 const SUBJECT: &str = "store";
 /// A backup may lock the store for a few seconds, and nobody is woken for that.
 const ALARM_AFTER: TimeDelta = TimeDelta::seconds(30);
+/// A store that is gone does not come back by waiting, unless someone is just moving it away and back.
+const ALARM_AFTER_LOSS: TimeDelta = TimeDelta::seconds(5);
 
 pub struct StoreAlarm {
     open: Option<OpenAlarm>,
     /// The latest send to each sink. The next waits for it, so that the alarm's end cannot overtake its opening.
     last_sends: HashMap<String, JoinHandle<()>>,
+    has_looked_for_restore: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -51,15 +55,20 @@ impl OpenAlarm {
 impl StoreAlarm {
     /// Picks up the alarm that an earlier daemon left open, if there is one.
     pub fn resume(config: &Config) -> StoreAlarm {
-        StoreAlarm { open: read_marker(config), last_sends: HashMap::new() }
+        StoreAlarm { open: read_marker(config), last_sends: HashMap::new(), has_looked_for_restore: false }
     }
 
-    /// Opens, repeats or ends the alarm, as the store's state requires. Returns the cause while the alarm is open.
+    /// Opens, repeats or ends the alarm, as the store's state requires. Returns the cause while the alarm is open,
+    /// and from the first moment of a loss.
     pub fn check(&mut self, engine: &Arc<Engine>) -> Option<String> {
         let config = engine.config();
         let now = time::now();
+        if !self.has_looked_for_restore && engine.store.restored_at().is_some() {
+            tokio::spawn(announce_restore(engine.clone()));
+        }
+        self.has_looked_for_restore = true;
 
-        let Some(failure) = engine.store.failure() else {
+        let Some(mut failure) = engine.store.failure() else {
             if let Some(alarm) = self.open.take() {
                 let _ = fs::remove_file(marker_path(&config));
                 self.send(engine, &config, alarm, Event::Resolved, recovery_evidence(&config), now);
@@ -67,8 +76,18 @@ impl StoreAlarm {
             return None;
         };
 
+        let loss = engine.store.loss();
+        if let Some(loss) = &loss {
+            failure.cause = loss.describe(config.settings.language);
+        }
+        // The marker is written again and again, because it may be removed with the store's folder.
+        if let Some(alarm) = self.open {
+            write_marker(&config, alarm);
+        }
+
         let event = match self.open {
-            None if now - failure.since < ALARM_AFTER => return None,
+            None if loss.is_some() && now - failure.since < ALARM_AFTER_LOSS => return Some(failure.cause),
+            None if loss.is_none() && now - failure.since < ALARM_AFTER => return None,
             None => Event::Opened,
             Some(alarm) if alarm.is_reminder_due(&config, now) => Event::Reminder,
             Some(_) => return Some(failure.cause),
@@ -111,6 +130,35 @@ impl StoreAlarm {
             self.last_sends.insert(sink.name.clone(), tokio::spawn(send));
         }
     }
+}
+
+/// Tells on-call what a restored store does not know, unless that has been done. It retries until the store takes it.
+async fn announce_restore(engine: Arc<Engine>) {
+    for failures in 1.. {
+        let Err(error) = try_to_announce_restore(&engine).await else { return };
+        tracing::error!("cannot record the notice that the store was restored: {error:#}");
+        tokio::time::sleep(backoff(failures, None)).await;
+    }
+}
+
+async fn try_to_announce_restore(engine: &Engine) -> anyhow::Result<()> {
+    let config = engine.config();
+    let profile = &config.own_profile;
+    // The transaction's lock keeps two instances from both finding that nobody has been told.
+    let mut transaction = engine.begin(&profile.name).await;
+    let Some(taken_at) = engine.store.unannounced_restore().await? else { return Ok(()) };
+
+    let when = show_time(taken_at, config.zone);
+    let summary = say!(
+        config.settings.language,
+        "the store was restored from a backup of {when}. Reports, keys and acks since then are not known, so work that was completed since then can run again",
+        "存储已从 {when} 的备份恢复。此后的报告、幂等键和确认均无记录，此后已完成的工作可能被再次执行"
+    );
+    let finding = Finding::new(SUBJECT, Verdict::Unknown, "store_restored", summary)
+        .with_details(Details::new().with_time("backup_taken_at", taken_at));
+    transaction.apply(profile, 0, |job_state, context| Some(job_state.mention(Event::Opened, &finding, context)));
+    transaction.write.restore_announced();
+    transaction.commit(profile, None).await
 }
 
 fn failure_evidence(failure: &WriteFailure, node: &str, config: &Config) -> Evidence {

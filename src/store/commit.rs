@@ -2,15 +2,19 @@
 
 use std::{borrow::Cow, collections::HashSet, sync::Arc, time::Duration};
 
-use sqlx::{AnyConnection, AssertSqlSafe, Connection, any::AnyConnectOptions};
+use sqlx::AssertSqlSafe;
 use strum::VariantArray;
 
 use super::{
+    connection::StoreConnection,
     counter::Counter,
     dialect::Dialect,
     error::{Result, guard_failed, is_fenced},
+    loss::{LossFlag, LossKind},
     pool::with_timeout,
-    postgres, sqlite,
+    postgres,
+    rescue::FileGuard,
+    sqlite,
     write::{Arg, Bulk, Statement, Write, bind_all},
 };
 
@@ -20,23 +24,35 @@ const POSTGRES_COMMIT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The one connection through which writes are committed.
 pub enum WriteConnection {
-    Sqlite(AnyConnection),
+    Sqlite {
+        connection: StoreConnection,
+        guard: FileGuard,
+    },
     Postgres {
         /// This is `None` after a failure, so that the next commit connects anew.
-        idle: Option<AnyConnection>,
-        options: Box<AnyConnectOptions>,
+        idle: Option<StoreConnection>,
+        options: Box<postgres::Options>,
+        identity: postgres::Identity,
     },
 }
 
 impl WriteConnection {
+    /// Tells whether the store is the one that was opened, and keeps `loss` up to date.
+    pub async fn is_in_place(&mut self, loss: &LossFlag) -> bool {
+        if let WriteConnection::Sqlite { connection, guard } = self {
+            guard.check(connection, loss).await;
+        }
+        loss.get().is_none()
+    }
+
     /// Makes one attempt to store all of the writes.
-    pub async fn commit(&mut self, writes: &[Write]) -> Result<()> {
+    pub async fn commit(&mut self, writes: &[Write], loss: &LossFlag) -> Result<()> {
         match self {
-            WriteConnection::Sqlite(connection) => transact(connection, writes, Dialect::Sqlite).await,
-            WriteConnection::Postgres { idle, options } => {
+            WriteConnection::Sqlite { connection, .. } => transact(connection, writes, Dialect::Sqlite).await,
+            WriteConnection::Postgres { idle, options, identity } => {
                 let mut connection = match idle.take() {
                     Some(connection) => connection,
-                    None => postgres::connect(options).await?,
+                    None => reconnect(options, identity, loss).await?,
                 };
                 let transaction = transact(&mut connection, writes, Dialect::Postgres);
                 let outcome = with_timeout(POSTGRES_COMMIT_TIMEOUT, transaction).await;
@@ -60,21 +76,38 @@ impl WriteConnection {
             return true;
         }
         match self {
-            WriteConnection::Sqlite(_) => sqlite::is_permanent(error),
+            WriteConnection::Sqlite { .. } => sqlite::is_permanent(error),
             WriteConnection::Postgres { .. } => postgres::is_permanent(error),
         }
     }
 
-    pub async fn close(self) {
-        if let WriteConnection::Sqlite(connection) | WriteConnection::Postgres { idle: Some(connection), .. } = self {
-            let _ = connection.close().await;
+    pub async fn close(mut self, loss: &LossFlag) {
+        // The store may have been lost since the last check, and this is the last chance to save it.
+        let is_in_place = self.is_in_place(loss).await;
+        match self {
+            // Closing would fold our log into whatever the file now holds.
+            WriteConnection::Sqlite { connection, .. } if !is_in_place => std::mem::forget(connection),
+            WriteConnection::Sqlite { connection, .. } | WriteConnection::Postgres { idle: Some(connection), .. } => {
+                let _ = connection.close().await;
+            }
+            WriteConnection::Postgres { idle: None, .. } => {}
         }
     }
 }
 
+/// Connects to PostgreSQL anew, and fails if another store has taken the place of ours meanwhile.
+async fn reconnect(options: &postgres::Options, ours: &postgres::Identity, loss: &LossFlag) -> Result<StoreConnection> {
+    let mut connection = postgres::connect(options).await?;
+    if with_timeout(POSTGRES_COMMIT_TIMEOUT, postgres::identity(&mut connection)).await? != *ours {
+        loss.set(LossKind::Swapped, None);
+    }
+    loss.check()?;
+    Ok(connection)
+}
+
 /// Runs the transaction with plain statements, and not with sqlx's `Transaction`: after a full disk, SQLite has
 /// rolled back by itself, which sqlx would not notice.
-async fn transact(connection: &mut AnyConnection, writes: &[Write], dialect: Dialect) -> Result<()> {
+async fn transact(connection: &mut StoreConnection, writes: &[Write], dialect: Dialect) -> Result<()> {
     let outcome = begin_and_commit(connection, writes, dialect).await;
     if outcome.is_err() {
         let _ = sqlx::raw_sql("ROLLBACK").execute(connection).await;
@@ -82,7 +115,7 @@ async fn transact(connection: &mut AnyConnection, writes: &[Write], dialect: Dia
     outcome
 }
 
-async fn begin_and_commit(connection: &mut AnyConnection, writes: &[Write], dialect: Dialect) -> Result<()> {
+async fn begin_and_commit(connection: &mut StoreConnection, writes: &[Write], dialect: Dialect) -> Result<()> {
     let begin = match dialect {
         Dialect::Sqlite => "BEGIN IMMEDIATE",
         Dialect::Postgres => "BEGIN",
@@ -120,7 +153,7 @@ async fn begin_and_commit(connection: &mut AnyConnection, writes: &[Write], dial
 }
 
 /// Runs a statement, and returns the number of rows that it affected.
-async fn execute(connection: &mut AnyConnection, statement: &Statement) -> Result<u64> {
+async fn execute(connection: &mut StoreConnection, statement: &Statement) -> Result<u64> {
     // A statement that was built at run time is not seen again, and would only crowd the cache of prepared ones.
     let is_constant = matches!(statement.sql, Cow::Borrowed(_));
     let query = match &statement.sql {
@@ -163,7 +196,7 @@ fn last_of_each_key(rows: Vec<&[Arg]>, key_columns: usize) -> Vec<&[Arg]> {
 }
 
 /// Stores the highest id that the writes use of each counter.
-async fn raise_counters(connection: &mut AnyConnection, writes: &[Write]) -> Result<()> {
+async fn raise_counters(connection: &mut StoreConnection, writes: &[Write]) -> Result<()> {
     let sql = "INSERT INTO counters VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET value = $2 \
                WHERE counters.value < $2";
     for &counter in Counter::VARIANTS {
@@ -177,7 +210,7 @@ async fn raise_counters(connection: &mut AnyConnection, writes: &[Write]) -> Res
 
 /// Inserts rows in batches, the largest first. `sql_for` returns the statement for a number of rows.
 pub(super) async fn insert(
-    connection: &mut AnyConnection,
+    connection: &mut StoreConnection,
     mut rows: &[&[Arg]],
     sql_for: impl Fn(usize) -> String,
 ) -> Result<()> {

@@ -1,7 +1,6 @@
 //! An open store: its readers, its writer, and whether other instances share it.
 
 use std::{
-    fs::File,
     ops::Deref,
     path::Path,
     sync::atomic::{AtomicI64, Ordering},
@@ -9,23 +8,30 @@ use std::{
 };
 
 use anyhow::Context;
-use sqlx::{AnyConnection, migrate::MigrateError};
+use sqlx::migrate::MigrateError;
 use strum::VariantArray;
 
 use super::{
     cluster::Cluster,
     commit::WriteConnection,
+    connection::StoreConnection,
     counter::{Counter, PerCounter},
     dialect::Dialect,
     error::{Result, WriteFailure, cannot_open},
     lease::{Lease, LeaseKey},
+    loss::{Loss, LossFlag},
     postgres,
+    probe::ReadProbe,
     records::Records,
-    sqlite, state_dir,
+    rescue::{self, FileGuard},
+    restore, sqlite, state_dir,
     write::Write,
     writer::Writer,
 };
-use crate::{config::Config, model::setting::Secret};
+use crate::{
+    config::Config,
+    model::{Language, Time, setting::Secret},
+};
 
 const POSTGRES_READERS: u32 = 8;
 
@@ -34,15 +40,14 @@ pub struct Store {
     records: Records,
     writer: Writer,
     access: Access,
+    read_probe: ReadProbe,
+    loss: LossFlag,
+    restored_at: Option<Time>,
 }
 
 enum Access {
     /// SQLite: this process has the store to itself, and so counts ids in memory.
-    Exclusive {
-        last_ids: PerCounter<AtomicI64>,
-        /// Keeps out a second daemon, which would give out the same ids and send the same alerts.
-        _lock: File,
-    },
+    Exclusive { last_ids: PerCounter<AtomicI64> },
     /// PostgreSQL: other instances may be using the store.
     Shared(Box<Cluster>),
 }
@@ -70,26 +75,46 @@ impl Store {
 
     async fn open_sqlite(path: &Path) -> anyhow::Result<Store> {
         let lock = state_dir::lock(path)?;
+        let cannot_open_it = || format!("cannot open the store {}", path.display());
+        rescue::adopt(path).with_context(cannot_open_it)?;
+
         let mut connection = sqlite::prepare(path).await.map_err(|error| cannot_open(error, path.display()))?;
+        let guard = FileGuard::start(path, lock, &mut connection).await.with_context(cannot_open_it)?;
+        let restored_at = restore::take_up_backup(&mut connection).await.with_context(cannot_open_it)?;
         let last_ids = read_last_ids(&mut connection).await.context("cannot read the store")?;
 
+        let loss = LossFlag::default();
+        let pool = sqlite::pool(path)?;
         Ok(Store {
-            records: Records { pool: sqlite::pool(path)?, dialect: Dialect::Sqlite },
-            writer: Writer::start(WriteConnection::Sqlite(connection)),
-            access: Access::Exclusive { last_ids, _lock: lock },
+            records: Records { pool: pool.stopped_by(&loss), dialect: Dialect::Sqlite },
+            writer: Writer::start(WriteConnection::Sqlite { connection, guard }, loss.clone()),
+            access: Access::Exclusive { last_ids },
+            read_probe: ReadProbe::start(pool, None, loss.clone()),
+            loss,
+            restored_at,
         })
     }
 
     async fn open_postgres(url: &Secret) -> std::result::Result<Store, MigrateError> {
         let options = postgres::options(url)?;
-        let connection = postgres::prepare(&options).await?;
-        let pool = postgres::pool(options.clone(), POSTGRES_READERS, postgres::READ_TIMEOUT);
-        let connection = WriteConnection::Postgres { idle: Some(connection), options: Box::new(options.clone()) };
+        let mut connection = postgres::prepare(&options).await?;
+        let identity = postgres::identity(&mut connection).await?;
+        let restored_at = restore::take_up_backup(&mut connection).await?;
 
+        let loss = LossFlag::default();
+        let pool = postgres::pool(options.clone(), POSTGRES_READERS, postgres::READ_TIMEOUT);
+        let connection = WriteConnection::Postgres {
+            idle: Some(connection),
+            options: Box::new(options.clone()),
+            identity: identity.clone(),
+        };
         Ok(Store {
-            records: Records { pool: pool.clone(), dialect: Dialect::Postgres },
-            writer: Writer::start(connection),
-            access: Access::Shared(Box::new(Cluster::new(pool, options))),
+            records: Records { pool: pool.stopped_by(&loss), dialect: Dialect::Postgres },
+            writer: Writer::start(connection, loss.clone()),
+            access: Access::Shared(Box::new(Cluster::new(pool.stopped_by(&loss), options))),
+            read_probe: ReadProbe::start(pool, Some(identity), loss.clone()),
+            loss,
+            restored_at,
         })
     }
 
@@ -115,22 +140,35 @@ impl Store {
         match &self.access {
             Access::Shared(_) if count == 0 => Ok(0),
             Access::Shared(cluster) => cluster.reserve_ids(counter, count as i64).await,
-            Access::Exclusive { last_ids, .. } => {
+            Access::Exclusive { last_ids } => {
                 let last_id = last_ids[counter as usize].fetch_add(count as i64, Ordering::Relaxed);
                 Ok(last_id + 1)
             }
         }
     }
 
-    /// Returns once the write is on disk. While the store is locked, full or unreachable, it waits.
+    /// Returns once the write is on disk. While the store is locked, full, unreachable or lost, it waits.
     pub async fn write(&self, write: Write) -> anyhow::Result<()> {
         self.writer.write(write).await
     }
 
-    /// Returns the outage, if the latest heartbeat or commit failed.
+    /// Returns the outage, if the store is lost, or if the latest heartbeat, commit or trial read failed.
     pub fn failure(&self) -> Option<WriteFailure> {
+        if let Some(loss) = self.loss() {
+            return Some(WriteFailure { since: loss.since, cause: loss.describe(Language::En) });
+        }
         let heartbeat_failure = self.cluster().and_then(Cluster::failure);
-        heartbeat_failure.or_else(|| self.writer.failure())
+        heartbeat_failure.or_else(|| self.writer.failure()).or_else(|| self.read_probe.failure())
+    }
+
+    /// Returns the loss, while what is in the store's place is not what was opened.
+    pub fn loss(&self) -> Option<Loss> {
+        self.loss.get()
+    }
+
+    /// Returns when the store was last restored from a backup. Reports from before then may be missing.
+    pub fn restored_at(&self) -> Option<Time> {
+        self.restored_at
     }
 
     /// Returns how long the writer has been inside its current attempt. It grows without end if the disk has hung.
@@ -150,7 +188,7 @@ impl Store {
 }
 
 /// Reads the highest id in use for each counter. A counter that has no row yet is at 0.
-async fn read_last_ids(connection: &mut AnyConnection) -> Result<PerCounter<AtomicI64>> {
+async fn read_last_ids(connection: &mut StoreConnection) -> Result<PerCounter<AtomicI64>> {
     let rows: Vec<(String, i64)> = sqlx::query_as("SELECT name, value FROM counters").fetch_all(connection).await?;
 
     let mut last_ids = PerCounter::<AtomicI64>::default();

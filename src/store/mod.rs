@@ -4,6 +4,7 @@
 
 mod cluster;
 mod commit;
+mod connection;
 mod counter;
 mod deliveries;
 mod dialect;
@@ -14,13 +15,18 @@ mod history;
 mod job_locks;
 mod job_states;
 mod lease;
+mod loss;
 mod pool;
 mod postgres;
+mod probe;
 mod records;
+mod rescue;
+mod restore;
 mod retention;
 mod sign_in_links;
 mod silences;
 mod sqlite;
+mod sqlite_files;
 pub mod state_dir;
 mod task_runs;
 pub mod transfer;

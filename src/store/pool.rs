@@ -5,14 +5,18 @@
 
 use std::{io, time::Duration};
 
-use futures_util::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, future::BoxFuture, stream::BoxStream};
+use futures_util::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, future::BoxFuture, stream};
 use sqlx::{
-    Any, AnyConnection, AnyPool, Either, Execute, Executor, SqlStr,
-    any::{AnyQueryResult, AnyRow, AnyStatement, AnyTypeInfo},
+    Any, AnyPool, Execute, Executor, PgPool, Postgres, SqlStr,
+    any::{AnyRow, AnyStatement, AnyTypeInfo},
     pool::PoolConnection,
 };
 
-use super::error::{NO_ANSWER, Result};
+use super::{
+    connection::{Answers, fetch_from_postgres, first_row, unsupported},
+    error::{NO_ANSWER, Result},
+    loss::LossFlag,
+};
 
 /// Fails database work that takes longer than `limit`.
 pub async fn with_timeout<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
@@ -24,13 +28,39 @@ pub async fn with_timeout<T>(limit: Duration, work: impl Future<Output = Result<
 
 #[derive(Debug, Clone)]
 pub struct Pool {
-    pub connections: AnyPool,
-    /// How long a query may take. A local file has no limit.
-    pub timeout: Option<Duration>,
+    pub connections: Connections,
+    /// While this is set, every query fails: its answer would come from a store that is not ours.
+    loss: LossFlag,
+}
+
+#[derive(Debug, Clone)]
+pub enum Connections {
+    /// A query of a local file has no time limit.
+    Sqlite(AnyPool),
+    Postgres {
+        pool: PgPool,
+        timeout: Duration,
+    },
+}
+
+impl Connections {
+    pub async fn close(&self) {
+        match self {
+            Connections::Sqlite(pool) => pool.close().await,
+            Connections::Postgres { pool, .. } => pool.close().await,
+        }
+    }
+
+    pub fn is_closed(&self) -> bool {
+        match self {
+            Connections::Sqlite(pool) => pool.is_closed(),
+            Connections::Postgres { pool, .. } => pool.is_closed(),
+        }
+    }
 }
 
 /// Closes a pooled connection when dropped, unless `return_to_pool` was called.
-struct CloseOnDrop(Option<PoolConnection<Any>>);
+struct CloseOnDrop(Option<PoolConnection<Postgres>>);
 
 impl CloseOnDrop {
     fn return_to_pool(&mut self) {
@@ -47,32 +77,41 @@ impl Drop for CloseOnDrop {
 }
 
 impl Pool {
-    /// Runs a query on a connection that goes back to the pool only if the query succeeds in time.
-    async fn run<T>(self, timeout: Duration, query: impl AsyncFnOnce(&mut AnyConnection) -> Result<T>) -> Result<T> {
-        let acquire_and_run = async {
-            let mut guard = CloseOnDrop(None);
-            let connection = guard.0.insert(self.connections.acquire().await?);
-            let answer = query(connection).await?;
-            guard.return_to_pool();
-            Ok(answer)
-        };
-        with_timeout(timeout, acquire_and_run).await
+    pub fn new(connections: Connections) -> Pool {
+        Pool { connections, loss: LossFlag::default() }
+    }
+
+    /// Returns a pool of the same connections, whose queries fail while `loss` is set.
+    pub fn stopped_by(&self, loss: &LossFlag) -> Pool {
+        Pool { connections: self.connections.clone(), loss: loss.clone() }
     }
 }
 
 impl<'p> Executor<'p> for &'p Pool {
     type Database = Any;
 
-    fn fetch_many<'e, 'q: 'e, E>(self, query: E) -> BoxStream<'e, Result<Either<AnyQueryResult, AnyRow>>>
+    fn fetch_many<'e, 'q: 'e, E>(self, query: E) -> Answers<'e>
     where
         'p: 'e,
         E: 'q + Execute<'q, Any>,
     {
-        let Some(timeout) = self.timeout else { return self.connections.fetch_many(query) };
+        if let Err(error) = self.loss.check() {
+            return stream::iter([Err(error)]).boxed();
+        }
+        let (pool, timeout) = match &self.connections {
+            Connections::Sqlite(pool) => return pool.fetch_many(query),
+            Connections::Postgres { pool, timeout } => (pool, *timeout),
+        };
 
-        let all_rows =
-            self.clone().run(timeout, async |connection| connection.fetch_many(query).try_collect::<Vec<_>>().await);
-        all_rows.map_ok(|rows| futures_util::stream::iter(rows).map(Ok)).try_flatten_stream().boxed()
+        // The connection goes back to the pool only if the query succeeds in time.
+        let acquire_and_run = async move {
+            let mut guard = CloseOnDrop(None);
+            let connection = guard.0.insert(pool.acquire().await?);
+            let answers: Vec<_> = fetch_from_postgres(connection, query).try_collect().await?;
+            guard.return_to_pool();
+            Ok(answers)
+        };
+        with_timeout(timeout, acquire_and_run).map_ok(|all| stream::iter(all).map(Ok)).try_flatten_stream().boxed()
     }
 
     fn fetch_optional<'e, 'q: 'e, E>(self, query: E) -> BoxFuture<'e, Result<Option<AnyRow>>>
@@ -80,26 +119,24 @@ impl<'p> Executor<'p> for &'p Pool {
         'p: 'e,
         E: 'q + Execute<'q, Any>,
     {
-        if self.timeout.is_none() {
-            return self.connections.fetch_optional(query);
+        match (&self.connections, self.loss.check()) {
+            (_, Err(error)) => async { Err(error) }.boxed(),
+            (Connections::Sqlite(pool), Ok(())) => pool.fetch_optional(query),
+            (Connections::Postgres { .. }, Ok(())) => first_row(self.fetch_many(query)),
         }
-
-        // The whole answer is read, and not only its first row, because the statement is committed only at its end.
-        let rows = self.fetch_many(query).try_filter_map(async |row| Ok(row.right()));
-        rows.try_collect::<Vec<_>>().map_ok(|rows| rows.into_iter().next()).boxed()
     }
 
-    fn prepare_with<'e>(self, sql: SqlStr, parameters: &'e [AnyTypeInfo]) -> BoxFuture<'e, Result<AnyStatement>>
+    fn prepare_with<'e>(self, _: SqlStr, _: &'e [AnyTypeInfo]) -> BoxFuture<'e, Result<AnyStatement>>
     where
         'p: 'e,
     {
-        self.connections.prepare_with(sql, parameters)
+        unsupported()
     }
 
-    fn describe<'e>(self, sql: SqlStr) -> BoxFuture<'e, Result<sqlx::Describe<Any>>>
+    fn describe<'e>(self, _: SqlStr) -> BoxFuture<'e, Result<sqlx::Describe<Any>>>
     where
         'p: 'e,
     {
-        self.connections.describe(sql)
+        unsupported()
     }
 }

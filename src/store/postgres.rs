@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use sqlx::{
-    AnyConnection, ConnectOptions, Connection, Executor,
-    any::{AnyConnectOptions, AnyPoolOptions},
+    AnyExecutor, ConnectOptions, Connection, Executor, PgConnection, Row,
     migrate::MigrateError,
-    postgres::PgConnectOptions,
+    postgres::{PgConnectOptions, PgPoolOptions},
 };
 
 use super::{
+    connection::StoreConnection,
     error::Result,
-    pool::{Pool, with_timeout},
+    pool::{Connections, Pool, with_timeout},
 };
 use crate::model::setting::Secret;
 
@@ -32,37 +32,76 @@ const POOL_SETTINGS: &str = "SET synchronous_commit = off; SET statement_timeout
 const PERMANENT_ERROR_CLASSES: [&str; 4] = ["21", "22", "23", "54"];
 
 /// Says how to connect to the store.
-pub type Options = AnyConnectOptions;
+pub type Options = PgConnectOptions;
 
 pub fn options(url: &Secret) -> Result<Options> {
-    sqlx::any::install_default_drivers();
-
     // The parser's own error may quote the URL, and with it the password.
     let invalid_url =
         |_| sqlx::Error::Configuration("not a valid URL; percent-encode special characters in its password".into());
-    let url = url.expose().trim();
-    url.parse::<PgConnectOptions>().map_err(invalid_url)?;
-    let options = url.parse::<AnyConnectOptions>().map_err(invalid_url)?;
-    Ok(options.disable_statement_logging())
+    let options: Options = url.expose().trim().parse().map_err(invalid_url)?;
+    // PgBouncer refuses this start-up parameter, and the store has no floating-point column.
+    Ok(options.extra_float_digits(None).disable_statement_logging())
+}
+
+async fn connect_for_writing(options: &Options) -> Result<PgConnection> {
+    let mut connection = with_timeout(CONNECT_TIMEOUT, options.connect()).await?;
+    with_timeout(CONNECT_TIMEOUT, connection.execute(WRITER_SETTINGS)).await?;
+    Ok(connection)
 }
 
 /// Opens a connection for writing.
-pub async fn connect(options: &AnyConnectOptions) -> Result<AnyConnection> {
-    let mut connection = with_timeout(CONNECT_TIMEOUT, options.connect()).await?;
-    with_timeout(CONNECT_TIMEOUT, sqlx::raw_sql(WRITER_SETTINGS).execute(&mut connection)).await?;
-    Ok(connection)
+pub async fn connect(options: &Options) -> Result<StoreConnection> {
+    Ok(StoreConnection::Postgres(Box::new(connect_for_writing(options).await?)))
 }
 
 /// Connects for writing and runs the migrations.
-pub async fn prepare(options: &AnyConnectOptions) -> std::result::Result<AnyConnection, MigrateError> {
-    let mut connection = connect(options).await?;
+pub async fn prepare(options: &Options) -> std::result::Result<StoreConnection, MigrateError> {
+    require_own_sessions(options).await?;
+    let mut connection = connect_for_writing(options).await?;
     sqlx::migrate!("migrations/postgres").run(&mut connection).await?;
-    Ok(connection)
+    Ok(StoreConnection::Postgres(Box::new(connection)))
+}
+
+/// Fails if a pooler passes server sessions from one connection to another. Our settings and prepared statements
+/// would then go missing, and would reach the pooler's other clients.
+pub async fn require_own_sessions(options: &Options) -> Result<()> {
+    let sessions_are_shared = async {
+        let mut first = options.connect().await?;
+        let mut second = options.connect().await?;
+        let of_first = session_id(&mut first).await?;
+        let of_second = session_id(&mut second).await?;
+        let is_shared = of_first == of_second || of_first != session_id(&mut first).await?;
+        first.close().await?;
+        second.close().await?;
+        Ok(is_shared)
+    };
+    if with_timeout(CONNECT_TIMEOUT, sessions_are_shared).await? {
+        let why = "its connections share server sessions, as under PgBouncer's transaction pooling; \
+                   set `pool_mode = session` for this database, or connect to PostgreSQL directly";
+        return Err(sqlx::Error::InvalidArgument(why.into()));
+    }
+    Ok(())
+}
+
+async fn session_id(connection: &mut PgConnection) -> Result<i32> {
+    connection.fetch_one("SELECT pg_backend_pid()").await?.try_get(0)
+}
+
+/// Tells one store from another at the same address. A replica has the identity of its primary, and a database
+/// that was made anew or restored from a dump has another.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Identity(String);
+
+pub async fn identity(store: impl AnyExecutor<'_>) -> Result<Identity> {
+    let sql = "SELECT concat_ws('/', oid, 'counters'::regclass::oid, \
+               (SELECT extract(epoch FROM min(installed_on)) FROM _sqlx_migrations)) \
+               FROM pg_database WHERE datname = current_database()";
+    sqlx::query_scalar(sql).fetch_one(store).await.map(Identity)
 }
 
 /// Returns a pool of up to `size` connections, whose queries fail after `timeout`.
-pub fn pool(options: AnyConnectOptions, size: u32, timeout: Duration) -> Pool {
-    let connections = AnyPoolOptions::new()
+pub fn pool(options: Options, size: u32, timeout: Duration) -> Pool {
+    let pool = PgPoolOptions::new()
         .max_connections(size)
         .acquire_timeout(CONNECT_TIMEOUT)
         .idle_timeout(Duration::from_secs(60))
@@ -70,10 +109,10 @@ pub fn pool(options: AnyConnectOptions, size: u32, timeout: Duration) -> Pool {
         .before_acquire(|connection, usage| Box::pin(is_usable(connection, usage.idle_for)))
         .after_connect(|connection, _| Box::pin(async { connection.execute(POOL_SETTINGS).await.map(drop) }))
         .connect_lazy_with(options);
-    Pool { connections, timeout: Some(timeout) }
+    Pool::new(Connections::Postgres { pool, timeout })
 }
 
-async fn is_usable(connection: &mut AnyConnection, idle_for: Duration) -> Result<bool> {
+async fn is_usable(connection: &mut PgConnection, idle_for: Duration) -> Result<bool> {
     if idle_for < PING_AFTER_IDLE {
         return Ok(true);
     }

@@ -25,6 +25,7 @@ impl Records {
     async fn inspect_postgres(url: &Secret) -> Result<Option<Records>> {
         let options = postgres::options(url)?;
 
+        postgres::require_own_sessions(&options).await?;
         // This uses a single connection, because a pool would keep trying, and then not say why it failed.
         let mut connection = postgres::connect(&options).await?;
         let sql = "SELECT to_regclass('subjects') IS NOT NULL";

@@ -7,12 +7,18 @@ use libsqlite3_sys::{
 };
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use sqlx::{
-    AnyConnection, ConnectOptions,
+    ConnectOptions,
     any::{AnyConnectOptions, AnyPoolOptions},
     migrate::MigrateError,
 };
 
-use super::{error::Result, pool::Pool, state_dir::beside};
+use super::{
+    connection::StoreConnection,
+    error::Result,
+    pool::{Connections, Pool},
+    sqlite_files::Place,
+    state_dir::beside,
+};
 
 const READERS: u32 = 4;
 const RETRY_WHILE_LOCKED: Duration = Duration::from_millis(500);
@@ -53,21 +59,39 @@ pub fn inspection_options(path: &Path) -> Result<AnyConnectOptions> {
 /// Returns a pool of one connection with `inspection_options`.
 pub fn inspection_pool(path: &Path) -> Result<Pool> {
     let connections = AnyPoolOptions::new().max_connections(1).connect_lazy_with(inspection_options(path)?);
-    Ok(Pool { connections, timeout: None })
+    Ok(Pool::new(Connections::Sqlite(connections)))
 }
 
 /// Returns the daemon's pool of readers.
 pub fn pool(path: &Path) -> Result<Pool> {
+    let place = Place::of(path.to_owned())?;
     let connections = AnyPoolOptions::new()
         .max_connections(READERS)
+        .after_connect(move |_, _| Box::pin(require_unchanged(place.clone())))
         .test_before_acquire(false)
         .idle_timeout(Duration::from_secs(60))
         .connect_lazy_with(options(path, OpenMode::ReadOnly)?);
-    Ok(Pool { connections, timeout: None })
+    Ok(Pool::new(Connections::Sqlite(connections)))
+}
+
+/// Refuses a new connection to a file that has replaced the store. It would read that file through our log.
+async fn require_unchanged(place: Place) -> Result<()> {
+    let is_unchanged = tokio::task::spawn_blocking(move || place.is_unchanged()).await.unwrap_or(false);
+    if is_unchanged { Ok(()) } else { Err(sqlx::Error::InvalidArgument("the store's file was replaced".into())) }
+}
+
+pub async fn connect(options: &AnyConnectOptions) -> Result<StoreConnection> {
+    options.connect().await.map(StoreConnection::Sqlite)
+}
+
+/// Writes all that a connection sees, as it is at one moment, into an empty file.
+pub async fn vacuum_into(connection: &mut StoreConnection, to: &Path) -> Result<()> {
+    sqlx::query("VACUUM INTO $1").bind(to.display().to_string()).execute(connection).await?;
+    Ok(())
 }
 
 /// Connects for writing and runs the migrations. It waits while another program has the store locked.
-pub async fn prepare(path: &Path) -> std::result::Result<AnyConnection, MigrateError> {
+pub async fn prepare(path: &Path) -> std::result::Result<StoreConnection, MigrateError> {
     loop {
         match try_to_prepare(path).await {
             Err(MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _)) if is_busy(&error) => {
@@ -79,7 +103,7 @@ pub async fn prepare(path: &Path) -> std::result::Result<AnyConnection, MigrateE
     }
 }
 
-async fn try_to_prepare(path: &Path) -> std::result::Result<AnyConnection, MigrateError> {
+async fn try_to_prepare(path: &Path) -> std::result::Result<StoreConnection, MigrateError> {
     let mut connection = options(path, OpenMode::ReadWrite)?.connect().await?;
 
     // `synchronous = FULL`: a delivery that is recorded, and an alert that is queued, must survive a power cut.
@@ -89,7 +113,7 @@ async fn try_to_prepare(path: &Path) -> std::result::Result<AnyConnection, Migra
     sqlx::raw_sql(pragmas).execute(&mut connection).await?;
 
     sqlx::migrate!("migrations/sqlite").run(&mut connection).await?;
-    Ok(connection)
+    Ok(StoreConnection::Sqlite(connection))
 }
 
 /// Returns SQLite's primary result code, which is the low byte of the extended one.

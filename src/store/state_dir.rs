@@ -8,11 +8,12 @@ use std::{
 };
 
 use anyhow::{Context, bail};
+use tempfile::NamedTempFile;
 
 use crate::model::setting::Secret;
 
 /// Opens a file. If it is missing, it is created so that only the folder's owner can read it.
-fn open_private(path: &Path) -> io::Result<File> {
+pub(super) fn open_private(path: &Path) -> io::Result<File> {
     let folder = path.parent().unwrap_or(path);
     DirBuilder::new().recursive(true).mode(0o750).create(folder)?;
 
@@ -34,12 +35,32 @@ pub fn beside(store: &Path, suffix: &str) -> PathBuf {
     name.into()
 }
 
+/// Makes an empty file in the folder of `path`, to be filled and then passed to `persist`.
+pub(super) fn draft_beside(path: &Path) -> io::Result<NamedTempFile> {
+    tempfile::Builder::new().prefix(".roundsman-").tempfile_in(folder_of(path)?)
+}
+
+/// Gives a draft its final name, so that both its content and its name survive a power cut. It replaces no file.
+pub(super) fn persist(draft: NamedTempFile, to: &Path) -> io::Result<()> {
+    draft.as_file().sync_all()?;
+    draft.persist_noclobber(to)?;
+    File::open(folder_of(to)?)?.sync_all()
+}
+
+pub(super) fn folder_of(path: &Path) -> io::Result<PathBuf> {
+    Ok(std::path::absolute(path)?.with_file_name(""))
+}
+
+pub(super) fn lock_path(store: &Path) -> PathBuf {
+    beside(store, ".lock")
+}
+
 /// Locks a SQLite store against other daemons, and creates its file if that is missing.
 /// The system releases the lock however the process ends, so a crash leaves no stale lock.
 pub(super) fn lock(store: &Path) -> anyhow::Result<File> {
     let cannot_open = || format!("cannot open the store {}", store.display());
 
-    let lock = open_private(&beside(store, ".lock")).with_context(cannot_open)?;
+    let lock = open_private(&lock_path(store)).with_context(cannot_open)?;
     match lock.try_lock() {
         Err(TryLockError::WouldBlock) => bail!("another roundsman is already running on the store {}", store.display()),
         locked => locked.with_context(cannot_open)?,

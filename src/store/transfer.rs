@@ -1,54 +1,52 @@
 //! Copies whole stores: a backup of a live SQLite store, and its move into PostgreSQL.
 
-use std::{fs::File, io, path::Path, time::SystemTime};
+use std::{path::Path, time::SystemTime};
 
 use anyhow::{Context, ensure};
 use futures_util::TryStreamExt;
-use sqlx::{AnyConnection, AssertSqlSafe, ConnectOptions, Connection, Row, any::AnyRow};
+use sqlx::{AssertSqlSafe, Row, any::AnyRow};
 use tempfile::NamedTempFile;
 
 use super::{
     commit,
+    connection::StoreConnection,
     dialect::Dialect,
     error::{Result, cannot_open},
     postgres,
+    probe::TABLES,
+    restore,
     sqlite::{self, OpenMode},
     state_dir,
     write::{Arg, placeholders},
 };
-use crate::model::setting::Secret;
+use crate::{model::setting::Secret, time};
 
-const TABLES: [&str; 14] = [
-    "counters",
-    "jobs",
-    "runs",
-    "subjects",
-    "incidents",
-    "actions",
-    "alerts",
-    "deliveries",
-    "sinks",
-    "silences",
-    "reports",
-    "task_runs",
-    "evidence_files",
-    "used_sign_in_links",
-];
 /// A batch of rows is inserted once it has this many bytes. A single evidence file may have more.
 const BATCH_BYTES: usize = 1 << 20;
 
-/// Copies a SQLite store as it is at one moment. The copy appears whole or not at all.
+/// Copies a SQLite store as it is at one moment, and marks the copy as a backup. It appears whole or not at all.
 pub async fn back_up(store: &Path, to: &Path) -> anyhow::Result<()> {
     ensure!(store.is_file(), "there is no store at {}", store.display());
     ensure!(!to.exists(), "{} is already there, and is not overwritten", to.display());
-    let folder = std::path::absolute(to)?.with_file_name("");
+    let folder = state_dir::folder_of(to)?;
     ensure!(folder.is_dir(), "there is no folder {}", folder.display());
 
     let cannot_write = || format!("cannot write {}", to.display());
+    let taken_at = time::now();
+    let draft = snapshot(store, to).await?;
+
+    let mut copy = sqlite::connect(&sqlite::options(draft.path(), OpenMode::ReadWrite)?).await?;
+    restore::mark_backup(&mut copy, taken_at).await.with_context(cannot_write)?;
+    copy.close().await?;
+    state_dir::persist(draft, to).with_context(cannot_write)
+}
+
+/// Copies a SQLite store as it is at one moment, into a temporary file in the folder of `near`.
+async fn snapshot(store: &Path, near: &Path) -> anyhow::Result<NamedTempFile> {
     loop {
-        let draft = tempfile::Builder::new().prefix(".roundsman-").tempfile_in(&folder).with_context(cannot_write)?;
+        let draft = state_dir::draft_beside(near).with_context(|| format!("cannot write {}", near.display()))?;
         let before = Activity::of(store);
-        let copied = vacuum_into(store, draft.path()).await;
+        let copied = copy_file(store, draft.path()).await;
 
         // An idle store is read without locks, so a daemon that started meanwhile has spoiled the copy.
         let is_spoiled = before != Activity::InUse && before != Activity::of(store);
@@ -57,7 +55,7 @@ pub async fn back_up(store: &Path, to: &Path) -> anyhow::Result<()> {
         }
 
         copied.with_context(|| format!("cannot copy {}", store.display()))?;
-        return persist(draft, to, &folder).with_context(cannot_write);
+        return Ok(draft);
     }
 }
 
@@ -77,17 +75,10 @@ impl Activity {
     }
 }
 
-async fn vacuum_into(store: &Path, to: &Path) -> Result<()> {
-    let mut connection = sqlite::inspection_options(store)?.connect().await?;
-    sqlx::query("VACUUM INTO $1").bind(to.display().to_string()).execute(&mut connection).await?;
+async fn copy_file(store: &Path, to: &Path) -> Result<()> {
+    let mut connection = sqlite::connect(&sqlite::inspection_options(store)?).await?;
+    sqlite::vacuum_into(&mut connection, to).await?;
     connection.close().await
-}
-
-/// Gives a draft its final name in `folder`, so that both its content and its name survive a power cut.
-fn persist(draft: NamedTempFile, to: &Path, folder: &Path) -> io::Result<()> {
-    draft.as_file().sync_all()?;
-    draft.persist_noclobber(to)?;
-    File::open(folder)?.sync_all()
 }
 
 /// Copies all of a SQLite store, or nothing, into an empty PostgreSQL one. Returns each table's number of rows.
@@ -96,39 +87,37 @@ pub async fn copy(from: &Path, to: &Secret) -> anyhow::Result<Vec<(&'static str,
     let _lock =
         state_dir::lock(from).context("stop the daemon first, or what it records meanwhile would be left behind")?;
 
-    // Migrations run on a backup, so that the original stays as it is, even if its format is an older one.
+    // Migrations run on a snapshot, so that the original stays as it is, even if its format is an older one.
     let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
-    let backup = scratch.path().join("store.db");
-    back_up(from, &backup).await?;
-    ensure!(is_our_store(&backup).await?, "{} is not a roundsman store", from.display());
+    let draft = snapshot(from, &scratch.path().join("store.db")).await?;
+    ensure!(is_our_store(draft.path()).await?, "{} is not a roundsman store", from.display());
 
-    let mut source = sqlite::prepare(&backup).await.map_err(|error| cannot_open(error, from.display()))?;
+    let mut source = sqlite::prepare(draft.path()).await.map_err(|error| cannot_open(error, from.display()))?;
     let options = postgres::options(to)?;
     let mut target = postgres::prepare(&options).await.map_err(|error| cannot_open(error, "in PostgreSQL"))?;
 
-    let mut transaction = target.begin().await?;
     // The table lock keeps a daemon from joining a store that is half copied.
-    let lock = "SET LOCAL idle_in_transaction_session_timeout = 0; LOCK TABLE instances";
-    sqlx::raw_sql(lock).execute(&mut *transaction).await?;
-    ensure_unused(&mut transaction).await?;
+    let lock = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = 0; LOCK TABLE instances";
+    sqlx::raw_sql(lock).execute(&mut target).await?;
+    ensure_unused(&mut target).await?;
 
     let mut counts = Vec::new();
     for table in TABLES {
-        let copied = copy_table(table, &mut source, &mut transaction).await;
+        let copied = copy_table(table, &mut source, &mut target).await;
         let count = copied.with_context(|| format!("cannot copy {table}"))?;
         counts.push((table, count));
     }
 
     // Each job starts at version 1, because a job at version 0 would be taken for one that has no state.
     let set_versions = "DELETE FROM claims; INSERT INTO claims SELECT name, '', 0, 1 FROM jobs";
-    sqlx::raw_sql(set_versions).execute(&mut *transaction).await?;
-    transaction.commit().await?;
+    sqlx::raw_sql(set_versions).execute(&mut target).await?;
+    sqlx::raw_sql("COMMIT").execute(&mut target).await?;
     Ok(counts)
 }
 
 /// Tells whether a SQLite file has our tables. Migrations would otherwise create them in any database.
 async fn is_our_store(path: &Path) -> Result<bool> {
-    let mut connection = sqlite::options(path, OpenMode::ReadOnly)?.connect().await?;
+    let mut connection = sqlite::connect(&sqlite::options(path, OpenMode::ReadOnly)?).await?;
     let probe = sqlx::query("SELECT 1 FROM counters, subjects LIMIT 1").fetch_optional(&mut connection).await;
     if probe.is_err() {
         return Ok(false);
@@ -138,7 +127,7 @@ async fn is_our_store(path: &Path) -> Result<bool> {
 }
 
 /// Fails if the PostgreSQL store has a running instance or any data.
-async fn ensure_unused(target: &mut AnyConnection) -> anyhow::Result<()> {
+async fn ensure_unused(target: &mut StoreConnection) -> anyhow::Result<()> {
     for table in ["live_instances"].iter().chain(&TABLES) {
         let sql = format!("SELECT 1 FROM {table} LIMIT 1");
         let any_row = sqlx::query(AssertSqlSafe(sql)).fetch_optional(&mut *target).await?;
@@ -155,7 +144,7 @@ struct Column {
 }
 
 /// Copies a table's rows, and returns their number.
-async fn copy_table(table: &str, source: &mut AnyConnection, target: &mut AnyConnection) -> Result<u64> {
+async fn copy_table(table: &str, source: &mut StoreConnection, target: &mut StoreConnection) -> Result<u64> {
     let columns: Vec<Column> =
         sqlx::query_as("SELECT name, type FROM pragma_table_info($1)").bind(table).fetch_all(&mut *source).await?;
     let quoted_names: Vec<String> = columns.iter().map(|column| format!("\"{}\"", column.name)).collect();
@@ -200,7 +189,11 @@ fn size_in_bytes(cell: &Arg) -> usize {
     }
 }
 
-async fn insert_batch(target: &mut AnyConnection, batch: &[Vec<Arg>], sql_for: impl Fn(usize) -> String) -> Result<()> {
+async fn insert_batch(
+    target: &mut StoreConnection,
+    batch: &[Vec<Arg>],
+    sql_for: impl Fn(usize) -> String,
+) -> Result<()> {
     let rows: Vec<&[Arg]> = batch.iter().map(Vec::as_slice).collect();
     commit::insert(target, &rows, sql_for).await
 }

@@ -7,11 +7,17 @@ use std::{
 
 use anyhow::anyhow;
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, oneshot};
+use tokio::{
+    sync::{mpsc, oneshot},
+    task::JoinHandle,
+    time::timeout,
+};
 
 use super::{
     commit::WriteConnection,
     error::{Result, WriteFailure, cannot_write, describe, is_fenced},
+    loss::LossFlag,
+    probe,
     write::Write,
 };
 use crate::{model::Time, time};
@@ -19,6 +25,11 @@ use crate::{model::Time, time};
 /// A group takes no more writes once it has this many rows, so that nothing waits long behind its commit.
 const GROUP_ROWS: usize = 4000;
 const RETRY_AFTER: Duration = Duration::from_millis(500);
+/// An idle writer looks this often at whether the store is still in its place.
+const CHECK_PLACE_EVERY: Duration = Duration::from_millis(500);
+/// After this long without a commit, the writer makes a trial one. With the alarm's own wait, a store that is locked
+/// or full is then reported within a minute.
+const TRIAL_AFTER_IDLE: Duration = Duration::from_secs(10);
 
 type Reply = oneshot::Sender<anyhow::Result<()>>;
 
@@ -34,13 +45,14 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub fn start(connection: WriteConnection) -> Writer {
+    pub fn start(connection: WriteConnection, loss: LossFlag) -> Writer {
         // The channel is unbounded, but each sender waits for its reply before it sends again.
         let (requests, inbox) = mpsc::unbounded_channel();
         let health = Arc::new(Mutex::new(WriterHealth::default()));
 
-        let task = WriterTask { connection, health: health.clone() };
-        tokio::spawn(task.serve(inbox));
+        let task = WriterTask { connection, loss, health: health.clone(), last_commit: Instant::now() };
+        let serving = tokio::spawn(task.serve(inbox));
+        tokio::spawn(report_panic(serving, health.clone()));
         Writer { requests, health }
     }
 
@@ -66,6 +78,14 @@ impl Writer {
 
     pub fn stuck_for(&self) -> Duration {
         self.health.lock().attempt_began.map_or(Duration::ZERO, |began| began.elapsed())
+    }
+}
+
+/// Turns a panic of the writing task into an outage, since no write can succeed after it.
+async fn report_panic(serving: JoinHandle<()>, health: Arc<Mutex<WriterHealth>>) {
+    if serving.await.is_err_and(|error| error.is_panic()) {
+        let cause = "the task that writes has crashed; restart roundsman".to_owned();
+        health.lock().failure = Some(WriteFailure { since: time::now(), cause });
     }
 }
 
@@ -137,6 +157,8 @@ impl Group {
 
 struct WriterTask {
     connection: WriteConnection,
+    loss: LossFlag,
+    last_commit: Instant,
     health: Arc<Mutex<WriterHealth>>,
 }
 
@@ -144,16 +166,55 @@ impl WriterTask {
     async fn serve(mut self, mut inbox: mpsc::UnboundedReceiver<Request>) {
         let mut close = None;
         while close.is_none() {
-            let Some(first) = inbox.recv().await else { break };
+            let first = match timeout(CHECK_PLACE_EVERY, inbox.recv()).await {
+                Ok(Some(request)) => request,
+                Ok(None) => break,
+                Err(_) => {
+                    self.check_while_idle().await;
+                    continue;
+                }
+            };
             let group = Group::gather(first, &mut inbox);
             self.commit_and_reply(&group.writes, group.replies).await;
             close = group.close;
         }
 
-        self.connection.close().await;
+        self.connection.close(&self.loss).await;
         if let Some(reply) = close {
             let _ = reply.send(());
         }
+    }
+
+    async fn check_while_idle(&mut self) {
+        let has_failed = self.health.lock().failure.is_some();
+        let is_trial_due = has_failed || self.last_commit.elapsed() >= TRIAL_AFTER_IDLE;
+        if self.is_in_place().await && is_trial_due {
+            // The outcome goes into the writer's health, which is all that a trial is for.
+            let _ = self.attempt(&[probe::trial_write()]).await;
+        }
+    }
+
+    async fn is_in_place(&mut self) -> bool {
+        // A look at the files can hang with their mount, just as a commit can.
+        self.health.lock().attempt_began = Some(Instant::now());
+        let is_in_place = self.connection.is_in_place(&self.loss).await;
+        self.health.lock().attempt_began = None;
+        is_in_place
+    }
+
+    async fn wait_until_in_place(&mut self) {
+        while !self.is_in_place().await {
+            tokio::time::sleep(CHECK_PLACE_EVERY).await;
+        }
+    }
+
+    async fn attempt(&mut self, writes: &[Write]) -> Result<()> {
+        let began = time::now();
+        self.health.lock().attempt_began = Some(Instant::now());
+        let outcome = self.connection.commit(writes, &self.loss).await;
+        self.health.lock().end_attempt(&outcome, began);
+        self.last_commit = Instant::now();
+        outcome
     }
 
     async fn commit_and_reply(&mut self, writes: &[Write], replies: Vec<Reply>) {
@@ -175,10 +236,10 @@ impl WriterTask {
     /// Tries until the writes are stored, or fail in a way that waiting cannot cure.
     async fn commit_with_retry(&mut self, writes: &[Write]) -> Result<()> {
         loop {
-            let began = time::now();
-            self.health.lock().attempt_began = Some(Instant::now());
-            let outcome = self.connection.commit(writes).await;
-            self.health.lock().end_attempt(&outcome, began);
+            self.wait_until_in_place().await;
+            let outcome = self.attempt(writes).await;
+            // A commit into a file that has just been removed must not be acknowledged.
+            self.wait_until_in_place().await;
 
             match outcome {
                 Err(error) if !self.connection.is_permanent(&error) => tokio::time::sleep(RETRY_AFTER).await,
