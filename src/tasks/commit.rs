@@ -112,6 +112,7 @@ impl TaskTransaction<'_> {
             keys_are_quieted: failed_keys.all_quieted,
             is_acked_or_dismissed: job_state.is_acked_or_dismissed(subject),
             startup_grace,
+            restored_at: self.engine.store.restored_at(),
         };
         let judgement = self.task.rules.judge(subject, &mut state, &circumstances, &self.context);
         let mut finding = judgement.finding;

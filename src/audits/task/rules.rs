@@ -68,6 +68,8 @@ pub struct Circumstances<'a> {
     pub is_acked_or_dismissed: bool,
     /// The configured `startup_grace`, if the daemon has just started or taken over the task.
     pub startup_grace: Option<Span>,
+    /// When the store was last restored from a backup. Reports from before then may be missing.
+    pub restored_at: Option<Time>,
 }
 
 impl TaskRules {
@@ -107,10 +109,19 @@ impl TaskRules {
         context: &Context,
     ) -> Judgement {
         let now = context.now;
+        let restored_at = circumstances.restored_at.unwrap_or(Time::MIN_UTC);
+        // The end of a run that began before the restore may be among the reports that are missing.
+        state.running.take_if(|run| run.activity.started_at < restored_at);
+
         let stuck = state.running.as_ref().map(|run| run.activity.judge(subject, &self.stuck, context));
         let mut staleness = self.judge_staleness(subject, state.first_seen, state.last_success, context);
-        let output = self.judge_output(subject, state, context);
-        let since_failure = self.judge_since_failure(subject, state, context);
+        let excused = failure_in(staleness.as_ref())
+            .filter(|stale| circumstances.open_reason != Some(&stale.reason))
+            .and_then(|_| self.excuse_by_restore(subject, state, circumstances, context));
+        let is_excused = excused.is_some();
+        staleness = excused.or(staleness);
+        let output = self.judge_output(subject, state, restored_at, context);
+        let since_failure = self.judge_since_failure(subject, state, restored_at, context);
 
         let deadline = staleness.as_ref().and_then(|staleness| staleness.changes_at);
         let missed_slot = failure_in(since_failure.as_ref());
@@ -158,6 +169,7 @@ impl TaskRules {
                 state.grace_until = None;
                 let success = match explained_staleness {
                     Some(stale) => Some(as_not_due(stale.finding)),
+                    None if is_excused => None,
                     None => state.last_success.map(|time| last_success_finding(subject, time, context)),
                 };
                 // The finding about output is the last in the list.
@@ -178,17 +190,54 @@ impl TaskRules {
         self.staleness.judge_reported(subject, first_seen, last_run, context).map(TimedFinding::from)
     }
 
-    fn judge_output(&self, subject: &str, state: &InstanceState, context: &Context) -> Option<TimedFinding> {
-        self.purpose.judge_reported(subject, &state.outputs, state.first_seen, context).map(TimedFinding::from)
+    /// Returns a finding that is not due, if a success just before the restore would still be recent enough.
+    fn excuse_by_restore(
+        &self,
+        subject: &str,
+        state: &InstanceState,
+        circumstances: &Circumstances<'_>,
+        context: &Context,
+    ) -> Option<TimedFinding> {
+        let restored_at = circumstances.restored_at.filter(|&restored_at| state.first_seen < restored_at)?;
+        let at_best = self.judge_staleness(subject, state.first_seen, Some(restored_at), context)?;
+        if at_best.is_failure() {
+            return None;
+        }
+
+        let when = context.show_time(restored_at);
+        let summary = say!(
+            context.language,
+            "{subject} has not reported a success since the store was restored at {when}",
+            "自存储于 {when} 恢复以来，{subject} 尚未报告成功"
+        );
+        Some(TimedFinding { finding: Finding::new(subject, Verdict::Pass, Finding::NOT_DUE, summary), ..at_best })
+    }
+
+    fn judge_output(
+        &self,
+        subject: &str,
+        state: &InstanceState,
+        restored_at: Time,
+        context: &Context,
+    ) -> Option<TimedFinding> {
+        let known_since = state.first_seen.max(restored_at);
+        self.purpose.judge_reported(subject, &state.outputs, known_since, context).map(TimedFinding::from)
     }
 
     /// Judges whether an instance whose last run failed has since missed a slot altogether.
-    fn judge_since_failure(&self, subject: &str, state: &mut InstanceState, context: &Context) -> Option<TimedFinding> {
+    fn judge_since_failure(
+        &self,
+        subject: &str,
+        state: &mut InstanceState,
+        restored_at: Time,
+        context: &Context,
+    ) -> Option<TimedFinding> {
         if state.failures.is_none() && !state.key_has_failed {
             return None;
         }
         let failed_at = *state.failed_at.get_or_insert(context.now);
-        let mut staleness = self.judge_staleness(subject, state.first_seen, Some(failed_at), context)?;
+        let mut staleness =
+            self.judge_staleness(subject, state.first_seen, Some(failed_at.max(restored_at)), context)?;
         let deadline = staleness.changes_at?;
 
         let when = context.show_time(failed_at);
