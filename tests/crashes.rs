@@ -1,6 +1,6 @@
 //! Races and `kill -9`: work that is not idempotent runs at most once.
 
-use std::process::Stdio;
+use std::{io::Write, net::TcpStream, process::Stdio};
 
 use crate::{
     contracts::{IS_LISTED, POST, begin, exec, post, publishing, receipt, told},
@@ -108,4 +108,86 @@ pub fn a_lease_runs_out_only_while_the_daemon_is_up() {
     assert_eq!(told(&hook, &daemon, 1), ["opened P2 outcome_unknown"]);
     exec(&site, "a", POST).exits(1);
     assert_eq!((site.read("posts"), receipt(&site, &["ok", "reason"])), (String::new(), "false needs_human".into()));
+}
+
+/// Checks that the key `a` is still to be had, that its work then runs once, and that nobody hears of any of it.
+#[track_caller]
+fn runs_once_in_silence(site: &Site, hook: &Hook, daemon: &Daemon) {
+    assert_eq!(site.read("posts"), "");
+    exec(site, "a", POST).exits(0);
+    assert_eq!(receipt(site, &["attempt", "state"]), "1 completed");
+    exec(site, "a", POST).exits(0);
+    assert_eq!(site.read("posts"), "a\n");
+    daemon.drains();
+    assert!(hook.events().iter().all(|event| event.starts_with("store ")), "{:?}", hook.events());
+}
+
+#[test]
+#[ignore = "needs libfaketime"]
+fn an_exec_that_gave_up_on_a_locked_store_leaves_its_key_free() {
+    let hook = Hook::new();
+    let site = publishing(&hook, "once = true", IS_LISTED).with_movable_clock();
+    let daemon = site.start();
+    site.with_store_locked(|| {
+        std::thread::scope(|scope| {
+            let client = scope.spawn(|| exec(&site, "a", POST));
+            wait_until("a failed write", || site.read("stderr.log").contains("cannot write to the store"));
+            site.set_clock(now() + chrono::TimeDelta::seconds(35));
+            assert!(client.join().unwrap().exits(3).stderr.contains("not started"));
+        });
+    });
+    wait_until("health", || daemon.page("/healthz").status == 200);
+    runs_once_in_silence(&site, &hook, &daemon);
+}
+
+#[test]
+pub fn a_go_ahead_that_is_lost_on_its_way_leaves_its_key_free_even_across_a_restart() {
+    let hook = Hook::new();
+    let site = publishing(&hook, "once = true", IS_LISTED);
+    let daemon = site.start();
+    let lost = post(&site, "runs?confirm=true", OPENING);
+    assert_eq!(lost.status, 201);
+    drop(daemon);
+
+    let daemon = site.start();
+    runs_once_in_silence(&site, &hook, &daemon);
+    let late_confirmation = format!("runs/{}/report", lost.json()["run"].as_str().unwrap());
+    assert_eq!(post(&site, &late_confirmation, "{}").status, 409);
+}
+
+/// Sends a `begin` whose `before` check is held, and hangs up.
+fn begin_and_hang_up(site: &Site) {
+    let mut client = TcpStream::connect(site.address).unwrap();
+    let head = format!("POST /api/v1/runs HTTP/1.1\r\nhost: {}\r\nauthorization: Bearer {REPORTER}", site.address);
+    write!(client, "{head}\r\nidempotency-key: one\r\ncontent-length: {}\r\n\r\n{OPENING}", OPENING.len()).unwrap();
+    wait_until("the check", || site.path("at-before").exists());
+
+    // The daemon closes its side once it has dropped the request.
+    client.shutdown(std::net::Shutdown::Write).unwrap();
+    assert_eq!(std::io::read_to_string(client).unwrap(), "");
+}
+
+#[test]
+pub fn a_client_that_hangs_up_during_the_checks_leaves_its_key_free() {
+    let hook = Hook::new();
+    let site = publishing(&hook, "once = true", &(gate("before") + IS_LISTED));
+    let daemon = site.start();
+    begin_and_hang_up(&site);
+    site.write("past-before", "");
+    wait_until("the run to end", || daemon.api("GET", "runs", "").json()["runs"][0]["reason"] == "interrupted");
+    runs_once_in_silence(&site, &hook, &daemon);
+}
+
+#[test]
+fn a_go_ahead_that_reached_a_repeat_of_the_request_is_not_taken_back() {
+    let site = publishing(&Hook::new(), "once = true", &(gate("before") + IS_LISTED));
+    let _daemon = site.start();
+    begin_and_hang_up(&site);
+    site.write("past-before", "");
+    let headers = [("authorization", &*format!("Bearer {REPORTER}")), ("idempotency-key", "one")];
+    let repeat = fetch("POST", &site.url("/api/v1/runs"), &headers, OPENING);
+    assert_eq!(repeat.status, 201);
+
+    exec(&site, "a", POST).exits(1);
+    assert_eq!(receipt(&site, &["reason", "run"]), format!("locked {}", repeat.json()["run"].as_str().unwrap()));
 }

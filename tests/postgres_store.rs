@@ -53,6 +53,8 @@ on_postgresql! {
     stopped::a_missed_slot_ends_the_ack_of_a_failed_run,
     stopped::instances_that_the_task_does_not_list_hide_neither_failure_nor_silence,
     crashes::fifty_clients_on_one_key_get_one_go_ahead,
+    crashes::a_go_ahead_that_is_lost_on_its_way_leaves_its_key_free_even_across_a_restart,
+    crashes::a_client_that_hangs_up_during_the_checks_leaves_its_key_free,
     crashes::a_repeated_request_gets_the_same_answer_after_a_restart,
     crashes::a_lease_runs_out_only_while_the_daemon_is_up,
     tasks::a_failed_run_alerts_once_with_its_output_and_the_next_success_resolves_it,

@@ -123,7 +123,7 @@ pub struct PlainReport {
     /// Without this and `exit_code`, the report ends nothing.
     pub ok: Option<bool>,
     pub exit_code: Option<i32>,
-    pub runtime_ms: Option<i64>,
+    pub runtime_ms: Option<tasks::Runtime>,
     pub progress: Option<Value>,
     pub note: Option<String>,
     pub output: Option<String>,

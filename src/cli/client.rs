@@ -16,7 +16,7 @@ use super::{
     token::{self, TokenError},
 };
 use crate::{
-    api::ErrorBody,
+    api::{BeginRequest, ErrorBody, Heartbeat, Receipt},
     config::{self, Config, Needs, Role},
     model::{setting::Secret, text::excerpt},
     transport::{address, http, reach::Reach},
@@ -27,6 +27,12 @@ use crate::{
 const HEALTH_EVERY: Duration = Duration::from_secs(3);
 const HEALTH_WITHIN: Duration = Duration::from_secs(5);
 const RETRY_EVERY: Duration = Duration::from_millis(500);
+/// A `begin` with a key is retried, so that a short absence of the daemon does not put off the work.
+const RETRY_BEGIN_FOR: Duration = Duration::from_secs(3);
+/// A confirmation is retried for long, because one that is recorded but not answered leaves the key to a person.
+const RETRY_CONFIRMATION_FOR: Duration = Duration::from_secs(120);
+/// How often a go-ahead is asked for, if it lapses each time before it is confirmed.
+const MAX_GO_AHEADS: usize = 3;
 
 pub const NO_BODY: Option<&()> = None;
 
@@ -59,6 +65,8 @@ pub enum SendError {
     Unreachable { address: String, cause: Cause },
     #[error("what answered is not a roundsman daemon")]
     UnexpectedBody,
+    #[error("each go-ahead lapsed before it could be confirmed")]
+    Unconfirmed,
 }
 
 /// What happened in place of a reply.
@@ -195,6 +203,28 @@ impl Client {
             Err(why_no_token) if refusal.status == StatusCode::UNAUTHORIZED => format!("{why_no_token}: {error}"),
             _ => error,
         }
+    }
+
+    /// Asks for a go-ahead, and confirms one that has a key or a contract. The daemon takes back a go-ahead that is
+    /// not confirmed, so an answer that is lost on its way leaves no key taken.
+    pub async fn begin(&self, request: &BeginRequest<'_>) -> Result<Reply, SendError> {
+        let retry_for = if request.key.is_some() { RETRY_BEGIN_FOR } else { Duration::ZERO };
+        for _ in 0..MAX_GO_AHEADS {
+            let request_key = uuid::Uuid::new_v4().to_string();
+            let reply = self.post_with_retry("runs?confirm=true", request, Some(&request_key), retry_for).await?;
+            let is_go_ahead = reply.status == StatusCode::CREATED;
+            let Some(receipt) = reply.parse::<Receipt>().filter(|receipt| is_go_ahead && receipt.contract) else {
+                return Ok(reply);
+            };
+
+            let path = format!("runs/{}/report", receipt.run);
+            let confirmed =
+                self.post_with_retry(&path, &Heartbeat { text: None }, None, RETRY_CONFIRMATION_FOR).await?;
+            if confirmed.status == StatusCode::OK {
+                return Ok(reply);
+            }
+        }
+        Err(SendError::Unconfirmed)
     }
 
     /// Sends a POST that is safe to repeat, and tries again until the daemon has been away for `retry_for`.

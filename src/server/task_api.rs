@@ -19,21 +19,34 @@ use super::{
 use crate::{
     api::{BeginOutcome, Decide, ErrorBody, PlainReport, Recorded, RunList, Terms},
     config::Task,
-    tasks::{self, Begin, Begun, Progress, Refusal, Report, ReportEvent, Run, Sender},
+    tasks::{self, Begin, BeginOptions, Begun, Progress, Refusal, Report, ReportEvent, Run, Sender, UnsentGoAhead},
 };
 
 const DEFAULT_LIST_LIMIT: u32 = 100;
 const MAX_LIST_LIMIT: u32 = 5000;
 
+#[derive(Deserialize)]
+pub struct BeginQuery {
+    #[serde(default)]
+    confirm: bool,
+}
+
 /// Answers a request for the go-ahead for a run.
-pub async fn begin(State(app): AppState, headers: HeaderMap, body: Bytes) -> ApiResult {
+pub async fn begin(State(app): AppState, query: ApiQuery<BeginQuery>, headers: HeaderMap, body: Bytes) -> ApiResult {
     let request: Begin = parse_body(&body)?;
     let task_name = request.task.clone();
     let request_key = headers.get("idempotency-key").map(|key| String::from_utf8_lossy(key.as_bytes()).into_owned());
+    let options = BeginOptions { request_key, will_confirm: query?.confirm };
 
     let tasks = app.tasks.clone();
-    let begun = match app.run_detached(async move { tasks.begin(request, request_key).await }).await {
-        Ok(begun) => begun,
+    let beginning = async move {
+        let begun = tasks.begin(request, options).await?;
+        // If this handler has ended by now, with a 503 or because its client hung up, nobody takes this result.
+        let unsent = if let Begun::GoAhead(run) = &begun { Some(UnsentGoAhead::new(tasks, run)) } else { None };
+        Ok((begun, unsent))
+    };
+    let (begun, unsent) = match app.run_detached(beginning).await {
+        Ok(outcome) => outcome,
         Err(error) => {
             let has_contract = app.engine.config().has_contract(&task_name);
             let body = ErrorBody { error: error.message, contract: Some(has_contract) };
@@ -44,6 +57,9 @@ pub async fn begin(State(app): AppState, headers: HeaderMap, body: Bytes) -> Api
     Ok(match begun {
         Begun::GoAhead(run) => {
             let task = app.tasks.task(&task_name)?;
+            if let Some(unsent) = unsent {
+                unsent.sent();
+            }
             begin_response(StatusCode::CREATED, &run, BeginOutcome::GoAhead(terms(&task, &run)))
         }
         Begun::Replayed(run) => begin_response(StatusCode::OK, &run, BeginOutcome::Replayed { replayed: true }),

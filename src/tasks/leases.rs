@@ -45,6 +45,9 @@ impl TaskTransaction<'_> {
     pub fn track_executing_run(&mut self, run: &mut Run) {
         let lease_left = TimeDelta::from_std(self.timers.lease_left(&run.id)).unwrap_or_default();
         let mut wake_at = self.now() + lease_left;
+        if let Some(confirm_by) = run.confirm_by() {
+            wake_at = wake_at.min(confirm_by);
+        }
         let requeues = self.task.contract.requeues();
 
         // A run that has a key, or may be requeued, is a subject of its own. Others are judged with their instance.

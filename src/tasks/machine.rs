@@ -154,8 +154,9 @@ impl Run {
         self.activity.restart(now);
     }
 
-    /// Fails a run whose `before` checks were cut short, so that nobody was told to go ahead.
+    /// Fails a run whose worker was never told to go ahead: its `before` checks were cut short, or the answer was lost.
     pub fn interrupt(&mut self, now: Time) {
+        self.went_ahead = false;
         self.request_key = None;
         self.end(State::Failed, Some(RunReason::Interrupted), now);
     }

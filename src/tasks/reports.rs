@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::{
     checks::Checker,
-    requests::Sender,
+    requests::{Runtime, Sender},
     run::{Run, WorkerOutcome},
     service::{ActionResult, Tasks},
     task_transaction::TaskTransaction,
@@ -41,7 +41,7 @@ pub struct Report {
     pub rid: Option<String>,
     pub exit_code: Option<i32>,
     /// How long the work ran, for a run whose start never reached the daemon.
-    pub runtime_ms: Option<i64>,
+    pub runtime_ms: Option<Runtime>,
     /// The progress, note and text that came with the report.
     pub progress_report: ProgressReport,
     /// The title of something that the work produced.
@@ -50,7 +50,7 @@ pub struct Report {
 
 impl Report {
     fn runtime(&self) -> Option<TimeDelta> {
-        self.runtime_ms.and_then(TimeDelta::try_milliseconds)
+        self.runtime_ms.map(|runtime| runtime.0)
     }
 }
 
@@ -162,7 +162,7 @@ impl TaskTransaction<'_> {
         let now = self.now();
         let state = self.instance_mut(instance);
         let last_success = state.last_success.unwrap_or(state.first_seen);
-        let reported_start = report.runtime().and_then(|runtime| now.checked_sub_signed(runtime.abs()));
+        let reported_start = report.runtime().map(|runtime| now - runtime);
         let activity = state.end_run(report.rid.as_deref()).or(reported_start.map(Activity::starting));
 
         let outcome = if report.event == Event::Fail {

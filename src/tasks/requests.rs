@@ -1,5 +1,6 @@
 //! What a worker sends to begin a run, report on it and finish it.
 
+use chrono::TimeDelta;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -9,7 +10,7 @@ use crate::{
     engine::ActionError,
     expr::value::{as_progress, may_be_fraction},
     model::text::is_unprintable,
-    time::Span,
+    time::{Span, SpanError},
 };
 
 const MAX_NAME_BYTES: usize = 200;
@@ -35,6 +36,32 @@ pub struct Begin {
     pub(super) host: Option<String>,
     /// A shorter lease, for a client that renews it and keeps to `timeout_ms`.
     pub(super) lease: Option<Span>,
+}
+
+/// What comes with a `Begin`, outside its body.
+pub struct BeginOptions {
+    /// The request's `Idempotency-Key`. A repeat with the same one gets the same answer.
+    pub request_key: Option<String>,
+    /// Whether the worker promises to start only after a report on the run has been accepted.
+    pub will_confirm: bool,
+}
+
+/// How long some work ran, as `runtime_ms` gives it. It is short enough for any arithmetic with times.
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(try_from = "i64")]
+pub struct Runtime(pub TimeDelta);
+
+#[derive(Debug, thiserror::Error)]
+#[error("`runtime_ms`: {0}")]
+pub struct BadRuntime(SpanError);
+
+impl TryFrom<i64> for Runtime {
+    type Error = BadRuntime;
+
+    fn try_from(millis: i64) -> Result<Runtime, BadRuntime> {
+        let span = Span::from_seconds(millis as f64 / 1000.0).map_err(BadRuntime)?;
+        Ok(Runtime(span.0))
+    }
 }
 
 /// A report on a run in progress. An empty one only renews the lease.
@@ -77,7 +104,7 @@ pub struct Finish {
     /// False if the command could not be started.
     pub(super) started: Option<bool>,
     /// How long the work ran, for a report that comes late.
-    pub(super) runtime_ms: Option<i64>,
+    pub(super) runtime_ms: Option<Runtime>,
     pub(super) note: Option<String>,
     pub(super) text: Option<String>,
 }

@@ -147,6 +147,12 @@ pub struct Run {
     pub went_ahead: bool,
     /// The `Idempotency-Key` of the request that began the run.
     pub request_key: Option<String>,
+    /// Whether the worker has promised to report before it starts the work, and has not yet done so.
+    #[serde(default)]
+    pub unconfirmed: bool,
+    /// How many repeats of that request were given the go-ahead too, less the answers that were never sent.
+    #[serde(default)]
+    pub repeated_go_aheads: u32,
     /// The params as given at `begin`.
     pub begun_with: Params,
     /// The params given at `begin`, and those added at `finish`.
@@ -209,6 +215,8 @@ impl Run {
             checking: true,
             went_ahead: false,
             request_key: None,
+            unconfirmed: false,
+            repeated_go_aheads: 0,
             begun_with: Params::new(),
             params: Params::new(),
             claim: Value::Null,

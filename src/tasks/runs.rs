@@ -5,7 +5,7 @@ use chrono::TimeDelta;
 use super::{
     checks,
     machine::{Admission, Decision, Refusal, admit},
-    requests::{Begin, Finish, Progress, Sender, check_name},
+    requests::{Begin, BeginOptions, Finish, Progress, Sender, check_name},
     run::{Params, Run, State, WorkerOutcome},
     service::{ActionResult, Tasks},
     task_transaction::TaskTransaction,
@@ -36,18 +36,26 @@ pub enum Begun {
 }
 
 impl Tasks {
-    /// Begins a run, if its key is free and its `before` checks pass. A repeat of a call with the same `request_key`
-    /// gets the same answer.
-    pub async fn begin(&self, begin: Begin, request_key: Option<String>) -> ActionResult<Begun> {
-        let Begin { task: name, key, params, instance, host, lease } = begin;
-        if let Some(key) = &key {
+    /// Begins a run, if its key is free and its `before` checks pass.
+    pub async fn begin(&self, begin: Begin, options: BeginOptions) -> ActionResult<Begun> {
+        if let Some(key) = &begin.key {
             check_name("a key", key)?;
         }
-        if let Some(request_key) = &request_key {
+        if let Some(request_key) = &options.request_key {
             check_name("an Idempotency-Key", request_key)?;
         }
+        loop {
+            if let Some(begun) = self.try_to_begin(&begin, &options).await? {
+                return Ok(begun);
+            }
+        }
+    }
 
-        let (transaction, instance) = self.transaction_for_sender(&name, &Sender { instance, host }).await?;
+    /// Returns `None` if it had to wait for another run, after which the request must be judged anew.
+    async fn try_to_begin(&self, begin: &Begin, options: &BeginOptions) -> ActionResult<Option<Begun>> {
+        let Begin { key, params, lease, .. } = begin;
+        let sender = Sender { instance: begin.instance.clone(), host: begin.host.clone() };
+        let (transaction, instance) = self.transaction_for_sender(&begin.task, &sender).await?;
         let task = &transaction.task;
         // The client may have used a former name of the task, and keys are stored under the present one.
         let name = task.name.clone();
@@ -55,47 +63,70 @@ impl Tasks {
             return Err(ActionError::Invalid(format!("`{name}` runs once for each key, so it needs one")));
         }
 
-        if let Some(request_key) = &request_key {
+        if let Some(request_key) = &options.request_key {
             let mut requested = self.engine.store.task_runs::<Run>(RunQuery::Requested(&name, request_key)).await?;
             if let Some(earlier) = requested.pop() {
-                drop(transaction);
-                return self.answer_repeated_begin(&earlier, key.as_deref(), &params).await;
+                return self.answer_repeated_begin(transaction, earlier, begin).await;
             }
         }
 
-        let mut run = Run::new(&name, &instance, key, transaction.now());
+        let mut run = Run::new(&name, &instance, key.clone(), transaction.now());
         let latest = if run.keyed { self.runs_of_key(&name, &run.key).await?.into_iter().next() } else { None };
-        let admission = admit(latest.as_ref(), &params);
+        let admission = admit(latest.as_ref(), params);
         if let Some(latest) = latest {
+            // That run's client may be gone, and then the key is about to be free.
+            if latest.is_tentative() {
+                drop(transaction);
+                self.wait_until_settled(&latest).await?;
+                return Ok(None);
+            }
             match admission {
                 Admission::Admit => run.continue_from(&latest),
-                Admission::Replay => return Ok(Begun::Replayed(latest)),
-                Admission::Refuse(refusal) => return Ok(Begun::Refused(refusal, latest)),
+                Admission::Replay => return Ok(Some(Begun::Replayed(latest))),
+                Admission::Refuse(refusal) => return Ok(Some(Begun::Refused(refusal, latest))),
             }
         }
 
-        run.lease_ms = lease_length(task, lease).num_milliseconds();
+        run.lease_ms = lease_length(task, *lease).num_milliseconds();
         run.plain = !run.keyed && !task.contract.has_conditions();
         run.activity.stops_itself = lease.is_some() && !run.plain && !task.contract.requeues();
-        run.request_key = request_key;
+        run.request_key = options.request_key.clone();
+        // A plain run holds no key, so it is not worth the second commit.
+        run.unconfirmed = options.will_confirm && !run.plain;
         run.begun_with = params.clone();
-        run.params = params;
-        self.check_and_start(transaction, run).await
+        run.params = params.clone();
+        self.check_and_start(transaction, run).await.map(Some)
     }
 
-    /// Answers a `begin` whose `Idempotency-Key` already began the run `earlier`.
-    async fn answer_repeated_begin(&self, earlier: &Run, key: Option<&str>, params: &Params) -> ActionResult<Begun> {
-        if earlier.begun_with != *params || key.is_some_and(|key| key != earlier.key) {
+    /// Answers a `begin` whose `Idempotency-Key` already began `run`. Returns `None` after waiting for its checks.
+    async fn answer_repeated_begin(
+        &self,
+        mut transaction: TaskTransaction<'_>,
+        mut run: Run,
+        begin: &Begin,
+    ) -> ActionResult<Option<Begun>> {
+        if run.begun_with != begin.params || begin.key.as_ref().is_some_and(|key| *key != run.key) {
             return Err(ActionError::Conflict("that Idempotency-Key was used for another request".into()));
         }
-        let run = self.wait_for(&earlier.id, |run| !run.checking).await?;
-        Ok(match run.state {
+        if run.checking {
+            drop(transaction);
+            self.wait_for(&run.id, |run| !run.checking).await?;
+            return Ok(None);
+        }
+
+        Ok(Some(match run.state {
             State::Completed => Begun::Replayed(run),
-            State::Executing => Begun::GoAhead(run),
+            State::Executing => {
+                // This is stored first, so that the go-ahead is not taken back for the loss of an earlier answer.
+                run.repeated_go_aheads = run.repeated_go_aheads.saturating_add(1);
+                transaction.save_run(&mut run);
+                transaction.commit().await?;
+                Begun::GoAhead(run)
+            }
             // A go-ahead that has since lapsed must not start the work a second time.
             _ if run.went_ahead => Begun::Refused(Refusal::Over, run),
             _ => Begun::Precheck(run),
-        })
+        }))
     }
 
     /// Makes a new run's `before` checks and takes its baseline, and then gives the go-ahead or fails the run.
@@ -169,7 +200,8 @@ impl Tasks {
         let (mut transaction, mut run) = self.transaction_for_executing_run(id).await?;
         let only_renews =
             report.progress.is_none() && report.note.is_none() && report.text.is_none() && progress.output.is_none();
-        if only_renews {
+        let confirms_go_ahead = std::mem::take(&mut run.unconfirmed);
+        if only_renews && !confirms_go_ahead {
             return Ok(run);
         }
 
@@ -185,6 +217,9 @@ impl Tasks {
 
         transaction.track_executing_run(&mut run);
         transaction.commit().await?;
+        if confirms_go_ahead {
+            self.notify_waiters();
+        }
         Ok(run)
     }
 
@@ -274,8 +309,7 @@ fn apply_finish(run: &mut Run, finish: Finish, transaction: &TaskTransaction<'_>
 fn worker_outcome(finish: &Finish, run: &Run, task: &Task, now: Time) -> WorkerOutcome {
     // A worker may say that it ran for less time than has passed here, but not for more.
     let elapsed = now - run.activity.started_at;
-    let reported = finish.runtime_ms.and_then(TimeDelta::try_milliseconds);
-    let runtime = reported.map_or(elapsed, |reported| reported.min(elapsed));
+    let runtime = finish.runtime_ms.map_or(elapsed, |reported| reported.0.min(elapsed));
 
     if finish.started == Some(false) {
         WorkerOutcome::NotStarted

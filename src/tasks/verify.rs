@@ -36,7 +36,7 @@ impl Tasks {
         transaction.commit().await
     }
 
-    async fn commit_verdict(&self, transaction: TaskTransaction<'_>) -> ActionResult<()> {
+    pub(super) async fn commit_verdict(&self, transaction: TaskTransaction<'_>) -> ActionResult<()> {
         transaction.commit().await?;
         self.notify_waiters();
         Ok(())
@@ -54,7 +54,7 @@ impl Tasks {
 
     /// Does whatever is due for a run in its present state.
     async fn advance_run(&self, id: &str) -> ActionResult<()> {
-        let (mut transaction, mut run) = self.transaction_for_run(id).await?;
+        let (transaction, run) = self.transaction_for_run(id).await?;
         let now = transaction.now();
 
         // Any node may finish the checks of a run. All else is for the task's owner.
@@ -71,9 +71,7 @@ impl Tasks {
                 return Ok(());
             }
             // The run's go-ahead could not be stored, so none was given.
-            run.interrupt(now);
-            transaction.end_run(&mut run);
-            return self.commit_verdict(transaction).await;
+            return self.withdraw(transaction, run).await;
         }
 
         match run.state {
@@ -94,6 +92,13 @@ impl Tasks {
     async fn check_on_worker(&self, mut transaction: TaskTransaction<'_>, mut run: Run) -> ActionResult<()> {
         let task = &transaction.task;
         let is_lost = self.timers.lease_left(&run.id).is_zero();
+        let never_started = run.confirm_by().is_some_and(|confirm_by| is_lost || transaction.now() >= confirm_by);
+        // A run that is executing in a backup has most likely ended since. With nothing to verify, it is forgotten.
+        let predates_restore = self.engine.store.restored_at().is_some_and(|time| run.activity.started_at < time);
+        if never_started || (run.plain && is_lost && predates_restore) {
+            return self.withdraw(transaction, run).await;
+        }
+
         // Requeueing wins: with `max_runtime` as its lease, a run is stuck and lost at the same moment.
         let will_be_requeued =
             task.contract.requeues() && run.activity.judge("", &task.rules.stuck, &transaction.context).is_failure();

@@ -66,8 +66,8 @@ fn incomplete_summary(run: &Run, task: &Task, language: Language) -> String {
         Some(RunReason::Abandoned) => say!(language, "{name} was abandoned: {note}", "{name} 已被放弃：{note}"),
         Some(RunReason::Interrupted) => say!(
             language,
-            "{name} was not started, because roundsman stopped during its checks",
-            "{name} 未启动：检查期间 roundsman 已停止"
+            "{name} was not started, because no go-ahead reached its worker",
+            "{name} 未启动：执行方未收到开始许可"
         ),
         Some(RunReason::Requeued) => {
             say!(language, "{name} got stuck, and is pending again", "{name} 已卡住，已重新排队")
