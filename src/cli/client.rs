@@ -12,12 +12,12 @@ use url::Url;
 use super::{
     common::Common,
     error::CliError,
-    output,
-    token::{self, TokenError},
+    local_daemon, output,
+    token::TokenError,
 };
 use crate::{
     api::{BeginRequest, ErrorBody, Heartbeat, Receipt},
-    config::{self, Config, Needs, Role},
+    config::Role,
     model::{setting::Secret, text::excerpt},
     transport::{address, http, reach::Reach},
 };
@@ -121,38 +121,38 @@ impl Reply {
 impl Client {
     /// Makes a client with the admin token.
     pub fn of_admin(common: &Common) -> Result<Client, CliError> {
-        Client::find(common, |config| token::of_role(config, Role::Admin))
+        Client::find(common, &[Role::Admin])
     }
 
     /// Makes a client with the admin token if it can be had, and otherwise the read token.
     pub fn of_reader(common: &Common) -> Result<Client, CliError> {
-        Client::find(common, token::for_reading)
+        Client::find(common, &[Role::Admin, Role::Reader])
     }
 
     /// Makes a client with the report token.
     pub fn of_reporter(common: &Common) -> Result<Client, CliError> {
-        Client::find(common, |config| token::of_role(config, Role::Reporter))
+        Client::find(common, &[Role::Reporter])
     }
 
     /// Makes a client with any token that can be had, for the routes that take them all.
     pub fn of_anyone(common: &Common) -> Result<Client, CliError> {
-        Client::find(common, token::of_any_role)
+        Client::find(common, &Role::ALL)
     }
 
-    /// Finds the daemon and a token: each in the environment, or else through the configuration.
-    fn find(common: &Common, local_token: impl Fn(&Config) -> Result<Secret, TokenError>) -> Result<Client, CliError> {
+    /// Finds the daemon and a token: each in the environment, or else on this machine, for the first of `roles`.
+    fn find(common: &Common, roles: &[Role]) -> Result<Client, CliError> {
         let given_token = variable("ROUNDSMAN_TOKEN").map(|token| Secret::new(token.trim().to_owned()));
         if let Some(url) = variable("ROUNDSMAN_URL") {
             // This machine's token is not for a daemon elsewhere.
             return Client::new(&url, given_token.ok_or(TokenError::NotGiven));
         }
 
-        let config = load_daemon_settings(common)?;
+        let daemon = local_daemon::find(common, roles)?;
         let token = match given_token {
             Some(token) => Ok(token),
-            None => local_token(&config),
+            None => daemon.token,
         };
-        Client::new(&config.server.listen.local_url(), token)
+        Client::new(&daemon.url, token)
     }
 
     fn new(url: &str, token: Result<Secret, TokenError>) -> Result<Client, CliError> {
@@ -310,19 +310,4 @@ async fn exchange(request: RequestBuilder) -> Result<Reply, Cause> {
 /// Returns an environment variable, unless it is unset or blank.
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.trim().is_empty())
-}
-
-/// Loads the settings that say where the daemon is. While those can be read, other problems are only warnings.
-fn load_daemon_settings(common: &Common) -> Result<Config, CliError> {
-    let path = common.config_path()?;
-    let problems = match config::load(&path, Needs::Daemon) {
-        Ok(config) => return Ok(config),
-        Err(problems) => problems,
-    };
-
-    let Some(config) = config::salvage_daemon(&path) else { return Err(CliError::Config(problems)) };
-    for problem in problems.iter() {
-        output::remark(format_args!("roundsman: warning: {problem}"));
-    }
-    Ok(config)
 }
