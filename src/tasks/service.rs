@@ -38,7 +38,7 @@ impl Tasks {
     /// Returns the task's current definition.
     pub fn task(&self, name: &str) -> ActionResult<Arc<Task>> {
         let config = self.engine.config();
-        if let Some(task) = config.tasks.get(name) {
+        if let Some(task) = config.task(name) {
             return Ok(task.clone());
         }
         if config.disabled.contains_key(&*JobId::Task(name).to_string()) {
