@@ -29,8 +29,6 @@ use crate::{
 
 /// How long the daemon may be away before a verdict is given up on.
 pub const RETRY_FINISH_FOR: Duration = Duration::from_secs(120);
-/// A `begin` with a key is retried, because a lost answer would leave the key held by a run that nobody knows of.
-const RETRY_BEGIN_FOR: Duration = Duration::from_secs(3);
 const RETRY_EVIDENCE_FOR: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
@@ -101,9 +99,7 @@ impl BeginArgs {
             host: host_name(),
             lease,
         };
-        let request_key = uuid::Uuid::new_v4().to_string();
-        let retry_for = if self.key.is_some() { RETRY_BEGIN_FOR } else { Duration::ZERO };
-        client.post_with_retry("runs", &request, Some(&request_key), retry_for).await
+        client.begin(&request).await
     }
 }
 
