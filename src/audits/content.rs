@@ -20,10 +20,10 @@ use super::{
     probing::EXCERPT_CHARS,
 };
 use crate::{
-    expr::{Reads, Value, parse_json, value::why_unreadable},
+    expr::{Reads, Record, Value, parse_json, unreadable, value::why_unreadable},
     formats::Rows,
     model::{
-        Details, Finding, Language, UpgradeStep, say,
+        Details, Finding, Language, SealedJson, Secrets, UpgradeStep, say,
         setting::{Both, ValidationErrors},
         text::clip,
     },
@@ -71,7 +71,28 @@ impl From<Both<Preset, JobKeys>> for Content {
 
 impl KeptItem {
     fn of(item: &Item<'_>) -> KeptItem {
-        KeptItem { item: json_without_long_columns(&item.row).into(), left_at: None }
+        KeptItem { item: SealedJson::new(json_without_long_columns(&item.row), &item.context.redactor), left_at: None }
+    }
+
+    /// Returns the row, with the values that its secrets have now.
+    fn row(&self, secrets: &Secrets) -> Result<Value, String> {
+        const LOST: &str = "it held a secret that the configuration no longer has";
+
+        let json = self.item.open(secrets);
+        let row = parse_json(&json)?;
+        if !json.contains(SealedJson::LOST) {
+            return Ok(row);
+        }
+
+        // A probe without the secret would be refused, and the post would seem to be gone. So a column that lacks
+        // one is an error, but only for a job that reads it.
+        let lacks_secret =
+            |value: &Value| serde_json::to_string(value).is_ok_and(|json| json.contains(SealedJson::LOST));
+        let columns = row.as_object().and_then(|map| map.try_iter_pairs()).ok_or(LOST)?;
+        let (names, values): (Vec<String>, Vec<Value>) = columns
+            .map(|(name, value)| (name.to_string(), if lacks_secret(&value) { unreadable(LOST) } else { value }))
+            .unzip();
+        Ok(Record::row(&Record::columns(names), values))
     }
 }
 
@@ -110,8 +131,8 @@ impl Content {
                 continue;
             }
 
-            let item = parse_json(&kept.item).map(|row| Item { row, context, tabular });
-            let kept = KeptItem { left_at, ..kept.clone() };
+            let item = kept.row(&context.redactor).map(|row| Item { row, context, tabular });
+            let kept = KeptItem { item: kept.item.resealed(&context.redactor), left_at };
             self.plan_item(subject, item.as_ref().map_err(String::clone), Some(kept), &mut outcome, context);
         }
         outcome

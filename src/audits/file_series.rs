@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{Context, item::Item};
 use crate::{
     expr::{Value, column, parse_json, value::as_time},
-    model::{Finding, Time, UpgradeStep, Verdict, say},
+    model::{Finding, SealedJson, Secrets, Time, UpgradeStep, Verdict, say},
     sources::is_dated,
 };
 
@@ -26,8 +26,8 @@ const FILES_COMPARED: usize = 30;
 /// It is stored, so fields are only added.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct FileSeries {
-    /// The newest file's row, as JSON.
-    newest: Box<str>,
+    /// The newest file's row.
+    newest: SealedJson,
     usual_size: u64,
 }
 
@@ -68,7 +68,8 @@ impl FileSeries {
 
         let sizes: Vec<u64> = files.iter().map(|file| file.size).filter(|&size| size > 0).collect();
         let remembered_size = earlier.map_or(0, |earlier| earlier.usual_size);
-        Some(FileSeries { newest: newest.into(), usual_size: usual_size(&sizes, remembered_size) })
+        let newest = SealedJson::new(newest, &context.redactor);
+        Some(FileSeries { newest, usual_size: usual_size(&sizes, remembered_size) })
     }
 
     /// Tells whether a file is too small beside the others to be a success. A job's `min_size` replaces this rule.
@@ -77,8 +78,8 @@ impl FileSeries {
     }
 
     /// Returns the row of the newest file that was seen, if that file's folder is still among `folders`.
-    pub(super) fn last_row_in(&self, folders: &HashSet<PathBuf>) -> Option<Value> {
-        let row = parse_json(&self.newest).ok()?;
+    pub(super) fn last_row_in(&self, folders: &HashSet<PathBuf>, secrets: &Secrets) -> Option<Value> {
+        let row = parse_json(&self.newest.open(secrets)).ok()?;
         let path = column(&row, "path")?;
 
         // A clean-up deletes a dated folder along with its files, so there it is the folder above that counts.
@@ -91,13 +92,13 @@ impl FileSeries {
     }
 
     pub(super) fn is_of_folder(&self, folder: &str) -> bool {
-        let Ok(row) = parse_json(&self.newest) else { return false };
+        let Ok(row) = parse_json(self.newest.masked()) else { return false };
         column(&row, "folder").is_some_and(|own| own.as_str() == Some(folder))
     }
 
     /// Adds the newest file to a finding's details. To a failure's summary, it adds why that file does not help.
     pub(super) fn explain(&self, mut finding: Finding, newest_file: NewestFile, context: &Context) -> Finding {
-        let Ok(row) = parse_json(&self.newest) else { return finding };
+        let Ok(row) = parse_json(self.newest.masked()) else { return finding };
         let name = column(&row, "name").unwrap_or_default().to_string();
         let size = file_size(&row).unwrap_or_default();
 

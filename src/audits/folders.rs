@@ -9,6 +9,7 @@ use super::{Context, Memory, Past, grouping::Group, item::Item};
 use crate::{
     expr::{Value, column},
     formats::Rows,
+    model::Secrets,
 };
 
 /// Gives each row its subject: its `id` or, for a file, its folder's path.
@@ -97,10 +98,20 @@ fn is_known_by_name(path: &str, name: &str, past: &dyn Past) -> bool {
     history.files.as_ref().is_none_or(|files| files.is_of_folder(path))
 }
 
+/// Does what `last_files_of` does, for folders whose paths hold no secret.
+pub fn last_files<'a>(folders: &HashSet<PathBuf>, past: &'a dyn Past, listed: &HashSet<&str>) -> Vec<LastFile<'a>> {
+    last_files_of(folders, past, listed, &Secrets::default())
+}
+
 /// Returns the last file of each subject that is not listed, but whose folder is still there, sorted by subject.
 ///
 /// Such a subject has not left: a clean-up deletes a host's last backup exactly when its backups have long stopped.
-pub fn last_files<'a>(folders: &HashSet<PathBuf>, past: &'a dyn Past, listed: &HashSet<&str>) -> Vec<LastFile<'a>> {
+pub fn last_files_of<'a>(
+    folders: &HashSet<PathBuf>,
+    past: &'a dyn Past,
+    listed: &HashSet<&str>,
+    secrets: &Secrets,
+) -> Vec<LastFile<'a>> {
     let mut files = Vec::new();
     for (subject, memory) in past.subjects() {
         if listed.contains(subject) || past.is_dismissed(subject) {
@@ -108,7 +119,7 @@ pub fn last_files<'a>(folders: &HashSet<PathBuf>, past: &'a dyn Past, listed: &H
         }
         if let Memory::Staleness(history) = memory
             && let Some(series) = &history.files
-            && let Some(row) = series.last_row_in(folders)
+            && let Some(row) = series.last_row_in(folders, secrets)
         {
             files.push(LastFile { subject, row });
         }

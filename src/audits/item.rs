@@ -9,7 +9,7 @@ use crate::{
         Scope, Value, column,
         value::{as_text, as_time, is_given, quote, why_unreadable},
     },
-    model::{Details, Finding, Verdict, say, text},
+    model::{Details, Finding, Verdict, credentials, say, text},
     time::{CLOCK_SKEW, ReadTime, Span, TimeReader},
 };
 
@@ -149,15 +149,18 @@ impl Item<'_> {
         }
     }
 
-    /// Makes an id fit to store and show: short, with no NUL, and with no secret if it is a URL.
+    /// Makes an id fit to store and show: short, with no NUL, and with no secret.
     pub fn as_subject(&self, id: String) -> String {
-        let redacted = if id.contains("://") { self.context.secrets.redact(&id) } else { id.as_str().into() };
+        let masked = self.context.redactor.mask_id(&id);
+        let shown = masked.as_ref().map_or(&id, |masked| &masked.shown);
+        let redacted = if id.contains("://") { credentials::hide(shown) } else { shown.into() };
         if redacted == id && id.len() <= MAX_SUBJECT_BYTES && !id.contains('\0') {
             return id;
         }
 
         // The hash keeps two ids apart when they differ only in a part that is removed.
-        let hash = hex::encode(&Sha256::digest(&id)[..4]);
+        let identity = masked.as_ref().map_or(&id, |masked| &masked.identity);
+        let hash = hex::encode(&Sha256::digest(identity)[..4]);
         let printable = redacted.replace('\0', " ");
         let shortened = text::clip_bytes(&printable, MAX_SUBJECT_BYTES - HASH_SUFFIX_BYTES);
         format!("{shortened} #{hash}")

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{InstanceState, Promise, file_series::FileSeries, promises::FOLLOWED_UP, stuck::Trail};
 use crate::{
     agents::transcripts::Cursors,
-    model::{Finding, Time},
+    model::{Finding, SealedJson, Time},
 };
 
 /// What a rule keeps about a subject from run to run. It is stored, so variants and fields are only ever added.
@@ -46,8 +46,8 @@ impl Memory {
 /// The copy is needed because a platform's own list omits exactly the posts that it deleted.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct KeptItem {
-    /// The item's row, as JSON.
-    pub(super) item: Box<str>,
+    /// The item's row.
+    pub(super) item: SealedJson,
     /// When the item was first missing from a complete read of the source.
     pub(super) left_at: Option<Time>,
 }

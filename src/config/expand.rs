@@ -1,12 +1,15 @@
 //! Expands `${VAR}`, `${VAR:-default}` and `${file:PATH}`: once, inside strings, as plain text.
 
+mod login;
+
 use std::{
     io,
     path::{Path, PathBuf},
 };
 
+pub(super) use self::login::{UrlPart, url_parts};
 use super::{
-    node::{Data, Node},
+    node::{Data, Node, Supplied},
     problem::Problems,
 };
 use crate::{
@@ -45,10 +48,16 @@ enum ExpandError {
     Unreadable { path: PathBuf, cause: io::Error },
 }
 
+/// A text whose `${…}` have been replaced.
+struct Expanded {
+    marked: String,
+    supplied: Vec<Supplied>,
+}
+
 /// What a `${…}` stands for.
 enum Replacement<'a> {
     /// A value from the environment or from a file.
-    Supplied(String),
+    Supplied(Supplied),
     /// The default. It is written in the configuration, so it is neither secret nor in need of protection.
     Default(&'a str),
 }
@@ -62,7 +71,10 @@ impl<'a> Expander<'a> {
     pub fn expand(&mut self, node: &mut Node, problems: &mut Problems) {
         match &mut node.data {
             Data::Text(text) if text.contains("${") => match self.expand_text(text, &node.place.file.dir) {
-                Ok(expanded) => *text = expanded,
+                Ok(expanded) => {
+                    *text = expanded.marked;
+                    node.supplied = expanded.supplied;
+                }
                 Err(error) => {
                     problems.add(&node.place, error.to_string());
                     node.failed.set(true);
@@ -87,8 +99,9 @@ impl<'a> Expander<'a> {
         (self.environment)("CREDENTIALS_DIRECTORY").map(PathBuf::from)
     }
 
-    fn expand_text(&mut self, text: &str, dir: &Path) -> Result<String, ExpandError> {
+    fn expand_text(&mut self, text: &str, dir: &Path) -> Result<Expanded, ExpandError> {
         let mut expanded = String::new();
+        let mut supplied = Vec::new();
         let mut rest = text;
         while let Some((before, after)) = rest.split_once("${") {
             // `$${` is a literal `${`.
@@ -101,16 +114,17 @@ impl<'a> Expander<'a> {
             let (inside, after) = after.split_once('}').ok_or(ExpandError::Unclosed)?;
             expanded.push_str(before);
             match self.look_up(inside, dir)? {
-                Replacement::Supplied(value) => {
+                Replacement::Supplied(found) => {
                     expanded.push(VALUE_START);
-                    expanded.push_str(&value.replace([VALUE_START, VALUE_END], ""));
+                    expanded.push_str(&found.value.replace([VALUE_START, VALUE_END], ""));
                     expanded.push(VALUE_END);
+                    supplied.push(found);
                 }
                 Replacement::Default(default) => expanded.push_str(default),
             }
             rest = after;
         }
-        Ok(expanded + rest)
+        Ok(Expanded { marked: login::encode_logins(expanded + rest), supplied })
     }
 
     /// Finds the replacement for the text between `${` and `}`.
@@ -129,21 +143,22 @@ impl<'a> Expander<'a> {
 
         match ((self.environment)(name), default) {
             (Some(value), Some(default)) if value.is_empty() => Ok(Replacement::Default(default)),
-            (Some(value), _) => Ok(Replacement::Supplied(value)),
+            (Some(value), _) => Ok(Replacement::Supplied(Supplied { name: name.to_owned(), value })),
             (None, Some(default)) => Ok(Replacement::Default(default)),
             (None, None) => Err(ExpandError::Unset { name: name.to_owned() }),
         }
     }
 
     /// Reads the systemd credential of this name if there is one, and otherwise the file.
-    fn read_file(&mut self, name: &str, dir: &Path) -> Result<String, ExpandError> {
+    fn read_file(&mut self, name: &str, dir: &Path) -> Result<Supplied, ExpandError> {
         let credential = self.credentials_dir().map(|folder| folder.join(name));
         let path = credential.filter(|path| path.exists()).unwrap_or_else(|| resolve_path(dir, name));
         let bytes = std::fs::read(&path).map_err(|cause| ExpandError::Unreadable { path: path.clone(), cause })?;
 
         let content = decode_file(&bytes, None).text.trim_end_matches(['\r', '\n']).to_owned();
+        let name = format!("file:{}", path.display());
         self.files.push(ValueFile { path, content: content.clone() });
-        Ok(content)
+        Ok(Supplied { name, value: content })
     }
 }
 
@@ -160,7 +175,7 @@ mod tests {
     /// Expands a text where the only variable is `SET`, which has `value`.
     fn expand(text: &str, value: &str) -> Result<String, ExpandError> {
         let environment = |name: &str| (name == "SET").then(|| value.to_owned());
-        let marked = Expander::new(&environment).expand_text(text, Path::new("/"))?;
+        let marked = Expander::new(&environment).expand_text(text, Path::new("/"))?.marked;
         Ok(Marked::plain(&marked).into_owned())
     }
 

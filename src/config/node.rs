@@ -19,6 +19,18 @@ pub struct Node {
     pub data: Data,
     /// Set once the value's problem has been reported. From then on it is read as if it were not there.
     pub failed: Cell<bool>,
+    /// For a named table, and for its `url`, that name, as in `jobs.backup`.
+    pub title: String,
+    /// For a text, what each `${…}` in it supplied, in order.
+    pub supplied: Vec<Supplied>,
+}
+
+/// A value from the environment or from a file.
+#[derive(Clone)]
+pub struct Supplied {
+    /// The variable's name, or `file:` and the file's path.
+    pub name: String,
+    pub value: String,
 }
 
 #[derive(Clone)]
@@ -103,7 +115,7 @@ fn convert(value: DeValue<'_>, place: Place) -> Node {
             Data::Table(Table { entries: entries.collect(), ..Table::default() })
         }
     };
-    Node { place, data, failed: Cell::new(false) }
+    Node { place, data, failed: Cell::new(false), title: String::new(), supplied: Vec::new() }
 }
 
 impl Node {
@@ -167,8 +179,12 @@ impl Node {
         };
 
         let mut tables = Vec::new();
-        for (name, node) in group_table.entries {
+        for (name, mut node) in group_table.entries {
             if node.table().is_some() {
+                node.title = format!("{key}.{name}");
+                if let Some(url) = node.get_mut("url") {
+                    url.title = format!("{key}.{name}");
+                }
                 tables.push((name, node));
             } else {
                 let message = format!("`{name}` stands directly under [{key}]; write [{key}.NAME] above it");

@@ -129,7 +129,7 @@ fn no_problem_shows_a_secret() {
 }
 
 #[test]
-fn the_configuration_hides_every_secret_and_a_job_only_its_own() {
+fn the_configuration_hides_every_secret() {
     let http =
         |value: &str| format!("{{ kind = 'http', url = 'http://h.test', headers = {{ X-Api-Key = '{value}' }} }}");
     let main = format!(
@@ -148,7 +148,6 @@ fn the_configuration_hides_every_secret_and_a_job_only_its_own() {
     let text = "from-sink from-job-a from-job-b from-preset from-task";
     assert_eq!(config.secrets.redact(text), "*** *** *** *** ***");
     assert_eq!(config.sinks["hook"].secrets.redact(text), "*** *** *** *** ***");
-    assert_eq!(config.jobs["a"].secrets.redact(text), "*** *** from-job-b from-preset from-task");
 }
 
 #[test]
@@ -204,13 +203,8 @@ fn alerts_are_routed_by_level_and_label_unless_the_job_names_sinks() {
 }
 
 #[test]
-fn a_jobs_secret_is_hidden_everywhere_and_its_short_values_only_in_its_own_urls() {
+fn a_jobs_secret_is_hidden_everywhere_and_its_short_values_nowhere() {
     let job = "kind = 'stuck'\nsource = { kind = 'http', url = 'https://api.test/${SHARD}/${TOKEN}' }";
     let config = load_text(&format!("{LOG}[jobs.a]\n{job}\n[jobs.b]\n{STUCK}")).unwrap();
-    assert_eq!(config.secrets.redact("t0ps3cret-value"), "***");
-
-    let link = "https://blog.test/posts/7";
-    assert_eq!(config.secrets.redact(link), link);
-    assert_eq!(config.jobs["a"].short_secrets.as_ref().unwrap().redact(link), "https://blog.test/posts/***");
-    assert!(config.jobs["b"].short_secrets.is_none());
+    assert_eq!(config.secrets.redact("https://blog.test/7/t0ps3cret-value"), "https://blog.test/7/***");
 }

@@ -155,6 +155,15 @@ pub fn is_credential_field(path: &str) -> bool {
     words(name) != ["key"] && says_credential("", name)
 }
 
+/// Whether the name of a variable, a file or a key in the configuration says that its value is a secret.
+///
+/// The user chose that name for this one value, so a short form counts that would be too weak a sign in other text.
+pub fn names_a_secret(name: &str) -> bool {
+    const SHORT_FORMS: [&str; 8] = ["pw", "pass", "tok", "pat", "pin", "auth", "cred", "cookie"];
+
+    says_credential("", name) || words(name).last().is_some_and(|last| SHORT_FORMS.contains(&last.as_str()))
+}
+
 /// Whether the next word of a command line is a credential, as it is after `--password`.
 pub fn is_credential_option(word: &str) -> bool {
     word.starts_with("--") && !word.contains('=') && word != "--key" && says_credential("", word)

@@ -3,7 +3,11 @@
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value, value::RawValue};
 
-use super::{MASK, Secrets, Time, credentials::is_credential_field, stamp, text};
+use super::{
+    MASK, Secrets, Time,
+    credentials::{is_credential_field, may_hold_credential},
+    stamp, text,
+};
 
 /// This limit is small enough that one alert always fits a 20 kB request.
 const MAX_BYTES: usize = 8_000;
@@ -68,7 +72,7 @@ impl Details {
 
     /// Removes secrets, and shortens what is too large.
     pub fn sanitize(&mut self, secrets: &Secrets) {
-        if self.0.len() <= MAX_BYTES && !secrets.may_be_in_json(&self.0) {
+        if self.0.len() <= MAX_BYTES && !secrets.may_be_in_json(&self.0) && !may_hold_credential(&self.0) {
             return;
         }
 
@@ -185,7 +189,7 @@ mod tests {
     #[test]
     fn sanitizing_bounds_the_size_and_removes_secrets() {
         let mut secrets = Secrets::default();
-        secrets.add("pass\"word-123");
+        secrets.add("PW", "pass\"word-123", crate::model::Certainty::Certain);
         let mut details = Details::new().with("echo", "got pass\"word-123").with("rows", vec!["汉".repeat(900); 500]);
         details.sanitize(&secrets);
         assert!(details.as_json().len() <= MAX_BYTES);

@@ -8,6 +8,7 @@ mod job_id;
 mod job_kind;
 mod language;
 mod level;
+pub mod log;
 mod run_reason;
 mod secrets;
 pub mod setting;
@@ -25,7 +26,7 @@ pub use language::Language;
 pub(crate) use language::say;
 pub use level::Level;
 pub use run_reason::RunReason;
-pub use secrets::Secrets;
+pub use secrets::{Certainty, SealedJson, Secrets, percent_encode};
 pub use timestamp::{Time, serialize_stamp, stamp};
 pub use upgrade::UpgradeStep;
 

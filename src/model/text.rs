@@ -65,6 +65,23 @@ fn is_token_char(c: char) -> bool {
     c.is_ascii_alphanumeric() || "-_.+/=~%".contains(c)
 }
 
+/// Whether a text reads as words and small numbers, as `eu-west-1` and `db01` do, and a generated token does not.
+pub fn is_name(text: &str) -> bool {
+    const MAX_LETTERS: usize = 15;
+    const MAX_DIGITS: usize = 5;
+
+    let is_between_words = |c: char| !c.is_ascii() || c.is_whitespace() || "-_./:,@'".contains(c);
+    text.split(is_between_words).all(|word| {
+        let letters = word.trim_matches(|c: char| c.is_ascii_digit());
+        let humps =
+            letters.as_bytes().windows(2).filter(|pair| pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase());
+        letters.len() <= MAX_LETTERS
+            && word.len() - letters.len() <= MAX_DIGITS
+            && letters.bytes().all(|byte| byte.is_ascii_alphabetic())
+            && humps.count() <= 1
+    })
+}
+
 /// Returns "; did you mean `x`?" when one of the names is close to `wrong`, and an empty string otherwise.
 pub fn did_you_mean<'a>(wrong: &str, names: impl IntoIterator<Item = &'a str>) -> String {
     let wrong = wrong.to_lowercase().replace(['-', ' '], "_");

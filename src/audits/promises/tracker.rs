@@ -258,6 +258,7 @@ impl PromiseTracker<'_> {
         let item = Item { row, context: self.context, tabular: false };
         let is_selected = item.is_selected().map_err(|cause| format!("`where`: {cause}"))?;
         let owner = item.text("owner")?.unwrap_or(promise.owner);
+        let owner = item.as_subject(owner);
         Ok(is_selected.then_some(Promise { owner, ..promise }))
     }
 }

@@ -1,9 +1,7 @@
 //! The tables that may stand in any file: jobs, tasks, presets and defaults.
 
-use std::path::Path;
-
 use crate::{
-    config::{files, node::Node, problem::Problems},
+    config::{node::Node, problem::Problems},
     model::text::did_you_mean,
 };
 
@@ -27,11 +25,6 @@ impl JobFile {
             tasks: root.take_tables("tasks", problems),
             presets: root.take_tables("presets", problems),
         }
-    }
-
-    /// Reads an included file, which may hold nothing else.
-    pub fn read_included(path: &Path, problems: &mut Problems) -> Option<JobFile> {
-        files::read(path, problems).map(|root| JobFile::of_included(root, problems))
     }
 
     /// Takes the tables of an included file, which may hold nothing else.

@@ -80,10 +80,13 @@ fn read_presets(loader: &mut Loader<'_>, files: &mut [JobFile]) -> Presets {
         for (name, table) in file.presets.drain(..) {
             declared.add("preset", &name, &table.place, &mut loader.problems);
             let mut merged = presets.define(&name, table, &mut loader.problems);
+            loader.digest("presets", &name, &merged);
             if loader.needs.everything() {
                 loader.expand(&mut merged);
                 secrets::collect(&merged, &mut loader.secrets);
                 loader.read_checked(&merged, |preset: &Both<Preset, PresetKeys>, errors| preset.first.check(errors));
+            } else {
+                secrets::collect_unread(&mut merged, &mut loader.expander, &mut loader.secrets);
             }
         }
     }
@@ -148,17 +151,21 @@ impl JobReader<'_, '_> {
     fn read_job(&mut self, name: &str, mut table: Node, defaults: Option<&Node>) {
         job::check_name(name, &table.place, &mut self.loader.problems);
         let is_new = self.found.declared.add("job", name, &table.place, &mut self.loader.problems);
-        if !is_new || !self.loader.needs.job(name) {
+        if !is_new {
             return;
         }
 
         if let Some(defaults) = defaults {
             defaults::apply_to_job(name, &mut table, defaults);
         }
+        if !self.loader.needs.job(name) {
+            return secrets::collect_unread(&mut table, &mut self.loader.expander, &mut self.loader.secrets);
+        }
         if let Some(mut preset_name) = table.get("preset").cloned() {
             self.loader.expand(&mut preset_name);
             self.presets.apply(&preset_name, &mut table, &mut self.loader.problems);
         }
+        self.loader.digest("jobs", name, &table);
         self.expand_and_collect_secrets(&mut table);
 
         let (parsed, mut job) = job::read(name, table, self.inherited, &mut self.loader.problems);
@@ -184,13 +191,17 @@ impl JobReader<'_, '_> {
         job::check_name(name, &table.place, &mut self.loader.problems);
         let job_name = JobId::Task(name).to_string();
         let is_new = self.found.declared.add("task", &job_name, &table.place, &mut self.loader.problems);
-        if !is_new || !self.loader.needs.everything() {
+        if !is_new {
             return;
+        }
+        if !self.loader.needs.everything() {
+            return secrets::collect_unread(&mut table, &mut self.loader.expander, &mut self.loader.secrets);
         }
 
         if let Some(defaults) = defaults {
             defaults::apply_to_task(name, &mut table, defaults);
         }
+        self.loader.digest("tasks", name, &table);
         self.expand_and_collect_secrets(&mut table);
 
         let (parsed, task) = task::read(name, table, self.inherited, &mut self.loader.problems);
@@ -224,8 +235,7 @@ impl JobReader<'_, '_> {
         } else {
             self.loader.expand(table);
         }
-        // A short value, such as "prod" or "1", stays with its own job: hiding it in every job would spoil their links.
-        self.loader.secrets.add_distinctive_of(&secrets::found_in(table));
+        secrets::collect(table, &mut self.loader.secrets);
     }
 }
 
