@@ -11,6 +11,7 @@ use chrono_tz::Tz;
 use comfy_table::{Cell, Color, ContentArrangement, Table, presets};
 use unicode_width::UnicodeWidthStr;
 
+use super::logging;
 use crate::{model::text::one_line, time::show_time};
 
 /// A longer table is not wrapped, because laying it out would take longer than auditing its rows.
@@ -18,6 +19,8 @@ const MAX_WRAPPED_ROWS: usize = 2000;
 /// A column is padded to no more than this, so that one long URL does not push every other row apart.
 const MAX_COLUMN_WIDTH: usize = 60;
 const COLUMN_GAP: u16 = 2;
+/// The width of a table on a terminal that does not know its own, such as a serial console.
+const DEFAULT_WIDTH: u16 = 80;
 
 /// Prints a line on standard output.
 pub fn line(text: impl Display) {
@@ -26,7 +29,8 @@ pub fn line(text: impl Display) {
 
 /// Prints a line on standard error.
 pub fn remark(text: impl Display) {
-    let _ = writeln!(std::io::stderr().lock(), "{text}");
+    logging::write(&format!("{text}\n"));
+    logging::flush();
 }
 
 /// Prints one line on standard error, under the program's name so that it stands out from a command's own output.
@@ -55,6 +59,9 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
 fn wrapped_table<const N: usize>(header: [&str; N], rows: Vec<[String; N]>) {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(header).set_content_arrangement(ContentArrangement::Dynamic);
+    if table.width().is_none_or(|columns| columns == 0) {
+        table.set_width(DEFAULT_WIDTH);
+    }
     for row in rows {
         table.add_row(row.map(|text| coloured_cell(&text)));
     }

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tracing::Level;
 
 use super::{CliError, Done, logging};
 
@@ -11,7 +10,7 @@ const WANTED_OPEN_FILES: u64 = 65_536;
 
 /// Sets up the process, and runs a command on a new async runtime.
 pub fn run_async(is_daemon: bool, command: impl Future<Output = Done>) -> Done {
-    logging::start(if is_daemon { Level::INFO } else { Level::WARN });
+    logging::start(is_daemon);
     raise_file_limit();
     tune_allocator();
     let runtime = build_runtime().map_err(|error| CliError::Usage(format!("cannot start: {error}")))?;
@@ -19,6 +18,7 @@ pub fn run_async(is_daemon: bool, command: impl Future<Output = Done>) -> Done {
     let done = runtime.block_on(command);
     // Dropping the tasks kills the commands that they run. The timeout is for a thread that hangs on a dead mount.
     runtime.shutdown_timeout(Duration::from_millis(500));
+    logging::flush();
     done
 }
 

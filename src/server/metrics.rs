@@ -1,11 +1,11 @@
 //! Prometheus metrics, worked out at each scrape. No label is ever a subject.
 
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use axum::{extract::State, response::IntoResponse};
 use prometheus_client::{
     encoding::text::encode,
-    metrics::{family::Family, gauge::Gauge},
+    metrics::{counter::ConstCounter, family::Family, gauge::Gauge},
     registry::Registry,
 };
 
@@ -13,7 +13,7 @@ use super::{app::AppState, exchange::ApiResult, status};
 use crate::{
     api::{JobStatus, SinkStatus},
     engine::Engine,
-    model::{Level, Verdict},
+    model::{Level, Verdict, log},
     scheduler::Health,
 };
 
@@ -33,6 +33,8 @@ pub async fn serve(State(app): AppState) -> ApiResult {
     add_open_incidents(&mut registry, &open_by_level);
     add_sinks(&mut registry, &sinks);
     add_health(&mut registry, &app.health);
+    let dropped_lines = ConstCounter::new(log::DROPPED_LINES.load(Ordering::Relaxed));
+    registry.register("log_lines_dropped", "Log lines that standard error did not take", dropped_lines);
 
     let mut text = String::new();
     // Writing to a string cannot fail.

@@ -2,11 +2,16 @@
 
 use std::{
     io::{self, Write},
-    sync::atomic::{AtomicBool, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    thread,
 };
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use tokio::sync::{Mutex, oneshot};
 
 use super::{
     message::Message,
@@ -16,7 +21,6 @@ use super::{
 use crate::{
     model::{Alert, Language},
     time::show_time,
-    transport::blocking,
 };
 
 pub const MOST_ALERTS: usize = 1000;
@@ -47,12 +51,8 @@ impl Log {
     pub(super) async fn send(&self, message: &Message, language: Language) -> SendResult {
         let text = self.render(message, language);
         let is_diverted = IS_DIVERTED.load(Ordering::Relaxed);
-        let write = move || {
-            if is_diverted { io::stderr().write_all(text.as_bytes()) } else { io::stdout().write_all(text.as_bytes()) }
-        };
-
         let stream = if is_diverted { "standard error" } else { "standard output" };
-        match blocking(write).await {
+        match print(text.into(), is_diverted).await {
             Ok(()) => Ok(format!("written to {stream}")),
             Err(error) => Err(SendError::unanswered(format!("cannot write to {stream}: {error}"))),
         }
@@ -70,6 +70,46 @@ impl Log {
             }
         }
         lines.into_iter().map(|line| line + "\n").collect()
+    }
+}
+
+/// A text that a thread is writing.
+struct Printing {
+    text: Arc<str>,
+    outcome: oneshot::Receiver<io::Result<()>>,
+}
+
+impl Printing {
+    fn start(text: Arc<str>, to_stderr: bool) -> io::Result<Printing> {
+        let (sender, outcome) = oneshot::channel();
+        let printing = Printing { text: text.clone(), outcome };
+        thread::Builder::new().name("log sink".into()).spawn(move || {
+            let bytes = text.as_bytes();
+            let _ = sender.send(if to_stderr { io::stderr().write_all(bytes) } else { io::stdout().write_all(bytes) });
+        })?;
+        Ok(printing)
+    }
+}
+
+/// Prints a text, and returns once all of it is written.
+///
+/// A write to a full pipe cannot be cancelled, and outlasts the attempt that began it. The next attempt waits for that
+/// write in place of beginning another. So one thread waits at most, and a message that is retried is printed once.
+async fn print(text: Arc<str>, to_stderr: bool) -> io::Result<()> {
+    static UNFINISHED: Mutex<Option<Printing>> = Mutex::const_new(None);
+
+    let mut unfinished = UNFINISHED.lock().await;
+    loop {
+        let printing = match &mut *unfinished {
+            Some(earlier) => earlier,
+            None => unfinished.insert(Printing::start(text.clone(), to_stderr)?),
+        };
+        let outcome = (&mut printing.outcome).await.unwrap_or_else(|stopped| Err(io::Error::other(stopped)));
+        let is_this_text = printing.text == text;
+        *unfinished = None;
+        if is_this_text {
+            return outcome;
+        }
     }
 }
 
