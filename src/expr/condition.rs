@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Deserializer, de};
 
 use super::{
-    environment::ENVIRONMENT,
-    error::{CompileError, explain},
+    environment::{ENVIRONMENT, FOR_DOCUMENTS},
+    error::{Budget, CompileError, explain},
     reads::{Reads, recording},
     rewrite::Rewriter,
     scope::{Scope, check_variables},
@@ -27,6 +27,8 @@ pub struct Expr(Arc<Compiled>);
 
 struct Compiled {
     program: Expression<'static, 'static>,
+    /// The rewritten source of `program`.
+    source: String,
     /// The expression as it was written, with what `${…}` supplied masked.
     shown: String,
     variables: BTreeSet<String>,
@@ -63,9 +65,9 @@ impl Expr {
     fn compile_uncached(marked: &str) -> Result<Expr, CompileError> {
         let mut rewriter = Rewriter::default();
         let source = rewriter.rewrite(&prepare(marked))?;
-        let program = ENVIRONMENT.compile_expression_owned(source)?;
-        let Rewriter { variables, paths } = rewriter;
-        Ok(Expr(Arc::new(Compiled { program, shown: Marked::masked(marked), variables, paths })))
+        let program = ENVIRONMENT.compile_expression_owned(source.clone())?;
+        let Rewriter { variables, paths, .. } = rewriter;
+        Ok(Expr(Arc::new(Compiled { program, source, shown: Marked::masked(marked), variables, paths })))
     }
 
     /// Reports variables other than `now` and the `allowed` ones.
@@ -80,7 +82,16 @@ impl Expr {
 
     /// Evaluates the expression. A missing or unreadable result is an error.
     pub fn eval(&self, scope: &Scope) -> Result<Value, String> {
-        let value = self.0.program.eval(scope.to_value()).map_err(|error| explain(&error))?;
+        self.require_value(self.0.program.eval(scope.to_value()).map_err(|error| Budget::USUAL.explain(&error))?)
+    }
+
+    /// Evaluates as `eval` does, with a budget that is enough for the largest document that a source reads.
+    pub fn eval_on_document(&self, scope: &Scope) -> Result<Value, String> {
+        let program = FOR_DOCUMENTS.compile_expression(&self.0.source).map_err(|error| explain(&error))?;
+        self.require_value(program.eval(scope.to_value()).map_err(|error| Budget::FOR_DOCUMENTS.explain(&error))?)
+    }
+
+    fn require_value(&self, value: Value) -> Result<Value, String> {
         if let Some(cause) = why_unreadable(&value) {
             return Err(cause);
         }

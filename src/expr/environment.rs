@@ -4,18 +4,26 @@ use std::sync::LazyLock;
 
 use minijinja::{AutoEscape, Environment, UndefinedBehavior, syntax::SyntaxConfig};
 
-use super::{helpers, place, strict};
+use super::{error::Budget, helpers, place, strict};
 
 pub static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut environment = Environment::new();
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
     environment.set_auto_escape_callback(|_| AutoEscape::None);
     environment.set_debug(false);
+    environment.set_fuel(Some(Budget::USUAL.steps));
     environment.set_syntax(syntax());
 
     helpers::register(&mut environment);
     strict::register(&mut environment);
     place::register(&mut environment);
+    environment
+});
+
+/// The environment of an expression that picks a source's items, and so goes through a whole document.
+pub static FOR_DOCUMENTS: LazyLock<Environment<'static>> = LazyLock::new(|| {
+    let mut environment = ENVIRONMENT.clone();
+    environment.set_fuel(Some(Budget::FOR_DOCUMENTS.steps));
     environment
 });
 

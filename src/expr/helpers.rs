@@ -11,6 +11,7 @@ use super::{
     json::parse_json,
     pattern,
     scope::Clock,
+    strict::charge,
     value::{as_flag, as_span, as_text, as_time, is_given, quote},
 };
 use crate::model::{Time, text};
@@ -105,13 +106,21 @@ fn default(value: &Value, fallback: Option<Value>, also_if_false: Option<bool>) 
     if is_missing { fallback.unwrap_or_else(|| Value::from(())) } else { value.clone() }
 }
 
-fn compile_regex(pattern: &str) -> Result<Arc<Regex>, Error> {
+fn compile_regex(state: &State, pattern: &str) -> Result<Arc<Regex>, Error> {
+    /// Compiling a pattern takes as long as thousands of other steps.
+    const STEPS_TO_COMPILE: u64 = 5_000;
+
+    if let Some(regex) = pattern::cached(pattern) {
+        return Ok(regex);
+    }
+    state.consume_fuel(STEPS_TO_COMPILE)?;
     pattern::compile(pattern).map_err(|error| failure(error.to_string()))
 }
 
 /// Whether the pattern matches anywhere in the value. Null matches nothing.
-fn matching(value: &Value, pattern: &str) -> Result<bool, Error> {
-    let regex = compile_regex(pattern)?;
+fn matching(state: &State, value: &Value, pattern: &str) -> Result<bool, Error> {
+    charge(state, value)?;
+    let regex = compile_regex(state, pattern)?;
     if let Some(text) = value.as_str() {
         return Ok(regex.is_match(text));
     }
@@ -122,9 +131,9 @@ fn matching(value: &Value, pattern: &str) -> Result<bool, Error> {
 }
 
 /// Returns the pattern's first group, or else the whole match.
-fn extract(value: &Value, pattern: &str) -> Result<String, Error> {
+fn extract(state: &State, value: &Value, pattern: &str) -> Result<String, Error> {
     let text = convert(value, as_text)?;
-    let Some(groups) = compile_regex(pattern)?.captures(&text) else {
+    let Some(groups) = compile_regex(state, pattern)?.captures(&text) else {
         return Err(failure(format!("{} does not match `{pattern}`", quote(value))));
     };
     let extracted = groups.get(1).map_or(&groups[0], |group| group.as_str());

@@ -27,17 +27,21 @@ impl PatternError {
     }
 }
 
+static CACHE: LazyLock<Mutex<HashMap<String, Arc<Regex>>>> = LazyLock::new(Mutex::default);
+
+pub fn cached(pattern: &str) -> Option<Arc<Regex>> {
+    CACHE.lock().get(pattern).cloned()
+}
+
 /// Returns the compiled pattern, from the cache if it is there.
 pub fn compile(pattern: &str) -> Result<Arc<Regex>, PatternError> {
-    static CACHE: LazyLock<Mutex<HashMap<String, Arc<Regex>>>> = LazyLock::new(Mutex::default);
-
-    let mut cache = CACHE.lock();
-    if let Some(regex) = cache.get(pattern) {
-        return Ok(regex.clone());
+    if let Some(regex) = cached(pattern) {
+        return Ok(regex);
     }
 
     let regex = Regex::new(pattern).map_err(|error| PatternError::new(pattern, &error))?;
     let regex = Arc::new(regex);
+    let mut cache = CACHE.lock();
     if cache.len() >= MAX_CACHED {
         cache.clear();
     }

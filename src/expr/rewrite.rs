@@ -6,16 +6,17 @@ use std::collections::BTreeSet;
 use minijinja::{
     Value,
     machinery::{
+        Token,
         ast::{
             BinOp, BinOpKind, Call, CallArg, Compare, CompareOpKind, Expr, Filter, IfExpr, Map, Slice, Test,
             UnaryOpKind,
         },
-        parse_expr,
+        parse_expr, tokenize,
     },
 };
 
 use super::{
-    environment::{has_filter, has_test, is_global},
+    environment::{has_filter, has_test, is_global, syntax},
     error::{CompileError, explain},
     pattern,
     source::literal,
@@ -58,6 +59,13 @@ const COMMON_FILTERS: [&str; 22] = [
 const COMMON_TESTS: [&str; 8] =
     ["defined", "undefined", "none", "matching", "startingwith", "endingwith", "string", "number"];
 
+/// The result of these filters and functions may hold a value of their input many times.
+const REPEATERS: [&str; 8] = ["batch", "slice", "map", "zip", "chain", "groupby", "sum", "dict"];
+/// The parser builds `a + b + …` as deep as it is long, and every later step recurses through that tree.
+const MAX_CHAINED_TOKENS: usize = 600;
+/// A chain of comparisons repeats its middle operands, so nested chains double in size at each level.
+const MAX_REWRITTEN_BYTES: usize = 4 << 20;
+
 /// What a lookup such as `a.b` does when the value is missing.
 #[derive(Clone, Copy)]
 enum Lookup {
@@ -74,18 +82,40 @@ enum Lookup {
 pub struct Rewriter {
     pub variables: BTreeSet<String>,
     pub paths: BTreeSet<String>,
+    /// Whether an expression makes a list or an object that has to be paid for when it runs.
+    pub builds_values: bool,
 }
 
 impl Rewriter {
     /// Returns the strict form of `source`, which must have been through `source::prepare`.
     pub fn rewrite(&mut self, source: &str) -> Result<String, CompileError> {
-        match parse_expr(source) {
-            Ok(parsed) => self.expr(&parsed),
-            Err(error) => Err(CompileError::Syntax { cause: explain(&error), hint: syntax_hint(source) }),
+        self.expr(&parse(source)?)
+    }
+
+    /// Rewrites `a = 1, b = 2`.
+    pub fn rewrite_assignments(&mut self, source: &str) -> Result<String, CompileError> {
+        match parse(&format!("with({source})"))? {
+            Expr::Call(call) => self.arguments(&call.args),
+            _ => Err(CompileError::Syntax { cause: "expected `name = value`".into(), hint: "" }),
         }
     }
 
     fn expr(&mut self, expr: &Expr<'_>) -> Result<String, CompileError> {
+        let rewritten = self.by_kind(expr)?;
+        if rewritten.len() > MAX_REWRITTEN_BYTES {
+            return Err(CompileError::OverLimit { limit: MAX_REWRITTEN_BYTES, what: "bytes when compiled" });
+        }
+        let builds_value = match expr {
+            Expr::List(_) | Expr::Tuple(_) | Expr::Map(_) => expr.as_const().is_none(),
+            Expr::Filter(filter) => REPEATERS.contains(&filter.name),
+            Expr::Call(call) => matches!(&call.expr, Expr::Var(function) if REPEATERS.contains(&function.id)),
+            _ => false,
+        };
+        self.builds_values |= builds_value;
+        Ok(if builds_value { format!("_built({rewritten})") } else { rewritten })
+    }
+
+    fn by_kind(&mut self, expr: &Expr<'_>) -> Result<String, CompileError> {
         match expr {
             Expr::Var(var) if var.id == "null" => Ok("none".into()),
             Expr::Var(var) => {
@@ -279,6 +309,7 @@ impl Rewriter {
                 Ok(format!("{receiver}.cycle({arguments})"))
             }
             Expr::GetAttr(method) => Err(CompileError::UnknownMethod(method.name.to_owned())),
+            Expr::Var(function) if function.id == "namespace" => Ok(format!("namespace(_built(dict({arguments})))")),
             Expr::Var(function) if is_global(function.id) => {
                 if function.id == "duration"
                     && let Some(duration) = constant_argument(&call.args, 0)
@@ -308,6 +339,42 @@ impl Rewriter {
         }
         Ok(rewritten.join(", "))
     }
+}
+
+fn parse(source: &str) -> Result<Expr<'_>, CompileError> {
+    if longest_chain(source) > MAX_CHAINED_TOKENS {
+        return Err(CompileError::OverLimit {
+            limit: MAX_CHAINED_TOKENS,
+            what: "names, values and operators in a row",
+        });
+    }
+    parse_expr(source).map_err(|error| CompileError::Syntax { cause: explain(&error), hint: syntax_hint(source) })
+}
+
+/// Counts the tokens of an expression, with only the longest entry of each list. No tree of it is deeper than that.
+fn longest_chain(source: &str) -> usize {
+    /// The tokens between two brackets.
+    #[derive(Default)]
+    struct Group {
+        this_entry: usize,
+        longest_entry: usize,
+    }
+
+    let mut outer_groups = Vec::new();
+    let mut group = Group::default();
+    for (token, _) in tokenize(source, true, syntax()).map_while(Result::ok) {
+        match token {
+            Token::ParenOpen | Token::BracketOpen | Token::BraceOpen => outer_groups.push(std::mem::take(&mut group)),
+            Token::ParenClose | Token::BracketClose | Token::BraceClose => {
+                let inner = std::mem::replace(&mut group, outer_groups.pop().unwrap_or_default());
+                group.this_entry += inner.longest_entry + 1;
+            }
+            Token::Comma => group.this_entry = 0,
+            _ => group.this_entry += 1,
+        }
+        group.longest_entry = group.longest_entry.max(group.this_entry);
+    }
+    group.longest_entry + outer_groups.iter().map(|unclosed| unclosed.longest_entry + 1).sum::<usize>()
 }
 
 /// Guesses what the user meant by source that does not parse.

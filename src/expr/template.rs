@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer};
 
 use super::{
     environment::{ENVIRONMENT, is_global},
-    error::{CompileError, explain},
+    error::{Budget, CompileError, explain},
     place::{InPath, Place, is_glob},
     scope::{Scope, check_variables},
     translate::{Translation, escape_constant},
@@ -124,7 +124,7 @@ impl<P: Place> Template<P> {
             Body::Constant => Ok(self.start.to_string()),
             Body::Compiled(compiled) => {
                 let template = compiled.environment.get_template(TEMPLATE_NAME).map_err(|error| explain(&error))?;
-                template.render(scope.to_value()).map_err(|error| explain(&error))
+                template.render(scope.to_value()).map_err(|error| Budget::USUAL.explain(&error))
             }
             Body::Broken { cause, .. } => Err(cause.to_string()),
         }

@@ -1,6 +1,9 @@
 //! Turns a template's source into one whose expressions are strict and whose values are escaped.
 
+use std::sync::LazyLock;
+
 use minijinja::machinery::{Token, tokenize};
+use regex::Regex;
 
 use super::{
     environment::{ENVIRONMENT, syntax},
@@ -10,6 +13,9 @@ use super::{
     source::{literal, prepare},
 };
 use crate::model::setting::{Marked, Piece, VALUE_END, VALUE_START};
+
+/// The parser recurses once for each `elif`.
+const MAX_STATEMENTS: usize = 500;
 
 /// A translated template. Its "fixed text" is the text outside `{{ }}` and `{% %}`.
 #[derive(Default)]
@@ -35,6 +41,10 @@ impl Translation {
     pub fn of<P: Place>(marked: &str) -> Result<Translation, CompileError> {
         let hidden = HiddenValues::new(marked);
         let parts = split(&hidden.source)?;
+
+        if parts.iter().filter(|part| matches!(part, Part::Statement(_))).count() > MAX_STATEMENTS {
+            return Err(CompileError::OverLimit { limit: MAX_STATEMENTS, what: "statements" });
+        }
 
         let mut marked_fixed = String::new();
         for part in &parts {
@@ -142,23 +152,39 @@ fn rewrite(expression: &str) -> Result<String, CompileError> {
     Rewriter::default().rewrite(expression)
 }
 
-/// Rewrites the expressions in `if`, `elif`, `set` and `for`. Other statements stay as they are.
+/// Rewrites the expressions in a statement. One that was not rewritten would be neither strict nor bounded.
 fn rewrite_statement(source: &str) -> Result<String, CompileError> {
-    let (keyword, rest) = source.split_once(char::is_whitespace).unwrap_or((source, ""));
-    if keyword == "if" || keyword == "elif" {
-        return Ok(format!("{keyword} _soft({})", rewrite(rest)?));
+    static LOOP_IN: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\bin\b").expect("the pattern is valid"));
+
+    let (keyword, rest) = source.split_at(source.find(|c: char| !c.is_ascii_alphabetic()).unwrap_or(source.len()));
+    let as_written = || Marked::plain(source).into_owned();
+    match keyword {
+        "if" | "elif" => Ok(format!("{keyword} _soft({})", rewrite(rest)?)),
+        "for" => match LOOP_IN.find(rest) {
+            Some(word) => Ok(format!("for {} in {}", &rest[..word.start()], rewrite_loop_items(&rest[word.end()..])?)),
+            None => Ok(as_written()),
+        },
+        "set" => match rest.find(['=', '|']).map(|at| (&rest[..at], &rest[at..=at], &rest[at + 1..])) {
+            Some((field, "=", value)) if field.contains('.') => {
+                Ok(format!("set {field} = _stored({})", rewrite(value)?))
+            }
+            Some((name, "=", value)) => Ok(format!("set {name} = {}", rewrite(value)?)),
+            Some((_, _, filters)) => check_block_filters(filters).map(|()| as_written()),
+            None => Ok(as_written()),
+        },
+        "with" => Ok(format!("with {}", Rewriter::default().rewrite_assignments(rest)?)),
+        "filter" => check_block_filters(rest).map(|()| as_written()),
+        "autoescape" => Ok(format!("autoescape {}", rewrite(rest)?)),
+        _ if keyword == "else" || keyword.starts_with("end") => Ok(as_written()),
+        _ => Err(CompileError::UnknownStatement(keyword.to_owned())),
     }
-    if keyword == "set"
-        && let Some((name, value)) = rest.split_once('=')
-    {
-        return Ok(format!("set {name} = {}", rewrite(value)?));
-    }
-    if keyword == "for"
-        && let Some((names, items)) = rest.split_once(" in ")
-    {
-        return Ok(format!("for {names} in {}", rewrite_loop_items(items)?));
-    }
-    Ok(Marked::plain(source).into_owned())
+}
+
+/// Checks the filters of `{% filter … %}` or `{% set x | … %}`, whose syntax has no room for the rewritten form.
+fn check_block_filters(filters: &str) -> Result<(), CompileError> {
+    let mut rewriter = Rewriter::default();
+    rewriter.rewrite(&format!("'' | {filters}"))?;
+    if rewriter.builds_values || !rewriter.variables.is_empty() { Err(CompileError::BlockFilter) } else { Ok(()) }
 }
 
 /// Rewrites `list` or `list if test`.

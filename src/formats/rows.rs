@@ -72,7 +72,7 @@ impl Rows {
 
     /// Returns the items that a source's `rows` expression picks from `result`.
     pub fn picked(expression: &Expr, scope: &Scope, result: Value) -> Result<Rows, FormatError> {
-        let document = expression.eval(&scope.with("result", result)).map_err(FormatError::Expression);
+        let document = expression.eval_on_document(&scope.with("result", result)).map_err(FormatError::Expression);
         document.and_then(Rows::in_document).map_err(|cause| FormatError::RowsExpression(cause.into()))
     }
 

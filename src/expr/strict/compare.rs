@@ -6,6 +6,7 @@ use chrono::TimeDelta;
 use minijinja::{Error, State, Value, value::ValueKind};
 use strum::EnumString;
 
+use super::limits::charge;
 use super::{
     lookup::child,
     operand::{as_instant, as_quantity, require_defined},
@@ -37,6 +38,7 @@ pub enum Comparison {
 impl Comparison {
     pub fn holds(self, state: &State, a: &Value, b: &Value) -> Result<bool, Error> {
         require_defined(a, b)?;
+        charge_for_comparing(state, a, b)?;
         let is_equal = || loosely_equal(a, b) || same_instant(state, a, b);
         Ok(match self {
             Comparison::Equal => is_equal(),
@@ -53,6 +55,17 @@ impl Comparison {
 pub fn compare(state: &State, a: &Value, symbol: &str, b: &Value) -> Result<bool, Error> {
     let comparison: Comparison = symbol.parse().map_err(|_| failure(format!("`{symbol}` is not a comparison")))?;
     comparison.holds(state, a, b)
+}
+
+/// Two lists or objects are compared entry by entry, and a text may be read as a number or a time.
+fn charge_for_comparing(state: &State, a: &Value, b: &Value) -> Result<(), Error> {
+    if a.as_object().is_some() && b.as_object().is_some() {
+        return charge(state, b);
+    }
+    for text in [a, b].into_iter().filter(|value| value.kind() == ValueKind::String) {
+        charge(state, text)?;
+    }
+    Ok(())
 }
 
 /// Compares across types, because data does not keep them: an id is `42` in a table and `"42"` in an API.
@@ -96,11 +109,12 @@ pub fn require_past(age: Value, limit: &Value) -> Result<Value, Error> {
 }
 
 /// Whether `needle` is a part of a text, a key of an object or an entry of a list.
-pub fn is_in(needle: &Value, haystack: &Value) -> Result<bool, Error> {
+pub fn is_in(state: &State, needle: &Value, haystack: &Value) -> Result<bool, Error> {
     require_defined(needle, haystack)?;
     let cannot_look = || failure(format!("cannot look for {} in {}", quote(needle), quote(haystack)));
     match haystack.kind() {
         ValueKind::String => {
+            charge(state, haystack)?;
             let needle = as_text(needle).map_err(|_| cannot_look())?;
             let text = haystack.as_str().unwrap_or("");
             Ok(memchr::memmem::find(text.as_bytes(), needle.as_bytes()).is_some())
@@ -109,7 +123,18 @@ pub fn is_in(needle: &Value, haystack: &Value) -> Result<bool, Error> {
             let is_key_as_text = as_text(needle).is_ok_and(|key| child(haystack, &key.into()).is_some());
             Ok(is_key_as_text || child(haystack, needle).is_some())
         }
-        ValueKind::Seq | ValueKind::Iterable => Ok(haystack.try_iter()?.any(|entry| loosely_equal(&entry, needle))),
+        ValueKind::Seq | ValueKind::Iterable => {
+            for entry in haystack.try_iter()? {
+                state.consume_fuel(1)?;
+                if entry.as_object().is_some() {
+                    charge(state, needle)?;
+                }
+                if loosely_equal(&entry, needle) {
+                    return Ok(true);
+                }
+            }
+            Ok(false)
+        }
         _ => Err(cannot_look()),
     }
 }

@@ -6,7 +6,10 @@ use chrono::{SecondsFormat, TimeDelta};
 use minijinja::{Error, State, Value, value::ValueKind};
 use strum::EnumString;
 
-use super::operand::{as_instant, as_quantity, require_defined};
+use super::{
+    limits::charge,
+    operand::{as_instant, as_quantity, require_defined},
+};
 use crate::{
     expr::{
         error::failure,
@@ -95,6 +98,8 @@ pub fn compute(state: &State, a: &Value, symbol: &str, b: &Value) -> Result<Valu
         return match (operator, a.kind(), b.kind()) {
             (Operator::Add, ValueKind::String, ValueKind::String) => concatenate(a, b),
             (Operator::Add, ValueKind::Seq | ValueKind::Iterable, ValueKind::Seq | ValueKind::Iterable) => {
+                charge(state, a)?;
+                charge(state, b)?;
                 Ok(a.try_iter()?.chain(b.try_iter()?).collect())
             }
             _ => Err(cannot_compute()),

@@ -1,6 +1,7 @@
 //! The functions that rewritten expressions call in place of Jinja's forgiving lookups and operators.
 
 mod compare;
+mod limits;
 mod lookup;
 mod math;
 mod operand;
@@ -8,6 +9,7 @@ mod operand;
 use minijinja::{Environment, State, Value};
 
 use self::compare::Comparison;
+pub use self::limits::charge;
 use super::reads;
 
 /// The names under which `selectattr` and `select` ask for a comparison.
@@ -22,6 +24,8 @@ const COMPARISON_TESTS: [(&[&str], Comparison); 6] = [
 
 /// Registers the functions under the names that `rewrite` prints.
 pub fn register(environment: &mut Environment<'static>) {
+    limits::register(environment);
+
     environment.add_function("_get", lookup::required);
     environment.add_function("_try", lookup::optional);
     environment.add_function("_probe", lookup::probe);
