@@ -1,10 +1,11 @@
 //! Joins the incident logic to the configuration: holds, routing and the alert itself. Nothing here does I/O.
 
-use super::holds::Hold;
+use std::{cell::OnceCell, rc::Rc};
+
 use crate::{
     config::{Config, Profile},
-    incidents::{IncidentContext, Notice, ProvisionalIds},
-    model::{Alert, Time},
+    incidents::{IncidentContext, Notice, ProvisionalIds, Recipient},
+    model::{Alert, Event, Level, OWN_JOB, Time, Verdict},
 };
 
 /// What alerting needs to know about one job at one moment.
@@ -19,11 +20,19 @@ impl Alerting<'_> {
     /// Calls `change` with the context that the methods of `JobState` take.
     pub fn with_context<T>(
         self,
-        hold: &Hold,
+        is_held: impl Fn(Option<&str>) -> bool,
         ids: &ProvisionalIds,
         change: impl FnOnce(&IncidentContext<'_>) -> T,
     ) -> T {
         let Alerting { profile, config, now } = self;
+        // A run asks for the route of every failing subject. Only those of roundsman's own job differ by subject.
+        let routes: [OnceCell<Rc<[Recipient]>>; Level::ALL.len()] = Default::default();
+        let route = |level: Level, subject: Option<&str>| {
+            if *profile.name == *OWN_JOB {
+                return self.recipients(level, subject);
+            }
+            routes[level as usize].get_or_init(|| self.recipients(level, None)).clone()
+        };
         change(&IncidentContext {
             job: &profile.name,
             level: profile.level,
@@ -32,17 +41,56 @@ impl Alerting<'_> {
             language: config.settings.language,
             now,
             new_id: &|| ids.next(),
-            is_held: &|subject| hold.covers(subject),
-            route: &|level, subject| {
-                config.route(profile, level, subject).into_iter().map(|sink| sink.name.clone()).collect()
-            },
+            is_held: &is_held,
+            route: &route,
+            only_tells: &|name| config.sinks.get(name).is_some_and(|sink| !sink.acts()),
         })
+    }
+
+    fn recipients(self, level: Level, subject: Option<&str>) -> Rc<[Recipient]> {
+        let sinks = self.config.route(self.profile, level, subject).into_iter();
+        let recipients = sinks.map(|sink| Recipient {
+            name: sink.name.clone(),
+            reaches_people: sink.reaches_people(),
+            acts: sink.acts(),
+            takes_reminders: sink.wants(Event::Reminder, Verdict::Fail),
+            is_closed: !self.config.is_open(sink, self.now),
+        });
+        recipients.collect()
+    }
+
+    /// Sends the end of an incident along the job's present route too, if a sink that heard of the incident has been
+    /// renamed or replaced since. Those who read that sink may now be reading another.
+    fn add_successors(self, notice: &mut Notice, subject: Option<&str>) {
+        let Alerting { profile, config, .. } = self;
+        let mut heard = notice.sinks.iter().map(|(name, _)| name);
+        let has_successor = if config.profile(&profile.name).is_some() {
+            let is_routed_at =
+                |name: &String, level| config.route(profile, level, subject).iter().any(|sink| sink.name == *name);
+            heard.any(|name| {
+                !is_routed_at(name, notice.level) && !Level::ALL.into_iter().any(|level| is_routed_at(name, level))
+            })
+        } else {
+            // The route of a job that was removed is a guess, which is used only if the end would reach nobody else.
+            heard.all(|name| !config.sinks.contains_key(name))
+        };
+        if !has_successor {
+            return;
+        }
+        for sink in config.route(profile, notice.level, subject) {
+            if notice.sinks.iter().all(|(name, _)| *name != sink.name) {
+                notice.sinks.push((sink.name.clone(), false));
+            }
+        }
     }
 
     /// Makes the alert for a notice, and leaves in the notice only the sinks whose `events` ask for it.
     pub fn make_alert(self, notice: &mut Notice, subject: Option<&str>) -> Alert {
         let event = notice.event;
         let verdict = notice.evidence.verdict;
+        if event.is_end() {
+            self.add_successors(notice, subject);
+        }
         notice.sinks.retain(|(name, is_first)| match self.config.sinks.get(name) {
             Some(sink) if *is_first => sink.wants_first(event, verdict),
             Some(sink) => sink.wants(event, verdict),

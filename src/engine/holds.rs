@@ -5,9 +5,10 @@ use std::{
     sync::Arc,
 };
 
+use super::alerting::Alerting;
 use crate::{
     config::{Config, Profile, TASK_KIND},
-    incidents::{Dependency, JobState, Silence},
+    incidents::{Dependency, JobState, ProvisionalIds, Silence},
     model::Time,
 };
 
@@ -17,15 +18,24 @@ pub struct Holds {
     recovered_at: HashMap<Dependency, Time>,
     /// For each job that has dependencies: when its last recorded run began.
     last_run_began: HashMap<Arc<str>, Time>,
-    /// For each job that has an alert to come.
+    /// For each job that has an open incident.
     agendas: HashMap<Arc<str>, Agenda>,
 }
 
 /// When to look at a job's open incidents again.
+#[derive(Default)]
 struct Agenda {
     next_alert_at: Option<Time>,
     /// The hold that is keeping an alert back. When the job's hold changes, that alert may be free.
     withheld_by: Option<Hold>,
+    /// The sinks that are outside their `hours`, while an incident's clocks wait for one to open.
+    closed_sinks: Vec<String>,
+}
+
+impl Agenda {
+    fn has_sink_opened(&self, config: &Config, now: Time) -> bool {
+        self.closed_sinks.iter().filter_map(|name| config.sinks.get(name)).any(|sink| config.is_open(sink, now))
+    }
 }
 
 /// Which of a job's alerts are held back at one moment.
@@ -120,26 +130,32 @@ impl Holds {
             }
         }
 
-        let policy = &profile.policy;
-        let mut agenda = Agenda { next_alert_at: job_state.next_alert_after(now, policy), withheld_by: None };
-        if job_state.has_due(policy, now, |_| true) {
-            let hold = self.on(profile, config, now);
-            // An alert that is overdue and not held, as after a restart, is sent at once.
-            if job_state.has_due(policy, now, |subject| !hold.covers(subject)) {
-                agenda.next_alert_at = Some(now);
-            }
-            agenda.withheld_by = Some(hold);
-        }
-        if agenda.next_alert_at.is_some() || agenda.withheld_by.is_some() {
+        if job_state.has_open_incidents() {
+            let agenda = self.agenda_of(profile, job_state, config, now);
             self.agendas.insert(profile.name.clone(), agenda);
         } else {
             self.agendas.remove(&profile.name);
         }
     }
 
+    fn agenda_of(&self, profile: &Profile, job_state: &JobState, config: &Config, now: Time) -> Agenda {
+        let hold = self.on(profile, config, now);
+        let outlook = Alerting { profile, config, now }.with_context(
+            |subject| hold.covers(subject),
+            &ProvisionalIds::default(),
+            |context| job_state.outlook(context),
+        );
+        let awaited_sinks = config.sinks.values().filter(|sink| outlook.awaits_hours && !config.is_open(sink, now));
+        Agenda {
+            next_alert_at: outlook.next_at,
+            withheld_by: outlook.is_withheld.then_some(hold),
+            closed_sinks: awaited_sinks.map(|sink| sink.name.clone()).collect(),
+        }
+    }
+
     /// Has the next `take_due` list the job, whatever its agenda was.
     pub fn check_again(&mut self, job: &Arc<str>, now: Time) {
-        self.agendas.insert(job.clone(), Agenda { next_alert_at: Some(now), withheld_by: None });
+        self.agendas.insert(job.clone(), Agenda { next_alert_at: Some(now), ..Agenda::default() });
     }
 
     /// Lists the jobs that need attention, except those that `must_wait`.
@@ -153,7 +169,8 @@ impl Holds {
             let has_hold_changed =
                 agenda.withheld_by.as_ref().is_some_and(|hold| *hold != self.on(profile, config, now));
             let waits_only_for_a_run = || self.has_stale_evidence(profile) && !self.has_failing_dependency(profile);
-            if has_hold_changed || agenda.next_alert_at.is_some_and(|time| time <= now) {
+            let has_time_come = agenda.next_alert_at.is_some_and(|time| time <= now);
+            if has_hold_changed || has_time_come || agenda.has_sink_opened(config, now) {
                 due.send_due.push(name.clone());
             } else if agenda.withheld_by.is_some() && waits_only_for_a_run() {
                 due.run.push(name.clone());

@@ -102,7 +102,7 @@ impl JobTransaction<'_> {
         let alerting = Alerting { profile, config: &self.config, now: self.now };
         let is_heavy = findings + self.job_state.size() > CHUNK;
         let changes = off_async_if(is_heavy, || {
-            alerting.with_context(&hold, &self.incident_ids, |context| change(&mut self.job_state, context))
+            alerting.with_context(|subject| hold.covers(subject), &self.incident_ids, |context| change(&mut self.job_state, context))
         });
 
         let is_accepted = changes.is_some();

@@ -80,7 +80,8 @@ impl Simulation {
         let alerting = Alerting { profile, config: &self.config, now: self.now };
         let hold = self.holds.on(profile, &self.config, self.now);
         let ids = ProvisionalIds::default();
-        let mut changes = alerting.with_context(&hold, &ids, |context| change(&mut self.job_state, context));
+        let mut changes =
+            alerting.with_context(|subject| hold.covers(subject), &ids, |context| change(&mut self.job_state, context));
 
         let first_id = self.next_incident_id;
         self.next_incident_id += ids.count() as i64;

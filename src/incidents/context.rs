@@ -1,7 +1,12 @@
 //! What the incident logic is told about the world outside one job.
 
-use super::Policy;
-use crate::model::{Language, Level, Time};
+use std::rc::Rc;
+
+use super::{Policy, Recipient};
+use crate::{
+    audits::is_run_failure,
+    model::{Language, Level, Time},
+};
 
 /// The job's settings, the time, and the answers that depend on other parts of the configuration.
 /// In the two functions that take a subject, `None` stands for the job as a whole.
@@ -17,6 +22,20 @@ pub struct IncidentContext<'a> {
     pub new_id: &'a dyn Fn() -> i64,
     /// Says whether a silence, a mute or a failing dependency holds back alerts about a subject.
     pub is_held: &'a dyn Fn(Option<&str>) -> bool,
-    /// Gives the names of the sinks for an alert of a level about a subject.
-    pub route: &'a dyn Fn(Level, Option<&str>) -> Vec<String>,
+    /// Gives the sinks for an alert of a level about a subject.
+    pub route: &'a dyn Fn(Level, Option<&str>) -> Rc<[Recipient]>,
+    /// Says whether the sink of this name is known not to act. A sink that has left the configuration is not.
+    pub only_tells: &'a dyn Fn(&str) -> bool,
+}
+
+impl IncidentContext<'_> {
+    /// The level of a subject that fails for this reason.
+    pub(super) fn level_for(&self, reason: &str) -> Level {
+        if is_run_failure(reason) { self.failure_level } else { self.level }
+    }
+
+    /// The names of the sinks for an alert of a level about a subject.
+    pub(super) fn sink_names(&self, level: Level, subject: Option<&str>) -> Vec<String> {
+        (self.route)(level, subject).iter().map(|sink| sink.name.clone()).collect()
+    }
 }

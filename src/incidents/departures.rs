@@ -101,7 +101,7 @@ fn depart(subject: String, mut state: SubjectState, outcome: &Outcome, context: 
             OpenIncident::new((context.new_id)(), context.now, context.level, evidence)
         });
         if open.audience.is_empty() {
-            open.audience = (context.route)(open.level, Some(&subject));
+            open.audience = context.sink_names(open.level, Some(&subject));
         }
     }
 

@@ -65,6 +65,11 @@ impl IncidentState {
         matches!(self.phase, Phase::Suspect { .. } | Phase::Open(_))
     }
 
+    /// The reason of the incident that would open if the next pass started flapping.
+    pub fn last_failure_reason(&self) -> Option<&str> {
+        Some(&self.last_failure.as_ref()?.reason)
+    }
+
     /// Whether one more pass would change nothing.
     pub fn is_settled(&self) -> bool {
         self.phase == Phase::Clear && self.switches == 0 && self.was_failing == Some(false)

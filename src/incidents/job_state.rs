@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 
 use super::{
-    Change, Evidence, IncidentContext, OpenIncident, Policy, SubjectState,
+    Change, Evidence, IncidentContext, OpenIncident, SubjectState,
     blind_spots::BlindSpots,
     change::{WHOLE_JOB, key_of, subject_of},
     incident_state::Phase,
@@ -57,7 +57,7 @@ impl JobState {
         let subject = finding.subject.as_deref();
         let mut incident = OpenIncident::new((context.new_id)(), context.now, context.level, finding.into());
         if event.is_opt_in() || !(context.is_held)(subject) {
-            incident.audience = (context.route)(context.level, subject);
+            incident.audience = context.sink_names(context.level, subject);
         }
 
         let mut change = Change::to(key_of(finding));
@@ -72,12 +72,14 @@ impl JobState {
         vec![change]
     }
 
-    /// Sends the alerts that time, or the end of a hold, has made due. The oldest incident goes first.
+    /// Sends the alerts that time, the end of a hold or a new configuration has made due. The oldest incident goes first.
     pub fn send_due(&mut self, context: &IncidentContext<'_>) -> Vec<Change> {
         let mut due = Vec::new();
-        for (key, open) in self.open_incidents() {
-            if open.due(context.policy, context.now).is_some() && !(context.is_held)(subject_of(key)) {
-                due.push((open.id, key.to_owned()));
+        for (key, state) in &self.states {
+            if let Some(open) = state.open()
+                && state.needs_attention(subject_of(key), context)
+            {
+                due.push((open.id, key.to_string()));
             }
         }
         due.sort_unstable();
@@ -166,13 +168,14 @@ impl JobState {
         let state = self.states.entry(key.as_str().into()).or_default();
         let before = state.clone();
         let mut change = Change::to(key);
+        // This comes before the edit, which must not take a new `level` in the configuration for a worse failure.
+        state.apply_configured_level(change.subject(), context);
         edit(state, &mut change);
 
         if let Some(open) = state.incident.open_mut()
-            && let Some(event) = open.due(context.policy, context.now)
-            && !(context.is_held)(change.subject())
+            && let Some(notice) = Notice::if_due(open, change.subject(), context)
         {
-            change.notice = Some(Box::new(Notice::announce(open, event, change.subject(), context)));
+            change.notice = Some(Box::new(notice));
         }
 
         if *state == before && change.finding.is_none() {
@@ -207,14 +210,8 @@ impl JobState {
         self.states.values().filter_map(|state| state.recorded.as_ref()).map(|(verdict, _)| *verdict).collect()
     }
 
-    /// The earliest reminder or escalation that is still to come.
-    pub fn next_alert_after(&self, now: Time, policy: &Policy) -> Option<Time> {
-        self.open_incidents().filter_map(|(_, open)| open.next_alert_at(policy)).filter(|&time| time > now).min()
-    }
-
-    /// Whether an alert is due now about any of the subjects that `is_included` accepts.
-    pub fn has_due(&self, policy: &Policy, now: Time, is_included: impl Fn(Option<&str>) -> bool) -> bool {
-        self.open_incidents().any(|(key, open)| open.due(policy, now).is_some() && is_included(subject_of(key)))
+    pub fn has_open_incidents(&self) -> bool {
+        self.open_incidents().next().is_some()
     }
 
     /// Whether this subject is failing, or with `None`, whether any subject is.

@@ -15,7 +15,9 @@ mod incident_state;
 mod job_state;
 mod notice;
 mod open_incident;
+mod outlook;
 mod policy;
+mod recipients;
 mod retries;
 mod settling;
 mod subject_state;
@@ -29,6 +31,7 @@ pub use job_state::JobState;
 pub use notice::Notice;
 pub use open_incident::OpenIncident;
 pub use policy::Policy;
+pub use recipients::Recipient;
 pub use subject_state::SubjectState;
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 use super::{
     Evidence, IncidentContext, OpenIncident,
     incident_state::{FLAP_PASSES, FLAP_RUNS, FLAP_SWITCHES},
+    open_incident::Due,
 };
 use crate::model::{Event, Level, Time, say};
 
@@ -19,25 +20,32 @@ pub struct Notice {
 }
 
 impl Notice {
-    /// Tells on-call about an incident that stays open, and notes in the incident who was told and when.
-    pub(super) fn announce(
+    /// Tells on-call what is due about an incident that stays open, unless a hold keeps it back.
+    /// It notes in the incident who was told and when.
+    pub(super) fn if_due(
         incident: &mut OpenIncident,
+        subject: Option<&str>,
+        context: &IncidentContext<'_>,
+    ) -> Option<Notice> {
+        let route = (context.route)(incident.level, subject);
+        incident.start_clocks_if_seen(&route, context.now);
+        let due = incident.due(&route, context).filter(|_| !(context.is_held)(subject))?;
+
+        let event = match due {
+            Due::ToAll(event) => event,
+            Due::ToNewSinks => Event::Opened,
+        };
+        let sinks = incident.tell(due, subject, context);
+        Some(Notice::of_open(incident, event, sinks, subject, context))
+    }
+
+    fn of_open(
+        incident: &OpenIncident,
         event: Event,
+        sinks: Vec<(String, bool)>,
         subject: Option<&str>,
         context: &IncidentContext<'_>,
     ) -> Notice {
-        // This comes before the routing, because an escalation raises the level.
-        incident.mark_told(event, context.policy, context.now);
-
-        let mut sinks = Vec::new();
-        for sink in (context.route)(incident.level, subject) {
-            let is_first = !incident.audience.contains(&sink);
-            if is_first {
-                incident.audience.push(sink.clone());
-            }
-            sinks.push((sink, is_first));
-        }
-
         let mut evidence = incident.evidence.clone();
         if event == Event::Flapping {
             let name = subject.unwrap_or(context.job);
@@ -51,7 +59,7 @@ impl Notice {
         Notice { incident: incident.id, event, level: incident.level, since: incident.since, evidence, sinks }
     }
 
-    /// Tells the end of an incident to exactly those sinks that heard of it.
+    /// Tells the end of an incident to the sinks that heard of it.
     pub(super) fn of_end(incident: &OpenIncident, event: Event, evidence: Evidence) -> Notice {
         let sinks = incident.audience.iter().map(|sink| (sink.clone(), false)).collect();
         Notice { incident: incident.id, event, level: incident.level, since: incident.since, evidence, sinks }

@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Evidence, Policy};
+use super::{Evidence, IncidentContext, Policy, Recipient, recipients::awaits_hours};
 use crate::model::{Event, Level, Time};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -26,6 +26,13 @@ pub struct OpenIncident {
     untold_event: Option<Event>,
     /// The sinks that have heard of the incident, and so must hear of its end.
     pub audience: Vec<String>,
+    /// Whether a sink that acts may be in the audience. An incident that was stored without this counts as such.
+    #[serde(default = "assume_acted_on")]
+    may_be_acted_on: bool,
+}
+
+fn assume_acted_on() -> bool {
+    true
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -35,6 +42,26 @@ pub struct Told {
     /// Since when on-call has known without acknowledging. Escalation counts from it.
     #[serde(rename = "unheeded_since")]
     unacked_since: Time,
+    /// What still waits for a sink's `hours`. The clocks that count from it start when a sink opens.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    unseen: Option<Unseen>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Unseen {
+    /// Nobody knows of the trouble yet, so neither reminders nor escalation count.
+    Trouble,
+    /// On-call knows of the trouble, so only reminders wait.
+    LastAlert,
+}
+
+/// An alert that is due about an open incident.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Due {
+    ToAll(Event),
+    /// The sinks that have come onto the incident's route must hear that it is open. The others know.
+    ToNewSinks,
 }
 
 /// One run's failure of a subject.
@@ -61,6 +88,7 @@ impl OpenIncident {
             told: None,
             untold_event: None,
             audience: Vec::new(),
+            may_be_acted_on: false,
         }
     }
 
@@ -89,43 +117,142 @@ impl OpenIncident {
         }
     }
 
+    /// The incident's level, if the configuration gives its failure the level `unescalated`.
+    pub(super) fn level_given(&self, unescalated: Level, policy: &Policy) -> Level {
+        match policy.escalate {
+            // An escalation to a still more urgent level comes as an alert of its own.
+            Some(escalation) if self.escalated => unescalated.min(self.level.max(escalation.to)),
+            _ => unescalated,
+        }
+    }
+
+    /// Takes the level that `level_given` returned. The trouble is the same as before, so an ack still stands.
+    pub(super) fn set_configured_level(&mut self, level: Level, policy: &Policy) {
+        if level < self.level && !self.acked {
+            self.untold_event.get_or_insert(Event::Changed);
+        }
+        self.level = level;
+        self.escalated &= policy.escalate.is_some();
+    }
+}
+
+/// The clocks.
+impl OpenIncident {
     /// When the incident escalates, unless it is acknowledged first.
     fn escalates_at(&self, policy: &Policy) -> Option<Time> {
-        let told = self.told.filter(|_| !self.acked)?;
+        let told = self.told.filter(|told| !self.acked && told.unseen != Some(Unseen::Trouble))?;
         let escalation = policy.escalate.filter(|escalation| escalation.to < self.level)?;
         Some(told.unacked_since + escalation.after.0)
     }
 
     /// When the next reminder is due, unless the incident is acknowledged first.
-    fn reminds_at(&self, policy: &Policy) -> Option<Time> {
+    fn reminds_at(&self, policy: &Policy, route: &[Recipient]) -> Option<Time> {
         let told = self.told.filter(|_| !self.acked)?;
+        // A sink that acts on reminders, such as one that nudges an agent, goes on while people are away.
+        let acts_on_reminders = |sink: &Recipient| sink.acts && sink.takes_reminders && !sink.is_closed;
+        if told.unseen.is_some() && !route.iter().any(acts_on_reminders) {
+            return None;
+        }
         Some(told.last + policy.remind_every(self.level)?)
     }
 
     /// The time of the next escalation or reminder, whichever is first.
-    pub(super) fn next_alert_at(&self, policy: &Policy) -> Option<Time> {
-        [self.escalates_at(policy), self.reminds_at(policy)].into_iter().flatten().min()
+    pub(super) fn next_alert_at(&self, policy: &Policy, route: &[Recipient]) -> Option<Time> {
+        [self.escalates_at(policy), self.reminds_at(policy, route)].into_iter().flatten().min()
     }
 
+    /// Whether a clock waits for a sink's `hours`.
+    pub(super) fn is_unseen(&self) -> bool {
+        self.told.is_some_and(|told| told.unseen.is_some())
+    }
+
+    /// Whether a clock waits for a sink's `hours`, and those have come.
+    pub(super) fn has_just_been_seen(&self, route: &[Recipient]) -> bool {
+        self.is_unseen() && !awaits_hours(route, &self.audience)
+    }
+
+    pub(super) fn start_clocks_if_seen(&mut self, route: &[Recipient], now: Time) {
+        if self.has_just_been_seen(route)
+            && let Some(told) = &mut self.told
+        {
+            told.last = now;
+            if told.unseen.take() == Some(Unseen::Trouble) {
+                told.unacked_since = now;
+            }
+        }
+    }
+}
+
+/// Who is told what. Each `route` is that of the incident's present level.
+impl OpenIncident {
     /// What on-call should be told now, if anything.
-    pub fn due(&self, policy: &Policy, now: Time) -> Option<Event> {
-        let has_come = |time: Option<Time>| time.is_some_and(|time| time <= now);
+    pub(super) fn due(&self, route: &[Recipient], context: &IncidentContext<'_>) -> Option<Due> {
+        let has_come = |time: Option<Time>| time.is_some_and(|time| time <= context.now);
+        let is_new = |sink: &Recipient| !self.has_heard(sink, route, context);
         if self.told.is_none() {
-            Some(if self.flapping { Event::Flapping } else { Event::Opened })
-        } else if has_come(self.escalates_at(policy)) {
+            Some(Due::ToAll(if self.flapping { Event::Flapping } else { Event::Opened }))
+        } else if has_come(self.escalates_at(context.policy)) {
             // An escalation carries the latest evidence, so it also serves for an untold event.
-            Some(Event::Escalated)
-        } else if self.untold_event.is_some() {
-            self.untold_event
-        } else if has_come(self.reminds_at(policy)) {
-            Some(Event::Reminder)
+            Some(Due::ToAll(Event::Escalated))
+        } else if let Some(event) = self.untold_event {
+            Some(Due::ToAll(event))
+        } else if !self.acked && route.iter().any(is_new) {
+            Some(Due::ToNewSinks)
+        } else if has_come(self.reminds_at(context.policy, route)) {
+            Some(Due::ToAll(Event::Reminder))
         } else {
             None
         }
     }
 
-    /// Notes that an alert for this event is being sent.
-    pub(super) fn mark_told(&mut self, event: Event, policy: &Policy, now: Time) {
+    /// Whether a sink has heard of the incident. One that acts also counts if it may have done so under another
+    /// name, because it must not act twice.
+    fn has_heard(&self, sink: &Recipient, route: &[Recipient], context: &IncidentContext<'_>) -> bool {
+        let may_be_former_name =
+            |name: &String| !(context.only_tells)(name) && route.iter().all(|routed| routed.name != *name);
+        self.audience.contains(&sink.name)
+            || (sink.acts && self.may_be_acted_on && self.audience.iter().any(may_be_former_name))
+    }
+
+    /// Notes that an alert is being sent. Returns each of its sinks, and whether this is the first that it hears.
+    pub(super) fn tell(
+        &mut self,
+        due: Due,
+        subject: Option<&str>,
+        context: &IncidentContext<'_>,
+    ) -> Vec<(String, bool)> {
+        let was_told = self.told.is_some();
+        // This comes before the routing, because an escalation raises the level.
+        if let Due::ToAll(event) = due {
+            self.mark_told(event, context.policy, context.now);
+        }
+
+        let route = (context.route)(self.level, subject);
+        let mut sinks = Vec::new();
+        for sink in route.iter() {
+            let is_first = !self.has_heard(sink, &route, context);
+            let is_included = match due {
+                Due::ToNewSinks => is_first,
+                // A new sink that acts may take nothing but `opened`, so it is left for an alert of its own.
+                Due::ToAll(_) => !(was_told && is_first && sink.acts),
+            };
+            if is_included {
+                sinks.push((sink.name.clone(), is_first));
+            }
+        }
+        for sink in route.iter().filter(|sink| sinks.iter().any(|(name, _)| *name == sink.name)) {
+            self.may_be_acted_on |= sink.acts;
+            if !self.audience.contains(&sink.name) {
+                self.audience.push(sink.name.clone());
+            }
+        }
+
+        self.start_clocks_if_seen(&route, context.now);
+        sinks
+    }
+
+    /// Notes an alert to all sinks. It counts as unseen until `start_clocks_if_seen` finds one of them open.
+    fn mark_told(&mut self, event: Event, policy: &Policy, now: Time) {
         if event == Event::Escalated
             && let Some(escalation) = policy.escalate
         {
@@ -133,13 +260,15 @@ impl OpenIncident {
             self.escalated = true;
         }
 
-        let mut unacked_since = self.told.map_or(now, |told| told.unacked_since);
         // An acknowledgement was for the trouble as it then was, so a change cancels it.
-        if event == Event::Changed && self.acked {
-            self.acked = false;
-            unacked_since = now;
-        }
-        self.told = Some(Told { last: now, unacked_since });
+        let cancels_ack = event == Event::Changed && self.acked;
+        self.acked &= !cancels_ack;
         self.untold_event = None;
+        self.told = Some(match self.told {
+            // The outbox keeps only the newest of the reminders that wait, so they need not stop.
+            Some(told) if event == Event::Reminder => Told { last: now, ..told },
+            Some(told) if !cancels_ack => Told { last: now, unseen: told.unseen.or(Some(Unseen::LastAlert)), ..told },
+            _ => Told { last: now, unacked_since: now, unseen: Some(Unseen::Trouble) },
+        });
     }
 }

@@ -11,8 +11,8 @@ use super::{
     open_incident::Failure,
 };
 use crate::{
-    audits::{Memory, is_run_failure},
-    model::{Finding, Reason, Time, Verdict},
+    audits::Memory,
+    model::{Finding, Level, Reason, Time, Verdict},
 };
 
 /// The state of one subject, or of the job as a whole. It is stored as JSON, so fields are only ever added.
@@ -29,10 +29,10 @@ pub struct SubjectState {
     /// The unknown runs in a row. The count stops at the threshold, so that a lasting unknown needs no write.
     #[serde(skip_serializing_if = "is_default")]
     pub(super) unknown_runs: u32,
-    /// For the job as a is_complete: the runs in a row that verified nothing.
+    /// For the job as a whole: the runs in a row that verified nothing.
     #[serde(rename = "barren_runs", skip_serializing_if = "is_default")]
     pub(super) fully_unknown_runs: u32,
-    /// For the job as a is_complete: the runs in a row that left anything unknown, counted as far as retries depend on it.
+    /// For the job as a whole: the runs in a row that left anything unknown, counted as far as retries depend on it.
     #[serde(skip_serializing_if = "is_default")]
     pub(super) runs_with_unknowns: u32,
     /// Whether the job's open blindness incident has named this subject, so that it is not reported as new again.
@@ -56,6 +56,36 @@ pub(super) struct Observed {
 impl SubjectState {
     pub fn open(&self) -> Option<&OpenIncident> {
         self.incident.open()
+    }
+
+    /// Whether the open incident must be edited now, even though there is no new finding.
+    pub(super) fn needs_attention(&self, subject: Option<&str>, context: &IncidentContext<'_>) -> bool {
+        let Some(open) = self.open() else { return false };
+        let route = (context.route)(open.level, subject);
+        self.configured_level(open, subject, context) != open.level
+            || open.has_just_been_seen(&route)
+            || (open.due(&route, context).is_some() && !(context.is_held)(subject))
+    }
+
+    /// Gives the open incident the level that the configuration has for it now.
+    pub(super) fn apply_configured_level(&mut self, subject: Option<&str>, context: &IncidentContext<'_>) {
+        let Some(open) = self.open() else { return };
+        let level = self.configured_level(open, subject, context);
+        if let Some(open) = self.incident.open_mut() {
+            open.set_configured_level(level, context.policy);
+        }
+    }
+
+    fn configured_level(&self, open: &OpenIncident, subject: Option<&str>, context: &IncidentContext<'_>) -> Level {
+        let policy = context.policy;
+        let unescalated = match subject {
+            Some(_) => context.level_for(&open.evidence.reason),
+            // Only a run can tell which of its two levels a blindness incident should have.
+            None if [context.level, policy.unknown_level].contains(&open.level) => open.level,
+            None if self.fully_unknown_runs >= policy.unknown_runs => context.level,
+            None => policy.unknown_level,
+        };
+        open.level_given(unescalated, policy)
     }
 
     /// Whether the finding can be skipped. This is a shortcut for the commonest case, in which a healthy
@@ -100,14 +130,15 @@ impl SubjectState {
             Verdict::Fail => {
                 let failure = Failure {
                     evidence: finding.into(),
-                    level: if is_run_failure(&finding.reason) { context.failure_level } else { context.level },
+                    level: context.level_for(&finding.reason),
                     fail_runs: policy.fail_runs,
                     is_different: self.open().is_some_and(|open| open.evidence.reason != finding.reason),
                 };
                 self.incident.fail(failure, context.now, context.new_id);
             }
             Verdict::Pass if finding.reason != Finding::NOT_DUE => {
-                resolved = self.incident.pass(context.level, policy.recover_runs, context.now, context.new_id);
+                let level = self.incident.last_failure_reason().map_or(context.level, |why| context.level_for(why));
+                resolved = self.incident.pass(level, policy.recover_runs, context.now, context.new_id);
             }
             // Neither "not due" nor "unknown" shows that the subject is well, so an open incident stays open.
             Verdict::Pass | Verdict::Unknown => {}

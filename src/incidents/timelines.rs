@@ -2,7 +2,7 @@
 
 use chrono::TimeDelta;
 
-use super::{Change, IncidentContext, JobState, Policy, ProvisionalIds, SubjectState};
+use super::{Change, IncidentContext, JobState, Policy, ProvisionalIds, Recipient, SubjectState};
 use crate::{
     audits::{Judged, Outcome},
     model::{Event, Finding, Language, Level, Time, Verdict},
@@ -45,7 +45,8 @@ impl Replay {
             now: Time::UNIX_EPOCH + TimeDelta::minutes(self.minute),
             new_id: &|| ids.next(),
             is_held: &|_| self.held,
-            route: &|level, _| vec![level.to_string()],
+            route: &|level, _| [Recipient { name: level.to_string(), ..Recipient::default() }].into(),
+            only_tells: &|_| true,
         };
         let mut changes = step(&mut self.job_state, &context);
         let first_id = self.next_id;
