@@ -49,6 +49,8 @@ pub struct Job {
     pub dir: Arc<Path>,
     /// Where the probe's relative paths start. A preset in another file may have given the probe.
     pub probe_dir: Arc<Path>,
+    /// Whether the job's one subject is the job itself, and has its name.
+    pub is_own_subject: bool,
     /// A hash that changes when the job's definition does.
     pub fingerprint: i64,
 }
@@ -141,6 +143,7 @@ pub(super) fn read(name: &str, table: Node, inherited: &Inherited, problems: &mu
         let own_secrets = secrets::found_in(&table);
         job = Some(Job {
             profile: profile.clone(),
+            is_own_subject: listing.source.is_none() || (matches!(audit, Audit::Purpose(_)) && !names_owners(&table)),
             audit,
             listing: listing.into(),
             schedule: schedule.unwrap_or(kind.schedule),
@@ -156,6 +159,11 @@ pub(super) fn read(name: &str, table: Node, inherited: &Inherited, problems: &mu
     }
     table.report(errors, problems);
     (Parsed { profile, enabled, table }, job)
+}
+
+/// Tells whether a `purpose` job's table says who its owners are.
+fn names_owners(job: &Node) -> bool {
+    job.get("subjects").is_some() || job.get("fields").is_some_and(|fields| fields.get("owner").is_some())
 }
 
 /// Returns the folder of the file that says what the job's probe runs or reads. A built-in preset has no folder.

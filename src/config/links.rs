@@ -1,18 +1,21 @@
-//! Checks across tables: sinks and jobs that are named, levels that go nowhere, and cycles.
+//! Checks across tables: sinks and jobs that are named, levels that go nowhere, cycles and former names.
 
 use std::collections::{HashMap, HashSet};
 
 use super::{
-    job::Parsed,
+    job::{Parsed, check_name},
     loaded::Config,
     problem::Problems,
     profile::{LevelKey, Profile},
 };
 use crate::model::{
-    Event, Level, Verdict,
+    Event, JobId, Level, Verdict,
     setting::ValidationErrors,
-    text::{did_you_mean, suggest},
+    text::{clip, did_you_mean, suggest},
 };
+
+/// The most links in a chain of `depends_on`. Jobs that are due together run one after another along it.
+const MAX_CHAIN: usize = 1000;
 
 /// Words the problem of a name that no sink has.
 pub(super) fn no_such_sink(name: &str, declared: &[String]) -> String {
@@ -86,15 +89,16 @@ fn unrouted_level(job: &str, key: LevelKey, level: Level, config: &Config) -> St
     format!("`{job}` can raise {level}{when}, and no sink would get it; {fix}")
 }
 
-/// Checks that `depends_on` names only jobs that exist, and never goes in a circle.
+/// Checks the keys that name other jobs: `depends_on` and `renamed_from`.
 pub(super) fn check_dependencies(jobs: &[Parsed], declared: &HashSet<&str>, problems: &mut Problems) {
-    let mut search = CycleSearch {
+    let mut search = ChainSearch {
         profiles: jobs.iter().map(|job| (&*job.profile.name, &*job.profile)).collect(),
-        path: Vec::new(),
-        visited: HashSet::new(),
+        visits: HashMap::new(),
     };
+    let mut successors = HashMap::new();
 
-    for Parsed { profile, table, .. } in jobs {
+    for job in jobs {
+        let profile = &job.profile;
         let mut errors = ValidationErrors::default();
         for dependency in &profile.depends_on {
             let target = dependency.job.as_str();
@@ -103,36 +107,102 @@ pub(super) fn check_dependencies(jobs: &[Parsed], declared: &HashSet<&str>, prob
                 errors.add("depends_on", format!("no job `{target}`{hint}"));
             }
         }
-        if let Some(cycle) = search.find_from(&profile.name) {
-            errors.add("depends_on", format!("`depends_on` goes in a circle: {}", cycle.join(" -> ")));
+        if let Some(cycle) = search.search_from(profile) {
+            let cycle = cycle.join(" -> ");
+            errors.add("depends_on", format!("`depends_on` goes in a circle: {}", clip(&cycle, 500)));
         }
-        table.report(errors, problems);
+        // Only the job at which a chain passes the limit is reported, and not the thousands that may follow it.
+        if search.visits.get(&*profile.name) == Some(&Visit::Done { links: MAX_CHAIN + 1 }) {
+            errors.add("depends_on", format!("a chain of `depends_on` may have at most {MAX_CHAIN} links"));
+        }
+        job.table.report(errors, problems);
+        check_former_names(job, declared, &mut successors, problems);
     }
 }
 
-/// A depth-first search along `depends_on`.
-struct CycleSearch<'a> {
-    profiles: HashMap<&'a str, &'a Profile>,
-    /// The jobs that lead to the one being searched.
-    path: Vec<&'a str>,
-    /// The jobs that have been searched from, so that each cycle is reported once.
-    visited: HashSet<&'a str>,
+/// Checks that each former name of a job is free. `successors` has the job that has claimed each name so far.
+fn check_former_names<'a>(
+    job: &'a Parsed,
+    declared: &HashSet<&str>,
+    successors: &mut HashMap<&'a str, &'a str>,
+    problems: &mut Problems,
+) {
+    let name = &*job.profile.name;
+    let place = &job.table.get("renamed_from").unwrap_or(&job.table).place;
+    for former in &job.profile.renamed_from {
+        let is_task = JobId::parse(name).task().is_some();
+        check_name(if is_task { JobId::parse(former).name() } else { former }, place, problems);
+
+        if former == name {
+            problems.add(place, format!("`{name}` cannot be renamed from itself"));
+        } else if declared.contains(former.as_str()) {
+            problems.add(place, format!("`{former}` is still in the configuration; remove it, or `renamed_from`"));
+        } else if let Some(other) = successors.insert(former, name).filter(|other| *other != name) {
+            problems.add(place, format!("`{other}` is renamed from `{former}` too, and only one can have its state"));
+        }
+    }
 }
 
-impl<'a> CycleSearch<'a> {
-    /// Returns the names along a cycle, with the first one again at the end.
-    fn find_from(&mut self, name: &'a str) -> Option<Vec<&'a str>> {
-        if let Some(start) = self.path.iter().position(|step| *step == name) {
-            return Some([&self.path[start..], &[name]].concat());
-        }
-        let profile = *self.profiles.get(name)?;
-        if !self.visited.insert(name) {
-            return None;
+/// A depth-first search along `depends_on`. It follows each link once, and keeps its path on the heap.
+struct ChainSearch<'a> {
+    profiles: HashMap<&'a str, &'a Profile>,
+    visits: HashMap<&'a str, Visit>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Visit {
+    OnPath,
+    /// The job has been searched, and the longest chain that starts at it has this many links.
+    Done {
+        links: usize,
+    },
+}
+
+/// A job on the search's path.
+struct Step<'a> {
+    profile: &'a Profile,
+    /// How many of its dependencies have been dealt with.
+    searched: usize,
+    longest_chain: usize,
+}
+
+impl<'a> ChainSearch<'a> {
+    /// Searches what has not been searched yet of all that a job depends on.
+    /// Returns the names along the first cycle that it finds, with the first one again at the end.
+    fn search_from(&mut self, start: &'a Profile) -> Option<Vec<&'a str>> {
+        let mut cycle = None;
+        let mut path = Vec::new();
+        if !self.visits.contains_key(&*start.name) {
+            path.push(self.enter(start));
         }
 
-        self.path.push(name);
-        let cycle = profile.depends_on.iter().find_map(|dependency| self.find_from(&dependency.job));
-        self.path.pop();
+        while let Some(step) = path.last_mut() {
+            let Some(dependency) = step.profile.depends_on.get(step.searched) else {
+                self.visits.insert(&step.profile.name, Visit::Done { links: step.longest_chain });
+                path.pop();
+                continue;
+            };
+            let target = dependency.job.as_str();
+            match (self.visits.get(target), self.profiles.get(target)) {
+                // This link is looked at again once its target is done.
+                (None, Some(&profile)) => path.push(self.enter(profile)),
+                (None, None) => step.searched += 1,
+                (Some(Visit::Done { links }), _) => {
+                    step.longest_chain = step.longest_chain.max(links + 1);
+                    step.searched += 1;
+                }
+                (Some(Visit::OnPath), _) => {
+                    step.searched += 1;
+                    let names = path.iter().map(|step| &*step.profile.name);
+                    cycle.get_or_insert_with(|| names.skip_while(|name| *name != target).chain([target]).collect());
+                }
+            }
+        }
         cycle
+    }
+
+    fn enter(&mut self, profile: &'a Profile) -> Step<'a> {
+        self.visits.insert(&profile.name, Visit::OnPath);
+        Step { profile, searched: 0, longest_chain: 0 }
     }
 }

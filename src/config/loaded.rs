@@ -81,14 +81,30 @@ impl Config {
         of_jobs.chain(of_tasks).chain([&self.own_profile])
     }
 
-    /// Finds an enabled task by its name, without the prefix `tasks.`.
+    /// Finds the enabled job or task that lists this name in its `renamed_from`.
+    pub fn renamed(&self, former_name: &str) -> Option<&Arc<Profile>> {
+        self.profiles().find(|profile| profile.renamed_from.iter().any(|name| name == former_name))
+    }
+
+    /// Finds an enabled task by its name or a former one, without the prefix `tasks.`.
     pub fn task(&self, name: &str) -> Option<&Arc<Task>> {
-        self.tasks.get(name)
+        self.tasks.get(name).or_else(|| {
+            let profile = self.renamed(&JobId::Task(name).to_string())?;
+            self.tasks.get(JobId::parse(&profile.name).name())
+        })
+    }
+
+    /// Tells whether a subject that has the name of this job or task stands for the job as a whole.
+    pub fn is_own_subject(&self, job: &str) -> bool {
+        match JobId::parse(job) {
+            JobId::Task(name) => self.tasks.get(name).is_some_and(|task| task.instances.is_empty()),
+            JobId::Job(name) => self.jobs.get(name).is_some_and(|job| job.is_own_subject),
+        }
     }
 
     /// Tells whether a task, even a disabled one, must not be run unchecked.
     pub fn has_contract(&self, task: &str) -> bool {
-        self.tasks.get(task).is_some_and(|task| task.contract.has_conditions())
+        self.task(task).is_some_and(|task| task.contract.has_conditions())
             || self.disabled_contracts.iter().any(|name| name == task)
     }
 

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use crate::{
     incidents::{Dependency, Policy},
     model::{
-        Labels, Level,
+        JobId, Labels, Level,
         setting::{List, ValidationErrors},
         text::clip_bytes,
     },
@@ -45,6 +45,8 @@ pub struct JobKeys {
     depends_on: List<Dependency>,
     /// Windows in which alerts are held.
     mute: List<Window>,
+    /// The former name, or names, whose state and keys are carried over.
+    renamed_from: List<String>,
     /// Only the instance started with this `--node` runs it.
     pub(super) node: Option<String>,
 }
@@ -82,6 +84,8 @@ pub struct Profile {
     pub runbook: Option<String>,
     pub depends_on: Vec<Dependency>,
     pub mute: Vec<Window>,
+    /// The former names, in the form of `name`.
+    pub renamed_from: Vec<String>,
 }
 
 /// The key of a job's table that sets a level.
@@ -114,7 +118,12 @@ impl Profile {
         keys: JobKeys,
     ) -> Profile {
         let fit_to_alert = |text: String| clip_bytes(text.trim(), MAX_CARRIED_BYTES).into_owned();
+        let with_prefix = |former_name: &String| match JobId::parse(name) {
+            JobId::Task(_) => JobId::Task(JobId::parse(former_name).name()).to_string(),
+            JobId::Job(_) => former_name.clone(),
+        };
         Profile {
+            renamed_from: keys.renamed_from.iter().map(with_prefix).collect(),
             name: name.into(),
             kind: kind.to_owned(),
             level: keys.level.unwrap_or(default_level),

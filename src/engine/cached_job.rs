@@ -7,7 +7,10 @@ use std::sync::{
 
 use parking_lot::Mutex;
 
-use crate::{incidents::JobState, store::JobRecord};
+use crate::{incidents::JobState, model::Labels, store::JobRecord};
+
+/// The `kind` of a record that only says where a renamed job's state went, and the label that holds the new name.
+const FORWARD: &str = "renamed_to";
 
 /// On PostgreSQL, a job's version counts the commits that have changed it, so an instance can tell whether its copy
 /// is out of date. On SQLite nobody else changes the job, and the version is always this.
@@ -78,6 +81,11 @@ impl CachedJob {
         self.read_record(JobRecord::is_recorded)
     }
 
+    /// The name that has taken the job's state over, if it has been renamed.
+    pub fn renamed_to(&self) -> Option<String> {
+        self.read_record(|record| record.renamed_to().map(str::to_owned))
+    }
+
     /// Keeps the record, unless a later version of it is already here.
     pub fn set_record(&self, record: JobRecord, version: i64) {
         let mut kept = self.record.lock();
@@ -101,6 +109,16 @@ impl CachedJob {
 }
 
 impl JobRecord {
+    /// The record that a job leaves under its former name.
+    pub(super) fn forward(to: &str) -> JobRecord {
+        JobRecord { kind: FORWARD.into(), labels: Labels::from([(FORWARD.into(), to.into())]), ..JobRecord::default() }
+    }
+
+    /// The name that has this job's state now, if the record is a forward.
+    pub(super) fn renamed_to(&self) -> Option<&str> {
+        self.labels.get(FORWARD).filter(|_| self.kind == FORWARD).map(String::as_str)
+    }
+
     /// The empty record stands for a job that the store does not have.
     pub(super) fn is_recorded(&self) -> bool {
         !self.kind.is_empty()

@@ -15,6 +15,7 @@ mod pacing;
 mod probes;
 mod promises;
 mod reloading;
+mod renaming;
 mod running;
 mod state;
 mod transaction;
@@ -22,7 +23,7 @@ mod upkeep;
 
 pub use actions::{ActionError, NewSilence};
 pub use alerting::alert_of;
-pub use cluster::{ClusterUpdate, ClusterView, Renewer};
+pub use cluster::{Agreement, ClusterUpdate, ClusterView, Renewer};
 pub use loops::{Loop, LoopWatch, StoppedLoop};
 pub use promises::ListedPromise;
 pub use running::Slot;

@@ -31,6 +31,10 @@ impl Engine {
     /// was abandoned or could not be stored.
     pub async fn run(&self, job: &Arc<Job>, slot: Slot, abandon: &CancellationToken) -> Option<Tally> {
         let lease = self.store.lease(LeaseKey::Job(&job.profile.name))?;
+        // The instance that has renamed the job runs it now.
+        if self.is_clustered() && self.cached_job(&job.profile.name).renamed_to().is_some() {
+            return None;
+        }
         let tally = self.run_under_lease(job, slot, &lease, abandon).await;
         // The run was not recorded. Give up the lease, so that its next owner runs the missed slot.
         if tally.is_none() && !abandon.is_cancelled() {

@@ -31,6 +31,8 @@ pub struct Engine {
     pub(super) holds: Mutex<Holds>,
     /// Held while silences are read from the store, so that an older list never replaces a newer one.
     reading_silences: tokio::sync::Mutex<()>,
+    /// Held while renames are carried out, so that those of an older configuration never follow a newer one.
+    pub(super) renaming: tokio::sync::Mutex<()>,
     pub(super) membership: Mutex<Membership>,
 }
 
@@ -48,12 +50,14 @@ impl Engine {
             cached_jobs: Mutex::default(),
             loops: Loops::default(),
             reading_silences: tokio::sync::Mutex::default(),
+            renaming: tokio::sync::Mutex::default(),
             membership: Mutex::default(),
         };
         // In a cluster, most jobs are another instance's, so each is read when it is first needed.
         if !engine.is_clustered() {
             engine.load_all_jobs().await?;
         }
+        engine.rename_at_start().await?;
         Ok(Arc::new(engine))
     }
 
@@ -75,15 +79,10 @@ impl Engine {
         self.config.subscribe()
     }
 
-    /// Puts a new configuration in force. The caller must call `review_all` next.
-    pub fn replace_config(&self, config: Config) {
-        self.config.send_replace(config.into());
-    }
-
-    /// As `replace_config`, for a caller that can wait for the store. After an error, the old configuration stays.
-    pub async fn adopt_config(&self, config: Config) -> anyhow::Result<()> {
-        self.replace_config(config);
-        Ok(())
+    pub(super) fn set_config(&self, config: Arc<Config>) {
+        if !Arc::ptr_eq(&config, &self.config()) {
+            self.config.send_replace(config);
+        }
     }
 
     /// The job's place in memory, which is made empty if the job is new.

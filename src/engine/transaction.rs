@@ -83,6 +83,17 @@ impl JobTransaction<'_> {
         &self.job_state
     }
 
+    /// Fails if another instance has renamed the job, and this one's configuration still has the former name.
+    /// What it stored under that name would repeat the alerts and the keys that have moved.
+    pub fn check_not_renamed(&self) -> anyhow::Result<()> {
+        match self.cached_job.renamed_to() {
+            Some(new_name) if self.config.profile(&self.job).is_some() => {
+                anyhow::bail!("`{}` has been renamed to `{new_name}`, and this instance has yet to reload", self.job)
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// For a change that only the job's owner may make, such as recording a run.
     pub(super) fn require_lease(&mut self, lease: Lease) {
         self.lease = lease;
@@ -102,7 +113,11 @@ impl JobTransaction<'_> {
         let alerting = Alerting { profile, config: &self.config, now: self.now };
         let is_heavy = findings + self.job_state.size() > CHUNK;
         let changes = off_async_if(is_heavy, || {
-            alerting.with_context(|subject| hold.covers(subject), &self.incident_ids, |context| change(&mut self.job_state, context))
+            alerting.with_context(
+                |subject| hold.covers(subject),
+                &self.incident_ids,
+                |context| change(&mut self.job_state, context),
+            )
         });
 
         let is_accepted = changes.is_some();
@@ -151,6 +166,9 @@ impl JobTransaction<'_> {
         record: Option<JobRecord>,
         sinks_to_wake: &mut BTreeSet<String>,
     ) -> anyhow::Result<()> {
+        if !self.changes.is_empty() || record.is_some() {
+            self.check_not_renamed()?;
+        }
         self.number_new_incidents().await?;
         let is_chunked = self.changes.len() > CHUNK;
 

@@ -50,9 +50,16 @@ pub(super) struct SavedRun {
 impl Tasks {
     /// Waits for the task's lock, and begins a transaction.
     pub(super) async fn transaction(&self, name: &str) -> ActionResult<TaskTransaction<'_>> {
-        let job = self.engine.begin(&self.task(name)?.profile.name).await;
-        // The task is looked up again, because a reload may have come during the wait.
-        let task = self.task(name)?;
+        let (job, task) = loop {
+            let locked_name = self.task(name)?.profile.name.clone();
+            let job = self.engine.begin(&locked_name).await;
+            // The task is looked up again, because a reload may have changed or renamed it during the wait.
+            let task = self.task(name)?;
+            if task.profile.name == locked_name {
+                break (job, task);
+            }
+        };
+        job.check_not_renamed()?;
 
         let context = Context::of_task(
             &task.profile.name,
