@@ -20,5 +20,7 @@ pub struct Recipient {
 pub(super) fn awaits_hours(route: &[Recipient], audience: &[String]) -> bool {
     let has_people = route.iter().any(|sink| sink.reaches_people);
     let mut counted = route.iter().filter(|sink| sink.reaches_people || !has_people);
-    !route.is_empty() && counted.all(|sink| sink.is_closed || !audience.contains(&sink.name))
+    // A sink that acts may be in the audience under a former name.
+    let is_untold = |sink: &Recipient| !sink.acts && !audience.contains(&sink.name);
+    !route.is_empty() && counted.all(|sink| sink.is_closed || is_untold(sink))
 }
