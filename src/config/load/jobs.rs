@@ -208,7 +208,8 @@ impl JobReader<'_, '_> {
         if !parsed.enabled {
             self.found.disabled.insert(parsed.profile.name.clone(), None);
             if contract_scan::is_in_table(&parsed.table) {
-                self.found.disabled_contracts.push(name.to_owned());
+                let former_names = parsed.profile.renamed_from.iter().map(|former| JobId::parse(former).name());
+                self.found.disabled_contracts.extend(former_names.chain([name]).map(str::to_owned));
             }
         } else if let Some(task) = task {
             self.check_uuid_is_free(&task, &parsed.table);
