@@ -57,24 +57,20 @@ pub struct NewSilence {
     pub note: Option<String>,
 }
 
-/// The history's entry for something that a person did just now.
-pub(super) fn action(verb: &str, target: String, note: Option<&str>) -> Action {
-    Action {
-        at: time::now(),
-        verb: verb.into(),
-        target,
-        note: note.map(|note| excerpt(note, 500)).filter(|note| !note.is_empty()),
-    }
-}
-
 impl Engine {
+    /// Makes the history's entry for something that a person did just now.
+    pub(super) fn action(&self, verb: &str, target: String, note: Option<&str>) -> Action {
+        let note = note.map(|note| excerpt(&self.config().secrets.redact(note), 500));
+        Action { at: time::now(), verb: verb.into(), target, note: note.filter(|note| !note.is_empty()) }
+    }
+
     pub async fn ack(&self, incident: i64, note: Option<&str>) -> Result<(), ActionError> {
-        let action = action("ack", format!("incident {incident}"), note);
+        let action = self.action("ack", format!("incident {incident}"), note);
         self.act_on(incident, &action, |job_state, context| job_state.ack(incident, context)).await
     }
 
     pub async fn dismiss(&self, incident: i64, note: Option<&str>) -> Result<(), ActionError> {
-        let action = action("dismiss", format!("incident {incident}"), note);
+        let action = self.action("dismiss", format!("incident {incident}"), note);
         let note = action.note.as_deref();
         self.act_on(incident, &action, |job_state, context| job_state.dismiss(incident, note, context)).await
     }
@@ -112,7 +108,7 @@ impl Engine {
 
         let id = self.store.new_ids(Counter::Silence, 1).await?;
         let target = format!("silence {id}: {} for {duration}", silence.describe());
-        let action = action("silence", target, request.note.as_deref());
+        let action = self.action("silence", target, request.note.as_deref());
         silence.id = id.to_string();
         silence.note.clone_from(&action.note);
 
@@ -145,7 +141,7 @@ impl Engine {
         let silence = found.ok_or_else(|| ActionError::NotFound(format!("there is no silence {id}, or it is over")))?;
         let mut write = Write::default();
         write.unsilence(id);
-        write.action(None, &action("unsilence", format!("silence {id}: {}", silence.describe()), note));
+        write.action(None, &self.action("unsilence", format!("silence {id}: {}", silence.describe()), note));
         self.store.write(write).await?;
         self.reread_silences().await?;
         Ok(silence)
@@ -174,7 +170,7 @@ impl Engine {
         let verb = if discard { "discard" } else { "resend" };
         let target = sink.map_or("all sinks".into(), |sink| format!("sink {sink}"));
         let mut write = Write::default();
-        write.action(None, &action(verb, target, note));
+        write.action(None, &self.action(verb, target, note));
         if !discard {
             // This goes through the store, because the sink may be another instance's.
             for sink in &sinks {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{ActionError, Engine, actions::action, audit};
+use super::{ActionError, Engine, audit};
 use crate::{
     audits::{FollowUp, Memory, Past, Progress, Promise},
     config::Job,
@@ -72,7 +72,7 @@ impl Engine {
         transaction.apply(profile, 1, |job_state, incident_context| {
             Some(job_state.observe(finding, Some(memory), incident_context))
         });
-        transaction.write.action(None, &action("done", format!("promise {id}"), note));
+        transaction.write.action(None, &self.action("done", format!("promise {id}"), note));
         transaction.commit(profile, None).await?;
         Ok(())
     }
