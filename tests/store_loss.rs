@@ -77,6 +77,24 @@ fn a_removed_store_is_reported_and_a_restart_has_its_keys_and_unsent_alerts() {
 }
 
 #[test]
+fn generated_tokens_outlive_the_removal_of_their_folder() {
+    let hook = Hook::new();
+    let site = Site::new("");
+    site.configure(&format!("{}{TASKS}[server]\nlisten = '{}'", hook.sink("hook"), site.address));
+    let tokens = || ["admin", "read", "report"].map(|role| site.read(&format!("state/{role}-token")));
+    let daemon = site.start();
+    exec(&site, "a", POST).exits(0);
+    let generated = tokens();
+    assert!(generated.iter().all(|token| !token.is_empty()));
+
+    shell(&site, "rm -r state || rm -r state");
+    hook.expect(&["store opened"]);
+    drop(daemon);
+    let _daemon = site.start();
+    assert_eq!(tokens(), generated);
+}
+
+#[test]
 fn a_replacement_is_reported_and_left_as_it_is() {
     in_parallel(&["mv", "cp"], |verb| {
         let hook = Hook::new();

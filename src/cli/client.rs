@@ -9,12 +9,7 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
 use url::Url;
 
-use super::{
-    common::Common,
-    error::CliError,
-    local_daemon, output,
-    token::TokenError,
-};
+use super::{common::Common, error::CliError, local_daemon, output, token::TokenError};
 use crate::{
     api::{BeginRequest, ErrorBody, Heartbeat, Receipt},
     config::Role,

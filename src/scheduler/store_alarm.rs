@@ -7,13 +7,16 @@ use chrono::TimeDelta;
 use tokio::task::JoinHandle;
 
 use crate::{
-    config::Config,
+    config::{Config, Role},
     engine::{Engine, alert_of},
     incidents::{Evidence, Notice},
-    model::{Alert, Details, Event, Finding, Time, Verdict, say},
+    model::{Alert, Details, Event, Finding, Time, Verdict, say, setting::Secret},
     outbox::backoff,
     sinks::{Message, SendError},
-    store::{WriteFailure, state_dir::beside},
+    store::{
+        WriteFailure,
+        state_dir::{self, beside},
+    },
     time::{self, show_time},
 };
 
@@ -28,6 +31,8 @@ pub struct StoreAlarm {
     /// The latest send to each sink. The next waits for it, so that the alarm's end cannot overtake its opening.
     last_sends: HashMap<String, JoinHandle<()>>,
     has_looked_for_restore: bool,
+    /// The generated tokens, by the names of their files, in case those are removed with the store.
+    tokens: HashMap<&'static str, Secret>,
 }
 
 #[derive(Clone, Copy)]
@@ -55,7 +60,13 @@ impl OpenAlarm {
 impl StoreAlarm {
     /// Picks up the alarm that an earlier daemon left open, if there is one.
     pub fn resume(config: &Config) -> StoreAlarm {
-        StoreAlarm { open: read_marker(config), last_sends: HashMap::new(), has_looked_for_restore: false }
+        let mut tokens = HashMap::new();
+        for name in Role::ALL.map(Role::file_name) {
+            if let Ok(token) = state_dir::read_token(config.state_dir(), name) {
+                tokens.insert(name, token);
+            }
+        }
+        StoreAlarm { open: read_marker(config), last_sends: HashMap::new(), has_looked_for_restore: false, tokens }
     }
 
     /// Opens, repeats or ends the alarm, as the store's state requires. Returns the cause while the alarm is open,
@@ -79,6 +90,9 @@ impl StoreAlarm {
         let loss = engine.store.loss();
         if let Some(loss) = &loss {
             failure.cause = loss.describe(config.settings.language);
+            if loss.rescued_to.is_some() {
+                self.put_back_tokens(&config);
+            }
         }
         // The marker is written again and again, because it may be removed with the store's folder.
         if let Some(alarm) = self.open {
@@ -97,6 +111,14 @@ impl StoreAlarm {
         self.send(engine, &config, alarm, event, failure_evidence(&failure, &engine.node, &config), now);
         self.open = Some(OpenAlarm { last_told: now, ..alarm });
         Some(failure.cause)
+    }
+
+    /// Writes the token files that are missing. With new tokens, the next start would refuse every reporter.
+    fn put_back_tokens(&self, config: &Config) {
+        for (name, token) in &self.tokens {
+            // The next check tries again.
+            let _ = state_dir::put_back_token(config.state_dir(), name, token);
+        }
     }
 
     /// Starts sending an alert to each sink that it is routed to.

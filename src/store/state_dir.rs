@@ -75,6 +75,17 @@ pub fn read_token(dir: &Path, name: &str) -> io::Result<Secret> {
     Ok(Secret::new(text.trim().to_owned()))
 }
 
+/// Writes a token to its file, unless that file exists.
+pub fn put_back_token(dir: &Path, name: &str, token: &Secret) -> io::Result<()> {
+    let path = dir.join(name);
+    if path.exists() {
+        return Ok(());
+    }
+    let mut draft = draft_beside(&path)?;
+    writeln!(draft, "{}", token.expose())?;
+    persist(draft, &path)
+}
+
 /// Reads a token from its file, and generates it first if the file is missing or empty.
 pub fn token_or_new(dir: &Path, name: &str) -> anyhow::Result<Secret> {
     if let Ok(token) = read_token(dir, name)
