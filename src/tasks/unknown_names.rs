@@ -14,6 +14,10 @@ const MAX_NAMES: usize = 20;
 impl Tasks {
     /// Tells on-call that a client with a valid token was refused. `named` is a task, or `task/instance`.
     pub(super) async fn announce_unknown_name(&self, named: &str, problem: &ActionError) {
+        // A task that cannot be stored just now is not unknown.
+        if matches!(problem, ActionError::Store(_)) {
+            return;
+        }
         let config = self.engine.config();
         // A disabled task was switched off on purpose.
         if config.disabled.contains_key(&*JobId::Task(named).to_string()) {
