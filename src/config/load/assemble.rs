@@ -30,7 +30,7 @@ use crate::{
         saved::{SavedCopy, SavedFiles},
     },
     incidents::Dependency,
-    model::{JobId, Level, OWN_JOB, text::suggest},
+    model::{JobId, Level, OWN_JOB, log, text::suggest},
     sinks::Sink,
     time::Zone,
     transport::reach::PrivateHosts,
@@ -123,6 +123,7 @@ pub(super) fn assemble(loader: &mut Loader<'_>, path: &Path, root: Node) -> Resu
 fn build_config(loader: &mut Loader<'_>, path: &Path, zone: Tz, main: MainFile, definitions: Definitions) -> Config {
     let MainFile { mut settings, server, review, .. } = main;
     let secrets = Arc::new(mem::take(&mut loader.secrets));
+    log::hide(&secrets);
 
     if let Some(digests) = loader.digests.take() {
         settings.digests = digests.in_zone(zone);

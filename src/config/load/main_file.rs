@@ -67,17 +67,17 @@ pub(super) fn read(loader: &mut Loader<'_>, mut root: Node) -> (MainFile, Vec<Jo
         if let Some(table) = review_table.filter(|_| loader.needs.review()) {
             main.review = read_review(loader, table, &main.declared_sinks);
         }
-        for (name, table) in sink_tables {
+        for (name, mut table) in sink_tables {
             if loader.needs.sink(&name) {
                 main.sinks.extend(read_sink(loader, name, table));
+            } else if loader.needs.any_job() {
+                secrets::collect_unread(&mut table, &mut loader.expander, &mut loader.secrets);
+                secrets::collect_url(table.get("url"), &mut loader.secrets);
             }
         }
     }
 
     secrets::collect_url(root.get("heartbeat_url"), &mut loader.secrets);
-    for file in &loader.expander.files {
-        loader.secrets.add_possible(&file.content);
-    }
     (main, job_files)
 }
 
