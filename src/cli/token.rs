@@ -34,7 +34,7 @@ pub enum TokenError {
 }
 
 /// Returns a role's token: the configured one, or else the one that the daemon has generated.
-pub fn of_role(config: &Config, role: Role) -> Result<Secret, TokenError> {
+fn of_role(config: &Config, role: Role) -> Result<Secret, TokenError> {
     if config.server.withheld.contains(&role) {
         return Err(TokenError::Withheld { role });
     }
@@ -49,21 +49,6 @@ pub fn of_role(config: &Config, role: Role) -> Result<Secret, TokenError> {
             _ => TokenError::Unreadable { file, cause },
         }
     })
-}
-
-/// Returns the admin token if it can be had, and otherwise the read token.
-pub fn for_reading(config: &Config) -> Result<Secret, TokenError> {
-    of_role(config, Role::Admin).or_else(|_| of_role(config, Role::Reader))
-}
-
-/// Returns the first token that can be had. If none can, the error is that of the report token.
-pub fn of_any_role(config: &Config) -> Result<Secret, TokenError> {
-    for role in Role::ALL {
-        if let Ok(token) = of_role(config, role) {
-            return Ok(token);
-        }
-    }
-    of_role(config, Role::Reporter)
 }
 
 /// Returns the token of the first role that has one to be had. If none has, the error is that of the last role.

@@ -106,11 +106,6 @@ impl<'a> FileReader<'a> {
     }
 }
 
-/// Reads and parses a file on the disk.
-pub fn read(path: &Path, problems: &mut Problems) -> Option<Node> {
-    FileReader::default().read(path, problems)
-}
-
 fn text_among<'a>(files: &'a [SavedFile], path: &Path) -> Option<&'a str> {
     let file = files.iter().find(|file| file.path == path)?;
     Some(&file.text)

@@ -12,4 +12,4 @@ mod recovery;
 pub(super) use assemble::load_in;
 pub use assemble::{Loaded, load, load_for_daemon};
 pub use needs::Needs;
-pub use recovery::{DaemonSettings, load_daemon_settings, load_saved, salvage_daemon};
+pub use recovery::{DaemonSettings, load_daemon_settings, load_saved};

@@ -69,7 +69,7 @@ fn settings_of_copy(path: &Path, copy: &SavedCopy) -> Option<Config> {
 }
 
 /// Reads only the daemon's address and tokens from a main file that does not load.
-pub fn salvage_daemon(path: &Path) -> Option<Config> {
+fn salvage_daemon(path: &Path) -> Option<Config> {
     let mut root = FileReader::default().read(path, &mut Problems::default())?;
     // After a syntax error the file is marked as unusable, but the tables that did parse may be enough here.
     root.failed.set(false);
