@@ -112,14 +112,28 @@ fn a_system_install_has_no_sample_jobs_and_an_upgrade_keeps_the_configuration() 
 
 #[test]
 #[ignore = "needs systemd-analyze"]
-fn the_unit_is_valid_and_hardened() {
+fn the_user_unit_is_valid() {
+    let site = site_with_unit("user");
+    let mut verify = Command::new("systemd-analyze");
+    verify.args(["--user", "verify"]).arg(site.path("roundsman.service"));
+    let verified = Ran::of(verify.env("XDG_RUNTIME_DIR", site.path("")).env("HOME", site.path("home"))).exits(0);
+    assert!(!verified.stderr.contains("roundsman"), "{}", verified.stderr);
+}
+
+/// Returns a site with the installed unit of the `system` or of a `user`, changed to run the program under test.
+fn site_with_unit(manager: &str) -> Site {
     let site = Site::new("");
-    let unit = fs::read_to_string(repository("deploy/roundsman.service")).unwrap();
-    site.write(
-        "roundsman.service",
-        unit.replace("=roundsman run", concat!("=", env!("CARGO_BIN_EXE_roundsman"), " run"))
-            .replace("=roundsman validate", concat!("=", env!("CARGO_BIN_EXE_roundsman"), " validate")),
-    );
+    install_under(&site);
+    let unit = site.read(&format!("root/etc/systemd/{manager}/roundsman.service"));
+    assert!(unit.contains("\nExecStart=roundsman run --keep-going\n"));
+    site.write("roundsman.service", unit.replace("=roundsman ", concat!("=", env!("CARGO_BIN_EXE_roundsman"), " ")));
+    site
+}
+
+#[test]
+#[ignore = "needs systemd-analyze"]
+fn the_unit_is_valid_and_hardened() {
+    let site = site_with_unit("system");
     let analyze = |args: &[&str]| {
         Ran::of(Command::new("systemd-analyze").args(args).arg(site.path("roundsman.service"))).exits(0)
     };
