@@ -1,9 +1,13 @@
 //! What is read for a run before its rule judges, so that judging needs no I/O while the job's state is locked.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::{Context, item::Item};
-use crate::{formats::Rows, model::Time, sources::log::Logs};
+use crate::{
+    formats::Rows,
+    model::Time,
+    sources::log::{LogExcerpt, Logs},
+};
 
 /// Everything that a rule judges, apart from its memory and the answers to its probes.
 pub struct Inputs {
@@ -13,17 +17,22 @@ pub struct Inputs {
 }
 
 impl Inputs {
-    /// Takes the rows, and reads the log of each item that the job's `where` selects. It blocks.
-    pub fn with_logs(rows: Rows, logs: &dyn Logs, context: &Context) -> Inputs {
-        let mut by_path = HashMap::new();
+    /// Returns the logs of the items that the job's `where` selects.
+    pub fn log_paths(rows: &Rows, context: &Context) -> HashSet<String> {
+        let mut paths = HashSet::new();
         for row in &rows.items {
             // The rule reports an item whose `log` or `where` cannot be evaluated.
             let item = Item { row: row.clone(), context, tabular: rows.tabular };
             let Ok(Some(path)) = item.text("log") else { continue };
             if matches!(item.is_selected(), Ok(true)) {
-                by_path.entry(path).or_insert_with_key(|path: &String| LogExcerpt::read(logs, path));
+                paths.insert(path);
             }
         }
+        paths
+    }
+
+    /// Takes the rows, and what was read of each of their `log_paths`.
+    pub fn with_logs(rows: Rows, by_path: HashMap<String, LogExcerpt>) -> Inputs {
         Inputs { rows: Some(rows), logs: LogExcerpts { by_path } }
     }
 }
@@ -31,18 +40,6 @@ impl Inputs {
 impl From<Option<Rows>> for Inputs {
     fn from(rows: Option<Rows>) -> Inputs {
         Inputs { rows, logs: LogExcerpts::default() }
-    }
-}
-
-/// What was read of one log. An error is kept, because it matters only if the rule asks for that part.
-struct LogExcerpt {
-    last_change: Result<Option<Time>, String>,
-    tail: Result<Vec<String>, String>,
-}
-
-impl LogExcerpt {
-    fn read(logs: &dyn Logs, path: &str) -> LogExcerpt {
-        LogExcerpt { last_change: logs.last_change(path), tail: logs.tail(Some(path)) }
     }
 }
 

@@ -22,7 +22,7 @@ use crate::{
     model::Finding,
     sources::{Answer, Connections, ProbeResult, ReadError, Request},
     time,
-    transport::{blocking, http::retry_after},
+    transport::{http::retry_after, isolation::RunClock},
 };
 
 /// A request that gets no answer is tried once more, after this long.
@@ -88,12 +88,12 @@ impl InFlightLimit {
     }
 }
 
-/// Probes the targets until the deadline, and returns a finding for each of them, in their order.
+/// Probes the targets until the run's time is up, and returns a finding for each of them, in their order.
 pub async fn probe_all(
     targets: Vec<Target>,
     job: &Arc<Job>,
     context: &Arc<Context>,
-    deadline: Instant,
+    clock: &RunClock,
     observer: Option<Arc<dyn Observer>>,
 ) -> Vec<Judged> {
     let mut findings: Vec<Option<Finding>> = vec![None; targets.len()];
@@ -104,7 +104,7 @@ pub async fn probe_all(
     }
 
     let run = Arc::new(ProbeRun { job: job.clone(), context: context.clone(), targets, requests, observer });
-    send_requests(&run, deadline, &mut findings).await;
+    send_requests(&run, clock, &mut findings).await;
 
     let targets = match Arc::try_unwrap(run) {
         Ok(run) => run.targets,
@@ -150,8 +150,8 @@ fn plan_requests(
     requests
 }
 
-/// Sends the requests at their hosts' pace. A target whose request has not begun by the deadline gets no finding.
-async fn send_requests(run: &Arc<ProbeRun>, deadline: Instant, findings: &mut [Option<Finding>]) {
+/// Sends the requests at their hosts' pace. A target whose request has not begun in time gets no finding.
+async fn send_requests(run: &Arc<ProbeRun>, clock: &RunClock, findings: &mut [Option<Finding>]) {
     let mut pacer = Pacer::new(Instant::now());
     let mut limit = InFlightLimit { requests: INITIAL_IN_FLIGHT, largest_answer: 1 };
     for (index, shared) in run.requests.iter().enumerate() {
@@ -170,7 +170,7 @@ async fn send_requests(run: &Arc<ProbeRun>, deadline: Instant, findings: &mut [O
     let mut pending: HashMap<usize, Pending> = HashMap::new();
     let connections = Connections::default();
     let mut in_flight = FuturesUnordered::new();
-    let mut time_is_up = std::pin::pin!(sleep_until(deadline));
+    let mut time_is_up = std::pin::pin!(clock.expired());
 
     loop {
         while in_flight.len() < limit.requests {
@@ -246,16 +246,16 @@ async fn attempt(run: &Arc<ProbeRun>, started: Started, connections: &Connection
         let is_page = matches!(result.answer, Answer::Page(_));
         let permit = if is_page { PARSER_PERMITS.acquire().await.ok() } else { None };
         let run = run.clone();
-        blocking(move || {
+        let judge = move |result| {
             // The thread holds the permit, because it goes on parsing if this attempt is dropped.
             let _permit = permit;
             run.judge(started.request, &Ok(result))
-        })
-        .await
+        };
+        Box::pin(result.judge_off_async(judge)).await
     } else {
-        run.judge(started.request, &Ok(result))
+        Ok(run.judge(started.request, &Ok(result)))
     };
-    Attempt { started, throttled_for, answer_bytes, findings: Ok(findings) }
+    Attempt { started, throttled_for, answer_bytes, findings }
 }
 
 impl ProbeRun {

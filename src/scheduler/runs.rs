@@ -14,6 +14,7 @@ use crate::{
     config::{Config, Job},
     engine::Engine,
     model::Tally,
+    transport::isolation::RunClock,
 };
 
 /// A run that is past its `timeout` by this much is not going to end.
@@ -32,7 +33,10 @@ struct Running {
     job: Arc<Job>,
     /// This is set once the run has stopped waiting for other runs.
     began: Arc<OnceLock<Instant>>,
-    /// The run has lasted into the job's next slot.
+    clock: RunClock,
+    /// The time from the run's slot to the job's next.
+    interval: Duration,
+    /// The run has lasted into the job's next slot, and would have without its waits for a turn.
     overran: bool,
     /// Cancelling this asks the run to stop without being recorded.
     abandon: CancellationToken,
@@ -41,11 +45,13 @@ struct Running {
 }
 
 impl Running {
-    fn new(number: u64, job: Arc<Job>) -> Running {
+    fn new(number: u64, run: &DueRun) -> Running {
         Running {
             number,
-            job,
+            job: run.job.clone(),
             began: Arc::default(),
+            clock: RunClock::default(),
+            interval: (run.slot.next - run.slot.due).to_std().unwrap_or(Duration::ZERO),
             overran: false,
             abandon: CancellationToken::new(),
             done: CancellationToken::new(),
@@ -53,8 +59,17 @@ impl Running {
     }
 
     fn has_hung(&self) -> bool {
-        let Some(began) = self.began.get() else { return false };
-        began.elapsed() > self.job.timeout.to_std() + HUNG_AFTER
+        self.own_time().is_some_and(|time| time > self.job.timeout.to_std() + HUNG_AFTER)
+    }
+
+    /// Whether the run itself is why its job has to skip a slot.
+    fn is_too_slow(&self) -> bool {
+        self.own_time().is_some_and(|time| self.clock.waited().is_zero() || time >= self.interval)
+    }
+
+    /// Returns how long the run has taken apart from waiting for its turn, or `None` if it has not begun.
+    fn own_time(&self) -> Option<Duration> {
+        Some(self.began.get()?.elapsed().saturating_sub(self.clock.waited()))
     }
 }
 
@@ -140,15 +155,15 @@ impl Runs {
         if let Some(running) = self.running.get_mut(name)
             && !running.abandon.is_cancelled()
         {
-            // Waiting for a dependency, or for the store, is not this job's fault.
-            if running.began.get().is_some() && self.engine.store.failure().is_none() {
+            // Waiting for a dependency, for a turn or for the store is not this job's fault.
+            if running.is_too_slow() && self.engine.store.failure().is_none() {
                 running.overran = true;
             }
             return None;
         }
 
         self.last_number += 1;
-        let abandoned = self.running.insert(name.clone(), Running::new(self.last_number, run.job.clone()));
+        let abandoned = self.running.insert(name.clone(), Running::new(self.last_number, &run));
         Some(Starting { run, previous_done: abandoned.map(|abandoned| abandoned.done) })
     }
 
@@ -172,6 +187,7 @@ impl Runs {
         let engine = self.engine.clone();
         let number = running.number;
         let began = running.began.clone();
+        let clock = running.clock.clone();
         let abandon = running.abandon.clone();
         let done_guard = running.done.clone().drop_guard();
 
@@ -182,7 +198,7 @@ impl Runs {
             }
 
             let _ = began.set(Instant::now());
-            let tally = engine.run(&job, slot, &abandon).await;
+            let tally = clock.measure(engine.run(&job, slot, &abandon)).await;
             TaskOutcome::Ran(FinishedRun { job: job.profile.name.clone(), number, tally })
         });
     }

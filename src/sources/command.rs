@@ -2,6 +2,7 @@
 
 use std::{
     borrow::Cow,
+    process::Stdio,
     sync::{Arc, OnceLock},
 };
 
@@ -16,7 +17,8 @@ use crate::{
     expr::{Expr, Value, unreadable},
     formats::{Rows, decode_file, json},
     transport::{
-        CommandLine, blocking,
+        CommandLine,
+        isolation::{Permit, compute},
         process::{Output, Program},
     },
 };
@@ -27,8 +29,9 @@ pub(super) fn program(command: &CommandLine, context: &ReadContext) -> Result<Pr
 }
 
 /// Runs a program to its end. An exit code other than 0 is not an error here.
-pub(super) async fn run(program: &Program, limits: Limits) -> Result<CommandResult, ReadError> {
-    let output = program.run(None, Some(limits.max_size)).await.map_err(ReadError::Transport)?;
+pub(super) async fn run(program: Program, permit: &Permit, limits: Limits) -> Result<CommandResult, ReadError> {
+    let running = permit.run(move || program.start(Stdio::null())).await?;
+    let output = running.finish(None, Some(limits.max_size)).await?;
     Ok(CommandResult { output, stdout: OnceLock::new(), json: OnceLock::new() })
 }
 
@@ -37,17 +40,18 @@ pub(super) async fn list(
     command: &CommandLine,
     context: &ReadContext,
     picker: Option<&Expr>,
+    permit: &Permit,
     limits: Limits,
 ) -> Result<Rows, ReadError> {
     let program = program(command, context)?;
-    let result = run(&program, limits).await?;
+    let result = run(program, permit, limits).await?;
     if result.output.exit_code != 0 {
         return Err(CommandError::Failed { outcome: result.output.describe() }.into());
     }
 
     let scope = context.scope.clone();
     let picker = picker.cloned();
-    blocking(move || match picker {
+    compute(move || match picker {
         Some(picker) => Ok(Rows::picked(&picker, &scope, Value::from_object(result))?),
         None => Ok(json::rows(&result.stdout_text()).map_err(CommandError::NotJson)?),
     })

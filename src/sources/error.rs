@@ -1,6 +1,7 @@
 //! Why a read failed, and the wording of each cause.
 
 use std::{
+    fs::File,
     io,
     path::{Path, PathBuf},
 };
@@ -11,6 +12,10 @@ use crate::{
     formats::FormatError,
     model::{UpgradeStep, setting::ByteSize},
     time::Span,
+    transport::{
+        ProcessError,
+        isolation::{PermitError, is_shortage},
+    },
 };
 
 /// Why a source or a probe gave no answer.
@@ -26,7 +31,13 @@ pub enum ReadError {
     /// The payload is a message from `transport`, about a request, an address or a child process.
     #[error("{0}")]
     Transport(String),
+    #[error("roundsman has too many open files to make the request")]
+    NoSocket,
 
+    #[error(transparent)]
+    Permit(#[from] PermitError),
+    #[error(transparent)]
+    Process(#[from] ProcessError),
     #[error(transparent)]
     Format(#[from] FormatError),
     #[error(transparent)]
@@ -56,6 +67,21 @@ pub enum ReadError {
 impl ReadError {
     pub(super) fn in_file(file: impl ToString, cause: impl Into<ReadError>) -> ReadError {
         ReadError::InFile { file: file.to_string(), cause: Box::new(cause.into()) }
+    }
+
+    /// Whether the read failed for want of our own descriptors or processes, and so says nothing about what it reads.
+    pub(super) fn is_shortage(&self) -> bool {
+        match self {
+            ReadError::NoSocket | ReadError::Process(ProcessError::Shortage { .. }) => true,
+            ReadError::File(FileError::Unreadable { cause, .. })
+            | ReadError::Sql(SqlError::Driver(sqlx::Error::Io(cause))) => is_shortage(cause),
+            // SQLite does not say why it cannot open a file.
+            ReadError::Sql(SqlError::CannotOpen { .. }) => {
+                File::open("/dev/null").is_err_and(|cause| is_shortage(&cause))
+            }
+            ReadError::InFile { cause, .. } | ReadError::OnPage { cause, .. } => cause.is_shortage(),
+            _ => false,
+        }
     }
 
     /// Whether this is a database's error, and its message contains `words`.

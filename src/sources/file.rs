@@ -21,7 +21,7 @@ use crate::{
     expr::{Columns, Expr, InPath, Scope, Template, Value, with_field},
     formats::{Parsing, Rows},
     model::setting::{Both, ValidationErrors},
-    transport::blocking,
+    transport::isolation::Permit,
 };
 
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -63,19 +63,24 @@ impl FileReader {
     }
 
     /// Inspects the file that a probe's path names, or the newest that its glob matches. It need not exist.
-    pub(super) async fn inspect(&self, pattern: Pattern, limits: Limits) -> Result<FileFacts, ReadError> {
+    pub(super) async fn inspect(
+        &self,
+        pattern: Pattern,
+        permit: &Permit,
+        limits: Limits,
+    ) -> Result<FileFacts, ReadError> {
         let parsing = self.parsing;
         let is_chosen_by_data = self.path.constant().is_none();
 
-        blocking(move || {
+        let inspect = move || {
             let (path, metadata) = locate(&pattern, limits)?;
             let may_quote = !is_chosen_by_data || metadata.is_none() || is_in_template_folder(&path, &pattern);
 
             let mut file = FileFacts::new(path, metadata, parsing, Arc::default(), limits);
             file.may_quote = may_quote;
             Ok(file)
-        })
-        .await
+        };
+        permit.run(inspect).await
     }
 
     /// Lists the rows of every matching file, or those that `picker` picks from each.
@@ -84,6 +89,7 @@ impl FileReader {
         context: &ReadContext,
         picker: Option<&Expr>,
         wanted_columns: &Arc<[String]>,
+        permit: &Permit,
         limits: Limits,
     ) -> Result<Rows, ReadError> {
         let listing = Listing {
@@ -94,7 +100,7 @@ impl FileReader {
             wanted_columns: wanted_columns.clone(),
             limits,
         };
-        blocking(move || listing.read_all()).await
+        permit.run(move || listing.read_all()).await
     }
 }
 
@@ -155,7 +161,7 @@ impl Listing {
             match self.read_file(path, metadata, &mut shared_columns) {
                 Ok(rows) => all_rows.append(rows)?,
                 // One unreadable file among many is treated like one unreadable row among many.
-                Err(error) if has_several_files => all_rows.add_flaw(error.to_string()),
+                Err(error) if has_several_files && !error.is_shortage() => all_rows.add_flaw(error.to_string()),
                 Err(error) => return Err(error),
             }
         }

@@ -18,7 +18,7 @@ use crate::{
     expr::{InPath, Record, Template, Value},
     formats::Rows,
     model::setting::ValidationErrors,
-    transport::blocking,
+    transport::isolation::Permit,
 };
 
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -35,15 +35,11 @@ impl FilesReader {
     pub(super) fn pattern(&self, context: &ReadContext) -> Result<Pattern, ReadError> {
         Pattern::render(&self.path, context)
     }
-
-    pub(super) async fn list(&self, context: &ReadContext, limits: Limits) -> Result<Rows, ReadError> {
-        list(self.pattern(context)?, limits).await
-    }
 }
 
 /// Returns a row for each file that matches.
-pub(super) async fn list(pattern: Pattern, limits: Limits) -> Result<Rows, ReadError> {
-    blocking(move || list_blocking(&pattern, limits)).await
+pub(super) async fn list(pattern: Pattern, permit: &Permit, limits: Limits) -> Result<Rows, ReadError> {
+    permit.run(move || list_blocking(&pattern, limits)).await
 }
 
 fn list_blocking(pattern: &Pattern, limits: Limits) -> Result<Rows, ReadError> {

@@ -1,6 +1,7 @@
 //! The logs of running work: when each last changed, and how it ends.
 
 use std::{
+    fmt::Display,
     fs::{self, File},
     io::{self, Read, Seek, SeekFrom},
     os::fd::AsRawFd,
@@ -25,6 +26,23 @@ pub trait Logs {
     fn last_change(&self, path: &str) -> Result<Option<Time>, String>;
     /// Returns the last lines of a log. Work without a log has none.
     fn tail(&self, path: Option<&str>) -> Result<Vec<String>, String>;
+}
+
+/// What was read of one log. An error is kept, because it matters only if the rule asks for that part.
+pub struct LogExcerpt {
+    pub last_change: Result<Option<Time>, String>,
+    pub tail: Result<Vec<String>, String>,
+}
+
+impl LogExcerpt {
+    pub fn read(logs: &dyn Logs, path: &str) -> LogExcerpt {
+        LogExcerpt { last_change: logs.last_change(path), tail: logs.tail(Some(path)) }
+    }
+
+    pub fn unreadable(path: &str, cause: &dyn Display) -> LogExcerpt {
+        let problem = format!("cannot read its log {path}: {cause}");
+        LogExcerpt { last_change: Err(problem.clone()), tail: Err(problem) }
+    }
 }
 
 /// Logs in local files. Data chooses their paths, so lines are quoted only from a folder that the operator named.
@@ -53,9 +71,14 @@ impl Logs for LogFiles<'_> {
 }
 
 impl LogFiles<'_> {
+    /// Returns the whole path of a log. It does no I/O.
+    pub fn full_path(&self, path: &str) -> PathBuf {
+        resolve_path(self.log_dir.unwrap_or(self.job_dir), path)
+    }
+
     /// Returns the file that a path leads to, with links resolved, or `None` if there is no such file.
     fn locate(&self, path: &str) -> Result<Option<PathBuf>, FileError> {
-        let named_path = resolve_path(self.log_dir.unwrap_or(self.job_dir), path);
+        let named_path = self.full_path(path);
         let Some(real_path) = none_if_missing(named_path.canonicalize(), &named_path)? else { return Ok(None) };
         if self.is_private(&real_path) || !real_path.is_file() {
             return Err(FileError::NotALog(named_path));

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashSet},
+    ffi::OsString,
     fs::{self, Metadata},
     path::{Path, PathBuf},
 };
@@ -15,6 +16,7 @@ use super::{
 use crate::{
     expr::{InPath, MAX_ITEMS, Template},
     model::setting::{ValidationErrors, resolve_path},
+    transport::isolation::{Need, follow_links},
 };
 
 /// As in a shell, a wildcard does not match the dot that starts a hidden file's name.
@@ -93,11 +95,20 @@ impl Pattern {
 
     /// Writes the pattern out for a message.
     pub fn shown(&self) -> String {
+        self.written().display().to_string()
+    }
+
+    fn written(&self) -> PathBuf {
         let mut path = self.fixed.clone();
         for component in &self.components {
             path.push(component.as_str());
         }
-        path.display().to_string()
+        path
+    }
+
+    /// Returns what a search needs a permit for.
+    pub(super) fn need(&self) -> Need {
+        Need::Files { name: self.written(), start: self.fixed.clone(), max_readers: None }
     }
 
     /// Finds the matching files, before the deadline of `limits` if there are any.
@@ -120,10 +131,10 @@ impl Pattern {
             if !start.is_dir() {
                 return Err(FileError::NotAFolder(self.fixed.clone()).into());
             }
-            walk.descend(&self.fixed, &self.components)?;
+            walk.descend(&Folder::at(&self.fixed)?, &self.components)?;
         } else if start.is_dir() {
             // A folder stands for the files in it.
-            walk.descend(&self.fixed, &parse_components("*", "*")?)?;
+            walk.descend(&Folder::at(&self.fixed)?, &parse_components("*", "*")?)?;
         } else {
             walk.matches.files.insert(self.fixed.clone(), start);
         }
@@ -144,23 +155,67 @@ fn parse_components(glob: &str, whole_path: &str) -> Result<Vec<glob::Pattern>, 
     parsed.map_err(|error| FileError::InvalidGlob { glob: whole_path.to_owned(), cause: error.msg })
 }
 
+/// A folder that a search has come to.
+struct Folder {
+    /// The path as the glob reached it.
+    path: PathBuf,
+    /// The same without links, which tells its mount.
+    real_path: PathBuf,
+}
+
+impl Folder {
+    fn at(path: &Path) -> Result<Folder, ReadError> {
+        let absolute_path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+        Ok(Folder { path: path.to_owned(), real_path: follow_links(Path::new("/"), &absolute_path)? })
+    }
+}
+
 struct Walk<'a> {
     matches: Matches,
     keep_going: &'a dyn Fn() -> Result<(), ReadError>,
 }
 
 impl Walk<'_> {
-    /// Collects the files below `dir` that match `components`.
-    fn descend(&mut self, dir: &Path, components: &[glob::Pattern]) -> Result<(), ReadError> {
+    /// Collects the files below `folder` that match `components`.
+    fn descend(&mut self, folder: &Folder, components: &[glob::Pattern]) -> Result<(), ReadError> {
         let Some((component, rest)) = components.split_first() else { return Ok(()) };
         let is_recursive = component.as_str() == "**";
         if is_recursive {
             // `**` can also stand for no folder at all.
-            self.descend(dir, rest)?;
+            self.descend(folder, rest)?;
         }
 
-        let Some(entries) = none_if_missing(fs::read_dir(dir), dir)? else { return Ok(()) };
-        self.matches.folders.insert(dir.to_owned());
+        for name in self.scan(folder, component, rest.is_empty())? {
+            (self.keep_going)()?;
+            let path = folder.path.join(&name);
+            let real_path = follow_links(&folder.real_path, name.as_ref())?;
+            let Some(target) = metadata_if_present(&path)? else { continue };
+
+            // `**` follows no links, because they could form a loop.
+            let is_link = real_path != folder.real_path.join(&name);
+            if !target.is_dir() {
+                if rest.is_empty() {
+                    self.add_file(path, target)?;
+                }
+            } else if !is_recursive {
+                self.descend(&Folder { path, real_path }, rest)?;
+            } else if !is_link {
+                self.descend(&Folder { path, real_path }, components)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Collects the plain files in `folder` that match `component`, if it is the glob's last. Returns the names of the
+    /// other matches, which may lead to another mount. So a search has only one folder open at a time.
+    fn scan(&mut self, folder: &Folder, component: &glob::Pattern, is_last: bool) -> Result<Vec<OsString>, ReadError> {
+        // The search may be coming back from another mount.
+        follow_links(&folder.real_path, Path::new(""))?;
+
+        let dir = &folder.path;
+        let mut others = Vec::new();
+        let Some(entries) = none_if_missing(fs::read_dir(dir), dir)? else { return Ok(others) };
+        self.matches.folders.insert(dir.clone());
 
         for entry in entries {
             (self.keep_going)()?;
@@ -172,22 +227,17 @@ impl Walk<'_> {
             }
 
             let path = entry.path();
-            let Some(target) = metadata_if_present(&path)? else { continue };
-            if !target.is_dir() {
-                if rest.is_empty() {
-                    self.matches.files.insert(path, target);
-                }
-            } else if !is_recursive {
-                self.descend(&path, rest)?;
-            } else if !path.is_symlink() {
-                // `**` follows no links, because they could form a loop.
-                self.descend(&path, components)?;
-            }
-
-            if self.matches.files.len() > MAX_ITEMS {
-                return Err(FileError::TooManyFiles.into());
+            if !entry.file_type().is_ok_and(|kind| kind.is_file()) {
+                others.push(name);
+            } else if is_last && let Some(file) = metadata_if_present(&path)? {
+                self.add_file(path, file)?;
             }
         }
-        Ok(())
+        Ok(others)
+    }
+
+    fn add_file(&mut self, path: PathBuf, file: Metadata) -> Result<(), FileError> {
+        self.matches.files.insert(path, file);
+        if self.matches.files.len() > MAX_ITEMS { Err(FileError::TooManyFiles) } else { Ok(()) }
     }
 }

@@ -1,47 +1,103 @@
-//! Limits how many reads use a scarce resource at once. Without this, 10,000 jobs that are due together would
-//! run out of threads, processes or file descriptors. Waiting for a permit does not count against `timeout`.
+//! Runs a read when its turn has come. Its `timeout` starts only then.
 
 use std::{
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
-    sync::LazyLock,
+    path::PathBuf,
     time::Duration,
 };
 
-use rustix::process::{Resource, getrlimit};
 use tokio::sync::{Semaphore, SemaphorePermit};
+
+use super::{error::ReadError, limits::Limits};
+use crate::{
+    model::setting::ByteSize,
+    time::Span,
+    transport::isolation::{Need, Permit, RunClock},
+};
 
 /// How many requests to one host may be starting at once, over all jobs.
 const MAX_STARTING_PER_HOST: usize = 32;
 /// How long a request counts as starting. After this, it no longer holds up the next one.
 const STARTING_TIME: Duration = Duration::from_millis(20);
 
-pub static PROCESSES: Semaphore = Semaphore::const_new(256);
-pub static QUERIES: Semaphore = Semaphore::const_new(128);
-/// Half of the file descriptors may be sockets, so that servers that hang leave enough for the others.
-pub static SOCKETS: LazyLock<Semaphore> = LazyLock::new(|| {
-    let max_open_files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    Semaphore::new((max_open_files / 2).clamp(16, 32_768) as usize)
-});
+/// A read for which this process had no descriptor or no process is tried again after this long.
+const SHORTAGE_PAUSE: Duration = Duration::from_millis(500);
+/// A shortage that outlasts this many pauses is reported, because the job is blind for as long as it lasts.
+const MAX_SHORTAGE_PAUSES: usize = 120;
+
 /// Hosts are spread over these semaphores by their hash.
 static HOSTS: [Semaphore; 256] = [const { Semaphore::const_new(MAX_STARTING_PER_HOST) }; 256];
 
-/// Permission to start a request to a host.
-///
-/// It staggers jobs that are due together, so that they reuse a quick host's connections instead of each
-/// opening its own.
-pub struct HostPermit(Option<SemaphorePermit<'static>>);
+/// One read, before it has started.
+pub(super) struct PlannedRead {
+    pub need: Need,
+    pub timeout: Span,
+    pub max_size: ByteSize,
+}
 
-impl HostPermit {
-    /// Waits for a permit. A request that has no host does not wait.
-    pub async fn acquire(host: Option<&str>) -> HostPermit {
-        let Some(host) = host else { return HostPermit(None) };
-        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(host);
-        let semaphore = &HOSTS[hash as usize % HOSTS.len()];
-        HostPermit(semaphore.acquire().await.ok())
+impl PlannedRead {
+    /// Waits for a permit, and then runs `read` until its deadline.
+    pub async fn run<T, F>(&self, read: impl Fn(Permit, Limits) -> F) -> Result<T, ReadError>
+    where
+        F: Future<Output = Result<T, ReadError>>,
+    {
+        let mut pauses = 0;
+        loop {
+            match self.run_once(&read).await {
+                Err(error) if error.is_shortage() && pauses < MAX_SHORTAGE_PAUSES => pauses += 1,
+                outcome => return outcome,
+            }
+            Box::pin(RunClock::excuse(tokio::time::sleep(SHORTAGE_PAUSE))).await;
+        }
     }
 
-    /// Runs a request, and releases the permit when the request ends or `STARTING_TIME` has passed.
-    pub async fn hold_while_starting<T>(self, request: impl Future<Output = T>) -> T {
+    async fn run_once<T, F>(&self, read: &impl Fn(Permit, Limits) -> F) -> Result<T, ReadError>
+    where
+        F: Future<Output = Result<T, ReadError>>,
+    {
+        let permit = Permit::acquire(&self.need, self.timeout.to_std()).await?;
+        let stagger = Stagger::wait(&self.need).await;
+        let limits = Limits::starting_now(self.timeout, self.max_size);
+
+        // The future is boxed, so that the reads that wait for a permit do not each keep room for it.
+        let reading = Box::pin(limits.enforce(read(permit.clone(), limits)));
+        let outcome = stagger.hold_while_starting(reading).await;
+
+        if !matches!(outcome, Err(ReadError::TimedOut { .. })) {
+            permit.note_answer();
+        }
+        outcome
+    }
+}
+
+/// Runs blocking work on one path, such as reading a log, in its turn and within `timeout`.
+pub async fn read_path<T: Send + 'static>(
+    path: PathBuf,
+    timeout: Span,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, ReadError> {
+    let permit = Permit::acquire(&Need::path(path), timeout.to_std()).await?;
+    let output = tokio::time::timeout(timeout.to_std(), permit.run(work)).await;
+    let output = output.map_err(|_elapsed| ReadError::TimedOut { timeout })?;
+    permit.note_answer();
+    Ok(output)
+}
+
+/// Staggers the requests of jobs that are due together, so that they reuse a quick host's connections instead of each
+/// opening its own.
+struct Stagger(Option<SemaphorePermit<'static>>);
+
+impl Stagger {
+    /// A read that is no HTTP request does not wait.
+    async fn wait(need: &Need) -> Stagger {
+        let Need::Host(host) = need else { return Stagger(None) };
+        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(host);
+        let semaphore = &HOSTS[hash as usize % HOSTS.len()];
+        Stagger(semaphore.acquire().await.ok())
+    }
+
+    /// Runs a request, and lets the next one start when this one ends or `STARTING_TIME` has passed.
+    async fn hold_while_starting<T>(self, request: impl Future<Output = T>) -> T {
         let mut request = std::pin::pin!(request);
         if self.0.is_some()
             && let Ok(answer) = tokio::time::timeout(STARTING_TIME, &mut request).await

@@ -11,7 +11,7 @@ use super::{
     http::{HttpReader, HttpRequest},
     limits::{DEFAULT_TIMEOUT, Limits},
     pattern::Pattern,
-    permits::HostPermit,
+    permits::PlannedRead,
     probe_result::ProbeResult,
     reader::Reader,
     sql::{Connections, Param},
@@ -22,7 +22,10 @@ use crate::{
         setting::{Both, ByteSize, ValidationErrors},
     },
     time::Span,
-    transport::process::Program,
+    transport::{
+        isolation::{Need, Permit},
+        process::Program,
+    },
 };
 
 const DEFAULT_MAX_SIZE: ByteSize = ByteSize(16 << 20);
@@ -143,16 +146,16 @@ impl Probe {
         context: &ReadContext,
         connections: &Connections,
     ) -> Result<ProbeResult, ReadError> {
-        let _permit = self.reader.acquire_permit().await;
-        let host_permit = HostPermit::acquire(request.host()).await;
-
+        let need = match &request.0 {
+            RequestKind::Http(request) => Need::Host(request.authority().into()),
+            RequestKind::Path(pattern) => pattern.need(),
+            RequestKind::Command(program) => program.need(),
+            RequestKind::Sql(_) | RequestKind::Constant => self.reader.need(context)?,
+        };
         let timeout = self.keys.timeout.unwrap_or(DEFAULT_TIMEOUT);
         let max_size = self.keys.max_size.unwrap_or(DEFAULT_MAX_SIZE);
-        let limits = Limits::starting_now(timeout, max_size);
-
-        // The future is boxed, so that the probes that wait for a permit do not each keep room for it.
-        let answer = Box::pin(limits.enforce(self.dispatch(request, context, connections, limits)));
-        host_permit.hold_while_starting(answer).await
+        let read = PlannedRead { need, timeout, max_size };
+        read.run(|permit, limits| self.dispatch(request, context, connections, permit, limits)).await
     }
 
     async fn dispatch(
@@ -160,6 +163,7 @@ impl Probe {
         Request(request): &Request,
         context: &ReadContext,
         connections: &Connections,
+        permit: Permit,
         limits: Limits,
     ) -> Result<ProbeResult, ReadError> {
         match &self.reader {
@@ -170,26 +174,26 @@ impl Probe {
             }
             Reader::Sql(reader) => {
                 let RequestKind::Sql(params) = request else { return Err(ReadError::MismatchedRequest) };
-                let rows = Box::pin(reader.query(params, context, connections, limits)).await?;
+                let rows = Box::pin(reader.query(params, context, connections, &permit, limits)).await?;
                 ProbeResult::of_rows(rows)
             }
             Reader::File(reader) => {
                 let RequestKind::Path(pattern) = request else { return Err(ReadError::MismatchedRequest) };
-                let file = Box::pin(reader.inspect(pattern.clone(), limits)).await?;
-                Ok(ProbeResult::of_file(file))
+                let file = Box::pin(reader.inspect(pattern.clone(), &permit, limits)).await?;
+                Ok(ProbeResult::of_file(file, permit, limits))
             }
             Reader::Files(_) => {
                 let RequestKind::Path(pattern) = request else { return Err(ReadError::MismatchedRequest) };
-                let rows = Box::pin(files::list(pattern.clone(), limits)).await?;
+                let rows = Box::pin(files::list(pattern.clone(), &permit, limits)).await?;
                 ProbeResult::of_rows(rows)
             }
             Reader::Command(_) => {
                 let RequestKind::Command(program) = request else { return Err(ReadError::MismatchedRequest) };
-                let result = Box::pin(command::run(program, limits)).await?;
+                let result = Box::pin(command::run(Program::clone(program), &permit, limits)).await?;
                 Ok(ProbeResult::of_command(result))
             }
             Reader::Systemd(reader) => {
-                let rows = Box::pin(reader.list(context, limits)).await?;
+                let rows = Box::pin(reader.list(context, &permit, limits)).await?;
                 ProbeResult::of_rows(rows)
             }
             Reader::Inline(reader) => ProbeResult::of_rows(reader.list()),

@@ -4,12 +4,15 @@ use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
-use super::{command::CommandResult, error::ReadError, file_facts::FileFacts};
+use super::{command::CommandResult, error::ReadError, file_facts::FileFacts, limits::Limits};
 use crate::{
     expr::{Expr, Reads, Record, Scope, Value, value::sample},
     formats::Rows,
     model::{Details, UpgradeStep, text::excerpt},
-    transport::Page,
+    transport::{
+        Page,
+        isolation::{Permit, compute},
+    },
 };
 
 /// A larger answer takes long enough to parse that it would hold up an async thread.
@@ -25,6 +28,14 @@ pub struct ProbeResult {
     /// The value that conditions know as `result`.
     pub result: Value,
     pub answer: Answer,
+    /// A file is read only when a condition asks for its contents, so its read goes on until it has been judged.
+    open_read: Option<OpenRead>,
+}
+
+#[derive(Clone)]
+struct OpenRead {
+    permit: Permit,
+    limits: Limits,
 }
 
 #[derive(Clone)]
@@ -39,23 +50,37 @@ pub enum Answer {
 impl ProbeResult {
     pub fn of_page(page: Page) -> ProbeResult {
         let page = Arc::new(page);
-        ProbeResult { result: Value::from_dyn_object(page.clone()), answer: Answer::Page(page) }
+        ProbeResult { result: Value::from_dyn_object(page.clone()), answer: Answer::Page(page), open_read: None }
     }
 
     pub(super) fn of_command(command: CommandResult) -> ProbeResult {
         let command = Arc::new(command);
-        ProbeResult { result: Value::from_dyn_object(command.clone()), answer: Answer::Exit(command) }
+        ProbeResult { result: Value::from_dyn_object(command.clone()), answer: Answer::Exit(command), open_read: None }
     }
 
-    pub(super) fn of_file(file: FileFacts) -> ProbeResult {
+    pub(super) fn of_file(file: FileFacts, permit: Permit, limits: Limits) -> ProbeResult {
+        let open_read = Some(OpenRead { permit, limits });
         let file = Arc::new(file);
-        ProbeResult { result: Value::from_dyn_object(file.clone()), answer: Answer::File(file) }
+        ProbeResult { result: Value::from_dyn_object(file.clone()), answer: Answer::File(file), open_read }
     }
 
     pub(super) fn of_rows(rows: Rows) -> Result<ProbeResult, ReadError> {
         let items = rows.into_complete_items()?;
         let answer = Answer::Rows(items.len());
-        Ok(ProbeResult { result: Record::of([("rows", items.into())]), answer })
+        Ok(ProbeResult { result: Record::of([("rows", items.into())]), answer, open_read: None })
+    }
+
+    /// Runs `judge` off the async threads. It fails if a file's contents do not come within the probe's `timeout`.
+    pub async fn judge_off_async<T: Send + 'static>(
+        mut self,
+        judge: impl FnOnce(ProbeResult) -> T + Send + 'static,
+    ) -> Result<T, ReadError> {
+        let Some(OpenRead { permit, limits }) = self.open_read.take() else {
+            return Ok(compute(move || judge(self)).await);
+        };
+        let judged = limits.enforce(async { Ok(permit.run(move || judge(self)).await) }).await?;
+        permit.note_answer();
+        Ok(judged)
     }
 
     /// Whether conditions on this answer may block, or compute for long.

@@ -2,10 +2,14 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tokio::sync::SemaphorePermit;
 
-use super::{file, files, http, inline, openclaw, permits, sql, systemd, transcripts};
-use crate::{model::setting::ValidationErrors, transport::CommandLine};
+use super::{
+    command, context::ReadContext, error::ReadError, file, files, http, inline, openclaw, sql, systemd, transcripts,
+};
+use crate::{
+    model::setting::ValidationErrors,
+    transport::{CommandLine, isolation::Need},
+};
 
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -46,14 +50,19 @@ impl Reader {
         }
     }
 
-    /// Waits for a share of the scarce resource that this kind of reader uses, if it uses one.
-    pub async fn acquire_permit(&self) -> Option<SemaphorePermit<'static>> {
-        let semaphore = match self {
-            Reader::Http(_) => &permits::SOCKETS,
-            Reader::Command(_) | Reader::Systemd(_) => &permits::PROCESSES,
-            Reader::Sql(_) | Reader::OpenClaw(_) => &permits::QUERIES,
-            Reader::File(_) | Reader::Files(_) | Reader::Inline(_) | Reader::Transcripts(_) => return None,
+    /// Returns the resource that a read has to take its turn on.
+    pub fn need(&self, context: &ReadContext) -> Result<Need, ReadError> {
+        let need = match self {
+            Reader::Sql(reader) => reader.need(context)?,
+            Reader::Http(reader) => Need::Host(reader.request(context, None)?.authority().into()),
+            Reader::File(reader) => reader.pattern(context)?.need(),
+            Reader::Files(reader) => reader.pattern(context)?.need(),
+            Reader::Command(line) => command::program(line, context)?.need(),
+            Reader::Systemd(reader) => reader.need(context),
+            Reader::OpenClaw(reader) => reader.need(),
+            Reader::Transcripts(reader) => reader.pattern(context)?.need(),
+            Reader::Inline(_) => Need::Nothing,
         };
-        semaphore.acquire().await.ok()
+        Ok(need)
     }
 }

@@ -2,17 +2,15 @@
 
 use std::sync::Arc;
 
-use schemars::JsonSchema;
-use serde::Deserialize;
-use tokio::time::Instant;
-
 use super::{
     command,
     context::ReadContext,
     error::{OpenClawError, ReadError},
+    files,
     limits::{DEFAULT_TIMEOUT, Limits},
     openclaw::ItemKind,
     pattern::Pattern,
+    permits::PlannedRead,
     reader::Reader,
 };
 use crate::{
@@ -23,7 +21,10 @@ use crate::{
         setting::{Both, ByteSize, ValidationErrors},
     },
     time::{Span, TimeFormat, Zone},
+    transport::isolation::{Permit, RunClock},
 };
+use schemars::JsonSchema;
+use serde::Deserialize;
 
 const DEFAULT_MAX_SIZE: ByteSize = ByteSize(256 << 20);
 
@@ -47,6 +48,13 @@ pub struct SourceKeys {
     pub timezone: Option<Zone>,
     /// How times such as 05/01/2027 are written.
     pub time_format: Option<TimeFormat>,
+}
+
+/// A scan of transcripts whose turn has come.
+pub struct TranscriptScan {
+    pub pattern: Pattern,
+    pub permit: Permit,
+    pub limits: Limits,
 }
 
 /// Gives the column names that a job reads, which tell a table's header from its title.
@@ -113,20 +121,25 @@ impl Source {
         matches!(*self.reader, Reader::Inline(_))
     }
 
-    fn limits_starting_now(&self) -> Limits {
-        let timeout = self.keys.timeout.unwrap_or(DEFAULT_TIMEOUT);
-        let max_size = self.keys.max_size.unwrap_or(DEFAULT_MAX_SIZE);
-        Limits::starting_now(timeout, max_size)
+    pub fn timeout(&self) -> Span {
+        self.keys.timeout.unwrap_or(DEFAULT_TIMEOUT)
     }
 
-    /// Returns where a `transcripts` source's files are, and the limits of a scan that must end by `deadline`.
-    pub fn transcripts(&self, context: &ReadContext, deadline: Instant) -> Result<(Pattern, Limits), ReadError> {
+    fn max_size(&self) -> ByteSize {
+        self.keys.max_size.unwrap_or(DEFAULT_MAX_SIZE)
+    }
+
+    /// Waits for the turn of a `transcripts` source. Its scan may use the time that is left on `clock`.
+    pub async fn transcripts(&self, context: &ReadContext, clock: &RunClock) -> Result<TranscriptScan, ReadError> {
         let Reader::Transcripts(reader) = &*self.reader else { return Err(ReadError::NotTranscripts) };
+        let pattern = reader.pattern(context)?;
+        let permit = Permit::acquire(&pattern.need(), self.timeout().to_std()).await?;
 
         // The default timeout does not apply to a scan. Only a configured one shortens it.
-        let mut limits = self.limits_starting_now();
-        limits.deadline = if self.keys.timeout.is_some() { deadline.min(limits.deadline) } else { deadline };
-        Ok((reader.pattern(context)?, limits))
+        let mut limits = Limits::starting_now(self.timeout(), self.max_size());
+        let run_ends_at = tokio::time::Instant::now() + clock.remaining();
+        limits.deadline = if self.keys.timeout.is_some() { run_ends_at.min(limits.deadline) } else { run_ends_at };
+        Ok(TranscriptScan { pattern, permit, limits })
     }
 
     /// Lists the items for a job of the kind `job_kind`.
@@ -136,10 +149,8 @@ impl Source {
         context: &ReadContext,
         wanted_columns: &WantedColumns<'_>,
     ) -> Result<Rows, ReadError> {
-        let _permit = self.reader.acquire_permit().await;
-        let limits = self.limits_starting_now();
-
-        let rows = limits.enforce(self.list(job_kind, context, wanted_columns, limits)).await?;
+        let read = PlannedRead { need: self.reader.need(context)?, timeout: self.timeout(), max_size: self.max_size() };
+        let rows = read.run(|permit, limits| self.list(job_kind, context, wanted_columns, permit, limits)).await?;
         rows.check_count()?;
         Ok(rows)
     }
@@ -149,6 +160,7 @@ impl Source {
         job_kind: JobKind,
         context: &ReadContext,
         wanted_columns: &WantedColumns<'_>,
+        permit: Permit,
         limits: Limits,
     ) -> Result<Rows, ReadError> {
         let picker = self.keys.rows.as_ref();
@@ -157,13 +169,15 @@ impl Source {
         let listed = match &*self.reader {
             // These readers have a `result` of their own, and apply the `rows` expression to it themselves.
             Reader::Http(reader) => return Box::pin(reader.list(context, picker, limits)).await,
-            Reader::File(reader) => return Box::pin(reader.list(context, picker, &wanted_columns(), limits)).await,
-            Reader::Command(line) => return Box::pin(command::list(line, context, picker, limits)).await,
+            Reader::File(reader) => {
+                return Box::pin(reader.list(context, picker, &wanted_columns(), &permit, limits)).await;
+            }
+            Reader::Command(line) => return Box::pin(command::list(line, context, picker, &permit, limits)).await,
 
-            Reader::Sql(reader) => Box::pin(reader.list(context, limits)).await?,
-            Reader::Files(reader) => Box::pin(reader.list(context, limits)).await?,
-            Reader::Systemd(reader) => Box::pin(reader.list(context, limits)).await?,
-            Reader::OpenClaw(reader) => Box::pin(reader.list(job_kind, self.keys.timezone, limits)).await?,
+            Reader::Sql(reader) => Box::pin(reader.list(context, &permit, limits)).await?,
+            Reader::Files(reader) => Box::pin(files::list(reader.pattern(context)?, &permit, limits)).await?,
+            Reader::Systemd(reader) => Box::pin(reader.list(context, &permit, limits)).await?,
+            Reader::OpenClaw(reader) => Box::pin(reader.list(job_kind, self.keys.timezone, &permit, limits)).await?,
             Reader::Inline(reader) => reader.list(),
             Reader::Transcripts(_) => return Err(ReadError::TranscriptsNotListable),
         };

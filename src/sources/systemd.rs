@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
+    command,
     context::ReadContext,
     error::{CommandError, ReadError},
     limits::Limits,
@@ -20,7 +21,10 @@ use crate::{
         stamp,
     },
     time::{Cron, Span, Zone},
-    transport::process::Program,
+    transport::{
+        isolation::{Need, Permit},
+        process::Program,
+    },
 };
 
 /// systemd's month is 30.4375 days, and its year is 365.25.
@@ -49,9 +53,18 @@ impl SystemdReader {
         errors.add_if(names_a_service, "units", "name the timer, not its service");
     }
 
-    pub(super) async fn list(&self, context: &ReadContext, limits: Limits) -> Result<Rows, ReadError> {
+    /// All jobs that ask one manager share its turns.
+    pub(super) fn need(&self, context: &ReadContext) -> Need {
+        Program::new(vec!["systemctl".into(), self.manager().into()], &context.dir).need()
+    }
+
+    fn manager(&self) -> &'static str {
+        if self.user { "--user" } else { "--system" }
+    }
+
+    pub(super) async fn list(&self, context: &ReadContext, permit: &Permit, limits: Limits) -> Result<Rows, ReadError> {
         let timer_names = self.units.iter().map(|unit| format!("{}.timer", unit.trim_end_matches(".timer"))).collect();
-        let timers = self.show(TIMER_PROPERTIES, timer_names, context, limits).await?;
+        let timers = self.show(TIMER_PROPERTIES, timer_names, context, permit, limits).await?;
 
         let service_names: Vec<String> =
             parse_units(&timers).filter_map(|timer| timer.get("Unit")).map(str::to_owned).collect();
@@ -59,7 +72,7 @@ impl SystemdReader {
         let services = if service_names.is_empty() {
             String::new()
         } else {
-            self.show(SERVICE_PROPERTIES, service_names, context, limits).await?
+            self.show(SERVICE_PROPERTIES, service_names, context, permit, limits).await?
         };
 
         Ok(timer_rows(&timers, &services, Zone::of_host()))
@@ -71,17 +84,17 @@ impl SystemdReader {
         properties: &str,
         units: Vec<String>,
         context: &ReadContext,
+        permit: &Permit,
         limits: Limits,
     ) -> Result<String, ReadError> {
-        let manager = if self.user { "--user" } else { "--system" };
-        let options = ["systemctl", manager, "show", "--all", "--no-pager", "--property", properties, "--"];
+        let options = ["systemctl", self.manager(), "show", "--all", "--no-pager", "--property", properties, "--"];
         let argv = options.map(String::from).into_iter().chain(units).collect();
 
         let mut program = Program::new(argv, &context.dir);
         // Some times ignore --timestamp, and are always printed in the local zone.
         program.env = vec![("TZ".into(), "UTC".into()), ("LC_ALL".into(), "C".into())];
 
-        let output = program.run(None, Some(limits.max_size)).await.map_err(ReadError::Transport)?;
+        let output = command::run(program, permit, limits).await?.output;
         if output.exit_code != 0 {
             return Err(CommandError::SystemctlFailed { outcome: output.describe() }.into());
         }

@@ -19,7 +19,7 @@ use crate::{
     model::{Details, Finding, Language, Time, Verdict},
     sources::{Answer, Connections, FileFacts, ProbeResult, ReadContext, ReadError},
     time::{self, TimeReader},
-    transport::blocking,
+    transport::isolation::compute,
 };
 
 /// A check that could not be made is tried once more, after this long.
@@ -209,17 +209,21 @@ impl Checker {
             zone,
             private_hosts: self.task.private_hosts.clone(),
         };
-        let (probed, mut details) = match run_probe(check, &read_context).await {
-            Ok(answer) => answer,
+        match self.try_sample(check, read_context).await {
+            Ok(sample) => sample,
             Err(cause) => {
                 let finding = Finding::blind("unreachable", cause.to_string());
-                return Sample { finding, observation: Observation::NoAnswer, file: None };
+                Sample { finding, observation: Observation::NoAnswer, file: None }
             }
-        };
+        }
+    }
+
+    async fn try_sample(&self, check: &Check, read_context: ReadContext) -> Result<Sample, ReadError> {
+        let (probed, mut details) = run_probe(check, &read_context).await?;
 
         let expect = check.expect.clone();
         let language = self.config.settings.language;
-        blocking(move || {
+        let judge = move |probed: Option<ProbeResult>| {
             let mut scope = read_context.scope;
             if let Some(probed) = &probed {
                 scope = scope.with("result", probed.result.clone());
@@ -238,8 +242,11 @@ impl Checker {
             let observation = observation_of(&assessment, probed.as_ref(), &reads);
             let finding = finding_of(assessment, &reads, language).with_details(details);
             Sample { finding, observation, file }
-        })
-        .await
+        };
+        match probed {
+            Some(probed) => probed.judge_off_async(|probed| judge(Some(probed))).await,
+            None => Ok(compute(|| judge(None)).await),
+        }
     }
 }
 

@@ -62,6 +62,8 @@ pub enum ProcessError {
     EmptyArgv,
     #[error("cannot start `{program}`: {cause}")]
     Spawn { program: String, cause: io::Error },
+    #[error("cannot start `{program}`, because roundsman is short of processes or open files: {cause}")]
+    Shortage { program: String, cause: io::Error },
     #[error("cannot start `{program}`: there is no folder {}", cwd.display())]
     MissingCwd { program: String, cwd: PathBuf },
     #[error("cannot wait for `{program}`: {cause}")]

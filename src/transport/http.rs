@@ -2,6 +2,8 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
+    error::Error,
+    io,
     net::SocketAddr,
     sync::LazyLock,
     time::Duration,
@@ -20,6 +22,7 @@ use super::{
     CaFile, address,
     buffer::{LimitExceeded, append_within},
     error::{HttpError, ReachError},
+    isolation, lookup,
     reach::Reach,
 };
 use crate::model::{
@@ -65,6 +68,14 @@ struct ClientOptions {
     reach: Reach,
     proxied: bool,
     system_roots: SystemRoots,
+    user: User,
+}
+
+/// Who a client is for. Readers share neither connections nor name lookups with what delivers alerts.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum User {
+    Reader,
+    Other,
 }
 
 /// Whether a client loads the system's root certificates.
@@ -76,13 +87,22 @@ enum SystemRoots {
 
 /// Returns the client for this URL. It follows no redirects, because callers decide which headers may go along.
 pub fn client_for(url: &Url, extra_roots: Option<&CaFile>, reach: Reach) -> Result<Client, String> {
+    shared_client(url, extra_roots, reach, User::Other)
+}
+
+/// Returns the client with which a source or a probe asks for this URL. It follows no redirects either.
+pub fn reader_client_for(url: &Url, extra_roots: Option<&CaFile>, reach: Reach) -> Result<Client, String> {
+    shared_client(url, extra_roots, reach, User::Reader)
+}
+
+fn shared_client(url: &Url, extra_roots: Option<&CaFile>, reach: Reach, user: User) -> Result<Client, String> {
     static CLIENTS: LazyLock<Mutex<HashMap<ClientOptions, Client>>> = LazyLock::new(Mutex::default);
 
     let proxied = may_be_proxied(url);
     // Loading the system's certificates takes time and memory, so a client that needs no TLS goes without them.
     let may_need_tls = proxied || url.scheme() == "https";
     let system_roots = if may_need_tls { SystemRoots::Load } else { SystemRoots::Skip };
-    let options = ClientOptions { extra_roots: extra_roots.cloned(), reach, proxied, system_roots };
+    let options = ClientOptions { extra_roots: extra_roots.cloned(), reach, proxied, system_roots, user };
 
     let mut clients = CLIENTS.lock();
     if let Some(client) = clients.get(&options) {
@@ -115,7 +135,10 @@ fn build_client(options: &ClientOptions, system_roots: SystemRoots) -> reqwest::
     if !options.proxied {
         builder = builder.no_proxy();
     }
-    if options.reach != Reach::Anywhere {
+    if options.user == User::Reader && isolation::has_few_descriptors() {
+        builder = builder.pool_max_idle_per_host(0);
+    }
+    if options.user == User::Reader || options.reach != Reach::Anywhere {
         builder = builder.dns_resolver(GuardedResolver { reach: options.reach.clone(), proxied: options.proxied });
     }
     builder.build()
@@ -135,8 +158,8 @@ impl Resolve for GuardedResolver {
         let is_proxy = self.proxied && PROXY_HOSTS.iter().any(|proxy| proxy == name.as_str());
         let reach = if is_proxy { Reach::Anywhere } else { self.reach.clone() };
         Box::pin(async move {
-            let found = tokio::net::lookup_host((name.as_str(), 0)).await?;
-            let allowed = within_reach(&reach, name.as_str(), found)?;
+            let found = lookup::addresses_of(name.as_str()).await?;
+            let allowed = within_reach(&reach, name.as_str(), found.into_iter())?;
             Ok(Box::new(allowed.into_iter()) as Addrs)
         })
     }
@@ -174,11 +197,16 @@ pub async fn check_before_proxy(url: &Url, reach: &Reach) -> Result<(), String> 
     let Some(name) = url.domain() else { return Ok(()) };
 
     // A name that does not resolve here is let through, because it may be known only to the proxy.
-    let lookup = tokio::net::lookup_host((name, 0));
-    if let Ok(Ok(found)) = tokio::time::timeout(LOOKUP_BEFORE_PROXY, lookup).await {
-        within_reach(reach, name, found)?;
+    if let Ok(Ok(found)) = tokio::time::timeout(LOOKUP_BEFORE_PROXY, lookup::addresses_of(name)).await {
+        within_reach(reach, name, found.into_iter())?;
     }
     Ok(())
+}
+
+/// Whether a request failed because this process has run out of descriptors.
+pub fn is_shortage(error: &reqwest::Error) -> bool {
+    let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
+    causes.any(|cause| cause.downcast_ref::<io::Error>().is_some_and(isolation::is_shortage))
 }
 
 /// Describes why a request failed, without the URL that reqwest's own message has and that may be secret.

@@ -5,16 +5,20 @@ mod buffer;
 mod command_line;
 mod error;
 pub mod http;
+pub mod isolation;
+mod lookup;
 mod page;
 pub mod process;
 pub mod reach;
 mod trust;
 
 pub use command_line::CommandLine;
+pub use error::ProcessError;
 pub use page::Page;
 pub use trust::CaFile;
 
-/// Runs work that blocks, or that computes for long, off the async threads.
+/// Runs the blocking work of sinks, reloads and requests off the async threads. Readers must not use it, because
+/// their work can hang; they have `isolation`.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     match tokio::task::spawn_blocking(work).await {
         Ok(outcome) => outcome,

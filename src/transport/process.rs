@@ -17,6 +17,7 @@ use tokio::{
 use super::{
     buffer::{LimitExceeded, append_keeping_end, append_within},
     error::ProcessError,
+    isolation::{Need, is_shortage, on_reader_thread},
 };
 use crate::model::{
     setting::{ByteSize, resolve_path},
@@ -73,40 +74,70 @@ impl Program {
     ///
     /// Standard output beyond `max_stdout` is an error. With no such limit, only its end is kept.
     pub async fn run(&self, input: Option<&[u8]>, max_stdout: Option<ByteSize>) -> Result<Output, String> {
-        let (name, arguments) = self.argv.split_first().ok_or(ProcessError::EmptyArgv)?;
         let stdin = if input.is_some() { Stdio::piped() } else { Stdio::null() };
-        let mut child = self.spawn(name, arguments, stdin)?;
-
-        let guard = KillGroupOnDrop::of(&child);
-        let output = communicate(&mut child, name, input, max_stdout).await?;
-        // What a finished program started on purpose, such as a requeued task, may go on.
-        guard.disarm();
-        Ok(output)
+        let program = self.clone();
+        // A start that hangs must not keep one of the few threads that `transport::blocking` has.
+        let running = on_reader_thread(move || program.start(stdin)).await?;
+        Ok(running.finish(input, max_stdout).await?)
     }
 
-    /// Starts the program as the leader of a new process group.
-    fn spawn(&self, name: &str, arguments: &[String], stdin: Stdio) -> Result<Child, ProcessError> {
-        // A name with no slash is looked up in PATH.
-        let path = if name.contains('/') { resolve_path(&self.dir, name) } else { name.into() };
+    /// Returns what a reader needs a permit for, to run the program.
+    pub fn need(&self) -> Need {
+        let mut paths = vec![self.cwd.clone()];
+        paths.extend(self.path());
+        Need::Command { argv: self.argv.as_slice().into(), paths }
+    }
 
-        let mut command = Command::new(path);
+    /// Returns the program's file, or `None` for a name with no slash, which is looked up in PATH.
+    fn path(&self) -> Option<PathBuf> {
+        let name = self.argv.first().filter(|name| name.contains('/'))?;
+        Some(resolve_path(&self.dir, name))
+    }
+
+    /// Starts the program as the leader of a new process group. It blocks if the program or `cwd` is on a mount that
+    /// hangs.
+    pub fn start(&self, stdin: Stdio) -> Result<RunningProgram, ProcessError> {
+        let (name, arguments) = self.argv.split_first().ok_or(ProcessError::EmptyArgv)?;
+
+        let mut command = Command::new(self.path().unwrap_or_else(|| name.into()));
         for variable in PRIVATE_VARIABLES {
             command.env_remove(variable);
         }
         command.args(arguments).envs(self.env.iter().cloned()).current_dir(&self.cwd).process_group(0);
         command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped());
 
-        command.spawn().map_err(|cause| self.spawn_error(name, cause))
+        let child = command.spawn().map_err(|cause| self.spawn_error(name, cause))?;
+        Ok(RunningProgram { guard: KillGroupOnDrop::of(&child), child, name: name.clone() })
     }
 
     /// Tells a missing working directory from a missing program, for which the system gives the same error.
     fn spawn_error(&self, name: &str, cause: io::Error) -> ProcessError {
         let program = name.to_owned();
-        if self.cwd.is_dir() {
+        // `fork` gives EAGAIN when no more processes are allowed.
+        if is_shortage(&cause) || cause.kind() == io::ErrorKind::WouldBlock {
+            ProcessError::Shortage { program, cause }
+        } else if self.cwd.is_dir() {
             ProcessError::Spawn { program, cause }
         } else {
             ProcessError::MissingCwd { program, cwd: self.cwd.clone() }
         }
+    }
+}
+
+/// A program that has been started. Dropping it kills the program and its children.
+pub struct RunningProgram {
+    guard: KillGroupOnDrop,
+    child: Child,
+    name: String,
+}
+
+impl RunningProgram {
+    /// Waits for the program's end. The arguments are those of `Program::run`.
+    pub async fn finish(mut self, input: Option<&[u8]>, max_stdout: Option<ByteSize>) -> Result<Output, ProcessError> {
+        let output = communicate(&mut self.child, &self.name, input, max_stdout).await?;
+        // What a finished program started on purpose, such as a requeued task, may go on.
+        self.guard.disarm();
+        Ok(output)
     }
 }
 

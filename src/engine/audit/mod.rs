@@ -1,8 +1,11 @@
 //! Produces a job's findings: gathers its inputs, applies its rule and makes its probes. It records nothing.
 
 mod blocking;
+mod failure;
+mod logs;
 mod observer;
 mod run;
+mod stream;
 
 pub(super) use blocking::{MAX_QUICK_ROWS, off_async_if};
 pub use observer::Observer;

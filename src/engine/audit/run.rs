@@ -3,20 +3,19 @@
 use std::{panic::AssertUnwindSafe, sync::Arc};
 
 use futures_util::FutureExt;
-use tokio::{sync::Mutex, task::block_in_place, time::Instant};
+use tokio::sync::Mutex;
 
-use super::{MAX_QUICK_ROWS, Observer, off_async_if};
+use super::{MAX_QUICK_ROWS, Observer, failure::SourceFailure, logs::add_logs, off_async_if, stream::follow_stream};
 use crate::{
-    agents::transcripts::{self, ScanRequest, Turn},
-    audits::{Context, Inputs, Outcome, StreamRule},
+    audits::{Context, Inputs, Outcome},
     config::{Config, Job},
     engine::probes,
     expr::Scope,
     formats::Rows,
     incidents::JobState,
     model::{Details, Finding, Secrets, Time, say},
-    sources::{ReadError, Source},
-    time::{Span, TimeReader},
+    time::TimeReader,
+    transport::isolation::RunClock,
 };
 
 /// Which of a job's subjects a run judges.
@@ -25,17 +24,6 @@ pub enum Coverage {
     All,
     /// The subjects that were unknown, and those that are new.
     OnlyUnknown,
-}
-
-/// Why a run got nothing from its source.
-#[derive(Debug, thiserror::Error)]
-enum SourceFailure {
-    #[error(transparent)]
-    Unreadable(#[from] ReadError),
-    #[error("{0}")]
-    UnreadableTranscripts(String),
-    #[error("no complete answer within the job's `timeout` ({0})")]
-    TimedOut(Span),
 }
 
 /// Makes the context in which the job's rule judges at the time `now`.
@@ -74,8 +62,12 @@ pub async fn run(
     observer: Option<Arc<dyn Observer>>,
 ) -> Outcome {
     let context = Arc::new(context(job, config, now));
+    // The scheduler gives each run a clock, to tell how long it has waited. `check` does not.
+    let clock = RunClock::current().unwrap_or_default();
+    clock.start(job.timeout.to_std());
+    let auditing = clock.measure(gather_and_judge(job, &context, job_state, coverage, &clock, observer));
     // A panic on one job's data must show as a finding about that job, and not as silence.
-    let result = AssertUnwindSafe(gather_and_judge(job, &context, job_state, coverage, observer)).catch_unwind().await;
+    let result = AssertUnwindSafe(auditing).catch_unwind().await;
     let mut outcome = match result {
         Ok(Ok(outcome)) => outcome,
         Ok(Err(failure)) => source_error(&failure, &context),
@@ -97,24 +89,27 @@ async fn gather_and_judge(
     context: &Arc<Context>,
     job_state: &Mutex<JobState>,
     coverage: Coverage,
+    clock: &RunClock,
     observer: Option<Arc<dyn Observer>>,
 ) -> Result<Outcome, SourceFailure> {
-    let deadline = Instant::now() + job.timeout.to_std();
     if let Some(rule) = job.audit.stream()
         && let Some(source) = &job.listing.source
     {
         // Boxed, so that the runs of the other kinds do not keep room for it.
-        return Box::pin(follow_stream(rule, source, context, job_state, deadline)).await;
+        return Box::pin(follow_stream(job, rule, source, context, job_state, clock)).await;
     }
 
-    let rows = read_rows(job, context, deadline).await?;
+    let rows = read_rows(job, context, clock).await?;
     if let Some(observer) = &observer
         && let Some(rows) = &rows
     {
         observer.listed(rows, &|row| job.listing.explain(row, &context.scope));
     }
     let row_count = rows.as_ref().map_or(0, |rows| rows.items.len());
-    let inputs = read_logs(job, rows, context);
+    let inputs = match rows {
+        Some(rows) if job.audit.log_files(context).is_some() => Box::pin(add_logs(job, rows, context, clock)).await,
+        rows => Inputs::from(rows),
+    };
 
     let mut outcome = {
         let job_state = job_state.lock().await;
@@ -124,32 +119,21 @@ async fn gather_and_judge(
 
     if !outcome.targets.is_empty() {
         let targets = std::mem::take(&mut outcome.targets);
-        let mut probed = probes::probe_all(targets, job, context, deadline, observer).await;
+        let mut probed = probes::probe_all(targets, job, context, clock, observer).await;
         outcome.judged.append(&mut probed);
     }
     Ok(outcome)
 }
 
 /// Reads the job's source. Returns `None` for a job that has none.
-async fn read_rows(job: &Job, context: &Context, deadline: Instant) -> Result<Option<Rows>, SourceFailure> {
+async fn read_rows(job: &Job, context: &Context, clock: &RunClock) -> Result<Option<Rows>, SourceFailure> {
     let Some(source) = &job.listing.source else { return Ok(None) };
     let read_context = context.read_context(&job.dir);
     let columns = || job.listing.columns(&job.audit.kind());
 
-    match tokio::time::timeout_at(deadline, source.read(job.audit.job_kind(), &read_context, &columns)).await {
-        Ok(Ok(rows)) => Ok(Some(rows)),
-        Ok(Err(cause)) => Err(SourceFailure::Unreadable(cause)),
-        Err(_elapsed) => Err(SourceFailure::TimedOut(job.timeout)),
-    }
-}
-
-/// Adds the logs that the rows name, if the job's kind judges by logs.
-fn read_logs(job: &Job, rows: Option<Rows>, context: &Context) -> Inputs {
-    let Some(log_files) = job.audit.log_files(context) else { return Inputs::from(rows) };
-    match rows {
-        Some(rows) if !rows.items.is_empty() => block_in_place(|| Inputs::with_logs(rows, &log_files, context)),
-        no_items => Inputs::from(no_items),
-    }
+    let reading = std::pin::pin!(source.read(job.audit.job_kind(), &read_context, &columns));
+    let rows = clock.limit(reading).await.ok_or(SourceFailure::TimedOut(job.timeout))??;
+    Ok(Some(rows))
 }
 
 /// Applies the job's rule, and puts the targets in the order in which they are to be probed.
@@ -161,33 +145,6 @@ fn judge(job: &Job, inputs: Inputs, job_state: &JobState, coverage: Coverage, co
     // The targets that the last runs did not reach go first, the longest waiting before the others.
     outcome.targets.sort_by_cached_key(|target| job_state.waiting_since(&target.subject).unwrap_or(Time::MAX_UTC));
     outcome
-}
-
-/// Feeds a rule the turns that are new since its last run. The job's state is not locked while they are read.
-async fn follow_stream(
-    rule: &dyn StreamRule,
-    source: &Source,
-    context: &Context,
-    job_state: &Mutex<JobState>,
-    deadline: Instant,
-) -> Result<Outcome, SourceFailure> {
-    let mut stream_run = rule.open(&*job_state.lock().await, context);
-
-    let start = stream_run.start();
-    let (pattern, limits) = source.transcripts(&context.read_context(&context.dir), deadline)?;
-    let scanned = block_in_place(|| {
-        let wanted = ScanRequest {
-            earlier: &start.cursors,
-            horizon: start.horizon,
-            began: start.began,
-            settled_before: stream_run.settled_before(),
-            each: &mut |turn: &Turn, changed_at| stream_run.take(turn, changed_at),
-        };
-        transcripts::scan(&pattern, context.times.clone(), limits, wanted)
-    });
-    let scanned = scanned.map_err(SourceFailure::UnreadableTranscripts)?;
-
-    Ok(stream_run.judge(scanned, &*job_state.lock().await))
 }
 
 fn sanitize(outcome: &mut Outcome, secrets: &Secrets) {

@@ -71,7 +71,7 @@ impl HttpReader {
         let reach = self.reach(&hop.url, hop.chosen_by, private_hosts);
         reach.check_url(&hop.url).map_err(ReadError::Transport)?;
         http::check_before_proxy(&hop.url, &reach).await.map_err(ReadError::Transport)?;
-        let client = http::client_for(&hop.url, self.ca_file.as_ref(), reach).map_err(ReadError::Transport)?;
+        let client = http::reader_client_for(&hop.url, self.ca_file.as_ref(), reach).map_err(ReadError::Transport)?;
 
         let mut builder = client.request(hop.method.clone(), hop.url.clone());
         if let Some(body) = hop.body {
@@ -80,7 +80,11 @@ impl HttpReader {
         // The configured headers come last, so that they replace the guessed content type.
         builder = builder.headers(hop.headers.clone());
 
-        builder.send().await.map_err(|error| ReadError::Transport(http::describe(error)))
+        match builder.send().await {
+            Ok(response) => Ok(response),
+            Err(error) if http::is_shortage(&error) => Err(ReadError::NoSocket),
+            Err(error) => Err(ReadError::Transport(http::describe(error))),
+        }
     }
 }
 

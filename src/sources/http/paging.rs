@@ -17,7 +17,7 @@ use crate::{
         error::{HttpError, ReadError},
         limits::Limits,
     },
-    transport::{Page, blocking},
+    transport::{Page, isolation::compute},
 };
 
 const MAX_PAGES: usize = 10_000;
@@ -58,7 +58,7 @@ impl HttpReader {
             let scope = context.scope.clone();
             let picker = picker.cloned();
             let next = self.next.clone();
-            let parsed = blocking(move || parse_page(page, &scope, picker, next)).await;
+            let parsed = compute(move || parse_page(page, &scope, picker, next)).await;
             let ParsedPage { rows, next_url } = parsed.map_err(|cause| on_page(page_number, cause))?;
             all_rows.append(rows)?;
 

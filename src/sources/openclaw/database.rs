@@ -101,8 +101,9 @@ impl Table {
 }
 
 /// Reads the jobs and runs. Returns `None` if there is no database, or if it is from before jobs moved into it.
+/// It blocks, as opening a `ReadOnlyDatabase` does.
 pub async fn read(path: &Path, history: History, limits: Limits) -> Result<Option<Store>, ReadError> {
-    if none_if_missing(tokio::fs::metadata(path).await, path)?.is_none() {
+    if none_if_missing(std::fs::metadata(path), path)?.is_none() {
         return Ok(None);
     }
     loop {

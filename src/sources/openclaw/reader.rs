@@ -12,7 +12,7 @@ use crate::{
         limits::Limits,
     },
     time::Zone,
-    transport::blocking,
+    transport::isolation::{Need, Permit, block_on},
 };
 
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -49,22 +49,33 @@ impl ItemKind {
 }
 
 impl OpenClawReader {
+    pub fn need(&self) -> Need {
+        Need::path(self.path.0.clone())
+    }
+
     /// Lists the items for a job of the kind `job_kind`. `gateway_zone` applies to cron lines that name no zone.
-    pub async fn list(&self, job_kind: JobKind, gateway_zone: Option<Zone>, limits: Limits) -> Result<Rows, ReadError> {
+    pub async fn list(
+        &self,
+        job_kind: JobKind,
+        gateway_zone: Option<Zone>,
+        permit: &Permit,
+        limits: Limits,
+    ) -> Result<Rows, ReadError> {
+        let reader = self.clone();
+        permit.run(move || reader.list_blocking(job_kind, gateway_zone, limits)).await
+    }
+
+    fn list_blocking(&self, job_kind: JobKind, gateway_zone: Option<Zone>, limits: Limits) -> Result<Rows, ReadError> {
         let item_kind = ItemKind::for_job_kind(job_kind).ok_or(OpenClawError::UnsupportedJobKind)?;
         let history = item_kind.history();
 
-        let folder = self.path.0.clone();
-        let settings = blocking(move || files::read_settings(&folder, limits)).await?;
+        let folder = &self.path.0;
+        let settings = files::read_settings(folder, limits)?;
 
         // The database comes first, because a stale jobs.json can outlive the move into it.
-        let store = match database::read(&self.path.0.join(files::DATABASE), history, limits).await? {
+        let store = match block_on(database::read(&folder.join(files::DATABASE), history, limits))? {
             Some(store) => store,
-            None => {
-                let folder = self.path.0.clone();
-                let jobs_file = settings.jobs_file.clone();
-                blocking(move || files::read_store(&folder, &jobs_file, history, limits)).await?
-            }
+            None => files::read_store(folder, &settings.jobs_file, history, limits)?,
         };
 
         let rows = match item_kind {

@@ -10,7 +10,7 @@ use sqlx::{
 use super::{
     params::Param,
     results::{Cell, binary, collect_rows, number},
-    server::{IdleConnections, Server, database_time_limit},
+    server::{Server, connect, database_time_limit},
 };
 use crate::{
     expr::{Value, parse_json, unreadable},
@@ -37,19 +37,21 @@ pub(super) fn connect_options(server: Server<'_>) -> sqlx::Result<MySqlConnectOp
 
 /// Runs the query through SQL's own PREPARE and EXECUTE. That accepts one statement only, and returns
 /// every column as text, whatever its type.
+///
+/// It uses the `idle` connection if there is one, and returns the connection for the next query.
 pub(super) async fn query(
     server: Server<'_>,
     sql: &str,
     params: &[Param],
     zone: Tz,
-    idle: &IdleConnections<MySqlConnection>,
+    idle: Option<MySqlConnection>,
     limits: Limits,
-) -> Result<Rows, ReadError> {
+) -> Result<(Rows, MySqlConnection), ReadError> {
     check_only_reads(sql)?;
 
     // The zone is given as an offset, because many servers have no table of zone names.
     let utc_offset = crate::time::now().with_timezone(&zone).offset().fix().to_string();
-    let mut connection = match idle.take() {
+    let mut connection = match idle {
         Some(connection) => connection,
         None => connect_and_prepare(server, sql, &utc_offset, limits).await?,
     };
@@ -63,9 +65,7 @@ pub(super) async fn query(
         }
         Err(error) => return Err(error),
     };
-
-    idle.put(connection);
-    Ok(rows)
+    Ok((rows, connection))
 }
 
 /// Opens a read-only session, in which the query is prepared under the name `roundsman`.
@@ -75,7 +75,7 @@ async fn connect_and_prepare(
     utc_offset: &str,
     limits: Limits,
 ) -> sqlx::Result<MySqlConnection> {
-    let mut connection = connect_options(server)?.timezone(utc_offset.to_owned()).connect().await?;
+    let mut connection = connect(connect_options(server)?.timezone(utc_offset.to_owned())).await?;
 
     let version: String = sqlx::query_scalar("SELECT VERSION()").fetch_one(&mut connection).await?;
     // Later probes reuse the session, and each of them may take a whole `timeout`.

@@ -10,7 +10,7 @@ use sqlx::{
 use super::{
     params::{Param, check_param_count},
     results::{Cell, binary, collect_rows, number},
-    server::{IdleConnections, Server, database_time_limit},
+    server::{Server, connect, database_time_limit},
 };
 use crate::{
     expr::{Value, parse_json, unreadable},
@@ -65,17 +65,19 @@ pub(super) fn connect_options(server: Server<'_>) -> sqlx::Result<PgConnectOptio
 
 /// Runs the query through SQL's own PREPARE and EXECUTE. That accepts one statement only, lets the
 /// server choose each parameter's type, and returns every column as text, whatever its type.
+///
+/// It uses the `idle` connection if there is one, and returns the connection for the next query.
 pub(super) async fn query(
     server: Server<'_>,
     sql: &str,
     params: &[Param],
     zone: Tz,
-    idle: &IdleConnections<PgConnection>,
+    idle: Option<PgConnection>,
     limits: Limits,
-) -> Result<Rows, ReadError> {
-    let mut connection = match idle.take() {
+) -> Result<(Rows, PgConnection), ReadError> {
+    let mut connection = match idle {
         Some(connection) => connection,
-        None => connect_options(server)?.connect().await?,
+        None => connect(connect_options(server)?).await?,
     };
     begin_read_only(&mut connection, zone, limits).await?;
 
@@ -88,8 +90,7 @@ pub(super) async fn query(
     let rows = collect_rows(stream, limits, decode_cell).await?;
 
     connection.execute(sqlx::raw_sql(AssertSqlSafe(format!("DEALLOCATE {statement}; ROLLBACK")))).await?;
-    idle.put(connection);
-    Ok(rows)
+    Ok((rows, connection))
 }
 
 /// Every setting is local to the transaction, because a pooler may lend the session to another client after it.

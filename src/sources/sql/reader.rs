@@ -1,5 +1,7 @@
 //! The `sql` reader's settings, and the choice of a database engine by its URL.
 
+use std::sync::{Arc, OnceLock};
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -7,7 +9,7 @@ use super::{
     mysql,
     params::Param,
     postgres,
-    server::{Connections, Server},
+    server::{Connections, OpenConnection, Server, address_of},
     sqlite,
 };
 use crate::{
@@ -19,7 +21,10 @@ use crate::{
         error::{ReadError, SqlError},
         limits::Limits,
     },
-    transport::CaFile,
+    transport::{
+        CaFile,
+        isolation::{Need, Permit},
+    },
 };
 
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -33,6 +38,11 @@ pub struct SqlReader {
     params: Vec<Expr>,
     /// With it, the server's certificate and name are verified.
     ca_file: Option<CaFile>,
+    /// To this server or file, over all jobs. Default: 8.
+    max_connections: Option<usize>,
+    /// The server's address, once it has been worked out from the URL.
+    #[serde(skip)]
+    address: OnceLock<Arc<str>>,
 }
 
 enum Engine<'a> {
@@ -54,25 +64,49 @@ impl SqlReader {
     }
 
     pub fn check(&self, variables: &[&str], errors: &mut ValidationErrors) {
-        if let Err(error) = self.check_url() {
+        if let Err(error) = self.address() {
             errors.add("url", error.to_string());
         }
         if looks_like_template(&self.query) {
             errors.add("query", "a query is not a template; write $1 (? on MySQL) and pass the value in `params`");
         }
         errors.add_if(self.query.trim().is_empty(), "query", "`query` is empty");
+        errors.add_if(self.max_connections == Some(0), "max_connections", "`max_connections` must be at least 1");
         for param in &self.params {
             param.check("params", variables, errors);
         }
     }
 
-    fn check_url(&self) -> Result<(), ReadError> {
-        match self.engine()? {
-            Engine::Sqlite { .. } => {}
-            Engine::Postgres(server) => drop(postgres::connect_options(server)?),
-            Engine::MySql(server) => drop(mysql::connect_options(server)?),
+    /// Returns where the database is. It fails if the URL is not valid.
+    fn address(&self) -> Result<&Arc<str>, ReadError> {
+        if let Some(address) = self.address.get() {
+            return Ok(address);
         }
-        Ok(())
+        let address = match self.engine()? {
+            Engine::Sqlite { path } => path.into(),
+            Engine::Postgres(server) => {
+                let options = postgres::connect_options(server)?;
+                address_of(options.get_host(), options.get_port(), options.get_socket())
+            }
+            Engine::MySql(server) => {
+                let options = mysql::connect_options(server)?;
+                address_of(options.get_host(), options.get_port(), options.get_socket())
+            }
+        };
+        Ok(self.address.get_or_init(|| address))
+    }
+
+    pub fn need(&self, context: &ReadContext) -> Result<Need, ReadError> {
+        let max_connections = self.max_connections;
+        match self.engine()? {
+            Engine::Sqlite { path } => {
+                let path = resolve_path(&context.dir, path);
+                Ok(Need::Files { name: path.clone(), start: path, max_readers: max_connections })
+            }
+            Engine::Postgres(_) | Engine::MySql(_) => {
+                Ok(Need::Database { address: self.address()?.clone(), max_connections })
+            }
+        }
     }
 
     /// Evaluates the `params` expressions.
@@ -86,10 +120,10 @@ impl SqlReader {
     }
 
     /// Runs the query once, on a connection of its own.
-    pub async fn list(&self, context: &ReadContext, limits: Limits) -> Result<Rows, ReadError> {
+    pub async fn list(&self, context: &ReadContext, permit: &Permit, limits: Limits) -> Result<Rows, ReadError> {
         let params = self.params(&context.scope)?;
         let connections = Connections::default();
-        let rows = self.query(&params, context, &connections, limits).await;
+        let rows = self.query(&params, context, &connections, permit, limits).await;
         connections.close().await;
         rows
     }
@@ -100,15 +134,27 @@ impl SqlReader {
         params: &[Param],
         context: &ReadContext,
         connections: &Connections,
+        permit: &Permit,
         limits: Limits,
     ) -> Result<Rows, ReadError> {
         let sql = &self.query;
+        let address = self.address()?;
         match self.engine()? {
-            Engine::Sqlite { path } => sqlite::query(&resolve_path(&context.dir, path), sql, params, limits).await,
-            Engine::Postgres(server) => {
-                postgres::query(server, sql, params, context.zone, &connections.postgres, limits).await
+            Engine::Sqlite { path } => {
+                sqlite::query(resolve_path(&context.dir, path), sql, params, permit, limits).await
             }
-            Engine::MySql(server) => mysql::query(server, sql, params, context.zone, &connections.mysql, limits).await,
+            Engine::Postgres(server) => {
+                let idle = connections.take(address, permit).await.and_then(OpenConnection::into_postgres);
+                let (rows, connection) = postgres::query(server, sql, params, context.zone, idle, limits).await?;
+                connections.put(address, OpenConnection::Postgres(connection));
+                Ok(rows)
+            }
+            Engine::MySql(server) => {
+                let idle = connections.take(address, permit).await.and_then(OpenConnection::into_mysql);
+                let (rows, connection) = mysql::query(server, sql, params, context.zone, idle, limits).await?;
+                connections.put(address, OpenConnection::MySql(connection));
+                Ok(rows)
+            }
         }
     }
 }

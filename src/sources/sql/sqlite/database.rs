@@ -14,10 +14,13 @@ use sqlx::{
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::wal::{Registration, RestingState, resting_state};
-use crate::sources::{
-    error::{ReadError, SqlError},
-    limits::Limits,
-    sql::server::database_time_limit,
+use crate::{
+    sources::{
+        error::{ReadError, SqlError},
+        limits::Limits,
+        sql::server::database_time_limit,
+    },
+    transport::isolation::abandonment,
 };
 
 /// A running query checks for cancellation after this many of SQLite's instructions.
@@ -28,6 +31,9 @@ const INSTRUCTIONS_BETWEEN_CHECKS: i32 = 1000;
 /// Opening a resting WAL database, even read-only, creates `-wal` and `-shm` files. If roundsman owned those,
 /// they could lock out the database's owner, and under systemd it may not create them at all. So a resting
 /// database is opened as immutable, and must be read again if it changed meanwhile.
+///
+/// Opening and closing block, and a file that hangs keeps the driver's thread. So the daemon uses a database only
+/// inside `Permit::run`, which does not give the read's seat back before the driver has answered.
 pub struct ReadOnlyDatabase {
     pub connection: SqliteConnection,
     path: PathBuf,
@@ -49,7 +55,7 @@ pub enum Snapshot {
 impl ReadOnlyDatabase {
     /// Opens a database. A query on it reads up to `rows_ahead` rows before they are asked for.
     pub async fn open(path: &Path, rows_ahead: usize, limits: Limits) -> Result<ReadOnlyDatabase, ReadError> {
-        let resting_state = resting_state(path.to_owned()).await?;
+        let resting_state = resting_state(path)?;
         let is_immutable = resting_state.is_some();
         let registration = Registration::new(path, is_immutable);
 
@@ -64,7 +70,7 @@ impl ReadOnlyDatabase {
         let mut connection =
             options.connect().await.map_err(|cause| SqlError::CannotOpen { path: path.to_owned(), cause })?;
 
-        let cancellation = CancellationToken::new();
+        let cancellation = abandonment();
         restrict(&mut connection, cancellation.clone(), limits).await?;
         Ok(ReadOnlyDatabase {
             connection,
@@ -99,7 +105,9 @@ impl ReadOnlyDatabase {
         drop(self.cancel_on_drop);
         self.connection.close().await?;
 
-        if self.resting_state.is_some() && resting_state(self.path).await? != self.resting_state {
+        // A read that has been given up must not be made again.
+        let is_wanted = !abandonment().is_cancelled();
+        if is_wanted && self.resting_state.is_some() && resting_state(&self.path)? != self.resting_state {
             return Ok(Snapshot::Changed);
         }
         Ok(Snapshot::Consistent)

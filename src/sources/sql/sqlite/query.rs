@@ -1,6 +1,9 @@
 //! Runs a read-only query on SQLite.
 
-use std::{ffi::CString, path::Path};
+use std::{
+    ffi::CString,
+    path::{Path, PathBuf},
+};
 
 use sqlx::{
     AssertSqlSafe, Executor, Row, SqlSafeStr, SqliteConnection, Statement, TypeInfo, ValueRef, sqlite::SqliteRow,
@@ -17,13 +20,26 @@ use crate::{
             results::{Cell, binary, collect_rows},
         },
     },
+    transport::isolation::{Permit, block_on},
 };
 
 const ROWS_AHEAD: usize = 512;
 
-/// Runs the query, and runs it again if the database changed under it.
-pub async fn query(path: &Path, sql: &str, params: &[Param], limits: Limits) -> Result<Rows, ReadError> {
+pub async fn query(
+    path: PathBuf,
+    sql: &str,
+    params: &[Param],
+    permit: &Permit,
+    limits: Limits,
+) -> Result<Rows, ReadError> {
     check_single_statement(sql)?;
+    let sql = sql.to_owned();
+    let params = params.to_vec();
+    permit.run(move || block_on(query_until_consistent(&path, &sql, &params, limits))).await
+}
+
+/// Runs the query, and runs it again if the database changed under it.
+async fn query_until_consistent(path: &Path, sql: &str, params: &[Param], limits: Limits) -> Result<Rows, ReadError> {
     loop {
         let mut database = ReadOnlyDatabase::open(path, ROWS_AHEAD, limits).await?;
         let rows = query_once(&mut database.connection, sql, params, limits).await;

@@ -1,48 +1,61 @@
-//! Recognises a database in WAL mode that nobody has open.
+//! Recognises a database in WAL mode that nobody has open. Everything here blocks.
 
 use std::{
+    collections::HashMap,
     fs::{self, File},
     io::Read,
     path::{Path, PathBuf},
+    sync::{Arc, LazyLock, Weak},
     time::SystemTime,
 };
 
 use parking_lot::Mutex;
 
-use crate::{sources::error::FileError, transport::blocking};
+use crate::sources::error::FileError;
 
 /// The offset in a database's header of its write version, which is 2 in WAL mode.
 const WRITE_VERSION_OFFSET: usize = 18;
 
-/// The databases that this process is querying.
+/// How each of this process's queries on one database has opened it: whether as immutable.
 ///
 /// Closing any descriptor of a file releases all of this process's locks on that file. So a header is read
 /// by hand only while no query relies on such a lock.
-static OPEN_DATABASES: Mutex<Vec<OpenDatabase>> = Mutex::new(Vec::new());
+type Queries = Mutex<Vec<bool>>;
 
-#[derive(Clone, PartialEq)]
-struct OpenDatabase {
-    real_path: PathBuf,
-    is_immutable: bool,
+/// Each database has a lock of its own, so that a header that cannot be read holds up no other database.
+fn queries_on(real_path: &Path) -> Arc<Queries> {
+    static DATABASES: LazyLock<Mutex<HashMap<PathBuf, Weak<Queries>>>> = LazyLock::new(Mutex::default);
+
+    let mut databases = DATABASES.lock();
+    if let Some(queries) = databases.get(real_path).and_then(Weak::upgrade) {
+        return queries;
+    }
+    databases.retain(|_, queries| queries.strong_count() > 0);
+    let queries = Arc::default();
+    databases.insert(real_path.to_owned(), Arc::downgrade(&queries));
+    queries
 }
 
-/// Keeps a database in `OPEN_DATABASES` until it is dropped.
-pub struct Registration(OpenDatabase);
+/// Lists a query among those of its database until it is dropped.
+pub struct Registration {
+    queries: Arc<Queries>,
+    is_immutable: bool,
+}
 
 impl Registration {
     pub fn new(path: &Path, is_immutable: bool) -> Self {
         let real_path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-        let database = OpenDatabase { real_path, is_immutable };
-        OPEN_DATABASES.lock().push(database.clone());
-        Registration(database)
+        let queries = queries_on(&real_path);
+        queries.lock().push(is_immutable);
+        Registration { queries, is_immutable }
     }
 }
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        let mut open_databases = OPEN_DATABASES.lock();
-        if let Some(index) = open_databases.iter().position(|database| *database == self.0) {
-            open_databases.swap_remove(index);
+        let mut queries = self.queries.lock();
+        if let Some(index) = queries.iter().position(|&is_immutable| is_immutable == self.is_immutable) {
+            queries.swap_remove(index);
         }
     }
 }
@@ -55,12 +68,8 @@ pub struct RestingState {
 }
 
 /// Returns the database's state, or `None` if it is in use or is not in WAL mode.
-pub async fn resting_state(path: PathBuf) -> Result<Option<RestingState>, FileError> {
-    blocking(move || resting_state_blocking(path)).await
-}
-
-fn resting_state_blocking(path: PathBuf) -> Result<Option<RestingState>, FileError> {
-    let real_path = path.canonicalize().map_err(|error| FileError::unreadable(&path, error))?;
+pub fn resting_state(path: &Path) -> Result<Option<RestingState>, FileError> {
+    let real_path = path.canonicalize().map_err(|error| FileError::unreadable(path, error))?;
 
     let mut wal_path = real_path.clone().into_os_string();
     wal_path.push("-wal");
@@ -69,9 +78,9 @@ fn resting_state_blocking(path: PathBuf) -> Result<Option<RestingState>, FileErr
         return Ok(None);
     }
 
-    let metadata = fs::metadata(&real_path).map_err(|error| FileError::unreadable(&path, error))?;
+    let metadata = fs::metadata(&real_path).map_err(|error| FileError::unreadable(path, error))?;
     if !metadata.is_file() {
-        return Err(FileError::NotAFile(path));
+        return Err(FileError::NotAFile(path.to_owned()));
     }
     match metadata.modified() {
         Ok(modified) if uses_wal(&real_path) => Ok(Some(RestingState { modified, size: metadata.len() })),
@@ -80,10 +89,11 @@ fn resting_state_blocking(path: PathBuf) -> Result<Option<RestingState>, FileErr
 }
 
 fn uses_wal(real_path: &Path) -> bool {
+    let queries = queries_on(real_path);
     // The lock is held while the header is read, so that no query can start on this file meanwhile.
-    let open_databases = OPEN_DATABASES.lock();
-    if let Some(database) = open_databases.iter().find(|database| database.real_path == real_path) {
-        return database.is_immutable;
+    let open_queries = queries.lock();
+    if let Some(&is_immutable) = open_queries.first() {
+        return is_immutable;
     }
 
     let mut header = [0; 20];
