@@ -15,7 +15,7 @@ use super::heartbeat::Reception;
 use crate::{
     audits::{Judged, Outcome, Past},
     config::{Config, SINK_SUBJECT},
-    engine::{ClusterView, Engine, StoppedLoop},
+    engine::{Agreement, ClusterView, Engine, StoppedLoop},
     incidents::JobState,
     model::{Details, Finding, OWN_JOB, Time, Verdict, say},
     store::{LeaseKey, SinkFault, SinkTrouble},
@@ -27,10 +27,14 @@ const HEARTBEAT_SUBJECT: &str = "heartbeat";
 const LOOP_SUBJECT: &str = "loop";
 /// In a cluster, each instance has these subjects of its own, with its address after a slash.
 const INSTANCE_SUBJECTS: [&str; 3] = [RELOAD_SUBJECT, HEARTBEAT_SUBJECT, LOOP_SUBJECT];
+const CONFIGURATION_SUBJECT: &str = "configuration";
 const SCHEDULE_SUBJECT: &str = "schedule/";
 const SINK_DOWN_AFTER: TimeDelta = TimeDelta::minutes(10);
 /// A job cannot keep its schedule once this many runs in a row have lasted into the next slot.
 const TOO_MANY_OVERRUNS: u32 = 3;
+/// How many of the tables that differ between instances are named in the summary, and how many in the details.
+const TABLES_IN_SUMMARY: usize = 5;
+const TABLES_IN_DETAILS: usize = 50;
 
 /// What only the daemon's loop knows about its health.
 #[derive(Default)]
@@ -75,6 +79,11 @@ pub fn judge(engine: &Engine, symptoms: &Symptoms, job_state: &JobState) -> Outc
     }
     if let Some(subject) = instance_subject(LOOP_SUBJECT, cluster.as_ref()) {
         occasional.push(loop_finding(&subject, engine.loops.stopped().first(), &config));
+    }
+    if let Some(cluster) = &cluster
+        && engine.holds_lease(LeaseKey::Job(OWN_JOB))
+    {
+        occasional.push(configuration_finding(&cluster.agreement, &config));
     }
     occasional.retain(|finding| finding.verdict == Verdict::Fail || job_state.is_failing(finding.subject.as_deref()));
     findings.extend(occasional);
@@ -254,6 +263,37 @@ fn loop_finding(subject: &str, stopped: Option<&StoppedLoop>, config: &Config) -
     let summary =
         say!(language, "a part of roundsman has stopped: {stopped}", "roundsman 有一部分已停止运行：{stopped}");
     Finding::new(subject, Verdict::Fail, "loop_stopped", summary)
+}
+
+fn configuration_finding(agreement: &Agreement, config: &Config) -> Finding {
+    let language = config.settings.language;
+    match agreement {
+        Agreement::Agreed => {
+            let summary = say!(language, "the instances' configurations agree", "各实例的配置已一致");
+            Finding::new(CONFIGURATION_SUBJECT, Verdict::Pass, "agreed", summary)
+        }
+        Agreement::Unsettled => {
+            let summary = say!(language, "the instances' configurations are being compared", "正在比较各实例的配置");
+            Finding::new(CONFIGURATION_SUBJECT, Verdict::Pass, Finding::NOT_DUE, summary)
+        }
+        Agreement::Differs { tables, groups } => {
+            let mut named = tables[..tables.len().min(TABLES_IN_SUMMARY)].join(", ");
+            if tables.len() > TABLES_IN_SUMMARY {
+                let others = tables.len() - TABLES_IN_SUMMARY;
+                named += &say!(language, " and {others} more", " 及另外 {others} 项");
+            }
+            let sides: Vec<String> = groups.iter().map(|group| group.join(", ")).collect();
+            let sides = sides.join(" | ");
+            let summary = say!(
+                language,
+                "the instances' configurations differ in {named}, so alerts depend on which instance does the work: {sides}",
+                "各实例的配置在 {named} 上不一致，告警结果将取决于由哪个实例执行：{sides}"
+            );
+            let listed = &tables[..tables.len().min(TABLES_IN_DETAILS)];
+            let details = Details::new().with("differing", listed).with("instances", groups);
+            Finding::new(CONFIGURATION_SUBJECT, Verdict::Fail, "configuration_differs", summary).with_details(details)
+        }
+    }
 }
 
 /// Returns `None` if the job has left the configuration.
