@@ -227,12 +227,14 @@ fn an_outbox_that_has_stopped_turning_stops_the_heartbeat() {
     busy_hook.server.wait_for(1);
 
     let mut store = watched.site.sqlite("state/roundsman.db");
-    store.execute("ALTER TABLE alerts RENAME COLUMN body TO lost");
+    // The store still works, and so does the other sink. Only this sink's worker cannot get past the spoilt alert.
+    store.execute("UPDATE alerts SET body = '?' || body");
     wait_until("/healthz to fail", || daemon.page("/healthz").status == 503);
+    assert!(daemon.status()["daemon"]["stalled"].as_str().unwrap().contains("nothing is being sent to the sink busy"));
     watched.assert_heartbeat_has_stopped(&daemon, &more);
 
     busy_hook.answer_with(200);
-    store.execute("ALTER TABLE alerts RENAME COLUMN lost TO body");
+    store.execute("UPDATE alerts SET body = ltrim(body, '?')");
     wait_until("the heartbeat", || watched.has_heard_at_changed_url());
     assert_eq!(busy_hook.wait_for(1)[0]["subject"], "a");
 }

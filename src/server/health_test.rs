@@ -61,9 +61,9 @@ impl Fixture {
     }
 
     /// Sets `heartbeat_url`, which makes a heartbeat due at once.
-    fn make_heartbeat_due(&self) {
+    async fn make_heartbeat_due(&self) {
         let setting = format!("heartbeat_url = 'http://{}/'", self.monitor.local_addr().unwrap());
-        self.engine.replace_config(load(&self.folder, &setting));
+        self.engine.adopt_config(load(&self.folder, &setting)).await.unwrap();
     }
 
     async fn hears_heartbeat_within(&self, limit: Duration) -> bool {
@@ -91,7 +91,7 @@ async fn a_scheduler_that_has_stopped_turning_is_not_healthy() {
     wait_for_healthz(server, 200).await;
 
     // Nothing polls the loop now, so it stands still as a blocked one does.
-    fixture.make_heartbeat_due();
+    fixture.make_heartbeat_due().await;
     wait_for_healthz(server, 503).await;
     assert_eq!(fixture.health.verdict(), Some(Stall::Scheduler));
     assert!(!fixture.hears_heartbeat_within(Duration::ZERO).await);
@@ -122,7 +122,7 @@ async fn a_self_watch_that_hangs_is_not_healthy() {
     }
     wait_for_healthz(server, 503).await;
     assert_eq!(fixture.health.verdict(), Some(Stall::Loop(hung)));
-    fixture.make_heartbeat_due();
+    fixture.make_heartbeat_due().await;
     assert!(!fixture.hears_heartbeat_within(SEVERAL_TICKS).await);
 
     drop(lock_that_self_watch_needs);
@@ -142,7 +142,7 @@ async fn task_loops_that_have_died_are_not_healthy_and_are_reported() {
         tasks
     };
     let server = fixture.start_server(tokio::task::spawn_blocking(start_and_die).await.unwrap()).await;
-    fixture.make_heartbeat_due();
+    fixture.make_heartbeat_due().await;
     tokio::spawn(fixture.scheduler());
 
     wait_for_healthz(server, 503).await;
