@@ -218,6 +218,8 @@ impl Tasks {
         transaction.track_executing_run(&mut run);
         transaction.commit().await?;
         if confirms_go_ahead {
+            // The commit may have waited for a locked store, and the work starts only now.
+            self.timers.renew_lease(&run.id, run.lease_ms);
             self.notify_waiters();
         }
         Ok(run)
