@@ -202,7 +202,7 @@ fn a_kept_row_is_stored_without_its_secret_and_probed_with_the_present_one() {
     site.configure(&config(""));
     daemon.reload();
     let alert = &hook.wait_for(1)[0];
-    assert_eq!(alert["level"], "P3", "{alert}");
+    assert_eq!(alert["verdict"], "unknown", "{alert}");
     assert!(alert.to_string().contains("a secret that the configuration no longer has"), "{alert}");
 }
 
