@@ -8,7 +8,7 @@ use std::{fs, io, path::Path};
 use serde::{Deserialize, Serialize};
 
 use super::{atomic_file, loaded::Config, role::Role};
-use crate::model::setting::Secret;
+use crate::model::{JobId, setting::Secret};
 
 /// The group whose members can read the report token.
 pub const GROUP: &str = "roundsman-report";
@@ -20,7 +20,8 @@ const SERVICE_MAIN_FILE: &str = "/etc/roundsman/roundsman.toml";
 #[derive(Serialize, Deserialize)]
 pub struct Contact {
     pub url: String,
-    /// The tasks that have a contract. A user outside the group must not run those unchecked either.
+    /// The present and former names of the tasks that have a contract. A user outside the group must not run those
+    /// unchecked either.
     pub(super) contracts: Vec<String>,
 }
 
@@ -55,7 +56,10 @@ pub fn publish(config: &Config, generated_token: impl FnOnce(&Path, &str) -> any
 
 fn write_files(config: &Config, token: &Secret) -> io::Result<()> {
     let mut contracts = config.disabled_contracts.clone();
-    contracts.extend(config.tasks.keys().filter(|task| config.has_contract(task)).cloned());
+    for task in config.tasks.values().filter(|task| task.contract.has_conditions()) {
+        contracts.push(task.name.clone());
+        contracts.extend(task.profile.renamed_from.iter().map(|former| JobId::parse(former).name().to_owned()));
+    }
     let contact = Contact { url: config.server.listen.local_url(), contracts };
 
     let folder = Path::new(FOLDER);
