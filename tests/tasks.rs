@@ -125,8 +125,12 @@ fn a_slip_in_the_main_file_cuts_no_client_off_from_the_running_daemon() {
     }
     assert_eq!(lines(&hook.wait_for(1), &["event", "reason"]), ["opened run_failed"]);
 
-    // The token is lost with its key, and the work still matters more.
+    // A token that is lost with its key is taken from the daemon's saved copy.
     site.write("roundsman.toml", good.replace("report_token", "report_tokne"));
+    assert_eq!(site.run(&["exec", "backup", "--strict", "--", "echo", "ran"]).exits(0).stdout, "ran\n");
+
+    // Without that copy there is no token, and the work still matters more.
+    std::fs::remove_dir_all(site.path("home/.local/state")).unwrap();
     let ran = site.run(&["exec", "backup", "--", "echo", "ran"]).exits(0);
     assert!(ran.stdout == "ran\n" && ran.stderr.contains("without reporting"), "{}", ran.stderr);
     assert_eq!(site.run(&["exec", "backup", "--strict", "--", "echo", "ran"]).exits(2).stdout, "");
