@@ -287,3 +287,25 @@ fn an_error_inside_http_200_is_no_delivery() {
         assert_eq!([tried.code == 0, !tried.stdout.contains("`ok_when`")], [is_delivered; 2], "{}", tried.stdout);
     }
 }
+
+#[test]
+fn a_body_is_sent_as_the_type_for_which_it_was_escaped() {
+    let types = [
+        ("title={{ title }}", "application/x-www-form-urlencoded"),
+        ("msg[title]={{ title }}&app-id=7", "application/x-www-form-urlencoded"),
+        (r#"{"title": {{ title }}}"#, "application/json"),
+        ("[{{ title }}]", "application/json"),
+        ("{{ alert | tojson }}", "application/json"),
+        ("{{ title }}", "text/plain; charset=utf-8"),
+        ("level={{ alert.level }} and {{ title }}", "text/plain; charset=utf-8"),
+    ];
+    for (body, content_type) in types {
+        let hook = Hook::new();
+        let site = Site::new(&format!("{}body = '{body}'", hook.sink("hook")));
+        site.run(&["test-sink", "--subject", "a&b=c"]).exits(0);
+
+        let request = &hook.server.requests()[0];
+        assert_eq!(request.header("content-type"), content_type, "{body}");
+        assert_eq!(request.body.contains("a%26b%3Dc"), content_type.ends_with("urlencoded"), "{}", request.body);
+    }
+}

@@ -79,6 +79,36 @@ pub struct InPath;
 #[derive(Clone)]
 pub struct InBody;
 
+/// What a request's body is. It decides both how values are escaped into the body, and its `Content-Type`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum BodyType {
+    Json,
+    Form,
+    Text,
+}
+
+impl BodyType {
+    /// Tells the type from a body, or from the fixed text of its template.
+    pub fn of(body: &str) -> BodyType {
+        let body = body.trim_start();
+        if body.starts_with('{') || is_json_array(body) {
+            BodyType::Json
+        } else if is_form(body) {
+            BodyType::Form
+        } else {
+            BodyType::Text
+        }
+    }
+
+    pub fn content_type(self) -> &'static str {
+        match self {
+            BodyType::Json => "application/json",
+            BodyType::Form => "application/x-www-form-urlencoded",
+            BodyType::Text => "text/plain; charset=utf-8",
+        }
+    }
+}
+
 impl Place for InText {
     fn escape(_: Position<'_>) -> Escape {
         Escape::Text
@@ -109,13 +139,11 @@ impl Place for InPath {
 
 impl Place for InBody {
     fn escape(position: Position<'_>) -> Escape {
-        let body = position.whole.trim_start();
-        if body.starts_with(['{', '[']) {
-            if ends_inside_json_string(position.before) { Escape::InsideJsonString } else { Escape::Json }
-        } else if is_form(body) {
-            Escape::Query
-        } else {
-            Escape::Text
+        match BodyType::of(position.whole) {
+            BodyType::Json if ends_inside_json_string(position.before) => Escape::InsideJsonString,
+            BodyType::Json => Escape::Json,
+            BodyType::Form => Escape::Query,
+            BodyType::Text => Escape::Text,
         }
     }
 
@@ -132,10 +160,15 @@ pub fn is_glob(text: &str) -> bool {
     text.contains(['*', '?', '['])
 }
 
+/// Whether a body is in brackets as a whole. An alert's title only starts with one, as in `[P1] backup`.
+fn is_json_array(body: &str) -> bool {
+    body.starts_with('[') && body.trim_end().ends_with(']')
+}
+
 /// Whether a body starts with `name=` and has no spaces.
 fn is_form(body: &str) -> bool {
     let Some((name, _)) = body.split_once('=') else { return false };
-    let is_field_name = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    let is_field_name = !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-.[]%+$:".contains(c));
     is_field_name && !body.contains(' ')
 }
 

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     expr::{
-        Expr, InBody, Scope, Template, Value,
+        BodyType, Expr, InBody, Scope, Template, Value,
         value::{as_flag, as_number, is_given},
     },
     model::{
@@ -137,8 +137,7 @@ impl Webhook {
             Ok(())
         };
 
-        let is_json = body.trim_start().starts_with(['{', '[']);
-        set("content-type", if is_json { "application/json" } else { "text/plain; charset=utf-8" })?;
+        set("content-type", BodyType::of(body).content_type())?;
         set("webhook-id", &message.id)?;
 
         // Each attempt is signed anew, because receivers refuse a timestamp that is minutes old.
