@@ -125,7 +125,7 @@ impl Outbox {
 
     /// Updates the list of stranded sinks. If the store cannot be read, the list stays as it is.
     pub async fn count_stranded(&self) {
-        if let Ok(backlogs) = self.context.store.backlogs().await {
+        if let Ok(backlogs) = self.context.store.sinks_with_backlog().await {
             self.set_stranded(backlogs.keys());
         }
     }
@@ -139,14 +139,14 @@ impl Outbox {
     /// Learns of the alerts that other instances have queued, and of how their sinks are doing.
     pub async fn sync(&self) -> store::Result<()> {
         let store = &self.context.store;
-        let backlogs = store.backlogs().await?;
+        let backlogs = store.sinks_with_backlog().await?;
         let mut stored_troubles = store.sink_troubles().await?;
         self.set_stranded(backlogs.keys());
 
         let config = self.context.config();
         for sink in config.sinks.keys() {
             let has_work = match backlogs.get(sink) {
-                Some(backlog) => backlog.pending > 0,
+                Some(has_pending) => *has_pending,
                 // Another instance may have discarded the backlog, and then the worker must clear the trouble.
                 None => self.trouble(sink).is_some(),
             };

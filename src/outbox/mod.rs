@@ -1,11 +1,13 @@
 //! Takes queued alerts to their sinks, with one worker for each sink: hours, batching, pacing and retries.
 
+mod backoff;
 mod dispatcher;
 mod health;
 mod plan;
-mod retry;
+mod retries;
 mod shared;
+mod trouble;
 mod worker;
 
+pub use backoff::backoff;
 pub use dispatcher::Outbox;
-pub use retry::backoff;

@@ -1,6 +1,6 @@
-//! Decides what to do with a sink's backlog, without any I/O.
+//! Decides what to do with the waiting deliveries of some incidents, without any I/O.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use crate::{
     model::{Event, Level, Time},
@@ -8,15 +8,16 @@ use crate::{
 };
 
 /// A message, as the ids of its alerts.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone)]
 pub struct Batch {
-    pub id: String,
-    pub created_at: Time,
+    pub key: MessageKey,
     pub alerts: Vec<i64>,
     /// The alerts that were set aside, each of which gets only a line.
     pub meanwhile: Vec<i64>,
     /// Those of the alerts' incidents that the sink has heard of before.
     pub known_incidents: Vec<i64>,
+    /// Once some recipients have the message, those who have yet to get it.
+    pub owed: Option<BTreeSet<String>>,
 }
 
 impl Batch {
@@ -29,30 +30,36 @@ impl Batch {
         sort_by_urgency(&mut deliveries);
         let follow_ups = deliveries.iter().filter(|delivery| !delivery.is_first);
         Batch {
-            id: key.id,
-            created_at: key.created_at,
+            key,
+            owed: deliveries.first().and_then(|delivery| delivery.owed.clone()),
             alerts: deliveries.iter().map(|delivery| delivery.alert).collect(),
             meanwhile,
             known_incidents: follow_ups.map(|delivery| delivery.incident).collect(),
         }
     }
+
+    /// Puts deliveries back into the messages in which they were tried.
+    pub fn regroup(deliveries: Vec<Waiting>) -> impl Iterator<Item = Batch> {
+        let mut messages: BTreeMap<MessageKey, Vec<Waiting>> = BTreeMap::new();
+        for mut delivery in deliveries {
+            if let Some(key) = delivery.message.take() {
+                messages.entry(key).or_default().push(delivery);
+            }
+        }
+        messages.into_iter().map(|(key, deliveries)| Batch::new(key, deliveries))
+    }
 }
 
 #[derive(Debug, Default)]
 pub struct Plan {
-    /// The messages that have been tried, oldest first. They are repeated as they are.
-    pub tried: Vec<Batch>,
     /// The deliveries that may go into new messages: the most urgent first, and in order within an incident.
     pub ready: Vec<Waiting>,
-    /// The alerts that get a line in the next message, including those in `to_set_aside`.
-    pub aside: Vec<i64>,
+    /// The deliveries that wait behind another of their incident.
+    blocked: Vec<Waiting>,
     /// The alerts that are to be recorded as set aside.
     pub to_set_aside: Vec<i64>,
     /// The alerts that are to be recorded as skipped.
     pub to_skip: Vec<i64>,
-    pub has_parked: bool,
-    /// The earliest time at which an alert stops waiting for the rest of its run.
-    pub recheck_at: Option<Time>,
 }
 
 /// An incident's pending deliveries that are not yet in a message, oldest first.
@@ -63,44 +70,52 @@ struct IncidentQueue {
     is_blocked: bool,
 }
 
-/// Plans a backlog. `outside_hours` says whether an alert raised at a time had to wait for the sink's `hours`.
+/// Plans all that waits of some incidents. `outside_hours` says whether an alert raised at a time had to wait for the
+/// sink's `hours`.
 pub fn plan(waiting: Vec<Waiting>, now: Time, outside_hours: impl Fn(Time) -> bool) -> Plan {
-    let mut plan = Plan::default();
-    let mut tried: BTreeMap<MessageKey, Vec<Waiting>> = BTreeMap::new();
     let mut queues: BTreeMap<i64, IncidentQueue> = BTreeMap::new();
-
     for delivery in waiting {
+        // A message that some recipients have holds back only the recipients whom it is owed.
+        if delivery.state == DeliveryState::Aside || delivery.owed.is_some() {
+            continue;
+        }
+
         let queue = queues.entry(delivery.incident).or_default();
-        if let Some(message) = delivery.message.clone() {
-            if delivery.state != DeliveryState::Aside {
-                queue.is_blocked = true;
-            }
-            tried.entry(message).or_default().push(delivery);
-        } else if delivery.state == DeliveryState::Aside {
-            plan.aside.push(delivery.alert);
-        } else if delivery.state == DeliveryState::Parked {
+        if delivery.message.is_some() || delivery.state == DeliveryState::Parked || delivery.not_before > now {
             queue.is_blocked = true;
-            plan.has_parked = true;
-        } else if delivery.not_before > now {
-            queue.is_blocked = true;
-            if plan.recheck_at.is_none_or(|so_far| delivery.not_before < so_far) {
-                plan.recheck_at = Some(delivery.not_before);
-            }
         } else {
             queue.deliveries.push(delivery);
         }
     }
 
+    let mut plan = Plan::default();
     for queue in queues.into_values() {
         plan.add_incident(queue, &outside_hours);
     }
-    plan.aside.extend(&plan.to_set_aside);
     sort_by_urgency(&mut plan.ready);
-    plan.tried = tried.into_iter().map(|(key, deliveries)| Batch::new(key, deliveries)).collect();
     plan
 }
 
 impl Plan {
+    /// Returns the alerts whose stored urgency must change, by their new one. If the plan covers the whole backlog,
+    /// the stored order does not matter, and only whether a delivery is blocked is kept true.
+    pub fn new_urgencies(&self, is_whole_backlog: bool) -> BTreeMap<i64, Vec<i64>> {
+        let mut changes: BTreeMap<i64, Vec<i64>> = BTreeMap::new();
+        for delivery in self.blocked.iter().filter(|delivery| delivery.urgency != Waiting::BLOCKED) {
+            changes.entry(Waiting::BLOCKED).or_default().push(delivery.alert);
+        }
+
+        let urgencies = urgencies_by_incident(&self.ready);
+        for delivery in &self.ready {
+            let urgency = urgencies[&delivery.incident].to_stored();
+            let matters = !is_whole_backlog || delivery.urgency == Waiting::BLOCKED;
+            if matters && urgency != delivery.urgency {
+                changes.entry(urgency).or_default().push(delivery.alert);
+            }
+        }
+        changes
+    }
+
     fn add_incident(&mut self, queue: IncidentQueue, outside_hours: impl Fn(Time) -> bool) {
         let IncidentQueue { mut deliveries, is_blocked } = queue;
         let Some((first, later)) = deliveries.split_first() else { return };
@@ -113,7 +128,9 @@ impl Plan {
         }
 
         self.skip_needless_reminders(&mut deliveries);
-        if !is_blocked {
+        if is_blocked {
+            self.blocked.append(&mut deliveries);
+        } else {
             self.ready.append(&mut deliveries);
         }
     }
@@ -138,16 +155,30 @@ struct Urgency {
     first_alert: i64,
 }
 
-/// Sorts whole incidents by their `Urgency`, and keeps the alerts of each incident in order.
-fn sort_by_urgency(deliveries: &mut [Waiting]) {
+impl Urgency {
+    /// Returns a number from 1 to 8 that sorts as the first two fields do. The store breaks ties by the alert.
+    fn to_stored(self) -> i64 {
+        let more_urgent_levels = Level::ALL.iter().filter(|level| **level < self.most_urgent_level).count();
+        let after_open_incidents = if self.has_ended { Level::ALL.len() } else { 0 };
+        (1 + after_open_incidents + more_urgent_levels) as i64
+    }
+}
+
+fn urgencies_by_incident(deliveries: &[Waiting]) -> HashMap<i64, Urgency> {
     let mut urgencies: HashMap<i64, Urgency> = HashMap::new();
-    for delivery in deliveries.iter() {
+    for delivery in deliveries {
         let initial = Urgency { has_ended: false, most_urgent_level: delivery.level, first_alert: delivery.alert };
         let urgency = urgencies.entry(delivery.incident).or_insert(initial);
         urgency.has_ended |= delivery.event.is_end();
         urgency.most_urgent_level = urgency.most_urgent_level.min(delivery.level);
         urgency.first_alert = urgency.first_alert.min(delivery.alert);
     }
+    urgencies
+}
+
+/// Sorts whole incidents by their `Urgency`, and keeps the alerts of each incident in order.
+fn sort_by_urgency(deliveries: &mut [Waiting]) {
+    let urgencies = urgencies_by_incident(deliveries);
     deliveries.sort_by_key(|delivery| (urgencies[&delivery.incident], delivery.alert));
 }
 
@@ -178,6 +209,8 @@ mod tests {
                 not_before: Time::UNIX_EPOCH,
                 state: DeliveryState::Pending,
                 message: None,
+                urgency: 0,
+                owed: None,
             });
         }
         waiting
@@ -193,6 +226,8 @@ mod tests {
             backlog(&[(1, Opened, P3), (2, Opened, P2), (3, Opened, P1), (3, Resolved, P1), (1, Escalated, P1)]);
         let plan = plan(waiting, Time::UNIX_EPOCH, |_| false);
         assert_eq!(ready(&plan), [0, 4, 1, 2, 3]);
+        assert_eq!(plan.new_urgencies(false), [(1, vec![0, 4]), (2, vec![1]), (5, vec![2, 3])].into());
+        assert!(plan.new_urgencies(true).is_empty());
     }
 
     #[test]

@@ -1,8 +1,8 @@
-//! The task that sends one sink's alerts. In each round it plans the backlog, retries the messages that failed,
-//! and then sends new ones.
+//! The task that sends one sink's alerts. In each round it retries the messages that failed, and then makes new ones
+//! from the head of the backlog.
 
 use std::{
-    collections::HashMap,
+    collections::BTreeSet,
     panic::AssertUnwindSafe,
     sync::{Arc, atomic::Ordering},
     time::Duration,
@@ -13,13 +13,14 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{
     health::Activity,
-    plan::{Batch, Plan, plan},
-    retry::backoff,
+    plan::{Batch, plan},
+    retries::{Retries, Round},
     shared::{SinkHandle, WorkerContext},
+    trouble::{trouble_after_failure, trouble_after_success},
 };
 use crate::{
     model::Time,
-    sinks::{Message, SendError, Sink},
+    sinks::{Message, SendError, Setback, Sink},
     store::{DeliveryState, Fenced, Lease, LeaseKey, MessageKey, SinkFault, SinkTrouble, Waiting, Write},
     time,
 };
@@ -27,52 +28,20 @@ use crate::{
 /// A sink for people gathers alerts until there has been none for this long, or for `GATHER_AT_MOST` in all.
 const GATHER_UNTIL_QUIET_FOR: Duration = Duration::from_millis(700);
 const GATHER_AT_MOST: Duration = Duration::from_secs(5);
-/// A long backlog is planned afresh this often, in case something more urgent has come.
+/// The backlog is read this many deliveries at a time, unless one message takes more.
+const PAGE_SIZE: usize = 500;
+/// A page that is slow to send is read afresh this often, in case something more urgent has come.
 const REPLAN_AFTER: Duration = Duration::from_secs(2);
 const RETRY_ROUND_AFTER: Duration = Duration::from_secs(5);
 /// Outside a sink's hours, its worker polls. One sleep until the opening would not follow a step of the wall clock.
 const POLL_WHILE_CLOSED: Duration = Duration::from_secs(1);
-/// After this many failures, the fault may be in the message, and the receiver may take the next one.
-const SUSPECT_AFTER: u32 = 5;
-/// Once this many messages are being retried, the fault is taken to be the receiver's after all.
-const MOST_SUSPECTS: usize = 3;
 
-/// The state of a message that has failed, and may yet succeed.
-struct RetryState {
-    failures: u32,
-    retry_at: Instant,
-    /// The receiver answered the last attempt, so it is not down.
-    receiver_answered: bool,
-    /// The receiver asked for this wait, so it holds for other messages too.
-    wait_was_requested: bool,
-}
-
-impl RetryState {
-    /// Tells whether the message itself may be what the receiver rejects.
-    fn is_suspect(&self) -> bool {
-        self.receiver_answered && !self.wait_was_requested && self.failures >= SUSPECT_AFTER
-    }
-
-    /// Tells whether to try again now. The last round cuts a backoff short, unless the receiver asked for it.
-    fn is_due(&self, now: Instant, round: Round) -> bool {
-        self.retry_at <= now || (round == Round::Last && !self.wait_was_requested)
-    }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Round {
-    Regular,
-    /// The outbox is closing, and the worker ends after this round.
-    Last,
-}
-
-/// Why a worker stopped sending new messages.
-#[derive(PartialEq)]
-enum SendStop {
-    /// Nothing is left that may be sent now.
-    Finished,
-    /// The plan is older than `REPLAN_AFTER`.
-    PlanOutdated,
+/// The deliveries at the head of a backlog, in the order of sending.
+struct Page {
+    ready: Vec<Waiting>,
+    /// Nothing else may be sent now.
+    is_last: bool,
+    read_at: Time,
 }
 
 pub struct Worker {
@@ -82,8 +51,9 @@ pub struct Worker {
     handle: Arc<SinkHandle>,
     /// The lease for the round in progress. Between rounds it is let go, so that it can pass to another instance.
     lease: Lease,
-    /// The messages that are being retried, by id.
-    retries: HashMap<String, RetryState>,
+    retries: Retries,
+    /// `retries` has every tried message that the store has. That is not known at first, nor after a failed round.
+    knows_retries: bool,
     /// The earliest time of the next attempt, which keeps to the sink's pace.
     next_send: Instant,
     started_at: Time,
@@ -102,7 +72,8 @@ impl Worker {
             context,
             handle,
             lease: Lease::default(),
-            retries: HashMap::new(),
+            retries: Retries::default(),
+            knows_retries: false,
             next_send: Instant::now(),
             started_at: time::now(),
         }
@@ -142,6 +113,7 @@ impl Worker {
     /// Makes a round, unless the sink is another instance's. Returns when the next is due if no alert comes.
     async fn round_under_lease(&mut self, sink: &Sink, round: Round) -> Option<Instant> {
         let Some(lease) = self.context.store.lease(LeaseKey::Sink(&self.name)) else {
+            self.knows_retries = false;
             self.handle.health.lock().round_completed();
             return None;
         };
@@ -150,6 +122,8 @@ impl Worker {
         self.begin(Activity::UsingStore);
         let outcome = AssertUnwindSafe(self.send_due(sink, round)).catch_unwind().await;
         self.lease = Lease::default();
+
+        self.knows_retries &= matches!(outcome, Ok(Ok(_)));
 
         let mut health = self.handle.health.lock();
         let mut wake_at = Some(Instant::now() + RETRY_ROUND_AFTER);
@@ -176,142 +150,182 @@ impl Worker {
     async fn send_due(&mut self, sink: &Sink, round: Round) -> anyhow::Result<Option<Instant>> {
         let should_resend = self.handle.resend_requested.swap(false, Ordering::SeqCst);
         if should_resend {
-            self.retries.clear();
+            self.retries = Retries::default();
+            self.knows_retries = false;
             let mut write = Write::default();
             write.unpark(&self.name);
             self.record(write).await?;
         }
 
-        let config = self.context.config();
-        let now = time::now();
-        let began = Instant::now();
-        let outside_hours = |time: Time| !config.is_open(sink, time);
-        if outside_hours(now) {
+        if !self.context.config().is_open(sink, time::now()) {
             // Nothing is tried while the sink is closed, so its last failure says nothing about the present.
             if let Some(trouble) = self.handle.trouble.lock().as_mut() {
                 trouble.is_current = false;
             }
-            return Ok(Some(began + POLL_WHILE_CLOSED));
+            return Ok(Some(Instant::now() + POLL_WHILE_CLOSED));
         }
 
-        let is_backing_off = !self.may_start_message(sink) && self.next_retry().is_some_and(|retry| retry > began);
-        if is_backing_off && round == Round::Regular {
-            return Ok(self.next_retry());
+        if !self.knows_retries {
+            let tried = self.context.store.waiting_in_messages(&self.name).await?;
+            self.retries.replace_with(Batch::regroup(tried));
+            self.knows_retries = true;
         }
+        self.retry_failed(sink, round).await?;
+        let backlog_due_at = self.send_backlog(sink, round).await?;
+        self.retry_deferred(sink, round).await?;
 
-        let mut plan = self.plan_backlog(outside_hours).await?;
-        let any_settled = self.retry_due(sink, &plan.tried, began, round).await?;
-        if any_settled {
-            // The alerts that waited behind those messages are free now.
-            plan = self.plan_backlog(outside_hours).await?;
-        }
-        if self.send_ready(sink, &mut plan, round).await? == SendStop::PlanOutdated {
-            return Ok(Some(Instant::now()));
-        }
-
-        // A dead mailbox leaves nothing waiting, and is known to be mended only when a mail reaches it.
-        let is_partial = self.handle.trouble.lock().as_ref().is_some_and(|trouble| trouble.fault == SinkFault::Partial);
-        if !plan.has_parked && self.retries.is_empty() && !is_partial {
-            self.set_trouble(None).await?;
-        }
-
-        let recheck_at = plan.recheck_at.map(|time| Instant::now() + time::until(time));
-        Ok([self.next_retry(), recheck_at].into_iter().flatten().min())
+        self.clear_trouble_if_over().await?;
+        Ok([self.retries.next_due(), backlog_due_at].into_iter().flatten().min())
     }
 
-    fn next_retry(&self) -> Option<Instant> {
-        self.retries.values().map(|retry| retry.retry_at).min()
+    async fn clear_trouble_if_over(&self) -> anyhow::Result<()> {
+        // A dead mailbox leaves nothing waiting, and is known to be mended only when a mail reaches it.
+        let may_be_over =
+            self.handle.trouble.lock().as_ref().is_some_and(|trouble| trouble.fault != SinkFault::Partial);
+        if may_be_over && self.retries.is_empty() && !self.context.store.has_parked(&self.name).await? {
+            self.set_trouble(None).await?;
+        }
+        Ok(())
     }
 
     /// Tells whether a new message may be tried beside those that are being retried. While a receiver is down, new
     /// alerts stay out of messages, so that they leave merged once it is back.
     fn may_start_message(&self, sink: &Sink) -> bool {
-        if sink.acts() {
-            return true;
-        }
-        self.retries.len() < MOST_SUSPECTS && self.retries.values().all(RetryState::is_suspect)
+        sink.acts() || !self.retries.blames_receiver()
     }
 
-    /// Reads and plans the backlog, and records which alerts need not be sent.
-    async fn plan_backlog(&mut self, outside_hours: impl Fn(Time) -> bool) -> anyhow::Result<Plan> {
-        let now = time::now();
-        let mut waiting = self.context.store.waiting(&self.name).await?;
-        for delivery in &mut waiting {
-            // An alert from before the start does not wait: the rest of a run that a crash cut short is not coming.
-            if delivery.created_at < self.started_at {
-                delivery.not_before = now;
+    /// Repeats the failed messages whose backoff is over.
+    async fn retry_failed(&mut self, sink: &Sink, round: Round) -> anyhow::Result<()> {
+        for batch in self.retries.failed_and_due(round) {
+            self.repeat(sink, &batch, self.retries.lagging_recipients()).await?;
+        }
+        Ok(())
+    }
+
+    /// Offers the deferred messages, oldest first, to the recipients whom they are owed. A recipient who puts one off
+    /// again is not offered the later ones.
+    async fn retry_deferred(&mut self, sink: &Sink, round: Round) -> anyhow::Result<()> {
+        let mut lagging = BTreeSet::new();
+        for batch in self.retries.start_deferred_pass(round) {
+            if batch.owed.as_ref().is_some_and(|owed| !owed.is_subset(&lagging)) {
+                self.repeat(sink, &batch, lagging.clone()).await?;
+                lagging.extend(self.retries.owed(&batch.key).cloned());
             }
         }
-
-        let plan = plan(waiting, now, outside_hours);
-        self.retries.retain(|id, _| plan.tried.iter().any(|batch| batch.id == *id));
-
-        let mut write = Write::default();
-        write.set_delivery_state(&self.name, &plan.to_skip, DeliveryState::Skipped, None, now);
-        write.set_delivery_state(&self.name, &plan.to_set_aside, DeliveryState::Aside, None, now);
-        self.record(write).await?;
-        Ok(plan)
+        Ok(())
     }
 
-    /// Repeats the messages whose backoff is over. Returns whether any was sent or parked.
-    async fn retry_due(&mut self, sink: &Sink, tried: &[Batch], now: Instant, round: Round) -> anyhow::Result<bool> {
-        let mut any_settled = false;
-        for batch in tried {
-            let is_due = self.retries.get(&batch.id).is_none_or(|retry| retry.is_due(now, round));
-            if is_due {
-                let message = self.load_message(batch).await?;
-                let state = self.attempt(sink, batch, &message).await?;
-                any_settled |= state != DeliveryState::Pending;
+    /// Tries a message again, unless another instance has discarded it meanwhile.
+    async fn repeat(&mut self, sink: &Sink, batch: &Batch, lagging: BTreeSet<String>) -> anyhow::Result<()> {
+        let is_wanted = match batch.alerts.first() {
+            Some(alert) => self.context.store.is_waiting(&self.name, *alert).await?,
+            None => false,
+        };
+        if is_wanted {
+            let message = Message { lagging, ..self.load_message(batch).await? };
+            self.attempt(sink, batch, &message).await?;
+        } else {
+            self.retries.forget(&batch.key);
+        }
+        Ok(())
+    }
+
+    /// Sends new messages while the sink takes them. Returns when there will be more to send if no alert comes.
+    async fn send_backlog(&mut self, sink: &Sink, round: Round) -> anyhow::Result<Option<Instant>> {
+        while self.may_start_message(sink) {
+            let page = self.read_page(sink).await?;
+            let is_all_tried = self.send_page(sink, &page, round).await?;
+            if page.is_last && is_all_tried {
+                let release = self.context.store.next_release(&self.name, page.read_at).await?;
+                return Ok(release.map(|time| Instant::now() + time::until(time)));
+            }
+            // Between pages, a regular round gives way to reloads and retries.
+            if round == Round::Regular {
+                return Ok(Some(Instant::now()));
             }
         }
-        Ok(any_settled)
+        Ok(None)
     }
 
-    /// Sends new messages while the sink takes them.
-    async fn send_ready(&mut self, sink: &Sink, plan: &mut Plan, round: Round) -> anyhow::Result<SendStop> {
+    /// Reads the head of the backlog. New deliveries come first in the store's order, so each is read once to find its
+    /// place, or to record that it need not be sent. The head is known when a page has nothing out of place.
+    async fn read_page(&self, sink: &Sink) -> anyhow::Result<Page> {
+        let store = &self.context.store;
+        let config = self.context.config();
+        let size = sink.batch_policy().max_alerts.max(PAGE_SIZE);
+        loop {
+            self.begin(Activity::UsingStore);
+            let now = time::now();
+            let incidents = store.next_incidents(&self.name, size, now, self.started_at).await?;
+            let is_last = incidents.len() < size;
+            let mut waiting = store.waiting_of(&self.name, &incidents).await?;
+            for delivery in &mut waiting {
+                // An alert from before the start does not wait: the rest of a run that a crash cut short is not coming.
+                if delivery.created_at < self.started_at {
+                    delivery.not_before = now;
+                }
+            }
+
+            let plan = plan(waiting, now, |time| !config.is_open(sink, time));
+            let mut write = Write::default();
+            write.set_delivery_state(&self.name, &plan.to_skip, DeliveryState::Skipped, None, now);
+            write.set_delivery_state(&self.name, &plan.to_set_aside, DeliveryState::Aside, None, now);
+            for (urgency, alerts) in plan.new_urgencies(is_last) {
+                write.set_urgency(&self.name, &alerts, urgency);
+            }
+            let is_in_place = write.is_empty();
+            self.record(write).await?;
+
+            if is_last || is_in_place {
+                return Ok(Page { ready: plan.ready, is_last, read_at: now });
+            }
+        }
+    }
+
+    /// Sends a page in new messages. Returns whether it got to the end of the page.
+    async fn send_page(&mut self, sink: &Sink, page: &Page, round: Round) -> anyhow::Result<bool> {
+        if page.ready.is_empty() {
+            return Ok(true);
+        }
+
         let began = Instant::now();
-        let mut unsent = &plan.ready[..];
-        while !unsent.is_empty() && self.may_start_message(sink) {
-            if round == Round::Regular && began.elapsed() > REPLAN_AFTER {
-                return Ok(SendStop::PlanOutdated);
-            }
-
+        let mut aside = self.context.store.set_aside(&self.name).await?;
+        let mut unsent = &page.ready[..];
+        loop {
             // The lines for alerts that were set aside go into the first message only.
-            let aside = std::mem::take(&mut plan.aside);
-            let (batch, message) = self.start_message(sink, unsent, aside).await?;
-            let state = self.attempt(sink, &batch, &message).await?;
-            plan.has_parked |= state == DeliveryState::Parked;
+            let (batch, message) = self.start_message(sink, unsent, std::mem::take(&mut aside)).await?;
+            let message = Message { lagging: self.retries.lagging_recipients(), ..message };
+            let is_through = self.attempt(sink, &batch, &message).await?;
 
             let last_incident = unsent[batch.alerts.len() - 1].incident;
             unsent = &unsent[batch.alerts.len()..];
-            if state != DeliveryState::Sent {
+            if !is_through {
                 // An incident's later alerts stay behind the one that failed.
                 let held_back = unsent.iter().take_while(|delivery| delivery.incident == last_incident).count();
                 unsent = &unsent[held_back..];
             }
+
+            let is_outdated = round == Round::Regular && began.elapsed() > REPLAN_AFTER;
+            let next_page_fills_message = !page.is_last && unsent.len() < sink.batch_policy().max_alerts;
+            if unsent.is_empty() || is_outdated || next_page_fills_message || !self.may_start_message(sink) {
+                return Ok(unsent.is_empty());
+            }
         }
-        Ok(SendStop::Finished)
     }
 
     /// Makes a message of as many leading alerts as fit. Its id and alerts are recorded before it is sent, so that a
     /// retry after a crash is the same message, which the receiver can recognise.
-    async fn start_message(
-        &self,
-        sink: &Sink,
-        ready: &[Waiting],
-        mut aside: Vec<i64>,
-    ) -> anyhow::Result<(Batch, Message)> {
-        aside.sort_unstable();
+    async fn start_message(&self, sink: &Sink, ready: &[Waiting], aside: Vec<i64>) -> anyhow::Result<(Batch, Message)> {
         let key = MessageKey { id: format!("msg_{}", uuid::Uuid::new_v4().simple()), created_at: time::now() };
 
         // A draft with the most alerts that the sink allows shows how many of them fit one request.
         let candidates = ready.iter().take(sink.batch_policy().max_alerts);
         let draft_batch = Batch {
-            id: key.id.clone(),
-            created_at: key.created_at,
+            key: key.clone(),
             alerts: candidates.map(|delivery| delivery.alert).collect(),
             meanwhile: aside.clone(),
             known_incidents: Vec::new(),
+            owed: None,
         };
         let mut draft = self.load_message(&draft_batch).await?;
         sink.trim(&mut draft);
@@ -324,7 +338,7 @@ impl Worker {
 
         let mut write = Write::default();
         let all_alerts = batch.alerts.iter().chain(&batch.meanwhile).copied();
-        write.bind_message(&self.name, all_alerts, &batch.id, batch.created_at);
+        write.bind_message(&self.name, all_alerts, &batch.key.id, batch.key.created_at);
         self.record(write).await?;
         Ok((batch, message))
     }
@@ -339,12 +353,21 @@ impl Worker {
         };
         let alerts = store.alerts(&batch.alerts).await?;
         let meanwhile = store.alerts(&batch.meanwhile).await?;
-        Ok(Message { id: batch.id.clone(), created_at: batch.created_at, alerts, meanwhile, follows })
+        Ok(Message {
+            id: batch.key.id.clone(),
+            created_at: batch.key.created_at,
+            alerts,
+            meanwhile,
+            follows,
+            is_retried_soon: !self.context.closing.is_cancelled() && self.retries.is_patient_with(&batch.key),
+            owed: batch.owed.clone(),
+            lagging: BTreeSet::new(),
+        })
     }
 
     /// Sends, and only then records: a crash in between repeats the message, under the same id.
-    /// Returns the new state of the batch's alerts.
-    async fn attempt(&mut self, sink: &Sink, batch: &Batch, message: &Message) -> anyhow::Result<DeliveryState> {
+    /// Returns whether the later alerts of the batch's incidents may follow.
+    async fn attempt(&mut self, sink: &Sink, batch: &Batch, message: &Message) -> anyhow::Result<bool> {
         self.begin(Activity::Resting);
         sleep_until(self.next_send).await;
         // The store can refuse a late write, but not a late send. If the lease has lapsed, the sink's next owner may
@@ -356,91 +379,63 @@ impl Worker {
         self.next_send = Instant::now() + sink.batch_policy().gap;
 
         let now = time::now();
-        let error = sent.as_ref().err();
+        let error = sent.err().map(|error| self.retries.interpret(batch, error));
+        let is_through =
+            error.as_ref().is_none_or(|error| matches!(error, SendError::Partial(_)) || error.owed().is_some());
         let mut write = Write::default();
-        let state = self.note_outcome(batch, error, now, &mut write);
-        let trouble = self.trouble_after(error, now);
+        if is_through && self.retries.has_failed(&batch.key) {
+            write.unblock(&self.name, &batch.alerts);
+        }
+        self.note_outcome(batch, error.as_ref(), now, &mut write);
 
+        let earlier = self.handle.trouble.lock().clone();
+        let trouble = match &error {
+            Some(error) => trouble_after_failure(earlier, error, now),
+            None => trouble_after_success(earlier, batch, &self.retries),
+        };
         self.record(write).await?;
         self.set_trouble(trouble).await?;
-        Ok(state)
+        Ok(is_through)
     }
 
-    /// Logs how an attempt ended, and either schedules a retry or adds the deliveries' new state to `write`.
-    fn note_outcome(
-        &mut self,
-        batch: &Batch,
-        error: Option<&SendError>,
-        now: Time,
-        write: &mut Write,
-    ) -> DeliveryState {
+    /// Logs how an attempt ended, schedules any retry, and adds the deliveries' new state to `write`.
+    fn note_outcome(&mut self, batch: &Batch, error: Option<&SendError>, now: Time, write: &mut Write) {
         let name = self.name.as_str();
         let count = batch.alerts.len();
-        let earlier_failures = self.retries.remove(&batch.id).map_or(0, |retry| retry.failures);
-
         match error {
-            None => {
-                tracing::debug!("sink {name}: delivered {count} alerts");
-                write.set_delivery_state(name, &batch.alerts, DeliveryState::Sent, None, now);
+            None | Some(SendError::Partial(_)) => {
+                let cause = error.map(SendError::cause);
+                match cause {
+                    None => tracing::debug!("sink {name}: delivered {count} alerts"),
+                    Some(cause) => tracing::error!("sink {name}: delivered, but not to everyone: {cause}"),
+                }
+                self.retries.forget(&batch.key);
+                write.set_delivery_state(name, &batch.alerts, DeliveryState::Sent, cause, now);
                 write.set_delivery_state(name, &batch.meanwhile, DeliveryState::Noted, None, now);
-                DeliveryState::Sent
             }
-            Some(SendError::Partial(cause)) => {
-                tracing::error!("sink {name}: delivered, but not to everyone: {cause}");
-                write.set_delivery_state(name, &batch.alerts, DeliveryState::Sent, Some(cause), now);
-                write.set_delivery_state(name, &batch.meanwhile, DeliveryState::Noted, None, now);
-                DeliveryState::Sent
+            Some(SendError::Transient { cause, setback: Setback::Deferred { owed, .. }, .. }) => {
+                tracing::warn!("sink {name}: not yet delivered to everyone, trying again: {cause}");
+                self.retries.defer(batch, owed);
+                write.set_owed(name, &batch.alerts, owed, cause);
             }
             Some(SendError::Permanent(cause)) => {
                 tracing::error!(
                     "sink {name}: refused, so {count} alerts are parked until a reload or `roundsman resend`: {cause}"
                 );
-                write.set_delivery_state(name, &batch.alerts, DeliveryState::Parked, Some(cause), now);
-                write.set_delivery_state(name, &batch.meanwhile, DeliveryState::Aside, None, now);
-                DeliveryState::Parked
+                if batch.owed.is_some() {
+                    // Parking would make a new message of these alerts, for those who have them already too.
+                    self.retries.suspend_deferred();
+                } else {
+                    self.retries.forget(&batch.key);
+                    write.set_delivery_state(name, &batch.alerts, DeliveryState::Parked, Some(cause), now);
+                    write.set_delivery_state(name, &batch.meanwhile, DeliveryState::Aside, None, now);
+                }
             }
-            Some(SendError::Transient { cause, retry_after, answered }) => {
-                let failures = earlier_failures + 1;
-                let wait = backoff(failures, *retry_after);
+            Some(SendError::Transient { cause, setback, retry_after }) => {
+                let wait = self.retries.fail(batch, setback, *retry_after);
                 tracing::warn!("sink {name}: not delivered, trying again in {}s: {cause}", wait.as_secs());
-                let retry = RetryState {
-                    failures,
-                    retry_at: Instant::now() + wait,
-                    receiver_answered: *answered,
-                    wait_was_requested: retry_after.is_some(),
-                };
-                self.retries.insert(batch.id.clone(), retry);
-                DeliveryState::Pending
             }
         }
-    }
-
-    /// Returns what the sink's trouble is after an attempt, once `note_outcome` has updated the retries.
-    fn trouble_after(&self, error: Option<&SendError>, now: Time) -> Option<SinkTrouble> {
-        let earlier = self.handle.trouble.lock().clone();
-        // A refusal outlasts other outcomes, because its alerts stay parked until someone acts.
-        let was_refusing = earlier.as_ref().is_some_and(|earlier| earlier.fault == SinkFault::Refusing);
-
-        let Some(error) = error else {
-            let is_still_failing = was_refusing || !self.retries.is_empty();
-            return if is_still_failing { earlier } else { None };
-        };
-        let fault = match error {
-            SendError::Transient { .. } => SinkFault::Down,
-            SendError::Permanent(_) => SinkFault::Refusing,
-            SendError::Partial(_) => SinkFault::Partial,
-        };
-        if was_refusing && fault != SinkFault::Refusing {
-            return earlier;
-        }
-
-        let since = match earlier {
-            // A sink that missed only some recipients was still delivering, so its outage starts now.
-            Some(earlier) if earlier.fault == SinkFault::Partial && fault != SinkFault::Partial => now,
-            Some(earlier) => earlier.since,
-            None => now,
-        };
-        Some(SinkTrouble { since, fault, error: error.cause().to_owned(), is_current: true })
     }
 
     /// Sets the sink's trouble in memory, and in the store if it has changed.

@@ -1,6 +1,6 @@
 //! The kinds of sink. Every match over them is here and names each kind, so the compiler lists what a new one needs.
 
-use std::path::Path;
+use std::{path::Path, time::Duration};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -44,6 +44,16 @@ pub(super) enum Effect {
     Records,
     /// It changes something.
     Acts,
+}
+
+/// What a channel needs to know of its sink to make an attempt.
+pub(super) struct SendContext<'a> {
+    pub sink: &'a str,
+    pub language: Language,
+    /// Where relative paths start.
+    pub dir: &'a Path,
+    /// After this long, the attempt is cut off.
+    pub timeout: Duration,
 }
 
 impl Channel {
@@ -92,15 +102,16 @@ impl Channel {
         }
     }
 
-    /// Makes one attempt. Relative paths start at `dir`.
-    pub(super) async fn send(&self, message: &Message, language: Language, dir: &Path) -> SendResult {
+    /// Makes one attempt.
+    pub(super) async fn send(&self, message: &Message, context: SendContext<'_>) -> SendResult {
+        let SendContext { sink, language, dir, timeout } = context;
         match self {
             Channel::Webhook(channel) => channel.send(message, language).await,
             Channel::Feishu(channel) => channel.send(message, language).await,
-            Channel::Email(channel) => channel.send(message, language).await,
+            Channel::Email(channel) => channel.send(message, language, timeout).await,
             Channel::Log(channel) => channel.send(message, language).await,
             Channel::Command(channel) => channel.send(message, language, dir).await,
-            Channel::File(channel) => channel.send(message, language, dir).await,
+            Channel::File(channel) => channel.send(message, language, dir, sink).await,
             Channel::OpenClaw(channel) => channel.send(message, language).await,
         }
     }

@@ -6,34 +6,30 @@ use std::{
 };
 
 use lettre::{
-    AsyncSmtpTransport, AsyncTransport, Tokio1Executor,
-    address::Envelope,
     message::{
         Mailbox, MultiPart,
         header::{HeaderName, HeaderValue},
     },
-    transport::smtp::{
-        self,
-        authentication::Credentials,
-        client::{Certificate, CertificateStore, Tls, TlsParameters},
-    },
+    transport::smtp::authentication::Credentials,
 };
 use minijinja::HtmlEscape;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
+    mail_recipients::Mailing,
     message::Message,
     outcome::{SendError, SendResult},
+    smtp::{Security, Server},
     wording::{Tone, Wording},
 };
 use crate::{
     model::{
         Language, Level,
         setting::{List, Secret, ValidationErrors, text_setting},
-        text::{error_chain, one_line},
+        text::one_line,
     },
-    transport::{CaFile, blocking},
+    transport::CaFile,
 };
 
 /// The least time between two mails.
@@ -43,8 +39,6 @@ const MAX_TEXT: usize = 40_000;
 /// The most earlier mails that a `References` header names.
 const MAX_REFERENCES: usize = 20;
 const IMPLICIT_TLS_PORT: u16 = 465;
-
-type Transport = AsyncSmtpTransport<Tokio1Executor>;
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Email {
@@ -57,24 +51,16 @@ pub struct Email {
     password: Option<Secret>,
     from: Address,
     to: List<Address>,
+    /// The name with which roundsman greets the server. Default: this machine's if it has a dot, or else its address.
+    hello: Option<String>,
     ca_file: Option<CaFile>,
 }
 
-#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-enum Security {
-    Starttls,
-    Implicit,
-    None,
-}
-
-impl Security {
-    fn default_port(self) -> u16 {
-        match self {
-            Security::Starttls => 587,
-            Security::Implicit => IMPLICIT_TLS_PORT,
-            Security::None => 25,
-        }
+fn default_port(security: Security) -> u16 {
+    match security {
+        Security::Starttls => 587,
+        Security::Implicit => IMPLICIT_TLS_PORT,
+        Security::None => 25,
     }
 }
 
@@ -101,23 +87,18 @@ impl Email {
         if !is_name && self.host.parse::<Ipv6Addr>().is_err() {
             errors.add("host", "`host` is a name or address alone; the port goes in `port`");
         }
+
+        let is_hello_name =
+            |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.[]:".contains(c));
+        if !self.hello.as_deref().is_none_or(is_hello_name) {
+            errors.add("hello", "`hello` is a host's name, such as \"audit.example.com\"");
+        }
     }
 
-    pub(super) async fn send(&self, message: &Message, language: Language) -> SendResult {
-        let mail = self.render(message, language).map_err(SendError::permanent)?;
-        let transport = self.transport().await.map_err(classify)?;
-        let bytes = mail.formatted();
-        let error = match transport.send_raw(mail.envelope(), &bytes).await {
-            Ok(reply) => return Ok(format!("{} {}", reply.code(), reply.first_line().unwrap_or_default())),
-            Err(error) => error,
-        };
-
-        // One dead mailbox refuses the mail for all, so the others get theirs one by one.
-        let is_about_a_mailbox = error.status().is_some_and(|code| matches!(u16::from(code), 550..=553));
-        if is_about_a_mailbox && self.to.len() > 1 {
-            return send_to_each(&transport, mail.envelope(), &bytes).await;
-        }
-        Err(classify(error))
+    pub(super) async fn send(&self, message: &Message, language: Language, timeout: Duration) -> SendResult {
+        let mail = self.render(message, language).map_err(SendError::permanent)?.formatted();
+        let mailing = Mailing { server: self.server(), from: &self.from.0.email, mail: &mail, timeout };
+        mailing.send(self.to.iter().map(|Address(mailbox)| &mailbox.email).collect(), message).await
     }
 
     fn render(&self, message: &Message, language: Language) -> Result<lettre::Message, lettre::error::Error> {
@@ -143,75 +124,21 @@ impl Email {
         mail.multipart(MultiPart::alternative_plain_html(plain, html(&wording)))
     }
 
-    async fn transport(&self) -> Result<Transport, smtp::Error> {
+    fn server(&self) -> Server<'_> {
         let security = match self.tls {
             Some(security) => security,
             None if self.port == Some(IMPLICIT_TLS_PORT) => Security::Implicit,
             None => Security::Starttls,
         };
-        let tls = match security {
-            Security::Starttls => Tls::Required(self.tls_parameters().await?),
-            Security::Implicit => Tls::Wrapper(self.tls_parameters().await?),
-            Security::None => Tls::None,
-        };
-
-        let port = self.port.unwrap_or(security.default_port());
-        let mut builder = Transport::builder_dangerous(&self.host).port(port).tls(tls);
-        if let (Some(username), Some(password)) = (&self.username, &self.password) {
-            builder = builder.credentials(Credentials::new(username.clone(), password.expose().to_owned()));
+        let login = self.username.clone().zip(self.password.as_ref());
+        Server {
+            host: &self.host,
+            port: self.port.unwrap_or(default_port(security)),
+            security,
+            ca_file: self.ca_file.as_ref(),
+            hello: self.hello.as_deref(),
+            credentials: login.map(|(username, password)| Credentials::new(username, password.expose().to_owned())),
         }
-        Ok(builder.build())
-    }
-
-    /// Trusts the system's certificates and `ca_file`, or `ca_file` alone if the system's cannot be loaded.
-    async fn tls_parameters(&self) -> Result<TlsParameters, smtp::Error> {
-        let host = self.host.clone();
-        let ca_file = self.ca_file.clone();
-        blocking(move || {
-            let own_root = ca_file.map(|file| Certificate::from_pem(&file.pem)).transpose()?;
-            let build = |store| {
-                let mut builder = TlsParameters::builder(host.clone()).certificate_store(store);
-                if let Some(root) = &own_root {
-                    builder = builder.add_root_certificate(root.clone());
-                }
-                builder.build()
-            };
-            build(CertificateStore::Default).or_else(|_| build(CertificateStore::None))
-        })
-        .await
-    }
-}
-
-/// Sends a mail to each recipient of the envelope separately.
-async fn send_to_each(transport: &Transport, envelope: &Envelope, mail: &[u8]) -> SendResult {
-    let mut refusals = Vec::new();
-    for recipient in envelope.to() {
-        let single = Envelope::new(envelope.from().cloned(), vec![recipient.clone()]).map_err(SendError::permanent)?;
-        match transport.send_raw(&single, mail).await.map_err(classify) {
-            Ok(_) => {}
-            Err(SendError::Permanent(cause)) => refusals.push(format!("{recipient}: {cause}")),
-            Err(error) => return Err(error),
-        }
-    }
-
-    if refusals.is_empty() {
-        Ok("accepted for each recipient".into())
-    } else if refusals.len() < envelope.to().len() {
-        Err(SendError::Partial(refusals.join("; ")))
-    } else {
-        Err(SendError::Permanent(refusals.join("; ")))
-    }
-}
-
-fn classify(error: smtp::Error) -> SendError {
-    let cause = error_chain(&error);
-    if error.is_transient() {
-        SendError::not_now(cause)
-    } else if error.is_permanent() || error.is_client() {
-        // A client error is a mismatch in the settings, such as a server without STARTTLS.
-        SendError::Permanent(cause)
-    } else {
-        SendError::unanswered(cause)
     }
 }
 

@@ -14,13 +14,13 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
+    feishu_reply::{Meaning, code_of, meaning_of},
     message::Message,
-    outcome::SendResult,
+    outcome::{SendError, SendResult, Setback},
     post::{self, hmac_base64},
     wording::{Link, Tone, Wording, defuse},
 };
 use crate::{
-    expr::column,
     model::{
         Language, Level,
         setting::{List, Secret, ValidationErrors},
@@ -33,18 +33,9 @@ use crate::{
 pub const GAP: Duration = Duration::from_millis(650);
 /// A request may have 20,000 bytes. This leaves room for the signature.
 const MAX_BODY: usize = 19_500;
-/// The room for the lines of a plain text message.
+/// The room for the lines of a plain text message, and of the last and shortest one that is tried.
 const TEXT_ROOM: usize = 3_000;
-
-// The codes in Feishu's replies.
-const SUCCESS: i64 = 0;
-const THROTTLED: i64 = 11232;
-/// A malformed request, and also the rate limit.
-const BAD_REQUEST: i64 = 9499;
-/// Bad token, bot off, bad signature, address not listed, no keyword: no other message would pass.
-const SHUT_OUT: [i64; 5] = [19001, 19007, 19021, 19022, 19024];
-/// The card is refused, and the same message may pass as text.
-const CARD_REFUSED: [i64; 3] = [11246, 19036, BAD_REQUEST];
+const SHORT_TEXT_ROOM: usize = 600;
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Feishu {
@@ -59,21 +50,33 @@ pub struct Feishu {
     ca_file: Option<CaFile>,
 }
 
-/// The forms of a message, from the richest to the plainest.
+/// How a message is put to Feishu.
 #[derive(Clone, Copy, PartialEq)]
-enum Form {
-    CardWithMentions,
+struct Form {
+    layout: Layout,
+    has_mentions: bool,
+}
+
+/// The layouts of a message, from the richest to the plainest.
+#[derive(Clone, Copy, PartialEq)]
+enum Layout {
     Card,
     Text,
+    ShortText,
 }
 
 impl Form {
-    /// Returns the plainer form to try after a refusal with this code, if one could pass.
-    fn fallback(self, code: i64) -> Option<Form> {
-        match self {
-            Form::CardWithMentions if !SHUT_OUT.contains(&code) => Some(Form::Card),
-            Form::Card if CARD_REFUSED.contains(&code) => Some(Form::Text),
-            Form::CardWithMentions | Form::Card | Form::Text => None,
+    /// Returns the plainer form that could pass after such a refusal, if there is one.
+    fn fallback(self, refusal: Meaning) -> Option<Form> {
+        match (refusal, self.layout) {
+            // A group may forbid @all, and the code of that refusal is not published.
+            (Meaning::BadCard | Meaning::Unfamiliar, _) if self.has_mentions => {
+                Some(Form { has_mentions: false, ..self })
+            }
+            (Meaning::BadCard | Meaning::BadSize, Layout::Card) => Some(Form { layout: Layout::Text, ..self }),
+            (Meaning::BadSize, Layout::Text) => Some(Form { layout: Layout::ShortText, ..self }),
+            (Meaning::BadSize, Layout::ShortText) if self.has_mentions => Some(Form { has_mentions: false, ..self }),
+            _ => None,
         }
     }
 }
@@ -99,28 +102,38 @@ impl Feishu {
     /// must not cost the alert itself.
     pub(super) async fn send(&self, message: &Message, language: Language) -> SendResult {
         let wording = Wording::new(message, language);
-        let mut form = if self.mentions(&wording).is_empty() { Form::Card } else { Form::CardWithMentions };
+        let mut form = Form { layout: Layout::Card, has_mentions: !self.mentioned(&wording).is_empty() };
         let mut first_refusal = None;
         loop {
-            let headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
-            let body = self.body(&wording, form);
-            let reply = post::exchange(Method::POST, &self.url, self.ca_file.as_ref(), headers, body).await?;
+            let mut reply = self.post(&wording, form).await?;
+            if meaning_of(&reply) == Meaning::Unfamiliar && form.has_mentions {
+                // The code may be a passing fault, so the mentions are not given up at the first refusal.
+                if message.is_retried_soon {
+                    return Err(Setback::Unfamiliar.because(post::describe(&reply)));
+                }
+                tokio::time::sleep(GAP).await;
+                reply = self.post(&wording, form).await?;
+            }
 
-            let code = code_of(&reply);
-            if reply.is_success() && code == Some(SUCCESS) {
-                return Ok(report_delivery(&reply, first_refusal));
-            }
-            if is_transient(&reply) {
-                return Err(post::transient_failure(&reply));
-            }
-            let Some(plainer) = code.and_then(|code| form.fallback(code)) else {
-                return Err(post::permanent_failure(&reply));
+            let meaning = meaning_of(&reply);
+            let Some(plainer) = form.fallback(meaning) else {
+                return match meaning {
+                    Meaning::Delivered => Ok(report_delivery(&reply, first_refusal)),
+                    Meaning::NotNow => Err(post::transient_failure(&reply)),
+                    Meaning::Unfamiliar => Err(Setback::Unfamiliar.because(post::describe(&reply))),
+                    Meaning::BadCard | Meaning::BadSize | Meaning::ShutOut => Err(post::permanent_failure(&reply)),
+                };
             };
 
             form = plainer;
-            first_refusal = first_refusal.or(code);
+            first_refusal = first_refusal.or(code_of(&reply));
             tokio::time::sleep(GAP).await;
         }
+    }
+
+    async fn post(&self, wording: &Wording<'_>, form: Form) -> Result<Page, SendError> {
+        let headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
+        post::exchange(Method::POST, &self.url, self.ca_file.as_ref(), headers, self.body(wording, form)).await
     }
 
     /// Returns the signed body of a request, with as many lines as fit.
@@ -142,14 +155,18 @@ impl Feishu {
     }
 
     fn render(&self, wording: &Wording<'_>, form: Form, room: usize) -> Value {
-        match form {
-            Form::CardWithMentions => self.card(wording, &self.mentions(wording), room),
-            Form::Card => self.card(wording, "", room),
-            Form::Text => {
-                let text = format!("{}\n{}", self.title(wording), wording.body(TEXT_ROOM, defuse));
-                json!({ "msg_type": "text", "content": { "text": text } })
-            }
+        let mentioned = if form.has_mentions { self.mentioned(wording) } else { BTreeSet::new() };
+        match form.layout {
+            Layout::Card => self.card(wording, &mentioned, room),
+            Layout::Text => self.text(wording, &mentioned, TEXT_ROOM),
+            Layout::ShortText => self.text(wording, &mentioned, SHORT_TEXT_ROOM),
         }
+    }
+
+    fn text(&self, wording: &Wording<'_>, mentioned: &BTreeSet<&String>, room: usize) -> Value {
+        let mut lines = vec![self.title(wording), wording.body(room, defuse)];
+        lines.extend(mentioned.iter().map(|id| format!("<at user_id=\"{id}\">{id}</at>")));
+        json!({ "msg_type": "text", "content": { "text": lines.join("\n") } })
     }
 
     fn title(&self, wording: &Wording<'_>) -> String {
@@ -157,13 +174,14 @@ impl Feishu {
         format!("{} {keyword}", defuse(&wording.title())).trim_end().to_owned()
     }
 
-    fn card(&self, wording: &Wording<'_>, mentions: &str, room: usize) -> Value {
+    fn card(&self, wording: &Wording<'_>, mentioned: &BTreeSet<&String>, room: usize) -> Value {
         let mut lines = wording.lines(room, defuse);
         // Which fields the keyword rule reads is not documented, so the keyword is here as well as in the title.
         lines.extend(self.keyword.clone());
         let mut elements = vec![json!({ "tag": "div", "text": plain_text(&lines.join("\n")) })];
 
-        if !mentions.is_empty() {
+        if !mentioned.is_empty() {
+            let mentions: String = mentioned.iter().map(|id| format!("<at id={id}></at>")).collect();
             elements.push(json!({ "tag": "div", "text": { "tag": "lark_md", "content": mentions } }));
         }
 
@@ -176,11 +194,9 @@ impl Feishu {
         json!({ "msg_type": "interactive", "card": { "header": header, "elements": elements } })
     }
 
-    /// Returns the markup that mentions the people for the levels that are still open.
-    fn mentions(&self, wording: &Wording<'_>) -> String {
-        let ids: BTreeSet<&String> =
-            wording.open_levels().filter_map(|level| self.mention.get(&level)).flat_map(|ids| ids.iter()).collect();
-        ids.into_iter().map(|id| format!("<at id={id}></at>")).collect()
+    /// Returns the ids to mention for the levels that are still open.
+    fn mentioned(&self, wording: &Wording<'_>) -> BTreeSet<&String> {
+        wording.open_levels().filter_map(|level| self.mention.get(&level)).flat_map(|ids| ids.iter()).collect()
     }
 }
 
@@ -206,26 +222,6 @@ fn colour(tone: Tone) -> &'static str {
 /// Signs as Feishu wants it: the timestamp and the secret make the key, and the signed text is empty.
 fn sign(secret: &str, timestamp: i64) -> String {
     hmac_base64(format!("{timestamp}\n{secret}").as_bytes(), "")
-}
-
-/// Returns a reply's `code`, or its `StatusCode` if it has no `code`. A reply with neither is no success.
-fn code_of(reply: &Page) -> Option<i64> {
-    let json = reply.json().as_ref().ok()?;
-    column(json, "code").or_else(|| column(json, "StatusCode"))?.as_i64()
-}
-
-/// Tells whether a message that was not accepted may be accepted later.
-fn is_transient(reply: &Page) -> bool {
-    if post::is_busy(reply) {
-        return true;
-    }
-    match code_of(reply) {
-        Some(THROTTLED) => true,
-        Some(BAD_REQUEST) => reply.text().as_str().is_some_and(|text| text.to_lowercase().contains("too many request")),
-        Some(_) => false,
-        // Something in between answered, such as a proxy's login page.
-        None => reply.is_success(),
-    }
 }
 
 /// Describes a delivery, and logs a warning if a richer form was refused first.
@@ -258,7 +254,8 @@ mod tests {
         );
         for subject in ["\"\\".repeat(300), "<at id=all></at>".repeat(50), "汉".repeat(300)] {
             let message = message((0..2000).map(|n| alert(n, Event::Opened, Level::P2, &subject)));
-            let body = feishu.body(&Wording::new(&message, Language::En), Form::CardWithMentions);
+            let body =
+                feishu.body(&Wording::new(&message, Language::En), Form { layout: Layout::Card, has_mentions: true });
             assert!((10_000..20_000).contains(&body.len()), "{}", body.len());
             assert_eq!(body.matches("<at").count(), 1);
             assert_eq!(body.matches("<at id=ou_1>").count(), 1);

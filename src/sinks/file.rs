@@ -4,15 +4,15 @@ use std::{
     fs::{self, Metadata, OpenOptions, Permissions},
     io::{self, ErrorKind, Read, Seek, SeekFrom, Write},
     os::unix::fs::{MetadataExt, PermissionsExt, fchown},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
-use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
     message::Message,
+    named_locks::NamedLocks,
     outcome::{SendError, SendResult},
     payload::{self, TEMPLATE_VARIABLES},
     splice::{self, SpliceError},
@@ -31,6 +31,12 @@ use crate::{
 const RECENT_BYTES: u64 = 1 << 20;
 const MAX_DOCUMENT: u64 = 64 << 20;
 const REPLACE_ATTEMPTS: usize = 5;
+
+/// A write that hangs keeps its thread after the attempt has timed out. It keeps its lock here too, so a sink
+/// never has a second thread. The name is the sink's and its path's fixed start, so that a reload can move the path.
+static SINK_LOCKS: NamedLocks<(String, String)> = NamedLocks::new();
+/// Two sinks may share a file.
+static FILE_LOCKS: NamedLocks<PathBuf> = NamedLocks::new();
 
 #[derive(Deserialize, JsonSchema)]
 pub struct File {
@@ -74,7 +80,7 @@ impl File {
         }
     }
 
-    pub(super) async fn send(&self, message: &Message, language: Language, dir: &Path) -> SendResult {
+    pub(super) async fn send(&self, message: &Message, language: Language, dir: &Path, sink: &str) -> SendResult {
         let Some(alert) = message.alerts.first() else { return Ok("nothing to write".into()) };
         let scope = payload::template_scope(message, language, usize::MAX);
         let path = self.path.render_path(&scope).map_err(|cause| SendError::in_template("path", cause))?;
@@ -83,10 +89,14 @@ impl File {
         let text = self.entry_text(alert, &scope)?;
         let entry = Entry { id: entry_id(alert, &text).to_owned(), text };
         let array_key = self.key.clone();
-        blocking(move || match write(&path, array_key.as_deref(), &entry) {
-            Ok(()) => Ok(format!("added to {}", path.display())),
-            // Even a file that is not JSON may only be half written, so every failure is retried.
-            Err(error) => Err(SendError::not_now(format!("{}: {error}", path.display()))),
+        let sink_lock = SINK_LOCKS.get((sink.to_owned(), self.path.fixed_start().to_owned())).lock_owned().await;
+        blocking(move || {
+            let _held_by_this_thread = sink_lock;
+            match write(&path, array_key.as_deref(), &entry) {
+                Ok(()) => Ok(format!("added to {}", path.display())),
+                // Even a file that is not JSON may only be half written, so every failure is retried.
+                Err(error) => Err(SendError::not_now(format!("{}: {error}", path.display()))),
+            }
         })
         .await
     }
@@ -119,16 +129,19 @@ fn entry_id<'a>(alert: &'a Alert, entry_text: &str) -> &'a str {
 }
 
 fn write(path: &Path, array_key: Option<&str>, entry: &Entry) -> Result<(), WriteError> {
-    // Two sinks may share a file.
-    static WRITING: Mutex<()> = Mutex::new(());
-    let _guard = WRITING.lock();
+    let path = std::path::absolute(path)?;
+    let folder = path.parent().unwrap_or(&path);
+    fs::create_dir_all(folder)?;
 
-    if let Some(folder) = path.parent() {
-        fs::create_dir_all(folder)?;
-    }
+    // Links are resolved, so that a file has one lock, and so that replacing the file leaves a link as it is.
+    let path = match path.canonicalize() {
+        Ok(existing) => existing,
+        Err(_) => folder.canonicalize()?.join(path.file_name().unwrap_or_default()),
+    };
+    let _file_lock = FILE_LOCKS.get(path.clone()).blocking_lock_owned();
     match array_key {
-        Some(key) => add_to_array(path, key, entry),
-        None => Ok(append_line(path, entry)?),
+        Some(key) => add_to_array(&path, key, entry),
+        None => Ok(append_line(&path, entry)?),
     }
 }
 
@@ -152,8 +165,6 @@ fn append_line(path: &Path, entry: &Entry) -> io::Result<()> {
 
 /// Replaces the file in one step, starting over if its owner changed it meanwhile.
 fn add_to_array(path: &Path, key: &str, entry: &Entry) -> Result<(), WriteError> {
-    // The target of a link is replaced, so that the link stays a link.
-    let path = &path.canonicalize().unwrap_or_else(|_| path.to_owned());
     let folder = path.parent().unwrap_or(Path::new("."));
 
     for _ in 0..REPLACE_ATTEMPTS {

@@ -1,6 +1,6 @@
 //! A message, which is a batch of alerts, and the policy by which a sink wants its alerts batched.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use crate::model::{Alert, Time};
 
@@ -18,6 +18,12 @@ pub struct Message {
     pub meanwhile: Vec<Alert>,
     /// The ids of the messages that first told this sink of these incidents.
     pub follows: Vec<String>,
+    /// After an unfamiliar refusal, the message is tried again shortly, so it need not fall back on a plainer form yet.
+    pub is_retried_soon: bool,
+    /// Once some recipients have the message, those who have yet to get it.
+    pub owed: Option<BTreeSet<String>>,
+    /// The recipients who are owed an earlier message, which this one must not overtake.
+    pub lagging: BTreeSet<String>,
 }
 
 impl Message {

@@ -5,7 +5,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use reqwest::{Method, header::HeaderMap};
 use sha2::Sha256;
 
-use super::outcome::SendError;
+use super::outcome::{SendError, Setback};
 use crate::{
     model::{
         setting::{ByteSize, Secret, ValidationErrors},
@@ -64,30 +64,10 @@ pub fn is_busy(reply: &Page) -> bool {
 /// Makes a failure of a reply after which the message is tried again.
 pub fn transient_failure(reply: &Page) -> SendError {
     let retry_after = http::retry_after(&reply.headers, time::now());
-    SendError::Transient { cause: describe(reply), retry_after, answered: true }
+    SendError::Transient { cause: describe(reply), retry_after, setback: Setback::NotNow }
 }
 
 /// Makes a failure of a reply that refuses the message for good.
 pub fn permanent_failure(reply: &Page) -> SendError {
     SendError::Permanent(describe(reply))
-}
-
-/// Why a dead man's switch was not fetched.
-#[derive(Debug, thiserror::Error)]
-pub enum PingError {
-    #[error("{}", .0.cause())]
-    Unanswered(SendError),
-    #[error("HTTP {0}")]
-    Status(u16),
-}
-
-/// Fetches a dead man's switch.
-pub async fn ping(url: &Secret, ca_file: Option<&CaFile>) -> Result<(), String> {
-    fetch(url, ca_file).await.map_err(|error| error.to_string())
-}
-
-async fn fetch(url: &Secret, ca_file: Option<&CaFile>) -> Result<(), PingError> {
-    let reply =
-        exchange(Method::GET, url, ca_file, HeaderMap::new(), String::new()).await.map_err(PingError::Unanswered)?;
-    if reply.is_success() { Ok(()) } else { Err(PingError::Status(reply.status)) }
 }

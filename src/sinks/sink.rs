@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    channel::{Channel, Effect},
+    channel::{Channel, Effect, SendContext},
     message::{BatchPolicy, Message},
     outcome::{SendError, SendResult},
 };
@@ -131,7 +131,9 @@ impl Sink {
     /// Makes one attempt. The answer, or the cause of the failure, comes back short and without secrets.
     pub async fn send(&self, message: &Message) -> SendResult {
         let timeout = self.timeout();
-        let attempt = Box::pin(self.channel.send(message, self.language, &self.dir));
+        let context =
+            SendContext { sink: &self.name, language: self.language, dir: &self.dir, timeout: timeout.to_std() };
+        let attempt = Box::pin(self.channel.send(message, context));
         let result = match tokio::time::timeout(timeout.to_std(), AssertUnwindSafe(attempt).catch_unwind()).await {
             Ok(Ok(result)) => result,
             // The message is parked, so that the sink goes on with the others.
