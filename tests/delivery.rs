@@ -309,3 +309,32 @@ fn a_body_is_sent_as_the_type_for_which_it_was_escaped() {
         assert_eq!(request.body.contains("a%26b%3Dc"), content_type.ends_with("urlencoded"), "{}", request.body);
     }
 }
+
+/// Opening a file on which another process holds a lease hangs, as on a dead mount.
+#[test]
+#[ignore = "needs Python"]
+fn a_file_that_hangs_takes_one_thread_and_holds_up_no_other_sink() {
+    let sink = |name| format!("[sinks.{name}]\nkind = 'file'\npath = './{name}.jsonl'\n");
+    let job = format!("{TASKS_JOB}sinks = ['stuck', 'well']\n");
+    let site = Site::new(&format!("{}timeout = '50ms'\n{}{job}", sink("stuck"), sink("well")));
+    site.write("stuck.jsonl", "");
+    let script = "import fcntl, signal, sys; signal.signal(signal.SIGIO, signal.SIG_IGN); file = open('stuck.jsonl'); \
+                  fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK); open('held', 'w'); sys.stdin.read()";
+    let mut python = std::process::Command::new("/usr/bin/python3");
+    let python = python.args(["-c", script]).current_dir(site.path("")).stdin(std::process::Stdio::piped());
+    let mut holder = python.spawn().unwrap();
+    wait_until("the lease", || site.path("held").exists());
+
+    site.tasks(&[] as &[&str], &["fresh"]);
+    let daemon = site.start();
+    let threads = || std::fs::read_dir(format!("/proc/{}/task", daemon.id())).unwrap().count();
+    let threads_before = threads();
+    site.tasks(&(0..40).map(|n| format!("s{n}")).collect::<Vec<_>>(), &["fresh"]);
+    wait_until("many attempts", || site.read("stderr.log").matches("sink stuck: not delivered").count() >= 40);
+    wait_until("the other sink", || site.read("well.jsonl").lines().count() == 40);
+    assert!(threads() < threads_before + 20);
+
+    holder.wait().unwrap();
+    daemon.drains();
+    assert_eq!(site.read("stuck.jsonl").lines().count(), 40);
+}

@@ -1,3 +1,9 @@
+use std::{
+    io::{self, BufRead, BufReader, Write},
+    net::{SocketAddr, TcpListener, TcpStream},
+    sync::{Arc, Mutex},
+};
+
 use crate::support::{servers::Smtp, site::TASKS_JOB, *};
 
 #[test]
@@ -86,4 +92,146 @@ fn one_dead_mailbox_does_not_silence_the_others() {
     site.run(&["run", "--once"]).exits(0);
     assert_eq!(lines(&smtp.wait_for(3)[1..], &["subject"]), ["[P3] cron: a", "[resolved] cron: a"]);
     assert_eq!(hook.events(), ["sink/mail opened"]);
+}
+
+/// How a `FussyServer` treats `bad@example.com`.
+#[derive(Clone, Copy, Debug)]
+enum Objection {
+    AtRecipient(&'static [u8]),
+    AtRecipientAndHangsUp(&'static [u8]),
+    AfterData(&'static [u8]),
+    Silence,
+}
+
+/// "535 登录失败" and "554 用户不存在", in GBK.
+const GBK_LOGIN_FAILED: &[u8] = b"535 \xb5\xc7\xc2\xbc\xca\xa7\xb0\xdc\r\n";
+const GBK_NO_SUCH_USER: &[u8] = b"554 \xd3\xc3\xbb\xa7\xb2\xbb\xb4\xe6\xd4\xda\r\n";
+
+#[derive(Default)]
+struct FussyState {
+    objection: Option<Objection>,
+    /// The recipient of each copy that was accepted.
+    delivered: Vec<String>,
+}
+
+/// A mail server that objects in ways for which no real one can be configured. It refuses every login.
+struct FussyServer {
+    address: SocketAddr,
+    state: Arc<Mutex<FussyState>>,
+}
+
+impl FussyServer {
+    fn start(objection: Option<Objection>) -> FussyServer {
+        let listener = TcpListener::bind((own_address(), 12_525)).unwrap();
+        let state = Arc::new(Mutex::new(FussyState { objection, ..FussyState::default() }));
+        let server = FussyServer { address: listener.local_addr().unwrap(), state: state.clone() };
+        std::thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                let state = state.clone();
+                std::thread::spawn(move || FussyServer::serve(&stream, &state));
+            }
+        });
+        server
+    }
+
+    fn serve(mut stream: &TcpStream, state: &Mutex<FussyState>) -> io::Result<()> {
+        let mut lines = BufReader::new(stream).lines().map_while(Result::ok);
+        let mut recipients = Vec::new();
+        stream.write_all(b"220 \xbb\xb6\xd3\xad\r\n")?;
+        while let Some(line) = lines.next() {
+            let objection = state.lock().unwrap().objection;
+            let reply: &[u8] = match (&line[..4], objection.filter(|_| line.contains("bad@"))) {
+                ("EHLO", _) => b"250-fussy\r\n250 AUTH PLAIN\r\n",
+                ("AUTH", _) => GBK_LOGIN_FAILED,
+                ("RCPT", Some(Objection::AtRecipient(reply))) => reply,
+                ("RCPT", Some(Objection::AtRecipientAndHangsUp(reply))) => return stream.write_all(reply),
+                ("RCPT", Some(Objection::Silence)) => b"",
+                ("RCPT", _) => {
+                    recipients.push(line.split(['<', '@']).nth(1).unwrap().to_owned());
+                    b"250\r\n"
+                }
+                ("DATA", _) => {
+                    stream.write_all(b"354 go on\r\n")?;
+                    lines.find(|line| line == ".");
+                    match objection {
+                        Some(Objection::AfterData(reply)) if recipients.contains(&"bad".into()) => reply,
+                        _ => {
+                            state.lock().unwrap().delivered.append(&mut recipients);
+                            b"250 \xba\xc3\r\n"
+                        }
+                    }
+                }
+                _ => b"250 ok\r\n",
+            };
+            stream.write_all(reply)?;
+        }
+        Ok(())
+    }
+
+    fn sink(&self, to: &str) -> String {
+        let host = self.address.ip();
+        format!(
+            "[sinks.mail]\nkind = 'email'\nhost = '{host}'\nport = 12525\ntls = 'none'\ntimeout = '6s'\nfrom = 'audit@example.com'\nto = {to}\n"
+        )
+    }
+
+    fn delivered(&self) -> Vec<String> {
+        sorted(self.state.lock().unwrap().delivered.clone())
+    }
+}
+
+/// Runs once while the server objects, and twice after it has stopped. Returns who got the mail.
+fn delivered_despite(objection: Objection, to: &str) -> Vec<String> {
+    let server = FussyServer::start(Some(objection));
+    let site = Site::new(&format!("{}levels = ['P3']\n{TASKS_JOB}", server.sink(to)));
+    site.tasks(&["a"], &[]);
+    site.run(&["run", "--once"]);
+    assert_eq!(server.delivered(), ["good"], "{objection:?}");
+
+    server.state.lock().unwrap().objection = None;
+    site.run(&["run", "--once"]);
+    site.run(&["run", "--once"]);
+    server.delivered()
+}
+
+#[test]
+fn a_good_recipient_gets_one_mail_whatever_becomes_of_the_other() {
+    let refusals = [
+        Objection::AtRecipient(GBK_NO_SUCH_USER),
+        Objection::AtRecipientAndHangsUp(b"550 go away\r\n"),
+        Objection::AfterData(b"554-one recipient\r\n554 is unwanted\r\n"),
+    ];
+    let deferrals = [
+        Objection::AtRecipient(b"452 mailbox full\r\n"),
+        Objection::AtRecipientAndHangsUp(b"421 closing\r\n"),
+        Objection::AfterData(b"451 later\r\n"),
+        Objection::Silence,
+    ];
+    std::thread::scope(|scope| {
+        for to in ["['good@example.com', 'bad@example.com']", "['bad@example.com', 'good@example.com']"] {
+            scope.spawn(move || {
+                for objection in refusals {
+                    assert_eq!(delivered_despite(objection, to), ["good"], "{objection:?}");
+                }
+                for objection in deferrals {
+                    assert_eq!(delivered_despite(objection, to), ["bad", "good"], "{objection:?}");
+                }
+            });
+        }
+    });
+}
+
+#[test]
+fn a_login_that_is_refused_in_gbk_is_parked_and_reported_by_its_code() {
+    let server = FussyServer::start(None);
+    let hook = Hook::new();
+    let mail = format!("{}username = 'audit'\npassword = 'wrong-password'\n", server.sink("['good@example.com']"));
+    let site = Site::new(&format!("{mail}levels = ['P3']\n{}levels = ['P2']\n{TASKS_JOB}", hook.sink("hook")));
+    site.tasks(&["a"], &[]);
+    let daemon = site.start();
+
+    let alert = &hook.wait_for(1)[0];
+    assert_eq!(alert["reason"], "sink_refused");
+    assert!(alert["summary"].as_str().unwrap().contains("535 登录失败"), "{alert}");
+    assert_eq!(daemon.entry("sinks", "mail")["parked"], 1);
 }

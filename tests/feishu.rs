@@ -114,3 +114,67 @@ fn an_alert_retried_after_two_hours_is_signed_afresh() {
     site.run(&["run", "--once"]).exits(1);
     assert_eq!((feishu.wait_for(1).len(), feishu.bot.lock().unwrap().violations.len()), (1, 0));
 }
+
+/// Starts a daemon that has one P1 for a bot which gives these answers first.
+fn with_answers(answers: &[(u16, i64, &'static str)], check: impl FnOnce(&Feishu, &Daemon<'_>)) {
+    let feishu = Feishu::new();
+    feishu.bot.lock().unwrap().scripted.extend(answers);
+    let site = Site::new(&format!("{}mention = {{ P1 = ['all'] }}\n{TASKS_JOB}level = 'P1'", feishu.sink()));
+    site.tasks(&["a"], &[]);
+    check(&feishu, &site.start());
+}
+
+#[test]
+fn a_passing_refusal_costs_neither_the_alert_nor_its_mention() {
+    let answers = [
+        (400, 9499, "Too Many Requests"),
+        (200, 11232, ""),
+        (200, 11233, ""),
+        (200, 11247, ""),
+        (200, 19006, "internal error"),
+        (400, 99991400, ""),
+        (429, 19001, ""),
+        (503, 0, ""),
+        (200, 424242, "a code that nobody has seen"),
+    ];
+    std::thread::scope(|scope| {
+        for answer in answers {
+            scope.spawn(move || {
+                with_answers(&[answer], |feishu, daemon| {
+                    assert!(feishu.wait_for(1)[0].to_string().contains("<at id=all>"), "{answer:?}");
+                    daemon.drains();
+                    assert_eq!(feishu.server.wait_for(2).len(), 2, "{answer:?}");
+                });
+            });
+        }
+    });
+}
+
+#[test]
+fn a_message_that_is_too_large_is_shrunk_and_keeps_its_mention() {
+    with_answers(&[(200, 19036, "")], |feishu, _| {
+        let text = feishu.wait_for(1)[0]["content"]["text"].clone();
+        assert!(text.as_str().unwrap().contains(r#"<at user_id="all">"#), "{text}");
+    });
+}
+
+#[test]
+fn an_unfamiliar_code_is_retried_and_then_tried_without_mentions_and_then_parked() {
+    with_answers(&[(200, 424242, "never heard of"); 20], |feishu, daemon| {
+        wait_until("it to be parked", || daemon.entry("sinks", "oncall")["parked"] == 1);
+        let requests = feishu.server.requests();
+        let of_the_alert = requests.iter().filter(|request| request.body.contains("a has not succeeded"));
+        let mentions: Vec<bool> = of_the_alert.map(|request| request.body.contains("<at id=all>")).collect();
+        assert_eq!(mentions, [true, true, true, true, true, false, true, true, false]);
+    });
+}
+
+#[test]
+fn a_single_run_gets_past_a_group_that_forbids_mentions() {
+    let feishu = Feishu::new();
+    feishu.bot.lock().unwrap().scripted.extend([(200, 424242, "no @all here"); 2]);
+    let site = Site::new(&format!("{}mention = {{ P3 = ['all'] }}\n{TASKS_JOB}", feishu.sink()));
+    site.tasks(&["a"], &[]);
+    site.run(&["run", "--once"]).exits(1);
+    assert!(!feishu.wait_for(1)[0].to_string().contains("<at"));
+}
