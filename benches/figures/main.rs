@@ -9,6 +9,7 @@ mod audits;
 mod faults;
 mod measure;
 mod nginx;
+mod outbox;
 mod peers;
 mod scale;
 mod tasks;
@@ -19,6 +20,7 @@ const GROUPS: &[(&str, fn())] = &[
     ("idle", audits::idle),
     ("jobs", audits::jobs),
     ("storm", audits::storm),
+    ("outbox", outbox::backlog),
     ("rows", audits::rows),
     ("pages", audits::pages),
     ("status", audits::status),
