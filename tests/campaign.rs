@@ -1,24 +1,27 @@
 //! The short form of the fault campaign. `cargo bench -- campaign` is the long one.
 
 use crate::support::{
-    campaign::{self, COMMON_FAULTS, Fault, Harm},
+    campaign::{self, Fault, Harm},
     servers::Database,
 };
 
-fn survives(database: Option<Database>, own_faults: &[Fault]) {
-    let outcome = campaign::run(database, [&[Fault::Kill; 20], &COMMON_FAULTS[..], own_faults].concat(), 1);
-    println!("{} of {} alerts came twice, under one id", outcome.repeated_under_one_id, outcome.expected);
-    assert!(outcome.harm == Harm::default() && outcome.expected > 150 && outcome.keys > 0, "{outcome:?}");
+const KILLS: usize = 20;
+
+fn survives(database: Option<Database>, faults: Vec<Fault>) {
+    let outcome = campaign::run(database, faults, 1);
+    println!("{outcome:?}");
+    assert_eq!(outcome.harm, Harm::default());
+    assert!(outcome.owed > 150 && outcome.keys_run > 0, "too little happened to tell");
 }
 
 #[test]
 #[ignore = "needs libfaketime"]
 fn one_daemon_on_sqlite_loses_nothing() {
-    survives(None, &[Fault::FullDisk]);
+    survives(None, Fault::of_sqlite(KILLS));
 }
 
 #[test]
 #[ignore = "needs PostgreSQL and libfaketime"]
 fn two_instances_on_postgresql_lose_nothing() {
-    survives(Some(Database::postgres()), &[Fault::Pause, Fault::RestartPostgres]);
+    survives(Some(Database::postgres()), Fault::of_postgres(KILLS));
 }

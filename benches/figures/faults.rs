@@ -3,29 +3,45 @@
 use std::time::Instant;
 
 use crate::support::{
-    campaign::{self, COMMON_FAULTS, Fault, Harm},
+    campaign::{self, Fault, Harm, Outcome},
     servers::Database,
     site::{LOG_SINK, TASKS_JOB},
     *,
 };
 
+/// Most of a campaign is waiting, so each store's faults are shared among installations that run side by side.
+const INSTALLATIONS: u64 = 4;
+const FAULTS_OF_EACH_INSTALLATION: usize = 500;
+/// How many kills there are for one of each other fault.
+const KILLS: usize = 8;
+
 /// Set `SEED` for another order of faults.
 pub fn campaign() {
     let seed = std::env::var("SEED").map_or(1, |seed| seed.parse().unwrap());
-    let stores = [
-        ("one daemon on SQLite", None, &[Fault::FullDisk, Fault::FullDisk]),
-        ("two on PostgreSQL", Some(Database::postgres()), &[Fault::Pause, Fault::RestartPostgres]),
-    ];
     std::thread::scope(|scope| {
-        for (name, database, own) in stores {
-            scope.spawn(move || {
-                let others = [&COMMON_FAULTS[..], own].concat().repeat(4);
-                let outcome = campaign::run(database, [&[Fault::Kill; 500][..], &others].concat(), seed);
-                println!("  {name}, 500 kills and {} other faults, seed {seed}: {outcome:?}", others.len());
-                assert_eq!(outcome.harm, Harm::default());
-            });
+        scope.spawn(|| campaign_on("one daemon on SQLite", || None, &Fault::of_sqlite(KILLS), seed));
+        scope.spawn(|| {
+            campaign_on("two on PostgreSQL", || Some(Database::postgres()), &Fault::of_postgres(KILLS), seed)
+        });
+    });
+}
+
+fn campaign_on(name: &str, start_database: fn() -> Option<Database>, mix: &[Fault], seed: u64) {
+    let faults: Vec<Fault> = mix.iter().copied().cycle().take(FAULTS_OF_EACH_INSTALLATION).collect();
+    let mut total = Outcome::default();
+    std::thread::scope(|scope| {
+        let mut campaigns = Vec::new();
+        for number in 0..INSTALLATIONS {
+            let faults = faults.clone();
+            campaigns.push(scope.spawn(move || campaign::run(start_database(), faults, seed * INSTALLATIONS + number)));
+        }
+        for campaign in campaigns {
+            total += campaign.join().unwrap();
         }
     });
+
+    println!("  {name}, {INSTALLATIONS} times {} faults, seed {seed}: {total:?}", faults.len());
+    assert_eq!(total.harm, Harm::default());
 }
 
 pub fn failover() {

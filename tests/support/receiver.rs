@@ -21,13 +21,19 @@ pub enum Mood {
     Hangs,
     Resets,
     Babbles,
+    Throttles,
+}
+
+#[derive(Clone)]
+pub struct Arrival {
+    pub alert: Value,
+    pub is_acknowledged: bool,
 }
 
 #[derive(Default)]
 struct Log {
     mood: Mood,
-    /// Each alert that arrived, and whether it was acknowledged.
-    alerts: Vec<(Value, bool)>,
+    alerts: Vec<Arrival>,
 }
 
 pub struct Receiver {
@@ -46,13 +52,17 @@ async fn serve(stream: TcpStream, log: Arc<Mutex<Log>>) -> std::io::Result<()> {
     let mut body = vec![0; length];
     stream.read_exact(&mut body).await?;
     let (message, mood) = (serde_json::from_slice::<Value>(&body)?, log.lock().unwrap().mood);
-    let alerts = list(&message["data"]["alerts"]).iter().map(|alert| (alert.clone(), mood == Mood::Well));
-    log.lock().unwrap().alerts.extend(alerts);
+    for alert in list(&message["data"]["alerts"]) {
+        log.lock().unwrap().alerts.push(Arrival { alert: alert.clone(), is_acknowledged: mood == Mood::Well });
+    }
     match mood {
         Mood::Well => stream.write_all(b"HTTP/1.1 204 No Content\r\nconnection: close\r\n\r\n").await,
         Mood::Hangs => stream.read_to_end(&mut body).await.map(drop),
         Mood::Resets => stream.get_ref().set_zero_linger(),
         Mood::Babbles => stream.write_all(b"\x00\xff200 OK, maybe\r\n\r\n").await,
+        Mood::Throttles => {
+            stream.write_all(b"HTTP/1.1 429 Too Many Requests\r\nretry-after: 1\r\nconnection: close\r\n\r\n").await
+        }
     }
 }
 
@@ -72,7 +82,11 @@ impl Receiver {
         self.log.lock().unwrap().mood = mood;
     }
 
-    pub fn alerts(&self) -> Vec<(Value, bool)> {
+    pub fn alert_count(&self) -> usize {
+        self.log.lock().unwrap().alerts.len()
+    }
+
+    pub fn alerts(&self) -> Vec<Arrival> {
         self.log.lock().unwrap().alerts.clone()
     }
 }
