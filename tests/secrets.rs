@@ -207,6 +207,23 @@ fn a_kept_row_is_stored_without_its_secret_and_probed_with_the_present_one() {
 }
 
 #[test]
+fn a_secret_in_a_note_or_in_a_line_of_the_log_is_hidden() {
+    let hook = Hook::new();
+    let config = format!("{}headers.X-Own = '${{A}}'\n{}", hook.sink("hook"), site::TASKS_JOB);
+    let site = Site::new(&config).with_env("A", TOKEN);
+    site.tasks(&["backup"], &[]);
+    let daemon = site.start();
+    site.run(&["ack", &daemon.incident("backup"), "--note", &format!("tried {TOKEN}")]).exits(0);
+    assert_nowhere(&[TOKEN], &site, &daemon, &hook);
+
+    site.configure(&format!("{config}{TOKEN} = 'pasted by mistake'"));
+    daemon.reload();
+    assert!(site.read("stderr.log").contains("`***`"));
+    hook.wait_for(2);
+    assert_nowhere(&[TOKEN], &site, &daemon, &hook);
+}
+
+#[test]
 fn a_password_reaches_its_server_as_it_was_given() {
     let api = Server::new(|_| Reply::json(200, json!([])));
     let url = api.url("/").replace("://", "://audit:${PW}@");
@@ -217,4 +234,26 @@ fn a_password_reaches_its_server_as_it_was_given() {
         let login = format!("Basic {}", STANDARD.encode(format!("audit:{meant}")));
         assert_eq!(api.requests().last().unwrap().header("authorization"), login);
     }
+}
+
+#[test]
+fn a_secret_in_a_runs_params_reaches_its_check_and_nothing_else() {
+    let hook = Hook::new();
+    let platform = Server::new(|request| Reply::new(if request.path.ends_with(TOKEN) { 200 } else { 404 }, "a post"));
+    let site = Site::new(&format!(
+        "{}headers.X-Own = '${{A}}'\n[tasks.publish]\nonce = true\n\
+         after = {{ expect = 'result.status == 200', probe = {{ kind = 'http', url = '{}' }} }}",
+        hook.sink("hook"),
+        platform.url("/?t={{ run.params.t }}")
+    ));
+    let site = site.with_env("A", TOKEN);
+    let daemon = site.start();
+    let param = format!("t={TOKEN}");
+    for _attempt_and_replay in 0..2 {
+        site.run(&["exec", "publish", "--key", "k", "--param", &param, "--", "sh", "-c", "echo ran >> log"]).exits(0);
+    }
+    assert_eq!(site.read("log"), "ran\n");
+    assert!(!daemon.page("/api/v1/runs").body.contains(TOKEN));
+    assert_nowhere(&[TOKEN], &site, &daemon, &hook);
+    hook.expect(&[]);
 }

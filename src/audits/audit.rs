@@ -107,7 +107,7 @@ impl Audit {
 
         let is_empty = rows.items.is_empty()
             && rows.flaws.is_empty()
-            && folders::last_files(&rows.folders, past, &HashSet::new()).is_empty();
+            && folders::last_files(&rows.folders, past, &HashSet::new(), &context.redactor).is_empty();
         let when_empty = context.listing.when_empty(&self.kind());
         if is_empty && when_empty == WhenEmpty::Report {
             return Outcome::blind(emptiness::empty_source(context));

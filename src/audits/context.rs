@@ -30,10 +30,7 @@ pub struct Context {
     /// Reads the times in the source's items, which may have a zone and a format of their own.
     pub times: TimeReader,
     pub scope: Scope,
-    /// The job's own secrets, which are masked in a subject's id. Ids are stored, so they must not depend on the
-    /// secrets of other jobs.
-    pub secrets: Arc<Secrets>,
-    /// Every secret of the configuration, for any other text that is stored or shown.
+    /// Every secret of the configuration.
     pub redactor: Arc<Secrets>,
     /// The job file's folder.
     pub dir: Arc<Path>,
@@ -65,7 +62,6 @@ impl Context {
             listing: Arc::default(),
             scope: Scope::new(now, times.clone()),
             times,
-            secrets: secrets.clone(),
             redactor: secrets.clone(),
             dir: dir.clone(),
             probe_dir: dir.clone(),

@@ -37,7 +37,6 @@ impl Fixture {
             listing: self.listing.clone(),
             scope: Scope::new(at(now), times.clone()),
             times,
-            secrets: Arc::default(),
             redactor: Arc::default(),
             dir: Path::new("/").into(),
             probe_dir: Path::new("/").into(),

@@ -98,15 +98,10 @@ fn is_known_by_name(path: &str, name: &str, past: &dyn Past) -> bool {
     history.files.as_ref().is_none_or(|files| files.is_of_folder(path))
 }
 
-/// Does what `last_files_of` does, for folders whose paths hold no secret.
-pub fn last_files<'a>(folders: &HashSet<PathBuf>, past: &'a dyn Past, listed: &HashSet<&str>) -> Vec<LastFile<'a>> {
-    last_files_of(folders, past, listed, &Secrets::default())
-}
-
 /// Returns the last file of each subject that is not listed, but whose folder is still there, sorted by subject.
 ///
 /// Such a subject has not left: a clean-up deletes a host's last backup exactly when its backups have long stopped.
-pub fn last_files_of<'a>(
+pub fn last_files<'a>(
     folders: &HashSet<PathBuf>,
     past: &'a dyn Past,
     listed: &HashSet<&str>,

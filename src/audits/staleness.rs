@@ -20,7 +20,7 @@ use self::{
 use super::{
     Context, Memory, Outcome, Past,
     file_series::{FileSeries, NewestFile},
-    folders::{FolderNames, last_files_of},
+    folders::{FolderNames, last_files},
     grouping::{Group, group},
     item::{bad_item, with_assumed_zone},
     memory::History,
@@ -236,7 +236,7 @@ fn emptied_folders<'a>(
     let mut with_files: HashSet<&str> = listed.iter().map(|group| group.subject.as_str()).collect();
     with_files.extend(outcome.excluded.iter().map(String::as_str));
 
-    names.emptied_groups(last_files_of(folders, past, &with_files, &context.redactor), context)
+    names.emptied_groups(last_files(folders, past, &with_files, &context.redactor), context)
 }
 
 /// Returns the finding from a subject's readable rows, or the error of an unreadable row that could overturn it.

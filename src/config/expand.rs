@@ -28,12 +28,7 @@ pub fn process_variable(name: &str) -> Option<String> {
 pub struct Expander<'a> {
     pub environment: Environment<'a>,
     /// The files that `${file:PATH}` has read.
-    pub files: Vec<ValueFile>,
-}
-
-pub struct ValueFile {
-    pub path: PathBuf,
-    pub content: String,
+    pub files: Vec<PathBuf>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -157,7 +152,7 @@ impl<'a> Expander<'a> {
 
         let content = decode_file(&bytes, None).text.trim_end_matches(['\r', '\n']).to_owned();
         let name = format!("file:{}", path.display());
-        self.files.push(ValueFile { path, content: content.clone() });
+        self.files.push(path);
         Ok(Supplied { name, value: content })
     }
 }

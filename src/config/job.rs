@@ -14,13 +14,13 @@ use super::{
     place::Place,
     problem::Problems,
     profile::{JobKeys, Profile},
-    secrets, written_hosts,
+    written_hosts,
 };
 use crate::{
     agents::review::REVIEW_JOB,
     audits::{Audit, Listing, UrlPreset},
     incidents::Policy,
-    model::{JobId, OWN_JOB, Secrets, setting::ValidationErrors, text::is_unprintable},
+    model::{JobId, OWN_JOB, setting::ValidationErrors, text::is_unprintable},
     sources::Source,
     time::{Schedule, Span},
     transport::reach::PrivateHosts,
@@ -37,13 +37,6 @@ pub struct Job {
     pub timeout: Span,
     /// The only instance that may run the job, if it is pinned to one.
     pub node: Option<String>,
-    /// The secrets of this job, of its presets and of the main file's settings and sinks.
-    ///
-    /// They are only for the masking inside a subject's id, so that a secret of another job cannot rename a subject.
-    /// All other text is redacted with `Config::secrets`.
-    pub secrets: Arc<Secrets>,
-    /// The job's `${…}` values that are too short for `Config::secrets`. They are hidden in the URLs of its findings.
-    pub short_secrets: Option<Box<Secrets>>,
     pub private_hosts: Arc<PrivateHosts>,
     /// Where the job's relative paths start.
     pub dir: Arc<Path>,
@@ -58,8 +51,6 @@ pub struct Job {
 /// The presets that URLs choose, read once for all the jobs that use them.
 pub(super) struct UrlPresets {
     pub presets: Arc<[UrlPreset]>,
-    /// The presets' own secrets, on top of those that every job inherits.
-    pub secrets: Arc<Secrets>,
     /// A hash that changes when a preset's definition does.
     pub fingerprint: i64,
 }
@@ -67,8 +58,6 @@ pub(super) struct UrlPresets {
 /// What every job and task takes from the main file.
 pub(super) struct Inherited {
     pub zone: Tz,
-    /// The secrets of the main file's settings and sinks.
-    pub secrets: Arc<Secrets>,
     /// What `allow_private` lists.
     pub private_hosts: PrivateHosts,
 }
@@ -81,11 +70,10 @@ pub(super) struct Parsed {
 }
 
 impl Job {
-    /// Lets each item's URL choose its preset, if this is a content audit. `table` is the job's own.
-    pub(super) fn choose_presets_by_url(&mut self, table: &Node, url_presets: &UrlPresets) {
+    /// Lets each item's URL choose its preset, if this is a content audit.
+    pub(super) fn choose_presets_by_url(&mut self, url_presets: &UrlPresets) {
         if let Audit::Content(content) = &mut self.audit {
             content.url_presets = url_presets.presets.clone();
-            self.secrets = secrets::found_in(table).on_top_of(&url_presets.secrets);
             self.fingerprint ^= url_presets.fingerprint;
         }
     }
@@ -140,7 +128,6 @@ pub(super) fn read(name: &str, table: Node, inherited: &Inherited, problems: &mu
         let mut private_hosts = written_hosts::add_to(&inherited.private_hosts, &table);
         private_hosts.trusts_items = listing.source.as_ref().is_some_and(Source::is_inline);
         let dir = &table.place.file.dir;
-        let own_secrets = secrets::found_in(&table);
         job = Some(Job {
             profile: profile.clone(),
             is_own_subject: listing.source.is_none() || (matches!(audit, Audit::Purpose(_)) && !names_owners(&table)),
@@ -149,8 +136,6 @@ pub(super) fn read(name: &str, table: Node, inherited: &Inherited, problems: &mu
             schedule: schedule.unwrap_or(kind.schedule),
             timeout,
             node: pinned_to,
-            short_secrets: own_secrets.short_values().map(Box::new),
-            secrets: own_secrets.on_top_of(&inherited.secrets),
             fingerprint: fingerprint(&table, profile.zone, &private_hosts),
             private_hosts: private_hosts.into(),
             dir: dir.clone(),

@@ -37,13 +37,6 @@ struct KeyPath<'a> {
     whole: String,
 }
 
-/// Returns the secrets in a table and in everything below it.
-pub fn found_in(table: &Node) -> Secrets {
-    let mut secrets = Secrets::default();
-    collect(table, &mut secrets);
-    secrets
-}
-
 /// Adds the secrets in a table and in everything below it.
 // Not recursive: rustc 1.95 miscompiles a function that passes its own `key` on as `parent`.
 pub fn collect(table: &Node, secrets: &mut Secrets) {

@@ -13,13 +13,13 @@ use super::{
     node::Node,
     problem::Problems,
     profile::{JobKeys, Profile},
-    secrets, written_hosts,
+    written_hosts,
 };
 use crate::{
     audits::TaskRules,
     incidents::Policy,
     model::{
-        JobId, Level, Secrets,
+        JobId, Level,
         setting::{Both, List, ValidationErrors},
         text::is_unprintable,
     },
@@ -50,8 +50,6 @@ pub struct Task {
     pub uuid: Option<Uuid>,
     /// How many failed runs in a row open an incident. The profile has 1, because a deadline is missed only once.
     pub fail_runs: u32,
-    /// The task's `${…}` values that are too short for `Config::secrets`. They are hidden in its checks' URLs.
-    pub short_secrets: Option<Secrets>,
     pub private_hosts: Arc<PrivateHosts>,
     /// Where relative paths start.
     pub dir: Arc<Path>,
@@ -100,7 +98,6 @@ pub(super) fn read(name: &str, table: Node, inherited: &Inherited, problems: &mu
             instances: task_keys.instances.0,
             uuid: uuid.and_then(Result::ok),
             fail_runs,
-            short_secrets: secrets::found_in(&table).short_values(),
             private_hosts: written_hosts::add_to(&inherited.private_hosts, &table).into(),
             dir: table.place.file.dir.clone(),
         });

@@ -50,7 +50,9 @@ impl Health {
     }
 
     pub(super) fn set_rejected_reload(&self, problems: Option<Vec<String>>) {
-        self.0.lock().rejected_reload = problems;
+        // A problem may quote a secret of either configuration, and the log knows those of both.
+        let hide = |problem: &String| crate::model::log::without_secrets(problem).into_owned();
+        self.0.lock().rejected_reload = problems.map(|problems| problems.iter().map(hide).collect());
     }
 
     pub(super) fn set_verdict(&self, stall: Option<Stall>) {

@@ -71,7 +71,7 @@ impl Checker {
 
     /// Makes the `before` checks in order, and stops at the first that does not pass.
     pub async fn before(&self, run: &Run) -> Vec<CheckResult> {
-        let run_value = run_value(run);
+        let run_value = run_value(&run.with_secrets(&self.config.secrets));
         let mut results = Vec::new();
         for check in self.task.contract.before.iter() {
             settle(check).await;
@@ -101,7 +101,7 @@ impl Checker {
 
     /// Makes the `after` checks, all at the same time.
     pub async fn after(&self, run: &Run, baseline: &Observations) -> AfterChecks {
-        let run_value = &run_value(run);
+        let run_value = &run_value(&run.with_secrets(&self.config.secrets));
         let mut checking = Vec::new();
         for (key, check) in self.after_checks() {
             checking.push(async move {
@@ -127,7 +127,7 @@ impl Checker {
 
     /// Makes the `after` checks again, for a run that has completed.
     pub async fn watch(&self, run: &Run) -> Vec<CheckResult> {
-        let run_value = &run_value(run);
+        let run_value = &run_value(&run.with_secrets(&self.config.secrets));
         let mut checking = Vec::new();
         for check in self.task.contract.after.iter() {
             checking.push(async move {
@@ -147,9 +147,6 @@ impl Checker {
 
     fn result(&self, check: &Check, stage: Stage, mut finding: Finding) -> CheckResult {
         finding.sanitize(&self.config.secrets);
-        if let Some(short_secrets) = &self.task.short_secrets {
-            finding.sanitize(short_secrets);
-        }
         let Finding { verdict, summary, details, .. } = finding;
         CheckResult { name: check.name(), stage, verdict, summary, details, proof: None }
     }

@@ -21,6 +21,7 @@ mod requests;
 mod run;
 mod run_end;
 mod runs;
+mod sealing;
 mod service;
 mod task_transaction;
 mod timers;

@@ -8,7 +8,7 @@ use super::proof::Proof;
 use crate::{
     audits::{Activity, Observations},
     config::EvidenceKind,
-    model::{Details, RunReason, Time, Verdict},
+    model::{Details, RunReason, SealedJson, Time, Verdict},
     store::RunIndex,
     time::Span,
 };
@@ -159,6 +159,9 @@ pub struct Run {
     pub params: Params,
     /// What the worker said at `finish` that it had done.
     pub claim: Value,
+    /// The three fields above with references to their secrets, if they hold any. They themselves are then masked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sealed: Option<SealedJson>,
     pub lease_ms: i64,
     pub activity: Activity,
     pub changed_at: Time,
@@ -220,6 +223,7 @@ impl Run {
             begun_with: Params::new(),
             params: Params::new(),
             claim: Value::Null,
+            sealed: None,
             lease_ms: 0,
             activity: Activity::starting(now),
             changed_at: now,

@@ -72,7 +72,8 @@ impl Tasks {
 
         let mut run = Run::new(&name, &instance, key.clone(), transaction.now());
         let latest = if run.keyed { self.runs_of_key(&name, &run.key).await?.into_iter().next() } else { None };
-        let admission = admit(latest.as_ref(), params);
+        let secrets = &self.engine.config().secrets;
+        let admission = admit(latest.as_ref().map(|latest| latest.with_secrets(secrets)).as_deref(), params);
         if let Some(latest) = latest {
             // That run's client may be gone, and then the key is about to be free.
             if latest.is_tentative() {
@@ -95,6 +96,7 @@ impl Tasks {
         run.unconfirmed = options.will_confirm && !run.plain;
         run.begun_with = params.clone();
         run.params = params.clone();
+        run.seal(secrets);
         self.check_and_start(transaction, run).await.map(Some)
     }
 
@@ -105,7 +107,8 @@ impl Tasks {
         mut run: Run,
         begin: &Begin,
     ) -> ActionResult<Option<Begun>> {
-        if run.begun_with != begin.params || begin.key.as_ref().is_some_and(|key| *key != run.key) {
+        let has_other_params = run.with_secrets(&self.engine.config().secrets).begun_with != begin.params;
+        if has_other_params || begin.key.as_ref().is_some_and(|key| *key != run.key) {
             return Err(ActionError::Conflict("that Idempotency-Key was used for another request".into()));
         }
         if run.checking {
@@ -229,7 +232,7 @@ impl Tasks {
     pub async fn finish(&self, id: &str, finish: Finish) -> ActionResult<Run> {
         let (transaction, mut run) = self.transaction_for_run(id).await?;
         self.refuse_if_superseded(&run).await?;
-        refuse_changed_params(&run, &finish.params)?;
+        refuse_changed_params(&run.with_secrets(&self.engine.config().secrets), &finish.params)?;
 
         // With nothing to verify, a worker that was only out of touch may still say how it went.
         let is_lost_plain_run =
@@ -303,8 +306,11 @@ fn apply_finish(run: &mut Run, finish: Finish, transaction: &TaskTransaction<'_>
         run.activity.tail.push(note);
     }
 
+    let secrets = &transaction.job.config.secrets;
+    run.unseal(secrets);
     run.params.extend(finish.params);
     run.claim = finish.claim;
+    run.seal(secrets);
     run.exit_code = finish.exit_code;
 }
 

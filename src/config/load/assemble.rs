@@ -85,11 +85,7 @@ pub(super) fn assemble(loader: &mut Loader<'_>, path: &Path, root: Node) -> Resu
 
     let mut definitions = Definitions::default();
     if loader.needs.any_job() {
-        let inherited = Inherited {
-            zone,
-            secrets: Arc::new(loader.secrets.clone()),
-            private_hosts: PrivateHosts::allowing(&main.settings.allow_private),
-        };
+        let inherited = Inherited { zone, private_hosts: PrivateHosts::allowing(&main.settings.allow_private) };
         definitions = jobs::read(loader, job_files, &inherited);
     }
     // `parsed` has the jobs and tasks that this command read, and `declared` the names of all that the files define.
@@ -181,7 +177,7 @@ fn dependencies_by_target(parsed: &[Parsed]) -> HashMap<String, Vec<Dependency>>
 
 /// Lists the files and folders that hold roundsman's own secrets.
 fn private_paths(loader: &Loader<'_>, config: &Config) -> Vec<PathBuf> {
-    let mut paths: Vec<PathBuf> = loader.expander.files.iter().map(|file| file.path.clone()).collect();
+    let mut paths: Vec<PathBuf> = loader.expander.files.clone();
     paths.extend(loader.expander.credentials_dir());
     paths.extend(Role::ALL.map(|role| config.state_dir().join(role.file_name())));
     paths.push(SavedCopy::in_environment(&config.path, loader.expander.environment).folder());

@@ -20,7 +20,7 @@ use crate::{
         secrets,
         task::{self, Task},
     },
-    model::{JobId, Secrets, setting::Both},
+    model::{JobId, setting::Both},
 };
 
 /// The jobs and tasks of a configuration.
@@ -95,9 +95,8 @@ fn read_presets(loader: &mut Loader<'_>, files: &mut [JobFile]) -> Presets {
 
 /// Reads the presets that URLs choose. It reports no mistake in them, because `read_presets` has checked the users'
 /// tables wherever all of them are needed.
-fn read_url_presets(loader: &mut Loader<'_>, presets: &Presets, inherited: &Inherited) -> UrlPresets {
+fn read_url_presets(loader: &mut Loader<'_>, presets: &Presets) -> UrlPresets {
     let mut found = Vec::new();
-    let mut preset_secrets = Secrets::default();
     let mut hasher = DefaultHasher::new();
     let ignored = &mut Problems::default();
 
@@ -112,17 +111,12 @@ fn read_url_presets(loader: &mut Loader<'_>, presets: &Presets, inherited: &Inhe
             continue;
         };
 
-        secrets::collect(&table, &mut preset_secrets);
         secrets::collect(&table, &mut loader.secrets);
         table.hash(&mut hasher);
         found.push(UrlPreset { name, urls, rules, dir: table.place.file.dir.clone() });
     }
 
-    UrlPresets {
-        presets: found.into(),
-        secrets: preset_secrets.on_top_of(&inherited.secrets),
-        fingerprint: hasher.finish() as i64,
-    }
+    UrlPresets { presets: found.into(), fingerprint: hasher.finish() as i64 }
 }
 
 /// Checks a `[defaults]` table, and returns the keys that jobs may inherit, still unexpanded.
@@ -173,9 +167,8 @@ impl JobReader<'_, '_> {
             && matches!(job.audit, Audit::Content(_))
             && !has_own_rules(&parsed.table)
         {
-            let url_presets =
-                self.url_presets.get_or_insert_with(|| read_url_presets(self.loader, &self.presets, self.inherited));
-            job.choose_presets_by_url(&parsed.table, url_presets);
+            let url_presets = self.url_presets.get_or_insert_with(|| read_url_presets(self.loader, &self.presets));
+            job.choose_presets_by_url(url_presets);
         }
 
         let name = parsed.profile.name.clone();

@@ -43,7 +43,6 @@ pub fn context(job: &Job, config: &Config, now: Time) -> Context {
         listing: job.listing.clone(),
         scope: Scope::new(now, times.clone()),
         times,
-        secrets: job.secrets.clone(),
         redactor: config.secrets.clone(),
         dir: job.dir.clone(),
         probe_dir: job.probe_dir.clone(),
@@ -77,9 +76,6 @@ pub async fn run(
     let finding_count = outcome.judged.len() + outcome.announcements.len();
     off_async_if(finding_count > MAX_QUICK_ROWS, || {
         sanitize(&mut outcome, &config.secrets);
-        if let Some(short_secrets) = &job.short_secrets {
-            sanitize(&mut outcome, short_secrets);
-        }
     });
     outcome
 }

@@ -73,13 +73,6 @@ impl Secrets {
         }
     }
 
-    /// Adds a value whose origin is not known, if it does not read as a name.
-    pub fn add_possible(&mut self, value: &str) {
-        if !is_name(value) && !self.index_by_value.contains_key(value.trim()) {
-            self.add("", value, Certainty::Possible);
-        }
-    }
-
     /// Adds every secret of another set.
     pub fn add_all(&mut self, other: &Secrets) {
         for Entry { name, value, certainty } in &other.list {
@@ -100,16 +93,6 @@ impl Secrets {
         });
         self.list[index].certainty = certainty.max(self.list[index].certainty);
         self.index_by_name.entry(name).or_insert(index);
-    }
-
-    /// Returns `None`, because every secret is hidden everywhere.
-    pub fn short_values(&self) -> Option<Secrets> {
-        None
-    }
-
-    /// Returns `inherited`, because a job needs no redactor of its own.
-    pub fn on_top_of(self, inherited: &Arc<Secrets>) -> Arc<Secrets> {
-        inherited.clone()
     }
 
     /// Hides these secrets, and whatever else the text shows to be a credential.
