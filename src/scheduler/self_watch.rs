@@ -192,7 +192,7 @@ fn sink_finding(name: &str, trouble: Option<SinkTrouble>, config: &Config, now: 
             );
             Finding::new(&subject, Verdict::Fail, "sink_down", summary)
         }
-        _ => {
+        SinkFault::Down | SinkFault::Deferring => {
             let summary =
                 say!(language, "the sink {name} is being retried: {error}", "正在重试通知渠道 {name}：{error}");
             Finding::new(&subject, Verdict::Pass, Finding::NOT_DUE, summary)

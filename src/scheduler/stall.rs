@@ -100,6 +100,6 @@ fn is_stuck(trouble: &SinkTrouble, now: Time) -> bool {
     match trouble.fault {
         SinkFault::Refusing => true,
         SinkFault::Down => now - trouble.since >= SINK_STUCK_AFTER,
-        _ => false,
+        SinkFault::Partial | SinkFault::Deferring => false,
     }
 }
