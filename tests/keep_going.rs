@@ -55,6 +55,23 @@ fn a_restart_on_a_half_edited_file_keeps_auditing_and_says_so() {
 }
 
 #[test]
+fn an_emptied_job_file_keeps_its_jobs_and_a_deleted_one_ends_them() {
+    let hook = Hook::new();
+    let site = site_that_has_run(&hook, "");
+    site.write("jobs/cron.toml", "");
+    site.write("jobs/placeholder.toml", "");
+
+    let daemon = site.start_with(&KEEP_GOING);
+    assert!(summary_of_first(&hook).contains("cron.toml: it has been emptied"), "{}", summary_of_first(&hook));
+    daemon.settles("cron");
+
+    fs::remove_file(site.path("jobs/cron.toml")).unwrap();
+    daemon.reload();
+    hook.expect(&["reload opened", "reload resolved"]);
+    assert_eq!(daemon.status()["jobs"], json!([]));
+}
+
+#[test]
 fn clients_reach_a_daemon_whose_main_file_is_broken_empty_gone_or_moved_on() {
     let elsewhere = format!("[server]\nlisten = '{}:18787'\n[jobs.cron]\nkind = 'nonsense'", own_address());
     for main_file in [Some("store = 'sqli"), Some(""), Some("\0\0\0\0"), None, Some(elsewhere.as_str())] {

@@ -57,7 +57,22 @@ pub fn load_for_daemon(path: &Path) -> Result<Loaded, Problems> {
     let mut loader = Loader::new(path, Needs::Everything, &process_variable);
     let config = load_from(&mut loader, path)?;
     let files = loader.files.into_saved(config.watched.clone());
+    refuse_emptied_files(path, &files)?;
     Ok(Loaded { config, files })
+}
+
+/// Refuses an included file that had text when it last loaded, and has none now. That is what an interrupted save or a
+/// full disk leaves, and loading it would end its jobs in silence.
+fn refuse_emptied_files(main_path: &Path, files: &SavedFiles) -> Result<(), Problems> {
+    let Ok(earlier) = SavedCopy::of_daemon(main_path).read() else { return Ok(()) };
+    let had_text = |path: &Path| earlier.files.iter().any(|file| file.path == path && !file.text.is_empty());
+
+    let mut problems = Problems::default();
+    for file in files.files.iter().filter(|file| file.text.is_empty() && had_text(&file.path)) {
+        let message = "it has been emptied, as by an interrupted save; to remove its jobs, delete it";
+        problems.add_for_file(&file.path, message.into());
+    }
+    if problems.is_empty() { Ok(()) } else { Err(problems) }
 }
 
 pub(super) fn load_from(loader: &mut Loader<'_>, path: &Path) -> Result<Config, Problems> {
