@@ -110,6 +110,7 @@ const GBK_NO_SUCH_USER: &[u8] = b"554 \xd3\xc3\xbb\xa7\xb2\xbb\xb4\xe6\xd4\xda\r
 #[derive(Default)]
 struct FussyState {
     objection: Option<Objection>,
+    is_down: bool,
     /// The recipient of each copy that was accepted.
     delivered: Vec<String>,
 }
@@ -137,6 +138,9 @@ impl FussyServer {
     fn serve(mut stream: &TcpStream, state: &Mutex<FussyState>) -> io::Result<()> {
         let mut lines = BufReader::new(stream).lines().map_while(Result::ok);
         let mut recipients = Vec::new();
+        if state.lock().unwrap().is_down {
+            return Ok(());
+        }
         stream.write_all(b"220 \xbb\xb6\xd3\xad\r\n")?;
         while let Some(line) = lines.next() {
             let objection = state.lock().unwrap().objection;
@@ -192,6 +196,41 @@ fn delivered_despite(objection: Objection, to: &str) -> Vec<String> {
     site.run(&["run", "--once"]);
     site.run(&["run", "--once"]);
     server.delivered()
+}
+
+const MAILBOX_FULL: Objection = Objection::AtRecipient(b"452 mailbox full\r\n");
+const GOOD_AND_BAD: &str = "['good@example.com', 'bad@example.com']";
+
+#[test]
+fn a_deferred_mail_does_not_hide_an_outage_of_the_server() {
+    let server = FussyServer::start(Some(MAILBOX_FULL));
+    let site = Site::new(&format!("{}{TASKS_JOB}", server.sink(GOOD_AND_BAD)));
+    site.tasks(&["a"], &[]);
+    let _daemon = site.start();
+    wait_until("the first mail", || server.delivered() == ["good"]);
+
+    server.state.lock().unwrap().is_down = true;
+    site.tasks(&["a", "b"], &[]);
+    let health = || http::fetch("GET", &site.url("/healthz"), &[], "").status;
+    wait_until("the daemon to be unhealthy", || health() == 503);
+}
+
+#[test]
+fn the_alarm_about_the_store_reaches_a_good_recipient_once_and_so_does_its_end() {
+    let server = FussyServer::start(Some(MAILBOX_FULL));
+    let site = Site::new(&server.sink(GOOD_AND_BAD));
+    let daemon = site.start();
+    std::fs::rename(site.path("state"), site.path("moved")).unwrap();
+    wait_until("the alarm", || server.delivered() == ["good"]);
+
+    server.state.lock().unwrap().objection = None;
+    wait_until("the retry", || server.delivered().contains(&"bad".into()));
+    assert_eq!(server.delivered(), ["bad", "good"]);
+
+    server.state.lock().unwrap().objection = Some(MAILBOX_FULL);
+    std::fs::rename(site.path("moved"), site.path("state")).unwrap();
+    wait_until("the end", || server.delivered() == ["bad", "good", "good"]);
+    daemon.stop();
 }
 
 #[test]

@@ -94,6 +94,10 @@ impl Retries {
         self.failed.is_empty() && self.deferred.is_empty()
     }
 
+    pub fn has_any_failed(&self) -> bool {
+        !self.failed.is_empty()
+    }
+
     pub fn has_failed(&self, key: &MessageKey) -> bool {
         self.failed.contains_key(key)
     }

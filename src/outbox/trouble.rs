@@ -23,7 +23,13 @@ pub fn trouble_after_success(earlier: Option<SinkTrouble>, batch: &Batch, retrie
     })
 }
 
-pub fn trouble_after_failure(earlier: Option<SinkTrouble>, error: &SendError, now: Time) -> Option<SinkTrouble> {
+/// `retries` has taken note of the failure.
+pub fn trouble_after_failure(
+    earlier: Option<SinkTrouble>,
+    error: &SendError,
+    retries: &Retries,
+    now: Time,
+) -> Option<SinkTrouble> {
     let fault = match error {
         SendError::Transient { setback, .. } => match setback {
             Setback::Unanswered | Setback::NotNow | Setback::Unfamiliar => SinkFault::Down,
@@ -41,6 +47,8 @@ pub fn trouble_after_failure(earlier: Option<SinkTrouble>, error: &SendError, no
         (SinkFault::Refusing, SinkFault::Refusing) => SinkTrouble { since, ..new },
         // A refusal outlasts lesser outcomes, because it takes a person to mend it.
         (SinkFault::Refusing, _) | (SinkFault::Partial, SinkFault::Deferring) => earlier,
+        // Every retry of a deferred mail ends as deferred, even with the server down, so it does not end an outage.
+        (SinkFault::Down, SinkFault::Deferring | SinkFault::Partial) if retries.has_any_failed() => earlier,
         (SinkFault::Deferring, SinkFault::Deferring) if now - since >= LONGEST_DEFERRAL => {
             SinkTrouble { since, fault: SinkFault::Partial, ..new }
         }

@@ -390,7 +390,7 @@ impl Worker {
 
         let earlier = self.handle.trouble.lock().clone();
         let trouble = match &error {
-            Some(error) => trouble_after_failure(earlier, error, now),
+            Some(error) => trouble_after_failure(earlier, error, &self.retries, now),
             None => trouble_after_success(earlier, batch, &self.retries),
         };
         self.record(write).await?;

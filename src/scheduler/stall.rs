@@ -85,7 +85,8 @@ fn sink_that_cuts_off_alerts(engine: &Engine) -> Option<String> {
     let config = engine.config();
     let now = time::now();
     let mut stuck = None;
-    for sink in config.sinks.values().filter(|sink| config.is_open(sink, now)) {
+    // A sink that acts carries no alert to a person, so its failure cuts off none.
+    for sink in config.sinks.values().filter(|sink| config.is_open(sink, now) && !sink.acts()) {
         let trouble = engine.outbox.trouble(&sink.name);
         if trouble.is_some_and(|trouble| is_stuck(&trouble, now)) {
             stuck = Some(sink.name.clone());

@@ -5,6 +5,7 @@ use std::{collections::HashMap, fs, os::unix::fs::symlink, path::PathBuf, sync::
 
 use chrono::TimeDelta;
 use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     config::{Config, Role},
@@ -12,7 +13,7 @@ use crate::{
     incidents::{Evidence, Notice},
     model::{Alert, Details, Event, Finding, Time, Verdict, say, setting::Secret},
     outbox::backoff,
-    sinks::{Message, SendError},
+    sinks::{Message, SendError, Setback},
     store::{
         WriteFailure,
         state_dir::{self, beside},
@@ -29,10 +30,17 @@ const ALARM_AFTER_LOSS: TimeDelta = TimeDelta::seconds(5);
 pub struct StoreAlarm {
     open: Option<OpenAlarm>,
     /// The latest send to each sink. The next waits for it, so that the alarm's end cannot overtake its opening.
-    last_sends: HashMap<String, JoinHandle<()>>,
+    last_sends: HashMap<String, Sending>,
     has_looked_for_restore: bool,
     /// The generated tokens, by the names of their files, in case those are removed with the store.
     tokens: HashMap<&'static str, Secret>,
+}
+
+/// A message about the store, on its way to one sink.
+struct Sending {
+    task: JoinHandle<()>,
+    /// This is cancelled when a later message is waiting.
+    superseded: CancellationToken,
 }
 
 #[derive(Clone, Copy)]
@@ -148,8 +156,10 @@ impl StoreAlarm {
                 continue;
             }
             let previous = self.last_sends.remove(&sink.name);
-            let send = deliver(engine.clone(), sink.name.clone(), Message::of(alert.clone()), previous);
-            self.last_sends.insert(sink.name.clone(), tokio::spawn(send));
+            let superseded = CancellationToken::new();
+            let message = Message::of(alert.clone());
+            let task = tokio::spawn(deliver(engine.clone(), sink.name.clone(), message, previous, superseded.clone()));
+            self.last_sends.insert(sink.name.clone(), Sending { task, superseded });
         }
     }
 }
@@ -217,9 +227,17 @@ fn read_marker(config: &Config) -> Option<OpenAlarm> {
 }
 
 /// Sends a message after the `previous` one. It retries until the sink takes the message, refuses it, or is removed.
-async fn deliver(engine: Arc<Engine>, name: String, message: Message, previous: Option<JoinHandle<()>>) {
+/// A recipient who puts a mail off holds up nobody else, and gets the later message in its place.
+async fn deliver(
+    engine: Arc<Engine>,
+    name: String,
+    mut message: Message,
+    previous: Option<Sending>,
+    superseded: CancellationToken,
+) {
     if let Some(previous) = previous {
-        let _ = previous.await;
+        previous.superseded.cancel();
+        let _ = previous.task.await;
     }
 
     for failures in 1.. {
@@ -230,7 +248,15 @@ async fn deliver(engine: Arc<Engine>, name: String, message: Message, previous: 
                 tracing::error!("sink {name}: refused the alert about the store: {cause}");
                 return;
             }
-            Err(SendError::Transient { retry_after, .. }) => tokio::time::sleep(backoff(failures, retry_after)).await,
+            Err(SendError::Transient { retry_after, setback, .. }) => {
+                if let Setback::Deferred { owed, .. } = setback {
+                    message.owed = Some(owed);
+                }
+                tokio::select! {
+                    () = tokio::time::sleep(backoff(failures, retry_after)) => {}
+                    () = superseded.cancelled(), if message.owed.is_some() => return,
+                }
+            }
         }
     }
 }
