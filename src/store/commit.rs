@@ -1,6 +1,6 @@
 //! Commits a group of writes in one transaction, on either database.
 
-use std::{borrow::Cow, collections::HashSet, sync::Arc, time::Duration};
+use std::{borrow::Cow, collections::HashSet, mem::ManuallyDrop, sync::Arc, time::Duration};
 
 use sqlx::AssertSqlSafe;
 use strum::VariantArray;
@@ -25,7 +25,8 @@ const POSTGRES_COMMIT_TIMEOUT: Duration = Duration::from_secs(30);
 /// The one connection through which writes are committed.
 pub enum WriteConnection {
     Sqlite {
-        connection: StoreConnection,
+        /// Closing folds the log into whatever the file then holds, so only `close` does that, after a look at the file.
+        connection: ManuallyDrop<StoreConnection>,
         guard: FileGuard,
     },
     Postgres {
@@ -85,12 +86,13 @@ impl WriteConnection {
         // The store may have been lost since the last check, and this is the last chance to save it.
         let is_in_place = self.is_in_place(loss).await;
         match self {
-            // Closing would fold our log into whatever the file now holds.
-            WriteConnection::Sqlite { connection, .. } if !is_in_place => std::mem::forget(connection),
-            WriteConnection::Sqlite { connection, .. } | WriteConnection::Postgres { idle: Some(connection), .. } => {
+            WriteConnection::Sqlite { connection, .. } if is_in_place => {
+                let _ = ManuallyDrop::into_inner(connection).close().await;
+            }
+            WriteConnection::Postgres { idle: Some(connection), .. } => {
                 let _ = connection.close().await;
             }
-            WriteConnection::Postgres { idle: None, .. } => {}
+            WriteConnection::Sqlite { .. } | WriteConnection::Postgres { idle: None, .. } => {}
         }
     }
 }

@@ -87,7 +87,10 @@ impl Store {
         let pool = sqlite::pool(path)?;
         Ok(Store {
             records: Records { pool: pool.stopped_by(&loss), dialect: Dialect::Sqlite },
-            writer: Writer::start(WriteConnection::Sqlite { connection, guard }, loss.clone()),
+            writer: Writer::start(
+                WriteConnection::Sqlite { connection: std::mem::ManuallyDrop::new(connection), guard },
+                loss.clone(),
+            ),
             access: Access::Exclusive { last_ids },
             read_probe: ReadProbe::start(pool, None, loss.clone()),
             loss,
