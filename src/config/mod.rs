@@ -33,7 +33,9 @@ pub use contract_scan::shows_contract;
 pub use digests::Digests;
 pub use files::{is_config_file, locate};
 pub use job::Job;
-pub use load::{DaemonSettings, Loaded, Needs, load, load_daemon_settings, load_for_daemon, load_saved};
+pub use load::{
+    DaemonSettings, Loaded, Needs, differs_from_files, load, load_daemon_settings, load_for_daemon, load_saved,
+};
 pub use loaded::{Config, SINK_SUBJECT};
 pub use problem::Problems;
 pub use profile::Profile;

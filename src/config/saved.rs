@@ -24,7 +24,7 @@ const SERVICE_STATE_DIR: &str = "/var/lib/roundsman";
 const COPIES_DIR: &str = "last-loaded";
 
 /// What a load has read.
-#[derive(Serialize, Deserialize)]
+#[derive(PartialEq, Serialize, Deserialize)]
 pub struct SavedFiles {
     /// The main file, and then those that it included.
     pub(super) files: Vec<SavedFile>,
@@ -32,7 +32,7 @@ pub struct SavedFiles {
     pub(super) watched: Vec<PathBuf>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(PartialEq, Serialize, Deserialize)]
 pub(super) struct SavedFile {
     /// Where the file was, which is also where its relative paths start.
     pub path: PathBuf,

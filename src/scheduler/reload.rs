@@ -13,7 +13,9 @@ use tokio::sync::{Notify, mpsc};
 
 use super::systemd;
 use crate::{
-    config::{Config, Loaded, Problems, SavedCopy, SavedFiles, is_config_file, load_for_daemon, reporters},
+    config::{
+        Config, Loaded, Problems, SavedCopy, SavedFiles, differs_from_files, is_config_file, load_for_daemon, reporters,
+    },
     engine::{Engine, Loop},
     store::state_dir::token_or_new,
     transport::blocking,
@@ -55,10 +57,12 @@ async fn serve(engine: Arc<Engine>, requested: Arc<Notify>, outcomes: mpsc::Send
     let watch = engine.loops.watch(Loop::Reload);
     watch.begin_round();
     let mut watched = engine.config().watched.clone();
-    // The files may have been mended while the daemon was starting on its copy, so they all count as changed.
-    let copy = SavedCopy::of_daemon(&engine.config().path);
-    let is_on_copy = blocking(move || copy.is_in_force()).await;
-    let mut loaded_from = if is_on_copy { Snapshot::new() } else { snapshot(&watched).await };
+    let mut loaded_from = snapshot(&watched).await;
+    // A file may have been saved while the daemon was starting, which is before this snapshot.
+    let at_start = engine.config();
+    if at_start.settings.reload_on_save && blocking(move || differs_from_files(&at_start.path)).await {
+        loaded_from.clear();
+    }
     loop {
         let old = engine.config();
         watch.rest();

@@ -12,4 +12,4 @@ mod recovery;
 pub(super) use assemble::load_in;
 pub use assemble::{Loaded, load, load_for_daemon};
 pub use needs::Needs;
-pub use recovery::{DaemonSettings, load_daemon_settings, load_saved};
+pub use recovery::{DaemonSettings, differs_from_files, load_daemon_settings, load_saved};

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::{
-    assemble::{assemble, load, load_from},
+    assemble::{assemble, load, load_for_daemon, load_from},
     loader::Loader,
     needs::Needs,
 };
@@ -31,6 +31,13 @@ pub fn load_saved(path: &Path) -> Result<Config, RecoveryError> {
     let mut loader = Loader::new(path, Needs::Everything, &process_variable);
     loader.files = FileReader::of_copy(&saved);
     load_from(&mut loader, path).map_err(RecoveryError::DoesNotLoad)
+}
+
+/// Tells whether the configuration that the daemon has in force is another than its files now give.
+pub fn differs_from_files(path: &Path) -> bool {
+    let copy = SavedCopy::of_daemon(path);
+    let Ok(in_force) = copy.read() else { return false };
+    copy.is_in_force() || !load_for_daemon(path).is_ok_and(|loaded| loaded.files == in_force)
 }
 
 /// The settings by which a client finds the daemon.
