@@ -87,7 +87,7 @@ fn with_standard_error_full_lines_are_dropped_and_counted_and_alerts_go_out() {
     let labels: String = (0..40).map(|number| format!("labels.l{number} = '${{{}}}'\n", "V".repeat(20_000))).collect();
     site.configure(&format!("{}{TASKS_JOB}{labels}", hook.sink("hook")));
     signal(&daemon.child, Signal::HUP);
-    wait_until("lines to be dropped", || daemon.metric("roundsman_log_lines_dropped_total") > 0.0);
+    wait_until("lines to be dropped", || daemon.metric("roundsman_log_lines_dropped") > 0.0);
     site.tasks(&["first", "second"], &[]);
     wait_until("the next alert", || hook.alerts().iter().any(|alert| alert["subject"] == "second"));
 

@@ -5,7 +5,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use axum::{extract::State, response::IntoResponse};
 use prometheus_client::{
     encoding::text::encode,
-    metrics::{counter::ConstCounter, family::Family, gauge::Gauge},
+    metrics::{
+        family::Family,
+        gauge::{ConstGauge, Gauge},
+    },
     registry::Registry,
 };
 
@@ -33,7 +36,8 @@ pub async fn serve(State(app): AppState) -> ApiResult {
     add_open_incidents(&mut registry, &open_by_level);
     add_sinks(&mut registry, &sinks);
     add_health(&mut registry, &app.health);
-    let dropped_lines = ConstCounter::new(log::DROPPED_LINES.load(Ordering::Relaxed));
+    // This is a gauge, because the older text format, which `promtool` reads, names a counter's help differently.
+    let dropped_lines = ConstGauge::new(log::DROPPED_LINES.load(Ordering::Relaxed) as f64);
     registry.register("log_lines_dropped", "Log lines that standard error did not take", dropped_lines);
 
     let mut text = String::new();
