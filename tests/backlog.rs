@@ -17,7 +17,7 @@ fn events(names: &[String], events: &[&str]) -> Vec<String> {
     names.iter().flat_map(|name| events.iter().map(move |event| format!("{name} {event}"))).collect()
 }
 
-/// An incident that is split between two messages changes places within them. This sort keeps its alerts' order.
+/// Brings each incident's alerts together, and keeps their order.
 fn sort_by_subject(events: &mut [String]) {
     events.sort_by_key(|event| event.split(' ').next().map(str::to_owned));
 }
@@ -51,8 +51,11 @@ fn a_long_backlog_leaves_most_urgent_first_and_each_incident_in_order() {
     let mut received = hook.events();
     assert_eq!(received.drain(..2).collect::<Vec<_>>(), ["first opened", "urgent opened"]);
     received.retain(|event| !event.starts_with("first"));
-    sort_by_subject(&mut received[MANY..]);
-    assert_eq!(received, [events(&open, &["opened"]), events(&ended, &["opened", "resolved"])].concat());
+    // An incident that is split between two messages looks open in the first of them, so one may come too early.
+    let last_of_open = received.iter().rposition(|event| event.starts_with("open")).unwrap();
+    assert!(last_of_open <= MANY, "{received:?}");
+    sort_by_subject(&mut received);
+    assert_eq!(received, [events(&ended, &["opened", "resolved"]), events(&open, &["opened"])].concat());
 }
 
 #[test]

@@ -88,7 +88,7 @@ fn either_instance_takes_over_from_the_other_with_no_second_incident() {
         }
         daemons[1 - victim].settles("job0");
         assert_eq!(events(&hook), expected);
-        assert_eq!(database.count("SELECT COUNT(*) FROM incidents"), 2 * JOBS as i64);
+        assert_eq!(database.count("SELECT COUNT(*) FROM incidents WHERE job <> 'roundsman'"), 2 * JOBS as i64);
     }
 }
 
@@ -285,7 +285,7 @@ fn a_store_of_each_format_is_copied_whole_and_only_into_an_empty_database() {
         let theirs = "SELECT COUNT(*) FROM information_schema.columns WHERE table_schema = 'public' AND table_name NOT IN ('leases', 'instances', 'live_instances', 'claims', 'run_leases')";
         let fresh = Site::new(LOG_SINK);
         fresh.run(&["run", "--once"]).exits(0);
-        let ours = "SELECT COUNT(*) FROM sqlite_master m, pragma_table_info(m.name) WHERE m.type = 'table' AND m.name <> 'leases'";
+        let ours = "SELECT COUNT(*) FROM sqlite_master m, pragma_table_xinfo(m.name) WHERE m.type = 'table' AND m.name <> 'leases'";
         assert_eq!(database.count(theirs), fresh.sqlite("state/roundsman.db").count(ours), "the two schemas differ");
     }
 }

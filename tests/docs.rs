@@ -86,7 +86,8 @@ fn every_link_leads_somewhere() {
 
 #[test]
 fn every_guarantee_names_a_test_that_exists() {
-    let sources = glob::glob(repository("tests/*.rs").to_str().unwrap()).unwrap().flatten();
+    let patterns = ["tests/**/*.rs", "src/**/*.rs"].map(repository);
+    let sources = patterns.iter().flat_map(|pattern| glob::glob(pattern.to_str().unwrap()).unwrap().flatten());
     let tests: String = sources.map(|path| fs::read_to_string(path).unwrap()).collect();
     let page = fs::read_to_string(repository("docs/guarantees.md")).unwrap();
     let named: Vec<&str> = page

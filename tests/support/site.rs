@@ -206,11 +206,7 @@ impl Site {
         lines(&self.findings(args), &["subject", "reason"])
     }
 
-    /// Does not wait for it to be ready.
-    pub fn spawn(&self) -> Daemon<'_> {
-        self.spawn_with(&["run"])
-    }
-
+    /// Starts the daemon, and does not wait for it to be ready.
     pub fn spawn_with(&self, args: &[&str]) -> Daemon<'_> {
         let log = |name| File::options().create(true).append(true).open(self.path(name)).unwrap();
         self.spawn_command(self.command(args).stdout(log("stdout.log")).stderr(log("stderr.log")))
