@@ -5,11 +5,14 @@ use proptest::{
     test_runner::{Config, RngAlgorithm, TestRng, TestRunner},
 };
 
-use crate::{model::Time, time::TimeReader};
+use crate::{
+    model::{Time, Zone},
+    time::TimeReader,
+};
 
 /// A time, in UTC unless it names a zone.
 pub fn at(text: &str) -> Time {
-    TimeReader::in_zone(chrono_tz::UTC).read_text(text).unwrap().unwrap().time
+    TimeReader::in_zone(Zone::UTC).read_text(text).unwrap().unwrap().time
 }
 
 /// Checks a property on the same seeded cases every time.
@@ -33,4 +36,8 @@ pub fn settings<T: serde::de::DeserializeOwned>(toml: &str) -> T {
 /// A template value from JSON text.
 pub fn value(json: &str) -> minijinja::Value {
     crate::expr::parse_json(json).unwrap()
+}
+
+pub fn zone(name: &str) -> Zone {
+    name.parse().unwrap()
 }

@@ -6,12 +6,11 @@ use std::{
 };
 
 use chrono::TimeDelta;
-use chrono_tz::Tz;
 
 use super::Listing;
 use crate::{
     expr::Scope,
-    model::{Language, Secrets, Time},
+    model::{Language, Secrets, Time, Zone},
     sources::ReadContext,
     time::{self, Calendar, TimeReader},
     transport::reach::PrivateHosts,
@@ -23,7 +22,7 @@ pub struct Context {
     pub job: Arc<str>,
     pub now: Time,
     /// The job's zone, in which times are shown.
-    pub zone: Tz,
+    pub zone: Zone,
     pub language: Language,
     pub calendar: Arc<Calendar>,
     pub listing: Arc<Listing>,
@@ -46,7 +45,7 @@ impl Context {
     pub fn of_task(
         job: &Arc<str>,
         now: Time,
-        zone: Tz,
+        zone: Zone,
         language: Language,
         calendar: &Arc<Calendar>,
         dir: &Arc<Path>,
@@ -81,7 +80,7 @@ impl Context {
     }
 
     pub(super) fn show_time(&self, time: Time) -> String {
-        time::show_time(time, self.zone)
+        self.zone.show(time)
     }
 
     pub(super) fn show_span(&self, span: TimeDelta) -> String {

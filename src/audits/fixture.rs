@@ -6,7 +6,7 @@ use super::{Audit, Context, Listing, Memory, Outcome, Past};
 use crate::{
     expr::Scope,
     formats::Rows,
-    model::{Language, setting::Both},
+    model::{Language, Zone, setting::Both},
     testing::{at, settings, value},
     time::TimeReader,
 };
@@ -27,11 +27,11 @@ impl Fixture {
     }
 
     pub fn context(&self, now: &str) -> Context {
-        let times = TimeReader::in_zone(chrono_tz::UTC);
+        let times = TimeReader::in_zone(Zone::UTC);
         Context {
             job: "job".into(),
             now: at(now),
-            zone: chrono_tz::UTC,
+            zone: Zone::UTC,
             language: Language::En,
             calendar: Arc::default(),
             listing: self.listing.clone(),

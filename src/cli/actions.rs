@@ -8,8 +8,7 @@ use super::{Common, Done, Exit, client::Client, output};
 use crate::{
     api::{self, CreatedSilence, Incident, Resent},
     engine::NewSilence,
-    model::text::one_line,
-    time::{Zone, show_time},
+    model::{Zone, text::one_line},
 };
 
 #[derive(clap::Args)]
@@ -115,9 +114,9 @@ impl Silence {
             output::remark(format_args!("note: {}", one_line(&warning)));
         }
 
-        let zone = Zone::of_host().0;
-        let from = show_time(silence.from, zone);
-        let until = show_time(silence.until, zone);
+        let zone = Zone::of_host();
+        let from = zone.show(silence.from);
+        let until = zone.show(silence.until);
         let sentence =
             format!("silence {} holds the alerts of {} from {from} until {until}", silence.id, silence.describe());
         print_outcome(common, &created.json, &sentence)

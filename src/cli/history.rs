@@ -1,11 +1,9 @@
 //! `history`: shows past incidents, who was told of them, and what people did.
 
-use chrono_tz::Tz;
-
 use super::{Common, Done, Exit, client::Client, output, status::incident_state};
 use crate::{
     api::{self, Action, Incident},
-    model::text::one_line,
+    model::{Zone, text::one_line},
     store::Delivery,
 };
 
@@ -57,7 +55,7 @@ fn print(history: &api::History) {
     }
 }
 
-fn print_incident(incident: &Incident, zone: Tz) {
+fn print_incident(incident: &Incident, zone: Zone) {
     let Incident { id, level, job, summary, .. } = incident;
     let state = incident_state(incident);
     let since = output::time(&incident.since, zone);
@@ -76,14 +74,14 @@ fn print_incident(incident: &Incident, zone: Tz) {
     }
 }
 
-fn print_delivery(delivery: &Delivery, zone: Tz) {
+fn print_delivery(delivery: &Delivery, zone: Zone) {
     let Delivery { event, sink, state, .. } = delivery;
     let time = output::time(delivery.done_at.as_ref().unwrap_or(&delivery.at), zone);
     let error = in_brackets(delivery.error.as_deref());
     print_line(&format!("    {time}  {event} to {sink}: {state}{error}"));
 }
 
-fn print_action(action: &Action, zone: Tz) {
+fn print_action(action: &Action, zone: Zone) {
     let time = output::time(&action.at, zone);
     let note = in_brackets(action.note.as_deref());
     print_line(&format!("    {time}  {} {}{note}", action.name, action.target));

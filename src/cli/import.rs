@@ -11,8 +11,8 @@ use serde::Serialize;
 use super::{CliError, Common, Done, Exit, output};
 use crate::{
     formats::decode_file,
-    model::{OWN_JOB, text::one_line},
-    time::{Cron, Zone},
+    model::{OWN_JOB, Zone, text::one_line},
+    time::Cron,
 };
 
 /// The name of a task whose command suggests none.
@@ -194,7 +194,7 @@ fn import(text: &str, format: Format, program: &str) -> Imported {
         let assignment = parse_assignment(line);
         match assignment {
             Some(("SHELL", value)) => shell = value,
-            Some(("CRON_TZ", value)) => timezone = value.parse::<Zone>().ok().map(|zone| zone.0.name().to_owned()),
+            Some(("CRON_TZ", value)) => timezone = value.parse::<Zone>().ok().map(|zone| zone.name().to_owned()),
             _ => {}
         }
 

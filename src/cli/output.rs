@@ -7,12 +7,11 @@ use std::{
     io::{BufWriter, IsTerminal, Write},
 };
 
-use chrono_tz::Tz;
 use comfy_table::{Cell, Color, ContentArrangement, Table, presets};
 use unicode_width::UnicodeWidthStr;
 
 use super::logging;
-use crate::{model::text::one_line, time::show_time};
+use crate::model::{Zone, text::one_line};
 
 /// A longer table is not wrapped, because laying it out would take longer than auditing its rows.
 const MAX_WRAPPED_ROWS: usize = 2000;
@@ -115,9 +114,9 @@ pub fn or_dash(value: Option<impl Display>) -> String {
 }
 
 /// Shows an RFC 3339 time in a zone, or a dash if there is none.
-pub fn time<'a>(stamp: impl Into<Option<&'a String>>, zone: Tz) -> String {
+pub fn time<'a>(stamp: impl Into<Option<&'a String>>, zone: Zone) -> String {
     let time = stamp.into().and_then(|stamp| stamp.parse().ok());
-    or_dash(time.map(|time| show_time(time, zone)))
+    or_dash(time.map(|time| zone.show(time)))
 }
 
 /// Quotes text as one word for a shell, if it needs that.

@@ -9,8 +9,8 @@ use crate::{
         transcripts::{LastTurn, Turn},
     },
     config::{self, Config, Needs},
-    model::{Language, Secrets, text::one_line},
-    time::{TimeReader, Zone},
+    model::{Language, Secrets, Zone, text::one_line},
+    time::TimeReader,
 };
 
 #[derive(clap::Args)]
@@ -99,7 +99,7 @@ impl Reviewer {
     pub async fn last_turn(&self, transcript: &Path) -> Result<LastTurn, String> {
         let zone = match &self.config {
             Some(config) => config.zone,
-            None => Zone::of_host().0,
+            None => Zone::of_host(),
         };
         LastTurn::read(transcript, TimeReader::in_zone(zone)).await
     }

@@ -1,7 +1,5 @@
 //! `status`: shows the daemon's jobs, sinks, silences and open incidents.
 
-use chrono_tz::Tz;
-
 use super::{
     Common, Done, Exit,
     client::Client,
@@ -11,8 +9,7 @@ use crate::{
     api::{Incident, InstanceStatus, JobStatus, SinkStatus, Status},
     config::TASK_KIND,
     incidents::Silence,
-    model::text::one_line,
-    time::show_time,
+    model::{Zone, text::one_line},
 };
 
 pub(super) async fn run(common: &Common) -> Done {
@@ -80,7 +77,7 @@ fn print(status: &Status) {
     print_incidents(&status.incidents, zone);
 }
 
-fn print_jobs(jobs: &[JobStatus], zone: Tz) {
+fn print_jobs(jobs: &[JobStatus], zone: Zone) {
     let rows = jobs.iter().map(|job| {
         [
             job.name.clone(),
@@ -118,20 +115,20 @@ fn print_instances(instances: &[InstanceStatus]) {
     output::table(["INSTANCE", "LEASES", "DUTIES"], rows);
 }
 
-fn print_silences(silences: &[Silence], zone: Tz) {
+fn print_silences(silences: &[Silence], zone: Zone) {
     let rows = silences.iter().map(|silence| {
         [
             silence.id.clone(),
             silence.describe(),
-            show_time(silence.from, zone),
-            show_time(silence.until, zone),
+            zone.show(silence.from),
+            zone.show(silence.until),
             or_dash(silence.note.as_ref()),
         ]
     });
     output::table(["SILENCE", "COVERS", "FROM", "UNTIL", "NOTE"], rows);
 }
 
-fn print_incidents(incidents: &[Incident], zone: Tz) {
+fn print_incidents(incidents: &[Incident], zone: Zone) {
     if incidents.is_empty() {
         output::line("No open incidents.");
         return;

@@ -8,7 +8,7 @@ use super::{Common, Done, Exit, output, time_or_now};
 use crate::{
     config::{Config, Needs, Profile},
     model::{Time, stamp},
-    time::{Schedule, show_time},
+    time::Schedule,
 };
 
 /// Runs are listed up to a thousand years ahead, which ends the list for a schedule that never fires again.
@@ -102,7 +102,7 @@ impl JobSummary<'_> {
     }
 
     fn to_row(&self) -> [String; 6] {
-        let next_runs: Vec<_> = self.next_runs.iter().map(|&time| show_time(time, self.profile.zone)).collect();
+        let next_runs: Vec<_> = self.next_runs.iter().map(|&time| self.profile.zone.show(time)).collect();
         [
             self.profile.name.to_string(),
             self.profile.kind.clone(),

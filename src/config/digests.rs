@@ -5,7 +5,6 @@
 
 use std::collections::BTreeMap;
 
-use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
@@ -15,7 +14,7 @@ use super::{
     secrets,
 };
 use crate::{
-    model::{MASK, Secrets},
+    model::{MASK, Secrets, Zone},
     transport::address::{names_a_credential, parse_web_url},
 };
 
@@ -46,7 +45,7 @@ impl Digests {
     }
 
     /// Adds the time zone, which decides when things are due even where it is only the host's.
-    pub(super) fn in_zone(mut self, zone: Tz) -> Digests {
+    pub(super) fn in_zone(mut self, zone: Zone) -> Digests {
         // Hosts differ in their name for UTC.
         self.add_text("timezone".into(), zone.name().trim_start_matches("Etc/"));
         self

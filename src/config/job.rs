@@ -6,8 +6,6 @@ use std::{
     sync::Arc,
 };
 
-use chrono_tz::Tz;
-
 use super::{
     de,
     node::Node,
@@ -20,7 +18,7 @@ use crate::{
     agents::review::REVIEW_JOB,
     audits::{Audit, Listing, UrlPreset},
     incidents::Policy,
-    model::{JobId, OWN_JOB, setting::ValidationErrors, text::is_unprintable},
+    model::{JobId, OWN_JOB, Zone, setting::ValidationErrors, text::is_unprintable},
     sources::Source,
     time::{Schedule, Span},
     transport::reach::PrivateHosts,
@@ -57,7 +55,7 @@ pub(super) struct UrlPresets {
 
 /// What every job and task takes from the main file.
 pub(super) struct Inherited {
-    pub zone: Tz,
+    pub zone: Zone,
     /// What `allow_private` lists.
     pub private_hosts: PrivateHosts,
 }
@@ -160,7 +158,7 @@ fn probe_dir(job: &Node) -> Option<&Arc<Path>> {
 }
 
 /// Hashes a job's definition. Should a new compiler hash otherwise, every job only runs once more at the upgrade.
-fn fingerprint(job: &Node, zone: Tz, private_hosts: &PrivateHosts) -> i64 {
+fn fingerprint(job: &Node, zone: Zone, private_hosts: &PrivateHosts) -> i64 {
     let definition = (job, &job.place.file.dir, zone, private_hosts);
     BuildHasherDefault::<DefaultHasher>::default().hash_one(definition) as i64
 }

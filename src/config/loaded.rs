@@ -6,8 +6,6 @@ use std::{
     sync::Arc,
 };
 
-use chrono_tz::Tz;
-
 use super::{
     job::Job,
     problem::Problems,
@@ -18,7 +16,7 @@ use super::{
 use crate::{
     agents::review::{REVIEW_JOB, Review},
     incidents::Dependency,
-    model::{Event, JobId, Level, OWN_JOB, Secrets, Time, Verdict, setting::Secret},
+    model::{Event, JobId, Level, OWN_JOB, Secrets, Time, Verdict, Zone, setting::Secret},
     sinks::Sink,
     time::{Calendar, Hours, Window},
 };
@@ -31,7 +29,7 @@ pub struct Config {
     pub path: PathBuf,
     pub settings: Settings,
     pub server: Server,
-    pub zone: Tz,
+    pub zone: Zone,
     pub calendar: Arc<Calendar>,
     /// The SQLite file. With `postgres`, only its folder is used.
     pub store: PathBuf,
@@ -138,7 +136,7 @@ impl Config {
     }
 
     /// Places windows in a zone and in this configuration's calendar.
-    pub fn hours<'a>(&'a self, windows: &'a [Window], zone: Tz) -> Hours<'a> {
+    pub fn hours<'a>(&'a self, windows: &'a [Window], zone: Zone) -> Hours<'a> {
         Hours { windows, zone, calendar: &self.calendar }
     }
 

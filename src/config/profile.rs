@@ -2,18 +2,17 @@
 
 use std::sync::Arc;
 
-use chrono_tz::Tz;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
     incidents::{Dependency, Policy},
     model::{
-        JobId, Labels, Level,
+        JobId, Labels, Level, Zone,
         setting::{List, ValidationErrors},
         text::clip_bytes,
     },
-    time::{Schedule, Span, Window, Zone},
+    time::{Schedule, Span, Window},
 };
 
 /// Labels, description and runbook travel with every alert, which must fit one request.
@@ -74,7 +73,7 @@ pub struct Profile {
     pub level: Level,
     /// The level of a run that failed. Only a task has one.
     pub failure_level: Option<Level>,
-    pub zone: Tz,
+    pub zone: Zone,
     pub policy: Policy,
     /// The sinks that replace routing by level and label.
     pub sinks: Option<Vec<String>>,
@@ -105,7 +104,7 @@ impl LevelKey {
 
 impl Profile {
     /// Makes the profile of a job that has no table: our own, or one that has left the configuration.
-    pub fn plain(name: &str, kind: &str, zone: Tz) -> Profile {
+    pub fn plain(name: &str, kind: &str, zone: Zone) -> Profile {
         Profile::new(name, kind, Level::P2, zone, Policy::default(), JobKeys::default())
     }
 
@@ -113,7 +112,7 @@ impl Profile {
         name: &str,
         kind: &str,
         default_level: Level,
-        default_zone: Tz,
+        default_zone: Zone,
         policy: Policy,
         keys: JobKeys,
     ) -> Profile {
@@ -127,7 +126,7 @@ impl Profile {
             name: name.into(),
             kind: kind.to_owned(),
             level: keys.level.unwrap_or(default_level),
-            zone: keys.timezone.map_or(default_zone, |zone| zone.0),
+            zone: keys.timezone.map_or(default_zone, |zone| zone),
             failure_level: None,
             policy,
             sinks: keys.sinks.map(|names| names.0),

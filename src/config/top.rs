@@ -13,10 +13,10 @@ use sqlx::postgres::PgConnectOptions;
 use super::{digests::Digests, expand::Environment, role::Role};
 use crate::{
     model::{
-        Language,
+        Language, Zone,
         setting::{List, Secret, ValidationErrors, resolve_path, text_setting},
     },
-    time::{Calendar, Span, Zone},
+    time::{Calendar, Span},
     transport::{CaFile, address::parse_web_url, reach::PrivateHost},
 };
 

@@ -133,7 +133,7 @@ mod tests {
     use super::*;
     use crate::{
         expr::{Record, unreadable},
-        model::Language,
+        model::{Language, Zone},
         testing::{at, check, value},
         time::TimeReader,
     };
@@ -142,7 +142,7 @@ mod tests {
         let item = r#"{"n": 45, "text": "45", "no": "false", "null": null, "Last Run": "2027-01-05 07:00",
                        "rows": [{"id": 1, "ok": true}, {"id": 2}], "items": 3}"#;
         let result = Record::of([("json", unreadable("the body is not JSON"))]);
-        Scope::new(at("2027-01-05 08:00"), TimeReader::in_zone(chrono_tz::UTC))
+        Scope::new(at("2027-01-05 08:00"), TimeReader::in_zone(Zone::UTC))
             .with("item", value(item))
             .with("result", result)
     }

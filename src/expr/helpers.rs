@@ -2,7 +2,10 @@
 
 use std::{fmt::Write, sync::Arc};
 
-use chrono::TimeDelta;
+use chrono::{
+    TimeDelta,
+    format::{Fixed, Item, StrftimeItems},
+};
 use minijinja::{Environment, Error, State, Value, filters, value::Kwargs};
 use regex::Regex;
 
@@ -87,12 +90,18 @@ fn duration(value: Value) -> Result<Value, Error> {
 
 fn date(state: &State, value: Value, format: Option<&str>) -> Result<String, Error> {
     let time = read_time(state, &value)?;
-    let local = time.with_timezone(&Clock::of(state)?.times.zone);
+    let zone = Clock::of(state)?.times.zone;
     let format = format.unwrap_or("%Y-%m-%d");
+    // chrono is given only the offset, so it cannot name the zone.
+    let items = StrftimeItems::new(format).map(|item| match item {
+        Item::Fixed(Fixed::TimezoneName) => Item::OwnedLiteral(zone.abbreviation(time).into()),
+        other => other,
+    });
 
     // `to_string` would panic on a bad format.
     let mut shown = String::new();
-    write!(shown, "{}", local.format(format)).map_err(|_| failure(format!("`{format}` is not a time format")))?;
+    write!(shown, "{}", zone.local(time).format_with_items(items))
+        .map_err(|_| failure(format!("`{format}` is not a time format")))?;
     Ok(shown)
 }
 

@@ -174,6 +174,7 @@ mod tests {
     use super::*;
     use crate::{
         expr::{InBody, InText, InUrl, Record},
+        model::Zone,
         model::setting::{VALUE_END, VALUE_START},
         testing::{at, check},
         time::TimeReader,
@@ -181,7 +182,7 @@ mod tests {
 
     fn scope(text: &str) -> Scope {
         let item = Record::of([("x", text.into()), ("list", vec![1, 2].into())]);
-        Scope::new(at("2027-01-05 08:00"), TimeReader::in_zone(chrono_tz::UTC)).with("item", item)
+        Scope::new(at("2027-01-05 08:00"), TimeReader::in_zone(Zone::UTC)).with("item", item)
     }
 
     fn render<P: Place>(template: &str, text: &str) -> Result<String, String> {

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use chrono_tz::Tz;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr};
 
-use super::{Details, Level, Time, Verdict, serialize_stamp};
+use super::{Details, Level, Time, Verdict, Zone, serialize_stamp};
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -90,5 +89,5 @@ pub struct Alert {
     pub description: Option<String>,
     pub runbook: Option<String>,
     /// The job's zone, in which people are shown times.
-    pub timezone: Tz,
+    pub timezone: Zone,
 }

@@ -15,6 +15,7 @@ pub mod setting;
 pub mod text;
 mod timestamp;
 mod upgrade;
+mod zone;
 
 pub use alert::{Alert, Event, Labels};
 pub use credentials::MASK;
@@ -29,6 +30,7 @@ pub use run_reason::RunReason;
 pub use secrets::{Certainty, SealedJson, Secrets, percent_encode};
 pub use timestamp::{Time, serialize_stamp, stamp};
 pub use upgrade::UpgradeStep;
+pub use zone::Zone;
 
 /// The name of the job under which roundsman reports its own problems.
 pub const OWN_JOB: &str = "roundsman";

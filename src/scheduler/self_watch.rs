@@ -19,7 +19,7 @@ use crate::{
     incidents::JobState,
     model::{Details, Finding, OWN_JOB, Time, Verdict, say},
     store::{LeaseKey, SinkFault, SinkTrouble},
-    time::{self, show_time},
+    time::{self},
 };
 
 const RELOAD_SUBJECT: &str = "reload";
@@ -184,7 +184,7 @@ fn sink_finding(name: &str, trouble: Option<SinkTrouble>, config: &Config, now: 
             Finding::new(&subject, Verdict::Fail, "sink_refused", summary)
         }
         SinkFault::Down if is_current && now - since >= SINK_DOWN_AFTER => {
-            let when = show_time(since, config.zone);
+            let when = config.zone.show(since);
             let summary = say!(
                 language,
                 "the sink {name} has been down since {when}, and its alerts are waiting: {error}",

@@ -18,7 +18,7 @@ use crate::{
         WriteFailure,
         state_dir::{self, beside},
     },
-    time::{self, show_time},
+    time::{self},
 };
 
 const SUBJECT: &str = "store";
@@ -180,7 +180,7 @@ async fn try_to_announce_restore(engine: &Engine) -> anyhow::Result<()> {
     let mut transaction = engine.begin(&profile.name).await;
     let Some(taken_at) = engine.store.unannounced_restore().await? else { return Ok(()) };
 
-    let when = show_time(taken_at, config.zone);
+    let when = config.zone.show(taken_at);
     let summary = say!(
         config.settings.language,
         "the store was restored from a backup of {when}. Reports, keys and acks since then are not known, so work that was completed since then can run again",
@@ -194,7 +194,7 @@ async fn try_to_announce_restore(engine: &Engine) -> anyhow::Result<()> {
 }
 
 fn failure_evidence(failure: &WriteFailure, node: &str, config: &Config) -> Evidence {
-    let when = show_time(failure.since, config.zone);
+    let when = config.zone.show(failure.since);
     let cause = &failure.cause;
     let summary = say!(
         config.settings.language,

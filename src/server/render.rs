@@ -12,9 +12,9 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use super::{app::App, error::ApiError};
 use crate::{
     config::Role,
-    model::{Event, Language, Time, say, stamp},
+    model::{Event, Language, Time, Zone, say, stamp},
     sinks::wording::{event_name, is_link},
-    time::{self, show_span, show_time},
+    time::{self, show_span},
 };
 
 /// Lists each named file of `templates/` with its text.
@@ -68,7 +68,7 @@ fn text_or_json(value: Value) -> String {
 fn when(state: &State, time: &str) -> String {
     let Ok(time) = time.parse() else { return String::new() };
     let zone = state.lookup("zone").and_then(|zone| zone.as_str()?.parse().ok());
-    show_time(time, zone.unwrap_or(chrono_tz::UTC))
+    zone.unwrap_or(Zone::UTC).show(time)
 }
 
 /// Shows how far a time is from now, in either direction.

@@ -18,10 +18,7 @@ use super::{
     outcome::{SendError, SendResult},
     wording::{Wording, line},
 };
-use crate::{
-    model::{Alert, Language},
-    time::show_time,
-};
+use crate::model::{Alert, Language};
 
 pub const MOST_ALERTS: usize = 1000;
 
@@ -115,6 +112,6 @@ async fn print(text: Arc<str>, to_stderr: bool) -> io::Result<()> {
 
 fn text_line(alert: &Alert, language: Language) -> String {
     let Alert { kind, reason, event, incident, .. } = alert;
-    let time = show_time(alert.at, alert.timezone);
+    let time = alert.timezone.show(alert.at);
     format!("{time} {} ({kind}: {reason}; incident {incident} {event})", line(alert, language))
 }

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     expr::{Scope, Value},
-    model::{Alert, Language, stamp, text::clip},
+    model::{Alert, Language, Zone, stamp, text::clip},
     time::TimeReader,
 };
 
@@ -40,7 +40,7 @@ fn meanwhile_json(alerts: &[Alert]) -> serde_json::Value {
 
 /// Returns what a sink's templates see. `text` is cut to `text_limit` bytes.
 pub fn template_scope(message: &Message, language: Language, text_limit: usize) -> Scope {
-    let zone = message.alerts.first().map_or(chrono_tz::UTC, |alert| alert.timezone);
+    let zone = message.alerts.first().map_or(Zone::UTC, |alert| alert.timezone);
     let alerts = Value::from(minijinja::value::Serde(&message.alerts));
     let wording = Wording::new(message, language);
     Scope::new(message.created_at, TimeReader::in_zone(zone))

@@ -25,7 +25,7 @@ pub fn alert(incident: u32, event: Event, level: Level, subject: &str) -> Alert 
         url: None,
         description: None,
         runbook: None,
-        timezone: chrono_tz::Asia::Shanghai,
+        timezone: crate::testing::zone("Asia/Shanghai"),
     }
 }
 

@@ -19,7 +19,7 @@ use crate::{
         value::{as_flag, as_number, is_given},
     },
     model::{
-        Language, UpgradeStep,
+        Language, UpgradeStep, Zone,
         setting::{ByteSize, Secret, ValidationErrors},
     },
     time::{self, Span, TimeReader},
@@ -157,7 +157,7 @@ impl Webhook {
     /// Decides whether a reply is a delivery, and if not, whether to try again.
     fn classify(&self, reply: &Arc<Page>) -> SendResult {
         let result = Value::from_dyn_object(reply.clone());
-        let scope = Scope::new(time::now(), TimeReader::in_zone(chrono_tz::UTC)).with("result", result);
+        let scope = Scope::new(time::now(), TimeReader::in_zone(Zone::UTC)).with("result", result);
 
         let is_accepted = match &self.ok_when {
             Some(condition) => matches!(condition.holds(&scope), Ok(true)),

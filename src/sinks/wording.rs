@@ -10,7 +10,7 @@ use crate::{
         Alert, Event, Language, Level, say,
         text::{clip, clip_bytes, one_line},
     },
-    time::{show_span, show_time},
+    time::show_span,
     transport::address::parse_web_url,
 };
 
@@ -165,7 +165,7 @@ fn last_lines(lines: &[Value]) -> impl Iterator<Item = &str> {
 /// Words an incident's number, when it opened and how long it has lasted.
 fn timing_line(alert: &Alert, language: Language) -> String {
     let incident = &alert.incident;
-    let since = show_time(alert.since, alert.timezone);
+    let since = alert.timezone.show(alert.since);
     let lasted = show_span(alert.at - alert.since, language);
 
     if alert.kind == TEST_KIND {

@@ -2,9 +2,7 @@
 
 use std::{path::Path, sync::Arc};
 
-use chrono_tz::Tz;
-
-use crate::{expr::Scope, transport::reach::PrivateHosts};
+use crate::{expr::Scope, model::Zone, transport::reach::PrivateHosts};
 
 #[derive(Clone)]
 pub struct ReadContext {
@@ -13,6 +11,6 @@ pub struct ReadContext {
     /// The folder from which relative paths start.
     pub dir: Arc<Path>,
     /// The zone of times that name none.
-    pub zone: Tz,
+    pub zone: Zone,
     pub private_hosts: Arc<PrivateHosts>,
 }

@@ -17,10 +17,10 @@ use crate::{
     expr::{Expr, Record},
     formats::Rows,
     model::{
-        JobKind,
+        JobKind, Zone,
         setting::{Both, ByteSize, ValidationErrors},
     },
-    time::{Span, TimeFormat, Zone},
+    time::{Span, TimeFormat},
     transport::isolation::{Permit, RunClock},
 };
 use schemars::JsonSchema;

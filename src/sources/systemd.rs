@@ -16,11 +16,11 @@ use crate::{
     expr::{Record, Value},
     formats::Rows,
     model::{
-        Time,
+        Time, Zone,
         setting::{List, ValidationErrors},
         stamp,
     },
-    time::{Cron, Span, Zone},
+    time::{Cron, Span},
     transport::{
         isolation::{Need, Permit},
         process::Program,
@@ -229,7 +229,7 @@ fn timer_row(timer: &Unit<'_>, last_run: &LastRun<'_>, host_zone: Zone) -> Value
         ("last_trigger", time_field(timer.time("LastTriggerUSec"))),
         ("next_elapse", time_field(timer.time("NextElapseUSecRealtime"))),
         ("cron", cron.into()),
-        ("timezone", zone.0.name().into()),
+        ("timezone", zone.name().into()),
         ("interval", interval.into()),
         ("delay", delay.into()),
     ])
@@ -312,14 +312,13 @@ fn calendar_as_cron(calendar: &str) -> Option<Calendar> {
 
 #[cfg(test)]
 mod tests {
-    use chrono_tz::UTC;
     use serde_json::json;
 
     use super::*;
     use crate::testing::{at, check};
 
     fn next(calendar: &str, after: &str) -> Option<Time> {
-        Cron::from_data(&calendar_as_cron(calendar)?.cron).unwrap().next_after(at(after), UTC)
+        Cron::from_data(&calendar_as_cron(calendar)?.cron).unwrap().next_after(at(after), Zone::UTC)
     }
 
     #[test]
@@ -361,7 +360,7 @@ mod tests {
             (format!("ActiveState=activating\nResult=success\n{exit}"), json!(null)),
             (format!("ActiveState=failed\nResult=exit-code\n{exit}"), json!(null)),
         ] {
-            let rows = timer_rows(timer, &format!("Id=a.service\n{service}\n"), Zone(UTC));
+            let rows = timer_rows(timer, &format!("Id=a.service\n{service}\n"), Zone::UTC);
             let row = serde_json::to_value(&rows.items[0]).unwrap();
             assert_eq!(
                 (&row["last_success"], &row["interval"], &row["delay"]),
@@ -369,7 +368,7 @@ mod tests {
             );
         }
         assert_eq!(
-            timer_rows("Id=b.timer\nLoadState=not-found\n", "", Zone(UTC)).flaws,
+            timer_rows("Id=b.timer\nLoadState=not-found\n", "", Zone::UTC).flaws,
             ["the timer b.timer is not-found"]
         );
     }

@@ -5,11 +5,9 @@ mod reading;
 mod schedule;
 mod span;
 mod window;
-mod zone;
 
 pub use clock::{CLOCK_SKEW, from_millis, now, until};
 pub use reading::{ReadTime, ReadTimeError, TimeFormat, TimeReader};
 pub use schedule::{Cron, Schedule};
 pub use span::{Limit, Lookback, Span, SpanError, show_span};
 pub use window::{Calendar, Hours, Window};
-pub use zone::{Zone, instant, show_time};

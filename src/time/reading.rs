@@ -6,11 +6,10 @@ use chrono::{
     DateTime, Datelike, FixedOffset, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta,
     format::{Item, StrftimeItems},
 };
-use chrono_tz::Tz;
 use regex::Regex;
 
-use super::{clock::from_millis, zone::instant};
-use crate::model::{Time, setting::text_setting};
+use super::clock::from_millis;
+use crate::model::{Time, Zone, setting::text_setting};
 
 /// How a source writes times that could be read in more than one way.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -46,7 +45,7 @@ impl FromStr for TimeFormat {
 pub struct ReadTime {
     pub time: Time,
     /// The zone that was assumed because the text named none.
-    pub assumed_zone: Option<Tz>,
+    pub assumed_zone: Option<Zone>,
 }
 
 /// Why a value cannot be read as a time. The message has no subject: the caller puts the value before it.
@@ -70,7 +69,7 @@ pub enum ReadTimeError {
     #[error("is not a Unix time in seconds, milliseconds or microseconds")]
     NotUnixTime,
     #[error("names the zone {named}, which is not {expected}; set the source's `timezone`")]
-    OtherZone { named: String, expected: Tz },
+    OtherZone { named: String, expected: Zone },
     #[error("would be in the year {0}; set the source's `time_format`")]
     ImplausibleYear(i32),
 }
@@ -82,7 +81,7 @@ type ReadResult = Result<Option<ReadTime>, ReadTimeError>;
 #[derive(Debug, Clone)]
 pub struct TimeReader {
     /// The zone of a time that names none.
-    pub zone: Tz,
+    pub zone: Zone,
     pub format: Option<TimeFormat>,
 }
 
@@ -115,7 +114,7 @@ static TIME_OF_DAY: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 impl TimeReader {
-    pub fn in_zone(zone: Tz) -> Self {
+    pub fn in_zone(zone: Zone) -> Self {
         TimeReader { zone, format: None }
     }
 
@@ -236,12 +235,12 @@ impl TimeReader {
 
         let time = if let Some(offset) = parse_offset(zone_name) {
             (wall - offset).and_utc()
-        } else if local.time.with_timezone(&self.zone).format("%Z").to_string() == zone_name {
+        } else if self.zone.abbreviation(local.time) == zone_name {
             local.time
         } else if zone_name.contains('/')
-            && let Ok(zone) = zone_name.parse()
+            && let Ok(zone) = zone_name.parse::<Zone>()
         {
-            instant(zone, wall)
+            zone.instant(wall)
         } else if zone_name.chars().all(|c| c.is_ascii_alphabetic()) {
             return Err(ReadTimeError::OtherZone { named: zone_name.to_owned(), expected: self.zone });
         } else {
@@ -251,7 +250,7 @@ impl TimeReader {
     }
 
     fn assume_zone(&self, wall: NaiveDateTime) -> ReadTime {
-        ReadTime { time: instant(self.zone, wall), assumed_zone: Some(self.zone) }
+        ReadTime { time: self.zone.instant(wall), assumed_zone: Some(self.zone) }
     }
 }
 
@@ -371,13 +370,12 @@ fn parse_offset(text: &str) -> Option<FixedOffset> {
 
 #[cfg(test)]
 mod tests {
-    use chrono_tz::Asia::Shanghai;
 
     use super::*;
-    use crate::testing::{at, check};
+    use crate::testing::{at, check, zone};
 
     fn read(text: &str, format: Option<&str>) -> Result<Option<Time>, String> {
-        let reader = TimeReader { zone: Shanghai, format: format.map(|format| format.parse().unwrap()) };
+        let reader = TimeReader { zone: zone("Asia/Shanghai"), format: format.map(|format| format.parse().unwrap()) };
         let read = reader.read_text(text).map_err(|error| error.to_string())?;
         Ok(read.map(|read| read.time))
     }
@@ -442,7 +440,7 @@ mod tests {
         let formats = ["%+", "%F %T", "%Y/%-m/%-d %-I:%M:%S %p", "%Y年%-m月%-d日 %T", "%s", "%a, %d %b %Y %T %z"];
         check((1_000_000_000..4_000_000_000i64, 0..formats.len()), |(seconds, format)| {
             let time = Time::from_timestamp(seconds, 0).unwrap();
-            let text = time.with_timezone(&Shanghai).format(formats[format]).to_string();
+            let text = zone("Asia/Shanghai").local(time).format(formats[format]).to_string();
             assert_eq!(read(&text, None), Ok(Some(time)), "{text}");
         });
     }

@@ -3,14 +3,13 @@
 use std::{fmt, str::FromStr, sync::Arc};
 
 use chrono::TimeDelta;
-use chrono_tz::Tz;
 use croner::{
     errors::CronError,
     parser::{CronParser, FixedTimeRule, Year},
 };
 
 use super::span::{Span, SpanError};
-use crate::model::{Time, setting::text_setting};
+use crate::model::{Time, Zone, setting::text_setting};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ScheduleError {
@@ -69,24 +68,24 @@ impl Cron {
         }
 
         let cron = Cron { text: text.into(), patterns: patterns.into() };
-        if cron.next_after(Time::UNIX_EPOCH, Tz::UTC).is_none() {
+        if cron.next_after(Time::UNIX_EPOCH, Zone::UTC).is_none() {
             return Err(ScheduleError::NeverDue(text.to_owned()));
         }
         Ok(cron)
     }
 
     /// Returns the first slot strictly after `time`.
-    pub fn next_after(&self, time: Time, zone: Tz) -> Option<Time> {
-        let local = time.with_timezone(&zone);
+    pub fn next_after(&self, time: Time, zone: Zone) -> Option<Time> {
+        let local = zone.zoned(time);
         let slots = self.patterns.iter().filter_map(|pattern| pattern.find_next_occurrence(&local, false).ok());
-        slots.min().map(|slot| slot.to_utc())
+        Time::from_timestamp_secs(slots.min()?.timestamp().as_second())
     }
 
     /// Returns the last slot strictly before `time`.
-    pub fn last_before(&self, time: Time, zone: Tz) -> Option<Time> {
-        let local = time.with_timezone(&zone);
+    pub fn last_before(&self, time: Time, zone: Zone) -> Option<Time> {
+        let local = zone.zoned(time);
         let slots = self.patterns.iter().filter_map(|pattern| pattern.find_previous_occurrence(&local, false).ok());
-        slots.max().map(|slot| slot.to_utc())
+        Time::from_timestamp_secs(slots.max()?.timestamp().as_second())
     }
 }
 
@@ -115,7 +114,7 @@ text_setting!(Schedule, "a duration such as \"5m\", crontab's five fields, or @d
 
 impl Schedule {
     /// Returns the first slot after `now`. `slot` is any earlier slot of this schedule.
-    pub fn next(&self, slot: Time, now: Time, zone: Tz) -> Time {
+    pub fn next(&self, slot: Time, now: Time, zone: Zone) -> Time {
         match self {
             // Count from the slot, not from the end of its run: a slow run would otherwise shift every later one.
             Schedule::Every(Span(interval)) => {
@@ -157,15 +156,14 @@ impl fmt::Display for Schedule {
 
 #[cfg(test)]
 mod tests {
-    use chrono_tz::{America::New_York, Europe::Berlin};
 
     use super::*;
     use crate::{
         model::stamp,
-        testing::{at, check},
+        testing::{at, check, zone},
     };
 
-    fn slots(cron: &str, zone: Tz, from: &str, count: usize) -> Vec<String> {
+    fn slots(cron: &str, zone: Zone, from: &str, count: usize) -> Vec<String> {
         let cron: Cron = cron.parse().unwrap();
         let all = std::iter::successors(Some(at(from)), |&last| cron.next_after(last, zone));
         all.skip(1).take(count).map(stamp).collect()
@@ -173,13 +171,13 @@ mod tests {
 
     #[test]
     fn a_daily_slot_keeps_its_wall_time_across_a_clock_change() {
-        assert_eq!(slots("0 7 * * *", New_York, "2024-03-09 12:00", 1), ["2024-03-10T11:00:00Z"]);
+        assert_eq!(slots("0 7 * * *", zone("America/New_York"), "2024-03-09 12:00", 1), ["2024-03-10T11:00:00Z"]);
     }
 
     #[test]
     fn a_repeated_time_runs_once() {
         for cron in ["30 2 * * *", "30 2,23 * * *"] {
-            let day = slots(cron, Berlin, "2024-10-26 22:00", 2);
+            let day = slots(cron, zone("Europe/Berlin"), "2024-10-26 22:00", 2);
             assert_eq!(day[0], "2024-10-27T00:30:00Z");
             assert!(day[1].as_str() > "2024-10-27T22:00:00Z", "{day:?}");
         }
@@ -187,13 +185,13 @@ mod tests {
 
     #[test]
     fn a_skipped_time_runs_at_the_end_of_the_gap() {
-        assert_eq!(slots("30 2,14 * * *", Berlin, "2027-03-27 23:00", 1), ["2027-03-28T01:00:00Z"]);
-        assert_eq!(slots("0 2 * * *", Berlin, "2027-03-22 12:00", 7).len(), 7);
+        assert_eq!(slots("30 2,14 * * *", zone("Europe/Berlin"), "2027-03-27 23:00", 1), ["2027-03-28T01:00:00Z"]);
+        assert_eq!(slots("0 2 * * *", zone("Europe/Berlin"), "2027-03-22 12:00", 7).len(), 7);
     }
 
     #[test]
     fn day_of_month_and_weekday_are_ored() {
-        let days = slots("0 0 13 * 5", Tz::UTC, "2027-01-07 00:00", 2);
+        let days = slots("0 0 13 * 5", Zone::UTC, "2027-01-07 00:00", 2);
         assert_eq!(days, ["2027-01-08T00:00:00Z", "2027-01-13T00:00:00Z"]);
     }
 
@@ -209,7 +207,7 @@ mod tests {
     #[test]
     fn an_interval_counts_from_its_slot() {
         let schedule: Schedule = "10m".parse().unwrap();
-        let next = schedule.next(at("2027-01-05 08:00"), at("2027-01-05 08:34"), Tz::UTC);
+        let next = schedule.next(at("2027-01-05 08:00"), at("2027-01-05 08:34"), Zone::UTC);
         assert_eq!(next, at("2027-01-05 08:40"));
     }
 
@@ -219,7 +217,7 @@ mod tests {
         check((0..crons.len(), 0..20_000i64, 0..2usize), |(cron, seconds, change)| {
             let schedule: Schedule = crons[cron].parse().unwrap();
             let now = at(["2024-10-26 22:00", "2024-03-30 22:00"][change]) + TimeDelta::seconds(seconds);
-            assert!(schedule.next(now, now, Berlin) > now);
+            assert!(schedule.next(now, now, zone("Europe/Berlin")) > now);
         });
     }
 }

@@ -3,13 +3,11 @@
 use std::{cmp::Ordering, ops::RangeInclusive, str::FromStr};
 
 use chrono::{Datelike, NaiveDate, NaiveTime, TimeDelta, Timelike, Weekday};
-use chrono_tz::Tz;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::zone::instant;
 use crate::model::{
-    Time,
+    Time, Zone,
     setting::{List, text_setting},
 };
 
@@ -176,14 +174,14 @@ fn parse_minutes(text: &str) -> Option<u32> {
 #[derive(Clone, Copy)]
 pub struct Hours<'a> {
     pub windows: &'a [Window],
-    pub zone: Tz,
+    pub zone: Zone,
     pub calendar: &'a Calendar,
 }
 
 impl Hours<'_> {
     /// Whether any of the windows is open at `time`.
     pub fn contains(&self, time: Time) -> bool {
-        let local = time.with_timezone(&self.zone);
+        let local = self.zone.local(time);
         let today = local.date_naive();
         let minute = local.hour() * 60 + local.minute();
         self.windows.iter().any(|window| {
@@ -195,7 +193,7 @@ impl Hours<'_> {
     /// Returns when "today" began: at midnight, or with an overnight window that opened yesterday and is still
     /// open, since a night shift's work does not vanish at 00:00.
     pub fn start_of_day(&self, time: Time) -> Time {
-        let local = time.with_timezone(&self.zone);
+        let local = self.zone.local(time);
         let midnight = local.date_naive().and_time(NaiveTime::MIN);
         let yesterday = midnight - TimeDelta::days(1);
         let minutes_since_yesterday = MINUTES_PER_DAY + local.hour() * 60 + local.minute();
@@ -206,7 +204,7 @@ impl Hours<'_> {
                 start = start.min(yesterday + TimeDelta::minutes(window.start.into()));
             }
         }
-        instant(self.zone, start)
+        self.zone.instant(start)
     }
 
     /// Returns how much of the time between two instants was inside the windows.
@@ -231,7 +229,7 @@ mod tests {
     use crate::testing::{at, check, settings};
 
     fn inside(window: &str, calendar: &Calendar, time: &str) -> bool {
-        Hours { windows: &[window.parse().unwrap()], zone: Tz::UTC, calendar }.contains(at(time))
+        Hours { windows: &[window.parse().unwrap()], zone: Zone::UTC, calendar }.contains(at(time))
     }
 
     #[test]
@@ -259,7 +257,7 @@ mod tests {
     fn a_night_shift_is_one_day() {
         let windows = ["22:00-06:00".parse().unwrap()];
         let calendar = Calendar::default();
-        let hours = Hours { windows: &windows, zone: Tz::UTC, calendar: &calendar };
+        let hours = Hours { windows: &windows, zone: Zone::UTC, calendar: &calendar };
         let start = hours.start_of_day(at("2027-01-06 03:00"));
         assert_eq!(start, at("2027-01-05 22:00"));
         assert_eq!(hours.time_between(start, at("2027-01-06 03:00")), TimeDelta::hours(5));
@@ -272,7 +270,7 @@ mod tests {
             let text = format!("{}:{:02}-{}:{:02}", start / 60, start % 60, end / 60, end % 60);
             let windows = [text.parse().unwrap()];
             let calendar = Calendar::default();
-            let hours = Hours { windows: &windows, zone: Tz::UTC, calendar: &calendar };
+            let hours = Hours { windows: &windows, zone: Zone::UTC, calendar: &calendar };
             let open = hours.time_between(at("2027-01-05 00:00"), at("2027-01-06 00:00"));
             assert_eq!(open.num_minutes(), i64::from(length), "{text}");
         });

@@ -3,10 +3,9 @@
 use std::sync::LazyLock;
 
 use chrono::{Datelike, Days, Months, NaiveDate, TimeDelta};
-use chrono_tz::Tz;
 use regex::Regex;
 
-use crate::{model::Time, time::instant};
+use crate::model::{Time, Zone};
 
 const MONTHS: &str = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec";
 
@@ -191,7 +190,7 @@ fn clock(text: &str) -> Option<TimeOfDay> {
 }
 
 /// The end of the time that the text names, if that is after it was said.
-pub fn named_time(text: &str, said: Time, zone: Tz) -> Option<Time> {
+pub fn named_time(text: &str, said: Time, zone: Zone) -> Option<Time> {
     // "Monday's logs" says what, not when.
     static POSSESSIVE: LazyLock<Regex> =
         LazyLock::new(|| pattern(r"[a-z]+['’]s\b|(今天|今日|今晚|本周|这周|本月|周.|上午|下午|早上)的"));
@@ -200,7 +199,7 @@ pub fn named_time(text: &str, said: Time, zone: Tz) -> Option<Time> {
         return Some(time);
     }
 
-    let today = said.with_timezone(&zone).date_naive();
+    let today = zone.local(said).date_naive();
     let day = day(&text, today);
     let TimeOfDay { minute, is_ambiguous } = if let Some(time) = clock(&text) {
         time
@@ -220,9 +219,9 @@ pub fn named_time(text: &str, said: Time, zone: Tz) -> Option<Time> {
     } else {
         &[0, HALF_DAY_MINUTES, DAY_MINUTES]
     };
-    let clock_zone = if text.contains("utc") { chrono_tz::UTC } else { zone };
+    let clock_zone = if text.contains("utc") { Zone::UTC } else { zone };
     let midnight = day.unwrap_or(today).and_time(chrono::NaiveTime::MIN);
-    let mut candidates = delays.iter().map(|delay| instant(clock_zone, midnight + TimeDelta::minutes(minute + delay)));
+    let mut candidates = delays.iter().map(|delay| clock_zone.instant(midnight + TimeDelta::minutes(minute + delay)));
     candidates.find(|&time| time > said)
 }
 
@@ -235,7 +234,7 @@ mod tests {
     fn a_named_time_ends_when_people_would_say_so() {
         // A Tuesday, 10:00 in Shanghai.
         let said = at("2027-01-05 02:00");
-        let zone = chrono_tz::Asia::Shanghai;
+        let zone = crate::testing::zone("Asia/Shanghai");
         let cases = [
             ("明天给你整理好", "01-07 00:00"),
             ("今晚八点前我把周报发给你", "01-05 20:00"),
@@ -258,8 +257,7 @@ mod tests {
             ("月底我会再对一次账", "02-01 00:00"),
         ];
         for (text, expected) in cases {
-            let named =
-                named_time(text, said, zone).map(|time| time.with_timezone(&zone).format("%m-%d %H:%M").to_string());
+            let named = named_time(text, said, zone).map(|time| zone.local(time).format("%m-%d %H:%M").to_string());
             assert_eq!(named.as_deref(), Some(expected), "{text}");
         }
         for text in [
@@ -279,7 +277,10 @@ mod tests {
     fn a_named_time_is_never_before_it_was_said() {
         let said = at("2027-03-13 23:30");
         check("(at |in |[0-9]{1,3}|:|pm| days|十|半|点|号|周日|下|tonight|明早){1,6}", |text| {
-            assert!(named_time(&text, said, chrono_tz::America::New_York).is_none_or(|time| time >= said), "{text}");
+            assert!(
+                named_time(&text, said, crate::testing::zone("America/New_York")).is_none_or(|time| time >= said),
+                "{text}"
+            );
         });
     }
 }

@@ -272,6 +272,7 @@ fn plain(record: &Value) -> Line {
 #[cfg(test)]
 mod tests {
     use super::{super::turn::Turn, *};
+    use crate::model::Zone;
 
     #[test]
     fn no_shape_of_line_upsets_a_turn_or_puts_words_in_it() {
@@ -283,7 +284,7 @@ mod tests {
         let line = format!(
             r#"\{{{part},"timestamp":{odd},"(message|payload)":\{{{part},"content":({odd}|\[\{{{part}\}}\])\}}\}}"#
         );
-        let times = TimeReader::in_zone(chrono_tz::UTC);
+        let times = TimeReader::in_zone(Zone::UTC);
         crate::testing::check(proptest::collection::vec(line.as_str(), 1..8), |lines| {
             let mut turn = Turn::default();
             for line in lines.iter().filter_map(|line| read(&serde_json::from_str(line).unwrap(), &times)) {

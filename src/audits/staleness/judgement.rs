@@ -1,12 +1,9 @@
 //! Compares a task's deadline with the present, and puts the result into words.
 
-use chrono_tz::Tz;
-
 use super::recurrence::Recurrence;
 use crate::{
     audits::Context,
-    model::{Details, Finding, Time, Verdict, say},
-    time::show_time,
+    model::{Details, Finding, Time, Verdict, Zone, say},
 };
 
 /// The reason of a finding about a task's deadline.
@@ -72,7 +69,7 @@ impl Judgement<'_> {
 
     pub fn summary(&self, subject: &str, reason: Reason, context: &Context) -> String {
         let language = context.language;
-        let when = show_time(self.waiting_since, self.display_zone(context));
+        let when = self.display_zone(context).show(self.waiting_since);
         let elapsed = context.show_span(context.now - self.waiting_since);
         let expected = self.expectation(context);
 
@@ -101,7 +98,7 @@ impl Judgement<'_> {
     }
 
     /// Returns the zone that times are shown in: that of the cron line, or else that of the job.
-    fn display_zone(&self, context: &Context) -> Tz {
+    fn display_zone(&self, context: &Context) -> Zone {
         match self.recurrence {
             Recurrence::Cron(_, zone) => *zone,
             Recurrence::Once(_) | Recurrence::Every(_) => context.zone,
@@ -121,7 +118,7 @@ impl Judgement<'_> {
                 say!(language, "expected every {every}", "应每 {every}成功一次")
             }
             Recurrence::Cron(cron, zone) => {
-                let slot = self.expected_at.with_timezone(zone).format("%Y-%m-%d %H:%M");
+                let slot = zone.local(self.expected_at).format("%Y-%m-%d %H:%M");
                 say!(language, "expected at {slot} {zone} by cron {cron}", "按 cron {cron} 应于 {slot} {zone} 运行")
             }
         }

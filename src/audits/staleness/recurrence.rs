@@ -1,10 +1,9 @@
 //! Works out when a task's next success is expected, and how late that success may be.
 
 use chrono::TimeDelta;
-use chrono_tz::Tz;
 
 use crate::{
-    model::Time,
+    model::{Time, Zone},
     time::{Cron, Span},
 };
 
@@ -23,7 +22,7 @@ const EARLY_PERIOD_DIVISOR: i32 = 10;
 pub(super) enum Recurrence {
     Once(Time),
     Every(TimeDelta),
-    Cron(Cron, Tz),
+    Cron(Cron, Zone),
 }
 
 /// A time at which a task is expected to succeed.

@@ -3,14 +3,13 @@
 use std::collections::HashMap;
 
 use chrono::TimeDelta;
-use chrono_tz::Tz;
 
 use super::recurrence::Recurrence;
 use crate::{
     audits::{file_series::FileSeries, grouping::Group, item::Item},
     expr::value::{as_flag, as_span, as_time, flag_word},
-    model::Time,
-    time::{Cron, ReadTime, Span, Zone},
+    model::{Time, Zone},
+    time::{Cron, ReadTime, Span},
 };
 
 /// What one row says about a scheduled task.
@@ -151,8 +150,8 @@ fn read_last_success(item: &Item<'_>, files: Option<&FileSeries>) -> Result<Opti
 }
 
 /// Returns the zone of the item's cron line: its `timezone`, or else the job's.
-fn read_zone(item: &Item<'_>) -> Result<Tz, String> {
+fn read_zone(item: &Item<'_>) -> Result<Zone, String> {
     let Some(name) = item.text("timezone")? else { return Ok(item.context.zone) };
     let zone: Zone = name.parse().map_err(|cause| format!("`timezone`: {cause}"))?;
-    Ok(zone.0)
+    Ok(zone)
 }

@@ -7,8 +7,6 @@ use std::{
     sync::Arc,
 };
 
-use chrono_tz::Tz;
-
 use super::{
     jobs::{self, Definitions},
     loader::Loader,
@@ -30,9 +28,8 @@ use crate::{
         saved::{SavedCopy, SavedFiles},
     },
     incidents::Dependency,
-    model::{JobId, Level, OWN_JOB, log, text::suggest},
+    model::{JobId, Level, OWN_JOB, Zone, log, text::suggest},
     sinks::Sink,
-    time::Zone,
     transport::reach::PrivateHosts,
 };
 
@@ -92,7 +89,7 @@ const SELF_WATCH_KIND: &str = "self";
 pub(super) fn assemble(loader: &mut Loader<'_>, path: &Path, root: Node) -> Result<Config, Problems> {
     let (mut main, mut job_files) = main_file::read(loader, root);
     let declared_sinks = mem::take(&mut main.declared_sinks);
-    let zone = main.settings.timezone.unwrap_or_else(Zone::of_host).0;
+    let zone = main.settings.timezone.unwrap_or_else(Zone::of_host);
 
     // What the parser made of a broken file would only give misleading errors.
     let has_syntax_error = job_files.iter().any(|file| file.has_syntax_error);
@@ -131,7 +128,7 @@ pub(super) fn assemble(loader: &mut Loader<'_>, path: &Path, root: Node) -> Resu
 }
 
 /// Builds the configuration. Every table must have been read, because this takes the loader's secrets as complete.
-fn build_config(loader: &mut Loader<'_>, path: &Path, zone: Tz, main: MainFile, definitions: Definitions) -> Config {
+fn build_config(loader: &mut Loader<'_>, path: &Path, zone: Zone, main: MainFile, definitions: Definitions) -> Config {
     let MainFile { mut settings, server, review, .. } = main;
     let secrets = Arc::new(mem::take(&mut loader.secrets));
     log::hide(&secrets);
@@ -170,7 +167,7 @@ fn build_config(loader: &mut Loader<'_>, path: &Path, zone: Tz, main: MainFile, 
     }
 }
 
-fn review_profile(review: &Review, zone: Tz) -> Profile {
+fn review_profile(review: &Review, zone: Zone) -> Profile {
     Profile {
         level: review.level.unwrap_or(Level::P3),
         sinks: review.sinks.clone().map(|names| names.0),

@@ -31,7 +31,7 @@ pub fn context(job: &Job, config: &Config, now: Time) -> Context {
     let source_keys = job.listing.source.as_ref().map(|source| &source.keys);
     let source_zone = source_keys.and_then(|keys| keys.timezone);
     let times = TimeReader {
-        zone: source_zone.map_or(job.profile.zone, |zone| zone.0),
+        zone: source_zone.map_or(job.profile.zone, |zone| zone),
         format: source_keys.and_then(|keys| keys.time_format.clone()),
     };
     Context {

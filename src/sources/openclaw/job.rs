@@ -5,7 +5,10 @@ use serde_json::Value as Json;
 use sha2::{Digest, Sha256};
 
 use super::store::{Receipt, Run, Settings, text, time};
-use crate::{model::Time, time::TimeReader};
+use crate::{
+    model::{Time, Zone},
+    time::TimeReader,
+};
 
 /// By default, OpenClaw spreads the jobs that are due at the top of each hour over this window.
 const TOP_OF_HOUR_STAGGER_MS: u64 = 300_000;
@@ -38,7 +41,7 @@ pub fn schedule(job: &Json) -> Option<Schedule<'_>> {
 }
 
 fn written_time(field: &Json) -> Option<Time> {
-    let read = TimeReader::in_zone(chrono_tz::UTC).read_text(field.as_str()?).ok()?;
+    let read = TimeReader::in_zone(Zone::UTC).read_text(field.as_str()?).ok()?;
     Some(read?.time)
 }
 

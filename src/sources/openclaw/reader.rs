@@ -6,12 +6,11 @@ use serde::Deserialize;
 use super::{database, files, rows, store::History};
 use crate::{
     formats::Rows,
-    model::{JobKind, setting::ConfigPath},
+    model::{JobKind, Zone, setting::ConfigPath},
     sources::{
         error::{OpenClawError, ReadError},
         limits::Limits,
     },
-    time::Zone,
     transport::isolation::{Need, Permit, block_on},
 };
 

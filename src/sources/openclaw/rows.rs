@@ -11,8 +11,7 @@ use super::{
 use crate::{
     expr::{Record, Value},
     formats::Rows,
-    model::{Time, stamp},
-    time::Zone,
+    model::{Time, Zone, stamp},
 };
 
 /// The time of a placeholder row, which is before any period that is audited.
@@ -83,7 +82,7 @@ pub fn scheduled_jobs(store: Store, settings: &Settings, gateway_zone: Zone) -> 
             ("interval", interval.into()),
             ("cron", cron.into()),
             ("due_at", time_field(due_at)),
-            ("timezone", job["schedule"]["tz"].as_str().unwrap_or(gateway_zone.0.name()).into()),
+            ("timezone", job["schedule"]["tz"].as_str().unwrap_or(gateway_zone.name()).into()),
             ("delay", duration_field(job::delay_ms(job))),
             ("created_at", time_field(time(&job["createdAtMs"]))),
             ("last_success", time_field(job::last_success(job, runs, &store.succeeded))),

@@ -1,7 +1,5 @@
 //! Runs a read-only query on MySQL or MariaDB.
 
-use chrono::Offset;
-use chrono_tz::Tz;
 use sqlx::{
     AssertSqlSafe, Column, ConnectOptions, Executor, MySqlConnection, Row, TypeInfo,
     mysql::{MySqlConnectOptions, MySqlRow, MySqlSslMode},
@@ -15,6 +13,7 @@ use super::{
 use crate::{
     expr::{Value, parse_json, unreadable},
     formats::Rows,
+    model::Zone,
     sources::{
         error::{ReadError, SqlError},
         limits::Limits,
@@ -43,14 +42,14 @@ pub(super) async fn query(
     server: Server<'_>,
     sql: &str,
     params: &[Param],
-    zone: Tz,
+    zone: Zone,
     idle: Option<MySqlConnection>,
     limits: Limits,
 ) -> Result<(Rows, MySqlConnection), ReadError> {
     check_only_reads(sql)?;
 
     // The zone is given as an offset, because many servers have no table of zone names.
-    let utc_offset = crate::time::now().with_timezone(&zone).offset().fix().to_string();
+    let utc_offset = zone.offset(crate::time::now()).to_string();
     let mut connection = match idle {
         Some(connection) => connection,
         None => connect_and_prepare(server, sql, &utc_offset, limits).await?,

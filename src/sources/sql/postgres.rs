@@ -1,7 +1,6 @@
 //! Runs a read-only query on PostgreSQL.
 
 use chrono::{DateTime, SecondsFormat};
-use chrono_tz::Tz;
 use sqlx::{
     AssertSqlSafe, Column, ConnectOptions, Executor, PgConnection, Row,
     postgres::{PgConnectOptions, PgRow, PgSslMode},
@@ -15,6 +14,7 @@ use super::{
 use crate::{
     expr::{Value, parse_json, unreadable},
     formats::Rows,
+    model::Zone,
     sources::{error::ReadError, limits::Limits},
 };
 
@@ -71,7 +71,7 @@ pub(super) async fn query(
     server: Server<'_>,
     sql: &str,
     params: &[Param],
-    zone: Tz,
+    zone: Zone,
     idle: Option<PgConnection>,
     limits: Limits,
 ) -> Result<(Rows, PgConnection), ReadError> {
@@ -94,7 +94,7 @@ pub(super) async fn query(
 }
 
 /// Every setting is local to the transaction, because a pooler may lend the session to another client after it.
-async fn begin_read_only(connection: &mut PgConnection, zone: Tz, limits: Limits) -> sqlx::Result<()> {
+async fn begin_read_only(connection: &mut PgConnection, zone: Zone, limits: Limits) -> sqlx::Result<()> {
     let millis = database_time_limit(limits).as_millis().min(i32::MAX as u128);
     let begin = format!(
         "BEGIN READ ONLY; SET LOCAL statement_timeout = {millis}; SET LOCAL TimeZone = '{zone}'; \
