@@ -138,16 +138,22 @@ impl OpenIncident {
 
 /// The clocks.
 impl OpenIncident {
+    /// When on-call was told, if it is still to be pressed. It is not after an ack, nor while the latest run has
+    /// passed and the incident only waits for more passes. The next failure sends what has come due meanwhile.
+    fn told_if_pressing(&self) -> Option<Told> {
+        self.told.filter(|_| !self.acked && self.passes == 0)
+    }
+
     /// When the incident escalates, unless it is acknowledged first.
     fn escalates_at(&self, policy: &Policy) -> Option<Time> {
-        let told = self.told.filter(|told| !self.acked && told.unseen != Some(Unseen::Trouble))?;
+        let told = self.told_if_pressing().filter(|told| told.unseen != Some(Unseen::Trouble))?;
         let escalation = policy.escalate.filter(|escalation| escalation.to < self.level)?;
         Some(told.unacked_since + escalation.after.0)
     }
 
     /// When the next reminder is due, unless the incident is acknowledged first.
     fn reminds_at(&self, policy: &Policy, route: &[Recipient]) -> Option<Time> {
-        let told = self.told.filter(|_| !self.acked)?;
+        let told = self.told_if_pressing()?;
         // A sink that acts on reminders, such as one that nudges an agent, goes on while people are away.
         let acts_on_reminders = |sink: &Recipient| sink.acts && sink.takes_reminders && !sink.is_closed;
         if told.unseen.is_some() && !route.iter().any(acts_on_reminders) {

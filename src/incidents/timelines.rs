@@ -146,6 +146,15 @@ fn flapping_is_one_alert_whatever_the_thresholds() {
 }
 
 #[test]
+fn nobody_is_pressed_while_the_latest_run_passed() {
+    let mut replay = Replay::new("recover_runs = 3\nremind = '10m'\nescalate = { after = '30m', to = 'P1' }");
+    assert_eq!(replay.runs("F P"), ["0: a opened P2"]);
+    assert_eq!(replay.wait_until(60), NOTHING);
+    assert_eq!(replay.runs("F"), ["0: a escalated P1"]);
+    assert_eq!(replay.wait_until(71), ["71m: a reminder P1"]);
+}
+
+#[test]
 fn a_subject_leaves_only_from_a_source_read_whole() {
     assert_eq!(Replay::new("").runs("FP ! -P"), ["0: a opened P2", "2: a dropped P2"]);
     assert_eq!(Replay::new("").runs("PP -P"), NOTHING);
