@@ -105,12 +105,15 @@ impl TaskTransaction<'_> {
 
         let job_state = self.job.job_state();
         let needs_person = state.latest_failure().is_some_and(|failure| failure.needs_person());
+        let shows_stuck_run =
+            matches!(job_state.last_finding(subject), Some((_, "overrun" | "slow" | "stalled" | "silent")));
         let circumstances = Circumstances {
             open_reason: job_state.open_reason(subject),
             fail_runs: if needs_person { 1 } else { self.task.fail_runs },
             has_failed_key: failed_keys.any,
             keys_are_quieted: failed_keys.all_quieted,
             is_acked_or_dismissed: job_state.is_acked_or_dismissed(subject),
+            is_told_of_stuck_run: shows_stuck_run,
             startup_grace,
             restored_at: self.engine.store.restored_at(),
         };

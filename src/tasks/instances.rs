@@ -103,7 +103,7 @@ impl TaskTransaction<'_> {
     fn make_room_among(&mut self, instances: &BTreeSet<String>) -> ActionResult<()> {
         let idle = instances.iter().filter_map(|instance| {
             let state = self.instance(instance)?;
-            let is_idle = state.running.is_none() && state.failed_at.is_none();
+            let is_idle = state.running_since().is_none() && state.failed_at.is_none();
             is_idle.then_some((state.last_success, instance))
         });
         let longest_idle = idle.min();

@@ -67,11 +67,7 @@ impl TaskTransaction<'_> {
                 Verdict::Pass | Verdict::Unknown => {}
             }
         } else if self.is_instance(&run.instance) {
-            let instance = self.instance_mut(&run.instance);
-            let is_latest_start = instance.running_since().is_none_or(|since| since <= run.activity.started_at);
-            if is_latest_start {
-                instance.start_run(Some(run.id.clone()), run.activity.clone());
-            }
+            self.instance_mut(&run.instance).track_leased_run(&run.id, &run.activity);
         }
 
         self.save_run(run);

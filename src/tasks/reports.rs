@@ -147,14 +147,7 @@ impl TaskTransaction<'_> {
 
     fn record_plain_progress(&mut self, instance: &str, report: &Report) {
         let now = self.now();
-        let state = self.instance_mut(instance);
-        // Progress shows that something is running, even if it never said that it started.
-        if report.progress_report.progress.is_some() && state.running.is_none() {
-            state.start_run(report.rid.clone(), Activity::starting(now));
-        }
-        if let Some(running) = &mut state.running {
-            running.activity.record(&report.progress_report, now);
-        }
+        self.instance_mut(instance).record_progress(report.rid.as_deref(), &report.progress_report, now);
     }
 
     /// Turns a reported end into a stored run that waits for its `after` checks.
@@ -176,7 +169,7 @@ impl TaskTransaction<'_> {
         let mut run = Run::new(&self.task.name, instance, None, now);
         run.start(Vec::new(), now);
         // With no start, the run's work is whatever is newer than the last success.
-        run.activity = activity.unwrap_or_else(|| Activity::starting(last_success));
+        run.activity = activity.unwrap_or_else(|| Activity::starting_after(last_success));
         run.activity.record(&report.progress_report, now);
         if let Some(output) = &report.output {
             run.outputs.push(output.clone());
@@ -193,9 +186,7 @@ impl TaskTransaction<'_> {
         let language = self.context.language;
         let is_success = report.event == Event::Success;
 
-        // A failure ends whatever is running. A success ends only its own run.
-        let run_id = if is_success { report.rid.as_deref() } else { None };
-        let activity = self.instance_mut(instance).end_run(run_id);
+        let activity = self.instance_mut(instance).end_run(report.rid.as_deref());
         let runtime = report.runtime().or(activity.as_ref().map(|activity| now - activity.started_at));
 
         // A repeat of a success that was too quick, as from `curl --retry`, is no better for being untimed.
@@ -214,16 +205,17 @@ impl TaskTransaction<'_> {
             None
         };
 
-        let started_at = runtime.map_or(now, |runtime| now - runtime);
+        let started_at = runtime.map(|runtime| now - runtime);
+        let verdict = if failure.is_some() { Verdict::Fail } else { Verdict::Pass };
+        self.count_run(instance, verdict, started_at.unwrap_or(now));
+
+        let state = self.instance_mut(instance);
         match failure {
             Some(failure) => {
-                self.count_run(instance, Verdict::Fail, started_at);
-                self.instance_mut(instance).fail(failure);
+                state.record_failure_time(started_at, now);
+                state.fail(failure);
             }
-            None => {
-                self.count_run(instance, Verdict::Pass, started_at);
-                self.instance_mut(instance).succeed(now);
-            }
+            None => state.succeed(started_at, now),
         }
     }
 

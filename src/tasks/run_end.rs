@@ -82,7 +82,7 @@ impl TaskTransaction<'_> {
             let is_unanswered = run.decision.is_some() || (run.keyed && streak.latest.needs_person());
             is_unanswered && !streak.latest.is_of_run(&run.id)
         });
-        instance.succeed(now);
+        instance.succeed(run.activity.known_start(), now);
         instance.failures = standing_failures;
 
         self.count_outputs(&run.instance, run.outputs.len());
@@ -107,7 +107,9 @@ impl TaskTransaction<'_> {
         let run = ended.run;
         if ended.instance_is_audited {
             self.count_run(&run.instance, Verdict::Fail, run.activity.started_at);
+            let now = self.now();
             let instance = self.instance_mut(&run.instance);
+            instance.record_failure_time(run.activity.known_start(), now);
             if ended.has_own_subject {
                 instance.key_has_failed = true;
             } else {

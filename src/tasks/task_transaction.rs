@@ -178,11 +178,7 @@ impl TaskTransaction<'_> {
     /// Notes that a run of an instance has ended, for the thresholds and the timeline.
     pub fn count_run(&mut self, subject: &str, verdict: Verdict, started_at: Time) {
         let now = self.now();
-        let instance = self.touch(subject);
-        instance.has_ended_run = true;
-        if verdict == Verdict::Fail {
-            instance.state.failed_at = Some(now);
-        }
+        self.touch(subject).has_ended_run = true;
 
         self.record.runs += 1;
         let took_ms = (now - started_at).num_milliseconds();

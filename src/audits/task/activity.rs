@@ -20,6 +20,12 @@ pub struct Activity {
     /// What the `after` checks saw before the work. Checks that read `run` need no baseline, and are left out.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub baseline: Observations,
+    /// Whether no start was reported, so that `started_at` is only the earliest that the run can have started.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) start_is_unknown: bool,
+    /// Whether a lease will end the run if its worker dies. A run that only pings may stay open for ever.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) has_lease: bool,
 }
 
 /// What a check saw, in a form that can be compared with what it sees later. It is stored, so variants are only added.
@@ -60,7 +66,18 @@ impl Activity {
             tail: Vec::new(),
             stops_itself: false,
             baseline: Observations::new(),
+            start_is_unknown: false,
+            has_lease: false,
         }
+    }
+
+    /// Returns the activity of a run whose start was not reported, but cannot have been before `earliest`.
+    pub fn starting_after(earliest: Time) -> Activity {
+        Activity { start_is_unknown: true, ..Activity::starting(earliest) }
+    }
+
+    pub fn known_start(&self) -> Option<Time> {
+        (!self.start_is_unknown).then_some(self.started_at)
     }
 
     pub fn restart(&mut self, now: Time) {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::{activity::Activity, failure::RunFailure};
+use super::{failure::RunFailure, open_runs::OpenRun};
 use crate::model::Time;
 
 /// What is remembered of one instance of a task. It is stored, so fields are only added.
@@ -10,8 +10,15 @@ use crate::model::Time;
 pub struct InstanceState {
     pub first_seen: Time,
     pub last_success: Option<Time>,
-    /// The run that started last, until it ends.
-    pub running: Option<CurrentRun>,
+    /// The latest start of a run that succeeded. A run whose start is unknown counts as starting at its end.
+    #[serde(default)]
+    pub(super) success_started_at: Option<Time>,
+    /// The open run that started last.
+    #[serde(rename = "running")]
+    pub(super) latest_run: Option<OpenRun>,
+    /// The other open runs, the oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) earlier_runs: Vec<OpenRun>,
     /// The runs without a key that have failed since the last success.
     #[serde(rename = "mishap")]
     pub failures: Option<FailureStreak>,
@@ -21,6 +28,9 @@ pub struct InstanceState {
     /// When a run last failed, with a key or without. A success clears it.
     #[serde(default)]
     pub failed_at: Option<Time>,
+    /// The latest start of a run that failed, counted like `success_started_at`. A success clears it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) failure_started_at: Option<Time>,
     /// Whether the subject is audited only because it has reported, in a task that lists no `instances`.
     #[serde(default)]
     pub is_unlisted_reporter: bool,
@@ -28,27 +38,6 @@ pub struct InstanceState {
     pub(super) outputs: Vec<Time>,
     /// When the grace ends for a deadline that passed while the daemon was down.
     pub(super) grace_until: Option<Time>,
-}
-
-/// A run that has started and not ended. It is stored as a pair.
-#[derive(Debug, Clone, PartialEq, Deserialize)]
-#[serde(from = "(Option<String>, Activity)")]
-pub struct CurrentRun {
-    /// The id that its start gave, if any.
-    pub id: Option<String>,
-    pub activity: Activity,
-}
-
-impl From<(Option<String>, Activity)> for CurrentRun {
-    fn from((id, activity): (Option<String>, Activity)) -> Self {
-        CurrentRun { id, activity }
-    }
-}
-
-impl Serialize for CurrentRun {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        (&self.id, &self.activity).serialize(serializer)
-    }
 }
 
 /// Failures with no success between them. It is stored as a pair.
@@ -76,45 +65,42 @@ impl InstanceState {
         InstanceState {
             first_seen: now,
             last_success: None,
-            running: None,
+            success_started_at: None,
+            latest_run: None,
+            earlier_runs: Vec::new(),
             failures: None,
             key_has_failed: false,
             failed_at: None,
+            failure_started_at: None,
             is_unlisted_reporter: false,
             outputs: Vec::new(),
             grace_until: None,
         }
     }
 
-    pub fn start_run(&mut self, id: Option<String>, activity: Activity) {
-        self.running = Some(CurrentRun { id, activity });
-    }
-
-    /// Ends the run in progress and returns its activity, unless both it and the caller have an id and the ids differ.
-    pub fn end_run(&mut self, id: Option<&str>) -> Option<Activity> {
-        let ended = self.running.take_if(|run| id.is_none() || run.id.is_none() || run.id.as_deref() == id)?;
-        Some(ended.activity)
-    }
-
-    /// Ends the run in progress only if it has exactly this id.
-    pub fn end_run_with_id(&mut self, id: &str) {
-        self.running.take_if(|run| run.id.as_deref() == Some(id));
-    }
-
-    pub fn running_since(&self) -> Option<Time> {
-        self.running.as_ref().map(|run| run.activity.started_at)
-    }
-
     pub fn latest_failure(&self) -> Option<&RunFailure> {
         self.failures.as_ref().map(|streak| &streak.latest)
     }
 
-    pub fn succeed(&mut self, now: Time) {
+    /// Records the success of a run that has just ended. `started_at` is its start, if that is known.
+    pub fn succeed(&mut self, started_at: Option<Time>, now: Time) {
+        let started_at = started_at.unwrap_or(now);
+        // An earlier start with no id cannot be told from a run whose end was lost.
+        self.forget_runs(|run| run.id.is_none() && run.activity.started_at <= started_at);
+
         self.last_success = Some(now);
+        self.success_started_at = self.success_started_at.max(Some(started_at));
         self.failures = None;
         self.key_has_failed = false;
         self.failed_at = None;
+        self.failure_started_at = None;
         self.grace_until = None;
+    }
+
+    /// Records when a run failed, with a key or without. `started_at` is its start, if that is known.
+    pub fn record_failure_time(&mut self, started_at: Option<Time>, now: Time) {
+        self.failed_at = Some(now);
+        self.failure_started_at = self.failure_started_at.max(started_at.or(Some(now)));
     }
 
     pub fn fail(&mut self, failure: RunFailure) {
@@ -133,7 +119,7 @@ impl InstanceState {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Language;
+    use crate::{audits::Activity, model::Language};
 
     #[test]
     fn the_current_run_and_the_failures_are_stored_as_pairs() {
@@ -148,7 +134,7 @@ mod tests {
         assert_eq!(stored["mishap"][1], 1);
 
         let restored: InstanceState = serde_json::from_str(&text).unwrap();
-        assert_eq!(restored.running, state.running);
+        assert_eq!(restored.latest_run, state.latest_run);
         assert_eq!(restored.failures.unwrap().count, 1);
     }
 }

@@ -1,8 +1,10 @@
 //! What is remembered of a task's own reports, and the rules that judge it.
 
 mod activity;
+mod deadlines;
 mod failure;
 mod instance;
+mod open_runs;
 mod rules;
 mod stuck_run;
 

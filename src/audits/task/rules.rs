@@ -4,11 +4,13 @@ use chrono::TimeDelta;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{failure::is_run_failure, instance::InstanceState, stuck_run::TimedFinding};
+use super::{
+    deadlines::last_success_finding, failure::is_run_failure, instance::InstanceState, stuck_run::TimedFinding,
+};
 use crate::{
     audits::{Context, purpose::Purpose, staleness::Staleness, stuck::Stuck},
     model::{
-        Details, Finding, Time, Verdict, say,
+        Finding, Time, Verdict, say,
         setting::{Both, ValidationErrors},
     },
     time::{Schedule, Span},
@@ -21,7 +23,7 @@ const ACK_POLL_INTERVAL: TimeDelta = TimeDelta::minutes(1);
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(from = "Both<Both<Staleness, Stuck>, Both<Purpose, Quickness>>")]
 pub struct TaskRules {
-    staleness: Staleness,
+    pub(super) staleness: Staleness,
     pub stuck: Stuck,
     purpose: Purpose,
     pub min_runtime: Option<Span>,
@@ -66,6 +68,8 @@ pub struct Circumstances<'a> {
     pub keys_are_quieted: bool,
     /// Whether on-call has acknowledged or dismissed the subject's own incident.
     pub is_acked_or_dismissed: bool,
+    /// Whether the subject's incident, open or dismissed, is about a stuck run.
+    pub is_told_of_stuck_run: bool,
     /// The configured `startup_grace`, if the daemon has just started or taken over the task.
     pub startup_grace: Option<Span>,
     /// When the store was last restored from a backup. Reports from before then may be missing.
@@ -111,10 +115,15 @@ impl TaskRules {
         let now = context.now;
         let restored_at = circumstances.restored_at.unwrap_or(Time::MIN_UTC);
         // The end of a run that began before the restore may be among the reports that are missing.
-        state.running.take_if(|run| run.activity.started_at < restored_at);
+        state.forget_runs(|run| run.activity.started_at < restored_at);
+        if circumstances.is_told_of_stuck_run {
+            state.give_up_on_dead_runs(circumstances.is_acked_or_dismissed, &self.stuck, context);
+        }
 
-        let stuck = state.running.as_ref().map(|run| run.activity.judge(subject, &self.stuck, context));
-        let mut staleness = self.judge_staleness(subject, state.first_seen, state.last_success, context);
+        let open_runs = state.judge_open_runs(subject, &self.stuck, context);
+        let is_overtaken = open_runs.as_ref().is_some_and(|open_runs| open_runs.is_overtaken);
+        let mut stuck = open_runs.map(|open_runs| open_runs.timed);
+        let mut staleness = self.judge_last_success(subject, state, context);
         let excused = failure_in(staleness.as_ref())
             .filter(|stale| circumstances.open_reason != Some(&stale.reason))
             .and_then(|_| self.excuse_by_restore(subject, state, circumstances, context));
@@ -146,6 +155,11 @@ impl TaskRules {
         // Only output ends an incident for too little output. The end of working hours does not.
         let owes_output = matches!(circumstances.open_reason, Some("zero_output" | "low_output"))
             && output.as_ref().is_some_and(|output| output.finding.reason == Finding::NOT_DUE);
+
+        // A run that later runs have overtaken must not hide that those have stopped too.
+        if is_overtaken && failure_in(staleness.as_ref()).is_some() {
+            stuck = None;
+        }
 
         let mut findings: Vec<Finding> =
             [stuck, staleness, output].into_iter().flatten().map(|timed| timed.finding).collect();
@@ -180,39 +194,6 @@ impl TaskRules {
         Judgement { finding, deadline, recheck_at }
     }
 
-    fn judge_staleness(
-        &self,
-        subject: &str,
-        first_seen: Time,
-        last_run: Option<Time>,
-        context: &Context,
-    ) -> Option<TimedFinding> {
-        self.staleness.judge_reported(subject, first_seen, last_run, context).map(TimedFinding::from)
-    }
-
-    /// Returns a finding that is not due, if a success just before the restore would still be recent enough.
-    fn excuse_by_restore(
-        &self,
-        subject: &str,
-        state: &InstanceState,
-        circumstances: &Circumstances<'_>,
-        context: &Context,
-    ) -> Option<TimedFinding> {
-        let restored_at = circumstances.restored_at.filter(|&restored_at| state.first_seen < restored_at)?;
-        let at_best = self.judge_staleness(subject, state.first_seen, Some(restored_at), context)?;
-        if at_best.is_failure() {
-            return None;
-        }
-
-        let when = context.show_time(restored_at);
-        let summary = say!(
-            context.language,
-            "{subject} has not reported a success since the store was restored at {when}",
-            "自存储于 {when} 恢复以来，{subject} 尚未报告成功"
-        );
-        Some(TimedFinding { finding: Finding::new(subject, Verdict::Pass, Finding::NOT_DUE, summary), ..at_best })
-    }
-
     fn judge_output(
         &self,
         subject: &str,
@@ -222,36 +203,6 @@ impl TaskRules {
     ) -> Option<TimedFinding> {
         let known_since = state.first_seen.max(restored_at);
         self.purpose.judge_reported(subject, &state.outputs, known_since, context).map(TimedFinding::from)
-    }
-
-    /// Judges whether an instance whose last run failed has since missed a slot altogether.
-    fn judge_since_failure(
-        &self,
-        subject: &str,
-        state: &mut InstanceState,
-        restored_at: Time,
-        context: &Context,
-    ) -> Option<TimedFinding> {
-        if state.failures.is_none() && !state.key_has_failed {
-            return None;
-        }
-        let failed_at = *state.failed_at.get_or_insert(context.now);
-        let mut staleness =
-            self.judge_staleness(subject, state.first_seen, Some(failed_at.max(restored_at)), context)?;
-        let deadline = staleness.changes_at?;
-
-        let when = context.show_time(failed_at);
-        let due = context.show_time(deadline);
-        staleness.finding.summary = say!(
-            context.language,
-            "{subject} has not run since it failed at {when} (expected by {due})",
-            "{subject} 自 {when} 失败后再未运行（应在 {due} 之前运行）"
-        );
-        staleness.finding.details = Details::new()
-            .with_time("last_success", state.last_success)
-            .with_time("last_failure", failed_at)
-            .with_time("deadline", deadline);
-        Some(staleness)
     }
 }
 
@@ -312,13 +263,6 @@ fn as_not_due(finding: Finding) -> Finding {
     Finding { verdict: Verdict::Pass, reason: Finding::NOT_DUE.into(), ..finding }
 }
 
-fn last_success_finding(subject: &str, time: Time, context: &Context) -> Finding {
-    let when = context.show_time(time);
-    let summary = say!(context.language, "{subject} last succeeded at {when}", "{subject} 最近一次成功于 {when}");
-    let details = Details::new().with_time("last_success", time);
-    Finding::new(subject, Verdict::Pass, "on_time", summary).with_details(details)
-}
-
 fn no_success_yet_finding(subject: &str, context: &Context) -> Finding {
     let summary = say!(context.language, "{subject} has not reported a success yet", "{subject} 尚未报告过成功");
     Finding::new(subject, Verdict::Pass, Finding::NOT_DUE, summary)
@@ -351,7 +295,7 @@ mod tests {
     fn it_knows_when_to_recheck() {
         let rules = "interval = '1h'\nmax_runtime = '10m'";
         let mut state = InstanceState::new(time("07:00"));
-        state.succeed(time("08:00"));
+        state.succeed(None, time("08:00"));
         assert_eq!(judge(rules, &mut state, "08:01", &Circumstances::default()).recheck_at, Some(time("09:30")));
 
         state.start_run(None, Activity::starting(time("09:00")));
@@ -359,7 +303,44 @@ mod tests {
         assert_eq!(reason(rules, &mut state, "09:10:01"), "overrun");
 
         state.start_run(None, Activity::starting(time("09:29")));
+        assert_eq!(reason(rules, &mut state, "09:29"), "overrun");
+
+        state.end_run(None);
         assert_eq!(reason(rules, &mut state, "09:31"), "stale");
+    }
+
+    #[test]
+    fn a_run_counts_for_the_cron_slot_at_its_start() {
+        let after_run = |rules, started_at: Option<&str>| {
+            let mut state = InstanceState::new(time("12:10"));
+            state.succeed(started_at.map(time), time("13:02"));
+            reason(rules, &mut state, "13:31")
+        };
+        let hourly = "cron = '0 * * * *'";
+        assert_eq!(after_run(hourly, Some("12:40")), "stale");
+        assert_eq!(after_run(hourly, Some("12:59:30")), "on_time");
+        assert_eq!(after_run(hourly, None), "on_time");
+        assert_eq!(after_run("interval = '30m'", Some("12:40")), "on_time");
+
+        // A slow run that ends last does not take back the slot of a later one.
+        let mut state = InstanceState::new(time("12:10"));
+        state.succeed(Some(time("13:00")), time("13:01"));
+        state.succeed(Some(time("12:40")), time("13:02"));
+        assert_eq!(reason(hourly, &mut state, "13:31"), "on_time");
+    }
+
+    #[test]
+    fn an_overtaken_run_hides_no_missed_slot_and_is_given_up_after_a_day() {
+        let mut state = InstanceState::new(at("2027-01-04 07:00"));
+        state.start_run(Some("killed".into()), Activity::starting(at("2027-01-04 08:00")));
+        state.succeed(None, time("06:00"));
+        assert_eq!(reason("max_runtime = '1h'\ninterval = '1h'", &mut state, "08:00"), "stale");
+
+        let rules = "max_runtime = '1h'";
+        let told = Circumstances { is_told_of_stuck_run: true, ..Circumstances::default() };
+        assert_eq!(judge(rules, &mut state, "08:59", &told).finding.reason, "overrun");
+        assert_eq!(reason(rules, &mut state, "09:01"), "overrun");
+        assert_eq!(judge(rules, &mut state, "09:01", &told).finding.reason, "on_time");
     }
 
     #[test]
@@ -393,7 +374,7 @@ mod tests {
     fn only_output_ends_an_incident_for_having_none() {
         let rules = "min_outputs = 1\nactive = ['09:00-18:00']\ninterval = '24h'";
         let mut state = InstanceState::new(time("00:00"));
-        state.succeed(time("10:00"));
+        state.succeed(None, time("10:00"));
         assert_eq!(reason(rules, &mut state, "11:00"), "zero_output");
 
         let open = Circumstances { open_reason: Some("zero_output"), ..Circumstances::default() };
