@@ -103,7 +103,8 @@ fn install(site: &Site, layout: Layout, jobs: &[Value], runs: &[Value]) {
                 json!({ "job_id": run["jobId"], "ts": run["ts"], "status": run["status"], "entry_json": run }),
             );
         } else {
-            let detail = json!({ "kind": "cron-run", "status": run["status"], "summary": run["summary"] });
+            let mut detail = run.clone();
+            detail["kind"] = "cron-run".into();
             let row = json!({ "runtime": "cron", "source_id": run["jobId"], "status": "succeeded", "created_at": 1, "ended_at": run["ts"], "detail_json": detail });
             insert("task_runs", row);
         }
@@ -180,6 +181,128 @@ fn every_layout_shows_what_its_scheduler_does_not_say() {
         site.run(&["check", "openclaw-promises"]).exits(0);
         assert!(contents(&site) == before, "{layout:?}");
     }
+}
+
+fn with(mut entry: Value, field: &str, value: impl Into<Value>) -> Value {
+    entry[field] = value.into();
+    entry
+}
+
+#[test]
+fn a_quiet_trigger_and_a_skipped_heartbeat_task_are_on_time_and_a_failure_gives_its_cause() {
+    let trigger = |name, errors: u32| {
+        let state = json!({
+            "lastRunAtMs": ago(300), "lastRunStatus": "error", "consecutiveErrors": errors, "lastTriggerEvalAtMs": ago(1),
+        });
+        job(name, json!({ "trigger": { "script": "x" }, "state": state }))
+    };
+    let event = json!({ "payload": { "kind": "systemEvent" } });
+    let jobs = [
+        trigger("recovered", 0),
+        trigger("failing", 4),
+        job("night", with(event.clone(), "declarationKey", "heartbeat-task:main:1f")),
+        job("skipped", event),
+        job("undelivered", json!({ "agentId": "beats", "state": { "lastRunAtMs": ago(5), "lastRunStatus": "ok" } })),
+    ];
+    let runs = [
+        with(run("failing", 3, "error", ""), "error", "the model is overloaded"),
+        with(run("night", 2, "skipped", ""), "error", "quiet-hours"),
+        run("skipped", 5, "skipped", ""),
+        with(with(run("undelivered", 5, "ok", "Hi."), "completionStatus", "failed"), "deliveryError", "no such chat"),
+    ];
+    for layout in LAYOUTS {
+        let site = starter(LOG_SINK);
+        install(&site, layout, &jobs, &runs);
+        let expected =
+            ["recovered on_time", "failing never_ran", "night on_time", "skipped never_ran", "undelivered never_ran"];
+        assert_eq!(site.reasons(&["openclaw-cron"]), expected, "{layout:?}");
+
+        for job in ["openclaw-cron", "openclaw-output"] {
+            let summaries = lines(&site.findings(&[job]), &["summary"]).join("\n");
+            assert!(summaries.contains("the model is overloaded") && summaries.contains("no such chat"), "{summaries}");
+            assert!(!summaries.contains("quiet-hours"), "{summaries}");
+        }
+    }
+}
+
+#[test]
+fn silence_system_events_and_upkeep_are_no_output() {
+    let jobs = [
+        job("quiet", json!({})),
+        job("nudge", json!({ "payload": { "kind": "systemEvent" } })),
+        job("dream", json!({ "declarationKey": "memory-core:memory-dreaming-promotion" })),
+        job("talk", json!({ "agentId": "Beats" })),
+    ];
+    let silences =
+        ["no_reply", r#"{"action":"NO_REPLY"}"#, "NO_REPLY NO_REPLY.", "<think>Nothing new.</think>NO_REPLY"];
+    let mut runs: Vec<Value> = (1..).zip(silences).map(|(minutes, text)| run("quiet", minutes, "ok", text)).collect();
+    runs.extend([
+        run("nudge", 1, "ok", "Check the inbox."),
+        run("deleted-nudge", 1, "ok", "Call the dentist."),
+        run("dream", 1, "ok", "Promoted 2 memories."),
+        run("talk", 1, "ok", "The bot answers NO_REPLY too often."),
+        with(with(run("deleted-turn", 1, "ok", "Booked."), "sessionId", "s"), "agentId", "idle"),
+    ]);
+    for layout in LAYOUTS {
+        let site = starter(LOG_SINK);
+        install(&site, layout, &jobs, &runs);
+        let expected = ["beats productive", "idle productive", "main zero_output"];
+        assert_eq!(sorted(site.reasons(&["openclaw-output"])), expected, "{layout:?}");
+    }
+}
+
+#[test]
+fn background_tasks_can_overrun_and_chat_is_no_output() {
+    let site = starter(LOG_SINK);
+    install(&site, Layout::TaskRuns, &[job("digest", json!({}))], &[run("digest", 1, "ok", "NO_REPLY")]);
+    let mut database = site.sqlite("claw/state/openclaw.sqlite");
+    for column in ["task_id", "agent_id", "task_kind", "terminal_summary", "progress_summary"] {
+        database.execute(&format!("ALTER TABLE task_runs ADD {column}"));
+    }
+    let old = ago(200);
+    let new = ago(1);
+    database.execute(&format!(
+        "INSERT INTO task_runs
+           (task_id, runtime, status, created_at, agent_id, task_kind, terminal_summary, progress_summary)
+         VALUES ('t1', 'cli', 'succeeded', {new}, 'main', NULL, 'completed', NULL),
+                ('t2', 'cli', 'succeeded', {new}, 'main', 'exec', 'Command completed', NULL),
+                ('t3', 'cli', 'succeeded', {new}, 'idle', 'image_generation', 'Generated 1 image.', NULL),
+                ('t4', 'subagent', 'succeeded', {new}, 'beats', NULL, NULL, 'Found three.'),
+                ('t5', 'subagent', 'running', {old}, 'main', NULL, NULL, NULL),
+                ('t6', 'cli', 'running', {old}, 'main', NULL, NULL, NULL),
+                ('t7', 'cli', 'running', {new}, 'main', NULL, NULL, NULL)"
+    ));
+    assert_eq!(site.reasons(&["openclaw-running"]), ["t5 overrun", "t6 overrun", "t7 moving"]);
+    assert_eq!(sorted(site.reasons(&["openclaw-output"])), ["beats productive", "idle productive", "main zero_output"]);
+}
+
+#[test]
+fn agents_are_found_behind_includes_under_the_ids_that_openclaw_gives_them() {
+    let site = starter(LOG_SINK);
+    install(
+        &site,
+        Layout::OneFile,
+        &[job("digest", json!({ "agentId": "writer" }))],
+        &[run("digest", 1, "ok", "Sent.")],
+    );
+    site.write("claw/openclaw.json", "{ $include: 'parts/all.json5', channels: { $include: 'unreadable.json5' } }");
+    site.write(
+        "claw/parts/all.json5",
+        "{ agents: { $include: ['a.json5', 'b.json5'], list: [{ id: 'Night Shift!' }] } }",
+    );
+    site.write("claw/parts/a.json5", "{ list: [{ id: 'Writer' }] }");
+    site.write("claw/parts/b.json5", "{ list: [{ $include: '../scout.json5' }] }");
+    let is_unknown = |cause: &str| {
+        let ran = site.run(&["check", "openclaw-output"]).exits(3);
+        assert!(ran.stdout.contains(cause), "{}", ran.stdout);
+    };
+    is_unknown("scout.json5, which does not exist");
+    site.write("claw/scout.json5", "{ $include: 'scout.json5' }");
+    is_unknown("is circular");
+
+    site.write("claw/scout.json5", "{ id: 'scout' }");
+    let expected = ["night-shift zero_output", "scout zero_output", "writer productive"];
+    assert_eq!(sorted(site.reasons(&["openclaw-output"])), expected);
 }
 
 #[test]

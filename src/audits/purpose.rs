@@ -21,7 +21,7 @@ use crate::{
     time::{Hours, Lookback, ReadTime, Span, Window},
 };
 
-pub const FIELDS: &[&str] = &["owner", "at", "done", "count", "title"];
+pub const FIELDS: &[&str] = &["owner", "at", "done", "count", "title", "error"];
 
 const DEFAULT_WARMUP: Span = Span::hours(2);
 /// How many of an owner's pending items a finding names.
@@ -60,6 +60,8 @@ struct Output {
     pending_titles: Vec<String>,
     /// The latest output, whether or not it is within the period.
     last: Option<ReadTime>,
+    /// The latest item that produced nothing and says why.
+    last_error: Option<(Time, String)>,
     /// Why the count may be too low: the first row that could not be read.
     problem: Option<String>,
 }
@@ -97,8 +99,18 @@ impl Output {
             if self.last.is_none_or(|last| last.time <= finished.time) {
                 self.last = Some(finished);
             }
+        } else if self.last_error.as_ref().is_none_or(|(at, _)| *at <= finished.time)
+            && let Some(error) = item.remark("error").filter(|error| !error.is_empty())
+        {
+            self.last_error = Some((finished.time, error));
         }
         Ok(())
+    }
+
+    /// Returns the latest error, unless there has been output since.
+    fn outstanding_error(&self, owner: Owner) -> Option<&str> {
+        let (at, error) = self.last_error.as_ref()?;
+        (Some(*at) > owner.last_output).then_some(error)
     }
 
     fn add_pending(&mut self, item: &Item<'_>) {
@@ -119,7 +131,8 @@ impl Output {
             .with("outputs", outputs)
             .with("pending", self.pending)
             .with_time("last_output", owner.last_output)
-            .with_some("pending_titles", titles);
+            .with_some("pending_titles", titles)
+            .with_some("last_error", self.outstanding_error(owner));
         with_assumed_zone(details, self.last)
     }
 }
@@ -331,19 +344,23 @@ impl Purpose {
             0 => String::new(),
             plans => say!(language, "; {plans} pending", "；另有 {plans} 项待办"),
         };
+        let cause = match output.outstanding_error(owner) {
+            Some(error) => say!(language, "; last error: {error}", "；最近一次错误：{error}"),
+            None => String::new(),
+        };
 
         if count == 0.0 {
             let summary = say!(
                 language,
-                "{subject} has produced nothing {window} (expected at least {min_outputs}; {last}{pending})",
-                "{subject} {window}没有任何产出（应至少 {min_outputs} 项；{last}{pending}）"
+                "{subject} has produced nothing {window} (expected at least {min_outputs}; {last}{pending}){cause}",
+                "{subject} {window}没有任何产出（应至少 {min_outputs} 项；{last}{pending}）{cause}"
             );
             Finding::new(subject, Verdict::Fail, "zero_output", summary)
         } else {
             let summary = say!(
                 language,
-                "{subject} has produced only {count} {window} (expected at least {min_outputs}; {last}{pending})",
-                "{subject} {window}仅产出 {count} 项（应至少 {min_outputs} 项；{last}{pending}）"
+                "{subject} has produced only {count} {window} (expected at least {min_outputs}; {last}{pending}){cause}",
+                "{subject} {window}仅产出 {count} 项（应至少 {min_outputs} 项；{last}{pending}）{cause}"
             );
             Finding::new(subject, Verdict::Fail, "low_output", summary)
         }

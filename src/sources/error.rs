@@ -244,6 +244,12 @@ pub enum OpenClawError {
     /// The message quotes nothing from the file, because OpenClaw's settings hold secrets.
     #[error("{} is neither JSON nor JSON5", .0.display())]
     NotJson(PathBuf),
+    #[error("OpenClaw's settings include {}, which does not exist", .0.display())]
+    MissingInclude(PathBuf),
+    #[error("{} has an `$include` that is neither a path nor a list of paths", .0.display())]
+    BadInclude(PathBuf),
+    #[error("the `$include` in {} is circular, or nested more deeply than OpenClaw allows", .0.display())]
+    IncludesTooDeep(PathBuf),
 
     #[error("the table {table} has no column {column}: {UNKNOWN_LAYOUT}")]
     MissingColumn { table: &'static str, column: &'static str },

@@ -6,7 +6,7 @@ use futures_util::TryStreamExt;
 use serde_json::{Value, json};
 use sqlx::AssertSqlSafe;
 
-use super::store::{History, Receipt, Run, Store, text, time};
+use super::store::{BackgroundTask, History, Receipt, Run, Store, agent_id, text, time};
 use crate::sources::{
     error::{OpenClawError, ReadError},
     filesystem::none_if_missing,
@@ -45,24 +45,48 @@ struct Table {
     name: &'static str,
     required: &'static [&'static str],
     optional: &'static [&'static str],
+    /// The SQL condition for the rows to read.
+    condition: &'static str,
 }
 
 const JOBS: Table = Table {
     name: "cron_jobs",
     required: &["job_id", "job_json", "state_json"],
     optional: &["name", "enabled", "agent_id"],
+    condition: "TRUE",
 };
-const RUN_LOGS: Table =
-    Table { name: "cron_run_logs", required: &["job_id", "ts"], optional: &["status", "summary", "entry_json"] };
+const RUN_LOGS: Table = Table {
+    name: "cron_run_logs",
+    required: &["job_id", "ts"],
+    optional: &["status", "summary", "error", "entry_json"],
+    condition: "TRUE",
+};
 const TASK_RUNS: Table = Table {
     name: "task_runs",
     required: &["runtime", "source_id", "status", "created_at"],
-    optional: &["agent_id", "child_session_key", "ended_at", "last_event_at", "terminal_summary", "detail_json"],
+    optional: &[
+        "agent_id",
+        "child_session_key",
+        "task_kind",
+        "ended_at",
+        "last_event_at",
+        "progress_summary",
+        "terminal_summary",
+        "terminal_outcome",
+        "detail_json",
+    ],
+    condition: "TRUE",
+};
+const BACKGROUND_TASKS: Table = Table {
+    optional: &["task_id", "agent_id", "label", "started_at"],
+    condition: "status = 'running' AND runtime <> 'cron'",
+    ..TASK_RUNS
 };
 const RECEIPTS: Table = Table {
     name: "cron_run_receipts",
     required: &["job_id", "status", "started_at_ms", "finished_at_ms"],
     optional: &[],
+    condition: "TRUE",
 };
 
 impl Table {
@@ -96,7 +120,7 @@ impl Table {
                 pairs.push(format!("'{column}', \"{column}\""));
             }
         }
-        Ok(format!("SELECT json_object({}) FROM {}", pairs.join(", "), self.name))
+        Ok(format!("SELECT json_object({}) FROM {} WHERE {}", pairs.join(", "), self.name, self.condition))
     }
 }
 
@@ -129,8 +153,11 @@ async fn read_tables(database: &mut ReadOnlyDatabase, history: History) -> Resul
     }
 
     RECEIPTS.read(database, &[], |row| add_receipt(&mut store, &row)).await?;
-    if history == History::Read {
-        store.runs = read_runs(database).await?;
+    match history {
+        History::Read => store.runs = read_runs(database).await?,
+        History::Skip => {
+            BACKGROUND_TASKS.read(database, &[], |row| add_background_task(&mut store, &row)).await?;
+        }
     }
     Ok(Some(store))
 }
@@ -167,6 +194,22 @@ fn add_receipt(store: &mut Store, row: &Value) {
     }
 }
 
+fn add_background_task(store: &mut Store, row: &Value) {
+    let runtime = text(&row["runtime"]);
+    let started_at = time(&row["started_at"]).or(time(&row["created_at"]));
+    let Some((id, started_at)) = row["task_id"].as_str().zip(started_at) else {
+        store.rows.add_flaw(format!("a running {runtime} task has no `task_id` or no start"));
+        return;
+    };
+    store.background.push(BackgroundTask {
+        id: id.to_owned(),
+        runtime: runtime.to_owned(),
+        label: row["label"].as_str().map(str::to_owned),
+        agent: row["agent_id"].as_str().map(agent_id),
+        started_at,
+    });
+}
+
 /// Rebuilds OpenClaw's job object from a row of `cron_jobs`. Returns `None` if its JSON is broken.
 fn parse_job(row: &Value) -> Option<Value> {
     let is_wide = row["schedule_kind"].is_string();
@@ -201,6 +244,7 @@ fn parse_logged_run(row: &Value) -> Option<Run> {
     set_unless_null(&mut entry, "ts", &row["ts"]);
     set_unless_null(&mut entry, "status", &row["status"]);
     set_unless_null(&mut entry, "summary", &row["summary"]);
+    set_unless_null(&mut entry, "error", &row["error"]);
     Run::from_entry(&entry)
 }
 
@@ -210,8 +254,10 @@ fn parse_task_run(row: &Value) -> Option<Run> {
         let mut detail = parse_object(&row["detail_json"]).filter(|detail| detail["kind"] == "cron-run")?;
         set_unless_null(&mut detail, "jobId", &row["source_id"]);
         detail
-    } else if row["status"] == "succeeded" {
-        json!({ "status": "ok", "summary": row["terminal_summary"] })
+    } else if is_background_result(row) {
+        // A subagent's answer is its last progress.
+        let summary = row["terminal_summary"].as_str().or(row["progress_summary"].as_str());
+        json!({ "status": "ok", "summary": summary })
     } else {
         return None;
     };
@@ -223,6 +269,17 @@ fn parse_task_run(row: &Value) -> Option<Run> {
     set_unless_null(&mut entry, "agentId", &row["agent_id"]);
     set_unless_null(&mut entry, "sessionKey", &row["child_session_key"]);
     Run::from_entry(&entry)
+}
+
+/// Whether a row of `task_runs` is work that an agent handed off, and that succeeded. OpenClaw also records a turn of
+/// chat, a command in the background and its own upkeep there, each with a summary in its own words.
+fn is_background_result(row: &Value) -> bool {
+    let task_kind = text(&row["task_kind"]);
+    let is_work = match text(&row["runtime"]) {
+        "cli" => task_kind.ends_with("_generation"),
+        _ => !task_kind.ends_with("_maintenance"),
+    };
+    is_work && row["status"] == "succeeded" && row["terminal_outcome"] != "blocked"
 }
 
 /// Parses a cell that holds a JSON object as text.

@@ -1,4 +1,4 @@
-//! Reads OpenClaw's settings, and the storage layouts that keep jobs and runs in files.
+//! Reads OpenClaw's files, and the storage layouts that keep jobs and runs in them.
 
 use std::{
     fs::{self, DirEntry},
@@ -9,72 +9,23 @@ use std::{
 use regex::Regex;
 use serde_json::Value;
 
-use super::store::{History, Run, Settings, Store, text};
-use crate::{
-    model::setting::resolve_path,
-    sources::{
-        error::{FileError, OpenClawError, ReadError},
-        filesystem::{metadata_if_present, none_if_missing},
-        limits::Limits,
-    },
+use super::store::{History, Run, Store, text};
+use crate::sources::{
+    error::{FileError, OpenClawError, ReadError},
+    filesystem::{metadata_if_present, none_if_missing},
+    limits::Limits,
 };
 
 /// The database that later releases of OpenClaw keep instead of these files. It too marks a folder as an installation.
 pub const DATABASE: &str = "state/openclaw.sqlite";
-const SETTINGS: &str = "openclaw.json";
-const DEFAULT_JOBS_FILE: &str = "cron/jobs.json";
-const DEFAULT_AGENT: &str = "main";
+pub const SETTINGS: &str = "openclaw.json";
+pub const DEFAULT_JOBS_FILE: &str = "cron/jobs.json";
 /// The JSON5 parser is recursive and has no limit of its own, so deeper files could overflow the stack.
 const MAX_JSON5_DEPTH: usize = 100;
 
 /// Whether a folder looks like OpenClaw's state folder.
 pub fn is_installation(folder: &Path) -> bool {
     [SETTINGS, DATABASE, "agents", DEFAULT_JOBS_FILE].iter().any(|part| folder.join(part).exists())
-}
-
-pub fn read_settings(folder: &Path, limits: Limits) -> Result<Settings, ReadError> {
-    // The settings file is optional, but the folder is not.
-    fs::read_dir(folder).map_err(|error| FileError::unreadable(folder, error))?;
-    let settings = read_json(&folder.join(SETTINGS), limits)?.unwrap_or(Value::Null);
-
-    let mut agents = configured_agents(&settings["agents"]);
-    // Where agents are configured, a folder without an entry is only what a removed agent left behind.
-    if agents.is_empty() {
-        agents = agents_with_folders(&folder.join("agents"))?;
-    }
-    if agents.is_empty() {
-        agents.push(DEFAULT_AGENT.to_owned());
-    }
-
-    let jobs_file = settings["cron"]["store"].as_str().unwrap_or(DEFAULT_JOBS_FILE);
-    Ok(Settings { agents, jobs_file: resolve_path(folder, jobs_file) })
-}
-
-/// Returns the ids in the settings' `agents`, with the default agent first. They may be in a list or in a map.
-fn configured_agents(section: &Value) -> Vec<String> {
-    let mut agents = Vec::new();
-    if let Some(list) = section["list"].as_array() {
-        agents.extend(list.iter().map(|agent| (text(&agent["id"]), agent)));
-    }
-    if let Some(entries) = section["entries"].as_object() {
-        agents.extend(entries.iter().map(|(id, agent)| (id.as_str(), agent)));
-    }
-
-    agents.retain(|(id, _)| !id.is_empty());
-    agents.sort_by_key(|(_, agent)| agent["default"] != true);
-    agents.into_iter().map(|(id, _)| id.to_owned()).collect()
-}
-
-/// Returns the names of the agents' folders, with the default agent first.
-fn agents_with_folders(agents_folder: &Path) -> Result<Vec<String>, FileError> {
-    let mut agents = Vec::new();
-    for entry in sorted_entries(agents_folder)? {
-        if entry.path().is_dir() {
-            agents.push(entry.file_name().to_string_lossy().into_owned());
-        }
-    }
-    agents.sort_by_key(|agent| agent != DEFAULT_AGENT);
-    Ok(agents)
 }
 
 /// Reads the jobs in `jobs_file`, with the state and the run logs that lie beside it.
@@ -143,7 +94,7 @@ fn read_runs(runs_folder: &Path, limits: Limits) -> Result<Vec<Run>, ReadError> 
 }
 
 /// Returns a folder's entries by name. A missing folder has none.
-fn sorted_entries(folder: &Path) -> Result<Vec<DirEntry>, FileError> {
+pub fn sorted_entries(folder: &Path) -> Result<Vec<DirEntry>, FileError> {
     let Some(listing) = none_if_missing(fs::read_dir(folder), folder)? else { return Ok(Vec::new()) };
     let mut entries: Vec<_> = listing.filter_map(Result::ok).collect();
     entries.sort_by_key(DirEntry::file_name);
@@ -167,7 +118,7 @@ fn read_text(path: &Path, limits: Limits) -> Result<Option<String>, ReadError> {
 }
 
 /// Parses a file as JSON or, as OpenClaw does, as JSON5. Returns `None` if there is no such file.
-fn read_json(path: &Path, limits: Limits) -> Result<Option<Value>, ReadError> {
+pub fn read_json(path: &Path, limits: Limits) -> Result<Option<Value>, ReadError> {
     let Some(text) = read_text(path, limits)? else { return Ok(None) };
     let text = text.trim_start_matches('\u{feff}');
 

@@ -4,7 +4,7 @@ use chrono::TimeDelta;
 use serde_json::Value as Json;
 use sha2::{Digest, Sha256};
 
-use super::store::{Receipt, Run, Settings, text, time};
+use super::store::{Receipt, Run, Settings, agent_id, describe_error, text, time};
 use crate::{
     model::{Time, Zone},
     time::TimeReader,
@@ -17,6 +17,11 @@ const SCHEDULE_ERRORS_TO_DISABLE: u64 = 3;
 const FAILURES_TO_DISABLE: u64 = 10;
 /// Two records whose times are closer than this are of the same run.
 const SAME_RUN_WITHIN: TimeDelta = TimeDelta::seconds(2);
+
+/// How the `declarationKey` begins for a task that OpenClaw has moved from a heartbeat's list into a job.
+const HEARTBEAT_TASK_KEY: &str = "heartbeat-task:";
+/// How the `declarationKey` begins for the jobs that OpenClaw adds by itself, to tidy an agent's memory and skills.
+const UPKEEP_KEYS: [&str; 2] = ["memory-core:", "skill-collection-review:"];
 
 pub enum Schedule<'a> {
     Every {
@@ -54,8 +59,21 @@ pub fn name(job: &Json) -> Option<&str> {
     job["name"].as_str().filter(|name| !name.trim().is_empty()).or(job["id"].as_str())
 }
 
-pub fn agent<'a>(job: &'a Json, settings: &'a Settings) -> &'a str {
-    job["agentId"].as_str().unwrap_or(&settings.agents[0])
+pub fn agent(job: &Json, settings: &Settings) -> String {
+    agent_id(job["agentId"].as_str().unwrap_or(&settings.agents[0]))
+}
+
+fn is_heartbeat(job: &Json) -> bool {
+    match text(&job["payload"]["kind"]) {
+        "heartbeat" => true,
+        "systemEvent" => text(&job["declarationKey"]).starts_with(HEARTBEAT_TASK_KEY),
+        _ => false,
+    }
+}
+
+/// Whether the job is one that OpenClaw runs for every agent, however idle.
+pub fn is_upkeep(job: &Json) -> bool {
+    UPKEEP_KEYS.iter().any(|key| text(&job["declarationKey"]).starts_with(key))
 }
 
 pub fn is_enabled(job: &Json) -> bool {
@@ -71,6 +89,18 @@ pub fn last_result(job: &Json) -> String {
     let mut parts = vec![last_status(job), text(&job["state"]["lastError"])];
     parts.retain(|part| !part.is_empty());
     parts.join(": ")
+}
+
+/// Returns the error of the job's last run, unless the job has succeeded since. `runs` is its history.
+pub fn last_error(job: &Json, runs: &[&Run], last_success: Option<Time>) -> Option<String> {
+    let state = &job["state"];
+    let is_outstanding = |at: Option<Time>| last_success.is_none() || at > last_success;
+    let in_state = describe_error(text(&state["lastError"]), text(&state["lastDiagnosticSummary"]))
+        .filter(|_| !is_success(job, last_status(job)) && is_outstanding(time(&state["lastRunAtMs"])));
+
+    // Only the history knows that a run's result was never delivered.
+    let last_run = runs.iter().max_by_key(|run| run.finished_at);
+    in_state.or_else(|| last_run.filter(|run| is_outstanding(Some(run.finished_at)))?.error.clone())
 }
 
 /// Returns how long after its scheduled time the job is expected to start.
@@ -124,12 +154,14 @@ pub fn last_success(job: &Json, runs: &[&Run], succeeded: &[Receipt]) -> Option<
     let in_state = success_in_state(job).filter(|&at| !failed_in_history(at));
     let in_receipts = receipt_times(job, succeeded).filter(|&at| !failed_in_history(at)).max();
 
-    [in_history, in_state, in_receipts, last_trigger_check(job)].into_iter().flatten().max()
+    let in_trigger = last_trigger_check(job).filter(|&at| !failed_in_history(at));
+
+    [in_history, in_state, in_receipts, in_trigger].into_iter().flatten().max()
 }
 
-fn is_success(job: &Json, status: &str) -> bool {
-    // A heartbeat is skipped on purpose when there is nothing for it to do.
-    status == "ok" || (status == "skipped" && job["payload"]["kind"] == "heartbeat")
+pub fn is_success(job: &Json, status: &str) -> bool {
+    // A heartbeat is skipped on purpose outside its active hours, and when there is nothing for it to do.
+    status == "ok" || (status == "skipped" && is_heartbeat(job))
 }
 
 /// Returns when the last run in the job's own state ended, if it succeeded.
@@ -145,7 +177,9 @@ fn success_in_state(job: &Json) -> Option<Time> {
 /// Returns when a healthy job last evaluated its trigger. That counts as a success, because such a job leaves
 /// no history while its condition is false.
 fn last_trigger_check(job: &Json) -> Option<Time> {
-    if !job["trigger"].is_object() || last_status(job) == "error" {
+    // A quiet check after a failure sets the count of errors back, and leaves the last run's status as it was.
+    let is_failing = last_status(job) == "error" && job["state"]["consecutiveErrors"] != 0;
+    if !job["trigger"].is_object() || is_failing {
         return None;
     }
     time(&job["state"]["lastTriggerEvalAtMs"])

@@ -5,6 +5,7 @@ mod files;
 mod job;
 mod reader;
 mod rows;
+mod settings;
 mod silence;
 mod store;
 

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{database, files, rows, store::History};
+use super::{database, files, rows, settings::read_settings, store::History};
 use crate::{
     formats::Rows,
     model::{JobKind, Zone, setting::ConfigPath},
@@ -69,7 +69,7 @@ impl OpenClawReader {
         let history = item_kind.history();
 
         let folder = &self.path.0;
-        let settings = files::read_settings(folder, limits)?;
+        let settings = read_settings(folder, limits)?;
 
         // The database comes first, because a stale jobs.json can outlive the move into it.
         let store = match block_on(database::read(&folder.join(files::DATABASE), history, limits))? {

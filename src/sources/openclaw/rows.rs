@@ -73,6 +73,7 @@ pub fn scheduled_jobs(store: Store, settings: &Settings, gateway_zone: Zone) -> 
         }
 
         let runs = runs_by_job.get(job::id(job)).map(Vec::as_slice).unwrap_or_default();
+        let last_success = job::last_success(job, runs, &store.succeeded);
         rows.items.push(Record::of([
             ("id", subject.into()),
             ("job_id", job::id(job).into()),
@@ -81,18 +82,21 @@ pub fn scheduled_jobs(store: Store, settings: &Settings, gateway_zone: Zone) -> 
             ("auto_disabled", job::auto_disabled_reason(job).into()),
             ("interval", interval.into()),
             ("cron", cron.into()),
+            ("cron_dialect", "croner".into()),
             ("due_at", time_field(due_at)),
             ("timezone", job["schedule"]["tz"].as_str().unwrap_or(gateway_zone.name()).into()),
             ("delay", duration_field(job::delay_ms(job))),
             ("created_at", time_field(time(&job["createdAtMs"]))),
-            ("last_success", time_field(job::last_success(job, runs, &store.succeeded))),
+            ("enabled_at", time_field(time(&job["state"]["scheduleActivatedAtMs"]))),
+            ("last_success", time_field(last_success)),
+            ("last_error", job::last_error(job, runs, last_success).into()),
             ("last_result", job::last_result(job).into()),
         ]));
     }
     rows
 }
 
-/// Lists the jobs that are running now, for a stuck audit.
+/// Lists the jobs and the background tasks that are running now, for a stuck audit.
 pub fn running_jobs(store: Store, settings: &Settings) -> Rows {
     let mut rows = store.rows;
     for (subject, job) in with_subjects(&store.jobs, &mut rows) {
@@ -101,7 +105,19 @@ pub fn running_jobs(store: Store, settings: &Settings) -> Rows {
             ("id", subject.into()),
             ("job_id", job::id(job).into()),
             ("owner", job::agent(job, settings).into()),
+            ("runtime", "cron".into()),
             ("started_at", stamp(started_at).into()),
+        ]));
+    }
+    for task in store.background {
+        let note = task.label.map_or_else(|| task.runtime.clone(), |label| format!("{}: {label}", task.runtime));
+        rows.items.push(Record::of([
+            ("id", task.id.into()),
+            ("job_id", "".into()),
+            ("owner", task.agent.as_deref().unwrap_or(&settings.agents[0]).into()),
+            ("runtime", task.runtime.into()),
+            ("started_at", stamp(task.started_at).into()),
+            ("note", note.into()),
         ]));
     }
     rows
@@ -110,12 +126,13 @@ pub fn running_jobs(store: Store, settings: &Settings) -> Rows {
 /// Lists the finished runs, for a purpose audit. A run counts 1 if it produced something.
 pub fn finished_runs(store: Store, settings: &Settings) -> Rows {
     let jobs_by_id: HashMap<&str, &Json> = store.jobs.iter().map(|job| (job::id(job), job)).collect();
-    let columns = Record::columns(["owner", "at", "count", "title", "job", "status"]);
+    let columns = Record::columns(["owner", "at", "count", "title", "job", "status", "error"]);
 
     let mut rows = store.rows;
     for run in &store.runs {
         let job = jobs_by_id.get(run.job_id.as_str()).copied().unwrap_or(&Json::Null);
-        let owner = run.agent.as_deref().unwrap_or(job::agent(job, settings));
+        let owner = run.agent.clone().unwrap_or_else(|| job::agent(job, settings));
+        let error = run.error.as_deref().filter(|_| !job::is_success(job, &run.status));
         let job_name = job["name"].as_str().unwrap_or(&run.job_id);
         let values = vec![
             owner.into(),
@@ -124,24 +141,31 @@ pub fn finished_runs(store: Store, settings: &Settings) -> Rows {
             run.summary.as_str().into(),
             job_name.into(),
             run.status.as_str().into(),
+            error.into(),
         ];
         rows.items.push(Record::row(&columns, values));
     }
 
     // Each agent gets a row that counts 0, so that an agent that never ran is audited too.
     for agent in &settings.agents {
-        let values = vec![agent.as_str().into(), LONG_AGO.into(), 0.into(), "".into(), "".into(), "".into()];
+        let mut values = vec![agent.as_str().into(), LONG_AGO.into(), 0.into(), "".into(), "".into(), "".into()];
+        values.push(None::<&str>.into());
         rows.items.push(Record::row(&columns, values));
     }
     rows
 }
 
 fn has_output(run: &Run, job: &Json) -> bool {
-    if run.status != "ok" {
+    if run.status != "ok" || job::is_upkeep(job) {
         return false;
     }
+    // A job that runs once deletes itself, so only its run can show that it was more than a system event.
+    if job.is_null() && !run.job_id.is_empty() {
+        return run.has_own_summary && !run.is_silent;
+    }
     match text(&job["payload"]["kind"]) {
-        "heartbeat" => false,
+        // The summary of a system event is its own text, whatever the agent made of it.
+        "heartbeat" | "systemEvent" => false,
         // A program may do its work without printing anything.
         "command" | "script" => run.summary.is_empty() || !run.is_silent,
         _ => !run.is_silent,
