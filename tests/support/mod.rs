@@ -1,7 +1,9 @@
 pub mod campaign;
 pub mod feishu;
 pub mod http;
+pub mod openclaw;
 pub mod receiver;
+pub mod scripted_model;
 pub mod servers;
 pub mod site;
 pub mod tls;
