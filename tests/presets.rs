@@ -170,6 +170,8 @@ fn mastodon() {
     let cases = [
         (200, r#"{"id": "{n}"}"#, "live"),
         (404, r#"{"error": "Record not found"}"#, "gone"),
+        (404, r#"{"error": "Not Found"}"#, "gone"),
+        (404, r#"{"status": 404, "error": "Not Found"}"#, "unrecognized"),
         (404, "nginx", "bad_condition"),
         (401, "{}", "blocked"),
     ];
