@@ -338,7 +338,8 @@ mod tests {
             headers.insert("cf-mitigated", body.parse().unwrap());
         }
         let redirected_from = (final_url != POST).then(|| POST.parse().unwrap());
-        let page = Page::new(status, final_url.parse().unwrap(), redirected_from, headers, body.into(), None);
+        let page =
+            Page::new(status, final_url.parse().unwrap(), redirected_from, headers, body.as_bytes().to_vec(), None);
         let answer = Ok(ProbeResult::of_page(page));
         fixture.audit.judge_answer(&target, &answer, Details::new(), &fixture.context("2027-01-05"))
     }

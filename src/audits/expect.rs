@@ -10,13 +10,13 @@ use super::{
     Context, Outcome, Probing, Target,
     grouping::group,
     item::{Item, bad_item},
-    probing::{CONDITION_VARIABLES, EXCERPT_CHARS, PROBE_VARIABLES},
+    probing::{CONDITION_VARIABLES, EXCERPT_CHARS, PROBE_VARIABLES, reads_body},
 };
 use crate::{
     expr::{Expr, InText, Reads, Scope, Template},
     formats::Rows,
     model::{Details, Finding, Language, Verdict, say, setting::ValidationErrors, text::excerpt},
-    sources::{Probe, ProbeResult, ReadError},
+    sources::{Probe, ProbeResult, Purpose, ReadError},
 };
 
 pub const FIELDS: &[&str] = &["id", "url", "title"];
@@ -67,7 +67,9 @@ pub(super) fn plan(rows: Rows, context: &Context) -> Outcome {
 
 impl Expect {
     pub(super) fn probing(&self) -> Probing<'_> {
-        Probing { probe: &self.probe, dir: None, concurrency: self.concurrency, rate: self.rate }
+        // A `message` may quote the body.
+        let purpose = Purpose { as_visitor: false, reads_body: reads_body(&self.expect) || self.message.is_some() };
+        Probing { probe: &self.probe, dir: None, concurrency: self.concurrency, rate: self.rate, purpose }
     }
 
     pub(super) fn check(&self, has_source: bool, errors: &mut ValidationErrors) {

@@ -12,12 +12,12 @@ use serde::Deserialize;
 
 use super::{
     Probing,
-    probing::{CONDITION_VARIABLES, PROBE_VARIABLES},
+    probing::{CONDITION_VARIABLES, PROBE_VARIABLES, reads_body},
 };
 use crate::{
     expr::Expr,
     model::setting::{List, ValidationErrors, text_setting},
-    sources::Probe,
+    sources::{Probe, Purpose},
 };
 
 /// The keys that a `content` job and a `[presets.NAME]` table share.
@@ -51,7 +51,15 @@ impl Preset {
         static GET_ITEM_URL: LazyLock<Probe> = LazyLock::new(Probe::of_item_url);
 
         let probe = self.probe.as_ref().unwrap_or(&GET_ITEM_URL);
-        Probing { probe, dir: None, concurrency: self.concurrency, rate: self.rate }
+        Probing { probe, dir: None, concurrency: self.concurrency, rate: self.rate, purpose: self.purpose() }
+    }
+
+    fn purpose(&self) -> Purpose {
+        let conditions = [&self.gone_when, &self.hidden_when, &self.blocked_when, &self.live_when];
+        let conditions = || conditions.into_iter().flatten();
+        // An API that is asked for HTML may answer with a page about itself.
+        let reads_json = conditions().flat_map(Expr::paths).any(|path| path.starts_with("result.json"));
+        Purpose { as_visitor: !reads_json, reads_body: conditions().any(reads_body) }
     }
 
     pub fn check(&self, errors: &mut ValidationErrors) {

@@ -11,9 +11,9 @@ use super::{
     item::{Item, bad_item},
 };
 use crate::{
-    expr::{Columns, Record, Scope, Value, column, with_field},
+    expr::{Columns, Expr, Record, Scope, Value, column, with_field},
     model::{Finding, Verdict, say, setting::ValidationErrors},
-    sources::{Probe, ProbeResult, ReadContext, Request},
+    sources::{Probe, ProbeResult, Purpose, ReadContext, Request},
 };
 
 /// The variables that a probe's templates may use.
@@ -24,6 +24,8 @@ pub const CONDITION_VARIABLES: &[&str] = &["result", "item", "fields"];
 pub const EXCERPT_CHARS: usize = 200;
 
 const FIELD_NAMES: [&str; 3] = ["id", "url", "title"];
+/// The fields of an HTTP `result` that are known without its body.
+const HEAD_FIELDS: [&str; 4] = ["result.status", "result.url", "result.headers", "result.next_link"];
 const DEFAULT_CONCURRENCY: usize = 8;
 /// The limit that applies when `concurrency` is 0.
 const UNLIMITED_CONCURRENCY: usize = 256;
@@ -37,6 +39,13 @@ pub struct Probing<'a> {
     pub(super) dir: Option<&'a Arc<Path>>,
     pub(super) concurrency: Option<usize>,
     pub(super) rate: Option<f64>,
+    pub(super) purpose: Purpose,
+}
+
+/// Tells whether a condition reads more of a result than an HTTP answer's status and headers.
+pub(super) fn reads_body(condition: &Expr) -> bool {
+    let is_in_head = |path: &str| HEAD_FIELDS.iter().any(|field| path.starts_with(field));
+    condition.paths().any(|path| path.starts_with("result") && !is_in_head(path))
 }
 
 impl Probing<'_> {
@@ -133,6 +142,7 @@ impl Target {
         let read_context = ReadContext { scope: self.scope(context), ..probing.read_context(context) };
         let url = self.field("url");
         let request = probing.probe.request(&read_context, url.as_ref().and_then(Value::as_str));
+        let request = request.map(|request| request.with_purpose(probing.purpose));
         request.map_err(|cause| Box::new(bad_item(&self.subject, &cause.to_string(), context)))
     }
 

@@ -1,10 +1,13 @@
 //! Parses HTML within limits, and extracts the text that a reader would see.
 
+mod outline;
+
 use std::time::{Duration, Instant};
 
 use html5ever::tendril::TendrilSink;
 use scraper::{ElementRef, Html, HtmlTreeSink, Node, Selector, node::Element};
 
+pub use self::outline::Outline;
 use super::error::FormatError;
 
 /// Parsing time grows with the square of the depth. Browsers stop nesting at this depth too.

@@ -32,7 +32,7 @@ use tokio_rustls::{
 
 use crate::{
     formats::decode_file,
-    transport::{CaFile, blocking},
+    transport::{CaFile, blocking, explain_certificate_error},
 };
 
 const MAX_REPLY_BYTES: u64 = 64 << 10;
@@ -81,7 +81,7 @@ impl SmtpError {
     }
 
     fn connection(cause: impl Display) -> SmtpError {
-        SmtpError::Connection(cause.to_string())
+        SmtpError::Connection(explain_certificate_error(cause.to_string()))
     }
 }
 

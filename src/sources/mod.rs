@@ -27,6 +27,7 @@ pub use context::ReadContext;
 pub use error::ReadError;
 pub use file_facts::FileFacts;
 pub use files::is_dated;
+pub use http::Purpose;
 pub use limits::Limits;
 pub use pattern::Pattern;
 pub use permits::read_path;

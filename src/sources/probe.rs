@@ -8,7 +8,7 @@ use super::{
     context::ReadContext,
     error::ReadError,
     files,
-    http::{HttpReader, HttpRequest},
+    http::{HttpReader, HttpRequest, Purpose},
     limits::{DEFAULT_TIMEOUT, Limits},
     pattern::Pattern,
     permits::PlannedRead,
@@ -67,6 +67,14 @@ enum RequestKind {
 }
 
 impl Request {
+    /// Says what the answer is needed for, if that is less than `Purpose::DATA`. Only HTTP makes use of it.
+    pub fn with_purpose(mut self, purpose: Purpose) -> Request {
+        if let RequestKind::Http(request) = &mut self.0 {
+            request.purpose = purpose;
+        }
+        self
+    }
+
     /// Returns the server whose `rate` and `concurrency` this request counts against, if it is an HTTP request.
     pub fn host(&self) -> Option<&str> {
         match &self.0 {

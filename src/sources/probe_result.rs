@@ -48,8 +48,8 @@ pub enum Answer {
 }
 
 impl ProbeResult {
-    pub fn of_page(page: Page) -> ProbeResult {
-        let page = Arc::new(page);
+    pub fn of_page(page: impl Into<Arc<Page>>) -> ProbeResult {
+        let page: Arc<Page> = page.into();
         ProbeResult { result: Value::from_dyn_object(page.clone()), answer: Answer::Page(page), open_read: None }
     }
 

@@ -40,6 +40,16 @@ pub enum HttpError {
     HeaderValue { name: String },
     #[error("the answer is larger than `max_size` ({max_size})")]
     TooLarge { max_size: ByteSize },
+    #[error("the answer has the Content-Encoding '{encoding}', which cannot be decoded")]
+    UnknownEncoding { encoding: String },
+    #[error("the body was not downloaded")]
+    BodyNotRead,
+    #[error(
+        "the server's certificate is marked as an authority's (CA:TRUE), as `openssl req -x509` does by default, so it \
+         cannot stand for a server. Make it again with -addext basicConstraints=critical,CA:FALSE \
+         -addext subjectAltName=DNS:HOST (or IP:ADDRESS), and give the new one to the server and to `ca_file`"
+    )]
+    AuthorityAsServer,
     #[error("the answer is not usable JSON ({cause}); it starts with '{start}'")]
     NotJson { cause: String, start: String },
 }

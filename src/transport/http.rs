@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use reqwest::{
     Certificate, Client, Response,
     dns::{Addrs, Name, Resolve, Resolving},
-    header::{HeaderMap, HeaderName, HeaderValue, RETRY_AFTER},
+    header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER},
     redirect::Policy,
 };
 use url::Url;
@@ -22,18 +22,29 @@ use super::{
     CaFile, address,
     buffer::{LimitExceeded, append_within},
     error::{HttpError, ReachError},
-    isolation, lookup,
+    explain_certificate_error, isolation, lookup,
     reach::Reach,
 };
 use crate::model::{
     Time,
     setting::{ByteSize, ValidationErrors},
-    text::error_chain,
+    text::{error_chain, excerpt},
 };
 
 const USER_AGENT: &str = concat!("roundsman/", env!("CARGO_PKG_VERSION"));
 const MAX_IDLE_CONNECTIONS_PER_HOST: usize = 64;
 const IDLE_CONNECTION_TIMEOUT: Duration = Duration::from_secs(45);
+
+/// The library's own limits, 100 headers and 16 KiB, are less than real sites send.
+const MAX_HEADERS: usize = 512;
+const MAX_HTTP2_HEADER_BYTES: u32 = 256 << 10;
+
+/// Values of `Content-Encoding` that servers send with a body that is not compressed.
+const PLAIN_ENCODINGS: [&str; 9] = ["", "identity", "none", "utf-8", "utf8", "binary", "7bit", "8bit", "aws-chunked"];
+/// An error quotes this many characters of an encoding's name.
+const QUOTED_ENCODING_CHARS: usize = 40;
+/// A content type with one of these in it is some kind of text.
+const TEXT_TYPES: [&str; 5] = ["text/", "html", "xml", "json", "javascript"];
 
 /// How long a name may take to resolve here before it is left to the proxy.
 const LOOKUP_BEFORE_PROXY: Duration = Duration::from_secs(2);
@@ -126,6 +137,11 @@ fn build_client(options: &ClientOptions, system_roots: SystemRoots) -> reqwest::
         .user_agent(USER_AGENT)
         .redirect(Policy::none())
         .referer(false)
+        .http1_allow_spaces_after_header_name_in_responses(true)
+        .http1_allow_obsolete_multiline_headers_in_responses(true)
+        .http1_ignore_invalid_headers_in_responses(true)
+        .http1_max_headers(MAX_HEADERS)
+        .http2_max_header_list_size(MAX_HTTP2_HEADER_BYTES)
         .pool_max_idle_per_host(MAX_IDLE_CONNECTIONS_PER_HOST)
         .pool_idle_timeout(IDLE_CONNECTION_TIMEOUT);
     builder = match system_roots {
@@ -215,7 +231,28 @@ pub fn describe(error: reqwest::Error) -> String {
     for noise in ERROR_NOISE {
         message = message.replace(noise, "");
     }
-    message
+    explain_certificate_error(message)
+}
+
+/// Returns the declared content type in lower case. It is empty if there is none.
+pub fn content_type(headers: &HeaderMap) -> String {
+    headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or("").to_ascii_lowercase()
+}
+
+/// Tells whether the declared content type is that of a sound, an image, an archive or the like.
+pub fn is_media(headers: &HeaderMap) -> bool {
+    let content_type = content_type(headers);
+    !content_type.is_empty() && !TEXT_TYPES.iter().any(|text| content_type.contains(text))
+}
+
+/// Fails if the body is still compressed. The client removes `Content-Encoding` from the answers that it decodes.
+pub fn check_decoded(headers: &HeaderMap) -> Result<(), String> {
+    let Some(value) = headers.get(CONTENT_ENCODING) else { return Ok(()) };
+    let encoding = String::from_utf8_lossy(value.as_bytes());
+    if PLAIN_ENCODINGS.iter().any(|plain| plain.eq_ignore_ascii_case(&encoding)) {
+        return Ok(());
+    }
+    Err(HttpError::UnknownEncoding { encoding: excerpt(&encoding, QUOTED_ENCODING_CHARS) }.into())
 }
 
 /// Reads the body, and fails as soon as it passes `max_size` after decompression.

@@ -15,7 +15,7 @@ mod trust;
 pub use command_line::CommandLine;
 pub use error::ProcessError;
 pub use page::Page;
-pub use trust::CaFile;
+pub use trust::{CaFile, explain_certificate_error};
 
 /// Runs the blocking work of sinks, reloads and requests off the async threads. Readers must not use it, because
 /// their work can hang; they have `isolation`.

@@ -14,15 +14,13 @@ use parking_lot::Mutex;
 use reqwest::header::{HeaderMap, HeaderName};
 use url::Url;
 
-use super::{address, error::HttpError};
+use super::{address, error::HttpError, http};
 use crate::{
     expr::{Record, Value, unreadable},
     formats::{Encoding, Rows, decode_page, html::Document, json},
     model::text::excerpt,
 };
 
-/// How far into the body the `<title>` is looked for.
-const TITLE_SEARCH_BYTES: usize = 4096;
 /// An error quotes this many characters of a body that is not JSON.
 const QUOTED_BODY_CHARS: usize = 60;
 /// The quotation is taken from this many bytes, so that a large body is not decoded for it.
@@ -36,7 +34,10 @@ pub struct Page {
     /// The URL that was requested, if it redirected to another.
     pub redirected_from: Option<Url>,
     pub headers: HeaderMap,
-    bytes: Vec<u8>,
+    /// The page that was shown for a few seconds before it sent the visitor on to this one.
+    pub notice: Option<Arc<Page>>,
+    /// The body, if it was downloaded.
+    bytes: Option<Vec<u8>>,
     /// The encoding that the configuration names, if it names one.
     encoding: Option<Encoding>,
     body: OnceLock<Value>,
@@ -51,7 +52,7 @@ impl Page {
         url: Url,
         redirected_from: Option<Url>,
         headers: HeaderMap,
-        bytes: Vec<u8>,
+        bytes: impl Into<Option<Vec<u8>>>,
         encoding: Option<Encoding>,
     ) -> Self {
         Page {
@@ -59,7 +60,8 @@ impl Page {
             url,
             redirected_from,
             headers,
-            bytes,
+            notice: None,
+            bytes: bytes.into(),
             encoding,
             body: OnceLock::new(),
             text: OnceLock::new(),
@@ -82,11 +84,16 @@ impl Page {
     }
 
     pub fn bytes(&self) -> &[u8] {
-        &self.bytes
+        self.bytes.as_deref().unwrap_or_default()
+    }
+
+    /// Tells whether the body was downloaded, be it an empty one.
+    pub fn has_body(&self) -> bool {
+        self.bytes.is_some()
     }
 
     pub fn size(&self) -> usize {
-        self.bytes.len()
+        self.bytes().len()
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {
@@ -99,28 +106,35 @@ impl Page {
     }
 
     fn first_bytes(&self, count: usize) -> &[u8] {
-        &self.bytes[..self.bytes.len().min(count)]
+        &self.bytes()[..self.size().min(count)]
     }
 
-    fn decoded(&self) -> Cow<'_, str> {
-        decode_page(&self.bytes, self.header("content-type"), self.encoding)
+    pub fn decoded(&self) -> Cow<'_, str> {
+        decode_page(self.bytes(), self.header("content-type"), self.encoding)
+    }
+
+    pub fn is_media(&self) -> bool {
+        http::is_media(&self.headers)
     }
 
     /// Tells whether the body is markup, by its declared type or else by its first visible character.
-    fn is_html(&self) -> bool {
-        let content_type = self.header("content-type").unwrap_or("").to_ascii_lowercase();
+    pub fn is_html(&self) -> bool {
+        let content_type = http::content_type(&self.headers);
         if content_type.contains("html") || content_type.contains("xml") {
             return true;
         }
         if content_type.contains("text/plain") {
             return false;
         }
-        let first_visible = self.bytes.iter().find(|byte| byte.is_ascii_graphic());
+        let first_visible = self.bytes().iter().find(|byte| byte.is_ascii_graphic());
         first_visible == Some(&b'<')
     }
 
     /// Calls `read` with the parsed HTML, which is parsed only once.
-    fn with_document<T>(&self, read: impl FnOnce(&Document) -> Result<T, String>) -> Result<T, String> {
+    pub fn with_document<T>(&self, read: impl FnOnce(&Document) -> Result<T, String>) -> Result<T, String> {
+        if !self.has_body() {
+            return Err(HttpError::BodyNotRead.into());
+        }
         let parsed = self
             .document
             .get_or_init(|| Document::parse(&self.decoded()).map(Mutex::new).map_err(|error| error.to_string()));
@@ -143,17 +157,6 @@ impl Page {
             Ok(text) => Value::from(text),
             Err(cause) => unreadable(cause),
         })
-    }
-
-    /// Returns the `<title>`, if it is near the top. This is far cheaper than parsing the page.
-    pub fn title(&self) -> Option<String> {
-        const TAG: &[u8] = b"<title>";
-
-        let top = self.first_bytes(TITLE_SEARCH_BYTES);
-        let tag_start = top.windows(TAG.len()).position(|window| window.eq_ignore_ascii_case(TAG))?;
-        let after_tag = &top[tag_start + TAG.len()..];
-        let title = after_tag.split(|&byte| byte == b'<').next()?;
-        Some(decode_page(title, self.header("content-type"), self.encoding).trim().to_owned())
     }
 
     /// Returns the body as one JSON document, or as a list if it is JSON Lines.
@@ -224,6 +227,7 @@ impl Object for Page {
             "status" => self.status.into(),
             "url" => self.url.as_str().into(),
             "headers" => self.header_record(),
+            "body" | "text" | "json" if !self.has_body() => unreadable(HttpError::BodyNotRead.to_string()),
             "body" => self.body().clone(),
             "text" => self.text().clone(),
             "json" => self.json().clone().unwrap_or_else(unreadable),

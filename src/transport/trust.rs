@@ -1,9 +1,10 @@
-//! Loads the certificates that a `ca_file` setting names.
+//! Loads the certificates that a `ca_file` setting names, and explains why a server's own is refused.
 
 use std::{path::PathBuf, sync::Arc};
 
 use serde::{Deserialize, Deserializer, de};
 
+use super::error::HttpError;
 use crate::model::setting::{ConfigPath, text_schema};
 
 /// Certificates to trust besides the system's. The file is read with the configuration, so a reload picks up new ones.
@@ -25,4 +26,11 @@ impl<'de> Deserialize<'de> for CaFile {
             _ => Err(de::Error::custom(format!("{shown} holds no PEM certificate"))),
         }
     }
+}
+
+/// Replaces the TLS library's name for a common mistake with what to do about it. Other messages stay as they are.
+///
+/// This goes by the text, because the library wraps that error in a type that says nothing else about it.
+pub fn explain_certificate_error(message: String) -> String {
+    if message.contains("CaUsedAsEndEntity") { HttpError::AuthorityAsServer.into() } else { message }
 }

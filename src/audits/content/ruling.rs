@@ -1,10 +1,15 @@
 //! Decides from the result of a probe whether a post is live, gone or hidden, or why that cannot be told.
 
+use std::sync::Arc;
+
 use strum::IntoStaticStr;
 
 use crate::{
-    audits::{Context, Preset, Target, block_pages},
-    expr::{Expr, Reads, Scope},
+    audits::{
+        Context, Preset, Target,
+        block_pages::{self, BlockKind, BlockPage},
+    },
+    expr::{Expr, Reads, Scope, Value},
     model::{Language, Verdict, say},
     sources::{Answer, ProbeResult},
     transport::Page,
@@ -22,11 +27,11 @@ pub(super) enum Reason {
     Hidden,
     /// A captcha, a login page or a rate limit came in place of the post.
     Blocked,
-    /// The request ended at the site's root, a login page or an error page.
+    /// The request ended at a front page, a login page or an error page.
     Redirected,
     /// The probe got no answer, or an error.
     Unreachable,
-    /// The probe got an answer that no rule accounts for.
+    /// The probe got an answer that no rule accounts for, or that does not look like a post.
     Unrecognized,
     /// A condition could not be evaluated on the answer.
     BadCondition,
@@ -67,6 +72,26 @@ impl Ruling {
         Ruling::new(Reason::Live, String::new())
     }
 
+    fn challenge(vendor: &str, language: Language) -> Ruling {
+        Ruling::new(Reason::Blocked, say!(language, "a challenge by {vendor}", "{vendor} 人机验证"))
+    }
+
+    /// The look of a page is no proof that a post is gone, so every block page makes it unknown.
+    fn of_block_page(block: BlockPage, language: Language) -> Ruling {
+        let seen = block.evidence;
+        let evidence = match block.kind {
+            BlockKind::Challenge | BlockKind::SignIn => return Ruling::new(Reason::Blocked, seen),
+            BlockKind::NotFound => {
+                say!(language, "it looks like a \"not found\" page: {seen}", "疑似“页面不存在”提示页：{seen}")
+            }
+            BlockKind::Placeholder => {
+                say!(language, "it looks like an error page or a placeholder: {seen}", "疑似错误页或占位页：{seen}")
+            }
+            BlockKind::Empty => say!(language, "the answer is empty ({seen})", "响应内容为空（{seen}）"),
+        };
+        Ruling::new(Reason::Unrecognized, evidence)
+    }
+
     pub fn summary(&self, post: &str, language: Language) -> String {
         let evidence = &self.evidence;
         match self.reason {
@@ -99,6 +124,56 @@ pub(super) fn decide(
     reads: &mut Reads,
     context: &Context,
 ) -> Ruling {
+    let Answer::Page(page) = &probed.answer else { return by_answer(rules, target, probed, reads, context) };
+    let language = context.language;
+
+    // The status of a challenge says nothing about the post, so this comes first.
+    if let Some(vendor) = block_pages::challenge_by_header(page) {
+        return Ruling::challenge(vendor, language);
+    }
+    if let Some(notice) = &page.notice
+        && let Some(ruling) = by_notice(rules, target, notice, reads, context)
+    {
+        return ruling;
+    }
+
+    let ruling = by_answer(rules, target, probed, reads, context);
+    // Conditions are written for the site's own pages, and a vendor's challenge is none of those.
+    if ruling.reason != Reason::Live
+        && let Some(vendor) = block_pages::challenge_by_marker(page)
+    {
+        return Ruling::challenge(vendor, language);
+    }
+    if ruling.reason == Reason::Live
+        && rules.live_when.is_none()
+        && let Some(block) = page.notice.as_deref().and_then(block_pages::recognise)
+        && block.kind == BlockKind::NotFound
+    {
+        return Ruling::of_block_page(block, language);
+    }
+    ruling
+}
+
+/// Decides by a page such as "This post was deleted; back to the list in 5 seconds", if a condition knows it.
+fn by_notice(
+    rules: &Preset,
+    target: &Target,
+    notice: &Arc<Page>,
+    reads: &mut Reads,
+    context: &Context,
+) -> Option<Ruling> {
+    let probed = ProbeResult::of_page(notice.clone());
+    let mut own_reads = Reads::default();
+    let ruling = by_answer(rules, target, &probed, &mut own_reads, context);
+    if ruling.reason.verdict() != Verdict::Fail {
+        return None;
+    }
+    reads.extend(own_reads);
+    Some(ruling)
+}
+
+/// Decides by the status, then by the conditions, and last by the look of the answer.
+fn by_answer(rules: &Preset, target: &Target, probed: &ProbeResult, reads: &mut Reads, context: &Context) -> Ruling {
     if let Some(ruling) = by_status(rules, probed, context.language) {
         return ruling;
     }
@@ -106,25 +181,24 @@ pub(super) fn decide(
     let mut evaluator = Evaluator { target, probed, context, scope: None, reads };
     match by_conditions(rules, &mut evaluator) {
         Ok(Some(ruling)) => ruling,
-        Ok(None) => by_default(probed, context.language),
+        Ok(None) => by_default(target, probed, context.language),
         Err(cause) => Ruling::new(Reason::BadCondition, cause),
     }
 }
 
-/// Decides the cases that need no condition: a Cloudflare challenge, an error status and a missing file.
+/// Decides the cases that need no condition: an error status and a missing file.
 fn by_status(rules: &Preset, probed: &ProbeResult, language: Language) -> Option<Ruling> {
     let is_accepted = |code: i32| rules.accept_status.iter().any(|&status| i32::from(status) == code);
     match &probed.answer {
-        // The status of a challenge says nothing about the post, so this arm comes first.
-        Answer::Page(page) if block_pages::is_cloudflare_challenge(page) => {
-            Some(Ruling::new(Reason::Blocked, say!(language, "a Cloudflare challenge", "Cloudflare 人机验证")))
-        }
         Answer::Page(page) if !page.is_success() && !is_accepted(page.status.into()) => {
             let reason = match page.status {
                 // Not Found, Gone, and Unavailable For Legal Reasons.
                 404 | 410 | 451 => Reason::Gone,
                 // Unauthorized, Forbidden and Too Many Requests are about the prober, and not about the post.
                 401 | 403 | 429 => Reason::Blocked,
+                _ if block_pages::recognise(page).is_some_and(|block| block.kind == BlockKind::Challenge) => {
+                    Reason::Blocked
+                }
                 _ => Reason::Unreachable,
             };
             Some(Ruling::new(reason, page.describe_status()))
@@ -175,29 +249,39 @@ fn by_conditions(rules: &Preset, evaluator: &mut Evaluator<'_>) -> Result<Option
 }
 
 /// Decides when no condition did: the post is live, unless the answer is visibly something else.
-fn by_default(probed: &ProbeResult, language: Language) -> Ruling {
+fn by_default(target: &Target, probed: &ProbeResult, language: Language) -> Ruling {
     match &probed.answer {
         // An error gets this far only if `accept_status` lists it, for a condition that then did not hold.
         Answer::Page(page) if !page.is_success() => Ruling::new(Reason::Unrecognized, page.describe_status()),
         Answer::Exit(command) if command.output.exit_code != 0 => {
             Ruling::new(Reason::Unrecognized, command.output.describe())
         }
-        Answer::Page(page) => by_look_of_page(page, language),
+        Answer::Page(page) => by_look_of_page(target, page, language),
         _ => Ruling::live(),
     }
 }
 
 /// Decides about a page that came with a success status, which a login page or a captcha may have too.
-fn by_look_of_page(page: &Page, language: Language) -> Ruling {
+fn by_look_of_page(target: &Target, page: &Page, language: Language) -> Ruling {
     if block_pages::redirected_away(page)
         && let Some(url) = page.redirected_to()
     {
         return Ruling::new(Reason::Redirected, say!(language, "it redirects to {url}", "被重定向到 {url}"));
     }
-    match block_pages::evidence_of_block(page) {
-        Some(evidence) => Ruling::new(Reason::Blocked, evidence),
-        None => Ruling::live(),
+    match block_pages::recognise(page) {
+        Some(block) if !was_asked_for(&block, target, page) => Ruling::of_block_page(block, language),
+        Some(_) | None => Ruling::live(),
     }
+}
+
+/// Tells whether what looks like a block page is the item itself: a login page, or a post with just such a title.
+fn was_asked_for(block: &BlockPage, target: &Target, page: &Page) -> bool {
+    let requested = page.redirected_from.as_ref().unwrap_or(&page.url);
+    if block.kind == BlockKind::SignIn && block_pages::is_sign_in_url(requested) {
+        return true;
+    }
+    let title = target.field("title");
+    title.as_ref().and_then(Value::as_str).is_some_and(|title| title.trim().eq_ignore_ascii_case(&block.evidence))
 }
 
 /// What a condition evaluates to.

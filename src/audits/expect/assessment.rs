@@ -1,7 +1,7 @@
 //! Evaluates a condition on a probe's result, without taking an error or a block page for an answer.
 
 use crate::{
-    audits::block_pages,
+    audits::block_pages::{self, BlockKind},
     expr::{Expr, Reads, Scope},
     model::{Language, say},
     sources::{Answer, ProbeResult},
@@ -82,24 +82,24 @@ fn assess_unevaluated(cause: String, probed: Option<&ProbeResult>, language: Lan
 
 /// Returns the evidence that a page is a captcha or the like, if that makes the condition's value meaningless.
 fn block_that_voids(condition: &Expr, evaluated: &Result<bool, String>, page: &Page, scope: &Scope) -> Option<String> {
-    if block_pages::is_cloudflare_challenge(page) {
-        return Some("Cloudflare".into());
+    if let Some(vendor) = block_pages::challenge_by_header(page) {
+        return Some(vendor.into());
     }
 
     let reads_page_text = condition.paths().any(|path| PAGE_TEXT_PATHS.contains(&path));
     if !page.is_success() || !reads_page_text {
         return None;
     }
-    let evidence = block_pages::evidence_of_block(page)?;
 
-    let value_stands = if *evaluated == Ok(true) {
-        // The condition found the words that it looked for, as when it is meant to check a login page.
-        !holds_on_empty_page(condition, page, scope)
-    } else {
-        // A "not found" page still refutes the condition.
-        evidence.to_lowercase().contains("not found")
-    };
-    if value_stands { None } else { Some(evidence) }
+    let holds = *evaluated == Ok(true);
+    // The condition found the words that it looked for, as when it is meant to check a login page.
+    if holds && !holds_on_empty_page(condition, page, scope) {
+        return None;
+    }
+
+    // Visitors get the same error page, so it refutes the condition. Only a challenge is meant for the prober.
+    let block = block_pages::recognise(page)?;
+    (holds || block.kind == BlockKind::Challenge).then_some(block.evidence)
 }
 
 fn holds_on_empty_page(condition: &Expr, page: &Page, scope: &Scope) -> bool {

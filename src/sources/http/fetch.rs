@@ -2,15 +2,19 @@
 //!
 //! Redirects are followed here and not by reqwest, which would take custom headers and the body to any host.
 
+use std::sync::Arc;
+
 use reqwest::{
     Method, Response, StatusCode,
-    header::{CONTENT_TYPE, HeaderMap, HeaderValue, LOCATION},
+    cookie::{CookieStore, Jar},
+    header::{ACCEPT, CONTENT_TYPE, COOKIE, HeaderMap, HeaderValue, LOCATION, SET_COOKIE},
 };
 use url::Url;
 
 use super::{
     reader::HttpReader,
-    request::{ChosenBy, HttpRequest},
+    refresh::refresh_of,
+    request::{ChosenBy, HttpRequest, Purpose},
 };
 use crate::{
     model::setting::ByteSize,
@@ -22,6 +26,11 @@ use crate::{
 };
 
 const MAX_REDIRECTS: usize = 10;
+/// What a browser accepts. Some servers answer 404 to a request that does not ask for HTML.
+const ACCEPT_OF_VISITOR: HeaderValue =
+    HeaderValue::from_static("text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8");
+/// A file up to this size is read even if nothing needs it, because it may be an error page of the wrong type.
+const SMALL_FILE_BYTES: u64 = 64 << 10;
 
 /// One request in a chain of redirects.
 struct Hop<'a> {
@@ -30,6 +39,8 @@ struct Hop<'a> {
     method: Method,
     headers: HeaderMap,
     body: Option<&'a str>,
+    /// The cookies that earlier answers in the chain have set.
+    cookies: Jar,
 }
 
 impl HttpReader {
@@ -46,28 +57,44 @@ impl HttpReader {
             method: self.method()?,
             headers: self.headers_for(request)?,
             body: request.body.as_deref(),
+            cookies: Jar::default(),
         };
+        let as_visitor = request.purpose.as_visitor && matches!(hop.method, Method::GET | Method::HEAD);
+        let mut notice = None;
 
         for _ in 0..=MAX_REDIRECTS {
-            let mut response = self.send(&hop, private_hosts).await?;
+            let mut response = self.send(&hop, as_visitor, private_hosts).await?;
             if let Some(location) = redirect_location(&response) {
-                hop.follow(location, &response)?;
+                let location = String::from_utf8_lossy(location.as_bytes());
+                let target = hop.url.join(&location).map_err(HttpError::InvalidRedirect)?;
+                hop.follow(target, response.headers(), &response)?;
                 continue;
             }
 
-            let bytes = if hop.method == Method::HEAD {
-                Vec::new()
+            let body = if hop.method == Method::HEAD {
+                None
             } else {
-                http::read_body(&mut response, max_size).await.map_err(ReadError::Transport)?
+                read_needed_body(&mut response, request.purpose, max_size).await.map_err(ReadError::Transport)?
             };
             let redirected_from = (hop.url != request.url).then(|| request.url.clone());
             let headers = std::mem::take(response.headers_mut());
-            return Ok(Page::new(response.status().as_u16(), hop.url, redirected_from, headers, bytes, self.encoding));
+            let status = response.status().as_u16();
+            let mut page = Page::new(status, hop.url.clone(), redirected_from, headers, body, self.encoding);
+
+            let refresh = if as_visitor { refresh_of(&page) } else { None };
+            let Some(refresh) = refresh else {
+                page.notice = notice;
+                return Ok(page);
+            };
+            hop.follow(refresh.target, &page.headers, &response)?;
+            if refresh.is_delayed {
+                notice = Some(Arc::new(page));
+            }
         }
         Err(HttpError::TooManyRedirects { limit: MAX_REDIRECTS }.into())
     }
 
-    async fn send(&self, hop: &Hop<'_>, private_hosts: &PrivateHosts) -> Result<Response, ReadError> {
+    async fn send(&self, hop: &Hop<'_>, as_visitor: bool, private_hosts: &PrivateHosts) -> Result<Response, ReadError> {
         let reach = self.reach(&hop.url, hop.chosen_by, private_hosts);
         reach.check_url(&hop.url).map_err(ReadError::Transport)?;
         http::check_before_proxy(&hop.url, &reach).await.map_err(ReadError::Transport)?;
@@ -77,8 +104,11 @@ impl HttpReader {
         if let Some(body) = hop.body {
             builder = builder.header(CONTENT_TYPE, guess_content_type(body)).body(body.to_owned());
         }
-        // The configured headers come last, so that they replace the guessed content type.
-        builder = builder.headers(hop.headers.clone());
+        if as_visitor {
+            builder = builder.header(ACCEPT, ACCEPT_OF_VISITOR);
+        }
+        // The configured headers come last, so that they replace those above.
+        builder = builder.headers(hop.headers_with_cookies());
 
         match builder.send().await {
             Ok(response) => Ok(response),
@@ -89,10 +119,21 @@ impl HttpReader {
 }
 
 impl Hop<'_> {
-    /// Turns this request into the one that a redirect asks for.
-    fn follow(&mut self, location: &HeaderValue, response: &Response) -> Result<(), HttpError> {
-        let location = String::from_utf8_lossy(location.as_bytes());
-        let target = self.url.join(&location).map_err(HttpError::InvalidRedirect)?;
+    /// Returns the configured headers, with the chain's cookies after any that are configured.
+    fn headers_with_cookies(&self) -> HeaderMap {
+        let mut headers = self.headers.clone();
+        let Some(received) = self.cookies.cookies(&self.url) else { return headers };
+
+        let all: Vec<&[u8]> = headers.get(COOKIE).into_iter().chain([&received]).map(HeaderValue::as_bytes).collect();
+        let mut joined = HeaderValue::from_bytes(&all.join(&b"; "[..])).expect("two header values make one");
+        joined.set_sensitive(true);
+        headers.insert(COOKIE, joined);
+        headers
+    }
+
+    /// Turns this request into the one that a redirect asks for. `headers` are those of the redirect.
+    fn follow(&mut self, target: Url, headers: &HeaderMap, response: &Response) -> Result<(), HttpError> {
+        self.cookies.set_cookies(&mut headers.get_all(SET_COOKIE).iter(), &self.url);
 
         let keeps_method = matches!(response.status(), StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT);
         if !keeps_method && self.method != Method::HEAD {
@@ -111,6 +152,34 @@ impl Hop<'_> {
         self.url = target;
         Ok(())
     }
+}
+
+/// Reads the body, or returns `None` for one that nothing needs and that would be costly or impossible to read.
+async fn read_needed_body(
+    response: &mut Response,
+    purpose: Purpose,
+    max_size: ByteSize,
+) -> Result<Option<Vec<u8>>, String> {
+    if let Err(undecodable) = http::check_decoded(response.headers()) {
+        let status_says_enough = !purpose.reads_body && !response.status().is_success();
+        return if status_says_enough { Ok(None) } else { Err(undecodable) };
+    }
+
+    if !purpose.reads_body && is_large_file(response, max_size) {
+        // The first bytes show that the server has the file, and not just its headers.
+        let first_bytes = response.chunk().await.map_err(http::describe)?;
+        return Ok(first_bytes.is_none().then(Vec::new));
+    }
+    http::read_body(response, max_size).await.map(Some)
+}
+
+/// Tells whether the answer is a download, and not a page that could turn out to be a notice.
+fn is_large_file(response: &Response, max_size: ByteSize) -> bool {
+    let size = response.content_length();
+    if http::is_media(response.headers()) {
+        return size.is_none_or(|size| size > SMALL_FILE_BYTES.min(max_size.0));
+    }
+    !http::content_type(response.headers()).contains("html") && size.is_some_and(|size| size > max_size.0)
 }
 
 /// Returns the `Location` header, if the response is a redirect.

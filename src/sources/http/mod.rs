@@ -3,7 +3,8 @@
 mod fetch;
 mod paging;
 mod reader;
+mod refresh;
 mod request;
 
 pub use reader::HttpReader;
-pub use request::HttpRequest;
+pub use request::{HttpRequest, Purpose};

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use url::Url;
 
-use super::request::{ChosenBy, HttpRequest};
+use super::request::{ChosenBy, HttpRequest, Purpose};
 use crate::{
     expr::{Expr, InBody, InText, InUrl, Scope, Template, value::quote},
     formats::Encoding,
@@ -125,7 +125,7 @@ impl HttpReader {
 
         let header_values = self.render_header_values(&context.scope)?;
         let body = self.render_body(&context.scope)?;
-        Ok(HttpRequest { url, chosen_by, header_values, body })
+        Ok(HttpRequest { purpose: Purpose::DATA, url, chosen_by, header_values, body })
     }
 
     fn render_url(&self, scope: &Scope, item_url: Option<&str>) -> Result<Url, ReadError> {

@@ -20,8 +20,23 @@ impl ChosenBy {
     }
 }
 
+/// What the answer to a request is needed for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Purpose {
+    /// Whether to get what a visitor would: to ask for HTML first, and to follow a page that only redirects.
+    pub as_visitor: bool,
+    /// Whether anything reads the body. If nothing does, a large file is not downloaded.
+    pub reads_body: bool,
+}
+
+impl Purpose {
+    /// The whole answer is needed, just as the server gives it.
+    pub const DATA: Purpose = Purpose { as_visitor: false, reads_body: true };
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct HttpRequest {
+    pub(in crate::sources) purpose: Purpose,
     pub(super) url: Url,
     pub(super) chosen_by: ChosenBy,
     /// The values of the reader's `headers`, in their order.
