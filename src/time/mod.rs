@@ -4,7 +4,9 @@ mod clock;
 mod reading;
 mod schedule;
 mod span;
+mod spelling;
 mod window;
+mod zone_names;
 
 pub use clock::{CLOCK_SKEW, from_millis, now, until};
 pub use reading::{ReadTime, ReadTimeError, TimeFormat, TimeReader};

@@ -3,12 +3,12 @@
 use std::{ops::Range, str::FromStr, sync::LazyLock};
 
 use chrono::{
-    DateTime, Datelike, FixedOffset, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta,
-    format::{Item, StrftimeItems},
+    DateTime, Datelike, FixedOffset, NaiveDate, NaiveDateTime, TimeDelta,
+    format::{self, Item, Parsed, StrftimeItems},
 };
 use regex::Regex;
 
-use super::clock::from_millis;
+use super::{clock::from_millis, spelling::Spelling, zone_names::instant_in_named_zone};
 use crate::model::{Time, Zone, setting::text_setting};
 
 /// How a source writes times that could be read in more than one way.
@@ -55,6 +55,8 @@ pub enum ReadTimeError {
     UnknownForm,
     #[error("is not a date in the calendar")]
     NoSuchDate,
+    #[error("has no year of four digits; have it written with one, or set the source's `time_format`")]
+    NoYear,
     #[error("is not a time of day")]
     NoSuchTimeOfDay,
     #[error("does not match the source's `time_format` \"{pattern}\"")]
@@ -82,6 +84,8 @@ type ReadResult = Result<Option<ReadTime>, ReadTimeError>;
 pub struct TimeReader {
     /// The zone of a time that names none.
     pub zone: Zone,
+    /// Whether `zone` is the source's own `timezone`, and not just the job's.
+    pub zone_is_stated: bool,
     pub format: Option<TimeFormat>,
 }
 
@@ -89,33 +93,18 @@ pub struct TimeReader {
 const EXCEL_UNIX_EPOCH: f64 = 25_569.0;
 const SECONDS_PER_DAY: f64 = 86_400.0;
 
-/// These forms have a month's name or the year first, which leaves no doubt about the order of day and month.
-const NAMED_DATES: [&str; 7] =
-    ["%d %B %Y", "%B %d, %Y", "%B %d %Y", "%d-%B-%Y", "%A, %B %d, %Y", "%A, %d %B %Y", "%a %Y-%m-%d"];
-
-/// Matches `2027-01-05`, `2027/1/5` or `2027年1月5日`. The groups are the year, the month and the day.
-static YEAR_FIRST: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new("^([0-9]{4}) ?[-/.年] ?([0-9]{1,2}) ?[-/.月] ?([0-9]{1,2})(?: ?[日号])?").expect("a valid pattern")
-});
 /// Matches `05/01/2027` or `5.1.27`. The first two groups are the separator and the year.
 static YEAR_LAST: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new("^[0-9]{1,2}([-/.])[0-9]{1,2}[-/.]([0-9]{4}|[0-9]{2})( |,|$)").expect("a valid pattern")
 });
-/// Matches `16:00:00.5`, `4:00 PM` or `下午4点00分`.
-static TIME_OF_DAY: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = concat!(
-        "^(?<period_zh>上午|下午|晚上|凌晨)? ?",
-        "(?<hour>[0-9]{1,2})[:：时点]",
-        "(?<minute>[0-9]{1,2})分?",
-        "(?:[:：]?(?<second>[0-9]{1,2})(?:[.,](?<fraction>[0-9]+))?秒?)?",
-        " ?(?<period_en>[AaPp][Mm])?",
-    );
-    Regex::new(pattern).expect("a valid pattern")
+/// Matches a Unix time with marks around it: `@1799136000`, git's `1799136000 +0800` or .NET's `/Date(1799136000000)/`.
+static MARKED_UNIX_TIME: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"^(?:@|/Date\()?([0-9]{9,11}|[0-9]{13})(?: ?[-+][0-9]{4})?(?:\)/)?$").expect("a valid pattern")
 });
 
 impl TimeReader {
     pub fn in_zone(zone: Zone) -> Self {
-        TimeReader { zone, format: None }
+        TimeReader { zone, zone_is_stated: false, format: None }
     }
 
     /// Reads text in the source's own format, or else in any form that has only one meaning.
@@ -136,7 +125,7 @@ impl TimeReader {
         if let Some(TimeFormat::Pattern(pattern)) = &self.format
             && let Some(read) = self.read_by_pattern(text, pattern)
         {
-            return check_year(read);
+            return check_year(read?);
         }
         if let Ok(time) = DateTime::parse_from_rfc3339(text) {
             return check_year(with_own_offset(time));
@@ -144,22 +133,19 @@ impl TimeReader {
         if let Ok(number) = text.parse() {
             return self.read_number(number);
         }
-        if let Some(groups) = YEAR_FIRST.captures(text) {
-            let number = |group: usize| groups[group].parse::<u32>().expect("the group is a few digits");
-            let date =
-                NaiveDate::from_ymd_opt(number(1) as i32, number(2), number(3)).ok_or(ReadTimeError::NoSuchDate)?;
-            return self.read_after_date(date, &text[groups[0].len()..]);
+        if let Some(number) = MARKED_UNIX_TIME.captures(text).and_then(|groups| groups[1].parse().ok()) {
+            return self.read_number(number);
         }
+
+        let error = match Spelling::parse(text).and_then(|spelling| self.place(&spelling)) {
+            Ok(read) => return check_year(read),
+            Err(error) => error,
+        };
+        // Mail headers may have a year of two digits, and their standard gives the American zones' names one meaning.
         if let Ok(time) = DateTime::parse_from_rfc2822(text) {
             return check_year(with_own_offset(time));
         }
-        if let Some((date, rest)) = parse_named_date(text) {
-            return self.read_after_date(date, rest);
-        }
-        if let Some((date, rest)) = parse_ctime_date(text) {
-            return self.read_after_date(date, &rest);
-        }
-        Err(self.unreadable_text_error(text))
+        Err(if error == ReadTimeError::UnknownForm { self.unreadable_text_error(text) } else { error })
     }
 
     /// Chooses the most helpful error for text that is in none of the known forms.
@@ -182,7 +168,7 @@ impl TimeReader {
         if let Some(TimeFormat::Pattern(pattern)) = &self.format
             && let Some(read) = self.read_by_pattern(&number.to_string(), pattern)
         {
-            return check_year(read);
+            return check_year(read?);
         }
         if self.format == Some(TimeFormat::Excel) && (1.0..1e6).contains(&number) {
             let seconds = ((number - EXCEL_UNIX_EPOCH) * SECONDS_PER_DAY).round();
@@ -200,58 +186,60 @@ impl TimeReader {
         check_year(ReadTime { time: from_millis(millis.round() as i64), assumed_zone: None })
     }
 
-    /// Reads text by a strftime pattern. If only the pattern's date matches, any usual time of day may follow it.
-    fn read_by_pattern(&self, text: &str, pattern: &str) -> Option<ReadTime> {
+    /// Reads text by a strftime pattern, or returns `None` if it does not match. If only the pattern's date matches, any
+    /// usual time of day may follow it.
+    fn read_by_pattern(&self, text: &str, pattern: &str) -> Option<Result<ReadTime, ReadTimeError>> {
         if let Ok(time) = DateTime::parse_from_str(text, pattern) {
-            return Some(with_own_offset(time));
+            return Some(Ok(with_own_offset(time)));
         }
-        if let Ok(wall) = NaiveDateTime::parse_from_str(text, pattern) {
-            return Some(self.assume_zone(wall));
+        if let Some(spelling) = parse_whole_pattern(text, pattern) {
+            return Some(self.place(&spelling));
         }
 
         let hour_position = ["%H", "%I", "%T", "%R"].iter().filter_map(|hour| pattern.find(hour)).min();
         let date_pattern = pattern[..hour_position.unwrap_or(pattern.len())].trim_end_matches([' ', 'T', ',']);
         let (date, rest) = NaiveDate::parse_and_remainder(text, date_pattern).ok()?;
-        self.read_after_date(date, rest).ok().flatten()
+        match Spelling::on_date(date, rest).and_then(|spelling| self.place(&spelling)) {
+            Err(ReadTimeError::UnknownForm) => None,
+            read => Some(read),
+        }
     }
 
-    /// Reads what follows a date: nothing, which means midnight, or a time of day and perhaps a zone.
-    fn read_after_date(&self, date: NaiveDate, rest: &str) -> ReadResult {
-        let rest = rest.trim_start_matches([' ', 'T', 't', ',', '_']);
-        if rest.is_empty() {
-            return check_year(self.assume_zone(date.and_time(NaiveTime::MIN)));
+    /// Finds the instant of a written time, in the zone that it names or else in the reader's.
+    fn place(&self, spelling: &Spelling) -> Result<ReadTime, ReadTimeError> {
+        if spelling.zone_words.is_empty() {
+            return Ok(self.assume_zone(spelling.wall));
         }
-        let (time_of_day, zone_name) = parse_time_of_day(rest)?;
-        self.read_in_named_zone(date.and_time(time_of_day), zone_name.trim())
-    }
-
-    /// `zone_name` may be empty, an offset, the abbreviation of the reader's own zone, or an IANA name.
-    /// Other abbreviations are refused, because most of them stand for several zones.
-    fn read_in_named_zone(&self, wall: NaiveDateTime, zone_name: &str) -> ReadResult {
-        let local = self.assume_zone(wall);
-        if zone_name.is_empty() {
-            return check_year(local);
+        // A pattern can give any year, and date arithmetic overflows at the ends of chrono's range.
+        if !(0..=9999).contains(&spelling.wall.year()) {
+            return Err(ReadTimeError::ImplausibleYear(spelling.wall.year()));
         }
-
-        let time = if let Some(offset) = parse_offset(zone_name) {
-            (wall - offset).and_utc()
-        } else if self.zone.abbreviation(local.time) == zone_name {
-            local.time
-        } else if zone_name.contains('/')
-            && let Ok(zone) = zone_name.parse::<Zone>()
-        {
-            zone.instant(wall)
-        } else if zone_name.chars().all(|c| c.is_ascii_alphabetic()) {
-            return Err(ReadTimeError::OtherZone { named: zone_name.to_owned(), expected: self.zone });
-        } else {
-            return Err(ReadTimeError::UnknownForm);
-        };
-        check_year(ReadTime { time, assumed_zone: None })
+        let time = instant_in_named_zone(spelling.wall, &spelling.zone_words, self.zone)?;
+        Ok(ReadTime { time, assumed_zone: None })
     }
 
     fn assume_zone(&self, wall: NaiveDateTime) -> ReadTime {
         ReadTime { time: self.zone.instant(wall), assumed_zone: Some(self.zone) }
     }
+}
+
+/// Parses text by a pattern, and keeps the zone that stands at `%Z` or is written out in the pattern. chrono skips both.
+fn parse_whole_pattern(text: &str, pattern: &str) -> Option<Spelling> {
+    let Some((before_zone, after_zone)) = pattern.split_once("%Z") else {
+        let wall = NaiveDateTime::parse_from_str(text, pattern).ok()?;
+        let says_utc = pattern.ends_with('Z') || pattern.ends_with("UTC") || pattern.ends_with("GMT");
+        return Some(Spelling { wall, zone_words: if says_utc { vec!["UTC".to_owned()] } else { Vec::new() } });
+    };
+
+    let mut parsed = Parsed::new();
+    let rest = format::parse_and_remainder(&mut parsed, text, StrftimeItems::new(before_zone)).ok()?;
+    let name_length = rest.find(|c: char| !c.is_alphanumeric() && !"/_+-:".contains(c)).unwrap_or(rest.len());
+    let (name, rest) = rest.split_at(name_length);
+    format::parse(&mut parsed, rest, StrftimeItems::new(after_zone)).ok()?;
+
+    let wall = parsed.to_naive_datetime_with_offset(0).ok()?;
+    // Python writes nothing at `%Z` for a time that has no zone.
+    Some(Spelling { wall, zone_words: if name.is_empty() { Vec::new() } else { vec![name.to_owned()] } })
 }
 
 fn with_own_offset(time: DateTime<FixedOffset>) -> ReadTime {
@@ -280,47 +268,6 @@ fn parse_database_time(text: &str) -> Option<NaiveDateTime> {
     date.and_hms_opt(number(11..13)?, number(14..16)?, number(17..19)?)
 }
 
-/// Parses a leading date in one of the `NAMED_DATES` forms, and also returns the text after it.
-fn parse_named_date(text: &str) -> Option<(NaiveDate, &str)> {
-    for pattern in NAMED_DATES {
-        if let Ok((date, rest)) = NaiveDate::parse_and_remainder(text, pattern)
-            && date.year() > 1000
-        {
-            return Some((date, rest));
-        }
-    }
-    None
-}
-
-/// Parses the date of `Tue Jan  5 08:00:00 [UTC] 2027`, as date(1) and ctime(3) write it.
-/// Also returns the words between the day and the year.
-fn parse_ctime_date(text: &str) -> Option<(NaiveDate, String)> {
-    let words: Vec<&str> = text.split_whitespace().collect();
-    let [_weekday, month, day, time_and_zone @ .., year] = &words[..] else { return None };
-    let date = NaiveDate::parse_from_str(&format!("{year} {month} {day}"), "%Y %B %d").ok()?;
-    Some((date, time_and_zone.join(" ")))
-}
-
-/// Parses a leading time of day, and also returns the text after it.
-fn parse_time_of_day(text: &str) -> Result<(NaiveTime, &str), ReadTimeError> {
-    let groups = TIME_OF_DAY.captures(text).ok_or(ReadTimeError::UnknownForm)?;
-    let group = |name: &str| groups.name(name).map_or("", |found| found.as_str());
-    let number = |name: &str| group(name).parse::<u32>().unwrap_or(0);
-
-    let period = format!("{}{}", group("period_zh"), group("period_en")).to_lowercase();
-    let hour = match (period.as_str(), number("hour")) {
-        ("am" | "上午" | "凌晨", 12) => 0,
-        ("pm" | "下午" | "晚上", hour @ 1..12) => hour + 12,
-        (_, hour) => hour,
-    };
-    // The fraction is padded or cut to three digits.
-    let millis = format!("{:0<3.3}", group("fraction")).parse().unwrap_or(0);
-
-    let time = NaiveTime::from_hms_milli_opt(hour, number("minute"), number("second"), millis)
-        .ok_or(ReadTimeError::NoSuchTimeOfDay)?;
-    Ok((time, &text[groups[0].len()..]))
-}
-
 /// Whether a number has 8, 12 or 14 digits and starts with a year from 1900 to 2199.
 /// As a Unix time, such a number would be in the 1970s, or six centuries from now.
 fn looks_like_date_digits(number: f64) -> bool {
@@ -339,35 +286,6 @@ fn unix_millis(number: f64) -> Result<f64, ReadTimeError> {
     }
 }
 
-/// Parses `Z`, `UTC`, `+08`, `+0800`, `GMT+8`, and Go's `+0800 CST`.
-fn parse_offset(text: &str) -> Option<FixedOffset> {
-    let first_word = text.split(' ').next()?.to_ascii_uppercase();
-    let offset = ["UTC", "GMT", "Z"].iter().find_map(|utc| first_word.strip_prefix(utc)).unwrap_or(&first_word);
-    if offset.is_empty() {
-        // `UTC +8` must not be read as UTC.
-        return if text.contains(' ') { None } else { FixedOffset::east_opt(0) };
-    }
-
-    let (sign, digits) = offset.split_at_checked(1)?;
-    let (hours, minutes) = match digits.split_once(':') {
-        Some(parts) => parts,
-        None if digits.len() == 4 => digits.split_at_checked(2)?,
-        None => (digits, "0"),
-    };
-    let hours: u8 = hours.parse().ok()?;
-    let minutes: u8 = minutes.parse().ok()?;
-    if minutes >= 60 {
-        return None;
-    }
-
-    let seconds = i32::from(hours) * 3600 + i32::from(minutes) * 60;
-    match sign {
-        "+" => FixedOffset::east_opt(seconds),
-        "-" => FixedOffset::west_opt(seconds),
-        _ => None,
-    }
-}
-
 #[cfg(test)]
 mod tests {
 
@@ -375,7 +293,8 @@ mod tests {
     use crate::testing::{at, check, zone};
 
     fn read(text: &str, format: Option<&str>) -> Result<Option<Time>, String> {
-        let reader = TimeReader { zone: zone("Asia/Shanghai"), format: format.map(|format| format.parse().unwrap()) };
+        let format = format.map(|format| format.parse().unwrap());
+        let reader = TimeReader { format, ..TimeReader::in_zone(zone("Asia/Shanghai")) };
         let read = reader.read_text(text).map_err(|error| error.to_string())?;
         Ok(read.map(|read| read.time))
     }
@@ -420,7 +339,7 @@ mod tests {
         for text in ["05/01/2027", "25/01/2027 08:00", "5.1.27", "46392.5"] {
             assert!(read(text, None).unwrap_err().contains("`time_format`"), "{text}");
         }
-        assert!(read("2027-01-05 08:00 EST", None).unwrap_err().contains("`timezone`"));
+        assert!(read("2027-01-05 08:00 IST", None).unwrap_err().contains("`timezone`"));
         for format in ["%d/%m/%Y", "%d/%m/%Y %H:%M", "%d/%m/%Y %H:%M:%S"] {
             assert_eq!(read("05/01/2027 16:00", Some(format)), Ok(Some(at("2027-01-05 08:00"))), "{format}");
         }

@@ -1,14 +1,28 @@
 //! Durations, as the configuration and sources write them and as messages show them.
 
-use std::{fmt, str::FromStr, time::Duration};
+use std::{fmt, str::FromStr, sync::LazyLock, time::Duration};
 
 use chrono::TimeDelta;
+use regex::Regex;
 
 use crate::model::{Language, setting::text_setting};
 
 const SECONDS_PER_DAY: f64 = 86_400.0;
 /// This is far beyond any real interval, and far within what date arithmetic can hold.
 const LONGEST_SECONDS: f64 = 100.0 * 366.0 * SECONDS_PER_DAY;
+
+const NAMED_INTERVALS: [(&str, Span); 3] =
+    [("hourly", Span::hours(1)), ("daily", Span::hours(24)), ("weekly", Span::hours(7 * 24))];
+
+/// Matches `02:00:00`, and the ways to put days before it: `1 day, ` (Python), `1.` and `1:` (.NET), `1-` (ps and
+/// Slurm), and `1 ` (Django and standard SQL).
+static CLOCK_FORM: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = concat!(
+        "^[+]?(?:(?<days>[0-9]+)[-.: ]|(?<units>[^:]*[^0-9:]) )?",
+        "(?<hours>[0-9]+):(?<minutes>[0-9]{1,2}):(?<seconds>[0-9]{1,2}(?:[.,][0-9]+)?)$",
+    );
+    Regex::new(pattern).expect("a valid pattern")
+});
 
 /// Why text or a number is not a duration.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -77,20 +91,22 @@ impl Span {
             if unit == "M" {
                 return Err(SpanError::MinutesOrMonths { number: number.to_owned() });
             }
-            if ["mo", "mon", "y", "年", "月", "个月"].iter().any(|start| unit.starts_with(start)) {
+            let varies_in_length = ["mo", "y", "年", "月", "个月"].iter().any(|start| unit.starts_with(start));
+            if !varies_in_length {
+                seconds += count * unit_seconds(unit).ok_or_else(malformed)?;
+            } else if count != 0.0 {
                 return Err(SpanError::MonthsOrYears(text.to_owned()));
             }
-            seconds += count * unit_seconds(unit).ok_or_else(malformed)?;
 
-            rest = after_unit.trim_start_matches(|c: char| c.is_whitespace() || c == ',');
+            rest = after_unit.trim_start_matches(|c: char| c.is_whitespace() || c == ',').trim_start_matches("and ");
             if rest.is_empty() {
                 return Span::from_seconds(seconds);
             }
         }
     }
 
-    /// Reads a duration from a source's data. Beside what `parse` reads, this takes bare seconds, `01:30:00`,
-    /// `1 day 02:00:00` and ISO 8601's `PT90M`.
+    /// Reads a duration from a source's data. Beside what `parse` reads, this takes bare seconds, `01:30:00` with or
+    /// without days before it, ISO 8601's `PT90M`, and words such as `daily`.
     pub fn from_data(text: &str) -> Result<Span, SpanError> {
         let text = text.trim();
         let malformed = || SpanError::Malformed(text.to_owned());
@@ -98,28 +114,34 @@ impl Span {
             return Span::from_seconds(seconds);
         }
         if let Some(iso) = text.strip_prefix('P') {
-            // Only the part after the T is put in lower case. Before it, M is months, which `parse` refuses.
+            // Only the part after the T is put in lower case. Before it, M is months, which `parse` reads only as zero.
             let (days, time) = iso.split_once('T').unwrap_or((iso, ""));
-            return Span::parse(&format!("{days}{}", time.to_lowercase())).map_err(|_| malformed());
+            let units = format!("{}{}", days.replace('M', "mon").to_lowercase(), time.to_lowercase());
+            return Span::parse(&units.replace(',', ".")).map_err(|_| malformed());
+        }
+        if let Some((_, length)) = NAMED_INTERVALS.iter().find(|(name, _)| name.eq_ignore_ascii_case(text)) {
+            return Ok(*length);
         }
         if !text.contains(':') {
-            return Span::parse(text);
+            // PostgreSQL's verbose style starts with `@`.
+            return Span::parse(["@ ", "every "].iter().find_map(|start| text.strip_prefix(start)).unwrap_or(text));
         }
 
-        let (days, clock) = text.rsplit_once(' ').unwrap_or(("", text));
-        let fields: Vec<&str> = clock.split(':').collect();
-        match fields[..] {
-            [hours, minutes, seconds] => {
-                Span::parse(&format!("{days} {hours}h {minutes}m {seconds}s")).map_err(|_| malformed())
-            }
-            [_, _] => Err(SpanError::HoursOrMinutes(text.to_owned())),
-            _ => Err(malformed()),
-        }
+        let Some(groups) = CLOCK_FORM.captures(text) else {
+            let has_two_fields = text.matches(':').count() == 1;
+            return Err(if has_two_fields { SpanError::HoursOrMinutes(text.to_owned()) } else { malformed() });
+        };
+        let group = |name: &str| groups.name(name).map_or("", |found| found.as_str());
+        let days = if group("days").is_empty() { group("units").to_owned() } else { format!("{}d", group("days")) };
+        let seconds = group("seconds").replace(',', ".");
+        Span::parse(&format!("{days} {}h {}m {seconds}s", group("hours"), group("minutes"))).map_err(|_| malformed())
     }
 }
 
 fn unit_seconds(unit: &str) -> Option<f64> {
     Some(match unit.to_lowercase().as_str() {
+        "ns" | "nsec" => 1e-9,
+        "us" | "µs" | "μs" | "usec" | "microsecond" | "microseconds" => 1e-6,
         "ms" | "msec" | "millis" | "millisecond" | "milliseconds" | "毫秒" => 0.001,
         "s" | "sec" | "secs" | "second" | "seconds" | "秒" | "秒钟" => 1.0,
         "m" | "min" | "mins" | "minute" | "minutes" | "分" | "分钟" => 60.0,

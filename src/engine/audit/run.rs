@@ -32,6 +32,7 @@ pub fn context(job: &Job, config: &Config, now: Time) -> Context {
     let source_zone = source_keys.and_then(|keys| keys.timezone);
     let times = TimeReader {
         zone: source_zone.map_or(job.profile.zone, |zone| zone),
+        zone_is_stated: source_zone.is_some(),
         format: source_keys.and_then(|keys| keys.time_format.clone()),
     };
     Context {
