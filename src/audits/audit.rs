@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::{
     Context, Inputs, KindDefaults, Listing, Outcome, Past, Probing, StreamRule, Target, WhenEmpty, content, emptiness,
-    expect, folders, inputs::LogExcerpts, item, promises, purpose, staleness, stuck,
+    expect, folders, inputs::LogExcerpts, item, promises, purpose, staleness, stuck, zone_doubt,
 };
 use crate::{
     formats::Rows,
@@ -113,11 +113,26 @@ impl Audit {
             return Outcome::blind(emptiness::empty_source(context));
         }
 
+        let rows_in_doubt =
+            (self.judges_by_times() && zone_doubt::is_zone_guessed(context)).then(|| rows.items.clone());
         let mut outcome = self.judge_rows(rows, &logs, past, context);
+        if let Some(items) = rows_in_doubt {
+            zone_doubt::withhold_guesses(&mut outcome, context, |past, context| {
+                self.judge_rows(Rows { items: items.clone(), ..Rows::empty_table() }, &logs, past, context)
+            });
+        }
         if when_empty == WhenEmpty::ReportIfLasting {
             emptiness::watch(is_empty, &mut outcome, past, context);
         }
         outcome
+    }
+
+    /// Whether the times in the source's rows decide the verdicts.
+    fn judges_by_times(&self) -> bool {
+        match self {
+            Audit::Staleness(_) | Audit::Stuck(_) | Audit::Purpose(_) => true,
+            Audit::Content(_) | Audit::Expect(_) | Audit::Promises(_) => false,
+        }
     }
 
     fn judge_rows(&self, rows: Rows, logs: &LogExcerpts, past: &dyn Past, context: &Context) -> Outcome {

@@ -26,6 +26,7 @@ mod staleness;
 mod stream;
 mod stuck;
 mod task;
+mod zone_doubt;
 
 pub use audit::Audit;
 pub use context::Context;

@@ -116,6 +116,11 @@ impl Source {
         matches!(*self.reader, Reader::Files(_))
     }
 
+    /// Whether the items are the rows of a database's query.
+    pub fn is_sql(&self) -> bool {
+        matches!(*self.reader, Reader::Sql(_))
+    }
+
     /// Whether the items are written in the configuration, so that one that disappears was removed on purpose.
     pub fn is_inline(&self) -> bool {
         matches!(*self.reader, Reader::Inline(_))
