@@ -209,3 +209,156 @@ fn mariadb_types_parameters_and_limits() {
         database.count("SELECT COUNT(*) FROM information_schema.processlist WHERE info LIKE 'SELECT BENCH%'") == 0
     });
 }
+
+/// Berlin's clocks change between the two rows, so one of them has another offset than today has.
+const WINTER: &str = "2026-03-29T00:30:00Z";
+const SUMMER: &str = "2026-03-29T01:30:00Z";
+
+/// Asserts that a time parameter finds exactly its own row in each column, where row 1 holds `WINTER` and row 2 `SUMMER`.
+/// `placeholders` are the first and the second.
+fn assert_same_instants(url: &str, columns: &[&str], [first, second]: [&str; 2], source_keys: &str) {
+    let site = Site::new("");
+    let mut config = "timezone = 'Europe/Berlin'\n".to_owned();
+    let mut expected = Vec::new();
+    for column in columns {
+        for (condition, times, ids) in [
+            (format!("{column} = {first}"), vec![WINTER], "1"),
+            (format!("t.{column} = {first}"), vec!["2026-03-29T09:30:00+08:00"], "2"),
+            (format!("{column} >= {first}"), vec!["2026-03-29T00:31:00.250Z"], "2"),
+            (format!("{first} > {column}"), vec!["2026-03-29T01:29:00Z"], "1"),
+            (format!("{column} BETWEEN {first} AND {second}"), vec![WINTER, SUMMER], "12"),
+            (format!("{column} > {first} AND '?' <> '' AND {column} < {second}"), vec![WINTER, SUMMER], ""),
+        ] {
+            let job = format!("j{}", expected.len());
+            let params: Vec<String> = times.iter().map(|time| format!("'{time}'")).collect();
+            config += &format!(
+                "[jobs.{job}]\nkind = 'expect'\nexpect = '''result.rows | map(attribute='id') | join == '{ids}' '''\n\
+                 source = {{ kind = 'inline', items = [{{ id = \"{condition}\" }}] {source_keys} }}\n\
+                 probe = {{ kind = 'sql', url = '{url}', query = \"SELECT id FROM t WHERE {condition} ORDER BY id\", params = {params:?} }}\n"
+            );
+            expected.push(format!("{condition} pass"));
+        }
+    }
+    site.configure(&config);
+    let findings = site.findings(&[]);
+    assert_eq!(sorted(lines(&findings, &["subject", "verdict"])), sorted(expected), "{findings:#?}");
+}
+
+/// Asserts that a run in Shanghai is not verified by the old row of the table `posts`, and is by one that it writes.
+fn assert_only_a_new_row_verifies(url: &str, placeholder: &str, insert_now: impl FnOnce()) {
+    let hook = Hook::new();
+    let sink = hook.sink("hook");
+    let site = Site::new(&format!(
+        "timezone = 'Asia/Shanghai'\n{sink}\n[[tasks.post.after]]\nname = 'posted'\nexpect = 'result.rows | length > 0'\n\
+         probe = {{ kind = 'sql', url = '{url}', query = 'SELECT ts FROM posts WHERE ts >= {placeholder}', params = ['run.started_at'] }}"
+    ));
+    let _daemon = site.start();
+    site.run(&["exec", "post", "--key", "idle", "--", "true"]).exits(1);
+
+    let work = "touch started; until [ -e written ]; do sleep 0.05; done";
+    let mut run = site.command(&["exec", "post", "--key", "busy", "--", "sh", "-c", work]).spawn().unwrap();
+    wait_until("the run to start", || site.path("started").exists());
+    insert_now();
+    site.write("written", "");
+    assert!(run.wait().unwrap().success());
+}
+
+fn assert_decimals_keep_their_digits(url: &str) {
+    let site = Site::new("");
+    let sql = "SELECT 12345678901234567.89 AS a, 12345678901234567.88 AS b, -0.50 AS c, 0.333333333333333333333 AS d";
+    let expected =
+        json!([{"a": "12345678901234567.89", "b": "12345678901234567.88", "c": -0.5, "d": "0.333333333333333333333"}]);
+    assert_eq!(query(&site, url, sql, ""), Ok(expected));
+
+    let holds = "result.rows[0].a > result.rows[0].b and result.rows[0].a > 5 and result.rows[0].d | round(2) == 0.33 and result.rows[0].d * 2 < 1";
+    site.configure(&query_job(url, sql, "").replace("false and result.rows", holds));
+    assert_eq!(lines(&site.findings(&[]), &["verdict"]), ["pass"]);
+}
+
+#[test]
+fn a_time_parameter_is_an_instant_on_sqlite() {
+    let site = Site::new("");
+    let url = format!("sqlite:{}", site.path("app.db").display());
+    let mut database = site.sqlite("app.db");
+    database.execute(&format!(
+        "CREATE TABLE t (id, iso TEXT, utc DATETIME, zoned, wall, seconds INTEGER, millis, julian REAL);
+         INSERT INTO t (id, iso, zoned, wall) VALUES (1, '{WINTER}', '2026-03-29 01:30:00+01:00', '2026-03-29 01:30:00'),
+             (2, '{SUMMER}', '2026-03-29T03:30:00.000+02:00', '2026-03-29 03:30:00');
+         UPDATE t SET utc = datetime(iso), seconds = unixepoch(iso), millis = unixepoch(iso) * 1000, julian = julianday(iso);
+         CREATE TABLE posts (ts); INSERT INTO posts VALUES (datetime('now', '-3 hours'))"
+    ));
+    assert_same_instants(&url, &["iso", "utc", "zoned", "seconds", "millis", "julian"], ["$1", "$2"], "");
+    assert_same_instants(&url, &["wall", "zoned"], ["?", "?"], ", timezone = 'Europe/Berlin'");
+    assert_only_a_new_row_verifies(&url, "$1", || database.execute("INSERT INTO posts VALUES (CURRENT_TIMESTAMP)"));
+
+    // This row is three hours old in Shanghai's time, and would be in the future in UTC.
+    database.execute("UPDATE posts SET ts = datetime('now', '+5 hours')");
+    let doubt = query(&site, &url, "SELECT * FROM posts WHERE ts >= $1", ", params = ['now']").unwrap_err();
+    assert!(doubt.contains("`timezone`"), "{doubt}");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_time_parameter_is_an_instant_on_postgres() {
+    let database = Database::postgres();
+    database.execute(&format!(
+        "CREATE DOMAIN moment AS timestamp(3); CREATE TABLE t (id int, instant timestamptz, wall timestamp, own moment, clock time);
+         INSERT INTO t VALUES (1, '{WINTER}', '2026-03-29 01:30'), (2, '{SUMMER}', '2026-03-29 03:30');
+         UPDATE t SET own = wall, clock = wall::time;
+         CREATE TABLE posts AS SELECT (now() - interval '3 hours') AT TIME ZONE 'Asia/Shanghai' AS ts"
+    ));
+    assert_same_instants(&database.url, &["instant", "wall", "own", "clock"], ["$1", "$2"], "");
+    assert_only_a_new_row_verifies(&database.url, "$1", || {
+        database.execute("INSERT INTO posts VALUES (now() AT TIME ZONE 'Asia/Shanghai')");
+    });
+    assert_decimals_keep_their_digits(&database.url);
+
+    let late = r#", params = ["'2026-03-29T20:00:00Z'", "'2026-03-29T20:00:00Z'"]"#;
+    let rows = query(&Site::new(""), &database.url, "SELECT $1::date AS day, $2::text AS text", late);
+    assert_eq!(rows, Ok(json!([{"day": "2026-03-30", "text": "2026-03-29T20:00:00Z"}])));
+
+    let unnamed_zone = Site::new("").with_env("TZ", "CST-8");
+    unnamed_zone.write("roundsman.toml", query_job(&database.url, "SELECT to_char(now(), 'OF') AS zone", ""));
+    assert_eq!(unnamed_zone.findings(&["--verbose"])[0]["saw"]["rows"], json!([{"zone": "+08"}]));
+}
+
+fn assert_times_and_decimals_in_mysql_dialect(database: &Database) {
+    let url = &database.url;
+    database.execute(&format!(
+        "CREATE TABLE t (id INT, instant TIMESTAMP NULL, wall DATETIME, fine DATETIME(6), label VARCHAR(30), epoch BIGINT, KEY (wall));
+         SET time_zone = '+00:00';
+         INSERT INTO t (id, instant, wall, label) VALUES (1, '2026-03-29 00:30', '2026-03-29 01:30', '{WINTER}'), (2, '2026-03-29 01:30', '2026-03-29 03:30', '');
+         UPDATE t SET fine = wall, epoch = UNIX_TIMESTAMP(instant);
+         CREATE TABLE posts (ts DATETIME); INSERT INTO posts VALUES (NOW() + INTERVAL 5 HOUR)"
+    ));
+    assert_same_instants(url, &["instant", "wall", "fine"], ["?", "?"], "");
+    assert_only_a_new_row_verifies(url, "?", || {
+        database.execute("SET time_zone = '+08:00'; INSERT INTO posts VALUES (NOW())")
+    });
+    assert_decimals_keep_their_digits(url);
+
+    let site = Site::new("");
+    let winter = format!(", params = [\"'{WINTER}'\"]");
+    assert_eq!(query(&site, url, "SELECT id FROM t WHERE label = ?", &winter), Ok(json!([{"id": 1}])));
+    assert_eq!(query(&site, url, "SELECT id FROM t WHERE epoch = UNIX_TIMESTAMP(?)", &winter), Ok(json!([{"id": 1}])));
+    for as_text in ["label IN (?)", "wall = STR_TO_DATE(?, '%Y-%m-%dT%H:%i:%sZ') + INTERVAL 1 HOUR"] {
+        assert_eq!(query(&site, url, &format!("SELECT id FROM t WHERE {as_text}"), &winter), Ok(json!([{"id": 1}])));
+    }
+    assert!(query(&site, url, "SELECT id FROM t WHERE epoch >= ?", &winter).unwrap_err().contains("| timestamp"));
+}
+
+#[test]
+#[ignore = "needs MariaDB"]
+fn a_time_parameter_is_an_instant_on_mariadb() {
+    assert_times_and_decimals_in_mysql_dialect(&Database::mariadb());
+}
+
+#[test]
+#[ignore = "needs MySQL"]
+fn a_time_parameter_is_an_instant_on_mysql() {
+    let database = Database::mysql();
+    assert_times_and_decimals_in_mysql_dialect(&database);
+    database.execute("DROP TABLE posts");
+    database.execute(&application_tables());
+    audit_application(&Site::new(""), &database.url, |sql| database.execute(sql));
+}

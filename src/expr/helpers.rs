@@ -15,7 +15,7 @@ use super::{
     pattern,
     scope::Clock,
     strict::charge,
-    value::{as_flag, as_span, as_text, as_time, is_given, quote},
+    value::{as_flag, as_span, as_text, as_time, is_given, quote, to_number},
 };
 use crate::model::{Time, text};
 
@@ -41,6 +41,11 @@ pub fn register(environment: &mut Environment<'static>) {
         }
         filters::float(state, value, fallback, kwargs)
     });
+    // A decimal with more digits than a float keeps, such as a database's average, is text.
+    environment.add_filter("round", |value: Value, precision: Option<i32>, method: Option<&str>, kwargs: Kwargs| {
+        filters::round(to_number(&value).unwrap_or(value), precision, method, kwargs)
+    });
+    environment.add_filter("abs", |value: Value| filters::abs(to_number(&value).unwrap_or(value)));
     environment.add_filter("default", default);
     environment.add_filter("d", default);
     environment.add_test("matching", matching);

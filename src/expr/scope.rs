@@ -57,6 +57,12 @@ impl Scope {
         Scope(Variable { name, value, outer: Some(self.0.clone()) }.into())
     }
 
+    /// Returns how the scope's data writes times.
+    pub fn times(&self) -> TimeReader {
+        let clock = self.0.get_value_by_str(CLOCK).and_then(|value| value.downcast_object::<Clock>());
+        clock.expect("every scope starts with a clock").times.clone()
+    }
+
     pub(super) fn to_value(&self) -> Value {
         Value::from_dyn_object(self.0.clone())
     }

@@ -49,6 +49,11 @@ impl Zone {
         self.0
     }
 
+    /// Whether other programs know the zone by its name.
+    pub fn has_name(self) -> bool {
+        self != Zone::UNNAMED_HOST
+    }
+
     /// Returns the zone's current rules.
     fn rules(self) -> TimeZone {
         match self {

@@ -10,7 +10,7 @@ use thiserror::Error;
 
 use crate::{
     formats::FormatError,
-    model::{UpgradeStep, setting::ByteSize},
+    model::{UpgradeStep, Zone, setting::ByteSize},
     time::Span,
     transport::{
         ProcessError,
@@ -206,6 +206,13 @@ pub enum SqlError {
     /// MySQL does not say how many placeholders it found.
     #[error("the query does not have one ? for each of the {params} values in `params`")]
     MySqlParamCount { params: usize },
+    #[error("a time in `params` is compared with a column of numbers; pass Unix seconds, as in `now | timestamp`")]
+    TimeAgainstNumber,
+    #[error(
+        "the stored time '{stored}' names no zone, and may be in UTC or in {zone}; set the source's `timezone`, or pass \
+         local time, as in `now | date('%F %T')`"
+    )]
+    SqliteLocalTime { stored: String, zone: Zone },
 }
 
 fn describe_driver_error(error: &sqlx::Error) -> String {

@@ -184,6 +184,30 @@ impl Database {
         database
     }
 
+    /// MariaDB also installs a `mysqld`, so MySQL's is named by `$ROUNDSMAN_TEST_MYSQLD`.
+    pub fn mysql() -> Database {
+        let mysqld = std::env::var_os("ROUNDSMAN_TEST_MYSQLD").expect("ROUNDSMAN_TEST_MYSQLD names MySQL's mysqld");
+        let address = own_address();
+        let dir = Database::folder(address);
+        let folder = dir.path().display();
+        let program = || {
+            let mut command = Command::new(&mysqld);
+            command.current_dir(dir.path()).args(["--no-defaults", "--innodb-redo-log-capacity=8M"]);
+            command.args([format!("--datadir={folder}/data"), format!("--tmpdir={folder}")]);
+            // It may be installed where no other user can read it.
+            command.args(is_root().then_some("--user=root"));
+            command
+        };
+        Ran::of(program().arg("--initialize-insecure")).exits(0);
+
+        let setup = "CREATE DATABASE test;\nCREATE USER app;\nGRANT ALL ON *.* TO app;\n";
+        fs::write(dir.path().join("setup.sql"), setup).unwrap();
+        let mut server = program();
+        server.args([format!("--bind-address={address}"), format!("--init-file={folder}/setup.sql")]);
+        server.args(["--port=13306", "--socket=socket", "--mysqlx=OFF", "--skip-name-resolve"]);
+        Database::start(format!("mysql://app@{address}:13306/test"), server, dir, Signal::KILL)
+    }
+
     #[track_caller]
     pub fn execute(&self, sql: &str) {
         RUNTIME

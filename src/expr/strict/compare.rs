@@ -90,10 +90,22 @@ fn same_instant(state: &State, a: &Value, b: &Value) -> bool {
 /// Orders two quantities, or two other values of one kind. Null has no order.
 fn order(state: &State, a: &Value, b: &Value) -> Result<Ordering, Error> {
     match (as_quantity(state, a), as_quantity(state, b)) {
-        (Some(a), Some(b)) => Ok(a.cmp(&b)),
+        (Some(first), Some(second)) => Ok(order_by_digits(a, b).unwrap_or_else(|| first.cmp(&second))),
         (None, None) if a.kind() == b.kind() && !a.is_none() => Ok(a.cmp(b)),
         _ => Err(failure(format!("cannot compare {} with {}", quote(a), quote(b)))),
     }
+}
+
+/// Orders two decimals exactly, where one is text: it may have more digits than a float keeps.
+fn order_by_digits(a: &Value, b: &Value) -> Option<Ordering> {
+    if a.as_str().is_none() && b.as_str().is_none() {
+        return None;
+    }
+    let texts = [as_text(a).ok()?, as_text(b).ok()?];
+    let [first, second] = texts.each_ref().map(|text| text.split_once('.').unwrap_or((text, "")));
+    let places = first.1.len().max(second.1.len());
+    let scaled = |(whole, fraction): (&str, &str)| format!("{whole}{fraction:0<places$}").parse::<i128>().ok();
+    Some(scaled(first)?.cmp(&scaled(second)?))
 }
 
 /// Guards `x | age < limit` against a time in the future: one that is read in the wrong zone would be fresh for

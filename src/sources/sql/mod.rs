@@ -1,7 +1,9 @@
 //! The `sql` reader, which runs read-only queries on other people's databases.
 
 mod mysql;
+mod mysql_times;
 mod params;
+mod placeholders;
 mod postgres;
 mod reader;
 mod results;

@@ -6,6 +6,7 @@ use sqlx::{
 };
 
 use super::{
+    mysql_times,
     params::Param,
     results::{Cell, binary, collect_rows, number},
     server::{Server, connect, database_time_limit},
@@ -49,13 +50,15 @@ pub(super) async fn query(
     check_only_reads(sql)?;
 
     // The zone is given as an offset, because many servers have no table of zone names.
-    let utc_offset = zone.offset(crate::time::now()).to_string();
+    let session_offset = zone.offset(crate::time::now());
+    let utc_offset = session_offset.to_string();
     let mut connection = match idle {
         Some(connection) => connection,
         None => connect_and_prepare(server, sql, &utc_offset, limits).await?,
     };
 
-    let using_clause = bind_params(&mut connection, params).await?;
+    let params = mysql_times::localize(&mut connection, sql, params, zone, session_offset).await?;
+    let using_clause = bind_params(&mut connection, &params).await?;
     let stream = connection.fetch(sqlx::raw_sql(AssertSqlSafe(format!("EXECUTE roundsman{using_clause}"))));
     let rows = match collect_rows(stream, limits, |row, index| decode_cell(row, index, &utc_offset)).await {
         Ok(rows) => rows,
@@ -141,8 +144,8 @@ fn skip_leading_comments(mut sql: &str) -> &str {
     }
 }
 
-fn words(sql: &str) -> impl Iterator<Item = &str> {
-    sql.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|word| !word.is_empty())
+pub(super) fn words(sql: &str) -> impl Iterator<Item = &str> {
+    sql.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty())
 }
 
 fn decode_cell(row: &MySqlRow, index: usize, utc_offset: &str) -> sqlx::Result<Cell> {

@@ -1,8 +1,9 @@
 //! The values that are bound to a query's placeholders.
 
+use chrono::DateTime;
 use minijinja::value::ValueKind;
 
-use crate::{expr::Value, sources::error::SqlError};
+use crate::{expr::Value, model::Time, sources::error::SqlError};
 
 type Query<'q, DB> = sqlx::query::Query<'q, DB, <DB as sqlx::Database>::Arguments>;
 
@@ -38,6 +39,12 @@ impl Param {
             return Param::Text(number.to_string());
         }
         Param::Float(f64::try_from(number).unwrap_or_default().to_bits())
+    }
+
+    /// Returns the instant, if the value is a time with its zone, as `now` and `run.started_at` are.
+    pub(super) fn instant(&self) -> Option<Time> {
+        let Param::Text(text) = self else { return None };
+        DateTime::parse_from_rfc3339(text).ok().map(|time| time.to_utc())
     }
 
     pub(super) fn bind<'q, DB>(&self, query: Query<'q, DB>) -> Query<'q, DB>

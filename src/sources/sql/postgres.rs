@@ -85,7 +85,7 @@ pub(super) async fn query(
     let prepare = sqlx::query(AssertSqlSafe(format!("PREPARE {statement} AS {sql}")));
     prepare.persistent(false).execute(&mut connection).await?;
 
-    let arguments = bind_params(&mut connection, &statement, params).await?;
+    let arguments = bind_params(&mut connection, &statement, params, zone).await?;
     let stream = connection.fetch(sqlx::raw_sql(AssertSqlSafe(format!("EXECUTE {statement}{arguments}"))));
     let rows = collect_rows(stream, limits, decode_cell).await?;
 
@@ -96,8 +96,13 @@ pub(super) async fn query(
 /// Every setting is local to the transaction, because a pooler may lend the session to another client after it.
 async fn begin_read_only(connection: &mut PgConnection, zone: Zone, limits: Limits) -> sqlx::Result<()> {
     let millis = database_time_limit(limits).as_millis().min(i32::MAX as u128);
+    let session_zone = if zone.has_name() {
+        format!("'{zone}'")
+    } else {
+        format!("INTERVAL '{}' HOUR TO MINUTE", zone.offset(crate::time::now()))
+    };
     let begin = format!(
-        "BEGIN READ ONLY; SET LOCAL statement_timeout = {millis}; SET LOCAL TimeZone = '{zone}'; \
+        "BEGIN READ ONLY; SET LOCAL statement_timeout = {millis}; SET LOCAL TIME ZONE {session_zone}; \
          SET LOCAL IntervalStyle = postgres; SET LOCAL extra_float_digits = 3"
     );
     connection.execute(sqlx::raw_sql(AssertSqlSafe(begin))).await?;
@@ -108,7 +113,12 @@ async fn begin_read_only(connection: &mut PgConnection, zone: Zone, limits: Limi
 ///
 /// EXECUTE takes no bound values. So each value is bound into a setting of the transaction, and the list
 /// reads it from there. No value ever becomes part of the SQL text.
-async fn bind_params(connection: &mut PgConnection, statement: &str, params: &[Param]) -> Result<String, ReadError> {
+async fn bind_params(
+    connection: &mut PgConnection,
+    statement: &str,
+    params: &[Param],
+    zone: Zone,
+) -> Result<String, ReadError> {
     const PARAMETER_TYPES: &str = "SELECT format_type(kind, -1) FROM pg_prepared_statements, unnest(parameter_types) WITH ORDINALITY AS p (kind, place) WHERE name = $1 ORDER BY place";
 
     let types_query = sqlx::query_scalar(PARAMETER_TYPES).bind(statement).persistent(false);
@@ -120,7 +130,7 @@ async fn bind_params(connection: &mut PgConnection, statement: &str, params: &[P
 
     let mut arguments = Vec::with_capacity(params.len());
     for (index, (param, type_name)) in params.iter().zip(types).enumerate() {
-        let Some(text) = param.text() else {
+        let Some(text) = text_for_type(param, &type_name, zone) else {
             arguments.push("NULL".to_owned());
             continue;
         };
@@ -131,6 +141,16 @@ async fn bind_params(connection: &mut PgConnection, statement: &str, params: &[P
         arguments.push(format!("current_setting('{setting}')::{type_name}"));
     }
     Ok(format!("({})", arguments.join(", ")))
+}
+
+/// Returns a parameter's text, or `None` for NULL. A time is written as the zone's clocks show it, with its offset:
+/// `timestamptz` uses the offset, while `timestamp`, `date` and `time` drop it.
+fn text_for_type(param: &Param, type_name: &str, zone: Zone) -> Option<String> {
+    let is_time_type = type_name == "date" || type_name.starts_with("time");
+    match param.instant() {
+        Some(time) if is_time_type => Some(zone.local(time).format("%Y-%m-%d %H:%M:%S%.f%:z").to_string()),
+        _ => param.text(),
+    }
 }
 
 fn decode_cell(row: &PgRow, index: usize) -> sqlx::Result<Cell> {

@@ -141,7 +141,8 @@ impl SqlReader {
         let address = self.address()?;
         match self.engine()? {
             Engine::Sqlite { path } => {
-                sqlite::query(resolve_path(&context.dir, path), sql, params, permit, limits).await
+                sqlite::query(resolve_path(&context.dir, path), sql, params, context.scope.times(), permit, limits)
+                    .await
             }
             Engine::Postgres(server) => {
                 let idle = connections.take(address, permit).await.and_then(OpenConnection::into_postgres);

@@ -30,7 +30,7 @@ impl Cell {
     }
 }
 
-/// Converts a number as the server spelled it. It stays text if it is a whole number beyond 64 bits, or not finite.
+/// Converts a number as the server spelled it. It stays text if 64 bits would lose digits of it, or it is not finite.
 pub fn number(text: &str) -> Value {
     let is_plain_decimal = text.contains('.') && !text.contains(['e', 'E']);
     let text = if is_plain_decimal { text.trim_end_matches('0').trim_end_matches('.') } else { text };
@@ -44,6 +44,7 @@ pub fn number(text: &str) -> Value {
     if text.contains(['.', 'e', 'E'])
         && let Ok(fraction) = text.parse::<f64>()
         && fraction.is_finite()
+        && (!is_plain_decimal || fraction.to_string().trim_start_matches('0') == text.trim_start_matches('0'))
     {
         return fraction.into();
     }

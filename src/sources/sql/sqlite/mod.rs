@@ -2,6 +2,7 @@
 
 mod database;
 mod query;
+mod times;
 mod wal;
 
 pub use database::{ReadOnlyDatabase, Snapshot};

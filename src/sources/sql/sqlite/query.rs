@@ -9,7 +9,10 @@ use sqlx::{
     AssertSqlSafe, Executor, Row, SqlSafeStr, SqliteConnection, Statement, TypeInfo, ValueRef, sqlite::SqliteRow,
 };
 
-use super::database::{ReadOnlyDatabase, Snapshot};
+use super::{
+    database::{ReadOnlyDatabase, Snapshot},
+    times::{Collation, compare_as_instants},
+};
 use crate::{
     formats::Rows,
     sources::{
@@ -20,6 +23,7 @@ use crate::{
             results::{Cell, binary, collect_rows},
         },
     },
+    time::TimeReader,
     transport::isolation::{Permit, block_on},
 };
 
@@ -29,20 +33,27 @@ pub async fn query(
     path: PathBuf,
     sql: &str,
     params: &[Param],
+    times: TimeReader,
     permit: &Permit,
     limits: Limits,
 ) -> Result<Rows, ReadError> {
     check_single_statement(sql)?;
-    let sql = sql.to_owned();
+    let sql = compare_as_instants(sql, params);
     let params = params.to_vec();
-    permit.run(move || block_on(query_until_consistent(&path, &sql, &params, limits))).await
+    permit.run(move || block_on(query_until_consistent(&path, &sql, &params, &times, limits))).await
 }
 
 /// Runs the query, and runs it again if the database changed under it.
-async fn query_until_consistent(path: &Path, sql: &str, params: &[Param], limits: Limits) -> Result<Rows, ReadError> {
+async fn query_until_consistent(
+    path: &Path,
+    sql: &str,
+    params: &[Param],
+    times: &TimeReader,
+    limits: Limits,
+) -> Result<Rows, ReadError> {
     loop {
         let mut database = ReadOnlyDatabase::open(path, ROWS_AHEAD, limits).await?;
-        let rows = query_once(&mut database.connection, sql, params, limits).await;
+        let rows = query_once(&mut database.connection, sql, params, times, limits).await;
         if database.close().await? == Snapshot::Consistent {
             return rows.map_err(explain_denial);
         }
@@ -53,8 +64,10 @@ async fn query_once(
     connection: &mut SqliteConnection,
     sql: &str,
     params: &[Param],
+    times: &TimeReader,
     limits: Limits,
 ) -> Result<Rows, ReadError> {
+    let collation = Collation::install(connection, times).await?;
     let statement = connection.prepare(AssertSqlSafe(sql).into_sql_str()).await?;
     if statement.columns().is_empty() {
         return Err(SqlError::SelectsNothing.into());
@@ -68,7 +81,9 @@ async fn query_once(
     for param in params {
         query = param.bind(query);
     }
-    collect_rows(query.fetch(connection), limits, decode_cell).await
+    let rows = collect_rows(query.fetch(connection), limits, decode_cell).await?;
+    collation.check_certain()?;
+    Ok(rows)
 }
 
 /// Replaces SQLite's terse message for a statement that the authorizer has denied.
