@@ -226,6 +226,8 @@ fn whatever_happens_alerts_tell_a_story_and_a_lasting_failure_is_told() {
     check(("([PFGUN!-]{2}[hr]? ){1,40}", 1..4u32, 1..4u32), |(runs, fail_runs, recover_runs)| {
         let mut replay = Replay::new(&format!("fail_runs = {fail_runs}\nrecover_runs = {recover_runs}"));
         let mut known = std::collections::HashSet::new();
+        // An incident whose level changes is routed to another sink, to which it opens too.
+        let mut told = std::collections::HashSet::new();
         for run in runs.split_whitespace().chain(["FPr", "FP", "FP"]) {
             replay.held = run.ends_with('h') || (replay.held && !run.ends_with('r'));
             for alert in replay.run(&run[..2]) {
@@ -234,9 +236,14 @@ fn whatever_happens_alerts_tell_a_story_and_a_lasting_failure_is_told() {
                 let event = Event::parse(words[1]).unwrap();
                 assert!(!replay.held || event.is_end(), "{alert} during a hold");
                 assert!(event != Event::Resolved || subject != "a" || run.starts_with('P'), "{alert} without a pass");
+                if event.is_end() {
+                    told.retain(|(told_of, _)| *told_of != subject);
+                } else {
+                    let is_first = told.insert((subject.clone(), words[2].to_owned()));
+                    assert!(is_first || event != Event::Opened, "{alert} twice");
+                }
                 match event {
-                    Event::Opened => assert!(known.insert(subject), "{alert} twice"),
-                    Event::Flapping => drop(known.insert(subject)),
+                    Event::Opened | Event::Flapping => drop(known.insert(subject)),
                     Event::Resolved | Event::Dropped => assert!(known.remove(&subject), "{alert} unannounced"),
                     _ => assert!(known.contains(&subject), "{alert} unannounced"),
                 }
