@@ -1,6 +1,6 @@
 //! What the rules remember from run to run.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +26,8 @@ pub enum Memory {
     Reading(Arc<StreamPosition>),
     /// The time since which the job's source has listed nothing.
     EmptySince(Time),
+    /// The subjects that the source of a `staleness` job lists as disabled.
+    Disabled(BTreeSet<String>),
 }
 
 impl Memory {
@@ -61,6 +63,9 @@ pub struct History {
     /// When the task is due, if it runs only once.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) due_at: Option<Time>,
+    /// When the task was first seen enabled after it had been disabled.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) enabled_at: Option<Time>,
     /// The subject's files, if the source is `files`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) files: Option<Box<FileSeries>>,

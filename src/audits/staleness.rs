@@ -3,18 +3,21 @@
 //! Each subject's rows are read into a task, the task's recurrence gives a deadline for its next success, and the
 //! task fails once that deadline has passed.
 
+mod history;
 mod judgement;
 mod recurrence;
 mod scheduled_task;
+mod settings;
 
-use std::{collections::HashSet, path::PathBuf};
+use std::{
+    collections::{BTreeSet, HashSet},
+    path::PathBuf,
+};
 
-use schemars::JsonSchema;
-use serde::Deserialize;
-
+pub use self::settings::Staleness;
 use self::{
     judgement::{Judgement, Reason},
-    recurrence::{Recurrence, Tolerance},
+    recurrence::Recurrence,
     scheduled_task::{CombinedRows, ScheduledTask, TaskReader, TaskState},
 };
 use super::{
@@ -27,8 +30,7 @@ use super::{
 };
 use crate::{
     formats::Rows,
-    model::{Details, Finding, Time, Verdict, say, setting::ValidationErrors},
-    time::{Cron, Schedule, Span},
+    model::{Details, Finding, Time, Verdict, say},
 };
 
 pub const FIELDS: &[&str] = &[
@@ -42,64 +44,22 @@ pub const FIELDS: &[&str] = &[
     "delay",
     "due_at",
     "auto_disabled",
+    "cron_dialect",
+    "enabled_at",
+    "last_error",
+    "running_since",
+    "counts_from_end",
 ];
-
-#[derive(Clone, Deserialize, JsonSchema)]
-pub struct Staleness {
-    /// How often a task should succeed, for items that do not say.
-    interval: Option<Span>,
-    /// When a task should run, for items that do not say.
-    cron: Option<Cron>,
-    /// A task is stale after this many intervals. Default: 1.5.
-    factor: Option<f64>,
-    /// A fixed allowance in place of `factor`.
-    grace: Option<Span>,
-}
-
-impl History {
-    fn starting(first_seen: Time) -> History {
-        History { first_seen, last_success: None, due_at: None, files: None }
-    }
-
-    fn update(&mut self, task: &ScheduledTask) {
-        self.last_success = task.succeeded_at().or(self.last_success);
-        self.due_at = task.recurrence.as_ref().and_then(Recurrence::only_run);
-    }
-
-    /// Returns the time since which a success has been awaited.
-    fn waiting_since(&self, task: &ScheduledTask) -> Time {
-        match (self.last_success, task.created_at) {
-            (Some(last_success), _) => last_success,
-            // The earlier of the two counts, so that a creation time that keeps advancing cannot put off the alert.
-            (None, Some(created_at)) => created_at.min(self.first_seen),
-            (None, None) => self.first_seen,
-        }
-    }
-}
 
 /// The finding about one task, with the parts of its judgement that callers go on to use.
 struct TaskFinding {
     finding: Finding,
     reason: Reason,
-    deadline: Time,
+    /// `None` for a task that is not due again.
+    deadline: Option<Time>,
 }
 
 impl Staleness {
-    pub(super) fn check(&self, errors: &mut ValidationErrors) {
-        errors.add_if(self.interval.is_some() && self.cron.is_some(), "cron", "give `interval` or `cron`, not both");
-        errors.add_if(self.interval.is_some_and(Span::is_zero), "interval", "`interval` must be above zero");
-
-        let is_valid_factor = self.factor.is_none_or(|factor| (1.0..=100.0).contains(&factor));
-        errors.add_if(!is_valid_factor, "factor", "`factor` must be between 1 and 100; 1.5 means 150%");
-    }
-
-    pub(super) fn schedule(&self) -> Option<Schedule> {
-        match self.interval {
-            Some(interval) => Some(Schedule::Every(interval)),
-            None => self.cron.clone().map(Schedule::Cron),
-        }
-    }
-
     /// Judges the tasks that the source lists and, for a `files` source, the folders that have been emptied.
     pub(super) fn judge(&self, mut rows: Rows, past: &dyn Past, context: &Context) -> Outcome {
         let names = FolderNames::of(&rows, past);
@@ -111,61 +71,59 @@ impl Staleness {
         // A task that leaves an inline source was removed from the configuration on purpose.
         outcome.announces_departures = !context.listing.has_inline_source();
 
-        let mut reader = TaskReader::new(self.interval, self.cron.as_ref());
-        for group in listed {
-            self.judge_group(group, NewestFile::Present, &mut reader, &mut outcome, past, context);
+        let mut reader = TaskReader::new(self.schedule(), self.cron_dialect);
+        let mut disabled = BTreeSet::new();
+        for (groups, newest_file) in [(listed, NewestFile::Present), (emptied, NewestFile::Deleted)] {
+            for group in groups {
+                match self.judge_group(&group, newest_file, &mut reader, past, context) {
+                    Some((finding, history)) => outcome.add(finding, Some(Memory::Staleness(history))),
+                    None => {
+                        disabled.insert(group.subject);
+                    }
+                }
+            }
         }
-        for group in emptied {
-            self.judge_group(group, NewestFile::Deleted, &mut reader, &mut outcome, past, context);
-        }
+
+        outcome.excluded.extend(disabled.iter().cloned());
+        history::remember_disabled(disabled, &mut outcome, past);
         outcome
     }
 
-    /// Judges one subject by all of its rows, and adds it to the outcome.
+    /// Judges one subject by all of its rows. Returns its finding and its new history, or `None` if it is disabled.
     fn judge_group(
         &self,
-        group: Group<'_>,
+        group: &Group<'_>,
         newest_file: NewestFile,
-        reader: &mut TaskReader<'_>,
-        outcome: &mut Outcome,
+        reader: &mut TaskReader,
         past: &dyn Past,
         context: &Context,
-    ) {
-        let mut history = match past.memory(&group.subject) {
-            Memory::Staleness(history) => history.clone(),
-            _ => History::starting(context.now),
-        };
+    ) -> Option<(Finding, History)> {
+        let mut history = History::recall(&group.subject, past, context.now);
         history.files = FileSeries::of(group.rows.iter().flatten(), history.files.as_deref(), context).map(Box::new);
 
-        let CombinedRows { newest, first_error } = reader.combine(&group, history.files.as_deref());
-        let subject = group.subject;
+        let CombinedRows { newest, first_error } = reader.combine(group, history.files.as_deref());
+        let subject = &group.subject;
 
         let judged = match (newest, first_error) {
-            (None, None) => return,
-            (None, Some(cause)) => Err(cause),
+            (None, first_error) => Err(first_error?),
             (Some(task), first_error) => match &task.state {
-                TaskState::Disabled => {
-                    outcome.excluded.insert(subject);
-                    return;
-                }
+                TaskState::Disabled => return None,
                 TaskState::AutoDisabled { why } => {
-                    let finding = auto_disabled(&subject, why, &task, &history, context);
-                    outcome.add(finding, Some(Memory::Staleness(history)));
-                    return;
+                    return Some((auto_disabled(subject, why, &task, &history, context), history));
                 }
                 TaskState::Enabled => {
                     history.update(&task);
-                    let judged = self.judge_task(&subject, &task, &history, context);
+                    let judged = self.judge_task(subject, &task, &history, context);
                     judged.and_then(|judged| unless_doubted_by_bad_row(judged, first_error))
                 }
             },
         };
 
-        let mut finding = judged.unwrap_or_else(|cause| bad_item(&subject, &cause, context));
+        let mut finding = judged.unwrap_or_else(|cause| bad_item(subject, &cause, context));
         if let Some(files) = &history.files {
             finding = files.explain(finding, newest_file, context);
         }
-        outcome.add(finding, Some(Memory::Staleness(history)));
+        Some((finding, history))
     }
 
     /// Judges a task that reports its own runs. Returns its finding and its deadline, or `None` if it is never due.
@@ -176,15 +134,12 @@ impl Staleness {
         last_success: Option<Time>,
         context: &Context,
     ) -> Option<(Finding, Option<Time>)> {
-        let recurrence = match self.schedule()? {
-            Schedule::Every(interval) => Recurrence::Every(interval.0),
-            Schedule::Cron(cron) => Recurrence::Cron(cron, context.zone),
-        };
+        let recurrence = Recurrence::of(self.schedule()?, context.zone);
         let task = ScheduledTask { recurrence: Some(recurrence), ..ScheduledTask::default() };
         let history = History { last_success, ..History::starting(first_seen) };
 
         let judged = self.judge_task(subject, &task, &history, context).ok()?;
-        Some((judged.finding, Some(judged.deadline)))
+        Some((judged.finding, judged.deadline))
     }
 
     /// Works out by when the task's next success must come, and judges the task by that deadline.
@@ -200,25 +155,44 @@ impl Staleness {
         };
 
         let waiting_since = history.waiting_since(task);
-        let slot = match history.last_success {
-            Some(last_success) => recurrence.slot_after_success(last_success),
-            None => recurrence.first_slot_after(waiting_since),
+        let next_slot = if history.last_success == Some(waiting_since) {
+            recurrence.slot_after_success(waiting_since)
+        } else {
+            recurrence.first_slot_after(waiting_since)
         };
-        let slot = slot.ok_or("its `cron` never comes due again")?;
+        let Some(slot) = next_slot else {
+            let last_success = history.last_success.ok_or("its `cron` never comes due again")?;
+            return Ok(finished(subject, last_success, context));
+        };
 
-        let tolerance = Tolerance { factor: self.factor, grace: self.grace };
-        let deadline = slot.at + tolerance.allowance_for(&slot) + task.delay;
-
+        let deadline = task.deadline(slot.at + self.tolerance.allowance_for(&slot));
         let judgement =
             Judgement { recurrence, last_success: history.last_success, waiting_since, expected_at: slot.at, deadline };
         let reason = judgement.reason(context.now);
-        let summary = judgement.summary(subject, reason, context);
+        let mut summary = judgement.summary(subject, reason, context);
+        if reason.verdict() == Verdict::Fail {
+            summary = with_last_error(summary, task, context);
+        }
         let details = with_assumed_zone(judgement.details(), task.last_success);
         let details = details.with_some("last_result", task.last_result.as_ref());
 
         let finding = Finding::new(subject, reason.verdict(), reason.as_str(), summary).with_details(details);
-        Ok(TaskFinding { finding, reason, deadline })
+        Ok(TaskFinding { finding, reason, deadline: Some(deadline) })
     }
+}
+
+/// Returns the finding about a task that has succeeded, and whose cron line has no further slot.
+fn finished(subject: &str, last_success: Time, context: &Context) -> TaskFinding {
+    let when = context.show_time(last_success);
+    let summary = say!(
+        context.language,
+        "{subject} last succeeded at {when}, and is not due again",
+        "{subject} 最近一次成功于 {when}，此后不再运行"
+    );
+    let reason = Reason::OnTime;
+    let details = Details::new().with_time("last_success", last_success);
+    let finding = Finding::new(subject, reason.verdict(), reason.as_str(), summary).with_details(details);
+    TaskFinding { finding, reason, deadline: None }
 }
 
 /// Returns a group for each known subject that has no file left, though its folder is still there.
@@ -249,6 +223,12 @@ fn unless_doubted_by_bad_row(judged: TaskFinding, row_error: Option<String>) -> 
     }
 }
 
+/// Adds to the summary of a failure why the task's latest run failed, if the source says.
+fn with_last_error(summary: String, task: &ScheduledTask, context: &Context) -> String {
+    let Some(error) = &task.last_error else { return summary };
+    say!(context.language, "{summary}; last error: {error}", "{summary}；最近一次错误：{error}")
+}
+
 /// Returns the failure of a task that its scheduler has switched off. Unlike a disabled task, nobody chose this.
 fn auto_disabled(subject: &str, why: &str, task: &ScheduledTask, history: &History, context: &Context) -> Finding {
     let summary = say!(
@@ -256,6 +236,7 @@ fn auto_disabled(subject: &str, why: &str, task: &ScheduledTask, history: &Histo
         "{subject} was switched off by its scheduler ({why}), and no longer runs",
         "{subject} 已被调度器自动停用（{why}），不会再运行"
     );
+    let summary = with_last_error(summary, task, context);
     let details = Details::new()
         .with("auto_disabled", why)
         .with_time("last_success", history.last_success)

@@ -1,107 +1,14 @@
 //! When a job is due: at a fixed interval, or by a cron line. A time at which it is due is called a slot.
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::{fmt, str::FromStr};
 
 use chrono::TimeDelta;
-use croner::{
-    errors::CronError,
-    parser::{CronParser, FixedTimeRule, Year},
+
+use super::{
+    cron::{Cron, CronDialect, ScheduleError},
+    span::Span,
 };
-
-use super::span::{Span, SpanError};
 use crate::model::{Time, Zone, setting::text_setting};
-
-#[derive(Debug, thiserror::Error)]
-pub enum ScheduleError {
-    #[error("`{text}` is not a cron schedule: {cause}")]
-    BadCron { text: String, cause: CronError },
-    #[error("`{text}` has {fields} fields; a cron schedule has five: minute, hour, day, month, weekday")]
-    WrongFieldCount { text: String, fields: usize },
-    #[error("the schedule `{0}` never comes due")]
-    NeverDue(String),
-    #[error("the shortest schedule is \"1s\"")]
-    IntervalTooShort,
-    #[error(transparent)]
-    BadInterval(SpanError),
-}
-
-/// A cron line, following daylight saving as crontab does.
-#[derive(Debug, Clone)]
-pub struct Cron {
-    text: Arc<str>,
-    /// The schedule is due whenever any of these patterns is.
-    patterns: Arc<[croner::Cron]>,
-}
-
-text_setting!(Cron, "crontab's five fields, or @daily and its kin");
-
-impl Cron {
-    /// Reads a schedule from a source's data. Beside crontab's form, this takes six fields with the seconds first,
-    /// as many schedulers store them, and several lines joined by `|`.
-    pub fn from_data(text: &str) -> Result<Cron, String> {
-        Cron::parse_lines(text).map_err(|error| error.to_string())
-    }
-
-    /// Reads crontab's five fields, or a name such as `@daily`.
-    fn parse_crontab(text: &str) -> Result<Cron, ScheduleError> {
-        let fields = text.split_whitespace().count();
-        if fields != 5 && !text.trim_start().starts_with('@') {
-            return Err(ScheduleError::WrongFieldCount { text: text.to_owned(), fields });
-        }
-        Cron::parse_lines(text)
-    }
-
-    fn parse_lines(text: &str) -> Result<Cron, ScheduleError> {
-        let text = text.trim();
-        let parser = CronParser::builder()
-            .year(Year::Disallowed)
-            .sloppy_ranges(true)
-            // Otherwise `30 2,14 * * *` is skipped in spring and runs twice in autumn.
-            .fixed_time_rule(FixedTimeRule::NoWildcard)
-            .build();
-
-        let mut patterns = Vec::new();
-        for line in text.split('|') {
-            let pattern =
-                parser.parse(line.trim()).map_err(|cause| ScheduleError::BadCron { text: text.to_owned(), cause })?;
-            patterns.push(pattern);
-        }
-
-        let cron = Cron { text: text.into(), patterns: patterns.into() };
-        if cron.next_after(Time::UNIX_EPOCH, Zone::UTC).is_none() {
-            return Err(ScheduleError::NeverDue(text.to_owned()));
-        }
-        Ok(cron)
-    }
-
-    /// Returns the first slot strictly after `time`.
-    pub fn next_after(&self, time: Time, zone: Zone) -> Option<Time> {
-        let local = zone.zoned(time);
-        let slots = self.patterns.iter().filter_map(|pattern| pattern.find_next_occurrence(&local, false).ok());
-        Time::from_timestamp_secs(slots.min()?.timestamp().as_second())
-    }
-
-    /// Returns the last slot strictly before `time`.
-    pub fn last_before(&self, time: Time, zone: Zone) -> Option<Time> {
-        let local = zone.zoned(time);
-        let slots = self.patterns.iter().filter_map(|pattern| pattern.find_previous_occurrence(&local, false).ok());
-        Time::from_timestamp_secs(slots.max()?.timestamp().as_second())
-    }
-}
-
-impl FromStr for Cron {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        Cron::parse_crontab(text).map_err(|error| error.to_string())
-    }
-}
-
-impl fmt::Display for Cron {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
-    }
-}
 
 /// When a job runs.
 #[derive(Debug, Clone)]
@@ -113,6 +20,31 @@ pub enum Schedule {
 text_setting!(Schedule, "a duration such as \"5m\", crontab's five fields, or @daily and its kin");
 
 impl Schedule {
+    /// Reads the cron expression of a source's row.
+    pub fn from_cron_data(text: &str, dialect: CronDialect) -> Result<Schedule, ScheduleError> {
+        Schedule::as_interval(text).unwrap_or_else(|| Cron::from_data(text, dialect).map(Schedule::Cron))
+    }
+
+    /// Reads a cron expression in the configuration.
+    pub fn from_cron_setting(text: &str, dialect: CronDialect) -> Result<Schedule, ScheduleError> {
+        Schedule::as_interval(text).unwrap_or_else(|| Cron::from_setting(text, dialect).map(Schedule::Cron))
+    }
+
+    /// Reads the intervals that schedulers take in place of cron's fields, such as Go's `@every 6h` and pg_cron's
+    /// `30 seconds`. Returns `None` if the text is meant as something else.
+    fn as_interval(text: &str) -> Option<Result<Schedule, ScheduleError>> {
+        let text = text.trim();
+        let interval = match text.strip_prefix("@every ").or(text.strip_prefix("every ")) {
+            Some(interval) => Span::parse(interval.trim()),
+            None => Ok(Span::parse(text).ok()?),
+        };
+        Some(interval.map_err(ScheduleError::from).and_then(Schedule::every))
+    }
+
+    fn every(interval: Span) -> Result<Schedule, ScheduleError> {
+        if interval < Span::seconds(1) { Err(ScheduleError::IntervalTooShort) } else { Ok(Schedule::Every(interval)) }
+    }
+
     /// Returns the first slot after `now`. `slot` is any earlier slot of this schedule.
     pub fn next(&self, slot: Time, now: Time, zone: Zone) -> Time {
         match self {
@@ -136,12 +68,10 @@ impl FromStr for Schedule {
     fn from_str(text: &str) -> Result<Self, ScheduleError> {
         let text = text.trim();
         let looks_like_cron = text.contains(['*', '@']) || text.split_whitespace().count() >= 5;
-        match Span::parse(text.strip_prefix("every ").unwrap_or(text)) {
-            Ok(interval) if interval < Span::seconds(1) => Err(ScheduleError::IntervalTooShort),
-            Ok(interval) => Ok(Schedule::Every(interval)),
-            Err(_) if looks_like_cron => Cron::parse_crontab(text).map(Schedule::Cron),
-            Err(error) => Err(ScheduleError::BadInterval(error)),
+        if looks_like_cron {
+            return Schedule::from_cron_setting(text, CronDialect::Crontab);
         }
+        Schedule::every(Span::parse(text.strip_prefix("every ").unwrap_or(text))?)
     }
 }
 

@@ -40,7 +40,7 @@ impl Reason {
 pub(super) struct Judgement<'a> {
     pub recurrence: &'a Recurrence,
     pub last_success: Option<Time>,
-    /// The last success or, without one, the time since which the task is known to exist.
+    /// The time since which a success has been awaited.
     pub waiting_since: Time,
     pub expected_at: Time,
     pub deadline: Time,
@@ -63,14 +63,17 @@ impl Judgement<'_> {
         match self.recurrence {
             Recurrence::Every(_) => details,
             Recurrence::Once(_) => details.with_time("expected_at", self.expected_at),
-            Recurrence::Cron(_, zone) => details.with_time("expected_at", self.expected_at).with("timezone", zone),
+            Recurrence::Cron(..) => {
+                details.with_time("expected_at", self.expected_at).with_some("timezone", self.recurrence.zone())
+            }
         }
     }
 
     pub fn summary(&self, subject: &str, reason: Reason, context: &Context) -> String {
         let language = context.language;
-        let when = self.display_zone(context).show(self.waiting_since);
-        let elapsed = context.show_span(context.now - self.waiting_since);
+        let since = self.last_success.unwrap_or(self.waiting_since);
+        let when = self.display_zone(context).show(since);
+        let elapsed = context.show_span(context.now - since);
         let expected = self.expectation(context);
 
         match reason {
@@ -99,10 +102,7 @@ impl Judgement<'_> {
 
     /// Returns the zone that times are shown in: that of the cron line, or else that of the job.
     fn display_zone(&self, context: &Context) -> Zone {
-        match self.recurrence {
-            Recurrence::Cron(_, zone) => *zone,
-            Recurrence::Once(_) | Recurrence::Every(_) => context.zone,
-        }
+        self.recurrence.zone().unwrap_or(context.zone)
     }
 
     /// Says when the task was expected to succeed.
@@ -117,7 +117,8 @@ impl Judgement<'_> {
                 let every = context.show_span(*interval);
                 say!(language, "expected every {every}", "应每 {every}成功一次")
             }
-            Recurrence::Cron(cron, zone) => {
+            Recurrence::Cron(cron, _) => {
+                let zone = self.display_zone(context);
                 let slot = zone.local(self.expected_at).format("%Y-%m-%d %H:%M");
                 say!(language, "expected at {slot} {zone} by cron {cron}", "按 cron {cron} 应于 {slot} {zone} 运行")
             }

@@ -4,7 +4,7 @@ use chrono::TimeDelta;
 
 use crate::{
     model::{Time, Zone},
-    time::{Cron, Span},
+    time::{Cron, Schedule, Span},
 };
 
 /// A task is stale after this many intervals. That lets a run be slow, and still reports a missed run before the
@@ -22,6 +22,7 @@ const EARLY_PERIOD_DIVISOR: i32 = 10;
 pub(super) enum Recurrence {
     Once(Time),
     Every(TimeDelta),
+    /// The zone is for the lines that name none.
     Cron(Cron, Zone),
 }
 
@@ -33,6 +34,21 @@ pub(super) struct Slot {
 }
 
 impl Recurrence {
+    pub fn of(schedule: Schedule, zone: Zone) -> Recurrence {
+        match schedule {
+            Schedule::Every(interval) => Recurrence::Every(interval.0),
+            Schedule::Cron(cron) => Recurrence::Cron(cron, zone),
+        }
+    }
+
+    /// Returns the zone that a cron line is read in.
+    pub fn zone(&self) -> Option<Zone> {
+        match self {
+            Recurrence::Cron(cron, zone) => Some(cron.zone().unwrap_or(*zone)),
+            Recurrence::Once(_) | Recurrence::Every(_) => None,
+        }
+    }
+
     /// Returns when the task is due, if it runs only once.
     pub fn only_run(&self) -> Option<Time> {
         match self {
@@ -48,10 +64,10 @@ impl Recurrence {
             Recurrence::Every(interval) => Some(Slot { at: time + *interval, period: Some(*interval) }),
             Recurrence::Cron(cron, zone) => {
                 let at = cron.next_after(time, *zone)?;
-                let gap_before = at - cron.last_before(at, *zone)?;
-                let gap_after = cron.next_after(at, *zone)? - at;
+                let gap_before = cron.last_before(at, *zone).map(|before| at - before);
+                let gap_after = cron.next_after(at, *zone).map(|after| after - at);
                 // The shorter gap counts, so that a weekend does not stretch the allowance of Monday's first run.
-                Some(Slot { at, period: Some(gap_before.min(gap_after)) })
+                Some(Slot { at, period: gap_before.into_iter().chain(gap_after).min() })
             }
         }
     }
@@ -74,6 +90,7 @@ impl Slot {
 }
 
 /// The job's settings for how late a success may be.
+#[derive(Clone)]
 pub(super) struct Tolerance {
     pub factor: Option<f64>,
     pub grace: Option<Span>,
