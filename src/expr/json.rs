@@ -5,7 +5,10 @@ use std::{borrow::Cow, collections::HashSet, fmt};
 use minijinja::Value;
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 
-use super::record::{Columns, Record};
+use super::{
+    long_numbers::quote_long_numbers,
+    record::{Columns, Record},
+};
 
 /// A source may have this many items, and so a list in a document may too.
 pub const MAX_ITEMS: usize = 1_000_000;
@@ -30,6 +33,8 @@ pub struct JsonReader {
     shapes: Vec<Columns>,
     /// The bytes of memory that parsed values may still take.
     budget: usize,
+    /// Whether the text that is being read has a number that became a float, and so may have been rounded.
+    has_float: bool,
 }
 
 impl JsonReader {
@@ -37,10 +42,27 @@ impl JsonReader {
     pub fn for_text_of(bytes: usize) -> Self {
         // Real rows take about twice their text.
         let budget = bytes.saturating_mul(3).clamp(MIN_BUDGET, MAX_BUDGET);
-        JsonReader { shapes: Vec::new(), budget }
+        JsonReader { shapes: Vec::new(), budget, has_float: false }
     }
 
+    /// Parses one document. A number with more digits than a float keeps becomes text.
     pub fn read(&mut self, text: &str) -> serde_json::Result<Value> {
+        let budget = self.budget;
+        self.has_float = false;
+        let value = self.parse(text)?;
+
+        // The parser does not show how a number was written, so the text is searched and parsed again.
+        if self.has_float
+            && let Some(exact) = quote_long_numbers(text)
+        {
+            drop(value);
+            self.budget = budget;
+            return self.parse(&exact);
+        }
+        Ok(value)
+    }
+
+    fn parse(&mut self, text: &str) -> serde_json::Result<Value> {
         let mut parser = serde_json::Deserializer::from_str(text);
         let value = self.deserialize(&mut parser)?;
         parser.end()?;
@@ -130,6 +152,7 @@ impl<'de> Visitor<'de> for &mut JsonReader {
     }
 
     fn visit_f64<E>(self, number: f64) -> Result<Value, E> {
+        self.has_float = true;
         Ok(number.into())
     }
 

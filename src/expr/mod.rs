@@ -8,6 +8,7 @@ mod environment;
 mod error;
 mod helpers;
 mod json;
+mod long_numbers;
 mod pattern;
 mod place;
 mod reads;

@@ -275,7 +275,8 @@ mod tests {
     fn an_id_keeps_its_digits_or_is_refused() {
         assert_eq!(as_text(&value("1234567890123456789")).unwrap(), "1234567890123456789");
         assert_eq!(as_text(&value("7.0")).unwrap(), "7");
-        assert!(as_text(&value("123456789012345678901234")).is_err());
+        assert_eq!(as_text(&value("123456789012345678901234")).unwrap(), "123456789012345678901234");
+        assert!(as_text(&value("1.2e23")).is_err());
     }
 
     #[test]
