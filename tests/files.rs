@@ -53,13 +53,11 @@ fn every_way_of_saving_a_table_gives_the_same_findings() {
 
 #[test]
 fn what_is_ambiguous_names_the_key_that_settles_it() {
-    let latin =
-        encoding_rs::WINDOWS_1252.encode("name,interval,last_success\nMüller,1h,2027-01-05 15:30\n").0.into_owned();
     for (contents, key, value) in [
         (CLEAN.replace("2027-01-05", "05/01/2027").into_bytes(), "time_format", "%d/%m/%Y"),
         (CLEAN.replace(',', ";").replace("3600", "3.600").into_bytes(), "decimal", ","),
         (CLEAN.replace("15:30", "23:30").replace("14:00", "22:00").into_bytes(), "timezone", "Etc/GMT-14"),
-        (latin, "encoding", "windows-1252"),
+        (utf16(CLEAN)[2..].to_vec(), "encoding", "utf-16le"),
     ] {
         let doubt = &findings("t.csv", &contents, "")[0];
         assert!(

@@ -121,17 +121,13 @@ fn read_text(path: &Path, problems: &mut Problems) -> Option<String> {
         }
     };
 
-    let decoded = decode_file(&bytes, None);
-    let is_damaged_setting = |line: &str| line.contains('\u{fffd}') && !line.trim_start().starts_with('#');
-    if decoded.damaged
-        && let Some(index) = decoded.text.lines().position(is_damaged_setting)
-    {
-        let line = index + 1;
-        problems.add_for_file(path, format!("line {line} is not UTF-8, UTF-16 or GB18030; save the file as UTF-8"));
-    }
+    let Ok(text) = decode_file(&bytes, None).checked() else {
+        problems.add_for_file(path, "its encoding cannot be told; save the file as UTF-8".to_owned());
+        return None;
+    };
 
     // DOS ends a file with Ctrl-Z, and classic Mac OS ends a line with CR alone.
-    let text = decoded.text.trim_end_matches('\x1a');
+    let text = text.trim_end_matches('\x1a');
     Some(if text.contains('\n') { text.to_owned() } else { text.replace('\r', "\n") })
 }
 

@@ -1,6 +1,9 @@
 //! What a parsed file holds: one document, or a list of rows.
 
-use super::{error::FormatError, rows::Rows};
+use super::{
+    error::FormatError,
+    rows::{Rows, refuse_error_body},
+};
 use crate::expr::Value;
 
 pub enum Contents {
@@ -12,7 +15,15 @@ impl Contents {
     pub fn into_rows(self) -> Result<Rows, FormatError> {
         match self {
             Contents::Document(document) => Rows::in_document(document),
-            Contents::Rows(rows) => Ok(rows),
+            Contents::Rows(rows) => {
+                // An error that was saved in place of JSON Lines is one valid line.
+                if let [only] = &rows.items[..]
+                    && !rows.tabular
+                {
+                    refuse_error_body(only)?;
+                }
+                Ok(rows)
+            }
         }
     }
 

@@ -2,7 +2,9 @@
 
 use thiserror::Error;
 
-const INVALID_BYTES: &str = "has bytes that are not valid in its encoding; set the source's `encoding`, such as \"gb18030\" or \"windows-1252\"";
+use crate::model::UpgradeStep;
+
+const NOT_UTF_8: &str = "is not UTF-8; set `encoding`, such as \"gb18030\", \"windows-1252\" or \"utf-16le\"";
 
 /// A problem that makes a whole file, page or output unusable.
 #[derive(Debug, Error)]
@@ -15,8 +17,10 @@ pub enum FormatError {
     NotText,
     #[error("the file is empty")]
     EmptyFile,
-    #[error("the file {INVALID_BYTES}")]
-    InvalidBytes,
+    #[error("the text {NOT_UTF_8} {}", UpgradeStep::ENCODINGS)]
+    NotUtf8,
+    #[error("it holds an error instead of items: {quoted} {}", UpgradeStep::ERROR_BODIES)]
+    ErrorBody { quoted: String },
 
     #[error(transparent)]
     Json(#[from] serde_json::Error),
@@ -29,8 +33,6 @@ pub enum FormatError {
 
     #[error("the file has no header row")]
     NoHeader,
-    #[error("the header {INVALID_BYTES}")]
-    InvalidBytesInHeader,
     #[error("there is no header with a column that the job reads; the file has '{header}'")]
     NoWantedColumn { header: String },
     #[error("a quote on line {line} is never closed")]
@@ -63,8 +65,8 @@ pub enum FormatError {
 /// A problem with one line. The other lines are still read.
 #[derive(Debug, Error)]
 pub(super) enum LineError {
-    #[error("line {line} {INVALID_BYTES}")]
-    InvalidBytes { line: u64 },
+    #[error("line {line} {NOT_UTF_8} {}", UpgradeStep::ENCODINGS)]
+    NotUtf8 { line: u64 },
     #[error("line {line} is not JSON: {}", without_line_number(.cause))]
     NotJson { line: u64, cause: serde_json::Error },
     #[error(

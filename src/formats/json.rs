@@ -4,8 +4,8 @@ use serde::de::IgnoredAny;
 
 use super::{
     contents::Contents,
-    encoding::Input,
     error::{FormatError, LineError},
+    fence::without_fence,
     rows::Rows,
 };
 use crate::expr::{JsonReader, Value};
@@ -15,7 +15,7 @@ pub(super) fn parse(text: &str) -> Result<Contents, FormatError> {
     let parsed = JsonReader::for_text_of(text.len()).read(text);
     match parsed {
         Ok(document) => Ok(Contents::Document(document)),
-        Err(_) if looks_like_lines(text) => parse_lines(Input::intact(text)).map(Contents::Rows),
+        Err(_) if looks_like_lines(text) => parse_lines(text, false).map(Contents::Rows),
         Err(error) => Err(error.into()),
     }
 }
@@ -28,7 +28,7 @@ fn looks_like_lines(text: &str) -> bool {
 
 /// Parses JSON into its value, or JSON Lines into a list.
 pub fn document_or_lines(text: &str) -> Result<Value, FormatError> {
-    parse(text)?.into_value()
+    parse(without_fence(text))?.into_value()
 }
 
 /// Returns the items in a program's or a server's output. Blank output has none.
@@ -36,16 +36,18 @@ pub fn rows(text: &str) -> Result<Rows, FormatError> {
     if text.trim().is_empty() {
         return Ok(Rows::default());
     }
-    parse(text)?.into_rows()
+    parse(without_fence(text))?.into_rows()
 }
 
 /// Parses JSON Lines. A broken line becomes a flaw, and the other lines are still read.
-pub(super) fn parse_lines(input: Input<'_>) -> Result<Rows, FormatError> {
-    let mut reader = JsonReader::for_text_of(input.text.len());
+///
+/// `is_misread` says that some bytes were not UTF-8. Otherwise U+FFFD is an ordinary character.
+pub(super) fn parse_lines(text: &str, is_misread: bool) -> Result<Rows, FormatError> {
+    let mut reader = JsonReader::for_text_of(text.len());
     let mut rows = Rows::default();
 
-    let line_break = if input.text.contains('\n') { '\n' } else { '\r' };
-    let mut lines = input.text.split(line_break).zip(1..).peekable();
+    let line_break = if text.contains('\n') { '\n' } else { '\r' };
+    let mut lines = text.split(line_break).zip(1..).peekable();
     while let Some((text, line)) = lines.next() {
         // Files that were concatenated keep their byte order marks.
         let text = text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
@@ -54,11 +56,13 @@ pub(super) fn parse_lines(input: Input<'_>) -> Result<Rows, FormatError> {
         }
 
         match reader.read(text) {
+            _ if is_misread && text.contains(char::REPLACEMENT_CHARACTER) => {
+                rows.add_flaw(LineError::NotUtf8 { line }.to_string());
+            }
             Err(error) if reader.is_exhausted() => return Err(error.into()),
             // The last line has no line break yet, so it is still being written.
             Err(error) if error.is_eof() && lines.peek().is_none() => rows.unfinished = true,
             Err(cause) => rows.add_flaw(LineError::NotJson { line, cause }.to_string()),
-            Ok(_) if input.has_damage_in(text) => rows.add_flaw(LineError::InvalidBytes { line }.to_string()),
             Ok(item) => rows.push(item)?,
         }
     }
@@ -68,11 +72,11 @@ pub(super) fn parse_lines(input: Input<'_>) -> Result<Rows, FormatError> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{formats::decode_file, testing::check};
+    use crate::{formats::decode_output, testing::check};
 
     #[test]
     fn a_broken_line_is_reported_and_the_rest_are_read() {
-        let rows = parse_lines(Input::intact("{\"id\":1}\r\n\r\n{\"id\":\n{\"id\":3}\n")).unwrap();
+        let rows = parse_lines("{\"id\":1}\r\n\r\n{\"id\":\n{\"id\":3}\n", false).unwrap();
         assert_eq!((rows.items.len(), rows.flaw_count, rows.unfinished), (2, 1, false));
         assert!(rows.flaws[0].starts_with("line 3 is not JSON"));
     }
@@ -82,8 +86,8 @@ mod tests {
         let whole =
             "{\"id\":\"备份\",\"n\":-1.5e3,\"ok\":true}\n{\"id\":\"b\\u00e9\",\"x\":[null,{\"y\":false}]}\n".repeat(3);
         check(0..=whole.len(), |cut| {
-            let decoded = decode_file(&whole.as_bytes()[..cut], None);
-            let rows = parse_lines(decoded.as_input()).unwrap();
+            let decoded = decode_output(&whole.as_bytes()[..cut], None);
+            let rows = parse_lines(&decoded.text, decoded.is_misread).unwrap();
             let complete = whole.match_indices('\n').filter(|&(end, _)| end <= cut).count();
             assert_eq!((rows.items.len(), rows.flaws), (complete, vec![]), "cut at {cut}");
         });

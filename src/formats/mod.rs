@@ -5,6 +5,8 @@ mod contents;
 mod csv;
 mod encoding;
 mod error;
+mod error_body;
+mod fence;
 pub mod html;
 pub mod json;
 mod parsing;
@@ -13,7 +15,8 @@ mod toml;
 mod totals;
 
 pub use contents::Contents;
-pub use encoding::{Encoding, decode_file, decode_page};
+pub use encoding::{Encoding, decode_body, decode_file, decode_output, decode_page};
 pub use error::FormatError;
+pub use fence::without_fence;
 pub use parsing::{Format, Parsing};
 pub use rows::Rows;

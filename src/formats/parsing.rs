@@ -1,6 +1,6 @@
 //! The settings that say how a file is parsed, and the choice of a parser.
 
-use std::path::Path;
+use std::{borrow::Cow, path::Path};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -9,8 +9,9 @@ use super::{
     cells,
     contents::Contents,
     csv,
-    encoding::{Encoding, decode_file},
+    encoding::{Decoded, Encoding, decode_file, decode_output, has_utf_16_zeros},
     error::FormatError,
+    fence::without_fence,
     json, toml,
 };
 
@@ -31,8 +32,8 @@ pub enum Format {
 pub struct Parsing {
     /// Default: by the file's extension.
     format: Option<Format>,
-    /// Default: UTF-8, UTF-16 or GB18030, as detected.
-    pub encoding: Option<Encoding>,
+    /// Default: detected for CSV and TOML, and otherwise UTF-8.
+    encoding: Option<Encoding>,
     /// CSV: the character between cells. Default: detected.
     delimiter: Option<csv::Delimiter>,
     /// CSV: the decimal mark. Default: detected.
@@ -65,20 +66,35 @@ impl Parsing {
             return Err(FormatError::NotText);
         }
 
-        let decoded = decode_file(bytes, self.encoding);
-        let input = decoded.as_input();
-        let text = input.text;
+        let decoded = self.decode(Some(format), bytes);
+        // JSON Lines reports the lines that are not UTF-8, and reads the others.
+        if (decoded.is_misread && format != Format::Jsonl) || has_utf_16_zeros(&decoded.text) {
+            return Err(FormatError::NotUtf8);
+        }
+        // DOS programs end a file with Ctrl-Z.
+        let text = without_fence(decoded.text.trim_end_matches('\x1a'));
 
         match format {
             Format::Jsonl if text.lines().next().is_some_and(|first| first.trim() == "[") => {
                 Err(FormatError::ListInsteadOfLines)
             }
-            Format::Jsonl => json::parse_lines(input).map(Contents::Rows),
-            Format::Csv => csv::parse(input, self.csv_options(), wanted_columns).map(Contents::Rows),
-            Format::Json | Format::Toml if input.damaged => Err(FormatError::InvalidBytes),
+            Format::Jsonl => json::parse_lines(text, decoded.is_misread).map(Contents::Rows),
+            Format::Csv => csv::parse(text, self.csv_options(), wanted_columns).map(Contents::Rows),
             Format::Json if text.trim().is_empty() => Err(FormatError::EmptyFile),
             Format::Json => json::parse(text).map_err(|cause| FormatError::UnusableJson(cause.into())),
             Format::Toml => toml::parse(text).map(Contents::Document),
+        }
+    }
+
+    /// Returns a file's text, without parsing it.
+    pub fn text<'a>(&self, path: &Path, bytes: &'a [u8]) -> Result<Cow<'a, str>, FormatError> {
+        self.decode(self.format_of(path).ok(), bytes).checked()
+    }
+
+    fn decode<'a>(&self, format: Option<Format>, bytes: &'a [u8]) -> Decoded<'a> {
+        match format {
+            Some(Format::Csv | Format::Toml) => decode_file(bytes, self.encoding),
+            Some(Format::Json | Format::Jsonl) | None => decode_output(bytes, self.encoding),
         }
     }
 

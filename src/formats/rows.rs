@@ -4,7 +4,7 @@ use std::{collections::HashSet, path::PathBuf};
 
 use minijinja::value::ValueKind;
 
-use super::error::FormatError;
+use super::{error::FormatError, error_body};
 use crate::expr::{Expr, MAX_ITEMS, Scope, Value, value::quote, with_field};
 
 const MAX_FLAWS_KEPT: usize = 20;
@@ -49,6 +49,7 @@ impl Rows {
     /// Finds the items in an object. An object of objects gives each with its `key`, and an object that
     /// holds nothing but one list gives that list. Any other object is itself the only item.
     fn in_object(object: Value) -> Result<Rows, FormatError> {
+        refuse_error_body(&object)?;
         let entries = || object.as_object().and_then(|map| map.try_iter_pairs()).into_iter().flatten();
 
         if entries().all(|(_, entry)| entry.kind() == ValueKind::Map) {
@@ -72,8 +73,21 @@ impl Rows {
 
     /// Returns the items that a source's `rows` expression picks from `result`.
     pub fn picked(expression: &Expr, scope: &Scope, result: Value) -> Result<Rows, FormatError> {
-        let document = expression.eval_on_document(&scope.with("result", result)).map_err(FormatError::Expression);
-        document.and_then(Rows::in_document).map_err(|cause| FormatError::RowsExpression(cause.into()))
+        let document = expression.eval_on_document(&scope.with("result", result.clone()));
+        let rows = document.map_err(FormatError::Expression).and_then(Rows::in_document);
+
+        // Many APIs send an empty list beside their error. An expression that reads the sign of failure has its own
+        // idea of what that means.
+        let has_items = rows.as_ref().is_ok_and(|rows| !rows.items.is_empty());
+        if !has_items
+            && expression.paths().any(|path| path.starts_with("result.json"))
+            && let Ok(body) = result.get_attr("json")
+            && let Some(key) = error_body::failure_key(&body)
+            && !expression.paths().any(|path| path.contains(&key))
+        {
+            return Err(FormatError::ErrorBody { quoted: quote(&body) });
+        }
+        rows.map_err(|cause| FormatError::RowsExpression(cause.into()))
     }
 
     /// Returns the items, or fails with the first flaw if any row could not be read.
@@ -116,4 +130,12 @@ impl Rows {
         }
         Ok(())
     }
+}
+
+/// Fails if the document is an API's report of an error.
+pub(super) fn refuse_error_body(document: &Value) -> Result<(), FormatError> {
+    if error_body::is_error(document) {
+        return Err(FormatError::ErrorBody { quoted: quote(document) });
+    }
+    Ok(())
 }

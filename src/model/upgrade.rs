@@ -17,6 +17,8 @@ impl UpgradeStep {
     pub const FRACTIONS: UpgradeStep = UpgradeStep("Progress below 1");
     pub const WEBHOOK_ERRORS: UpgradeStep = UpgradeStep("Errors inside HTTP 200");
     pub const EMPTY_LISTS: UpgradeStep = UpgradeStep("Lists that stay empty");
+    pub const ENCODINGS: UpgradeStep = UpgradeStep("Text that is not UTF-8");
+    pub const ERROR_BODIES: UpgradeStep = UpgradeStep("Errors in place of items");
     pub const SMALL_FILES: UpgradeStep = UpgradeStep("Small files");
     pub const DELETED_FILES: UpgradeStep = UpgradeStep("Folders with no file left");
     pub const NESTED_FOLDERS: UpgradeStep = UpgradeStep("Nested folders");

@@ -7,6 +7,8 @@ use std::{
 };
 
 use minijinja::value::{Enumerator, Object};
+use schemars::JsonSchema;
+use serde::Deserialize;
 
 use super::{
     context::ReadContext,
@@ -15,7 +17,8 @@ use super::{
 };
 use crate::{
     expr::{Expr, Value, unreadable},
-    formats::{Rows, decode_file, json},
+    formats::{Encoding, FormatError, Rows, decode_output, json},
+    model::setting::Both,
     transport::{
         CommandLine,
         isolation::{Permit, compute},
@@ -23,56 +26,95 @@ use crate::{
     },
 };
 
-/// Fills in the templates of a command line.
-pub(super) fn program(command: &CommandLine, context: &ReadContext) -> Result<Program, ReadError> {
-    command.program(&context.scope, &context.dir).map_err(ReadError::Transport)
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(from = "Both<CommandLine, OutputKeys>")]
+pub struct CommandReader {
+    pub(super) line: CommandLine,
+    encoding: Option<Encoding>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct OutputKeys {
+    /// The encoding of what the program prints. Default: UTF-8.
+    encoding: Option<Encoding>,
+}
+
+impl From<Both<CommandLine, OutputKeys>> for CommandReader {
+    fn from(both: Both<CommandLine, OutputKeys>) -> Self {
+        CommandReader { line: both.first, encoding: both.second.encoding }
+    }
+}
+
+impl CommandReader {
+    /// Fills in the templates of the command line.
+    pub(super) fn program(&self, context: &ReadContext) -> Result<Program, ReadError> {
+        self.line.program(&context.scope, &context.dir).map_err(ReadError::Transport)
+    }
+
+    pub(super) async fn run(
+        &self,
+        program: Program,
+        permit: &Permit,
+        limits: Limits,
+    ) -> Result<CommandResult, ReadError> {
+        let result = run(program, permit, limits).await?;
+        Ok(CommandResult { encoding: self.encoding, ..result })
+    }
+
+    /// Lists the items that `picker` picks from the command's result, or else those that it prints as JSON.
+    pub(super) async fn list(
+        &self,
+        context: &ReadContext,
+        picker: Option<&Expr>,
+        permit: &Permit,
+        limits: Limits,
+    ) -> Result<Rows, ReadError> {
+        let result = self.run(self.program(context)?, permit, limits).await?;
+        if result.output.exit_code != 0 {
+            return Err(CommandError::Failed { outcome: result.output.describe() }.into());
+        }
+
+        let scope = context.scope.clone();
+        let picker = picker.cloned();
+        compute(move || match picker {
+            Some(picker) => Ok(Rows::picked(&picker, &scope, Value::from_object(result))?),
+            None => Ok(json::rows(&result.stdout_text()?).map_err(CommandError::NotJson)?),
+        })
+        .await
+    }
 }
 
 /// Runs a program to its end. An exit code other than 0 is not an error here.
 pub(super) async fn run(program: Program, permit: &Permit, limits: Limits) -> Result<CommandResult, ReadError> {
     let running = permit.run(move || program.start(Stdio::null())).await?;
     let output = running.finish(None, Some(limits.max_size)).await?;
-    Ok(CommandResult { output, stdout: OnceLock::new(), json: OnceLock::new() })
-}
-
-/// Lists the items that `picker` picks from the command's result, or else those that it prints as JSON.
-pub(super) async fn list(
-    command: &CommandLine,
-    context: &ReadContext,
-    picker: Option<&Expr>,
-    permit: &Permit,
-    limits: Limits,
-) -> Result<Rows, ReadError> {
-    let program = program(command, context)?;
-    let result = run(program, permit, limits).await?;
-    if result.output.exit_code != 0 {
-        return Err(CommandError::Failed { outcome: result.output.describe() }.into());
-    }
-
-    let scope = context.scope.clone();
-    let picker = picker.cloned();
-    compute(move || match picker {
-        Some(picker) => Ok(Rows::picked(&picker, &scope, Value::from_object(result))?),
-        None => Ok(json::rows(&result.stdout_text()).map_err(CommandError::NotJson)?),
-    })
-    .await
+    Ok(CommandResult { output, encoding: None, stdout: OnceLock::new(), json: OnceLock::new() })
 }
 
 /// A command's `result`. Its output is decoded and parsed when a condition first asks for it.
 #[derive(Debug)]
 pub struct CommandResult {
     pub output: Output,
+    encoding: Option<Encoding>,
     stdout: OnceLock<Value>,
     json: OnceLock<Value>,
 }
 
 impl CommandResult {
-    fn stdout_text(&self) -> Cow<'_, str> {
-        decode_file(&self.output.stdout, None).text
+    fn stdout_text(&self) -> Result<Cow<'_, str>, FormatError> {
+        decode_output(&self.output.stdout, self.encoding).checked()
+    }
+
+    /// Returns what was printed to one stream, trimmed as a shell's `$(…)` does.
+    fn text_field(&self, printed: &[u8]) -> Value {
+        match decode_output(printed, self.encoding).checked() {
+            Ok(text) => text.trim_end_matches(['\r', '\n']).into(),
+            Err(cause) => unreadable(cause.to_string()),
+        }
     }
 
     fn parse_json(&self) -> Value {
-        match json::document_or_lines(&self.stdout_text()) {
+        match self.stdout_text().and_then(|text| json::document_or_lines(&text)) {
             Ok(value) => value,
             Err(cause) => unreadable(CommandError::NotJson(cause).to_string()),
         }
@@ -83,8 +125,8 @@ impl Object for CommandResult {
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
         let value = match key.as_str()? {
             "exit_code" => self.output.exit_code.into(),
-            "stdout" => self.stdout.get_or_init(|| without_final_line_breaks(&self.stdout_text())).clone(),
-            "stderr" => without_final_line_breaks(&decode_file(&self.output.stderr, None).text),
+            "stdout" => self.stdout.get_or_init(|| self.text_field(&self.output.stdout)).clone(),
+            "stderr" => self.text_field(&self.output.stderr),
             "json" => self.json.get_or_init(|| self.parse_json()).clone(),
             _ => return None,
         };
@@ -94,9 +136,4 @@ impl Object for CommandResult {
     fn enumerate(self: &Arc<Self>) -> Enumerator {
         Enumerator::Str(&["exit_code", "stdout", "stderr", "json"])
     }
-}
-
-/// Trims output as a shell's `$(…)` does.
-fn without_final_line_breaks(text: &str) -> Value {
-    text.trim_end_matches(['\r', '\n']).into()
 }

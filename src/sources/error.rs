@@ -104,6 +104,8 @@ pub enum FileError {
     Missing(PathBuf),
     #[error("{} is not a regular file", .0.display())]
     NotAFile(PathBuf),
+    #[error("{} was rewritten during every read; have its writer replace it by a rename", .0.display())]
+    KeepsChanging(PathBuf),
     #[error("{} is not a folder", .0.display())]
     NotAFolder(PathBuf),
     #[error("there are more than the limit of 1,000,000 files")]

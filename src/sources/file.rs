@@ -16,6 +16,7 @@ use super::{
     filesystem::{self, is_inside, modified_at},
     limits::Limits,
     pattern::{Pattern, check_path},
+    steady_read::steady_metadata,
 };
 use crate::{
     expr::{Columns, Expr, InPath, Scope, Template, Value, with_field},
@@ -110,12 +111,15 @@ fn locate(pattern: &Pattern, limits: Limits) -> Result<(PathBuf, Option<Metadata
         let files = pattern.search(limits)?.files;
         let newest = files.into_iter().max_by_key(|(_, metadata)| modified_at(metadata));
         return match newest {
-            Some((path, metadata)) => Ok((path, Some(metadata))),
+            Some((path, listed)) => {
+                let metadata = steady_metadata(&path, limits)?.unwrap_or(listed);
+                Ok((path, Some(metadata)))
+            }
             None => Ok((pattern.fixed.clone(), None)),
         };
     }
 
-    let metadata = filesystem::metadata_if_present(&pattern.fixed)?;
+    let metadata = steady_metadata(&pattern.fixed, limits)?;
     if metadata.is_none()
         && let Some(folder) = &pattern.template_folder
     {

@@ -15,10 +15,11 @@ use super::{
     error::{FileError, ReadError},
     filesystem::{modified_at, modified_field},
     limits::Limits,
+    steady_read::read_steadily,
 };
 use crate::{
     expr::{Value, unreadable},
-    formats::{Contents, Format, Parsing, decode_file},
+    formats::{Contents, Format, Parsing},
     model::Time,
 };
 
@@ -86,12 +87,12 @@ impl FileFacts {
         self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 
-    fn open(&self) -> Result<File, FileError> {
+    fn read<T>(&self, read: impl Fn(&File) -> Result<T, ReadError>) -> Result<T, ReadError> {
         // Opening a pipe would block, and a device may never end.
         if !self.metadata.as_ref().is_some_and(Metadata::is_file) {
-            return Err(FileError::NotAFile(self.path.clone()));
+            return Err(FileError::NotAFile(self.path.clone()).into());
         }
-        File::open(&self.path).map_err(|error| FileError::unreadable(&self.path, error))
+        read_steadily(&self.path, self.limits, read)
     }
 
     fn bytes(&self) -> Result<Vec<u8>, ReadError> {
@@ -102,9 +103,12 @@ impl FileFacts {
         }
 
         // The file may have grown since its size was taken. One byte more than the limit shows that.
-        let mut bytes = Vec::with_capacity(size as usize + 1);
-        let mut file = self.open()?.take(max_size.saturating_add(1));
-        file.read_to_end(&mut bytes).map_err(|error| FileError::unreadable(&self.path, error))?;
+        let bytes = self.read(|file| {
+            let mut bytes = Vec::with_capacity(size as usize + 1);
+            let outcome = file.take(max_size.saturating_add(1)).read_to_end(&mut bytes);
+            outcome.map_err(|error| FileError::unreadable(&self.path, error))?;
+            Ok(bytes)
+        })?;
         if bytes.len() as u64 > max_size {
             return Err(self.limits.too_large(self.path.display()));
         }
@@ -120,7 +124,8 @@ impl FileFacts {
 
     fn text(&self) -> Result<Value, ReadError> {
         let bytes = self.bytes()?;
-        Ok(decode_file(&bytes, self.parsing.encoding).text.as_ref().into())
+        let text = self.parsing.text(&self.path, &bytes).map_err(|cause| ReadError::in_file(self.name(), cause))?;
+        Ok(text.as_ref().into())
     }
 
     fn json(&self) -> Result<Value, ReadError> {
@@ -129,7 +134,10 @@ impl FileFacts {
 
     /// Hashes the file in chunks, so `max_size` does not apply and only `timeout` limits its size.
     fn hash<D: Digest>(&self) -> Result<Value, ReadError> {
-        let mut file = self.open()?;
+        self.read(|file| self.hash_of::<D>(file))
+    }
+
+    fn hash_of<D: Digest>(&self, mut file: &File) -> Result<Value, ReadError> {
         let mut hasher = D::new();
         let mut chunk = vec![0; HASH_CHUNK_BYTES];
         loop {

@@ -66,7 +66,9 @@ impl Logs for LogFiles<'_> {
         let Some(real_path) = self.locate(path)? else { return Ok(Vec::new()) };
         let file = self.open_to_quote(&real_path)?;
         let bytes = read_end(file).map_err(|error| FileError::unreadable(&real_path, error))?;
-        Ok(last_lines(&decode_file(&bytes, None).text))
+        // These lines are only quoted, so a wrong encoding costs no verdict, and a stray byte spoils only its line.
+        let lines = bytes.split_inclusive(|&byte| byte == b'\n').map(|line| decode_file(line, None).text);
+        Ok(last_lines(&lines.collect::<String>().replace('\0', "")))
     }
 }
 

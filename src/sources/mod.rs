@@ -20,6 +20,7 @@ mod probe_result;
 mod reader;
 mod source;
 pub mod sql;
+mod steady_read;
 mod systemd;
 mod transcripts;
 

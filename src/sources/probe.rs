@@ -4,7 +4,6 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    command,
     context::ReadContext,
     error::ReadError,
     files,
@@ -139,7 +138,7 @@ impl Probe {
             Reader::Sql(reader) => RequestKind::Sql(reader.params(&context.scope)?),
             Reader::File(reader) => RequestKind::Path(reader.pattern(context)?),
             Reader::Files(reader) => RequestKind::Path(reader.pattern(context)?),
-            Reader::Command(line) => RequestKind::Command(command::program(line, context)?.into()),
+            Reader::Command(reader) => RequestKind::Command(reader.program(context)?.into()),
             Reader::Inline(_) | Reader::Systemd(_) | Reader::OpenClaw(_) | Reader::Transcripts(_) => {
                 RequestKind::Constant
             }
@@ -195,9 +194,9 @@ impl Probe {
                 let rows = Box::pin(files::list(pattern.clone(), &permit, limits)).await?;
                 ProbeResult::of_rows(rows)
             }
-            Reader::Command(_) => {
+            Reader::Command(reader) => {
                 let RequestKind::Command(program) = request else { return Err(ReadError::MismatchedRequest) };
-                let result = Box::pin(command::run(Program::clone(program), &permit, limits)).await?;
+                let result = Box::pin(reader.run(Program::clone(program), &permit, limits)).await?;
                 Ok(ProbeResult::of_command(result))
             }
             Reader::Systemd(reader) => {

@@ -6,10 +6,7 @@ use serde::Deserialize;
 use super::{
     command, context::ReadContext, error::ReadError, file, files, http, inline, openclaw, sql, systemd, transcripts,
 };
-use crate::{
-    model::setting::ValidationErrors,
-    transport::{CommandLine, isolation::Need},
-};
+use crate::{model::setting::ValidationErrors, transport::isolation::Need};
 
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -24,7 +21,7 @@ pub(super) enum Reader {
     /// The names, sizes and times of the files that a glob matches.
     Files(files::FilesReader),
     /// A program's output.
-    Command(CommandLine),
+    Command(command::CommandReader),
     /// Items written in the configuration.
     Inline(inline::InlineReader),
     /// systemd timers, and how their services last ran.
@@ -43,7 +40,7 @@ impl Reader {
             Reader::Http(reader) => reader.check(variables, errors),
             Reader::File(reader) => reader.check(variables, errors),
             Reader::Files(reader) => reader.check(variables, errors),
-            Reader::Command(reader) => reader.check(variables, errors),
+            Reader::Command(reader) => reader.line.check(variables, errors),
             Reader::Systemd(reader) => reader.check(errors),
             Reader::Transcripts(reader) => reader.check(errors),
             Reader::Inline(_) | Reader::OpenClaw(_) => {}
@@ -57,7 +54,7 @@ impl Reader {
             Reader::Http(reader) => Need::Host(reader.request(context, None)?.authority().into()),
             Reader::File(reader) => reader.pattern(context)?.need(),
             Reader::Files(reader) => reader.pattern(context)?.need(),
-            Reader::Command(line) => command::program(line, context)?.need(),
+            Reader::Command(reader) => reader.program(context)?.need(),
             Reader::Systemd(reader) => reader.need(context),
             Reader::OpenClaw(reader) => reader.need(),
             Reader::Transcripts(reader) => reader.pattern(context)?.need(),

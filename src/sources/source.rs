@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use super::{
-    command,
     context::ReadContext,
     error::{OpenClawError, ReadError},
     files,
@@ -63,7 +62,7 @@ type WantedColumns<'a> = dyn Fn() -> Arc<[String]> + Sync + 'a;
 impl From<Both<Reader, SourceKeys>> for Source {
     fn from(Both { first: mut reader, second: keys }: Both<Reader, SourceKeys>) -> Self {
         if let Reader::Command(command) = &mut reader {
-            command.keep_foreign_braces();
+            command.line.keep_foreign_braces();
         }
         Source { reader: reader.into(), keys }
     }
@@ -177,7 +176,7 @@ impl Source {
             Reader::File(reader) => {
                 return Box::pin(reader.list(context, picker, &wanted_columns(), &permit, limits)).await;
             }
-            Reader::Command(line) => return Box::pin(command::list(line, context, picker, &permit, limits)).await,
+            Reader::Command(reader) => return Box::pin(reader.list(context, picker, &permit, limits)).await,
 
             Reader::Sql(reader) => Box::pin(reader.list(context, &permit, limits)).await?,
             Reader::Files(reader) => Box::pin(files::list(reader.pattern(context)?, &permit, limits)).await?,

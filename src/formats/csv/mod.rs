@@ -1,5 +1,6 @@
 //! Parses CSV as people save it: with any delimiter, a title above the header, and totals at the foot.
 
+mod decimal_marks;
 mod layout;
 mod options;
 mod records;

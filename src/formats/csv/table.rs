@@ -3,6 +3,7 @@
 use csv::StringRecord;
 
 use super::{
+    decimal_marks::DecimalMarks,
     layout::Layout,
     options::Options,
     records::{cells, line_of, width},
@@ -10,8 +11,7 @@ use super::{
 use crate::{
     expr::{Columns, Record, Value, same_name, unreadable},
     formats::{
-        cells::{DecimalMark, NumberStyle, read_cell},
-        encoding::Input,
+        cells::read_cell,
         error::{CellError, FormatError, LineError},
         rows::Rows,
         totals,
@@ -20,13 +20,9 @@ use crate::{
 };
 
 /// Parses a CSV file. `wanted_columns` are the names that the job reads, which help to find the header.
-pub(in crate::formats) fn parse(
-    input: Input<'_>,
-    options: Options,
-    wanted_columns: &[String],
-) -> Result<Rows, FormatError> {
-    let layout = Layout::detect(input.text, options, wanted_columns).ok_or(FormatError::NoHeader)?;
-    let table = Table::new(input, layout, options)?;
+pub(in crate::formats) fn parse(text: &str, options: Options, wanted_columns: &[String]) -> Result<Rows, FormatError> {
+    let layout = Layout::detect(text, options, wanted_columns).ok_or(FormatError::NoHeader)?;
+    let table = Table::new(text, layout, options)?;
     let rows = table.read_rows()?;
 
     // An error message that was saved in place of the export must not read as an empty table.
@@ -37,35 +33,35 @@ pub(in crate::formats) fn parse(
 }
 
 struct Table<'a> {
-    input: Input<'a>,
+    text: &'a str,
     layout: Layout,
     header: StringRecord,
     /// The names in the header, without the empty cells at its end.
     columns: Columns,
     /// For each column, whether another column has the same name.
     is_duplicate: Vec<bool>,
-    decimal_mark: Option<DecimalMark>,
+    decimal_marks: DecimalMarks,
 }
 
 impl<'a> Table<'a> {
-    fn new(input: Input<'a>, layout: Layout, options: Options) -> Result<Self, FormatError> {
-        let header = layout.header(input.text).ok_or(FormatError::NoHeader)?;
+    fn new(text: &'a str, layout: Layout, options: Options) -> Result<Self, FormatError> {
+        let header = layout.header(text).ok_or(FormatError::NoHeader)?;
         let columns = Record::columns(cells(&header).take(width(&header)));
-        if columns.iter().any(|name| input.has_damage_in(name)) {
-            return Err(FormatError::InvalidBytesInHeader);
-        }
 
         let count_named = |name: &str| columns.iter().filter(|other| same_name(name, other)).count();
         let is_duplicate = columns.iter().map(|name| count_named(name) > 1).collect();
-        let decimal_mark = options.decimal.or_else(|| detect_decimal_mark(layout.body(input.text)));
-        Ok(Table { input, layout, header, columns, is_duplicate, decimal_mark })
+        let decimal_marks = match options.decimal {
+            Some(mark) => DecimalMarks::configured(mark, columns.len()),
+            None => DecimalMarks::detect(layout.body(text), columns.len(), layout.delimiter),
+        };
+        Ok(Table { text, layout, header, columns, is_duplicate, decimal_marks })
     }
 
     fn read_rows(&self) -> Result<Rows, FormatError> {
         let mut rows = Rows::empty_table();
         let mut is_in_footer = false;
 
-        let mut records = self.layout.body(self.input.text).peekable();
+        let mut records = self.layout.body(self.text).peekable();
         while let Some(record) = records.next() {
             if self.is_comment(&record) || self.repeats_header(&record) {
                 continue;
@@ -100,32 +96,20 @@ impl<'a> Table<'a> {
             let line = self.line_of(record);
             return Err(LineError::TooManyCells { line, cells: width(record), header_cells: self.header.len() });
         }
-        if self.input.has_damage_in(record.as_slice()) {
-            return Err(LineError::InvalidBytes { line: self.line_of(record) });
-        }
 
-        let style = self.number_style();
         let mut values = Vec::with_capacity(self.columns.len());
         for (index, cell) in padded_cells(record, self.columns.len()).enumerate() {
             if self.is_duplicate[index] {
                 values.push(unreadable(CellError::DuplicateColumn { name: &self.columns[index] }.to_string()));
             } else {
-                values.push(read_cell(cell, style));
+                values.push(read_cell(cell, self.decimal_marks.by_column[index]));
             }
         }
         Ok(Record::row(&self.columns, values))
     }
 
-    fn number_style(&self) -> NumberStyle {
-        match self.decimal_mark {
-            Some(mark) => NumberStyle::Known(mark),
-            None if self.layout.delimiter == b',' => NumberStyle::ProbablyPoint,
-            None => NumberStyle::Unknown,
-        }
-    }
-
     fn line_of(&self, record: &StringRecord) -> u64 {
-        line_of(record, self.input.text)
+        line_of(record, self.text)
     }
 
     fn is_comment(&self, record: &StringRecord) -> bool {
@@ -155,40 +139,25 @@ impl<'a> Table<'a> {
         let owned_cells = |record: &StringRecord| -> Vec<String> {
             padded_cells(record, self.header.len()).map(str::to_owned).collect()
         };
-        let above = self.layout.body(self.input.text).take_while(|other| other.position() != record.position());
+        let above = self.layout.body(self.text).take_while(|other| other.position() != record.position());
         let items = above.filter(|other| !totals::has_label(cells(other)) && !self.repeats_header(other));
-        totals::is_totals(&owned_cells(record), items.map(|item| owned_cells(&item)), self.decimal_mark)
+        totals::is_totals(&owned_cells(record), items.map(|item| owned_cells(&item)), self.decimal_marks.of_file)
     }
 
     /// Whether a quote that is never closed has drawn the rest of the file into the last record.
     fn has_unclosed_quote(&self, last: &StringRecord) -> bool {
-        last.as_slice().contains('\n') && self.input.text.matches('"').count() % 2 == 1
+        last.as_slice().contains('\n') && self.text.matches('"').count() % 2 == 1
     }
 
     /// Whether the last record lacks both some of its cells and its line break.
     fn is_still_being_written(&self, last: &StringRecord) -> bool {
-        last.len() < self.columns.len() && !self.input.text.ends_with(['\n', '\r'])
+        last.len() < self.columns.len() && !self.text.ends_with(['\n', '\r'])
     }
 }
 
 /// Returns exactly `count` cells, with empty ones where the record is too short.
 fn padded_cells(record: &StringRecord, count: usize) -> impl Iterator<Item = &str> {
     cells(record).chain(std::iter::repeat("")).take(count)
-}
-
-/// Returns the mark that the file's numbers agree on, if any of them shows one.
-fn detect_decimal_mark(records: impl Iterator<Item = StringRecord>) -> Option<DecimalMark> {
-    let mut agreed = None;
-    for record in records {
-        for cell in cells(&record).filter(|cell| cell.contains([',', '.'])) {
-            let Some(shown) = DecimalMark::shown_by(cell) else { continue };
-            if agreed.is_some_and(|agreed| agreed != shown) {
-                return None;
-            }
-            agreed = Some(shown);
-        }
-    }
-    agreed
 }
 
 #[cfg(test)]
@@ -201,7 +170,7 @@ mod tests {
 
     fn table(text: &str, wanted: &[&str]) -> (serde_json::Value, Vec<String>) {
         let wanted: Vec<String> = wanted.iter().map(|name| name.to_string()).collect();
-        let rows = parse(Input::intact(text), Options::default(), &wanted).unwrap();
+        let rows = parse(text, Options::default(), &wanted).unwrap();
         (serde_json::to_value(&rows.items).unwrap(), rows.flaws)
     }
 
@@ -227,7 +196,7 @@ mod tests {
         let (rows, flaws) = table("id,n\na,1\n\nb,1,5\nc,2\n", &["id"]);
         assert_eq!(rows, json!([{"id": "a", "n": 1}, {"id": "c", "n": 2}]));
         assert!(flaws[0].starts_with("line 4 has 3 cells"), "{flaws:?}");
-        let unclosed = parse(Input::intact("id,n\n\"a,1\nb,2\n"), Options::default(), &[]);
+        let unclosed = parse("id,n\n\"a,1\nb,2\n", Options::default(), &[]);
         assert_eq!(unclosed.unwrap_err().to_string(), "a quote on line 2 is never closed");
     }
 
