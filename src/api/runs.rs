@@ -111,7 +111,7 @@ pub enum CommandResult {
     /// Its `params` and its `claim`, as it wrote them.
     Written(Map<String, Value>),
     /// What it wrote cannot be used, so the run fails with this note.
-    Unusable { ok: bool, note: String },
+    Unusable { ok: bool, result_lost: bool, note: String },
 }
 
 /// The request of `POST tasks/NAME/report`: a report on a task that names no run.

@@ -3,7 +3,7 @@
 use std::{
     ffi::OsString,
     fs::File,
-    io::Read,
+    io::{self, ErrorKind, Read},
     time::{Duration, Instant},
 };
 
@@ -20,6 +20,7 @@ use super::{
 };
 use crate::{
     api::{CommandEnding, CommandFinish, CommandResult, Heartbeat, Receipt, Terms},
+    formats::{decode_output, without_fence},
     model::UpgradeStep,
 };
 
@@ -57,8 +58,14 @@ pub enum ReportError {
 
 /// A command wrote something to `$ROUNDSMAN_RESULT` that cannot be handed in.
 #[derive(Debug, thiserror::Error)]
-#[error("$ROUNDSMAN_RESULT must hold {{\"params\": …, \"claim\": …}}, as at most 32 KiB of JSON")]
-struct BadResult;
+enum BadResult {
+    #[error("$ROUNDSMAN_RESULT cannot be read: {0}")]
+    Unreadable(#[from] io::Error),
+    #[error("$ROUNDSMAN_RESULT is not UTF-8")]
+    NotUtf8,
+    #[error("$ROUNDSMAN_RESULT must hold {{\"params\": …, \"claim\": …}}, as at most 32 KiB of JSON")]
+    Malformed,
+}
 
 impl GoAhead {
     /// Runs the command, and hands it in.
@@ -196,24 +203,27 @@ fn create_result_file() -> Option<NamedTempFile> {
 
 /// Reads what the command wrote to `$ROUNDSMAN_RESULT`, and removes the file.
 fn take_result(result_file: Option<NamedTempFile>) -> Result<Map<String, Value>, BadResult> {
-    let mut text = String::new();
-    // The file is opened by its path, because the command may have replaced it. One that cannot be read is empty.
-    if let Some(result_file) = result_file
-        && let Ok(file) = File::open(result_file.path())
-    {
-        let _ = file.take(MAX_RESULT_BYTES).read_to_string(&mut text);
-    }
+    let Some(result_file) = result_file else { return Ok(Map::new()) };
+    // The file is opened by its path, because the command may have replaced it, or removed it.
+    let file = match File::open(result_file.path()) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Map::new()),
+        opened => opened?,
+    };
+    let mut bytes = Vec::new();
+    file.take(MAX_RESULT_BYTES).read_to_end(&mut bytes)?;
+
+    let text = decode_output(&bytes, None).checked().map_err(|_| BadResult::NotUtf8)?;
     if text.trim().is_empty() {
         return Ok(Map::new());
     }
 
-    let fields: Map<String, Value> = serde_json::from_str(&text).map_err(|_| BadResult)?;
+    let fields: Map<String, Value> = serde_json::from_str(without_fence(&text)).map_err(|_| BadResult::Malformed)?;
     let has_only_known_keys = fields.keys().all(|key| key == "params" || key == "claim");
-    if has_only_known_keys { Ok(fields) } else { Err(BadResult) }
+    if has_only_known_keys { Ok(fields) } else { Err(BadResult::Malformed) }
 }
 
 /// Tells the user why a result cannot be used, and returns the failure to hand in instead.
 fn warn_of_unusable_result(why: String) -> CommandResult {
     warn(&why);
-    CommandResult::Unusable { ok: false, note: why }
+    CommandResult::Unusable { ok: false, result_lost: true, note: why }
 }

@@ -190,7 +190,8 @@ impl Run {
         };
 
         let worker_succeeded = outcome == WorkerOutcome::Done;
-        let contract_holds = breach.is_none() && !after.any_unknown;
+        // Checks that were made without the worker's params and claim may have looked at the wrong thing.
+        let contract_holds = breach.is_none() && !after.any_unknown && !self.result_lost;
         if contract_holds && (worker_succeeded || after.outweighs_failure) {
             self.verified = after.proves_work;
             let reason = if worker_succeeded { None } else { Some(RunReason::WorkerFailed) };

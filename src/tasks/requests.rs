@@ -101,6 +101,8 @@ pub struct Finish {
     pub(super) ok: Option<bool>,
     pub(super) exit_code: Option<i32>,
     pub(super) timed_out: bool,
+    /// True if the worker wrote params or a claim that cannot be handed in.
+    pub(super) result_lost: bool,
     /// False if the command could not be started.
     pub(super) started: Option<bool>,
     /// How long the work ran, for a report that comes late.

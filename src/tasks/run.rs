@@ -169,6 +169,9 @@ pub struct Run {
     #[serde(rename = "doer")]
     pub worker_outcome: Option<WorkerOutcome>,
     pub exit_code: Option<i32>,
+    /// Whether the worker wrote params or a claim that could not be handed in.
+    #[serde(default)]
+    pub result_lost: bool,
     pub outputs: Vec<String>,
     pub checks: Vec<CheckResult>,
     /// What the `after` checks saw. It is the baseline for a later run that reports its end but not its start.
@@ -210,6 +213,7 @@ impl Run {
             key: key.unwrap_or_else(|| id.clone()),
             id,
             plain: false,
+            result_lost: false,
             seq: 1,
             attempt: 1,
             state: State::Pending,

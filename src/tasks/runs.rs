@@ -312,6 +312,7 @@ fn apply_finish(run: &mut Run, finish: Finish, transaction: &TaskTransaction<'_>
     run.claim = finish.claim;
     run.seal(secrets);
     run.exit_code = finish.exit_code;
+    run.result_lost = finish.result_lost;
 }
 
 fn worker_outcome(finish: &Finish, run: &Run, task: &Task, now: Time) -> WorkerOutcome {
