@@ -66,6 +66,7 @@ pub fn audit_application(site: &Site, url: &str, mut execute: impl FnMut(&str)) 
     execute("DELETE FROM cron_tasks WHERE name = 'sync'");
     hook.wait_for(7);
     execute("DELETE FROM work WHERE id = 1");
+    hook.wait_for(8);
     daemon.settles("running");
     assert_eq!(hook.events()[5..], ["backup resolved", "sync dropped", "1 dropped"]);
     assert!(platform.requests().iter().all(|request| request.path != "/posts/old"));

@@ -323,7 +323,9 @@ fn a_job_that_vanishes_is_news_and_a_success_outlives_its_history() {
         );
         site.run(&["run", "--once"]).exits(0);
         install(&site, layout, &[job("kept", json!({}))], &[run("kept", 1, "error", "")]);
-        site.run(&["run", "--once"]).exits(0);
+        for _read in 0..2 {
+            site.run(&["run", "--once"]).exits(0);
+        }
         assert_eq!(
             lines(&hook.alerts(), &["subject", "event", "reason"]),
             ["early dropped left_source", "lost dropped left_source"],

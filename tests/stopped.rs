@@ -160,7 +160,9 @@ fn a_subject_whose_last_file_is_deleted_stays_while_its_folder_does() {
     assert_eq!(recorded(&site)(24 * 60), ["db1 stale", "db2 stale"]);
     hook.expect(&["db1 opened"]);
     std::fs::remove_dir(site.path("backups/db1")).unwrap();
-    site.run(&["run", "--once"]).exits(0);
+    for _read in 0..2 {
+        site.run(&["run", "--once"]).exits(0);
+    }
     hook.expect(&["db1 opened", "db1 dropped"]);
 }
 

@@ -113,6 +113,7 @@ impl Audit {
             return Outcome::blind(emptiness::empty_source(context));
         }
 
+        let row_count = rows.items.len();
         let rows_in_doubt =
             (self.judges_by_times() && zone_doubt::is_zone_guessed(context)).then(|| rows.items.clone());
         let mut outcome = self.judge_rows(rows, &logs, past, context);
@@ -121,6 +122,8 @@ impl Audit {
                 self.judge_rows(Rows { items: items.clone(), ..Rows::empty_table() }, &logs, past, context)
             });
         }
+        outcome.may_be_cut_short = !context.listing.has_inline_source();
+        outcome.combined_rows = (outcome.may_be_cut_short && self.combines_rows()).then_some(row_count);
         if when_empty == WhenEmpty::ReportIfLasting {
             emptiness::watch(is_empty, &mut outcome, past, context);
         }
@@ -132,6 +135,14 @@ impl Audit {
         match self {
             Audit::Staleness(_) | Audit::Stuck(_) | Audit::Purpose(_) => true,
             Audit::Content(_) | Audit::Expect(_) | Audit::Promises(_) => false,
+        }
+    }
+
+    /// Whether a subject may have several rows, so that its verdict changes if some of them are missing.
+    fn combines_rows(&self) -> bool {
+        match self {
+            Audit::Staleness(_) | Audit::Purpose(_) => true,
+            Audit::Content(_) | Audit::Stuck(_) | Audit::Expect(_) | Audit::Promises(_) => false,
         }
     }
 

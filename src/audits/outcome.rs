@@ -23,6 +23,10 @@ pub struct Outcome {
     pub trouble: Option<Finding>,
     /// The source was read to its end and every row has an id, so a subject that is not here has left the source.
     pub is_complete: bool,
+    /// The rows came from outside, where they may have been half written. So one read does not prove that any is gone.
+    pub may_be_cut_short: bool,
+    /// How many rows were read, for a kind whose verdict on a subject depends on all of that subject's rows.
+    pub combined_rows: Option<usize>,
     /// Subjects that the source still lists, but that are disabled, too old, or outside `where`.
     pub excluded: HashSet<String>,
     /// Subjects that were a folder's bare name, and whose files are now audited under the folder's path.

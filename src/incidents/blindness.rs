@@ -9,6 +9,7 @@ use super::{
     incident_state::{IncidentState, Phase},
     open_incident::Failure,
     retries::QUICK_RETRIES,
+    second_read::SourceLength,
 };
 use crate::{
     audits::Memory,
@@ -22,6 +23,7 @@ pub(super) struct WholeJobResult {
     /// What to remember about the job as a whole. `None` keeps what is remembered.
     pub memory: Option<Memory>,
     pub blind_spots: BlindSpots,
+    pub source_length: SourceLength,
     pub tally: Tally,
 }
 
@@ -69,8 +71,10 @@ fn update_whole_job(
     change: &mut Change,
     context: &IncidentContext<'_>,
 ) -> bool {
-    let WholeJobResult { trouble, memory, mut blind_spots, tally } = result;
+    let WholeJobResult { trouble, memory, mut blind_spots, source_length, tally } = result;
     let policy = context.policy;
+    state.row_count = source_length.row_count;
+    state.doubt = source_length.doubt;
     if let Some(memory) = memory {
         state.memory = memory;
     }

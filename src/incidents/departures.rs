@@ -77,12 +77,30 @@ impl JobState {
             let is_untold = state.open().is_none_or(|open| open.told.is_none());
             outcome.announces_departures && is_untold && (context.is_held)(Some(subject))
         };
-        let mut departed: Vec<_> = self
-            .states
-            .extract_if(|key, state| **key != *WHOLE_JOB && !present.contains(&**key) && !waits_for_hold(key, state))
-            .collect();
-        departed.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
-        departed.into_iter().map(|(subject, state)| depart(subject.into(), state, outcome, context)).collect()
+        let mut absent: Vec<String> = Vec::new();
+        for key in self.states.keys() {
+            if **key != *WHOLE_JOB && !present.contains(&**key) {
+                absent.push(key.to_string());
+            }
+        }
+        absent.sort_unstable();
+
+        let mut changes = Vec::new();
+        for subject in absent {
+            let state = &self.states[subject.as_str()];
+            let is_certain = !outcome.may_be_cut_short
+                || outcome.renamed.contains(&subject)
+                || state.doubt.is_some_and(|doubt| doubt.is_confirmed_at(context.now));
+            if !is_certain {
+                let delays_alert = outcome.announces_departures || state.open().is_some();
+                changes.extend(self.doubt(subject, delays_alert, context));
+            } else if !waits_for_hold(&subject, state)
+                && let Some(state) = self.states.remove(subject.as_str())
+            {
+                changes.push(depart(subject, state, outcome, context));
+            }
+        }
+        changes
     }
 }
 

@@ -19,6 +19,7 @@ mod outlook;
 mod policy;
 mod recipients;
 mod retries;
+mod second_read;
 mod settling;
 mod subject_state;
 

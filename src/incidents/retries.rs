@@ -18,8 +18,13 @@ pub(super) const QUICK_RETRIES: u32 = 6;
 const NEAR_SLOT: TimeDelta = TimeDelta::minutes(1);
 
 impl JobState {
-    /// When to try again what the run that has just been settled left unknown. `None` if the next slot is soon enough.
+    /// When to follow up the run that has just been settled. `None` if the next slot is soon enough.
     pub fn retry_at(&self, tally: Tally, policy: &Policy, now: Time, next_slot: Time) -> Option<Time> {
+        self.second_read_at(now, next_slot).or_else(|| self.retry_unknown_at(tally, policy, now, next_slot))
+    }
+
+    /// When to try again what the run left unknown.
+    fn retry_unknown_at(&self, tally: Tally, policy: &Policy, now: Time, next_slot: Time) -> Option<Time> {
         if tally.unknown == 0 || next_slot <= now + SOON + NEAR_SLOT {
             return None;
         }
@@ -36,6 +41,7 @@ impl JobState {
     /// They are not probed again, and their thresholds go on counting scheduled runs.
     pub fn keep_only_unknown(&self, outcome: &mut Outcome) {
         let mut carry_over = |subject: &str| match self.last_finding(subject) {
+            _ if self.states.get(subject).is_some_and(|state| state.doubt.is_some()) => false,
             Some((verdict @ (Verdict::Pass | Verdict::Fail), _)) => {
                 outcome.carried_over.add(Tally::from_iter([verdict]));
                 outcome.unjudged.insert(subject.to_owned());

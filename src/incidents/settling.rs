@@ -11,9 +11,13 @@ impl JobState {
     /// could see. Only what differs from before comes back as a change.
     pub fn settle(&mut self, mut outcome: Outcome, context: &IncidentContext<'_>) -> Vec<Change> {
         let tally = outcome.tally();
+        let mut changes = Vec::new();
+        let source_length = self.source_length_after(&outcome, context.now);
+        if source_length.doubt.is_some() {
+            changes = self.withhold_reversals(&mut outcome, context);
+        }
         let departures = self.remove_departed(&outcome, context);
 
-        let mut changes = Vec::new();
         let mut blind_spots = BlindSpots::default();
         self.states.reserve(outcome.judged.len().saturating_sub(self.size()));
         for Judged { finding, memory } in outcome.judged {
@@ -30,7 +34,8 @@ impl JobState {
         }
         changes.extend(departures);
 
-        let whole_job = WholeJobResult { trouble: outcome.trouble, memory: outcome.memory, blind_spots, tally };
+        let whole_job =
+            WholeJobResult { trouble: outcome.trouble, memory: outcome.memory, blind_spots, source_length, tally };
         self.settle_blindness(whole_job, &mut changes, context);
         changes
     }

@@ -9,6 +9,7 @@ use super::{
     blind_spots::BlindSpots,
     incident_state::{IncidentState, is_default},
     open_incident::Failure,
+    second_read::Doubt,
 };
 use crate::{
     audits::Memory,
@@ -41,6 +42,13 @@ pub struct SubjectState {
     /// Since when runs have ended without reaching the subject.
     #[serde(skip_serializing_if = "is_default")]
     pub(super) waiting_since: Option<Time>,
+    /// Set while a second read must confirm that the subject has left, or that the loss of rows has changed its
+    /// verdict. For the job as a whole: that its source has fewer rows than `row_count`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) doubt: Option<Doubt>,
+    /// For the job as a whole: how many rows its source has, if its verdicts depend on that.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) row_count: usize,
     /// A hash of the last recorded summary and details.
     #[serde(skip)]
     digest: u64,
@@ -93,7 +101,7 @@ impl SubjectState {
     pub(super) fn is_unchanged_by(&self, finding: &Finding, memory: Option<&Memory>) -> bool {
         let is_same_pass = finding.verdict == Verdict::Pass && self.has_recorded(finding) && self.incident.is_settled();
         let is_same_memory = || memory.is_none_or(|memory| *memory == self.memory);
-        (is_same_pass && is_same_memory()) || self.memory.outdates(finding)
+        (is_same_pass && self.doubt.is_none() && is_same_memory()) || self.memory.outdates(finding)
     }
 
     fn has_recorded(&self, finding: &Finding) -> bool {
@@ -110,6 +118,7 @@ impl SubjectState {
         context: &IncidentContext<'_>,
     ) -> Observed {
         let policy = context.policy;
+        self.doubt = None;
 
         let new_memory = memory.filter(|memory| *memory != self.memory);
         let has_new_memory = new_memory.is_some();

@@ -167,6 +167,31 @@ fn a_subject_leaves_only_from_a_source_read_whole() {
 }
 
 #[test]
+fn a_departure_takes_a_second_read_that_is_neither_at_once_nor_a_day_later() {
+    let mut replay = Replay::new("");
+    assert_eq!(replay.runs("F"), ["0: a opened P2"]);
+
+    let alerts = replay.step(|job_state, context| {
+        let mut read_nothing_after = |seconds| {
+            let now = context.now + TimeDelta::seconds(seconds);
+            let outcome = Outcome { is_complete: true, may_be_cut_short: true, ..Outcome::default() };
+            let changes = job_state.settle(outcome, &IncidentContext { now, ..*context });
+            let retry_at = job_state.retry_at(Default::default(), context.policy, now, now + TimeDelta::days(1));
+            (changes, retry_at)
+        };
+        for seconds in [0, 1] {
+            let (changes, retry_at) = read_nothing_after(seconds);
+            assert!(changes.iter().all(|change| change.notice.is_none()));
+            assert_eq!(retry_at, Some(context.now + TimeDelta::seconds(30)));
+        }
+        let (changes, retry_at) = read_nothing_after(30);
+        assert_eq!(retry_at, None);
+        changes
+    });
+    assert_eq!(alerts, ["a dropped P2"]);
+}
+
+#[test]
 fn blindness_is_one_incident() {
     assert_eq!(Replay::new("").runs("UP PP UP PP"), NOTHING);
     assert_eq!(
