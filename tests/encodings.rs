@@ -46,6 +46,20 @@ fn output_that_is_not_utf_8_needs_its_encoding() {
 }
 
 #[test]
+fn a_log_on_a_web_server_needs_its_charset_declared() {
+    let server = Server::new(|request| {
+        let content_type = if request.path == "/declared" { "text/plain; charset=windows-1251" } else { "text/plain" };
+        Reply::new(200, WINDOWS_1251.encode("12:00 ошибка записи\n").0.into_owned()).with("content-type", content_type)
+    });
+    let finding_at = |path| {
+        let probe = format!("kind = 'http', url = '{}'", server.url(path));
+        expect_of(&probe, "'ошибка' not in result.text", b"")
+    };
+    assert_names(&finding_at("/bare"), "encoding");
+    assert_eq!(finding_at("/declared")["verdict"], "fail");
+}
+
+#[test]
 fn a_cut_last_character_and_a_stray_byte_in_a_named_encoding_are_no_error() {
     let probe = "kind = 'file', path = 'app.log'";
     let expect = "'完成' in result.text";

@@ -17,7 +17,7 @@ use url::Url;
 use super::{address, error::HttpError, http};
 use crate::{
     expr::{Record, Value, unreadable},
-    formats::{Encoding, Rows, decode_page, html::Document, json},
+    formats::{Encoding, FormatError, Rows, decode_body, decode_page, html::Document, json},
     model::text::excerpt,
 };
 
@@ -113,6 +113,11 @@ impl Page {
         decode_page(self.bytes(), self.header("content-type"), self.encoding)
     }
 
+    /// Decodes a body that is data or a log, whose encoding is never guessed.
+    fn decoded_as_data(&self) -> Result<Cow<'_, str>, FormatError> {
+        decode_body(self.bytes(), self.header("content-type"), self.encoding)
+    }
+
     pub fn is_media(&self) -> bool {
         http::is_media(&self.headers)
     }
@@ -145,7 +150,13 @@ impl Page {
     }
 
     fn body(&self) -> &Value {
-        self.body.get_or_init(|| self.decoded().as_ref().into())
+        self.body.get_or_init(|| {
+            let text = if self.is_html() { Ok(self.decoded()) } else { self.decoded_as_data() };
+            match text {
+                Ok(text) => text.as_ref().into(),
+                Err(cause) => unreadable(cause.to_string()),
+            }
+        })
     }
 
     /// Returns the text that a reader of the page would see.
@@ -162,13 +173,14 @@ impl Page {
     /// Returns the body as one JSON document, or as a list if it is JSON Lines.
     pub fn json(&self) -> &Result<Value, String> {
         self.json.get_or_init(|| {
-            json::document_or_lines(&self.decoded()).map_err(|cause| self.not_json(cause.to_string()).into())
+            let parsed = self.decoded_as_data().and_then(|text| json::document_or_lines(&text));
+            parsed.map_err(|cause| self.not_json(cause.to_string()).into())
         })
     }
 
     /// Returns the rows of a JSON body. An empty body is an error, and not an empty list.
     pub fn rows(&self) -> Result<Rows, String> {
-        let text = self.decoded();
+        let text = self.decoded_as_data().map_err(|cause| self.not_json(cause.to_string()))?;
         if text.trim().is_empty() {
             return Err(self.not_json("it is empty".to_owned()).into());
         }
