@@ -43,7 +43,7 @@ fn command_problem(claim: &Passed, contradicted: &Contradicted<'_>, language: La
             let command = excerpt(&call.input, 160);
             let exit = match call.status {
                 Status::Failed(Some(code)) => say!(language, " with exit code {code}", "（退出码 {code}）"),
-                Status::Failed(None) | Status::Succeeded | Status::Unknown => String::new(),
+                Status::Failed(None) | Status::Succeeded | Status::Running | Status::Unknown => String::new(),
             };
             let summary = say!(
                 language,

@@ -86,7 +86,7 @@ fn sizes_at_known_paths(path: &str, calls: &[Call], folder: &Path) -> Option<Vec
 fn may_have_moved(call: &Call, file_name: &str) -> bool {
     let is_named = call.input.contains(file_name) || call.output.contains(file_name);
     let may_move = match call.tool {
-        Tool::Other => true,
+        Tool::Message | Tool::Script | Tool::Other => true,
         Tool::Shell => MOVES.is_match(&format!("{} {}", call.input, call.output)),
         Tool::Edit | Tool::Look => false,
     };

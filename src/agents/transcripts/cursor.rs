@@ -18,6 +18,12 @@ pub struct Cursor {
     pub(super) next: u64,
     /// A fingerprint of what came just before `next`. It differs once the transcript has been replaced.
     pub(super) mark: u64,
+    /// Where the last turn began, if the next scan is to read it again so as to have it whole.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) turn_start: Option<u64>,
+    /// That turn is the transcript's first, or none has begun yet.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_at_first_turn: bool,
     /// A file's inode, size and time of change, if nothing in it is waiting to be read.
     pub(super) read_whole: Option<(u64, u64, Time)>,
     /// At least one line was in a known format.
@@ -26,9 +32,17 @@ pub struct Cursor {
     /// Messages in a format that is not known, since the last in one that is.
     pub(super) foreign_messages: u32,
     pub(super) conversation: Conversation,
+    /// The agent's folder, which some formats name only in their first line.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) cwd: Option<String>,
 }
 
 impl Cursor {
+    /// Returns the position from which the next scan reads.
+    pub(super) fn start(&self) -> u64 {
+        self.turn_start.unwrap_or(self.next)
+    }
+
     /// Whether the transcript is in an unknown format, or has changed to one.
     pub(super) fn is_foreign(&self) -> bool {
         (self.has_foreign_lines && !self.is_known) || self.foreign_messages >= 2

@@ -154,7 +154,7 @@ impl Scan<'_> {
                 cursor = Cursor { conversation, ..Cursor::default() };
             }
             if cursor.next.cast_signed() <= session.last_seq && !self.is_out_of_time() {
-                let start = cursor.next;
+                let start = cursor.start();
                 let mut follower = Follower::new(self, cursor, true, session.changed_at);
                 let take = |record, next| {
                     follower.take(record, next);

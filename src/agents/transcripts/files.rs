@@ -93,7 +93,7 @@ impl Scan<'_> {
             }
         });
 
-        let start = cursor.next;
+        let start = cursor.start();
         let mut follower = Follower::new(self, cursor, is_placed, changed_at);
         if is_compressed(path) {
             follow(&mut follower, decompressed(file.try_clone()?)?, 0)?;
@@ -119,15 +119,16 @@ impl Scan<'_> {
             let Ok(mut file) = File::open(sibling.path()) else { continue };
             // There may have been several rotations. What was read before is known by its id.
             let was_read = earlier.read_whole.is_some_and(|(_, _, last_change)| changed_at <= last_change);
-            let start = if earlier.next > 0 && continues(&file, earlier) {
-                earlier.next
+            let cursor = if earlier.next > 0 && continues(&file, earlier) {
+                earlier.clone()
             } else if was_read || changed_at < self.horizon || !is_rotation_of(&sibling.path(), path) {
                 continue;
             } else {
-                0
+                Cursor { next: 0, turn_start: None, ..earlier.clone() }
             };
 
-            let mut follower = Follower::new(self, Cursor { next: start, ..earlier.clone() }, is_placed, changed_at);
+            let start = cursor.start();
+            let mut follower = Follower::new(self, cursor, is_placed, changed_at);
             if file.seek(SeekFrom::Start(start)).is_ok() {
                 let _ = follow(&mut follower, BufReader::new(file), start);
             }

@@ -3,9 +3,10 @@
 use serde_json::Value;
 
 use super::{
+    call::{Call, Status, Tool},
     json::{field, list, text_of},
     tools,
-    turn::{Call, Entry, Speech, Status, Tool},
+    turn::{Entry, Speech},
 };
 use crate::{model::Time, sources::openclaw::SILENCES, time::TimeReader};
 
@@ -34,6 +35,7 @@ const BOOKKEEPING: &[&str] = &[
     "token_usage_record",
     "compaction",
     "reset",
+    "api-request-blob",
 ];
 
 #[derive(Debug, Default)]

@@ -6,6 +6,8 @@ use std::{
     path::Path,
 };
 
+use serde_json::Value;
+
 use super::{
     database::{AgentDatabase, is_database},
     files,
@@ -14,7 +16,7 @@ use super::{
     turn::{Entry, Turn},
 };
 use crate::{
-    model::setting::ByteSize,
+    model::{Time, setting::ByteSize},
     sources::{Limits, files::cannot_read},
     time::{Span, TimeReader},
     transport::blocking,
@@ -22,6 +24,9 @@ use crate::{
 
 /// Only the end of a turn with more lines than this is read.
 const MOST_LINES: usize = 50_000;
+const MOST_EARLIER_TURNS: usize = 12;
+/// The turns before the last are looked for in no more than this many bytes.
+const MOST_EARLIER_BYTES: u64 = 4 << 20;
 const FOREIGN: &str = "is not a transcript of OpenClaw, Claude Code or Codex, nor lines with `role` and `content`";
 
 #[derive(Default)]
@@ -29,22 +34,55 @@ pub struct LastTurn {
     pub turn: Turn,
     /// The position of the request, which tells this turn from another turn with the same words.
     pub position: u64,
+    /// A few turns before it, the oldest first.
+    pub earlier: Vec<Turn>,
+    /// Lines before those that were read have been left out.
+    is_start_unread: bool,
     is_known: bool,
 }
 
 impl LastTurn {
-    fn take(&mut self, line: Line, position: u64) {
-        self.is_known = true;
+    /// Whether `earlier` has all that came before the turn.
+    pub fn reaches_start(&self) -> bool {
+        self.earlier.first().unwrap_or(&self.turn).is_first
+    }
+
+    /// Takes the transcript's next line. `line` is `None` if it is damaged.
+    fn take(&mut self, line: Option<Line>, position: u64) {
+        let Some(line) = line else { return self.turn.take(Entry::Damage, None) };
+        for entry in line.entries {
+            if matches!(entry, Entry::Request(_)) {
+                self.begin_turn(entry, line.at, position);
+            } else {
+                self.turn.take(entry, line.at);
+            }
+        }
         self.turn.cwd = line.cwd.or(self.turn.cwd.take());
         if let Some(id) = line.conversation {
             self.turn.conversation.id = id;
         }
-        for entry in line.entries {
-            if matches!(entry, Entry::Request(_)) {
-                self.position = position;
-            }
-            self.turn.take(entry, line.at);
+    }
+
+    fn begin_turn(&mut self, request: Entry, at: Option<Time>, position: u64) {
+        let ended = &self.turn;
+        if ended.is_whole || ended.is_damaged || !ended.calls.is_empty() || !ended.answer.is_empty() {
+            self.earlier.push(ended.clone());
         }
+        if self.earlier.len() > MOST_EARLIER_TURNS {
+            self.earlier.remove(0);
+        }
+        self.turn.take(request, at);
+        self.turn.position = position;
+        self.turn.is_first = self.earlier.is_empty() && !self.is_start_unread;
+        self.position = position;
+    }
+
+    /// Reads a line, given as JSON if it is that. Returns `None` if the line is damaged.
+    fn read_line(&mut self, record: Option<Value>, times: &TimeReader) -> Option<Line> {
+        let record = record?;
+        let line = formats::read(&record, times);
+        self.is_known |= line.is_some();
+        line.or_else(|| (!formats::looks_like_a_message(&record)).then(Line::default))
     }
 
     pub async fn read(path: &Path, times: TimeReader) -> Result<LastTurn, String> {
@@ -52,18 +90,16 @@ impl LastTurn {
         if !std::fs::metadata(path).map_err(|error| cannot_read(path, &error))?.is_file() {
             return Err(format!("{} is not a file; name one session's .jsonl, or an agent's database", path.display()));
         }
-        let last = if is_database(path) {
+        let mut last = if is_database(path) {
             of_database(path, &times).await?
         } else {
             let owned = path.to_owned();
             blocking(move || of_file(&owned, &times)).await.map_err(|error| cannot_read(path, &error))?
         };
+        // One file may hold several conversations.
+        last.earlier.retain(|turn| turn.conversation.id == last.turn.conversation.id);
         if last.is_known { Ok(last) } else { Err(format!("{} {FOREIGN}", path.display())) }
     }
-}
-
-fn parse(bytes: &[u8], times: &TimeReader) -> Option<Line> {
-    formats::read(&json::read(bytes)?, times)
 }
 
 /// Reads a compressed file from its start, because it cannot be read backwards.
@@ -77,7 +113,8 @@ fn of_compressed_file(file: File, times: &TimeReader) -> io::Result<LastTurn> {
         if size == 0 {
             return Ok(last);
         }
-        if let Some(line) = parse(&bytes, times) {
+        if !bytes.trim_ascii().is_empty() {
+            let line = last.read_line(json::read(&bytes), times);
             last.take(line, position);
         }
         position += size;
@@ -94,19 +131,31 @@ fn of_file(path: &Path, times: &TimeReader) -> io::Result<LastTurn> {
     let mut last = LastTurn::default();
     let mut first_line = Vec::new();
     lines::read_line(&mut BufReader::new(&file), &mut first_line)?;
-    if let Some(header) = parse(&first_line, times) {
-        last.take(Line { entries: Vec::new(), ..header }, 0);
+    if let Some(header) = last.read_line(json::read(&first_line), times) {
+        last.take(Some(Line { entries: Vec::new(), ..header }), 0);
     }
 
     let mut newest_first = Vec::new();
+    let mut requests = Vec::new();
     lines::read_backwards(&file, |position, bytes| {
-        let Some(line) = parse(bytes, times) else { return true };
-        last.is_known = true;
-        let is_request = line.entries.iter().any(|entry| matches!(entry, Entry::Request(_)));
-        if !line.entries.is_empty() {
+        let is_too_far = requests.first().is_some_and(|last_request| last_request - position > MOST_EARLIER_BYTES);
+        if is_too_far || newest_first.len() >= MOST_LINES {
+            last.is_start_unread = true;
+            return false;
+        }
+        if bytes.trim_ascii().is_empty() {
+            return true;
+        }
+        let line = last.read_line(json::read(bytes), times);
+        if line.iter().flat_map(|line| &line.entries).any(|entry| matches!(entry, Entry::Request(_))) {
+            requests.push(position);
+        }
+        if line.as_ref().is_none_or(|line| !line.entries.is_empty()) {
             newest_first.push((line, position));
         }
-        !is_request && newest_first.len() < MOST_LINES
+        // One request more than is kept shows that the oldest turn that is kept is not the first.
+        last.is_start_unread = requests.len() > MOST_EARLIER_TURNS + 1;
+        !last.is_start_unread
     })?;
 
     for (line, position) in newest_first.into_iter().rev() {
@@ -122,10 +171,9 @@ async fn of_database(path: &Path, times: &TimeReader) -> Result<LastTurn, String
     let Some(mut agent) = AgentDatabase::open(path, limits).await? else { return Ok(last) };
     let Some(session) = agent.sessions().await?.pop() else { return Ok(last) };
 
-    let take = |record: Option<serde_json::Value>, next| {
-        if let Some(line) = record.and_then(|record| formats::read(&record, times)) {
-            last.take(line, next);
-        }
+    let take = |record, next| {
+        let line = last.read_line(record, times);
+        last.take(line, next);
         true
     };
     agent.events(&session.id, 0, take).await?;

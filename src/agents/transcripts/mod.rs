@@ -1,5 +1,6 @@
 //! Agents' transcripts, read incrementally into turns.
 
+mod call;
 mod cursor;
 mod database;
 mod files;
@@ -8,10 +9,12 @@ mod formats;
 mod json;
 mod last_turn;
 mod lines;
+mod parts;
 mod scan_state;
 mod tools;
 mod topic;
 mod turn;
+mod whole_turns;
 
 use std::{
     collections::HashMap,
@@ -21,11 +24,13 @@ use std::{
 
 use serde::Deserialize;
 
+pub use call::{Call, Status, Tool};
 pub use cursor::Cursors;
 pub use last_turn::LastTurn;
+pub use scan_state::Delivery;
 pub use tools::{output_ends, todos};
 pub use topic::{Topic, Vocabulary, is_han};
-pub use turn::{Call, Conversation, Status, Tool, Turn};
+pub use turn::{Conversation, Turn};
 
 use self::{
     database::{cursors_of_database, is_database},
@@ -55,6 +60,7 @@ pub struct ScanRequest<'a> {
     pub began: Time,
     /// Words from before this, that nothing has followed, ended their turn.
     pub settled_before: Time,
+    pub delivery: Delivery,
     /// Gets each turn, or part of one, and the time at which its transcript last changed.
     pub each: &'a mut dyn FnMut(&Turn, Time),
 }
@@ -134,8 +140,8 @@ fn find(pattern: &Pattern, limits: Limits) -> Result<(Found, bool), String> {
 /// Reads what is new in the transcripts that match the pattern. It blocks, and when time runs out it returns how far
 /// it got.
 pub fn scan(pattern: &Pattern, times: TimeReader, limits: Limits, wanted: ScanRequest<'_>) -> Result<Scanned, String> {
-    let ScanRequest { earlier, horizon, began, settled_before, each } = wanted;
-    let mut scan = Scan { each, horizon, settled_before, times, limits, is_cut_short: false };
+    let ScanRequest { earlier, horizon, began, settled_before, delivery, each } = wanted;
+    let mut scan = Scan { each, delivery, horizon, settled_before, times, limits, is_cut_short: false };
     let (found, is_openclaw) = find(pattern, limits)?;
 
     // A file that is gone may have been rotated with lines unread.

@@ -6,8 +6,9 @@ use regex::Regex;
 use serde_json::Value;
 
 use super::{
+    call::{Call, CallResult, Status, Tool},
     json::{field, list, text_of},
-    turn::{Call, Entry, Speech, Status, Todo, Tool},
+    turn::{Entry, Speech, Todo},
 };
 
 /// This many bytes are kept of each end of a long input or output.
@@ -82,6 +83,7 @@ fn edited_paths(arguments: &Value) -> Vec<String> {
 /// Reads a tool call. A tool that only keeps todos, polls or speaks gives an entry of that kind instead.
 pub fn call(id: &str, name: &str, arguments: &Value) -> Option<Entry> {
     let id = id.to_owned();
+    let own_name = name.to_owned();
     let name = name.to_ascii_lowercase();
     let tool = match name.as_str() {
         "todowrite" => return Some(Entry::Todos(todos(&arguments["todos"]))),
@@ -125,7 +127,8 @@ pub fn call(id: &str, name: &str, arguments: &Value) -> Option<Entry> {
         _ => tool == Tool::Shell && schedules_by_command(&input),
     };
     let paths = if tool == Tool::Edit { edited_paths(arguments) } else { Vec::new() };
-    Some(Entry::Call(Call { id, tool, input, paths, schedules, ..Call::default() }))
+    let action = field(arguments, &["action"]).unwrap_or_default().to_owned();
+    Some(Entry::Call(Call { id, name: own_name, action, tool, input, paths, schedules, ..Call::default() }))
 }
 
 /// An exit status that a runtime has put before or after a command's output.
@@ -149,10 +152,12 @@ pub fn result(id: &str, content: &Value, exit: Option<i64>, is_error: Option<boo
     let status = match (exit.or_else(|| stated_exit(&output)), is_error) {
         (Some(code), _) => Status::of_exit(code),
         (None, Some(true)) => Status::Failed(None),
-        (None, Some(false)) if !is_running => Status::Succeeded,
-        (None, _) => Status::Unknown,
+        (None, _) if is_running => Status::Running,
+        (None, Some(false)) => Status::Succeeded,
+        (None, None) => Status::Unknown,
     };
-    Entry::Result { id: id.to_owned(), status, output }
+    let timed_out = status.has_failed() && output.contains("timed out");
+    Entry::Result { id: id.to_owned(), result: CallResult { status, timed_out, output } }
 }
 
 pub fn output_ends(output: &str) -> String {

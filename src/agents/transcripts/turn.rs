@@ -1,8 +1,12 @@
 //! One turn of a conversation, whichever runtime wrote it down.
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
-use super::topic::{Topic, is_nudge};
+use super::{
+    call::{Call, CallResult, Status},
+    topic::{Topic, is_nudge},
+};
 use crate::model::Time;
 
 /// A turn that is longer loses its oldest calls.
@@ -14,6 +18,10 @@ pub struct Turn {
     pub conversation: Conversation,
     pub request: String,
     pub requested_at: Option<Time>,
+    /// Where the request is in the transcript.
+    pub position: u64,
+    /// The transcript has nothing before this turn's request.
+    pub is_first: bool,
     pub todos: Vec<Todo>,
     pub calls: Vec<Call>,
     /// What the agent said after its last call.
@@ -26,6 +34,8 @@ pub struct Turn {
     pub active_at: Option<Time>,
     /// `calls` has all that the turn did.
     pub is_whole: bool,
+    /// A line of the turn is broken, or is a message in an unknown format. Such a turn is not whole either.
+    pub is_damaged: bool,
     pub cwd: Option<String>,
 }
 
@@ -66,49 +76,6 @@ impl Todo {
     }
 }
 
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Call {
-    pub id: String,
-    pub tool: Tool,
-    /// The command, or the text among the arguments. The middle of a long one is left out.
-    pub input: String,
-    /// The files that it writes, as it names them.
-    pub paths: Vec<String>,
-    pub schedules: bool,
-    pub status: Status,
-    /// The output. The middle of a long one is left out.
-    pub output: String,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub enum Tool {
-    Shell,
-    Edit,
-    /// Reads or searches, and changes nothing.
-    Look,
-    /// A subagent, or a tool that may have done anything.
-    #[default]
-    Other,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub enum Status {
-    #[default]
-    Unknown,
-    Succeeded,
-    Failed(Option<i64>),
-}
-
-impl Status {
-    pub fn of_exit(code: i64) -> Status {
-        if code == 0 { Status::Succeeded } else { Status::Failed(Some(code)) }
-    }
-
-    pub fn has_failed(self) -> bool {
-        matches!(self, Status::Failed(_))
-    }
-}
-
 /// How something said stands to what was said just before it.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Speech {
@@ -134,8 +101,7 @@ pub enum Entry {
     },
     Result {
         id: String,
-        status: Status,
-        output: String,
+        result: CallResult,
     },
     Todos(Vec<Todo>),
     NewTodo(Todo),
@@ -146,6 +112,8 @@ pub enum Entry {
     /// What was said is not the turn's last word: a hook sent it back, or the user cut it off.
     Unsaid,
     End,
+    /// A line is broken, or is a message in an unknown format.
+    Damage,
 }
 
 /// A gateway puts the channel, the sender and the time in brackets before every request.
@@ -154,6 +122,14 @@ fn without_envelope(request: &str) -> &str {
 }
 
 impl Turn {
+    /// Returns what tells this turn from all others. It is the same at every scan, and holds none of the turn's text.
+    pub fn key(&self) -> String {
+        // A runtime may copy a turn to another position, but it keeps the time.
+        let place = self.requested_at.map_or(self.position.cast_signed(), |at| at.timestamp_millis());
+        let digest = Sha256::digest(format!("{}\n{place}\n{}", self.conversation.id, self.request));
+        digest[..6].iter().map(|byte| format!("{byte:02x}")).collect()
+    }
+
     /// Whether this entry shows that the turn so far has ended.
     pub(super) fn is_ended_by(&self, entry: &Entry) -> bool {
         match entry {
@@ -207,12 +183,12 @@ impl Turn {
             Entry::Poll { id, handle } => {
                 self.answer.clear();
                 // The running command takes the poll's id, so that the poll's result concludes it.
-                let is_polled = |call: &&mut Call| call.status == Status::Unknown && call.output.contains(&handle);
+                let is_polled = |call: &&mut Call| call.status == Status::Running && call.output.contains(&handle);
                 if let Some(call) = self.calls.iter_mut().rev().find(is_polled) {
                     call.id = id;
                 }
             }
-            Entry::Result { id, status, output } => self.conclude(&id, status, output),
+            Entry::Result { id, result } => self.conclude(&id, result),
             Entry::Todos(todos) => {
                 self.answer.clear();
                 self.todos = todos;
@@ -231,6 +207,10 @@ impl Turn {
             }
             Entry::Unsaid => self.answer.clear(),
             Entry::End => return,
+            Entry::Damage => {
+                self.is_damaged = true;
+                self.is_whole = false;
+            }
         }
         self.active_at = at.or(self.active_at);
     }
@@ -256,15 +236,14 @@ impl Turn {
     }
 
     /// Records the result of the call with this id.
-    fn conclude(&mut self, id: &str, status: Status, output: String) {
+    fn conclude(&mut self, id: &str, result: CallResult) {
         // A task's number is given only in the result of the call that made it.
         if let Some(todo) = self.todos.iter_mut().find(|todo| !id.is_empty() && todo.id == id) {
-            let number = output.split('#').nth(1).unwrap_or_default();
+            let number = result.output.split('#').nth(1).unwrap_or_default();
             todo.id = number.chars().take_while(char::is_ascii_alphanumeric).collect();
         }
-        let Some(call) = self.call(id).filter(|call| call.status == Status::Unknown) else { return };
-        call.status = status;
-        call.output = output;
+        let Some(call) = self.call(id).filter(|call| call.status.is_open()) else { return };
+        call.conclude(result);
         if call.schedules && !self.calls.iter().any(|call| call.schedules && !call.status.has_failed()) {
             self.conversation.scheduled = None;
         }

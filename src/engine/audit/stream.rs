@@ -53,6 +53,7 @@ pub(super) async fn follow_stream(
             horizon: start.horizon,
             began: start.began,
             settled_before,
+            delivery: transcripts::Delivery::Parts,
             each: &mut send,
         };
         transcripts::scan(&pattern, times, limits, wanted)
