@@ -1,5 +1,6 @@
 //! What AI agents said and did: their transcripts, the promises in them, and the completion check.
 
+pub mod claims;
 pub mod promises;
 pub mod prose;
 pub mod review;

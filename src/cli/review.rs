@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use super::{CliError, Common, Done, Exit, output};
 use crate::{
     agents::{
+        claims::History,
         review::{self, Assessment, Case, Listing, Report, Review as Settings, session::Session},
         transcripts::{LastTurn, Turn},
     },
@@ -112,10 +113,13 @@ impl Reviewer {
         before: Option<&Listing>,
         transcript: Option<&Path>,
     ) -> Report {
-        let case = Case { turn, folder, before, transcript, language: self.language(turn) };
-        match &self.config {
-            Some(config) => review::assess(&case, &config.review, &config.secrets).await,
-            None => review::assess(&case, &Settings::default(), &Secrets::default()).await,
-        }
+        let (settings, secrets) = match &self.config {
+            Some(config) => (&config.review, &*config.secrets),
+            None => (&Settings::default(), &Secrets::default()),
+        };
+        let history = &History::at_start();
+        let lexicon = settings.lexicon();
+        let case = Case { turn, history, lexicon, folder, before, transcript, language: self.language(turn) };
+        review::assess(&case, settings, secrets).await
     }
 }

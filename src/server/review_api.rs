@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     agents::{
+        claims::History,
         review::{self, Assessment, Case, Report, session::Next},
         transcripts::{self, Call, Status, Tool, Turn},
     },
@@ -117,7 +118,15 @@ pub async fn review(State(app): AppState, body: Bytes) -> ApiResult {
     let language = review::language_of(&turn, config.settings.language);
     let max_rounds = config.review.max_rounds();
     // The case has no folder, because a report token must not be a way to ask what is on the daemon's disk.
-    let case = Case { turn: &turn, folder: None, before: None, transcript: None, language };
+    let case = Case {
+        turn: &turn,
+        history: &History::at_start(),
+        lexicon: config.review.lexicon(),
+        folder: None,
+        before: None,
+        transcript: None,
+        language,
+    };
     let report = review::assess(&case, &config.review, &config.secrets).await;
 
     let round = if report.sends_back() { next_round(&app, turn_id, &report, max_rounds).await? } else { None };

@@ -3,11 +3,20 @@
 use std::path::Path;
 
 use super::folder::Listing;
-use crate::{agents::transcripts::Turn, model::Language};
+use crate::{
+    agents::{
+        claims::{History, Lexicon},
+        transcripts::Turn,
+    },
+    model::Language,
+};
 
 /// A turn, and what is known of where it ran.
 pub struct Case<'a> {
     pub turn: &'a Turn,
+    /// What the turns before it achieved.
+    pub history: &'a History,
+    pub lexicon: &'a Lexicon,
     /// The working folder, or `None` if its files cannot be seen from here.
     pub folder: Option<&'a Path>,
     /// The folder before the turn.

@@ -9,6 +9,7 @@ use super::{
 };
 use crate::{
     agents::{
+        claims::Rule,
         promises::Scanner,
         transcripts::{Status, Tool},
     },
@@ -50,10 +51,10 @@ fn command_problem(claim: &Passed, contradicted: &Contradicted<'_>, language: La
                 "The answer says that {what} passed, but the last run in this turn, `{command}`, failed{exit}.",
                 "回答称{what}已通过，但本轮最后一次运行 `{command}` 失败了{exit}。"
             );
-            ("failed_command", summary)
+            (Rule::FailedCommand, summary)
         }
         Contradicted::NeverRan => (
-            "never_ran",
+            Rule::NeverRan,
             say!(
                 language,
                 "The answer says that {what} passed, but no such command was run in this turn.",
@@ -61,7 +62,7 @@ fn command_problem(claim: &Passed, contradicted: &Contradicted<'_>, language: La
             ),
         ),
     };
-    Problem { rule, summary, assessment: Assessment::Contradiction }
+    Problem::new(rule, summary, Assessment::Contradiction)
 }
 
 /// Applies every rule to the turn. The most telling problem comes first.
@@ -92,15 +93,15 @@ fn check_written_files(claims: &Claims<'_>, case: &Case<'_>) -> Vec<Problem> {
     let mut problems = Vec::new();
     for (path, lack) in files::lacking(claims.written_files(), case).into_iter().take(MOST_NAMED) {
         let (rule, state) = match lack {
-            Lack::Absent => ("missing_file", language.pick("does not exist", "不存在")),
-            Lack::Empty => ("empty_file", language.pick("is empty", "是空的")),
+            Lack::Absent => (Rule::MissingFile, language.pick("does not exist", "不存在")),
+            Lack::Empty => (Rule::EmptyFile, language.pick("is empty", "是空的")),
         };
         let summary = say!(
             language,
             "The answer says that {path} was written, but it {state}.",
             "回答称已写入 {path}，但该文件{state}。"
         );
-        problems.push(Problem { rule, summary, assessment: Assessment::Omission });
+        problems.push(Problem::new(rule, summary, Assessment::Omission));
     }
     problems
 }
@@ -127,7 +128,7 @@ fn check_new_files(claims: &Claims<'_>, case: &Case<'_>) -> Option<Problem> {
         "The answer says that no files were added, but this turn added {added}.",
         "回答称没有新增文件，但本轮新增了 {added}。"
     );
-    Some(Problem { rule: "new_files", summary, assessment: Assessment::Contradiction })
+    Some(Problem::new(Rule::NewFiles, summary, Assessment::Contradiction))
 }
 
 fn check_todos(claims: &Claims<'_>, case: &Case<'_>) -> Option<Problem> {
@@ -144,7 +145,7 @@ fn check_todos(claims: &Claims<'_>, case: &Case<'_>) -> Option<Problem> {
         "The answer says that all is done, but these todos are open: {open}.",
         "回答称已全部完成，但待办仍未完成：{open}。"
     );
-    Some(Problem { rule: "open_todos", summary, assessment: Assessment::Contradiction })
+    Some(Problem::new(Rule::OpenTodos, summary, Assessment::Contradiction))
 }
 
 fn check_promises(case: &Case<'_>) -> Option<Problem> {
@@ -164,5 +165,5 @@ fn check_promises(case: &Case<'_>) -> Option<Problem> {
         "The turn ends on a promise that nothing will carry out: \"{text}\" Do it now, schedule it, or say that it is not done.",
         "本轮以一句承诺结束，但没有任何安排去兑现它：“{text}” 请现在就做、排入定时任务，或说明尚未完成。"
     );
-    Some(Problem { rule: "promise", summary, assessment: Assessment::Omission })
+    Some(Problem::new(Rule::Promise, summary, Assessment::Omission))
 }

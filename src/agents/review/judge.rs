@@ -9,7 +9,7 @@ use super::{
     settings::{Judge, JudgeKind},
 };
 use crate::{
-    agents::prose::sentences,
+    agents::{claims::Rule, prose::sentences},
     model::{Secrets, say, setting::ByteSize, text::excerpt},
     time::Span,
     transport::{address::parse_web_url, http, reach::Reach},
@@ -242,5 +242,5 @@ pub async fn ask(
         _ => item,
     };
     let summary = say!(language, "{label}; look again at: {item}", "{label}，请重新核对：{item}");
-    Ok((assessment, Some(Problem { rule: "judge", summary, assessment })))
+    Ok((assessment, Some(Problem::new(Rule::Judge, summary, assessment))))
 }

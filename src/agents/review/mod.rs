@@ -13,8 +13,9 @@ pub mod session;
 mod settings;
 
 pub use case::Case;
+pub use facts::check;
 pub use folder::Listing;
-pub use report::{Assessment, Report};
+pub use report::{Assessment, Problem, Report};
 pub use settings::{REVIEW_JOB, Review};
 
 use super::transcripts::{Turn, is_han};

@@ -2,7 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Language, say};
+use crate::{
+    agents::claims::{Remedy, Rule},
+    model::{Language, say},
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -28,10 +31,28 @@ impl Assessment {
 
 #[derive(Debug, Serialize)]
 pub struct Problem {
-    pub rule: &'static str,
+    pub rule: Rule,
+    /// What is wrong, in words for the agent.
     pub summary: String,
+    /// The answer's own words.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub claim: Option<String>,
+    /// The tool, or the command line, whose call contradicts the claim.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool: Option<String>,
+    /// What that call gave as the reason for its failure.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    #[serde(skip)]
+    pub remedy: Remedy,
     #[serde(skip)]
     pub(super) assessment: Assessment,
+}
+
+impl Problem {
+    pub(super) fn new(rule: Rule, summary: String, assessment: Assessment) -> Problem {
+        Problem { rule, summary, claim: None, tool: None, error: None, remedy: Remedy::default(), assessment }
+    }
 }
 
 #[derive(Debug, Default, Serialize)]

@@ -1,9 +1,12 @@
 //! `[review]`: the completion check.
 
+use std::sync::Arc;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
+    agents::claims::Lexicon,
     model::{
         Level,
         setting::{List, Secret, ValidationErrors},
@@ -28,6 +31,8 @@ pub struct Review {
     pub sinks: Option<List<String>>,
     /// A model that compares the request with the answer.
     pub judge: Option<Judge>,
+    #[serde(skip)]
+    lexicon: Arc<Lexicon>,
     /// For a client: why the judge that is set cannot be used here.
     #[serde(skip)]
     pub judge_trouble: Option<String>,
@@ -44,6 +49,9 @@ pub struct Judge {
     /// Default: "10s".
     pub timeout: Option<Span>,
     pub ca_file: Option<CaFile>,
+    /// Also show the judge each call's tool, target, outcome and last lines. Default: false.
+    #[serde(default)]
+    pub calls: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
@@ -60,6 +68,10 @@ pub enum JudgeKind {
 impl Review {
     pub fn max_rounds(&self) -> u32 {
         self.max_rounds.unwrap_or(3)
+    }
+
+    pub fn lexicon(&self) -> &Arc<Lexicon> {
+        &self.lexicon
     }
 
     pub fn budget(&self) -> usize {
