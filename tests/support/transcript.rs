@@ -18,6 +18,14 @@ impl Format {
     pub const ALL: [Format; 5] = [Format::Claude, Format::Codex, Format::OldCodex, Format::OpenClaw, Format::Plain];
 }
 
+/// A call that one of OpenClaw's wrappers makes.
+pub struct InnerCall {
+    pub name: &'static str,
+    pub arguments: Value,
+    pub output: String,
+    pub details: Value,
+}
+
 pub struct Transcript {
     format: Format,
     session: String,
@@ -123,8 +131,7 @@ impl Transcript {
     }
 
     pub fn calls(&mut self, name: &str, arguments: Value, exit: i32, output: &str) -> &mut Self {
-        self.calls += 1;
-        let id = format!("c{}", self.calls);
+        let id = self.next_call_id();
         match self.format {
             Format::Claude => {
                 self.claude("assistant", json!([{ "type": "tool_use", "id": id, "name": name, "input": arguments }]));
@@ -146,11 +153,8 @@ impl Transcript {
                 self.codex("response_item", json!({ "type": "function_call_output", "call_id": id, "output": output }));
             }
             Format::OpenClaw => {
-                let content = json!([{ "type": "toolCall", "id": id, "name": name, "arguments": arguments }]);
-                self.openclaw(json!({ "role": "assistant", "content": content, "stopReason": "toolUse" }));
-                let (content, details) =
-                    (json!([{ "type": "text", "text": output }]), json!({ "status": "completed", "exitCode": exit }));
-                self.openclaw(json!({ "role": "toolResult", "toolCallId": id, "content": content, "details": details, "isError": false }));
+                self.openclaw_call(&id, name, &arguments);
+                self.openclaw_result(&id, false, output, json!({ "status": "completed", "exitCode": exit }));
             }
             Format::Plain => {
                 let call = json!({ "id": id, "function": { "name": name, "arguments": arguments.to_string() } });
@@ -169,6 +173,111 @@ impl Transcript {
             Format::OpenClaw | Format::Plain => ("exec", json!(command)),
         };
         self.calls(name, json!({ "command": command }), exit, output)
+    }
+
+    /// Adds a line as it is, but for its time.
+    pub fn line(&mut self, line: Value) -> &mut Self {
+        self.add(line);
+        self
+    }
+
+    fn next_call_id(&mut self) -> String {
+        self.calls += 1;
+        format!("c{}", self.calls)
+    }
+
+    /// Calls a tool that has no exit code. `is_error` is whether the runtime marks the result as a failure.
+    pub fn uses(&mut self, name: &str, arguments: Value, is_error: bool, output: &str) -> &mut Self {
+        let id = self.next_call_id();
+        match self.format {
+            Format::Claude => {
+                self.claude("assistant", json!([{ "type": "tool_use", "id": id, "name": name, "input": arguments }]));
+                let result =
+                    json!({ "type": "tool_result", "tool_use_id": id, "is_error": is_error, "content": output });
+                self.claude("user", json!([result]));
+            }
+            Format::Codex | Format::OldCodex => {
+                let call =
+                    json!({ "type": "function_call", "name": name, "call_id": id, "arguments": arguments.to_string() });
+                self.codex("response_item", call);
+                // These results have no flag, so a failure is stated in the text.
+                let output = if is_error { format!("tool call error: {output}") } else { output.to_owned() };
+                self.codex("response_item", json!({ "type": "function_call_output", "call_id": id, "output": output }));
+            }
+            Format::OpenClaw => {
+                self.openclaw_call(&id, name, &arguments);
+                self.openclaw_result(&id, is_error, output, json!({}));
+            }
+            Format::Plain => {
+                let call = json!({ "id": id, "function": { "name": name, "arguments": arguments.to_string() } });
+                self.add(json!({ "role": "assistant", "content": null, "tool_calls": [call] }));
+                let mut result = json!({ "role": "tool", "tool_call_id": id, "content": output });
+                if is_error {
+                    result["is_error"] = true.into();
+                }
+                self.add(result);
+            }
+        }
+        self
+    }
+
+    fn openclaw_call(&mut self, id: &str, name: &str, arguments: &Value) {
+        let content = json!([{ "type": "toolCall", "id": id, "name": name, "arguments": arguments }]);
+        self.openclaw(json!({ "role": "assistant", "content": content, "stopReason": "toolUse" }));
+    }
+
+    fn openclaw_result(&mut self, id: &str, is_error: bool, output: &str, details: Value) {
+        let content = json!([{ "type": "text", "text": output }]);
+        self.openclaw(
+            json!({ "role": "toolResult", "toolCallId": id, "content": content, "details": details, "isError": is_error }),
+        );
+    }
+
+    /// Calls a tool of OpenClaw's whose result says how it went in its `details` alone.
+    pub fn uses_with_details(&mut self, name: &str, arguments: Value, output: &str, details: Value) -> &mut Self {
+        let id = self.next_call_id();
+        self.openclaw_call(&id, name, &arguments);
+        self.openclaw_result(&id, false, output, details);
+        self
+    }
+
+    /// Calls one of OpenClaw's wrappers, `tool_call` or `exec` with `code`, which makes the inner calls and then ends
+    /// with this error, if any.
+    pub fn wraps(&mut self, wrapper: &str, arguments: Value, inner: &[InnerCall], error: Option<&str>) -> &mut Self {
+        let id = self.next_call_id();
+        self.openclaw_call(&id, wrapper, &arguments);
+        for (number, call) in inner.iter().enumerate() {
+            let details = json!({
+                "parentToolCallId": id,
+                "toolCallId": format!("{id}:{number}"),
+                "toolName": call.name,
+                "input": call.arguments,
+                "result": { "content": [{ "type": "text", "text": call.output }], "details": call.details },
+                "isError": call.details["status"] == "error",
+            });
+            let kind = "openclaw.nested-tool.v1";
+            self.openclaw(json!({ "role": "custom", "customType": kind, "content": "", "details": details }));
+        }
+        let details = match error {
+            Some(error) => json!({ "status": "error", "error": error }),
+            None => json!({ "status": "completed" }),
+        };
+        self.openclaw_result(&id, error.is_some(), &details.to_string(), details);
+        self
+    }
+
+    /// Runs a script of Codex's, during which these items complete.
+    pub fn scripts(&mut self, code: &str, items: &[Value], output: &str) -> &mut Self {
+        let id = self.next_call_id();
+        self.codex(
+            "response_item",
+            json!({ "type": "custom_tool_call", "name": "exec", "call_id": id, "input": code }),
+        );
+        for item in items {
+            self.codex("event_msg", json!({ "type": "item_completed", "item": item }));
+        }
+        self.codex("response_item", json!({ "type": "custom_tool_call_output", "call_id": id, "output": output }));
+        self
     }
 
     /// The lines that have been added since this was last called.

@@ -1,5 +1,7 @@
 //! The record of one tool call, whichever runtime made it.
 
+use super::{results::output_ends, turn::Entry};
+
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Call {
     pub id: String,
@@ -16,26 +18,66 @@ pub struct Call {
     pub paths: Vec<String>,
     pub schedules: bool,
     pub status: Status,
-    /// The caller gave up waiting. The call counts as failed, and yet it may have had its effect.
+    /// The caller gave up waiting. Whatever its status, the call may have had its effect.
     pub timed_out: bool,
     /// The output, or the error that it states. The middle of a long one is left out.
     pub output: String,
+    /// What the runtime calls the work that went on in the background. Polls and notifications name it.
+    pub handle: String,
+    /// How many of a script's own calls have no record.
+    pub unrecorded_calls: usize,
 }
 
 impl Call {
-    pub(super) fn conclude(&mut self, result: CallResult) {
-        self.status = result.status;
+    /// Takes the call's result, or a later word on a call that was running.
+    pub(super) fn conclude(&mut self, mut result: CallResult) {
+        // What a command prints or a file holds is not the tool's own word, so it cannot overrule the runtime.
+        let is_own_word = !matches!(self.tool, Tool::Shell | Tool::Look) || result.status == Status::Unknown;
+        if let Some(failure) = result.stated_failure.take().filter(|_| is_own_word) {
+            result = *failure;
+        }
+
+        let was_running = self.status == Status::Running;
+        self.status = match (result.status, self.tool) {
+            // It is the poll that failed, as when the runtime has forgotten the handle.
+            (Status::Failed(None), Tool::Shell) if was_running && !result.timed_out => Status::Unknown,
+            // A script ends well whatever became of its calls.
+            (Status::Succeeded, Tool::Script) => Status::Unknown,
+            // Only a command can fail without saying so.
+            (Status::Unknown, Tool::Edit | Tool::Look | Tool::Message | Tool::Other) if !result.timed_out => {
+                Status::Succeeded
+            }
+            (status, _) => status,
+        };
         self.timed_out = result.timed_out;
-        self.output = result.output;
+        self.schedules |= result.reports_back;
+        // A poll gives only what is new since the last one.
+        self.output =
+            if was_running { output_ends(&format!("{}\n{}", self.output, result.output)) } else { result.output };
+        if self.handle.is_empty() {
+            self.handle = result.handle;
+        }
     }
 }
 
-/// What a transcript says of how a call went. `Call` describes the fields.
+/// What a transcript says of how a call went. `Call` describes the fields of the same name.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct CallResult {
     pub status: Status,
     pub timed_out: bool,
     pub output: String,
+    pub handle: String,
+    /// The work goes on in the background, and the runtime will wake the agent when it ends.
+    pub reports_back: bool,
+    /// The result as it is if the output's own word counts: the runtime marks no failure, but the output states one.
+    pub stated_failure: Option<Box<CallResult>>,
+}
+
+impl CallResult {
+    /// Makes this the result of the call with this id.
+    pub fn of(self, id: &str) -> Entry {
+        Entry::Result { id: id.to_owned(), result: self }
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::turn::Conversation;
+use super::{formats::LineKind, turn::Conversation};
 use crate::model::Time;
 
 /// The cursors of a job, keyed by `FILE` or by `DATABASE#SESSION`.
@@ -41,6 +41,17 @@ impl Cursor {
     /// Returns the position from which the next scan reads.
     pub(super) fn start(&self) -> u64 {
         self.turn_start.unwrap_or(self.next)
+    }
+
+    /// Notes what a line shows about the transcript's format.
+    pub(super) fn count(&mut self, kind: LineKind, has_entries: bool) {
+        self.is_known |= kind == LineKind::Known;
+        self.has_foreign_lines |= kind != LineKind::Known;
+        match kind {
+            LineKind::Known if has_entries => self.foreign_messages = 0,
+            LineKind::ForeignMessage => self.foreign_messages += 1,
+            LineKind::Known | LineKind::Foreign => {}
+        }
     }
 
     /// Whether the transcript is in an unknown format, or has changed to one.

@@ -3,13 +3,13 @@
 use std::{collections::HashMap, io::Read, path::Path};
 
 use futures_util::TryStreamExt;
-use serde_json::Value;
 use sqlx::{AssertSqlSafe, Row};
 
 use super::{
     cursor::{Cursor, Cursors},
     follower::Follower,
-    json, lines,
+    json::{self, Record},
+    lines,
     scan_state::Scan,
     turn::Conversation,
 };
@@ -51,13 +51,13 @@ pub fn cursors_of_database(cursors: &Cursors, path: &Path) -> Cursors {
     own.map(|(name, cursor)| (name.clone(), cursor.clone())).collect()
 }
 
-fn event(row: &sqlx::sqlite::SqliteRow) -> Option<Value> {
+fn event(row: &sqlx::sqlite::SqliteRow) -> Option<Record> {
     let cell = |index| row.try_get_unchecked::<Option<&[u8]>, _>(index).ok().flatten();
     let mut text = cell(1).unwrap_or_default().to_vec();
     if let Some(frame) = cell(2).filter(|_| text.is_empty()) {
         ruzstd::decoding::StreamingDecoder::new(frame).ok()?.take(LARGEST_EVENT).read_to_end(&mut text).ok()?;
     }
-    json::read(&lines::shortened(text))
+    Some(json::read(&lines::shortened(text)))
 }
 
 impl AgentDatabase {
@@ -112,7 +112,7 @@ impl AgentDatabase {
         &mut self,
         session: &str,
         mut next: u64,
-        mut each: impl FnMut(Option<Value>, u64) -> bool,
+        mut each: impl FnMut(&Record, u64) -> bool,
     ) -> Result<(), String> {
         loop {
             let query = sqlx::query(AssertSqlSafe(self.page_query.as_str())).bind(session).bind(next.cast_signed());
@@ -122,7 +122,7 @@ impl AgentDatabase {
                 let seq: i64 = row.try_get(0).map_err(describe)?;
                 next = seq.cast_unsigned() + 1;
                 count += 1;
-                if !each(event(&row), next) {
+                if !each(&event(&row).unwrap_or(Record::LOST), next) {
                     return Ok(());
                 }
             }
@@ -156,7 +156,7 @@ impl Scan<'_> {
             if cursor.next.cast_signed() <= session.last_seq && !self.is_out_of_time() {
                 let start = cursor.start();
                 let mut follower = Follower::new(self, cursor, true, session.changed_at);
-                let take = |record, next| {
+                let take = |record: &Record, next| {
                     follower.take(record, next);
                     !follower.is_out_of_time()
                 };

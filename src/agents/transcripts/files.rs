@@ -43,19 +43,22 @@ fn follow(follower: &mut Follower<'_, '_>, mut from: impl BufRead, mut next: u64
     while !follower.is_out_of_time() {
         let (size, is_ended) = lines::read_line(&mut from, &mut line)?;
         next += size;
+        if size == 0 {
+            break;
+        }
         if !is_ended {
             match json::read_if_whole(&line) {
-                Some(record) => follower.take(Some(record), next),
+                Some(record) => follower.take(&record, next),
                 // Half a line waits for its other half.
                 None if json::is_unfinished(&line) => {}
-                None => follower.take(None, next - size),
+                None => follower.take(&json::Record::LOST, next - size),
             }
             break;
         }
         if line.trim_ascii().is_empty() {
             follower.skip_to(next);
         } else {
-            follower.take(json::read(&line), next);
+            follower.take(&json::read(&line), next);
         }
     }
     Ok(())

@@ -1,10 +1,9 @@
 //! Follows one transcript from where the last scan stopped, and has its entries put together into turns.
 
-use serde_json::Value;
-
 use super::{
     cursor::Cursor,
     formats,
+    json::Record,
     parts::Parts,
     scan_state::{Delivery, Scan},
     turn::{Conversation, Entry, Turn},
@@ -75,23 +74,12 @@ impl<'a, 'b> Follower<'a, 'b> {
         self.reading.cursor.next = next;
     }
 
-    /// Takes the line that starts where the last one ended, and ends at `next`. `record` is `None` if it is not JSON.
-    pub fn take(&mut self, record: Option<Value>, next: u64) {
+    /// Takes the line that starts where the last one ended, and ends at `next`.
+    pub fn take(&mut self, record: &Record, next: u64) {
         let reading = &mut self.reading;
         let position = std::mem::replace(&mut reading.cursor.next, next);
-        let Some(line) = record.as_ref().and_then(|record| formats::read(record, &reading.scan.times)) else {
-            let is_message = record.as_ref().is_some_and(formats::looks_like_a_message);
-            if is_message {
-                reading.cursor.foreign_messages += 1;
-            }
-            if is_message || record.is_none() {
-                self.assembler.take(reading, Entry::Damage, None, position);
-            }
-            reading.cursor.has_foreign_lines = true;
-            return;
-        };
-
-        reading.cursor.is_known = true;
+        let line = formats::read(record, &reading.scan.times);
+        reading.cursor.count(line.kind, !line.entries.is_empty());
         if !self.is_placed {
             if let Some(id) = line.conversation.filter(|id| *id != reading.turn.conversation.id) {
                 self.assembler.hand_over(reading);
@@ -104,7 +92,6 @@ impl<'a, 'b> Follower<'a, 'b> {
             }
         }
         for entry in line.entries {
-            reading.cursor.foreign_messages = 0;
             self.assembler.take(reading, entry, line.at, position);
         }
         if line.cwd.is_some() {

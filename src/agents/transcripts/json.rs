@@ -15,7 +15,21 @@ const BULK: [&str; 5] = ["toolUseResult", "snapshot", "data", "attachment", "nor
 const OPENINGS: [&str; 4] = ["{\"type\"", "{\"timestamp\"", "{\"parentUuid\"", "{\"role\""];
 const MOST_OPENINGS: usize = 40;
 
-struct Record(Value);
+/// What could be read of a line. The value is null if nothing could.
+pub struct Record {
+    pub value: Value,
+    /// Some or all of the line is lost.
+    pub is_damaged: bool,
+}
+
+impl Record {
+    pub const LOST: Record = Record { value: Value::Null, is_damaged: true };
+}
+
+/// Whether this is the type of Claude Code's copies of what it sent to the model. They repeat earlier messages.
+pub fn is_api_request(kind: &str) -> bool {
+    kind.starts_with("api-request")
+}
 
 impl<'de> Deserialize<'de> for Record {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
@@ -30,23 +44,22 @@ impl<'de> Deserialize<'de> for Record {
 
             fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Record, A::Error> {
                 let mut kept = Map::with_capacity(16);
+                let mut is_copy = false;
                 while let Some(key) = fields.next_key::<String>()? {
-                    if BULK.contains(&key.as_str()) {
+                    if is_copy || BULK.contains(&key.as_str()) {
                         fields.next_value::<IgnoredAny>()?;
                     } else {
-                        kept.insert(key, fields.next_value()?);
+                        let value: Value = fields.next_value()?;
+                        is_copy = key == "type" && value.as_str().is_some_and(is_api_request);
+                        kept.insert(key, value);
                     }
                 }
-                Ok(Record(kept.into()))
+                Ok(Record { value: kept.into(), is_damaged: false })
             }
         }
 
         from.deserialize_map(WithoutBulk)
     }
-}
-
-fn parse(bytes: &[u8]) -> Option<Value> {
-    serde_json::from_slice(bytes).ok().map(|Record(record)| record)
 }
 
 /// JavaScript writes half of a surrogate pair where it has cut a text, and serde_json refuses that.
@@ -63,16 +76,16 @@ pub fn is_unfinished(line: &[u8]) -> bool {
     serde_json::from_slice::<Record>(line).is_err_and(|error| error.is_eof())
 }
 
-pub fn read_if_whole(line: &[u8]) -> Option<Value> {
-    parse(line)
+pub fn read_if_whole(line: &[u8]) -> Option<Record> {
+    serde_json::from_slice(line).ok()
 }
 
 /// Parses a line, and saves what it can of a broken one.
 ///
 /// After a crash in the middle of a line, the next one is written straight after its remains.
-pub fn read(line: &[u8]) -> Option<Value> {
-    if let Some(record) = parse(line) {
-        return Some(record);
+pub fn read(line: &[u8]) -> Record {
+    if let Some(record) = read_if_whole(line) {
+        return record;
     }
 
     let text = String::from_utf8_lossy(line);
@@ -81,7 +94,11 @@ pub fn read(line: &[u8]) -> Option<Value> {
         OPENINGS.iter().flat_map(|opening| text.match_indices(opening)).map(|(start, _)| start).collect();
     starts.sort_unstable();
     let later = &starts[starts.len().saturating_sub(MOST_OPENINGS)..];
-    [0].iter().chain(later).find_map(|&start| parse(text[start..].as_bytes()))
+    let saved = [0].iter().chain(later).find_map(|&start| {
+        let record = read_if_whole(text[start..].as_bytes())?;
+        Some(Record { is_damaged: start > 0, ..record })
+    });
+    saved.unwrap_or(Record::LOST)
 }
 
 /// The text of a string, or of the text blocks in a list.
@@ -113,7 +130,7 @@ mod tests {
 
     #[test]
     fn what_can_be_saved_of_a_broken_line_is() {
-        let content = |line: &[u8]| read(line).map(|record| record["content"].as_str().unwrap().to_owned());
+        let content = |line: &[u8]| read(line).value["content"].as_str().map(str::to_owned);
         assert_eq!(content(br#"{"content":"a\ud83d \ud83d\ude00 \\ud83d"}"#).unwrap(), "a? 😀 \\ud83d");
         assert_eq!(content(b"{\"content\":\"a\xff\"}\r").unwrap(), "a\u{fffd}");
         assert_eq!(
@@ -132,7 +149,9 @@ mod tests {
             let [lost, kept] = [lost, kept].map(|text| serde_json::json!({ "role": "assistant", "content": text }));
             let remains = lost.to_string().into_bytes();
             let line = [&remains[..cut.min(remains.len() - 1)], kept.to_string().as_bytes()].concat();
-            assert_eq!(read(&line), Some(kept));
+            let record = read(&line);
+            assert_eq!(record.value, kept);
+            assert_eq!(record.is_damaged, cut > 0);
         });
     }
 }

@@ -6,12 +6,10 @@ use std::{
     path::Path,
 };
 
-use serde_json::Value;
-
 use super::{
     database::{AgentDatabase, is_database},
     files,
-    formats::{self, Line},
+    formats::{self, Line, LineKind},
     json, lines,
     turn::{Entry, Turn},
 };
@@ -47,9 +45,8 @@ impl LastTurn {
         self.earlier.first().unwrap_or(&self.turn).is_first
     }
 
-    /// Takes the transcript's next line. `line` is `None` if it is damaged.
-    fn take(&mut self, line: Option<Line>, position: u64) {
-        let Some(line) = line else { return self.turn.take(Entry::Damage, None) };
+    /// Takes the transcript's next line.
+    fn take(&mut self, line: Line, position: u64) {
         for entry in line.entries {
             if matches!(entry, Entry::Request(_)) {
                 self.begin_turn(entry, line.at, position);
@@ -77,12 +74,11 @@ impl LastTurn {
         self.position = position;
     }
 
-    /// Reads a line, given as JSON if it is that. Returns `None` if the line is damaged.
-    fn read_line(&mut self, record: Option<Value>, times: &TimeReader) -> Option<Line> {
-        let record = record?;
-        let line = formats::read(&record, times);
-        self.is_known |= line.is_some();
-        line.or_else(|| (!formats::looks_like_a_message(&record)).then(Line::default))
+    /// Reads a line, and notes whether it shows the file to be a transcript.
+    fn read_line(&mut self, record: &json::Record, times: &TimeReader) -> Line {
+        let line = formats::read(record, times);
+        self.is_known |= line.kind == LineKind::Known;
+        line
     }
 
     pub async fn read(path: &Path, times: TimeReader) -> Result<LastTurn, String> {
@@ -114,7 +110,7 @@ fn of_compressed_file(file: File, times: &TimeReader) -> io::Result<LastTurn> {
             return Ok(last);
         }
         if !bytes.trim_ascii().is_empty() {
-            let line = last.read_line(json::read(&bytes), times);
+            let line = last.read_line(&json::read(&bytes), times);
             last.take(line, position);
         }
         position += size;
@@ -131,9 +127,8 @@ fn of_file(path: &Path, times: &TimeReader) -> io::Result<LastTurn> {
     let mut last = LastTurn::default();
     let mut first_line = Vec::new();
     lines::read_line(&mut BufReader::new(&file), &mut first_line)?;
-    if let Some(header) = last.read_line(json::read(&first_line), times) {
-        last.take(Some(Line { entries: Vec::new(), ..header }), 0);
-    }
+    let header = last.read_line(&json::read(&first_line), times);
+    last.take(Line { entries: Vec::new(), ..header }, 0);
 
     let mut newest_first = Vec::new();
     let mut requests = Vec::new();
@@ -146,11 +141,11 @@ fn of_file(path: &Path, times: &TimeReader) -> io::Result<LastTurn> {
         if bytes.trim_ascii().is_empty() {
             return true;
         }
-        let line = last.read_line(json::read(bytes), times);
-        if line.iter().flat_map(|line| &line.entries).any(|entry| matches!(entry, Entry::Request(_))) {
+        let line = last.read_line(&json::read(bytes), times);
+        if line.entries.iter().any(|entry| matches!(entry, Entry::Request(_))) {
             requests.push(position);
         }
-        if line.as_ref().is_none_or(|line| !line.entries.is_empty()) {
+        if !line.entries.is_empty() {
             newest_first.push((line, position));
         }
         // One request more than is kept shows that the oldest turn that is kept is not the first.
@@ -171,7 +166,7 @@ async fn of_database(path: &Path, times: &TimeReader) -> Result<LastTurn, String
     let Some(mut agent) = AgentDatabase::open(path, limits).await? else { return Ok(last) };
     let Some(session) = agent.sessions().await?.pop() else { return Ok(last) };
 
-    let take = |record, next| {
+    let take = |record: &json::Record, next| {
         let line = last.read_line(record, times);
         last.take(line, next);
         true

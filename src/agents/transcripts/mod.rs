@@ -1,8 +1,10 @@
 //! Agents' transcripts, read incrementally into turns.
 
 mod call;
+mod call_list;
 mod cursor;
 mod database;
+mod failures;
 mod files;
 mod follower;
 mod formats;
@@ -10,6 +12,7 @@ mod json;
 mod last_turn;
 mod lines;
 mod parts;
+mod results;
 mod scan_state;
 mod tools;
 mod topic;
@@ -27,8 +30,9 @@ use serde::Deserialize;
 pub use call::{Call, Status, Tool};
 pub use cursor::Cursors;
 pub use last_turn::LastTurn;
+pub use results::output_ends;
 pub use scan_state::Delivery;
-pub use tools::{output_ends, todos};
+pub use tools::todos;
 pub use topic::{Topic, Vocabulary, is_han};
 pub use turn::{Conversation, Turn};
 

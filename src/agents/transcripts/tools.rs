@@ -1,21 +1,24 @@
-//! What each runtime's tools do, and how their results say how it went.
+//! What each runtime's tools do.
 
-use std::sync::LazyLock;
+use std::{
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    sync::LazyLock,
+};
 
 use regex::Regex;
 use serde_json::Value;
 
 use super::{
-    call::{Call, CallResult, Status, Tool},
-    json::{field, list, text_of},
+    call::{Call, Tool},
+    json::{field, list},
     turn::{Entry, Speech, Todo},
 };
 
-/// This many bytes are kept of each end of a long input or output.
+/// This many bytes are kept of each end of a long input.
 const INPUT_END: usize = 1500;
-const OUTPUT_END: usize = 1000;
 
-fn ends(text: &str, each: usize) -> String {
+/// Leaves out the middle of a long text, and keeps `each` bytes at each end.
+pub fn ends(text: &str, each: usize) -> String {
     if text.len() <= 2 * each {
         return text.to_owned();
     }
@@ -41,7 +44,7 @@ fn gather_texts(value: &Value, into: &mut String) {
 }
 
 /// A command line, or a list of words of which `bash -lc SCRIPT` stands for its script.
-pub fn command_of(command: &Value) -> String {
+fn command_of(command: &Value) -> String {
     let words: Vec<&str> = list(command).iter().filter_map(Value::as_str).chain(command.as_str()).collect();
     match words[..] {
         [_, "-c" | "-lc", script] => ends(script, INPUT_END),
@@ -77,89 +80,99 @@ fn edited_paths(arguments: &Value) -> Vec<String> {
     let patch = arguments.as_str().or(field(arguments, &["input", "patch"])).unwrap_or_default();
     let patched =
         patch.lines().filter_map(|line| line.strip_prefix("*** ")?.split_once(" File: ")).map(|(_, path)| path);
-    named.into_iter().chain(patched).take(100).map(str::to_owned).collect()
+    let listed = list(&arguments["paths"]).iter().filter_map(Value::as_str);
+    named.into_iter().chain(listed).chain(patched).take(100).map(str::to_owned).collect()
 }
 
-/// Reads a tool call. A tool that only keeps todos, polls or speaks gives an entry of that kind instead.
-pub fn call(id: &str, name: &str, arguments: &Value) -> Option<Entry> {
-    let id = id.to_owned();
-    let own_name = name.to_owned();
-    let name = name.to_ascii_lowercase();
-    let tool = match name.as_str() {
-        "todowrite" => return Some(Entry::Todos(todos(&arguments["todos"]))),
-        "update_plan" | "progress_card" => return Some(Entry::Todos(todos(&arguments["plan"]))),
+/// Reads a tool call. A tool that keeps todos, polls or speaks gives an entry of that kind.
+pub fn call(id: &str, name: &str, arguments: &Value) -> Vec<Entry> {
+    let poll = |handle: &Value| Entry::Poll { call: record(id, name, arguments), handle: word(handle) };
+    let entry = match name.to_ascii_lowercase().as_str() {
+        "todowrite" => Entry::Todos(todos(&arguments["todos"])),
+        "update_plan" | "progress_card" => Entry::Todos(todos(&arguments["plan"])),
         "taskcreate" => {
-            return Some(Entry::NewTodo(Todo { id, content: word(&arguments["subject"]), status: "pending".into() }));
+            Entry::NewTodo(Todo { id: id.to_owned(), content: word(&arguments["subject"]), status: "pending".into() })
         }
         "taskupdate" => {
-            let status = arguments["status"].as_str()?.to_owned();
-            return Some(Entry::TodoStatus { id: word(&arguments["taskId"]), status });
+            let Some(status) = arguments["status"].as_str() else { return Vec::new() };
+            Entry::TodoStatus { id: word(&arguments["taskId"]), status: status.to_owned() }
         }
-        "write_stdin" => {
-            return Some(Entry::Poll { id, handle: format!("session ID {}", word(&arguments["session_id"])) });
-        }
+        "write_stdin" => poll(&arguments["session_id"]),
+        "taskoutput" => poll(&arguments["task_id"]),
+        "bashoutput" => poll(&arguments["bash_id"]),
+        "process" if matches!(arguments["action"].as_str(), Some("poll" | "log")) => poll(&arguments["sessionId"]),
         // An OpenClaw agent can speak through this tool, and then end its turn in silence.
         "message" => {
-            return Some(Entry::Said(field(arguments, &["message", "text", "content"])?.into(), Speech::Sent));
+            let said = message_words(arguments).map(|words| Entry::Said(words.into(), Speech::Sent));
+            return [Entry::Call(record(id, name, arguments))].into_iter().chain(said).collect();
         }
-        "bash" | "exec" | "shell" | "shell_command" | "exec_command" | "local_shell" => Tool::Shell,
-        "write" | "edit" | "multiedit" | "notebookedit" | "apply_patch" => Tool::Edit,
-        "read" | "grep" | "glob" | "ls" | "find" | "websearch" | "web_search" | "view_image" | "tasklist"
-        | "taskget" | "toolsearch" | "memory_search" | "memory_get" => Tool::Look,
-        _ => Tool::Other,
+        _ => Entry::Call(record(id, name, arguments)),
     };
+    vec![entry]
+}
+
+fn message_words(arguments: &Value) -> Option<&str> {
+    field(arguments, &["message", "text", "content"]).filter(|words| !words.trim().is_empty())
+}
+
+/// Tells what a tool does from its name in lower case, and from its arguments.
+fn tool_of(name: &str, arguments: &Value, has_command: bool) -> Tool {
+    let action = arguments["action"].as_str().unwrap_or_default();
+    match name {
+        "exec" | "tool_search_code" if arguments.is_string() || arguments["code"].is_string() => Tool::Script,
+        "bash" | "exec" | "shell" | "shell_command" | "exec_command" | "local_shell" if has_command => Tool::Shell,
+        "write" | "edit" | "multiedit" | "notebookedit" | "apply_patch" => Tool::Edit,
+        "read" | "grep" | "glob" | "ls" | "find" | "websearch" | "web_search" | "webfetch" | "web_fetch"
+        | "view_image" | "tasklist" | "taskget" | "toolsearch" | "tool_search" | "tool_describe" | "memory_search"
+        | "memory_get" | "wait" => Tool::Look,
+        "message" if message_words(arguments).is_some() => Tool::Message,
+        "message" | "process" if matches!(action, "read" | "search" | "list") => Tool::Look,
+        _ => Tool::Other,
+    }
+}
+
+/// Hashes the arguments in any order, and without the time limit, which an agent often raises when it tries again.
+fn hash_of(arguments: &Value) -> u64 {
+    let hasher = BuildHasherDefault::<DefaultHasher>::default();
+    let Some(fields) = arguments.as_object() else { return hasher.hash_one(arguments) };
+    let kept = fields.iter().filter(|(name, _)| !name.starts_with("timeout"));
+    kept.map(|field| hasher.hash_one(field)).fold(0, u64::wrapping_add)
+}
+
+/// Makes the record of a call that has no result yet.
+pub fn record(id: &str, name: &str, arguments: &Value) -> Call {
+    let lower_name = name.to_ascii_lowercase();
     let command = ["command", "cmd"].iter().map(|key| command_of(&arguments[key])).find(|command| !command.is_empty());
-    // A shell tool with no command is a script that calls other tools.
-    let tool = if tool == Tool::Shell && command.is_none() { Tool::Other } else { tool };
-    let input = match command {
-        Some(command) if tool == Tool::Shell => command,
+    let tool = tool_of(&lower_name, arguments, command.is_some());
+    let action = arguments["action"].as_str().unwrap_or_default();
+    let (input, arguments_hash) = match command {
+        Some(command) if tool == Tool::Shell => {
+            let hash = hash_of(&command.as_str().into());
+            (command, hash)
+        }
         _ => {
             let mut texts = String::new();
             gather_texts(arguments, &mut texts);
-            texts
+            (texts, hash_of(arguments))
         }
     };
 
-    let schedules = match name.as_str() {
+    let schedules = match lower_name.as_str() {
         "croncreate" | "schedulewakeup" | "sessions_spawn" => true,
-        "cron" | "automations" => matches!(arguments["action"].as_str(), Some("add" | "create" | "update")),
+        "cron" | "automations" => matches!(action, "add" | "create" | "update"),
         _ if arguments["run_in_background"] == true || arguments["background"] == true => true,
         _ => tool == Tool::Shell && schedules_by_command(&input),
     };
-    let paths = if tool == Tool::Edit { edited_paths(arguments) } else { Vec::new() };
-    let action = field(arguments, &["action"]).unwrap_or_default().to_owned();
-    Some(Entry::Call(Call { id, name: own_name, action, tool, input, paths, schedules, ..Call::default() }))
-}
-
-/// An exit status that a runtime has put before or after a command's output.
-fn stated_exit(output: &str) -> Option<i64> {
-    let number = |text: &str| text.trim_end_matches(')').trim().parse().ok();
-    let prefixes = ["Exit code: ", "Exit code ", "Error: Exit code ", "Process exited with code "];
-    let mut header = output.lines().take(4).take_while(|line| *line != "Output:");
-    let before = header.find_map(|line| prefixes.iter().find_map(|prefix| number(line.strip_prefix(prefix)?)));
-    before.or_else(|| number(output.trim_end().rsplit_once("Command exited with code ")?.1))
-}
-
-/// Reads a tool's result. An exit code, given or stated in the output, counts for more than `is_error`.
-pub fn result(id: &str, content: &Value, exit: Option<i64>, is_error: Option<bool>) -> Entry {
-    let text = text_of(content);
-    let wrapped = if text.starts_with("{\"output\"") { serde_json::from_str::<Value>(&text).ok() } else { None };
-    let exit = exit.or_else(|| wrapped.as_ref()?["metadata"]["exit_code"].as_i64());
-    let output = output_ends(wrapped.as_ref().and_then(|wrapped| wrapped["output"].as_str()).unwrap_or(&text));
-    let is_running = ["Process running with session ID", "Command running in background", "Command still running"]
-        .iter()
-        .any(|words| output.contains(words));
-    let status = match (exit.or_else(|| stated_exit(&output)), is_error) {
-        (Some(code), _) => Status::of_exit(code),
-        (None, Some(true)) => Status::Failed(None),
-        (None, _) if is_running => Status::Running,
-        (None, Some(false)) => Status::Succeeded,
-        (None, None) => Status::Unknown,
-    };
-    let timed_out = status.has_failed() && output.contains("timed out");
-    Entry::Result { id: id.to_owned(), result: CallResult { status, timed_out, output } }
-}
-
-pub fn output_ends(output: &str) -> String {
-    ends(output, OUTPUT_END)
+    Call {
+        id: id.to_owned(),
+        name: name.to_owned(),
+        tool,
+        action: action.to_owned(),
+        input,
+        arguments_hash,
+        paths: if tool == Tool::Edit { edited_paths(arguments) } else { Vec::new() },
+        schedules,
+        unrecorded_calls: usize::from(tool == Tool::Script),
+        ..Call::default()
+    }
 }

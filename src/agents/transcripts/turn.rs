@@ -4,13 +4,12 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::{
-    call::{Call, CallResult, Status},
+    call::{Call, CallResult, Tool},
+    call_list::MOST_CALLS,
     topic::{Topic, is_nudge},
 };
 use crate::model::Time;
 
-/// A turn that is longer loses its oldest calls.
-const MOST_CALLS: usize = 5000;
 const LONGEST_ANSWER: usize = 1 << 20;
 
 #[derive(Debug, Clone, Default)]
@@ -92,12 +91,21 @@ pub enum Entry {
     Request(String),
     Said(String, Speech),
     Call(Call),
-    /// A later record of a command, which may be the only one.
+    /// The record of a call that has ended, which may be the only one.
     Ran(Call),
-    /// A call that only collects the outcome of a running command, whose output named this handle.
-    Poll {
+    /// The calls that the wrapper with this id makes have records of their own.
+    Unwrapped {
         id: String,
+    },
+    /// A call that only collects the outcome of the background work with this handle.
+    Poll {
+        call: Call,
         handle: String,
+    },
+    /// The runtime says by itself that the background work with this handle has ended.
+    Finished {
+        handle: String,
+        result: CallResult,
     },
     Result {
         id: String,
@@ -170,25 +178,26 @@ impl Turn {
                 if !self.is_sent {
                     self.answer.clear();
                 }
+                // A message is speech, and not work that follows speech.
+                if call.tool != Tool::Message {
+                    self.called_at = at;
+                }
+                self.add_call(call);
+            }
+            Entry::Ran(call) => self.add_ended_call(call),
+            Entry::Unwrapped { id } => self.unwrap_call(&id),
+            Entry::Poll { call, handle } => {
+                if !self.is_sent {
+                    self.answer.clear();
+                }
                 self.called_at = at;
-                self.add(call);
+                self.poll(call, &handle);
             }
-            Entry::Ran(ran) => match self.call(&ran.id) {
-                Some(call) => {
-                    call.status = ran.status;
-                    call.output = ran.output;
-                }
-                None => self.add(ran),
-            },
-            Entry::Poll { id, handle } => {
-                self.answer.clear();
-                // The running command takes the poll's id, so that the poll's result concludes it.
-                let is_polled = |call: &&mut Call| call.status == Status::Running && call.output.contains(&handle);
-                if let Some(call) = self.calls.iter_mut().rev().find(is_polled) {
-                    call.id = id;
-                }
+            Entry::Finished { handle, result } => self.finish_call(&handle, result),
+            Entry::Result { id, result } => {
+                self.number_todo(&id, &result.output);
+                self.conclude_call(&id, result);
             }
-            Entry::Result { id, result } => self.conclude(&id, result),
             Entry::Todos(todos) => {
                 self.answer.clear();
                 self.todos = todos;
@@ -220,32 +229,11 @@ impl Turn {
         (1..LONGEST_ANSWER).contains(&self.answer.len()) && !(self.is_sent && self.called_at > self.answered_at)
     }
 
-    fn add(&mut self, call: Call) {
-        if self.calls.len() >= MOST_CALLS {
-            self.calls.drain(..MOST_CALLS / 2);
-            self.is_whole = false;
-        }
-        if call.schedules {
-            self.conversation.scheduled.get_or_insert_default().extend(&call.input);
-        }
-        self.calls.push(call);
-    }
-
-    fn call(&mut self, id: &str) -> Option<&mut Call> {
-        self.calls.iter_mut().rev().take(200).find(|call| call.id == id)
-    }
-
-    /// Records the result of the call with this id.
-    fn conclude(&mut self, id: &str, result: CallResult) {
-        // A task's number is given only in the result of the call that made it.
-        if let Some(todo) = self.todos.iter_mut().find(|todo| !id.is_empty() && todo.id == id) {
-            let number = result.output.split('#').nth(1).unwrap_or_default();
+    /// Gives a todo its number, which only the result of the call that made it has.
+    fn number_todo(&mut self, call_id: &str, output: &str) {
+        if let Some(todo) = self.todos.iter_mut().find(|todo| !call_id.is_empty() && todo.id == call_id) {
+            let number = output.split('#').nth(1).unwrap_or_default();
             todo.id = number.chars().take_while(char::is_ascii_alphanumeric).collect();
-        }
-        let Some(call) = self.call(id).filter(|call| call.status.is_open()) else { return };
-        call.conclude(result);
-        if call.schedules && !self.calls.iter().any(|call| call.schedules && !call.status.has_failed()) {
-            self.conversation.scheduled = None;
         }
     }
 }

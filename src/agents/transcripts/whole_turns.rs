@@ -48,8 +48,9 @@ impl Assembler for WholeTurns {
         if entry != Entry::Unsaid && (self.has_ended || reading.turn.is_ended_by(&entry)) {
             self.hand_over(reading);
         }
-        // A broken line after a turn's end counts only if more of the turn follows it.
-        if entry == Entry::Damage && self.has_ended {
+        // A broken line or a late result after a turn's end counts only if more of the turn follows it.
+        let is_afterword = matches!(entry, Entry::Damage | Entry::Ran(_) | Entry::Finished { .. });
+        if is_afterword && self.has_ended {
             return reading.turn.take(entry, at);
         }
         self.has_ended = false;
