@@ -2,6 +2,7 @@
 
 mod due;
 mod scanner;
+mod time_words;
 
 pub use due::named_time;
 pub use scanner::{FoundPromise, Scanner};
