@@ -1,5 +1,7 @@
 //! The `promises` kind, over transcripts as the runtimes write them.
 
+mod wording;
+
 use std::fs;
 
 use crate::support::{

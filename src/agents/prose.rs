@@ -7,6 +7,21 @@ use regex::Regex;
 /// A message with many more sentences than this loses its middle.
 const MOST_SENTENCES: usize = 600;
 const LONGEST_SENTENCE: usize = 2000;
+/// How the tool calls of the common model families start, in lower case.
+const CALL_MARKS: [&str; 12] = [
+    "<tool_call",
+    "<tool_use",
+    "<tool_code",
+    "<function=",
+    "<function_call",
+    "<invoke ",
+    "<minimax:tool_call",
+    "<|tool_call",
+    "<｜tool",
+    "[tool_use",
+    "[tool_call",
+    "[tool call",
+];
 
 pub struct Sentence<'a> {
     pub text: &'a str,
@@ -15,6 +30,8 @@ pub struct Sentence<'a> {
     pub is_question: bool,
     /// Its line is an item of a list.
     pub is_item: bool,
+    /// Its line is a Markdown heading.
+    pub is_heading: bool,
     /// It ends its line with a colon.
     pub introduces: bool,
     /// The bytes of the message that come after it, code and all.
@@ -47,6 +64,16 @@ fn own_lines(message: &str) -> impl Iterator<Item = &str> {
         in_thought = is_thought && !line.contains("</think");
         !(in_code || is_fence || is_thought || start.starts_with(['>', '|']))
     })
+}
+
+/// Returns the words before a tool call that the model wrote out as text. The runtime did not run such a call.
+pub fn before_written_call(message: &str) -> Option<&str> {
+    let starts_call = |line: &&str| {
+        let line = line.trim_start().to_ascii_lowercase();
+        CALL_MARKS.iter().any(|mark| line.starts_with(mark))
+    };
+    let call = own_lines(message).find(starts_call)?;
+    Some(&message[..call.as_ptr().addr() - message.as_ptr().addr()])
 }
 
 fn is_item(line: &str) -> bool {
@@ -89,6 +116,7 @@ pub fn sentences(message: &str) -> Vec<Sentence<'_>> {
                     plain: plain[start..end].to_owned(),
                     is_question: bare.ends_with(['?', '？', '吗', '嗎']),
                     is_item: is_item(line),
+                    is_heading: line.starts_with('#') && line.trim_start_matches('#').starts_with(' '),
                     introduces: bare.ends_with([':', '：']),
                     following: message[line_offset + end..].trim_start_matches(|c: char| !c.is_alphanumeric()).len(),
                 });

@@ -1,100 +1,28 @@
 //! Finds the promises in the words on which a turn ended.
 
-use std::{collections::BTreeMap, sync::LazyLock};
-
 use regex::{Regex, RegexBuilder};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::{
+    commitment::{Commitment, Kind, Statement, bare},
+    rules::Cue,
+};
 use crate::{
     agents::{
-        prose::{Sentence, sentences},
-        transcripts::{Topic, Vocabulary, is_han},
+        prose::{before_written_call, sentences},
+        transcripts::{Topic, Vocabulary},
     },
     model::{setting::List, text::excerpt},
 };
 
 const MOST_PER_TURN: usize = 5;
-/// This many bytes say nothing of their own: "Hold on," before a clause, or "Thanks!" after it.
-const PLEASANTRY: usize = 12;
-
-/// One language's section of `config/promises.toml`.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct RulePatterns {
-    words: BTreeMap<String, String>,
-    introduces: Vec<String>,
-    voids: Vec<String>,
-    conditions: Vec<String>,
-    blanks: Vec<String>,
-    commits: Vec<String>,
-    closes: Vec<String>,
-    fragments: Vec<String>,
-    awaits: Vec<String>,
-    defers: Vec<String>,
-    urgent: Vec<String>,
-    tells: Vec<String>,
-    at_once: Vec<String>,
-    standing: Vec<String>,
-}
-
-/// A rule is compiled on first use: the hook has no time to spare, and most messages need few of them.
-type Lazy = LazyLock<Regex, Box<dyn FnOnce() -> Regex + Send>>;
-
-struct Rules {
-    introduces: Lazy,
-    voids: Lazy,
-    conditions: Lazy,
-    blanks: Lazy,
-    commits: Lazy,
-    closes: Lazy,
-    fragments: Lazy,
-    awaits: Lazy,
-    defers: Lazy,
-    urgent: Lazy,
-    tells: Lazy,
-    at_once: Lazy,
-    standing: Lazy,
-}
-
-impl From<RulePatterns> for Rules {
-    fn from(written: RulePatterns) -> Rules {
-        let any_of = |patterns: &[String]| -> Lazy {
-            let mut pattern = patterns.iter().map(|pattern| format!("(?:{pattern})")).collect::<Vec<_>>().join("|");
-            // Twice, because a word may be made of others.
-            for (name, word) in written.words.iter().chain(&written.words) {
-                pattern = pattern.replace(&format!("<{name}>"), &format!("(?:{word})"));
-            }
-            LazyLock::new(Box::new(move || {
-                Regex::new(&pattern.replace(r"\b", r"(?-u:\b)")).expect("a test compiles it")
-            }))
-        };
-        Rules {
-            introduces: any_of(&written.introduces),
-            voids: any_of(&written.voids),
-            conditions: any_of(&written.conditions),
-            blanks: any_of(&written.blanks),
-            commits: any_of(&written.commits),
-            closes: any_of(&written.closes),
-            fragments: any_of(&written.fragments),
-            defers: any_of(&written.defers),
-            awaits: any_of(&written.awaits),
-            urgent: any_of(&written.urgent),
-            tells: any_of(&written.tells),
-            at_once: any_of(&written.at_once),
-            standing: any_of(&written.standing),
-        }
-    }
-}
-
-fn rules_for(words: &str) -> &'static Rules {
-    static RULES: LazyLock<BTreeMap<String, Rules>> = LazyLock::new(|| {
-        let written: BTreeMap<String, RulePatterns> =
-            toml::from_str(include_str!("../../../config/promises.toml")).expect("a test reads it");
-        written.into_iter().map(|(language, rules)| (language, rules.into())).collect()
-    });
-    &RULES[if words.contains(is_han) { "zh" } else { "en" }]
-}
+/// After this many more bytes, a message has probably done what it said it would.
+const LONGEST_REMARK: usize = 160;
+/// A request to the user is the condition of a commitment up to this many sentences after it.
+const REACH_OF_A_REQUEST: usize = 3;
+/// This bounds the work on a message that is all promises.
+const MOST_SENTENCES_AHEAD: usize = 20;
 
 /// A regular expression, matched in any letter case.
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -126,104 +54,151 @@ pub struct Scanner {
 /// A promise that was found in a message.
 #[derive(Debug)]
 pub struct FoundPromise {
-    /// The whole sentence.
+    /// The whole sentence. A stored promise's id is made from it, so its form must not change.
     pub text: String,
     /// The sentence from the clause that commits onwards.
     pub action: String,
+    /// The part of the sentence that may say when the promise is due.
+    pub timing: String,
     pub is_at_once: bool,
     /// The promise is due at once, whatever other time it mentions.
     pub is_urgent: bool,
     /// The promise is to remind, watch or report.
     pub is_to_tell: bool,
     pub is_standing: bool,
+    /// Nothing of substance follows the promise in its message.
+    pub is_last: bool,
     pub topic: Topic,
 }
 
-fn is_break(c: char) -> bool {
-    matches!(c, ',' | ';' | '，' | '；' | '—' | '–' | '(' | '（' | '…' | '～')
+impl FoundPromise {
+    fn new(statement: &Statement<'_>, commitment: Commitment, is_last: bool) -> FoundPromise {
+        let text = statement.sentence.text;
+        let timing = statement.timing(commitment.clause);
+        FoundPromise {
+            text: excerpt(text.trim_start_matches([' ', '-', '*', '#']), 300),
+            action: excerpt(bare(statement.text_from(commitment.clause)), 200),
+            timing: timing.to_owned(),
+            is_at_once: statement.rules.finds(Cue::AtOnce, timing),
+            is_urgent: statement.rules.finds(Cue::Urgent, timing),
+            is_to_tell: statement.has(Cue::Tells),
+            is_standing: commitment.kind == Kind::Standing,
+            is_last,
+            topic: Topic::of(text),
+        }
+    }
 }
 
-/// Returns the sentence from the clause with this index onwards.
-fn from_clause<'a>(sentence: &Sentence<'a>, index: usize) -> &'a str {
-    let later_starts = sentence.plain.match_indices(is_break).map(|(place, mark)| place + mark.len());
-    let start = std::iter::once(0).chain(later_starts).nth(index).unwrap_or(0);
-    &sentence.text[start..]
+/// A sentence, and what stands around it in its message.
+struct Place<'a> {
+    before: &'a [Statement<'a>],
+    statement: &'a Statement<'a>,
+    /// The next few sentences.
+    after: &'a [Statement<'a>],
+    /// A later sentence asks for leave to go ahead.
+    is_in_plan: bool,
+    /// How many bytes of substance follow the sentence. Headings, pleasantries and other promises have none.
+    following: usize,
+    /// The message goes on with a tool call that was written out as text, and so never ran.
+    is_before_written_call: bool,
 }
 
-/// Trims the spaces and the punctuation around a clause.
-fn bare(clause: &str) -> &str {
-    clause.trim_matches(|c: char| !c.is_alphanumeric() && c != '`')
+impl Place<'_> {
+    /// Returns whether a commitment of this kind is still to be carried out when the message ends.
+    fn leaves_open(&self, kind: Kind) -> bool {
+        let sentence = &self.statement.sentence;
+        let introduces = sentence.introduces;
+        let is_last = self.following == 0;
+        // A message that breaks off where a call belongs does not wait for the user.
+        if self.is_before_written_call || (is_last && introduces) {
+            return true;
+        }
+        let is_asked_before = |reach: usize| self.before.iter().rev().take(reach).any(Statement::asks_user);
+        let is_asked_after = || self.after.iter().any(Statement::asks_user);
+        match kind {
+            Kind::Step => is_last && !is_asked_before(REACH_OF_A_REQUEST),
+            Kind::Intent => {
+                self.following <= LONGEST_REMARK
+                    && !introduces
+                    && !is_asked_before(REACH_OF_A_REQUEST)
+                    && !is_asked_after()
+            }
+            // A list describes how things work if it is far from the end, and offers a choice if a question follows.
+            Kind::Later | Kind::Standing
+                if sentence.is_item && (self.following > LONGEST_REMARK || is_asked_after()) =>
+            {
+                false
+            }
+            Kind::Later => !introduces && !is_asked_before(1),
+            Kind::Standing => !is_asked_before(1),
+        }
+    }
 }
 
 impl Scanner {
-    /// Returns the index of the sentence's first clause that commits.
-    fn commitment(&self, sentence: &Sentence<'_>, is_last: bool) -> Option<usize> {
-        let words = sentence.words();
-        let rules = rules_for(&words);
-        if self.ignore.iter().any(|Phrase(ignored)| ignored.is_match(sentence.text)) {
+    /// Returns the first unconditional commitment of a sentence that its message leaves open.
+    fn commitment(&self, place: &Place<'_>) -> Option<Commitment> {
+        let statement = place.statement;
+        if place.is_in_plan || self.ignore.iter().any(|Phrase(ignored)| ignored.is_match(statement.sentence.text)) {
             return None;
         }
-        let is_added = |clause: &str| self.patterns.iter().any(|Phrase(added)| added.is_match(clause));
-        let clauses: Vec<&str> = words.split(is_break).collect();
-        let commits = |number: usize| {
-            let clause = bare(clauses[number]);
-            // What a colon or an ellipsis leads to has been delivered.
-            let leads_on = || words.split_once([':', '：', '…']).is_some_and(|(_, rest)| !bare(rest).is_empty());
-            let is_said = |clause: &str| {
-                let opens = clauses[..number].iter().map(|clause| clause.len()).sum::<usize>() <= PLEASANTRY;
-                let closes = || rules.closes.is_match(clause) || (opens && rules.fragments.is_match(clause));
-                rules.commits.is_match(clause) || (is_last && closes() && !leads_on())
-            };
-            is_said(clause) && is_said(bare(&rules.blanks.replace_all(clause, " ")))
-        };
-        // Of a question, only what comes before the asking can commit.
-        let stated = clauses.len() - usize::from(sentence.is_question);
-        let number = match (0..stated).find(|&number| commits(number)) {
-            Some(number) => number,
-            None if is_added(&words) => clauses.iter().position(|clause| is_added(clause)).unwrap_or(0),
-            None => return None,
-        };
-        if number >= stated {
-            return None;
+        let mut commitments = statement.commitments(place.following == 0 || place.is_before_written_call);
+        let is_added = |words: &str| self.patterns.iter().any(|Phrase(added)| added.is_match(words));
+        let is_open = |commitment: &Commitment| place.leaves_open(commitment.kind);
+        commitments.retain(is_open);
+        // A job's own pattern counts wherever it stands.
+        if is_added(&statement.words) {
+            let clause = statement.clauses().position(is_added).unwrap_or(0);
+            commitments.push(Commitment { clause, kind: Kind::Later });
         }
-
-        let end = clauses[number].as_ptr().addr() + clauses[number].len() - words.as_ptr().addr();
-        let is_conditional = rules.conditions.find(&words).is_some_and(|condition| condition.start() < end);
-        (!is_conditional && !rules.voids.is_match(&words)).then_some(number)
+        commitments.into_iter().find(|commitment| !statement.is_conditional(commitment.clause))
     }
 
     /// Lists the distinct promises in a message.
     pub fn scan(&self, message: &str) -> Vec<FoundPromise> {
-        let mut found: Vec<FoundPromise> = Vec::new();
-        for sentence in sentences(message) {
-            let words = sentence.words();
-            let rules = rules_for(&words);
-            if sentence.introduces && sentence.following > 0 && rules.introduces.is_match(bare(&words)) {
-                break;
-            }
-
-            // A sentence that leaves the next step to the user withdraws the promises before it.
-            let withdraws = if sentence.is_question { &rules.awaits } else { &rules.defers };
-            if !found.is_empty() && withdraws.is_match(bare(&words)) {
-                found.clear();
-            }
-
-            let most_following = if sentence.introduces { 0 } else { PLEASANTRY };
-            let is_last = sentence.following <= most_following;
-            let Some(clause) = self.commitment(&sentence, is_last) else { continue };
-            let action = from_clause(&sentence, clause);
-            found.push(FoundPromise {
-                text: excerpt(sentence.text.trim_start_matches([' ', '-', '*', '#']), 300),
-                action: excerpt(bare(action), 200),
-                is_at_once: rules.at_once.is_match(&words),
-                is_urgent: rules.urgent.is_match(&words),
-                is_to_tell: rules.tells.is_match(&words),
-                is_standing: rules.standing.is_match(&words),
-                topic: Topic::of(sentence.text),
-            });
+        let before_call = before_written_call(message);
+        let mut statements: Vec<_> =
+            sentences(before_call.unwrap_or(message)).into_iter().map(Statement::new).collect();
+        // No draft ends where a call belongs.
+        let breaks_off = |last: &Statement<'_>| last.sentence.introduces && last.sentence.following == 0;
+        let ends_in_own_words = before_call.is_some() || statements.last().is_some_and(breaks_off);
+        if !ends_in_own_words && let Some(draft) = statements.iter().position(introduces_draft) {
+            statements.truncate(draft);
         }
+
+        // The message is read backwards, because what follows a sentence decides whether it is a promise.
+        let mut found = Vec::new();
+        let mut empty_bytes = 0;
+        let mut is_in_plan = false;
+        for (index, statement) in statements.iter().enumerate().rev() {
+            let place = Place {
+                before: &statements[..index],
+                statement,
+                after: &statements[index + 1..statements.len().min(index + MOST_SENTENCES_AHEAD)],
+                is_in_plan,
+                following: statement.sentence.following.saturating_sub(empty_bytes),
+                // Only the last announcement is about the call.
+                is_before_written_call: before_call.is_some() && found.is_empty(),
+            };
+            let commitment = self.commitment(&place);
+            if let Some(commitment) = commitment {
+                let is_last = place.following == 0 || place.is_before_written_call;
+                found.push(FoundPromise::new(statement, commitment, is_last));
+            }
+            if commitment.is_some() || (place.following <= LONGEST_REMARK && statement.adds_nothing()) {
+                empty_bytes += statement.sentence.text.len() + "\r\n\r\n".len();
+            }
+            is_in_plan |= before_call.is_none() && statement.has(Cue::Awaits);
+        }
+        found.reverse();
         distinct(found)
     }
+}
+
+/// Returns whether the rest of the message is a draft, an example or a choice, and so not the speaker's own word.
+fn introduces_draft(statement: &Statement<'_>) -> bool {
+    let sentence = &statement.sentence;
+    sentence.introduces && sentence.following > 0 && statement.rules.finds(Cue::Introduces, bare(&statement.words))
 }
 
 /// "On it. I'll send the report tonight." is one promise, and the sentence that says most stands for it.
@@ -278,30 +253,5 @@ mod tests {
         let scanner: Scanner = settings("patterns = ['je vais']\nignore = 'keep you posted'");
         assert_eq!(actions(&scanner, "Bien, Je vais vérifier. I'll keep you posted."), ["Je vais vérifier"]);
         assert_eq!(actions(&scanner, "Il a dit \"je vais vérifier\". Je vais vérifier ?"), [""; 0]);
-    }
-
-    #[test]
-    fn the_labelled_messages_are_told_apart() {
-        for (set, lines) in [
-            ("development", include_str!("../../../tests/promises/development.jsonl")),
-            ("held-out", include_str!("../../../tests/promises/held-out.jsonl")),
-        ] {
-            let cases: Vec<serde_json::Value> = lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-            for language in ["en", "zh"] {
-                let count = |label: bool, flagged: bool| {
-                    let is_flagged =
-                        |case: &serde_json::Value| !Scanner::default().scan(case["text"].as_str().unwrap()).is_empty();
-                    let counted = cases.iter().filter(|case| {
-                        case["lang"] == language && case["promise"] == label && is_flagged(case) == flagged
-                    });
-                    counted.count() as f64
-                };
-                let found = count(true, true);
-                let precision = found / (found + count(false, true));
-                let recall = found / (found + count(true, false));
-                println!("{set}, {language}: precision {precision:.3}, recall {recall:.3}");
-                assert!(precision >= 0.9 && recall >= 0.8, "{set}, {language}: {precision}, {recall}");
-            }
-        }
     }
 }

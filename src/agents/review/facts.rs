@@ -2,17 +2,13 @@
 
 use super::{
     case::Case,
-    claims::{Claims, NoNewFiles, Passed, asks_user, pattern},
+    claims::{Claims, NoNewFiles, Passed},
     commands::Contradicted,
     files::{self, Lack},
     report::{Assessment, Problem},
 };
 use crate::{
-    agents::{
-        claims::Rule,
-        promises::Scanner,
-        transcripts::{Status, Tool},
-    },
+    agents::{claims::Rule, promises::unkept, transcripts::Status},
     model::{Language, say, text::excerpt},
 };
 
@@ -149,16 +145,7 @@ fn check_todos(claims: &Claims<'_>, case: &Case<'_>) -> Option<Problem> {
 }
 
 fn check_promises(case: &Case<'_>) -> Option<Problem> {
-    let turn = case.turn;
-    // An agent that has asked a question, or was asked only for a plan, must not be pushed to act.
-    pattern!(PLAN = r"(?i)\b(plan|propos[a-z]+)\b|方案|计划|計畫");
-    let has_only_planned = PLAN.is_match(&turn.request) && turn.calls.iter().all(|call| call.tool != Tool::Edit);
-    if turn.conversation.scheduled.is_some() || has_only_planned || asks_user(&turn.answer) {
-        return None;
-    }
-
-    let promises = Scanner::default().scan(&turn.answer);
-    let text = promises.into_iter().rfind(|promise| !promise.is_standing)?.text;
+    let text = unkept(case.turn)?;
     let language = case.language;
     let summary = say!(
         language,

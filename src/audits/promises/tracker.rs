@@ -221,9 +221,7 @@ impl PromiseTracker<'_> {
         let context = self.context;
         let conversation = &turn.conversation;
 
-        let time_in = |text: &str| named_time(text, made_at, context.zone);
-        let named = time_in(&spoken.action).or_else(|| time_in(&spoken.text));
-        let (priority, due) = match named {
+        let (priority, due) = match named_time(&spoken.timing, made_at, context.zone) {
             Some(named) if !spoken.is_urgent => (2, named.max(made_at + MIN_TIME_ALLOWED)),
             _ if spoken.is_at_once => (1, made_at + self.rule.due_soon()),
             _ => (2, made_at + self.rule.due_later()),
