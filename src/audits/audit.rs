@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Context, Inputs, KindDefaults, Listing, Outcome, Past, Probing, StreamRule, Target, WhenEmpty, content, emptiness,
-    expect, folders, inputs::LogExcerpts, item, promises, purpose, staleness, stuck, zone_doubt,
+    Context, Inputs, KindDefaults, Listing, Outcome, Past, Probing, StreamRule, Target, WhenEmpty, claims, content,
+    emptiness, expect, folders, inputs::LogExcerpts, item, promises, purpose, staleness, stuck, zone_doubt,
 };
 use crate::{
     formats::Rows,
@@ -34,6 +34,8 @@ pub enum Audit {
     Expect(Box<expect::Expect>),
     /// Did an agent follow up what it said it would do?
     Promises(promises::Promises),
+    /// Did an agent do what it says it did?
+    Claims(claims::Claims),
 }
 
 impl Audit {
@@ -45,6 +47,7 @@ impl Audit {
             Audit::Purpose(_) => JobKind::Purpose,
             Audit::Expect(_) => JobKind::Expect,
             Audit::Promises(_) => JobKind::Promises,
+            Audit::Claims(_) => JobKind::Claims,
         }
     }
 
@@ -58,6 +61,7 @@ impl Audit {
             JobKind::Purpose => (Level::P3, Span::hours(2), WhenEmpty::Allow, purpose::FIELDS),
             JobKind::Expect => (Level::P2, Span::minutes(5), WhenEmpty::ReportIfLasting, expect::FIELDS),
             JobKind::Promises => (Level::P3, Span::minutes(5), WhenEmpty::Allow, promises::FIELDS),
+            JobKind::Claims => (Level::P2, Span::minutes(1), WhenEmpty::Allow, claims::FIELDS),
         };
         KindDefaults { job_kind, level, schedule: Schedule::Every(interval), when_empty, fields }
     }
@@ -71,6 +75,7 @@ impl Audit {
             Audit::Stuck(rule) => rule.check(errors),
             Audit::Purpose(rule) => rule.check(errors),
             Audit::Promises(rule) => rule.check(errors),
+            Audit::Claims(rule) => rule.check(errors),
             Audit::Expect(rule) => rule.check(listing.source.is_some(), errors),
         }
     }
@@ -78,7 +83,12 @@ impl Audit {
     fn source_is_optional(&self) -> bool {
         match self {
             Audit::Expect(_) => true,
-            Audit::Content(_) | Audit::Staleness(_) | Audit::Stuck(_) | Audit::Purpose(_) | Audit::Promises(_) => false,
+            Audit::Content(_)
+            | Audit::Staleness(_)
+            | Audit::Stuck(_)
+            | Audit::Purpose(_)
+            | Audit::Promises(_)
+            | Audit::Claims(_) => false,
         }
     }
 
@@ -86,6 +96,7 @@ impl Audit {
     pub fn stream(&self) -> Option<&dyn StreamRule> {
         match self {
             Audit::Promises(rule) => Some(rule),
+            Audit::Claims(rule) => Some(rule),
             Audit::Content(_) | Audit::Staleness(_) | Audit::Stuck(_) | Audit::Purpose(_) | Audit::Expect(_) => None,
         }
     }
@@ -96,7 +107,12 @@ impl Audit {
             Audit::Stuck(rule) => {
                 Some(LogFiles { job_dir: &context.dir, log_dir: rule.log_dir(), private_paths: &context.private_paths })
             }
-            Audit::Content(_) | Audit::Staleness(_) | Audit::Purpose(_) | Audit::Expect(_) | Audit::Promises(_) => None,
+            Audit::Content(_)
+            | Audit::Staleness(_)
+            | Audit::Purpose(_)
+            | Audit::Expect(_)
+            | Audit::Promises(_)
+            | Audit::Claims(_) => None,
         }
     }
 
@@ -134,7 +150,7 @@ impl Audit {
     fn judges_by_times(&self) -> bool {
         match self {
             Audit::Staleness(_) | Audit::Stuck(_) | Audit::Purpose(_) => true,
-            Audit::Content(_) | Audit::Expect(_) | Audit::Promises(_) => false,
+            Audit::Content(_) | Audit::Expect(_) | Audit::Promises(_) | Audit::Claims(_) => false,
         }
     }
 
@@ -142,7 +158,7 @@ impl Audit {
     fn combines_rows(&self) -> bool {
         match self {
             Audit::Staleness(_) | Audit::Purpose(_) => true,
-            Audit::Content(_) | Audit::Stuck(_) | Audit::Expect(_) | Audit::Promises(_) => false,
+            Audit::Content(_) | Audit::Stuck(_) | Audit::Expect(_) | Audit::Promises(_) | Audit::Claims(_) => false,
         }
     }
 
@@ -154,7 +170,7 @@ impl Audit {
             Audit::Purpose(rule) => rule.judge(rows, past, context),
             Audit::Expect(_) => expect::plan(rows, context),
             // A kind that has a `stream` finds nothing to audit in rows.
-            Audit::Promises(_) => Outcome::blind(emptiness::empty_source(context)),
+            Audit::Promises(_) | Audit::Claims(_) => Outcome::blind(emptiness::empty_source(context)),
         }
     }
 
@@ -163,7 +179,7 @@ impl Audit {
         match self {
             Audit::Content(rule) => Some(rule.probing(target)),
             Audit::Expect(rule) => Some(rule.probing()),
-            Audit::Staleness(_) | Audit::Stuck(_) | Audit::Purpose(_) | Audit::Promises(_) => None,
+            Audit::Staleness(_) | Audit::Stuck(_) | Audit::Purpose(_) | Audit::Promises(_) | Audit::Claims(_) => None,
         }
     }
 
@@ -178,7 +194,7 @@ impl Audit {
         match self {
             Audit::Content(rule) => rule.judge(target, answer, request, context),
             Audit::Expect(rule) => rule.judge(target, answer, request, context),
-            Audit::Staleness(_) | Audit::Stuck(_) | Audit::Purpose(_) | Audit::Promises(_) => {
+            Audit::Staleness(_) | Audit::Stuck(_) | Audit::Purpose(_) | Audit::Promises(_) | Audit::Claims(_) => {
                 item::bad_item(&target.subject, "this kind of job has no probe", context)
             }
         }

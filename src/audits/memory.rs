@@ -1,10 +1,19 @@
 //! What the rules remember from run to run.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 
-use super::{InstanceState, Promise, file_series::FileSeries, promises::FOLLOWED_UP, stuck::Trail};
+use super::{
+    InstanceState, Promise,
+    claims::{FlaggedTurn, Thread},
+    file_series::FileSeries,
+    promises::FOLLOWED_UP,
+    stuck::Trail,
+};
 use crate::{
     agents::transcripts::Cursors,
     model::{Finding, SealedJson, Time},
@@ -28,6 +37,8 @@ pub enum Memory {
     EmptySince(Time),
     /// The subjects that the source of a `staleness` job lists as disabled.
     Disabled(BTreeSet<String>),
+    /// A turn in which a `claims` job found a false claim, or that it could not check.
+    Turn(Box<FlaggedTurn>),
 }
 
 impl Memory {
@@ -85,6 +96,9 @@ pub struct StreamPosition {
     /// When the job first ran.
     pub began: Time,
     pub cursors: Cursors,
+    /// For a `claims` job: what each conversation has achieved up to the cursors.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub threads: BTreeMap<String, Thread>,
 }
 
 /// What earlier runs of the job left behind.

@@ -3,6 +3,7 @@
 
 mod audit;
 mod block_pages;
+mod claims;
 mod content;
 mod context;
 mod emptiness;
@@ -29,6 +30,7 @@ mod task;
 mod zone_doubt;
 
 pub use audit::Audit;
+pub use claims::is_inferred;
 pub use context::Context;
 pub use expect::{Assessment, assess};
 pub use inputs::Inputs;
@@ -39,7 +41,7 @@ pub use outcome::{Judged, Outcome};
 pub use preset::{Preset, PresetKeys, UrlPreset};
 pub use probing::{Probing, Target};
 pub use promises::{FollowUp, Progress, Promise};
-pub use stream::StreamRule;
+pub use stream::{FileCheck, StreamRule, StreamRun};
 pub use task::{
     Activity, Circumstances, InstanceState, Observation, Observations, ProgressReport, RunFailure, TaskRules,
     is_run_failure,

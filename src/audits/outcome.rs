@@ -33,7 +33,7 @@ pub struct Outcome {
     pub renamed: HashSet<String>,
     /// Subjects that have not left the source, though this run says nothing about them.
     pub unjudged: HashSet<String>,
-    /// In a retry, the standing verdicts of the subjects that are not judged again.
+    /// Verdicts that stand without a finding: those that a retry does not judge again, and agents' turns that held up.
     pub carried_over: Tally,
     /// A subject that leaves the source raises an alert, even if it has no open incident.
     pub announces_departures: bool,

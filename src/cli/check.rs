@@ -49,7 +49,10 @@ impl Check {
         let now = time_or_now(self.at.as_deref(), &config)?;
         let checked = self.check_all(&config, now).await?;
 
-        let tally: Tally = checked.iter().flat_map(|job| &job.findings).map(|finding| finding.verdict).collect();
+        let mut tally = Tally::default();
+        for job in &checked {
+            tally.add(job.tally);
+        }
         if common.json {
             self.print_json(&checked);
         } else {
@@ -111,7 +114,7 @@ impl Check {
             for job in checked {
                 job.print_in_full();
             }
-        } else if tally != Tally::default() {
+        } else if checked.iter().any(|job| !job.findings.is_empty()) {
             print_table(checked);
         }
         let jobs = output::count(checked.len(), "job");
@@ -133,9 +136,10 @@ async fn check_job(
         observer.progress.suspend(|| output::remark(note));
     }
 
+    let tally = outcome.tally();
     let of_subjects = outcome.judged.into_iter().map(|judged| judged.finding);
     let findings = outcome.trouble.into_iter().chain(of_subjects).collect();
-    CheckedJob { job, findings, trace: observer.take_trace() }
+    CheckedJob { job, findings, tally, trace: observer.take_trace() }
 }
 
 /// Returns a note for a job that has no findings, where that may be a mistake.
@@ -277,6 +281,8 @@ impl ShownFinding<'_> {
 struct CheckedJob {
     job: Arc<Job>,
     findings: Vec<Finding>,
+    /// It also counts the agents' turns that held up, which have no findings.
+    tally: Tally,
     trace: Trace,
 }
 
@@ -284,7 +290,7 @@ impl CheckedJob {
     fn shown_findings(&self) -> impl Iterator<Item = ShownFinding<'_>> {
         let profile = &self.job.profile;
         // In a run that verified nothing at all, an unknown has the job's own level.
-        let verified_some = self.findings.iter().any(|finding| finding.verdict != Verdict::Unknown);
+        let verified_some = self.tally.pass + self.tally.fail > 0;
         let unknown_level = if verified_some { profile.policy.unknown_level } else { profile.level };
 
         self.findings.iter().map(move |finding| ShownFinding {
@@ -292,7 +298,7 @@ impl CheckedJob {
             subject: finding.subject.as_deref(),
             verdict: finding.verdict,
             reason: &finding.reason,
-            level: if finding.verdict == Verdict::Unknown { unknown_level } else { profile.level },
+            level: if finding.verdict == Verdict::Unknown { unknown_level } else { profile.level_for(&finding.reason) },
             summary: &finding.summary,
             details: &finding.details,
             saw: finding.subject.as_ref().and_then(|subject| self.trace.answers.get(subject)),

@@ -18,7 +18,7 @@ use crate::{
     agents::review::REVIEW_JOB,
     audits::{Audit, Listing, UrlPreset},
     incidents::Policy,
-    model::{JobId, OWN_JOB, Zone, setting::ValidationErrors, text::is_unprintable},
+    model::{JobId, Level, OWN_JOB, Zone, setting::ValidationErrors, text::is_unprintable},
     sources::Source,
     time::{Schedule, Span},
     transport::reach::PrivateHosts,
@@ -116,7 +116,13 @@ pub(super) fn read(name: &str, table: Node, inherited: &Inherited, problems: &mu
     let kind = audit.as_ref().map(Audit::kind);
     let kind_name = kind.as_ref().map_or("", |kind| kind.job_kind.name());
     let default_level = kind.as_ref().map_or(policy.unknown_level, |kind| kind.level);
-    let profile = Arc::new(Profile::new(name, kind_name, default_level, inherited.zone, policy, keys));
+    let mut profile = Profile::new(name, kind_name, default_level, inherited.zone, policy, keys);
+    if matches!(audit, Some(Audit::Claims(_))) {
+        // Nobody is woken for a guess, however urgent the job's own level is.
+        profile.inferred_level = Some(profile.level.max(Level::P3));
+        profile.policy.tells_failures_once = true;
+    }
+    let profile = Arc::new(profile);
 
     let mut job = None;
     if let (Some(audit), Some(listing), Some(kind)) = (audit, listing, kind) {

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
+    audits::{is_inferred, is_run_failure},
     incidents::{Dependency, Policy},
     model::{
         JobId, Labels, Level, Zone,
@@ -73,6 +74,8 @@ pub struct Profile {
     pub level: Level,
     /// The level of a run that failed. Only a task has one.
     pub failure_level: Option<Level>,
+    /// The level of a false claim that no call's error proves. Only a `claims` job has one.
+    pub inferred_level: Option<Level>,
     pub zone: Zone,
     pub policy: Policy,
     /// The sinks that replace routing by level and label.
@@ -128,6 +131,7 @@ impl Profile {
             level: keys.level.unwrap_or(default_level),
             zone: keys.timezone.map_or(default_zone, |zone| zone),
             failure_level: None,
+            inferred_level: None,
             policy,
             sinks: keys.sinks.map(|names| names.0),
             also_sinks: keys.also_sinks.0,
@@ -139,12 +143,20 @@ impl Profile {
         }
     }
 
+    /// Returns the level of a subject that fails for this reason.
+    pub fn level_for(&self, reason: &str) -> Level {
+        let failure_level = self.failure_level.filter(|_| is_run_failure(reason));
+        let inferred_level = self.inferred_level.filter(|_| is_inferred(reason));
+        failure_level.or(inferred_level).unwrap_or(self.level)
+    }
+
     /// Lists the levels that the job can raise, each with the key that sets it.
     pub fn levels(&self) -> impl Iterator<Item = (LevelKey, Level)> {
         let levels = [
             Some((LevelKey::Level, self.level)),
             Some((LevelKey::UnknownLevel, self.policy.unknown_level)),
             self.failure_level.map(|level| (LevelKey::Level, level)),
+            self.inferred_level.map(|level| (LevelKey::Level, level)),
             self.policy.escalate.map(|escalation| (LevelKey::Escalate, escalation.to)),
         ];
         levels.into_iter().flatten()

@@ -36,7 +36,7 @@ impl Alerting<'_> {
         change(&IncidentContext {
             job: &profile.name,
             level: profile.level,
-            failure_level: profile.failure_level.unwrap_or(profile.level),
+            level_for: &|reason| profile.level_for(reason),
             policy: &profile.policy,
             language: config.settings.language,
             now,

@@ -3,18 +3,15 @@
 use std::rc::Rc;
 
 use super::{Policy, Recipient};
-use crate::{
-    audits::is_run_failure,
-    model::{Language, Level, Time},
-};
+use crate::model::{Language, Level, Time};
 
 /// The job's settings, the time, and the answers that depend on other parts of the configuration.
 /// In the two functions that take a subject, `None` stands for the job as a whole.
 pub struct IncidentContext<'a> {
     pub job: &'a str,
     pub level: Level,
-    /// The level for a task's run that failed, as opposed to one that is late.
-    pub failure_level: Level,
+    /// Gives the level of a subject that fails for a reason.
+    pub level_for: &'a dyn Fn(&str) -> Level,
     pub policy: &'a Policy,
     pub language: Language,
     pub now: Time,
@@ -29,11 +26,6 @@ pub struct IncidentContext<'a> {
 }
 
 impl IncidentContext<'_> {
-    /// The level of a subject that fails for this reason.
-    pub(super) fn level_for(&self, reason: &str) -> Level {
-        if is_run_failure(reason) { self.failure_level } else { self.level }
-    }
-
     /// The names of the sinks for an alert of a level about a subject.
     pub(super) fn sink_names(&self, level: Level, subject: Option<&str>) -> Vec<String> {
         (self.route)(level, subject).iter().map(|sink| sink.name.clone()).collect()

@@ -5,7 +5,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Evidence, IncidentContext, Policy, Recipient, recipients::awaits_hours};
-use crate::model::{Event, Level, Time};
+use crate::model::{Event, Level, Time, Verdict};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct OpenIncident {
@@ -154,6 +154,9 @@ impl OpenIncident {
     /// When the next reminder is due, unless the incident is acknowledged first.
     fn reminds_at(&self, policy: &Policy, route: &[Recipient]) -> Option<Time> {
         let told = self.told_if_pressing()?;
+        if policy.tells_failures_once && policy.remind.is_none() && self.evidence.verdict == Verdict::Fail {
+            return None;
+        }
         // A sink that acts on reminders, such as one that nudges an agent, goes on while people are away.
         let acts_on_reminders = |sink: &Recipient| sink.acts && sink.takes_reminders && !sink.is_closed;
         if told.unseen.is_some() && !route.iter().any(acts_on_reminders) {

@@ -25,6 +25,10 @@ pub struct Policy {
     pub remind: Option<Limit>,
     /// Raises the level of an incident that nobody has acknowledged.
     pub escalate: Option<Escalation>,
+    /// The job's failures are events that are over, so only `remind` makes it remind of them. Its blindness lasts, and
+    /// is repeated like any other.
+    #[serde(skip)]
+    pub tells_failures_once: bool,
 }
 
 #[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
@@ -43,6 +47,7 @@ impl Default for Policy {
             unknown_level: Level::P3,
             remind: None,
             escalate: None,
+            tells_failures_once: false,
         }
     }
 }

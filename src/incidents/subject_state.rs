@@ -87,7 +87,7 @@ impl SubjectState {
     fn configured_level(&self, open: &OpenIncident, subject: Option<&str>, context: &IncidentContext<'_>) -> Level {
         let policy = context.policy;
         let unescalated = match subject {
-            Some(_) => context.level_for(&open.evidence.reason),
+            Some(_) => (context.level_for)(&open.evidence.reason),
             // Only a run can tell which of its two levels a blindness incident should have.
             None if [context.level, policy.unknown_level].contains(&open.level) => open.level,
             None if self.fully_unknown_runs >= policy.unknown_runs => context.level,
@@ -139,14 +139,14 @@ impl SubjectState {
             Verdict::Fail => {
                 let failure = Failure {
                     evidence: finding.into(),
-                    level: context.level_for(&finding.reason),
+                    level: (context.level_for)(&finding.reason),
                     fail_runs: policy.fail_runs,
                     is_different: self.open().is_some_and(|open| open.evidence.reason != finding.reason),
                 };
                 self.incident.fail(failure, context.now, context.new_id);
             }
             Verdict::Pass if finding.reason != Finding::NOT_DUE => {
-                let level = self.incident.last_failure_reason().map_or(context.level, |why| context.level_for(why));
+                let level = self.incident.last_failure_reason().map_or(context.level, |why| (context.level_for)(why));
                 resolved = self.incident.pass(level, policy.recover_runs, context.now, context.new_id);
             }
             // Neither "not due" nor "unknown" shows that the subject is well, so an open incident stays open.

@@ -39,7 +39,7 @@ impl Replay {
         let context = IncidentContext {
             job: "job",
             level: Level::P2,
-            failure_level: Level::P2,
+            level_for: &|_| Level::P2,
             policy: &self.policy,
             language: Language::En,
             now: Time::UNIX_EPOCH + TimeDelta::minutes(self.minute),
@@ -215,6 +215,19 @@ fn reminders_keep_their_times_and_an_ack_stops_them_until_the_reason_changes() {
     assert_eq!(replay.wait_until(400), NOTHING);
     assert_eq!(replay.run("G"), ["a changed P2"]);
     assert_eq!(replay.wait_until(460), ["460m: a reminder P2"]);
+}
+
+#[test]
+fn a_job_that_tells_failures_once_reminds_only_of_its_blindness_unless_remind_is_set() {
+    let mut replay = Replay::new("");
+    replay.policy.tells_failures_once = true;
+    assert_eq!(replay.runs("F ! !"), ["0: a opened P2", "2: job opened P2"]);
+    assert_eq!(replay.wait_until(300), ["243m: job reminder P2"]);
+
+    let mut replay = Replay::new("remind = '1h'");
+    replay.policy.tells_failures_once = true;
+    assert_eq!(replay.run("F"), ["a opened P2"]);
+    assert_eq!(replay.wait_until(70), ["60m: a reminder P2"]);
 }
 
 #[test]

@@ -84,17 +84,20 @@ impl Source {
 
     fn check_job_kind(&self, job_kind: JobKind, errors: &mut ValidationErrors) {
         let reads_transcripts = matches!(*self.reader, Reader::Transcripts(_));
-        if job_kind == JobKind::Promises {
+        if job_kind.reads_transcripts() {
+            let kind = job_kind.name();
             if !reads_transcripts {
-                errors.add("kind", "a promises job reads a source of kind `transcripts`");
+                errors.add("kind", format!("a {kind} job reads a source of kind `transcripts`"));
             } else if self.keys.rows.is_some() {
-                errors.add("rows", "transcripts have no rows to pick; choose promises with `where`");
+                errors.add("rows", format!("transcripts have no rows to pick; choose {kind} with `where`"));
             }
             return;
         }
 
         match &*self.reader {
-            Reader::Transcripts(_) => errors.add("kind", "a `transcripts` source is for a promises job"),
+            Reader::Transcripts(_) => {
+                errors.add("kind", "a `transcripts` source is for a promises job or a claims job")
+            }
             Reader::OpenClaw(_) => {
                 if ItemKind::for_job_kind(job_kind).is_none() {
                     errors.add("kind", OpenClawError::UnsupportedJobKind.to_string());

@@ -3,32 +3,26 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use chrono::TimeDelta;
-use sha2::{Digest, Sha256};
 
 use super::{FollowUp, Progress, Promise, Promises};
 use crate::{
     agents::{
+        claims::Lexicon,
         promises::{FoundPromise, named_time},
-        transcripts::{Conversation, Cursors, Scanned, Turn, Vocabulary},
+        transcripts::{Conversation, Delivery, Scanned, Turn, Vocabulary},
     },
     audits::{
-        Context, Memory, Outcome, Past, emptiness, grouping,
+        Context, Memory, Outcome, Past,
         item::Item,
         memory::StreamPosition,
-        stream::{StreamRule, StreamRun},
+        stream::{self, ID_BYTES, StreamRule, StreamRun, TURN_SETTLES_AFTER},
     },
     expr::Record,
-    model::{Finding, Time, say},
+    model::Time,
 };
 
-/// How long a closed promise is remembered, so that a copy of its transcript does not bring it back.
-const REMEMBER_CLOSED_FOR: TimeDelta = TimeDelta::days(7);
-/// Where a transcript marks no end, a turn is over once nothing has followed its answer for this long.
-const TURN_SETTLES_AFTER: TimeDelta = TimeDelta::minutes(5);
 /// The least time that a promise is given, however near the time that it names: "tonight" may be said at 23:59.
 const MIN_TIME_ALLOWED: TimeDelta = TimeDelta::minutes(5);
-/// How many bytes of a hash make a promise's id.
-const ID_BYTES: usize = 6;
 
 /// A job's promises, while a run reads the new turns.
 struct PromiseTracker<'a> {
@@ -45,13 +39,12 @@ struct PromiseTracker<'a> {
 }
 
 impl StreamRule for Promises {
-    fn open<'a>(&'a self, past: &dyn Past, context: &'a Context) -> Box<dyn StreamRun + 'a> {
-        let start = if let Memory::Reading(position) = past.job_memory() {
-            position.clone()
-        } else {
-            let horizon = context.now - self.lookback();
-            Arc::new(StreamPosition { horizon, began: context.now, cursors: Cursors::new() })
-        };
+    fn delivery(&self) -> Delivery {
+        Delivery::Parts
+    }
+
+    fn open<'a>(&'a self, past: &dyn Past, context: &'a Context, _: &'a Lexicon) -> Box<dyn StreamRun + 'a> {
+        let start = StreamPosition::resume(past, self.lookback(), context.now);
         let mut tracker = PromiseTracker {
             rule: self,
             context,
@@ -97,19 +90,16 @@ impl StreamRun for PromiseTracker<'_> {
         }
     }
 
-    fn judge(self: Box<Self>, mut scanned: Scanned, past: &dyn Past) -> Outcome {
+    fn judge(self: Box<Self>, scanned: Scanned, past: &dyn Past) -> Outcome {
         let context = self.context;
         if let Some(cause) = self.expression_error {
-            // The position stays where it was, so that no promise is lost to a mistake in the job.
-            scanned.rows.add_flaw(cause);
-            return Outcome { trouble: grouping::flaws(&scanned.rows, context), ..Outcome::default() };
+            return stream::stay_put(scanned, cause, context);
         }
 
         let progress = if scanned.rows.unfinished { Progress::Behind } else { Progress::CaughtUp };
-        let trouble = scan_trouble(&scanned, context);
-        // The horizon moves only when everything has been read.
-        let horizon = if trouble.is_none() { self.next_horizon() } else { self.start.horizon };
-        let position = StreamPosition { horizon, began: self.start.began, cursors: scanned.cursors };
+        let trouble = stream::scan_trouble(&scanned, context);
+        let position = self.start.advance(scanned.cursors, trouble.is_none(), self.rule.lookback(), context.now);
+        let horizon = position.horizon;
         let memory = Some(Memory::Reading(position.into()));
         let mut outcome = Outcome { trouble, is_complete: true, memory, ..Outcome::default() };
 
@@ -136,12 +126,6 @@ impl StreamRun for PromiseTracker<'_> {
 }
 
 impl PromiseTracker<'_> {
-    /// Returns the horizon for the next run. It moves a day or more at a time, so that an idle run writes nothing.
-    fn next_horizon(&self) -> Time {
-        let oldest_needed = self.context.now - REMEMBER_CLOSED_FOR.max(self.rule.lookback());
-        if oldest_needed - self.start.horizon > TimeDelta::days(1) { oldest_needed } else { self.start.horizon }
-    }
-
     fn insert(&mut self, id: String, promise: Promise) {
         if promise.followed_up.is_none() {
             self.open_ids.entry(promise.conversation.clone()).or_default().push(id.clone());
@@ -254,10 +238,8 @@ impl PromiseTracker<'_> {
             ("priority", promise.priority.into()),
         ]);
         let item = Item { row, context: self.context, tabular: false };
-        let is_selected = item.is_selected().map_err(|cause| format!("`where`: {cause}"))?;
-        let owner = item.text("owner")?.unwrap_or(promise.owner);
-        let owner = item.as_subject(owner);
-        Ok(is_selected.then_some(Promise { owner, ..promise }))
+        let owner = stream::selected_owner(&item, &promise.owner)?;
+        Ok(owner.map(|owner| Promise { owner, ..promise }))
     }
 }
 
@@ -274,26 +256,5 @@ fn promise_id(spoken: &FoundPromise, turn: &Turn) -> String {
         None => format!("{} {:?}", turn.conversation.id, turn.conversation.topic),
     };
     let owner = turn.conversation.owner.as_deref().unwrap_or_default();
-    let hash = Sha256::digest(format!("{when}\n{owner}\n{}", spoken.text));
-    hex::encode(&hash[..ID_BYTES])
-}
-
-/// Returns the finding about the job as a whole, if the scan missed something or found no transcript.
-fn scan_trouble(scanned: &Scanned, context: &Context) -> Option<Finding> {
-    if let Some(unreadable) = grouping::flaws(&scanned.rows, context) {
-        return Some(unreadable);
-    }
-    if scanned.rows.unfinished {
-        let job = &context.job;
-        let summary = say!(
-            context.language,
-            "{job} ran out of time before the end of its transcripts, and goes on from there at its next run",
-            "{job} 未能在时限内读完对话记录，下次运行将从中断处继续"
-        );
-        return Some(Finding::blind(Finding::NOT_REACHED, summary));
-    }
-    if scanned.transcripts == 0 && context.listing.forbids_empty() {
-        return Some(emptiness::empty_source(context));
-    }
-    None
+    stream::short_id(&format!("{when}\n{owner}\n{}", spoken.text))
 }

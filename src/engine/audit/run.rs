@@ -65,7 +65,7 @@ pub async fn run(
     // The scheduler gives each run a clock, to tell how long it has waited. `check` does not.
     let clock = RunClock::current().unwrap_or_default();
     clock.start(job.timeout.to_std());
-    let auditing = clock.measure(gather_and_judge(job, &context, job_state, coverage, &clock, observer));
+    let auditing = clock.measure(gather_and_judge(job, config, &context, job_state, coverage, &clock, observer));
     // A panic on one job's data must show as a finding about that job, and not as silence.
     let result = AssertUnwindSafe(auditing).catch_unwind().await;
     let mut outcome = match result {
@@ -83,6 +83,7 @@ pub async fn run(
 
 async fn gather_and_judge(
     job: &Arc<Job>,
+    config: &Config,
     context: &Arc<Context>,
     job_state: &Mutex<JobState>,
     coverage: Coverage,
@@ -92,8 +93,9 @@ async fn gather_and_judge(
     if let Some(rule) = job.audit.stream()
         && let Some(source) = &job.listing.source
     {
+        let lexicon = config.review.lexicon();
         // Boxed, so that the runs of the other kinds do not keep room for it.
-        return Box::pin(follow_stream(job, rule, source, context, job_state, clock)).await;
+        return Box::pin(follow_stream(job, rule, source, context, lexicon, job_state, clock)).await;
     }
 
     let rows = read_rows(job, context, clock).await?;

@@ -1,7 +1,8 @@
 //! The run of a job that follows transcripts. A reader's thread scans them, and sends each new turn to the rule.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
+use futures_util::future::join_all;
 use tokio::{
     sync::{Mutex, mpsc},
     time::timeout_at,
@@ -9,17 +10,22 @@ use tokio::{
 
 use super::failure::SourceFailure;
 use crate::{
-    agents::transcripts::{self, ScanRequest, Turn},
-    audits::{Context, Outcome, StreamRule},
+    agents::{
+        claims::Lexicon,
+        review::{self, Case},
+        transcripts::{self, ScanRequest, Turn},
+    },
+    audits::{Context, FileCheck, Outcome, StreamRule, StreamRun},
     config::Job,
     incidents::JobState,
-    model::Time,
-    sources::{ReadError, Source, TranscriptScan},
+    model::{Language, Time},
+    sources::{ReadError, Source, TranscriptScan, read_path},
+    time::Span,
     transport::isolation::RunClock,
 };
 
-/// How many turns the scan may be ahead of the rule.
-const TURNS_AHEAD: usize = 32;
+/// How many turns the scan may be ahead of the rule. A whole turn can take megabytes, so they are few.
+const TURNS_AHEAD: usize = 8;
 /// A scan that runs out of time stops by itself, and says how far it got. One that has not by this much later hangs.
 const TIME_TO_STOP: Duration = Duration::from_secs(2);
 
@@ -29,6 +35,7 @@ pub(super) async fn follow_stream(
     rule: &dyn StreamRule,
     source: &Source,
     context: &Context,
+    lexicon: &Arc<Lexicon>,
     job_state: &Mutex<JobState>,
     clock: &RunClock,
 ) -> Result<Outcome, SourceFailure> {
@@ -36,7 +43,8 @@ pub(super) async fn follow_stream(
     let turn = clock.limit(source.transcripts(&read_context, clock)).await;
     let TranscriptScan { pattern, permit, limits } = turn.ok_or(SourceFailure::TimedOut(job.timeout))??;
 
-    let mut stream_run = rule.open(&*job_state.lock().await, context);
+    let mut stream_run = rule.open(&*job_state.lock().await, context, lexicon);
+    let delivery = rule.delivery();
     let start = stream_run.start();
     let settled_before = stream_run.settled_before();
     let times = context.times.clone();
@@ -53,14 +61,20 @@ pub(super) async fn follow_stream(
             horizon: start.horizon,
             began: start.began,
             settled_before,
-            delivery: transcripts::Delivery::Parts,
+            delivery,
             each: &mut send,
         };
         transcripts::scan(&pattern, times, limits, wanted)
     });
     let taking = async {
-        while let Some((turn, changed_at)) = turns.recv().await {
-            stream_run.take(&turn, changed_at);
+        let mut batch = Vec::new();
+        while turns.recv_many(&mut batch, TURNS_AHEAD).await > 0 {
+            // Matching words and calls is heavy enough to hold up an async thread.
+            tokio::task::block_in_place(|| {
+                for (turn, changed_at) in batch.drain(..) {
+                    stream_run.take(&turn, changed_at);
+                }
+            });
         }
     };
 
@@ -75,5 +89,31 @@ pub(super) async fn follow_stream(
     drop(permit);
 
     let scanned = scanned.map_err(SourceFailure::UnreadableTranscripts)?;
+    check_files(&mut *stream_run, lexicon, context.language, source.timeout()).await;
     Ok(stream_run.judge(scanned, &*job_state.lock().await))
+}
+
+/// Compares answers with the files on the disk. Each folder is a read of its own, so one that hangs costs only its turn.
+async fn check_files(stream_run: &mut dyn StreamRun, lexicon: &Arc<Lexicon>, language: Language, timeout: Span) {
+    let checks: Vec<Arc<FileCheck>> = stream_run.file_checks().into_iter().map(Arc::new).collect();
+    let mut reads = Vec::new();
+    for check in &checks {
+        let check = check.clone();
+        let lexicon = lexicon.clone();
+        reads.push(read_path(check.folder.clone(), timeout, move || {
+            review::check(&Case {
+                turn: &check.turn,
+                history: &check.history,
+                lexicon: &lexicon,
+                folder: Some(&check.folder),
+                before: None,
+                transcript: None,
+                language,
+            })
+        }));
+    }
+    let results = join_all(reads).await;
+    for (check, found) in checks.iter().zip(results) {
+        stream_run.take_file_check(check, found.map_err(|error| error.to_string()));
+    }
 }

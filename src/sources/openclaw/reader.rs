@@ -35,7 +35,7 @@ impl ItemKind {
             JobKind::Staleness => Some(ItemKind::ScheduledJobs),
             JobKind::Stuck => Some(ItemKind::RunningJobs),
             JobKind::Purpose => Some(ItemKind::FinishedRuns),
-            JobKind::Content | JobKind::Expect | JobKind::Promises => None,
+            JobKind::Content | JobKind::Expect | JobKind::Promises | JobKind::Claims => None,
         }
     }
 
