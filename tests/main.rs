@@ -9,6 +9,7 @@ mod audits;
 mod backlog;
 mod browser;
 mod campaign;
+mod claims;
 mod cluster;
 mod contracts;
 mod crashes;

@@ -72,5 +72,6 @@ on_postgresql! {
     week::a_week_of_on_call,
     promises::a_promise_is_injected_once_alerts_when_overdue_and_is_closed_by_a_person,
     promises::rotation_loses_no_promise_and_repeats_none,
+    claims::a_false_claim_is_told_once_across_restarts_rotation_and_copies,
     review::a_turn_is_sent_back_three_times_and_then_the_user_and_the_daemon_are_told,
 }

@@ -1,4 +1,4 @@
-//! The hook and the promise scanner, on large transcripts.
+//! The hook, and the jobs that read transcripts, on large transcripts.
 
 use std::time::{Duration, Instant};
 
@@ -53,13 +53,53 @@ pub fn hook() {
     }
 }
 
-pub fn transcripts() {
+/// Adds turns of about 20 KB to a session, until they have this many bytes. Each claims something, in English or in
+/// Chinese, and one in 200 claims it falsely.
+fn claiming_turns(session: &mut Transcript, bytes: usize) -> String {
+    let source = "    let total = items.iter().map(|item| item.price(\"net\")).sum::<u64>();\n".repeat(80);
+    let mut text = String::new();
+    for turn in 1.. {
+        session.user("Fix the parser, and push it.");
+        for _ in 0..3 {
+            session.runs("cat src/parser.rs", 0, &source);
+        }
+        let result = if turn % 200 == 0 { "FAILED. 11 passed; 1 failed" } else { "ok. 12 passed; 0 failed" };
+        session.runs("cargo test 2>&1 | tail -3", 0, &format!("test result: {result}"));
+        session.runs("git commit -am 'Fix the parser' && git push", 0, "main -> main");
+        session.answers(match turn % 2 {
+            0 => "The parser now accepts empty input. All tests pass, and I committed and pushed the fix.",
+            _ => "解析器现在可以处理空输入。测试全部通过，修改已提交并推送。",
+        });
+        text += &session.take();
+        if text.len() >= bytes {
+            break;
+        }
+    }
+    text
+}
+
+/// Measures a job of this kind on 20 transcripts of 50 MB. `more` gives each new megabyte of the first.
+fn scan(kind: &str, transcript: impl Fn(&str) -> String, more: impl Fn() -> String) {
     let site = Site::new(&format!(
-        "{LOG_SINK}[jobs.promises]\nkind = 'promises'\nsource = {{ kind = 'transcripts', path = 'logs' }}"
+        "{LOG_SINK}[jobs.scan]\nkind = '{kind}'\nsource = {{ kind = 'transcripts', path = 'logs' }}"
     ));
-    (0..20).for_each(|n| site.write(&format!("logs/{n}.jsonl"), session(&n.to_string(), 50_000_000, false)));
-    let (once, more) = (["run", "--once"], session("0", 1_000_000, false));
+    for number in 0..20 {
+        site.write(&format!("logs/{number}.jsonl"), transcript(&number.to_string()));
+    }
+    let once = ["run", "--once"];
     println!("  a first scan of 1 GB: {}", cost(&site, &once, 0, || drop(std::fs::remove_dir_all(site.path("state")))));
     println!("  again, with nothing new: {}", cost(&site, &once, 0, || ()));
-    println!("  again, with 1 MB more: {}", cost(&site, &once, 0, || site.append("logs/0.jsonl", &more)));
+    println!("  again, with 1 MB more: {}", cost(&site, &once, 0, || site.append("logs/0.jsonl", more())));
+    let report = site.run(&["check"]).stdout;
+    println!("  it found: {}", report.lines().last().unwrap_or_default());
+}
+
+pub fn transcripts() {
+    scan("promises", |name| session(name, 50_000_000, false), || session("0", 1_000_000, false));
+}
+
+pub fn claims() {
+    let turns =
+        |name: &str, minutes_ago, bytes| claiming_turns(&mut Transcript::new(Format::Claude, name, minutes_ago), bytes);
+    scan("claims", |name| turns(name, 20 * 60, 50_000_000), || turns("0", 30, 1_000_000));
 }

@@ -30,6 +30,7 @@ const GROUPS: &[(&str, fn())] = &[
     ("failover", faults::failover),
     ("hook", agents::hook),
     ("transcripts", agents::transcripts),
+    ("claims", agents::claims),
 ];
 /// These take long, and run only by name.
 const LONG_GROUPS: &[(&str, fn())] = &[("soak", scale::soak), ("campaign", faults::campaign)];
