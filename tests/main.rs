@@ -39,6 +39,7 @@ mod presets;
 mod probes;
 mod promises;
 mod proof;
+mod real_claims;
 mod real_openclaw;
 mod reporters;
 mod rerouting;

@@ -116,15 +116,45 @@ fn contents(site: &Site) -> BTreeMap<PathBuf, Vec<u8>> {
     files.map(|path| (path.clone(), fs::read(path).unwrap())).collect()
 }
 
-/// The starter file, switched on as it says.
+/// The starter file, switched on as it says, for the tests that do not ask the gateway.
 fn starter(sinks: &str) -> Site {
     let site = Site::new(&format!("include = ['openclaw.toml']\n{sinks}"));
-    let text = fs::read_to_string(repository("jobs/openclaw.toml")).unwrap();
-    site.write(
-        "openclaw.toml",
-        text.replace("\nenabled = false\n", "\n").replace("${OPENCLAW_STATE_DIR:-~/.openclaw}", "claw"),
-    );
+    write_starter(&site, &site.url(""));
     site
+}
+
+pub fn write_starter(site: &Site, gateway_url: &str) {
+    let default_url = "http://127.0.0.1:${OPENCLAW_GATEWAY_PORT:-18789}";
+    let text = fs::read_to_string(repository("jobs/openclaw.toml")).unwrap();
+    assert!(text.contains(default_url), "no test may ask the default port");
+    let switched_on = text.replace("\nenabled = false\n", "\n").replace(default_url, gateway_url);
+    site.write("openclaw.toml", switched_on.replace("${OPENCLAW_STATE_DIR:-~/.openclaw}", "claw"));
+}
+
+#[test]
+fn a_dead_gateway_is_one_alert_that_names_the_cause() {
+    let gateway = Server::new(|_| Reply::json(200, json!({ "ok": true })));
+    gateway.stop();
+    let hook = Hook::new();
+    let site = starter(&hook.sink("hook"));
+    write_starter(&site, &gateway.url(""));
+    let late = |name| job(name, json!({ "state": { "lastRunAtMs": ago(300), "lastStatus": "ok" } }));
+    install(&site, Layout::TaskRuns, &[late("digest"), late("backup")], &[run("digest", 300, "ok", "Sent.")]);
+
+    for _ in 0..2 {
+        site.run(&["run", "--once"]);
+    }
+    assert_eq!(lines(&hook.alerts(), &["job", "event", "level"]), ["openclaw-gateway opened P2"]);
+
+    // The jobs that are still late with the gateway back have a trouble of their own.
+    gateway.start();
+    for _ in 0..2 {
+        site.run(&["run", "--once"]);
+    }
+    let events = hook.events();
+    for event in ["openclaw-gateway resolved", "digest opened", "backup opened"] {
+        assert!(events.iter().any(|seen| seen == event), "{events:?}");
+    }
 }
 
 #[test]
@@ -178,7 +208,7 @@ fn every_layout_shows_what_its_scheduler_does_not_say() {
             ["beats zero_output", "idle zero_output", "main productive"],
             "{layout:?}"
         );
-        site.run(&["check", "openclaw-promises"]).exits(0);
+        site.run(&["check", "openclaw-promises", "openclaw-claims"]).exits(0);
         assert!(contents(&site) == before, "{layout:?}");
     }
 }
