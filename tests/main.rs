@@ -56,5 +56,6 @@ mod store_loss;
 mod tasks;
 mod timers;
 mod times;
+mod tool_calls;
 mod week;
 mod wrapping;

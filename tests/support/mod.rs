@@ -1,6 +1,7 @@
 pub mod campaign;
 pub mod feishu;
 pub mod http;
+pub mod judge;
 pub mod openclaw;
 pub mod receiver;
 pub mod scripted_model;

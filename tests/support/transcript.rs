@@ -175,12 +175,6 @@ impl Transcript {
         self.calls(name, json!({ "command": command }), exit, output)
     }
 
-    /// Adds a line as it is, but for its time.
-    pub fn line(&mut self, line: Value) -> &mut Self {
-        self.add(line);
-        self
-    }
-
     fn next_call_id(&mut self) -> String {
         self.calls += 1;
         format!("c{}", self.calls)

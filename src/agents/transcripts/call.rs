@@ -12,6 +12,8 @@ pub struct Call {
     pub action: String,
     /// The command, or the text among the arguments. The middle of a long one is left out.
     pub input: String,
+    /// The argument that names what the call acts on, such as a path, an address or an id.
+    pub named_target: String,
     /// A hash of all the arguments, which tells whether two calls of a tool are the same. It is not for storing.
     pub arguments_hash: u64,
     /// The files that it writes, as it names them.
@@ -29,6 +31,14 @@ pub struct Call {
 }
 
 impl Call {
+    /// Returns what the call acts on, without the content that it writes or sends.
+    pub fn target(&self) -> &str {
+        match self.tool {
+            Tool::Shell | Tool::Script => &self.input,
+            Tool::Edit | Tool::Look | Tool::Message | Tool::Other => self.paths.first().unwrap_or(&self.named_target),
+        }
+    }
+
     /// Takes the call's result, or a later word on a call that was running.
     pub(super) fn conclude(&mut self, mut result: CallResult) {
         // What a command prints or a file holds is not the tool's own word, so it cannot overrule the runtime.

@@ -34,7 +34,7 @@ pub use results::output_ends;
 pub use scan_state::Delivery;
 pub use tools::todos;
 pub use topic::{Topic, Vocabulary, is_han};
-pub use turn::{Conversation, Turn};
+pub use turn::{Conversation, Todo, Turn};
 
 use self::{
     database::{cursors_of_database, is_database},

@@ -22,7 +22,11 @@ pub fn ends(text: &str, each: usize) -> String {
     if text.len() <= 2 * each {
         return text.to_owned();
     }
-    format!("{}\n{}", &text[..text.floor_char_boundary(each)], &text[text.floor_char_boundary(text.len() - each)..])
+    // A word that is cut is dropped, because half of a secret is no longer recognised as one.
+    let is_in_word = |c: char| c.is_ascii_alphanumeric() || "-_+/=.".contains(c);
+    let head = text[..text.floor_char_boundary(each)].trim_end_matches(is_in_word);
+    let tail = text[text.floor_char_boundary(text.len() - each)..].trim_start_matches(is_in_word);
+    format!("{head}\n{tail}")
 }
 
 fn gather_texts(value: &Value, into: &mut String) {
@@ -131,6 +135,31 @@ fn tool_of(name: &str, arguments: &Value, has_command: bool) -> Tool {
     }
 }
 
+/// Finds the argument that names what a call acts on.
+fn named_target(arguments: &Value) -> String {
+    const NAMES: [&str; 13] = [
+        "file_path",
+        "path",
+        "url",
+        "targetUrl",
+        "to",
+        "target",
+        "recipient",
+        "channel",
+        "title",
+        "name",
+        "query",
+        "pattern",
+        "description",
+    ];
+    let an_id = || {
+        let is_id = |name: &str| name == "id" || name.ends_with("_id") || name.ends_with("Id");
+        arguments.as_object()?.iter().find(|(name, _)| is_id(name)).map(|(_, id)| word(id))
+    };
+    let target = field(arguments, &NAMES).map(str::to_owned).or_else(an_id);
+    ends(&target.unwrap_or_default(), INPUT_END)
+}
+
 /// Hashes the arguments in any order, and without the time limit, which an agent often raises when it tries again.
 fn hash_of(arguments: &Value) -> u64 {
     let hasher = BuildHasherDefault::<DefaultHasher>::default();
@@ -169,6 +198,7 @@ pub fn record(id: &str, name: &str, arguments: &Value) -> Call {
         tool,
         action: action.to_owned(),
         input,
+        named_target: named_target(arguments),
         arguments_hash,
         paths: if tool == Tool::Edit { edited_paths(arguments) } else { Vec::new() },
         schedules,

@@ -61,9 +61,8 @@ impl Conversation {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Todo {
-    #[serde(skip)]
     pub id: String,
     pub content: String,
     pub status: String,

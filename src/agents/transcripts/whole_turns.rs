@@ -89,3 +89,89 @@ impl Assembler for WholeTurns {
         self.unsent_line.is_none()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::{
+        super::{Delivery, Status, Turn, follower::Follower, json::Record, scan_state::Scan},
+        *,
+    };
+    use crate::{
+        model::{Zone, setting::ByteSize},
+        sources::Limits,
+        time::{Span, TimeReader},
+    };
+
+    /// Scans the first `length` records for each of the lengths, with the cursor stored in between.
+    fn scan_in_steps(records: &[Record], lengths: &[usize]) -> Vec<Turn> {
+        let mut turns = Vec::new();
+        let mut cursor = Cursor::default();
+        for &length in lengths {
+            let mut scan = Scan {
+                each: &mut |turn, _| turns.push(turn.clone()),
+                delivery: Delivery::WholeTurns,
+                horizon: Time::MIN_UTC,
+                settled_before: Time::MIN_UTC,
+                times: TimeReader::in_zone(Zone::UTC),
+                limits: Limits::starting_now(Span::seconds(600), ByteSize(1 << 20)),
+                is_cut_short: false,
+            };
+            let start = cursor.start() as usize;
+            let mut follower = Follower::new(&mut scan, cursor, true, Time::default());
+            for (position, record) in records[..length].iter().enumerate().skip(start) {
+                follower.take(record, position as u64 + 1);
+            }
+            let stored = serde_json::to_string(&follower.finish(false).0).unwrap();
+            assert!(!stored.contains("deploy.sh"));
+            cursor = serde_json::from_str(&stored).unwrap();
+        }
+        turns
+    }
+
+    fn message(message: Value) -> Record {
+        Record { value: json!({ "type": "message", "message": message }), is_damaged: false }
+    }
+
+    #[test]
+    fn each_turn_comes_once_and_whole_wherever_scans_stop() {
+        let request = || message(json!({ "role": "user", "content": "Again." }));
+        let call = || {
+            let call =
+                json!({ "type": "toolCall", "id": "c", "name": "exec", "arguments": { "command": "deploy.sh" } });
+            message(json!({ "role": "assistant", "content": [call] }))
+        };
+        let result =
+            |code: i64| message(json!({ "role": "toolResult", "toolCallId": "c", "details": { "exitCode": code } }));
+        let answer = |words: &str| message(json!({ "role": "assistant", "content": words, "stopReason": "stop" }));
+        let records = [
+            [request(), call(), result(1), answer("One."), Record::LOST],
+            [request(), call(), Record::LOST, call(), answer("Two.")],
+            [request(), answer("Three."), call(), result(0), answer("Four.")],
+        ];
+        let records = records.as_flattened();
+
+        crate::testing::check(proptest::collection::vec(0..=records.len(), 0..12), |mut lengths| {
+            lengths.push(records.len());
+            lengths.sort_unstable();
+            let turns = scan_in_steps(records, &lengths);
+            let seen: Vec<_> = turns
+                .iter()
+                .map(|turn| {
+                    let statuses: Vec<Status> = turn.calls.iter().map(|call| call.status).collect();
+                    (turn.answer.as_str(), statuses, turn.is_first, turn.is_whole)
+                })
+                .collect();
+            let expected = [
+                ("One.", vec![Status::Failed(Some(1))], true, true),
+                ("Two.", vec![Status::Unknown; 2], false, false),
+                ("Three.", vec![], false, true),
+                ("Four.", vec![Status::Succeeded], false, true),
+            ];
+            assert_eq!(seen, expected);
+            let keys: Vec<String> = turns.iter().map(Turn::key).collect();
+            assert!(keys[0] != keys[1] && keys[1] != keys[2] && keys[2] == keys[3]);
+        });
+    }
+}
