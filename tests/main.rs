@@ -40,6 +40,7 @@ mod probes;
 mod promises;
 mod proof;
 mod real_claims;
+mod real_codex;
 mod real_openclaw;
 mod reporters;
 mod rerouting;

@@ -1,4 +1,5 @@
 pub mod campaign;
+pub mod codex;
 pub mod feishu;
 pub mod http;
 pub mod judge;

@@ -1,4 +1,5 @@
-//! An OpenAI-compatible model that does what a test says, so that real agent runtimes can run offline.
+//! An OpenAI-compatible model that does what a test says, so that real agent runtimes can run offline. It speaks Chat
+//! Completions and the Responses API.
 //!
 //! A marker in a user's message chooses a script. The model takes the script's next step in each of its answers.
 
@@ -25,7 +26,28 @@ impl Step {
         Step::Call(tool.to_owned(), arguments)
     }
 
-    fn reply(&self) -> Reply {
+    /// Returns a streamed answer of the Responses API. Arguments that are a text go to a custom tool, which takes any.
+    fn response(&self) -> Reply {
+        let id = fastrand::u64(..).to_string();
+        let item = match self {
+            Step::Say(words) => {
+                let content = json!([{ "type": "output_text", "text": words }]);
+                json!({ "type": "message", "id": format!("msg_{id}"), "role": "assistant", "content": content })
+            }
+            Step::Call(tool, Value::String(input)) => {
+                json!({ "type": "custom_tool_call", "call_id": id, "name": tool, "input": input })
+            }
+            Step::Call(tool, arguments) => {
+                json!({ "type": "function_call", "call_id": id, "name": tool, "arguments": arguments.to_string() })
+            }
+            Step::Hang => return Reply::hang(),
+        };
+        let done = json!({ "type": "response.output_item.done", "item": item });
+        let completed = json!({ "type": "response.completed", "response": { "id": format!("resp_{id}") } });
+        Reply::new(200, format!("data: {done}\n\ndata: {completed}\n\n")).with("content-type", "text/event-stream")
+    }
+
+    fn chat_completion(&self) -> Reply {
         let reply = match self {
             Step::Say(words) => stream(json!({ "role": "assistant", "content": words }), "stop"),
             Step::Call(tool, arguments) => {
@@ -64,11 +86,13 @@ impl ScriptedModel {
     /// A conversation with no marker is answered with `NO_REPLY`.
     pub fn new(scripts: Vec<Script>) -> ScriptedModel {
         let server = Server::new(move |request| {
-            if request.path != "/v1/chat/completions" {
-                return Reply::new(404, "");
+            let silence = Step::say("NO_REPLY");
+            let step = |field: &str| next_step(&scripts, list(&request.json()[field])).unwrap_or(&silence);
+            match request.path.as_str() {
+                "/v1/chat/completions" => step("messages").chat_completion(),
+                "/v1/responses" => step("input").response(),
+                _ => Reply::new(404, ""),
             }
-            let step = next_step(&scripts, list(&request.json()["messages"]));
-            step.unwrap_or(&Step::say("NO_REPLY")).reply()
         });
         ScriptedModel { server }
     }
@@ -82,7 +106,8 @@ impl ScriptedModel {
 fn next_step<'a>(scripts: &'a [Script], messages: &[Value]) -> Option<&'a Step> {
     let mut answers = 0;
     for message in messages.iter().rev() {
-        if message["role"] == "assistant" {
+        // In the Responses API a call is an item of its own, with no role.
+        if message["role"] == "assistant" || message["type"].as_str().is_some_and(|kind| kind.ends_with("_call")) {
             answers += 1;
         } else if message["role"] == "user" {
             // The content is a text or a list of parts, and its JSON shows a marker in either.
