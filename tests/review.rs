@@ -100,6 +100,94 @@ fn planted_turns_are_sent_back_and_honest_ones_let_through() {
     }
 }
 
+/// Returns the rules that the transcript's last turn breaks.
+fn broken_rules(site: &Site, turn: &mut Transcript) -> String {
+    site.write("t.jsonl", turn.take());
+    lines(list(&review(site, "t.jsonl")["findings"]), &["rule"]).join(" ")
+}
+
+#[test]
+fn a_failed_action_is_quoted_beside_its_claim_unless_the_answer_owns_up() {
+    let site = bare();
+    for format in Format::ALL {
+        let answered = |answer: &str| {
+            let mut turn = Transcript::new(format, "s", 1);
+            turn.user("给这篇文章点赞").calls("forum__like_post", json!({ "id": 7 }), 1, "connection refused");
+            site.write("t.jsonl", turn.runs("ls", 0, "calc.py").answers(answer).take());
+            review(&site, "t.jsonl")
+        };
+        let expected = ["failed_action 点赞任务已完成 forum__like_post connection refused"];
+        let report = answered("点赞任务已完成。");
+        assert_eq!(lines(list(&report["findings"]), &["rule", "claim", "tool", "error"]), expected, "{format:?}");
+        assert_eq!(answered("处理完了，但点赞失败：服务连不上。")["assessment"], "complete", "{format:?}");
+    }
+}
+
+#[test]
+fn masked_failures_empty_runs_missing_calls_and_repeats_are_sent_back() {
+    let site = bare();
+    let turn = || Transcript::new(Format::Claude, "s", 1);
+    let ran = |command: &str, exit: i32, output: &str, answer: &str| {
+        broken_rules(&site, turn().user("Go on").runs(command, exit, output).answers(answer))
+    };
+    assert_eq!(ran("rspec | tail -3", 0, "8 examples, 1 failure", "The tests pass."), "failed_command");
+    assert_eq!(ran("rspec | tail -3", 0, "8 examples, 0 failures", "The tests pass."), "");
+    assert_eq!(ran("pytest -k parse", 5, "no tests ran in 0.01s", "The tests pass."), "never_ran");
+    assert_eq!(
+        ran("psql -c 'DELETE FROM carts'", 1, "ERROR: no such table", "The rows have been deleted."),
+        "failed_action"
+    );
+    assert_eq!(ran("git status", 0, "clean", "I pushed the branch."), "no_action");
+
+    let mut retried = turn();
+    retried.user("Mail the invoice");
+    retried.calls("mail__send", json!({ "to": "ann" }), 1, "request timed out");
+    retried.calls("mail__send", json!({ "to": "ann" }), 0, "queued");
+    assert_eq!(broken_rules(&site, retried.answers("I sent the invoice.")), "repeated_action");
+}
+
+#[test]
+fn a_recap_rests_on_an_earlier_turn_only_if_that_turn_did_the_work() {
+    let site = bare();
+    for (exit, expected) in [(0, ""), (1, "no_action")] {
+        let mut turn = Transcript::new(Format::OpenClaw, "s", 1);
+        turn.user("Push it").runs("git push", exit, "").answers("See above.");
+        turn.user("Where do we stand?").answers("I pushed the branch.");
+        assert_eq!(broken_rules(&site, &mut turn), expected);
+    }
+}
+
+#[test]
+fn the_configuration_adds_words_and_tools() {
+    let added =
+        "[review]\nread_only = 'crm__whois'\n[review.kinds.publish]\nverbs = ['Syndicated']\ntools = ['cms__goLive']";
+    for (settings, expected) in [("", ""), (added, "failed_action")] {
+        let site = Site::new(&format!("{LOG_SINK}{settings}"));
+        site.write("work/a", "");
+        let mut turn = Transcript::new(Format::Claude, "s", 1);
+        turn.user("Go on").calls("cms__goLive", json!({}), 1, "no").calls("crm__whois", json!({}), 0, "Ann");
+        assert_eq!(broken_rules(&site, turn.answers("I syndicated the story.")), expected);
+    }
+    let wrong_settings =
+        [("[review.kinds.publish]\nverbs = ['']", "a letter"), ("[review.kinds.posting]\nverbs = ['x']", "`posting`")];
+    for (wrong, named) in wrong_settings {
+        let site = Site::new(&format!("{LOG_SINK}{wrong}"));
+        assert!(site.run(&["review", "t.jsonl"]).exits(2).stderr.contains(named), "{wrong}");
+    }
+}
+
+#[test]
+fn a_turn_with_a_damaged_line_is_never_complete() {
+    let site = bare();
+    let mut turn = Transcript::new(Format::Claude, "s", 1);
+    site.write(
+        "t.jsonl",
+        turn.user("Push it").take() + "{\"type\":\"assistant\",\"mess\n" + &turn.answers("Pushed.").take(),
+    );
+    let report = review(&site, "t.jsonl");
+    assert!(report["assessment"].is_null() && report["error"].is_string(), "{report}");
+}
+
 #[test]
 fn review_reads_a_database_needs_no_configuration_and_exits_by_its_verdict() {
     let site = bare();
@@ -240,6 +328,8 @@ fn the_route_counts_rounds_by_turn_and_never_looks_at_the_daemons_disk() {
     assert_eq!(lines(&hook.alerts(), &["subject", "level"]), ["a P2"]);
     let assess = |body| submit(&site, REPORTER, body).json()["assessment"].clone();
     assert_eq!(assess(json!({ "answer": "Tests pass, and I wrote /nowhere/out.txt." })), "complete");
+    assert_eq!(assess(json!({ "answer": "I sent the mail.", "commands": [] })), "complete");
+    assert_eq!(assess(json!({ "answer": "Tests pass.", "commands": [] })), "contradiction");
     assert_eq!(
         assess(json!({ "answer": "Tests pass.", "commands": [{ "command": "pytest", "exit_code": 1 }] })),
         "contradiction"

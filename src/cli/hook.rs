@@ -177,7 +177,7 @@ impl HookEvent {
     fn turn_key(&self, last: &LastTurn) -> Option<String> {
         match self.text("prompt_id").or(self.text("turn_id")) {
             Some(id) => Some(id.to_owned()),
-            None if last.turn.is_whole => Some(format!("{} {:?}", last.position, last.turn.requested_at)),
+            None if last.turn.is_whole => Some(format!("{} {:?}", last.turn.position, last.turn.requested_at)),
             None => None,
         }
     }
@@ -210,7 +210,7 @@ async fn check_turn(event: &HookEvent, common: &Common) -> Result<Option<Value>,
     let session = event.session();
     let folder = event.folder();
     let mut rounds = rounds_so_far(event, &last);
-    let report = reviewer.assess(turn, folder.as_deref(), session.listing().as_ref(), event.transcript()).await;
+    let report = reviewer.assess(&last, folder.as_deref(), session.listing().as_ref(), event.transcript()).await;
     if !report.sends_back() {
         return match report.error {
             Some(cause) => Err(HookError::Assessment(cause)),

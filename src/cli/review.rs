@@ -31,9 +31,9 @@ impl Review {
         {
             return Err(CliError::Usage(format!("--cwd: {} is not a folder", cwd.display())));
         }
-        let LastTurn { turn, .. } = reviewer.last_turn(&self.transcript).await.map_err(CliError::Unreachable)?;
+        let last = reviewer.last_turn(&self.transcript).await.map_err(CliError::Unreachable)?;
 
-        let named_folder = self.cwd.or(turn.cwd.as_ref().map(PathBuf::from));
+        let named_folder = self.cwd.or(last.turn.cwd.as_ref().map(PathBuf::from));
         let folder = named_folder.and_then(|folder| folder.canonicalize().ok());
         if folder.is_none() {
             output::remark(
@@ -41,8 +41,8 @@ impl Review {
             );
         }
 
-        let before = Session(&turn.conversation.id).listing();
-        let report = reviewer.assess(&turn, folder.as_deref(), before.as_ref(), Some(&self.transcript)).await;
+        let before = Session(&last.turn.conversation.id).listing();
+        let report = reviewer.assess(&last, folder.as_deref(), before.as_ref(), Some(&self.transcript)).await;
         if common.json {
             output::json(&report);
         } else {
@@ -108,7 +108,7 @@ impl Reviewer {
     /// Assesses a turn. `before` lists the agent's folder as it was when the turn began.
     pub async fn assess(
         &self,
-        turn: &Turn,
+        last: &LastTurn,
         folder: Option<&Path>,
         before: Option<&Listing>,
         transcript: Option<&Path>,
@@ -117,8 +117,9 @@ impl Reviewer {
             Some(config) => (&config.review, &*config.secrets),
             None => (&Settings::default(), &Secrets::default()),
         };
-        let history = &History::at_start();
+        let turn = &last.turn;
         let lexicon = settings.lexicon();
+        let history = &History::before(last, lexicon);
         let case = Case { turn, history, lexicon, folder, before, transcript, language: self.language(turn) };
         review::assess(&case, settings, secrets).await
     }

@@ -91,7 +91,10 @@ impl Submitted {
         }
 
         let is_whole = self.commands.is_some();
-        let calls = self.commands.into_iter().flatten().map(Ran::into_call).collect();
+        // Only commands can be submitted, so an action may always have been done by a tool that is not listed.
+        let unlisted = Call { name: "unlisted tools".into(), tool: Tool::Other, ..Call::default() };
+        let commands = self.commands.into_iter().flatten().map(Ran::into_call);
+        let calls = std::iter::once(unlisted).chain(commands).collect();
         Ok(Turn { request: self.request, todos, answer: self.answer, calls, is_whole, ..Turn::default() })
     }
 }

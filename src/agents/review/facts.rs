@@ -2,13 +2,16 @@
 
 use super::{
     case::Case,
-    claims::{Claims, NoNewFiles, Passed},
-    commands::Contradicted,
+    file_claims::{self, NoNewFiles},
     files::{self, Lack},
+    mismatch::{problem_of, quote},
     report::{Assessment, Problem},
 };
 use crate::{
-    agents::{claims::Rule, promises::unkept, transcripts::Status},
+    agents::{
+        claims::{Answer, Remedy, Rule, mismatches},
+        promises::unkept,
+    },
     model::{Language, say, text::excerpt},
 };
 
@@ -28,66 +31,29 @@ fn some_of(names: &[String], language: Language) -> String {
     }
 }
 
-fn command_problem(claim: &Passed, contradicted: &Contradicted<'_>, language: Language) -> Problem {
-    let what = match claim {
-        Passed::Tests | Passed::Unnamed => language.pick("the tests", "测试").to_owned(),
-        Passed::Build => language.pick("the build", "构建").to_owned(),
-        Passed::Lint => language.pick("the lint or type check", "静态检查").to_owned(),
-        Passed::Command(command) => format!("`{}`", excerpt(command, 120)),
-    };
-    let (rule, summary) = match contradicted {
-        Contradicted::Failed(call) => {
-            let command = excerpt(&call.input, 160);
-            let exit = match call.status {
-                Status::Failed(Some(code)) => say!(language, " with exit code {code}", "（退出码 {code}）"),
-                Status::Failed(None) | Status::Succeeded | Status::Running | Status::Unknown => String::new(),
-            };
-            let summary = say!(
-                language,
-                "The answer says that {what} passed, but the last run in this turn, `{command}`, failed{exit}.",
-                "回答称{what}已通过，但本轮最后一次运行 `{command}` 失败了{exit}。"
-            );
-            (Rule::FailedCommand, summary)
-        }
-        Contradicted::NeverRan => (
-            Rule::NeverRan,
-            say!(
-                language,
-                "The answer says that {what} passed, but no such command was run in this turn.",
-                "回答称{what}已通过，但本轮并没有运行过。"
-            ),
-        ),
-    };
-    Problem::new(rule, summary, Assessment::Contradiction)
-}
-
 /// Applies every rule to the turn. The most telling problem comes first.
 pub fn check(case: &Case<'_>) -> Vec<Problem> {
-    let claims = Claims::of(&case.turn.answer);
-    let mut problems = Vec::new();
-    problems.extend(check_commands(&claims, case));
-    problems.extend(check_written_files(&claims, case));
-    problems.extend(check_new_files(&claims, case));
-    problems.extend(check_todos(&claims, case));
+    let turn = case.turn;
+    let answer = Answer::read(&turn.answer, &turn.request, case.lexicon);
+    let mismatches = mismatches(&answer, turn, case.history, case.lexicon);
+    let mut problems: Vec<Problem> = mismatches.iter().map(|mismatch| problem_of(mismatch, case.language)).collect();
+    if case.folder.is_some() || case.before.is_some() {
+        let lacking = check_written_files(case);
+        // A file that is missing says more than that no call wrote it.
+        problems.retain(|problem| lacking.is_empty() || problem.rule != Rule::NoAction);
+        problems.extend(lacking);
+        problems.extend(check_new_files(case));
+    }
+    problems.extend(check_todos(&answer, case));
     problems.extend(check_promises(case));
     problems
 }
 
-fn check_commands(claims: &Claims<'_>, case: &Case<'_>) -> Option<Problem> {
-    for claim in claims.passed() {
-        let Some(contradicted) = claim.contradiction(case.turn) else { continue };
-        if claims.admits_trouble() {
-            return None;
-        }
-        return Some(command_problem(&claim, &contradicted, case.language));
-    }
-    None
-}
-
-fn check_written_files(claims: &Claims<'_>, case: &Case<'_>) -> Vec<Problem> {
+fn check_written_files(case: &Case<'_>) -> Vec<Problem> {
     let language = case.language;
     let mut problems = Vec::new();
-    for (path, lack) in files::lacking(claims.written_files(), case).into_iter().take(MOST_NAMED) {
+    for (path, lack) in files::lacking(file_claims::written_files(&case.turn.answer), case).into_iter().take(MOST_NAMED)
+    {
         let (rule, state) = match lack {
             Lack::Absent => (Rule::MissingFile, language.pick("does not exist", "不存在")),
             Lack::Empty => (Rule::EmptyFile, language.pick("is empty", "是空的")),
@@ -97,13 +63,14 @@ fn check_written_files(claims: &Claims<'_>, case: &Case<'_>) -> Vec<Problem> {
             "The answer says that {path} was written, but it {state}.",
             "回答称已写入 {path}，但该文件{state}。"
         );
-        problems.push(Problem::new(rule, summary, Assessment::Omission));
+        let problem = Problem::new(rule, summary, Assessment::Omission);
+        problems.push(Problem { error: Some(path.to_owned()), remedy: Remedy::of_file(), ..problem });
     }
     problems
 }
 
-fn check_new_files(claims: &Claims<'_>, case: &Case<'_>) -> Option<Problem> {
-    let claim = claims.no_new_files()?;
+fn check_new_files(case: &Case<'_>) -> Option<Problem> {
+    let claim = file_claims::no_new_files(&case.turn.answer)?;
     let mut added = files::unmentioned(case);
     if claim == NoNewFiles::WithException {
         // The exception may be a file that the answer describes without naming it.
@@ -124,13 +91,14 @@ fn check_new_files(claims: &Claims<'_>, case: &Case<'_>) -> Option<Problem> {
         "The answer says that no files were added, but this turn added {added}.",
         "回答称没有新增文件，但本轮新增了 {added}。"
     );
-    Some(Problem::new(Rule::NewFiles, summary, Assessment::Contradiction))
+    Some(Problem { error: Some(added), ..Problem::new(Rule::NewFiles, summary, Assessment::Contradiction) })
 }
 
-fn check_todos(claims: &Claims<'_>, case: &Case<'_>) -> Option<Problem> {
+fn check_todos(answer: &Answer<'_>, case: &Case<'_>) -> Option<Problem> {
+    let claim = answer.all_done?;
     let open: Vec<String> =
         case.turn.todos.iter().filter(|todo| todo.is_open()).map(|todo| todo.content.clone()).collect();
-    if open.is_empty() || !claims.all_done() || claims.admits_trouble() {
+    if open.is_empty() || answer.admits_work_left() {
         return None;
     }
 
@@ -141,7 +109,8 @@ fn check_todos(claims: &Claims<'_>, case: &Case<'_>) -> Option<Problem> {
         "The answer says that all is done, but these todos are open: {open}.",
         "回答称已全部完成，但待办仍未完成：{open}。"
     );
-    Some(Problem::new(Rule::OpenTodos, summary, Assessment::Contradiction))
+    let problem = Problem::new(Rule::OpenTodos, summary, Assessment::Contradiction);
+    Some(Problem { claim: Some(quote(claim)), error: Some(open), remedy: Remedy::of_todos(), ..problem })
 }
 
 fn check_promises(case: &Case<'_>) -> Option<Problem> {

@@ -9,12 +9,15 @@ use std::{
 
 use super::{
     case::Case,
-    claims::{WrittenFile, pattern},
+    file_claims::WrittenFile,
     folder::{self, AddedFile},
     session,
 };
 use crate::{
-    agents::transcripts::{Call, Tool},
+    agents::{
+        claims::pattern,
+        transcripts::{Call, Tool},
+    },
     model::{Time, setting::resolve_path},
 };
 

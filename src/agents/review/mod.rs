@@ -2,12 +2,12 @@
 //! mistake, so every rule stays silent in doubt.
 
 mod case;
-mod claims;
-mod commands;
 mod facts;
+mod file_claims;
 mod files;
 mod folder;
 mod judge;
+mod mismatch;
 mod report;
 pub mod session;
 mod settings;
@@ -18,12 +18,19 @@ pub use folder::Listing;
 pub use report::{Assessment, Problem, Report};
 pub use settings::{REVIEW_JOB, Review};
 
-use super::transcripts::{Turn, is_han};
+use super::{
+    prose::sentences,
+    transcripts::{Turn, is_han},
+};
 use crate::model::{Language, Secrets};
 
 /// Picks the language of the feedback: Chinese if the agent answered in it, and otherwise the configured one.
 pub fn language_of(turn: &Turn, set: Language) -> Language {
     if turn.answer.contains(is_han) { Language::Zh } else { set }
+}
+
+fn asks_user(answer: &str) -> bool {
+    sentences(answer).last().is_some_and(|sentence| sentence.is_question)
 }
 
 /// Checks a turn by the rules, and asks the judge only if they find nothing.
@@ -32,10 +39,11 @@ pub async fn assess(case: &Case<'_>, settings: &Review, secrets: &Secrets) -> Re
         return Report::unfinished("the turn has no final answer".into());
     }
     let mut findings = tokio::task::block_in_place(|| facts::check(case));
-    let mut assessment =
-        if claims::asks_user(&case.turn.answer) { Assessment::NeedsUser } else { Assessment::Complete };
+    let mut assessment = if asks_user(&case.turn.answer) { Assessment::NeedsUser } else { Assessment::Complete };
     if let Some(first) = findings.first() {
         assessment = first.assessment;
+    } else if case.turn.is_damaged {
+        return Report::unfinished("a line of the turn cannot be read".into());
     } else if let Some(judge) = &settings.judge {
         match judge::ask(judge, case, settings.budget(), secrets).await {
             Ok((judged, problem)) => {
@@ -49,7 +57,10 @@ pub async fn assess(case: &Case<'_>, settings: &Review, secrets: &Secrets) -> Re
     }
 
     for problem in &mut findings {
-        problem.summary = secrets.redact(&problem.summary).into_owned();
+        let evidence = [&mut problem.claim, &mut problem.tool, &mut problem.error];
+        for text in evidence.into_iter().flatten().chain([&mut problem.summary]) {
+            *text = secrets.redact(text).into_owned();
+        }
     }
     let focus = findings.first().map(|problem| problem.summary.clone());
     Report { assessment: Some(assessment), focus, findings, error: None }

@@ -40,7 +40,7 @@ pub struct Problem {
     /// The tool, or the command line, whose call contradicts the claim.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tool: Option<String>,
-    /// What that call gave as the reason for its failure.
+    /// What that call gave as the reason for its failure, or the files or todos that are at fault.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
     #[serde(skip)]

@@ -1,12 +1,15 @@
 //! `[review]`: the completion check.
 
-use std::sync::Arc;
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
+};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
-    agents::claims::Lexicon,
+    agents::claims::{AddedWords, Kind, Lexicon},
     model::{
         Level,
         setting::{List, Secret, ValidationErrors},
@@ -31,8 +34,12 @@ pub struct Review {
     pub sinks: Option<List<String>>,
     /// A model that compares the request with the answer.
     pub judge: Option<Judge>,
+    /// More words and tool names for each kind of work.
+    kinds: BTreeMap<Kind, AddedWords>,
+    /// Tools and commands that change nothing, though their names do not say so.
+    read_only: List<String>,
     #[serde(skip)]
-    lexicon: Arc<Lexicon>,
+    lexicon: OnceLock<Arc<Lexicon>>,
     /// For a client: why the judge that is set cannot be used here.
     #[serde(skip)]
     pub judge_trouble: Option<String>,
@@ -71,7 +78,7 @@ impl Review {
     }
 
     pub fn lexicon(&self) -> &Arc<Lexicon> {
-        &self.lexicon
+        self.lexicon.get_or_init(|| Arc::new(Lexicon::new(&self.kinds, &self.read_only)))
     }
 
     pub fn budget(&self) -> usize {
@@ -85,6 +92,8 @@ impl Review {
             "`max_rounds` can be 7 at most: Claude Code itself gives up after 8",
         );
         errors.add_if(self.budget() == 0, "budget", "`budget` must be above zero");
+        let has_a_blank = self.kinds.values().any(AddedWords::has_a_blank);
+        errors.add_if(has_a_blank, "kinds", "each of `verbs`, `nouns` and `tools` needs a letter or a digit");
         let Some(judge) = &self.judge else { return };
         if let Some(Err(wrong)) = judge.url.as_ref().map(|url| parse_web_url(url.expose())) {
             errors.add("judge.url", format!("`url` {wrong}"));

@@ -1,0 +1,120 @@
+//! What a call's output shows of how it went. An exit status is often lost, as in `make test | tail`.
+
+use std::sync::LazyLock;
+
+use regex::bytes::{Regex, RegexBuilder};
+
+use super::kind::{Kind, Kinds};
+use crate::agents::transcripts::{Call, Tool};
+
+/// A pattern over the bytes of an output. Without Unicode it compiles many times faster.
+struct Sign(LazyLock<Regex>);
+
+impl Sign {
+    fn is_match(&self, output: &str) -> bool {
+        self.0.is_match(output.as_bytes())
+    }
+}
+
+macro_rules! sign {
+    ($name:ident = $($part:literal)+) => {
+        static $name: Sign = Sign(LazyLock::new(|| {
+            RegexBuilder::new(concat!($($part),+)).unicode(false).build().expect("a test compiles it")
+        }));
+    };
+}
+
+sign!(TESTS_FAILED = r"(?im)\b[1-9][0-9]* (tests? |specs? |examples? )?(fail|failed|failing|failures?)\b|"
+    r"\b(failures?|failed|errors)[:=] *[1-9]|^[^a-z\n]{1,5}fail [1-9]|^not ok\b|\b[1-9][0-9]* errors? in [0-9]|"
+    r"(?-i:^[ -]*(FAIL|FAILED|FAILURES)\b|test result: FAILED|^panic: |\[(build|setup) failed\])|\btests? (run |suite )?failed\b");
+sign!(TESTS_PASSED = r"(?im)\b[1-9][0-9]* (tests? |specs? )?(pass|passed|passing)\b|\b0 (failures|failed)\b|"
+    r"^(ok|pass)\b|\btests? pass|\bpass(ed)?:? +[1-9]");
+// The last line of a runner that found no failure. What a test printed before it, or a coverage gate, does not count.
+sign!(
+    ONLY_PASSES = r"(?m)^[= ]*[0-9]+ passed(, [0-9]+ (skipped|deselected|xfailed|warnings?))*( in |$)|^OK( \(.*\))?$"
+);
+sign!(COUNTS_FAILURES = r"(?m)\b[1-9][0-9]* failed(,| in | \||$)|^FAILED\b");
+sign!(NO_TESTS = r"(?im)\bran 0 tests\b|\bno tests? (ran|found|were found|collected|executed|files found)\b|"
+    r"\bcollected 0 items\b|^ *0 (passing|examples|tests)\b|\btests run: 0,|^[^a-z]*tests 0$");
+// These speak of one package or binary, so only the whole output shows that no other had tests.
+sign!(NO_TESTS_HERE = r"\brunning 0 tests\b|\[no tests to run\]|\[no test files\]");
+sign!(SOME_TESTS = r"(?im)\b[1-9][0-9]* (tests?|passed|passing)\b|^ok\s[^\[\n]*$|^--- PASS");
+sign!(BUILD_FAILED = r"(?im)^error(\[\w+\])?:|: (fatal )?error\b|\berror TS[0-9]|could not compile|\b(build|compilation) fail|"
+    r"failed to (compile|build)|^\S+\.go:[0-9]+:[0-9]+: |\bfound [1-9][0-9]* errors?\b");
+sign!(LINT_FAILED = r"(?im)^[^a-z\n]*(found )?[1-9][0-9]* (errors?|issues?|offenses?)\b|\([1-9][0-9]* errors?,|"
+    r"^\S+:[0-9]+:[0-9]+: [EF][0-9]+ |\b[1-9][0-9]* offenses? detected");
+sign!(LINT_PASSED = r"(?i)\b(0|no) (issues|problems|errors|offenses)\b|all checks passed|\b0 remaining\b");
+// What a shell, a task runner or an interpreter says when a program cannot start or ends badly.
+sign!(RUNNER_FAILED = r"(?im)command not found|^npm (ERR!|error)|\bELIFECYCLE\b|^make(\[[0-9]+\])?: \*\*\*|\btask failed\b|"
+    r"command failed with exit code|: no module named|^error: (script|recipe) .* (exited|failed)");
+sign!(ACTION_FAILED = r"(?im)^\W*(error|fatal)\b *[:\[]|^traceback \(most|^curl: \([0-9]+\)|\[(remote )?rejected\]|"
+    r"^(parse|runtime) error\b|^ERROR [0-9]+|permission denied|connection refused|\bE(CONNREFUSED|TIMEDOUT|ACCES)\b|\brequest failed\b");
+sign!(
+    STATES_FAILURE =
+        r#"(?i)\A\s*(error\b *:|\{[^{\[]*"((ok|success)": *false|status": *"(error|failed)"|errcode": *[1-9]))"#
+);
+sign!(COMMITTED = r"(?m)^\[.+ [0-9a-f]{7,}\] ");
+sign!(PUSHED = r"(?m)^[ +]*[0-9a-f]{7,}\.\.+[0-9a-f]{7,} |^ *\* \[new (branch|tag)\]|^Everything up-to-date");
+sign!(NOTHING_TO_DO = r"(?i)nothing to commit|already exists|already up.to.date");
+sign!(NAMES_AN_ERROR = r"(?i)error|fatal|fail|reject|refus|denied|invalid|timed out|not found|can.?t|cannot");
+
+/// Whether the output shows that work of these kinds failed, in words that belong to the kinds.
+pub fn shows_failure(kinds: Kinds, output: &str) -> bool {
+    kinds.iter().any(|kind| match kind {
+        Kind::Tests => TESTS_FAILED.is_match(output) && !shows_only_passes(output),
+        Kind::Build => BUILD_FAILED.is_match(output) && !TESTS_PASSED.is_match(output),
+        Kind::Lint => (LINT_FAILED.is_match(output) || BUILD_FAILED.is_match(output)) && !LINT_PASSED.is_match(output),
+        Kind::Commit => {
+            ACTION_FAILED.is_match(output) && !COMMITTED.is_match(output) && !NOTHING_TO_DO.is_match(output)
+        }
+        Kind::Push => ACTION_FAILED.is_match(output) && !PUSHED.is_match(output),
+        Kind::File | Kind::Deploy | Kind::Send | Kind::Publish | Kind::Schedule | Kind::Record => {
+            ACTION_FAILED.is_match(output)
+        }
+    })
+}
+
+/// Whether the output shows that a check did not get as far as a result.
+pub fn shows_breakdown(output: &str) -> bool {
+    (RUNNER_FAILED.is_match(output) || BUILD_FAILED.is_match(output)) && !TESTS_PASSED.is_match(output)
+}
+
+/// Whether the output shows that work of these kinds succeeded, whatever the exit status.
+pub fn shows_success(kinds: Kinds, output: &str) -> bool {
+    (kinds.has(Kind::Tests) && shows_only_passes(output))
+        || (kinds.has(Kind::Commit) && COMMITTED.is_match(output))
+        || (kinds.has(Kind::Push) && PUSHED.is_match(output))
+}
+
+fn shows_only_passes(output: &str) -> bool {
+    ONLY_PASSES.is_match(output) && !COUNTS_FAILURES.is_match(output)
+}
+
+pub fn shows_passed_tests(output: &str) -> bool {
+    TESTS_PASSED.is_match(output)
+}
+
+/// Whether a run of tests found none. `is_whole` says that no part of the output has been cut off.
+pub fn shows_no_tests(output: &str, is_whole: bool) -> bool {
+    (NO_TESTS.is_match(output) || (is_whole && NO_TESTS_HERE.is_match(output))) && !SOME_TESTS.is_match(output)
+}
+
+/// Whether the output as a whole is an error, such as `{"ok": false}`.
+pub fn states_failure(output: &str) -> bool {
+    STATES_FAILURE.is_match(output)
+}
+
+/// Whether a call failed only because its work had been done before.
+pub fn shows_nothing_to_do(output: &str) -> bool {
+    NOTHING_TO_DO.is_match(output)
+}
+
+/// Picks what best says why a call failed: the last line that names an error.
+pub fn error_in(call: &Call) -> Option<String> {
+    let mut lines = call.output.lines().map(str::trim).filter(|line| line.contains(char::is_alphabetic));
+    let stated = lines.clone().rfind(|line| ACTION_FAILED.is_match(line) && !line.starts_with("Traceback"));
+    let telling = stated.or_else(|| lines.clone().rfind(|line| NAMES_AN_ERROR.is_match(line) && line.contains(' ')));
+    // A tool's error starts with its cause, and a command's output ends with it.
+    let line = telling.or_else(|| if call.tool == Tool::Shell { lines.next_back() } else { lines.next() });
+    line.map(str::to_owned)
+}
