@@ -170,8 +170,14 @@ fn verbs_and_reports_are_taken_by_the_instance_that_does_not_have_the_job() {
 #[ignore = "needs PostgreSQL"]
 fn a_run_begun_elsewhere_is_watched_even_if_its_keeper_first_hears_of_it_from_a_client() {
     let (database, hook) = (Database::postgres(), Hook::new());
-    let sites =
-        pair(&database, &format!("{}[tasks.publish]\nonce = true\nlease = '2s'\n{}", hook.sink("hook"), many_jobs()));
+    let sites = pair(
+        &database,
+        &format!(
+            "{}[tasks.publish]\nonce = true\nlease = '2s'\n{}",
+            hook.sink("hook"),
+            many_jobs().replace("'1s'", "'1h'")
+        ),
+    );
     sites[0].tasks(&[] as &[&str], &["x"]);
     let _daemons = sites.each_ref().map(Site::start);
     wait_for_spread(&database, JOBS + 3);
