@@ -10,7 +10,7 @@ use std::{
 
 use crate::support::*;
 
-const ERROR_BODIES: [&str; 14] = [
+const ERROR_BODIES: [&str; 16] = [
     r#"{"error":{"code":401,"message":"token expired"}}"#,
     r#"{"error":{"message":"token expired"},"debug":{"host":"a"}}"#,
     r#"{"errors":["token expired"]}"#,
@@ -24,6 +24,8 @@ const ERROR_BODIES: [&str; 14] = [
     r#"{"jsonrpc":"2.0","id":1,"error":{"code":-32000,"message":"token expired"}}"#,
     r#"{"meta":{"code":401,"error_message":"token expired"}}"#,
     r#"{"Response":{"Error":{"Code":"AuthFailure","Message":"token expired"}}}"#,
+    r#"{"id":"unauthorized","message":"token expired"}"#,
+    r#"{"errorMessages":["token expired"]}"#,
     r#"{"base_resp":{"ret":-1,"err_msg":"token expired"}}"#,
 ];
 
@@ -83,14 +85,35 @@ fn an_item_may_tell_of_an_error() {
 fn an_empty_list_beside_an_error_is_not_an_empty_source() {
     let source = |rows: &str| format!("kind = 'file', path = 'w.json', rows = '{rows}'");
     let site = site_with(&Hook::new(), "kind = 'stuck'", &source("result.json.data"));
-    for envelope in [r#""success":false,"message":"token expired""#, r#""code":1,"msg":"token expired""#] {
+    let failures = [
+        r#""success":false,"message":"token expired""#,
+        r#""success":0,"message":"token expired""#,
+        r#""code":1,"msg":"token expired""#,
+        r#""code":"UNAUTHENTICATED","message":"token expired""#,
+        r#""status":"failed","message":"token expired""#,
+        r#""code":-1,"msg":"查询不成功: token expired""#,
+    ];
+    for envelope in failures {
         site.write("w.json", format!(r#"{{{envelope},"total":0,"data":[]}}"#));
         assert_is_source_error(&site);
     }
-    for envelope in [r#""success":true,"error":null"#, r#""code":1,"msg":"查询成功""#, r#""code":200,"msg":"none""#]
-    {
+    for envelope in [
+        r#""success":true,"code":1,"message":"No records""#,
+        r#""success":true,"error":null"#,
+        r#""code":1,"msg":"查询成功""#,
+        r#""code":200,"msg":"none""#,
+    ] {
         site.write("w.json", format!(r#"{{{envelope},"total":0,"data":[]}}"#));
         assert_eq!(site.reasons(&[]), [""; 0], "{envelope}");
+    }
+
+    for (rows, body) in [
+        ("result.json.Response.Tasks", r#"{"Response":{"Error":{"Message":"token expired"},"Tasks":[]}}"#),
+        ("result.json.qrcodes", r#"{"code":401,"msg":"token expired","qrcodes":[]}"#),
+    ] {
+        let site = site_with(&Hook::new(), "kind = 'stuck'", &source(rows));
+        site.write("w.json", body);
+        assert_is_source_error(&site);
     }
 
     let site =

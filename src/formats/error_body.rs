@@ -2,12 +2,15 @@
 
 use minijinja::value::ValueKind;
 
-use crate::expr::{Value, value::as_number};
+use crate::expr::{
+    Value,
+    value::{as_flag, as_number, is_given},
+};
 
 // Keys are compared in lower case, and without `_` or `-`.
 
 /// Keys that are filled only if there is an error.
-const ERROR_KEYS: &[&str] = &["error", "errors", "err", "errorresponse", "exception", "fault"];
+const ERROR_KEYS: &[&str] = &["error", "errors", "err", "errormessages", "errorresponse", "exception", "fault"];
 /// Keys that are false if there is an error.
 const SUCCESS_KEYS: &[&str] = &["ok", "success"];
 /// Keys that hold a code, or a word such as "error".
@@ -55,9 +58,11 @@ const OTHER_KEYS: &[&str] = &[
     "type",
 ];
 
-const FAILURE_WORDS: &[&str] = &["error", "fail", "failure"];
+const FAILURE_WORDS: &[&str] = &["error", "fail", "failed", "failure", "forbidden", "unauthorized"];
 /// APIs disagree on the code for success, so a message with one of these words overrules the code.
 const SUCCESS_WORDS: &[&str] = &["success", "succeed", "成功"];
+const NEGATED_SUCCESS_WORDS: &[&str] =
+    &["unsuccess", "not succe", "n't succe", "不成功", "未成功", "未能成功", "没有成功"];
 
 /// The fields of an object.
 struct Fields(Vec<Field>);
@@ -83,8 +88,9 @@ pub(super) fn is_error(document: &Value) -> bool {
     if fields.has(ID_KEYS) {
         // An item may well tell of its own failure, so it takes the marks of a protocol to count as the API's.
         let is_rpc_error = fields.has(&["jsonrpc"]) && fields.has(ERROR_KEYS);
-        let is_http_error = fields.has(MESSAGE_KEYS) && fields.values(CODE_KEYS).any(is_http_error_code);
-        return is_rpc_error || is_http_error;
+        let has_error_code = fields.values(CODE_KEYS).any(is_http_error_code);
+        let is_named_as_error = fields.values(ID_KEYS).filter_map(Value::as_str).any(is_failure_word);
+        return is_rpc_error || (fields.has(MESSAGE_KEYS) && (has_error_code || is_named_as_error));
     }
 
     let is_explained = fields.has(MESSAGE_KEYS) || fields.has(ERROR_KEYS);
@@ -93,9 +99,17 @@ pub(super) fn is_error(document: &Value) -> bool {
     (is_explained && fields.failure_key().is_some()) || is_bare_message || is_wrapped
 }
 
-/// Returns the key by which a document says that the request failed, whatever else it holds.
-pub(super) fn failure_key(document: &Value) -> Option<String> {
-    Fields::of(document)?.failure_key().map(str::to_owned)
+/// Returns the key by which a document says that the request failed, whatever else it holds. It looks at the top, and
+/// at each object on the dotted `path` into the document.
+pub(super) fn failure_key(document: &Value, path: &str) -> Option<String> {
+    let mut object = document.clone();
+    let mut steps = path.split('.').filter(|step| !step.is_empty());
+    loop {
+        if let Some(key) = Fields::of(&object)?.failure_key() {
+            return Some(key.to_owned());
+        }
+        object = object.get_attr(steps.next()?).ok()?;
+    }
 }
 
 impl Fields {
@@ -134,9 +148,10 @@ impl Fields {
             return value.is_true() && as_number(value) != Ok(0.0);
         }
         if SUCCESS_KEYS.contains(&key) {
-            return value.kind() == ValueKind::Bool && !value.is_true();
+            return is_given(value) && as_flag(value) == Ok(false);
         }
-        if !CODE_KEYS.contains(&key) {
+        // A plain statement of success overrules a code, whose meaning differs from one API to the next.
+        if !CODE_KEYS.contains(&key) || self.values(SUCCESS_KEYS).any(|stated| as_flag(stated) == Ok(true)) {
             return false;
         }
 
@@ -146,17 +161,27 @@ impl Fields {
                 is_http_error_code(value) || (!is_usual_for_success && self.has_complaint())
             }
             Err(_) => {
-                let word = value.as_str().unwrap_or("").to_lowercase();
-                FAILURE_WORDS.contains(&word.as_str()) || (key.starts_with("err") && self.has_complaint())
+                let Some(word) = value.as_str().filter(|word| !word.is_empty()) else { return false };
+                let is_error_code = (key.starts_with("err") || key.ends_with("code")) && !speaks_of_success(word);
+                is_failure_word(word) || (is_error_code && self.has_complaint())
             }
         }
     }
 
     /// Whether there is a message that does not speak of success.
     fn has_complaint(&self) -> bool {
-        let mut messages = self.values(MESSAGE_KEYS).filter_map(Value::as_str).map(str::to_lowercase);
-        messages.any(|message| message != "ok" && !SUCCESS_WORDS.iter().any(|word| message.contains(word)))
+        self.values(MESSAGE_KEYS).filter_map(Value::as_str).any(|message| !speaks_of_success(message))
     }
+}
+
+fn speaks_of_success(text: &str) -> bool {
+    let text = text.to_lowercase();
+    let has_any = |words: &[&str]| words.iter().any(|word| text.contains(word));
+    text == "ok" || (has_any(SUCCESS_WORDS) && !has_any(NEGATED_SUCCESS_WORDS))
+}
+
+fn is_failure_word(word: &str) -> bool {
+    FAILURE_WORDS.iter().any(|failure| word.eq_ignore_ascii_case(failure))
 }
 
 fn is_http_error_code(value: &Value) -> bool {

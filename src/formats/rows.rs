@@ -80,10 +80,10 @@ impl Rows {
         // idea of what that means.
         let has_items = rows.as_ref().is_ok_and(|rows| !rows.items.is_empty());
         if !has_items
-            && expression.paths().any(|path| path.starts_with("result.json"))
+            && let Some(inner_path) = expression.paths().find_map(|path| path.strip_prefix("result.json"))
             && let Ok(body) = result.get_attr("json")
-            && let Some(key) = error_body::failure_key(&body)
-            && !expression.paths().any(|path| path.contains(&key))
+            && let Some(key) = error_body::failure_key(&body, inner_path)
+            && !expression.paths().any(|path| path.split('.').skip(2).any(|step| step == key))
         {
             return Err(FormatError::ErrorBody { quoted: quote(&body) });
         }
