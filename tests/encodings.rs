@@ -131,3 +131,21 @@ fn a_result_that_is_not_utf_8_does_not_complete_its_run() {
     assert_ne!(ran.code, 0);
     assert_ne!(contracts::receipt(&site, &["state"]), "completed");
 }
+
+#[test]
+fn an_owner_is_one_however_its_accents_are_encoded() {
+    let source = "source = { kind = 'file', path = 'work.json' }";
+    for subjects in ["", "subjects = ['Zoe\u{308}']", "subjects = ['Zo\u{eb}']"] {
+        let site = Site::new(&format!("[jobs.work]\nkind = 'purpose'\nwindow = '1h'\n{subjects}\n{source}"));
+        let old = json!({ "owner": "Zo\u{eb}", "at": minutes_ago(600) });
+        let recent = json!({ "owner": "Zoe\u{308}", "at": minutes_ago(1) });
+        site.write("work.json", json!([old, recent]).to_string());
+        assert_eq!(site.reasons(&[]), ["Zo\u{eb} productive"], "{subjects}");
+    }
+}
+
+#[test]
+fn a_stray_byte_does_not_turn_a_utf_8_table_into_another_encoding() {
+    let table = ["id,状态,备注\na,运行中,".as_bytes(), &"好".as_bytes()[..2], "\nb,运行中,好\n".as_bytes()].concat();
+    assert_names(&expect_of_rows("rows.csv", "true", table)[0], "encoding");
+}

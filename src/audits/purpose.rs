@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use unicode_normalization::UnicodeNormalization;
 
 use super::{
     Context, Memory, Outcome, Past,
@@ -40,6 +41,11 @@ pub struct Purpose {
     warmup: Option<Span>,
     /// The owners. Default: all that the source has ever shown.
     subjects: Option<List<String>>,
+}
+
+/// Returns an owner's name in Unicode's composed form. macOS writes `é` as two characters, and other systems as one.
+fn composed(name: &str) -> String {
+    name.nfc().collect()
 }
 
 /// The time over which output is counted.
@@ -177,14 +183,15 @@ impl Purpose {
         let job_is_audited =
             self.subjects.as_ref().is_none_or(|subjects| subjects.iter().any(|subject| **subject == *context.job));
         let owner_of = |item: &Item<'_>| match item.text("owner")? {
-            Some(owner) => Ok(item.as_subject(owner)),
+            Some(owner) => Ok(item.as_subject(composed(&owner))),
             None if job_is_audited || item.has("owner") => Ok(item.as_subject(context.job.to_string())),
             None => Err(item.lacks("owner")),
         };
         let (mut groups, mut outcome) = group(rows, context, owner_of);
 
         if let Some(subjects) = &self.subjects {
-            groups.retain(|group| subjects.contains(&group.subject));
+            let listed: HashSet<String> = subjects.iter().map(|subject| composed(subject)).collect();
+            groups.retain(|group| listed.contains(&group.subject));
         }
         self.add_idle_owners(&mut groups, &outcome.excluded, past);
 
@@ -213,17 +220,17 @@ impl Purpose {
 
     /// Adds an empty group for each expected owner that has no rows, or none that `where` lets through.
     fn add_idle_owners(&self, groups: &mut Vec<Group<'_>>, filtered_out: &HashSet<String>, past: &dyn Past) {
-        let mut owners: Vec<&str> = match &self.subjects {
-            Some(subjects) => subjects.iter().map(String::as_str).collect(),
-            None => remembered_owners(past, filtered_out),
+        let mut owners: Vec<String> = match &self.subjects {
+            Some(subjects) => subjects.iter().map(|subject| composed(subject)).collect(),
+            None => remembered_owners(past, filtered_out).into_iter().map(composed).collect(),
         };
         let with_rows: HashSet<&str> = groups.iter().map(|group| group.subject.as_str()).collect();
-        owners.retain(|owner| !with_rows.contains(owner));
+        owners.retain(|owner| !with_rows.contains(owner.as_str()));
         owners.sort_unstable();
         owners.dedup();
 
         for owner in owners {
-            groups.push(Group { subject: owner.to_owned(), rows: Vec::new() });
+            groups.push(Group { subject: owner, rows: Vec::new() });
         }
     }
 

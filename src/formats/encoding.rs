@@ -12,6 +12,8 @@ use crate::model::setting::text_setting;
 const META_SEARCH_BYTES: usize = 8 << 10;
 /// How much the detector reads beyond the first byte that is not UTF-8. It is too slow for all of a large file.
 const DETECTION_BYTES: usize = 256 << 10;
+/// Text in another encoding next to never has this many bytes beyond ASCII that are all valid UTF-8.
+const PROOF_OF_UTF_8_BYTES: usize = 12;
 /// The top-level domain that the detector is given as a hint. Without it, short GBK texts are mostly misread.
 const DETECTION_HINT: &[u8] = b"cn";
 
@@ -76,9 +78,13 @@ pub fn decode_body<'a>(
     decode_output(bytes, configured.or_else(|| content_type.and_then(charset_in))).checked()
 }
 
-/// Returns the encoding of bytes that are not UTF-8.
+/// Returns the encoding of bytes that are not UTF-8. UTF-8 with a stray byte has none, and is left to be refused.
 fn detect(bytes: &[u8]) -> Option<Encoding> {
-    let end = bytes.len().min(first_invalid_utf_8(bytes)? + DETECTION_BYTES);
+    let (valid, _) = bytes.split_at(first_invalid_utf_8(bytes)?);
+    if valid.iter().filter(|byte| !byte.is_ascii()).count() >= PROOF_OF_UTF_8_BYTES {
+        return None;
+    }
+    let end = bytes.len().min(valid.len() + DETECTION_BYTES);
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
     detector.feed(&bytes[..end], false);
     Some(Encoding(detector.guess(Some(DETECTION_HINT), Utf8Detection::Deny)))
