@@ -197,3 +197,29 @@ fn no_verdict_rests_on_a_guess_about_a_databases_zone() {
         assert_eq!(verdicts("Asia/Shanghai", rule, column, ", timezone = 'Asia/Shanghai'"), "fail pass fail fail pass");
     }
 }
+
+#[test]
+fn sqlite_takes_no_odd_value_for_a_recent_time() {
+    let query = "query = 'SELECT 1 FROM t WHERE ts >= $1', params = [\"now - duration('1h')\"]";
+    let probe = format!("probe = {{ kind = 'sql', url = 'sqlite:app.db', {query} }}");
+    let site = Site::new(&format!("[jobs.fresh]\nkind = 'expect'\nexpect = 'result.rows | length > 0'\n{probe}"));
+    site.sqlite("app.db").execute("CREATE TABLE t (ts)");
+    let digits_of_now = now().format("%Y%m%d%H%M%S").to_string();
+    for (stored, verdict) in
+        [("20200101120000", "fail"), (&digits_of_now, "pass"), ("'never'", "fail"), ("'31/01/2020 12:00'", "unknown")]
+    {
+        site.sqlite("app.db").execute(&format!("DELETE FROM t; INSERT INTO t VALUES ({stored})"));
+        assert_eq!(site.findings(&[])[0]["verdict"], verdict, "{stored}");
+    }
+}
+
+#[test]
+fn a_post_that_is_recent_in_utc_is_audited_where_the_zone_is_a_guess() {
+    let posts = Server::new(|_| Reply::new(404, ""));
+    let source = "source = { kind = 'sql', url = 'sqlite:app.db', query = 'SELECT * FROM posts' }";
+    let job = format!("[jobs.posts]\nkind = 'content'\npublished_within = '6h'\n{source}");
+    let site = Site::new(&format!("timezone = 'Asia/Shanghai'\n{job}"));
+    let row = format!("'a' AS id, '{}' AS url, CURRENT_TIMESTAMP AS published_at", posts.url("/a"));
+    site.sqlite("app.db").execute(&format!("CREATE TABLE posts AS SELECT {row}"));
+    assert_eq!(site.reasons(&[]), ["a gone"]);
+}

@@ -18,6 +18,7 @@ use super::{
     item::{Item, bad_item},
     memory::KeptItem,
     probing::EXCERPT_CHARS,
+    zone_doubt,
 };
 use crate::{
     expr::{Reads, Record, Value, parse_json, unreadable, value::why_unreadable},
@@ -192,8 +193,10 @@ impl Content {
                 hours.start_of_day(context.now)
             }
         };
-        let published_at = item.time("published_at")?;
-        Ok(published_at.is_none_or(|published_at| published_at.time >= earliest))
+        let Some(published_at) = item.time("published_at")? else { return Ok(true) };
+        // Where the zone is a guess, a post is audited if it is recent by either reading.
+        let is_recent_in_utc = zone_doubt::is_zone_guessed(context) && published_at.as_if_utc() >= earliest;
+        Ok(published_at.time >= earliest || is_recent_in_utc)
     }
 
     /// Returns the index in `url_presets` of the first preset that matches the target's URL.

@@ -215,6 +215,8 @@ pub enum SqlError {
          local time, as in `now | date('%F %T')`"
     )]
     SqliteLocalTime { stored: String, zone: Zone },
+    #[error("the stored time '{0}' cannot be compared with a time parameter; set the source's `time_format`")]
+    SqliteUnreadableTime(String),
 }
 
 fn describe_driver_error(error: &sqlx::Error) -> String {

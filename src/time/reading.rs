@@ -48,6 +48,13 @@ pub struct ReadTime {
     pub assumed_zone: Option<Zone>,
 }
 
+impl ReadTime {
+    /// Returns the instant that the time is if UTC is assumed in place of the reader's zone.
+    pub fn as_if_utc(self) -> Time {
+        self.assumed_zone.map_or(self.time, |zone| zone.local(self.time).naive_local().and_utc())
+    }
+}
+
 /// Why a value cannot be read as a time. The message has no subject: the caller puts the value before it.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum ReadTimeError {

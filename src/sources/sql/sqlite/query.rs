@@ -38,7 +38,7 @@ pub async fn query(
     limits: Limits,
 ) -> Result<Rows, ReadError> {
     check_single_statement(sql)?;
-    let sql = compare_as_instants(sql, params);
+    let sql = compare_as_instants(sql, params, &times);
     let params = params.to_vec();
     permit.run(move || block_on(query_until_consistent(&path, &sql, &params, &times, limits))).await
 }
