@@ -174,7 +174,7 @@ fn a_row_may_say_when_it_was_enabled_and_why_it_last_failed() {
     let row = json!({ "id": "a", "cron": "0 * * * *", "last_success": "2027-01-02T08:00:00Z",
                       "enabled_at": "2027-01-05T08:10:00Z", "last_error": "quota exceeded" });
     let site = site_with_rows("", &json!([row]));
-    assert_eq!(site.reasons(&["--at", "2027-01-05 09:29"]), ["a on_time"]);
+    assert_eq!(site.reasons(&["--at", "2027-01-05 09:29"]), ["a not_due"]);
 
     let finding = &site.findings(&["--at", "2027-01-05 09:31"])[0];
     assert_eq!(finding["reason"], "stale");

@@ -10,7 +10,7 @@ use crate::{
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Reason {
     OnTime,
-    /// The task has not succeeded yet, and still has time to.
+    /// The task has not succeeded since it was created or enabled, and still has time to.
     NotDue,
     /// The task has succeeded before, and its next success is overdue.
     Stale,
@@ -55,7 +55,13 @@ impl Judgement<'_> {
 
         // A task that runs once owes nothing more after its success.
         let runs_again = self.recurrence.only_run().is_none();
-        if is_overdue && runs_again { Reason::Stale } else { Reason::OnTime }
+        // A task that was enabled again has not succeeded since, so its open incident must not resolve.
+        let is_awaited_anew = self.last_success < Some(self.waiting_since);
+        match (runs_again, is_overdue) {
+            (true, true) => Reason::Stale,
+            (true, false) if is_awaited_anew => Reason::NotDue,
+            (true, false) | (false, _) => Reason::OnTime,
+        }
     }
 
     pub fn details(&self) -> Details {
