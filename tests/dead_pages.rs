@@ -70,7 +70,7 @@ fn assert_pages(reason: &str, pages: &[String]) {
 
 #[test]
 fn a_redirect_to_an_error_a_login_or_a_front_page_is_unknown_and_a_move_is_live() {
-    const REDIRECTS: [(&str, &str, &str); 24] = [
+    const REDIRECTS: [(&str, &str, &str); 25] = [
         ("/p/14042", "/404.html", "redirected"),
         ("/author/jo/p1", "/auth/start", "redirected"),
         ("/how-to-login", "/login?next=/how-to-login", "redirected"),
@@ -79,6 +79,7 @@ fn a_redirect_to_an_error_a_login_or_a_front_page_is_unknown_and_a_move_is_live(
         ("/p/3", "/status", "redirected"),
         ("/p/4", "/maintenance.html", "redirected"),
         ("/p/5", "/en/", "redirected"),
+        ("/p/50", "/es-419/", "redirected"),
         ("/p/6", "/zh-CN/index.html", "redirected"),
         ("/blog/7", "/blog/", "redirected"),
         ("/p/8", "/#/404", "redirected"),
@@ -123,6 +124,8 @@ fn an_error_page_a_default_page_or_an_empty_one_does_not_pass() {
             page("Apache2 Ubuntu Default Page: It works", &PROSE.repeat(30)),
             page("Apache Tomcat", &format!("<h1>It works !</h1>{}", PROSE.repeat(30))),
             page("IIS Windows Server", ""),
+            page("Example Blog: Page not found", ""),
+            page("示例网", "<p>此内容因违规无法查看</p>"),
             "404 page not found\n".into(),
             page("Index of /posts/1/", ""),
             page("网站维护中", ""),
@@ -171,6 +174,9 @@ fn a_post_that_only_talks_about_errors_is_live() {
             article("404 Not Found: what it means", PROSE),
             article("404 Not Found - what it means", PROSE),
             article("Page not found", &long),
+            page("Just a Moment", &format!("<h1>Just a Moment</h1>{long}")),
+            page("A photo", "<img src=a.jpg><div id=comments><p>Please log in to continue</p></div>"),
+            page("A note", "<p>Hello.</p><script nomodule>location.href='/404.html'</script>"),
             article("Maintenance", &PROSE.repeat(4)),
             article("A note", "<p>Today's message:</p><blockquote>Page not found.</blockquote>"),
             article("A note", "<p>Imperva adds <code>_Incapsula_Resource?CWUDNSAI</code> to a page.</p>"),

@@ -138,6 +138,11 @@ fn notice_in_headlines(outline: &Outline) -> Option<BlockPage> {
     // Posts have the site's name in their title, so a phrase that stands alone there counts on a page of any length.
     let title = &outline.title;
     if let Some(kind) = NOTICES.kind_of_phrase(title) {
+        // A challenge is short, and its words, such as "Just a moment", make a fair title for an article.
+        let is_article = outline.prose_bytes >= ARTICLE_BYTES && outline.headings.contains(title);
+        if kind == BlockKind::Challenge && is_article {
+            return None;
+        }
         return Some(BlockPage::new(kind, title));
     }
 
@@ -166,7 +171,7 @@ fn notice_in_headlines(outline: &Outline) -> Option<BlockPage> {
 /// Splits a title where sites put a separator between the page's name and their own.
 fn title_parts(title: &str) -> impl Iterator<Item = &str> {
     static SEPARATOR: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = r" (-+|/|::|~) |[|｜–—·•»«‹›]";
+        let pattern = r" (-+|/|::|~) |: |[：|｜–—·•»«‹›]";
         Regex::new(pattern).expect("a valid pattern")
     });
 

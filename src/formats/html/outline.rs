@@ -7,7 +7,8 @@ use super::{Document, INLINE_TAGS, Words, is_visible, text_of};
 /// These hold what every page of a site has, or what is not shown until it is asked for.
 const SURROUNDING_TAGS: [&str; 7] = ["head", "nav", "aside", "footer", "select", "dialog", "svg"];
 /// Themes without those tags use these words as a class or an id.
-const SURROUNDING_NAMES: [&str; 6] = ["sidebar", "footer", "site-footer", "widget", "menu", "modal"];
+const SURROUNDING_NAMES: [&str; 8] =
+    ["comments", "comment-form", "sidebar", "footer", "site-footer", "widget", "menu", "modal"];
 /// These quote someone else's words, such as the error that a post is about.
 const QUOTING_TAGS: [&str; 6] = ["pre", "code", "blockquote", "q", "samp", "figcaption"];
 /// A shorter run of text is a label, and not prose.

@@ -65,7 +65,10 @@ fn parse_refresh(value: &str) -> Option<(u32, String)> {
 }
 
 fn script_target(page: &Page) -> Option<String> {
-    let scripts = page.with_document(|document| document.select("script").map_err(|error| error.to_string())).ok()?;
+    // Only an outdated browser runs a `nomodule` script.
+    let scripts = page
+        .with_document(|document| document.select("script:not([nomodule])").map_err(|error| error.to_string()))
+        .ok()?;
     scripts.iter().find_map(|script| Some(SCRIPT.captures(script)?["target"].to_owned()))
 }
 
