@@ -1,6 +1,6 @@
 //! `roundsman run`: starts the daemon, or with `--once` runs every job one time.
 
-use std::{io::IsTerminal, net::SocketAddr, sync::Arc};
+use std::{io::IsTerminal, net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use rustix::process::{Signal, getpid, kill_process};
@@ -22,6 +22,8 @@ use crate::{
 };
 
 const LISTEN_BACKLOG: u32 = 4096;
+/// A store that hangs must not keep a daemon that has failed from ending.
+const CLOSE_AFTER_FAILURE_WITHIN: Duration = Duration::from_secs(5);
 
 /// What signals have asked of us.
 type Orders = mpsc::UnboundedReceiver<Order>;
@@ -112,6 +114,15 @@ async fn run_daemon(start: Start, node: String, mut orders: Orders) -> Done {
     let Start { config, origin } = start;
     let Some(engine) = open_unless_stopped(config, node, &mut orders).await? else { return Ok(Exit::Success) };
 
+    let served = serve(engine.clone(), origin, orders).await;
+    if served.is_err() {
+        // Closing saves a store that was removed during the start.
+        let _ = tokio::time::timeout(CLOSE_AFTER_FAILURE_WITHIN, engine.store.close()).await;
+    }
+    served
+}
+
+async fn serve(engine: Arc<Engine>, origin: Origin, orders: Orders) -> Done {
     let listener = bind(&engine.config())?;
     let address = listener.local_addr().context("cannot listen")?;
     engine.join(Some(address)).await.context("cannot read the store")?;
@@ -120,7 +131,7 @@ async fn run_daemon(start: Start, node: String, mut orders: Orders) -> Done {
     let health = Arc::new(origin.record(&engine.config()));
     let tasks = Tasks::start(engine.clone()).await;
     let app = server::start(listener, engine.clone(), tasks, health.clone())?;
-    announce_start(&engine, &app, address).await?;
+    announce_start(&engine, &app, address).await;
 
     scheduler::serve(engine, health, orders).await?;
     Ok(Exit::Success)
@@ -147,8 +158,9 @@ async fn open_unless_stopped(config: Config, node: String, orders: &mut Orders) 
     Ok(Some(engine))
 }
 
-async fn announce_start(engine: &Engine, app: &server::App, address: SocketAddr) -> anyhow::Result<()> {
-    let open_by_level = engine.store.open_by_level().await.context("cannot read the store")?;
+async fn announce_start(engine: &Engine, app: &server::App, address: SocketAddr) {
+    // The daemon is taking reports by now, so a store that fails is for the self-watch to report, and ends nothing.
+    let open_by_level = engine.store.open_by_level().await.unwrap_or_default();
     let open_incidents: i64 = open_by_level.iter().map(|(_, count)| count).sum();
 
     let config = engine.config();
@@ -165,7 +177,6 @@ async fn announce_start(engine: &Engine, app: &server::App, address: SocketAddr)
             output::count(open_incidents as usize, "incident")
         );
     }
-    Ok(())
 }
 
 /// Prints a sign-in link, but only to a terminal. Anything else may be a log, and whoever read it could sign in.
