@@ -1,4 +1,4 @@
-//! The short form of the fault campaign. `cargo bench -- campaign` is the long one.
+//! The short form of the fault campaign. `cargo bench -- campaign-sqlite campaign-postgres` is the long one.
 
 use crate::support::{
     campaign::{self, Fault, Harm},

@@ -9,38 +9,36 @@ use crate::support::{
     *,
 };
 
-/// Most of a campaign is waiting, so each store's faults are shared among installations that run side by side.
-const INSTALLATIONS: u64 = 4;
-const FAULTS_OF_EACH_INSTALLATION: usize = 500;
+const FAULTS: usize = 2000;
 /// How many kills there are for one of each other fault.
 const KILLS: usize = 8;
 
-/// Set `SEED` for another order of faults.
-pub fn campaign() {
-    let seed = std::env::var("SEED").map_or(1, |seed| seed.parse().unwrap());
-    std::thread::scope(|scope| {
-        scope.spawn(|| campaign_on("one daemon on SQLite", || None, &Fault::of_sqlite(KILLS), seed));
-        scope.spawn(|| {
-            campaign_on("two on PostgreSQL", || Some(Database::postgres()), &Fault::of_postgres(KILLS), seed)
-        });
-    });
+pub fn on_sqlite() {
+    campaign_on(|| None, &Fault::of_sqlite(KILLS), 8);
 }
 
-fn campaign_on(name: &str, start_database: fn() -> Option<Database>, mix: &[Fault], seed: u64) {
-    let faults: Vec<Fault> = mix.iter().copied().cycle().take(FAULTS_OF_EACH_INSTALLATION).collect();
+pub fn on_postgres() {
+    campaign_on(|| Some(Database::postgres()), &Fault::of_postgres(KILLS), 4);
+}
+
+/// Most of a campaign is waiting, so its faults are shared among installations that run side by side.
+/// Set `SEED` for another order of faults.
+fn campaign_on(start_database: fn() -> Option<Database>, mix: &[Fault], installations: u64) {
+    let seed: u64 = std::env::var("SEED").map_or(1, |seed| seed.parse().unwrap());
+    let faults: Vec<Fault> = mix.iter().copied().cycle().take(FAULTS / installations as usize).collect();
     let mut total = Outcome::default();
     std::thread::scope(|scope| {
         let mut campaigns = Vec::new();
-        for number in 0..INSTALLATIONS {
+        for number in 0..installations {
             let faults = faults.clone();
-            campaigns.push(scope.spawn(move || campaign::run(start_database(), faults, seed * INSTALLATIONS + number)));
+            campaigns.push(scope.spawn(move || campaign::run(start_database(), faults, seed * installations + number)));
         }
         for campaign in campaigns {
             total += campaign.join().unwrap();
         }
     });
 
-    println!("  {name}, {INSTALLATIONS} times {} faults, seed {seed}: {total:?}", faults.len());
+    println!("  {installations} times {} faults, seed {seed}: {total:?}", faults.len());
     assert_eq!(total.harm, Harm::default());
 }
 

@@ -33,7 +33,8 @@ const GROUPS: &[(&str, fn())] = &[
     ("claims", agents::claims),
 ];
 /// These take long, and run only by name.
-const LONG_GROUPS: &[(&str, fn())] = &[("soak", scale::soak), ("campaign", faults::campaign)];
+const LONG_GROUPS: &[(&str, fn())] =
+    &[("soak", scale::soak), ("campaign-sqlite", faults::on_sqlite), ("campaign-postgres", faults::on_postgres)];
 
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
