@@ -13,7 +13,7 @@ pub struct Harm {
     pub lost: usize,
     pub out_of_order: usize,
     /// Alerts that came again under a new id, as from a second incident, or under the same id with other content.
-    pub repeated_as_new: usize,
+    pub repeated_as_new: Vec<String>,
     pub keys_run_twice: usize,
     /// The summaries of the alerts about subjects and jobs with which nothing was wrong.
     pub false_alerts: Vec<String>,
@@ -33,7 +33,7 @@ impl AddAssign for Outcome {
     fn add_assign(&mut self, other: Outcome) {
         self.harm.lost += other.harm.lost;
         self.harm.out_of_order += other.harm.out_of_order;
-        self.harm.repeated_as_new += other.harm.repeated_as_new;
+        self.harm.repeated_as_new.extend(other.harm.repeated_as_new);
         self.harm.keys_run_twice += other.harm.keys_run_twice;
         self.harm.false_alerts.extend(other.harm.false_alerts);
         self.owed += other.owed;
@@ -72,8 +72,9 @@ pub fn count(arrivals: &[Arrival], failed_subjects: &[String], races: &[Race]) -
             continue;
         }
 
-        if *first_copies.entry((subject, event)).or_insert(alert) != alert {
-            outcome.harm.repeated_as_new += 1;
+        let first_copy = *first_copies.entry((subject, event)).or_insert(alert);
+        if first_copy != alert {
+            outcome.harm.repeated_as_new.push(format!("{first_copy} came again as {alert}"));
         }
         if *is_acknowledged {
             if event == "resolved" && !acknowledged.contains(&(subject, "opened")) {
