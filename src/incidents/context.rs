@@ -19,11 +19,13 @@ pub struct IncidentContext<'a> {
     pub new_id: &'a dyn Fn() -> i64,
     /// Says whether a silence, a mute or a failing dependency holds back alerts about a subject.
     pub is_held: &'a dyn Fn(Option<&str>) -> bool,
-    /// Gives the sinks for an alert of a level about a subject.
-    pub route: &'a dyn Fn(Level, Option<&str>) -> Rc<[Recipient]>,
+    pub route: &'a Route<'a>,
     /// Says whether the sink of this name is known not to act. A sink that has left the configuration is not.
     pub only_tells: &'a dyn Fn(&str) -> bool,
 }
+
+/// Gives the sinks for an alert of a level about a subject.
+type Route<'a> = dyn Fn(Level, Option<&str>) -> Rc<[Recipient]> + 'a;
 
 impl IncidentContext<'_> {
     /// The names of the sinks for an alert of a level about a subject.

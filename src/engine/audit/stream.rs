@@ -54,7 +54,9 @@ pub(super) async fn follow_stream(
         let mut send = |turn: &Turn, changed_at| {
             // The scan of a database calls this inside `block_on`, where only `block_in_place` allows blocking.
             // The send fails only if the scan has been given up.
-            let _ = tokio::task::block_in_place(|| sender.blocking_send((turn.clone(), changed_at)));
+            tokio::task::block_in_place(|| {
+                let _ = sender.blocking_send((turn.clone(), changed_at));
+            });
         };
         let wanted = ScanRequest {
             earlier: &start.cursors,
