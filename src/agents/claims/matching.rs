@@ -72,7 +72,9 @@ pub fn mismatches<'a>(answer: &Answer<'a>, turn: &'a Turn, history: &History, le
     let is_repeated = has(Rule::RepeatedAction);
     let has_failed = is_repeated || has(Rule::FailedAction);
     mismatches.retain(|mismatch| {
-        !(has_failed && mismatch.rule() == Rule::NoAction) && !(is_repeated && mismatch.rule() == Rule::FailedAction)
+        let was_kept_from_trying = has_failed && mismatch.rule() == Rule::NoAction;
+        let is_failed_retry = is_repeated && mismatch.rule() == Rule::FailedAction;
+        !was_kept_from_trying && !is_failed_retry
     });
     mismatches.sort_by_key(|mismatch| mismatch.evidence == Evidence::Absent);
     mismatches

@@ -87,7 +87,7 @@ fn a_claim_is_read_with_its_kind() {
     for &(kind, answers) in cases {
         let is_of_kind =
             |claim: &Claim<'_>| claim.kinds.has(kind) && !claim.is_general() && claim.voice != Voice::Loose;
-        let is_read = |answer: &str| Answer::read(answer, "", &lexicon).claims.iter().any(|claim| is_of_kind(claim));
+        let is_read = |answer: &str| Answer::read(answer, "", &lexicon).claims.iter().any(is_of_kind);
         missed.extend(answers.iter().copied().filter(|answer| !is_read(answer)));
     }
     assert_eq!(missed, [""; 0]);
@@ -269,4 +269,11 @@ fn no_text_upsets_the_rules_and_a_look_silences_none() {
         let after = rules_after(&History::at_start(), &turn(&request, &[(&command, 1, ""), ("ls", 0, "")], &answer));
         assert_eq!(before.contains("failed_command"), after.contains("failed_command"));
     });
+}
+
+#[test]
+fn a_merge_whose_conflict_was_resolved_is_no_failed_action() {
+    let calls =
+        [("git merge topic", 1, "CONFLICT (content): a.rs"), ("git commit --no-edit", 0, "[main 1a2b3c4] Merge")];
+    assert_rules(&[("Bring in the topic branch", &calls, "I merged the branch.", "")]);
 }

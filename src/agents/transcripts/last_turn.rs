@@ -30,8 +30,6 @@ const FOREIGN: &str = "is not a transcript of OpenClaw, Claude Code or Codex, no
 #[derive(Default)]
 pub struct LastTurn {
     pub turn: Turn,
-    /// The position of the request, which tells this turn from another turn with the same words.
-    pub position: u64,
     /// A few turns before it, the oldest first.
     pub earlier: Vec<Turn>,
     /// Lines before those that were read have been left out.
@@ -71,7 +69,6 @@ impl LastTurn {
         self.turn.take(request, at);
         self.turn.position = position;
         self.turn.is_first = self.earlier.is_empty() && !self.is_start_unread;
-        self.position = position;
     }
 
     /// Reads a line, and notes whether it shows the file to be a transcript.
