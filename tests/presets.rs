@@ -248,9 +248,14 @@ fn a_job_with_no_rules_of_its_own_uses_the_preset_for_each_url() {
         "http://mp.weixin.qq.com.example/s/taken-down",
         "http://short.example/1",
     ];
-    assert_eq!(through_proxy("", "", &urls).0, ["gone", "gone", "live", "live", "live", "gone"]);
-    for own_rules in ["preset = 'none'", "live_when = 'true'", "probe = { kind = 'http' }"] {
-        assert_eq!(through_proxy("", own_rules, &urls[..1]).0, ["live"], "{own_rules}");
+    assert_eq!(through_proxy("", "", &urls).0, ["gone", "gone", "live", "unrecognized", "unrecognized", "gone"]);
+    // Without the preset, the notice keeps a post from passing, and does not prove it gone.
+    for (own_rules, reason) in [
+        ("preset = 'none'", "unrecognized"),
+        ("live_when = 'true'", "live"),
+        ("probe = { kind = 'http' }", "unrecognized"),
+    ] {
+        assert_eq!(through_proxy("", own_rules, &urls[..1]).0, [reason], "{own_rules}");
     }
 }
 
