@@ -72,7 +72,10 @@ pub fn count(arrivals: &[Arrival], failed_subjects: &[String], races: &[Race]) -
             continue;
         }
 
-        let first_copy = *first_copies.entry((subject, event)).or_insert(alert);
+        // A run whose go-ahead was lost never ends, and the clock's steps make it slow and not slow again and again.
+        let follows_the_clock = matches!(reason, "slow" | "moving");
+        let own_incident = alert["incident"].as_str().filter(|_| follows_the_clock);
+        let first_copy = *first_copies.entry((subject, event, own_incident)).or_insert(alert);
         if first_copy != alert {
             outcome.harm.repeated_as_new.push(format!("{first_copy} came again as {alert}"));
         }
