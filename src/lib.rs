@@ -11,6 +11,7 @@ mod config;
 mod engine;
 mod expr;
 mod formats;
+mod guard;
 mod incidents;
 mod model;
 mod outbox;

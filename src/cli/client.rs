@@ -157,6 +157,10 @@ impl Client {
         Ok(Client { base, token })
     }
 
+    pub fn into_token(self) -> Option<Secret> {
+        self.token.ok()
+    }
+
     /// Puts the daemon's address before a URL that is only a path.
     pub fn absolute(&self, url: &str) -> String {
         match url.strip_prefix('/') {

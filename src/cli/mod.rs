@@ -16,6 +16,7 @@ mod init;
 mod local_daemon;
 mod logging;
 mod manual;
+mod mcp;
 mod open;
 mod output;
 mod process;
@@ -92,6 +93,9 @@ enum Command {
     Evidence(reporting::Evidence),
     /// Hand a run in, and wait for its verdict
     Finish(reporting::Finish),
+    /// Guard an agent's calls to an MCP server
+    #[command(subcommand)]
+    Mcp(mcp::Mcp),
     /// List the latest attempt of each key
     Runs(runs::Runs),
     /// Print a run's receipt
@@ -173,6 +177,7 @@ async fn dispatch(command: Command, common: &Common) -> Done {
         Command::Begin(begin) => begin.run(common).await,
         Command::Evidence(evidence) => evidence.run(common).await,
         Command::Finish(finish) => finish.run(common).await,
+        Command::Mcp(mcp) => mcp.run(common).await,
         Command::Runs(runs) => runs.run(common).await,
         Command::Show(show) => show.run(common).await,
         Command::Decide(decide) => decide.run(common).await,

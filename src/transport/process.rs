@@ -25,7 +25,7 @@ use crate::model::{
 };
 
 /// The variables that a child must not inherit, because with them it could speak to systemd or to the daemon as us.
-const PRIVATE_VARIABLES: [&str; 4] = ["NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID", "ROUNDSMAN_TOKEN"];
+pub const PRIVATE_VARIABLES: [&str; 4] = ["NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID", "ROUNDSMAN_TOKEN"];
 /// How much is kept of the end of an output that has no size limit.
 const TAIL_BYTES: usize = 64 << 10;
 const READ_CHUNK_BYTES: usize = 32 << 10;

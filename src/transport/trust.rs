@@ -19,11 +19,17 @@ text_schema!(CaFile, "a PEM file of certificates to trust besides the system's")
 impl<'de> Deserialize<'de> for CaFile {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let ConfigPath(path) = ConfigPath::deserialize(from)?;
+        CaFile::read(path).map_err(de::Error::custom)
+    }
+}
+
+impl CaFile {
+    pub fn read(path: PathBuf) -> Result<CaFile, String> {
         let shown = path.display();
-        let pem = std::fs::read(&path).map_err(|error| de::Error::custom(format!("cannot read {shown}: {error}")))?;
+        let pem = std::fs::read(&path).map_err(|error| format!("cannot read {shown}: {error}"))?;
         match reqwest::Certificate::from_pem_bundle(&pem) {
             Ok(certificates) if !certificates.is_empty() => Ok(CaFile { path, pem: pem.into() }),
-            _ => Err(de::Error::custom(format!("{shown} holds no PEM certificate"))),
+            _ => Err(format!("{shown} holds no PEM certificate")),
         }
     }
 }
