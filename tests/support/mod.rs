@@ -3,6 +3,8 @@ pub mod codex;
 pub mod feishu;
 pub mod http;
 pub mod judge;
+#[allow(dead_code, reason = "its tests are being written")]
+pub mod mcp;
 pub mod openclaw;
 pub mod receiver;
 pub mod scripted_model;
