@@ -14,6 +14,7 @@ mod secrets;
 pub mod setting;
 pub mod text;
 mod timestamp;
+mod tool_result;
 mod upgrade;
 mod zone;
 
@@ -29,6 +30,7 @@ pub use level::Level;
 pub use run_reason::RunReason;
 pub use secrets::{Certainty, SealedJson, Secrets, percent_encode};
 pub use timestamp::{Time, serialize_stamp, stamp};
+pub use tool_result::ToolResult;
 pub use upgrade::UpgradeStep;
 pub use zone::Zone;
 

@@ -5,6 +5,7 @@ pub mod http;
 pub mod judge;
 #[allow(dead_code, reason = "its tests are being written")]
 pub mod mcp;
+pub mod mcp_sdk;
 pub mod openclaw;
 pub mod receiver;
 pub mod scripted_model;
