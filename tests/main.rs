@@ -22,6 +22,7 @@ mod encodings;
 mod feishu;
 mod files;
 mod first_run;
+mod fixed_evidence;
 mod half_written;
 mod import;
 mod isolation;

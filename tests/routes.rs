@@ -12,7 +12,7 @@ use crate::support::{
 
 /// The status for: no token, a wrong one, the report token, the read token, the admin token.
 /// Bodies are empty, so where a route lets its caller in, it may still answer 400.
-const ANSWERS: [(&str, [u16; 5]); 35] = [
+const ANSWERS: [(&str, [u16; 5]); 36] = [
     ("GET /healthz", [200, 200, 200, 200, 200]),
     ("ANY /ping/{*path}", [404, 404, 404, 404, 404]),
     ("GET /login", [200, 200, 200, 200, 200]),
@@ -35,6 +35,7 @@ const ANSWERS: [(&str, [u16; 5]); 35] = [
     ("GET /api/v1/runs/{id}/evidence/{step}", [401, 401, 200, 200, 200]),
     ("POST /api/v1/runs", [401, 401, 400, 403, 400]),
     ("POST /api/v1/runs/{id}/report", [401, 401, 200, 403, 200]),
+    ("POST /api/v1/runs/{id}/command", [401, 401, 400, 403, 400]),
     ("POST /api/v1/runs/{id}/evidence", [401, 401, 400, 403, 400]),
     ("POST /api/v1/runs/{id}/finish", [401, 401, 200, 403, 200]),
     ("POST /api/v1/tasks/{name}/report", [401, 401, 200, 403, 200]),

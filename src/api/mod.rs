@@ -21,7 +21,7 @@ pub use receipt::{BeginOutcome, Receipt, RunList, RunReason, RunState, Terms, Wo
 pub use runs::{
     BeginRequest, CommandEnding, CommandFinish, CommandResult, Decide, Decision, EvidenceCommand, EvidenceFile,
     EvidenceRequest, ExitReport, FinishRequest, Heartbeat, ManualFinish, ManualReport, PlainReport, ProgressRequest,
-    Recorded,
+    Recorded, StepCommand, StepCommandRequest,
 };
 pub use sign_in::SignInLink;
 pub use status::{DaemonStatus, InstanceStatus, JobStatus, SinkStatus, Status};

@@ -49,6 +49,22 @@ pub struct EvidenceRequest {
     pub command: Option<EvidenceCommand>,
 }
 
+/// The request of `POST runs/ID/command`, which a worker sends before it runs a step's command.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct StepCommandRequest {
+    pub step: String,
+    /// The command that the worker means to run, if it has one in mind.
+    pub argv: Option<Vec<String>>,
+}
+
+/// The response to a `StepCommandRequest`.
+#[derive(Serialize, Deserialize)]
+pub struct StepCommand {
+    /// The command that the contract fixes. Without one, the worker chooses.
+    pub argv: Option<Vec<String>>,
+}
+
 /// A file to store as evidence.
 #[derive(Serialize)]
 pub struct EvidenceFile {

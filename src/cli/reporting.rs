@@ -21,7 +21,7 @@ use super::{
 use crate::{
     api::{
         BeginRequest, EvidenceCommand, EvidenceFile, EvidenceRequest, FinishRequest, ManualFinish, ManualReport,
-        ProgressRequest, Receipt, RunReason, RunState, WorkerOutcome,
+        ProgressRequest, Receipt, RunReason, RunState, StepCommand, StepCommandRequest, WorkerOutcome,
     },
     model::JobId,
     tasks::MAX_FILE_BYTES,
@@ -260,7 +260,6 @@ impl Report {
 }
 
 #[derive(clap::Args)]
-#[command(group(clap::ArgGroup::new("content").required(true).multiple(true).args(["file", "text", "fail", "command"])))]
 pub struct Evidence {
     /// Its id, as `begin` or `runs` prints it
     run: String,
@@ -275,7 +274,7 @@ pub struct Evidence {
     /// The step failed
     #[arg(long)]
     fail: bool,
-    /// A command whose output and exit status are recorded, and passed through
+    /// A command whose output and exit status are recorded, and passed through. Default: the one that the task fixes
     #[arg(last = true, value_name = "COMMAND")]
     command: Vec<OsString>,
 }
@@ -283,6 +282,7 @@ pub struct Evidence {
 impl Evidence {
     pub(super) async fn run(self, common: &Common) -> Done {
         let client = Client::of_reporter(common)?;
+        let command = self.command_to_run(&client).await?;
         let mut request =
             EvidenceRequest { step: self.step, ok: !self.fail, text: self.text, file: None, command: None };
         if let Some(path) = &self.file {
@@ -290,10 +290,10 @@ impl Evidence {
         }
 
         let mut exit = Exit::Success;
-        if !self.command.is_empty() {
+        if let Some(command) = command {
             let tail = Tail::of_all_output();
-            let ended = child::run(&self.command, &[], &tail, &mut Signals::listen(), std::future::pending()).await;
-            let argv = self.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+            let ended = child::run(&command, &[], &tail, &mut Signals::listen(), std::future::pending()).await;
+            let argv = as_text(&command);
             request.text = Some(tail.text());
             request.command = Some(EvidenceCommand { argv, exit_code: child::code(ended.status) });
             exit = Exit::Like(ended.status);
@@ -307,6 +307,37 @@ impl Evidence {
         }
         Ok(exit)
     }
+
+    /// Returns the command that was given, unless the task fixes another. If nothing was given, returns the fixed one.
+    async fn command_to_run(&self, client: &Client) -> Result<Option<Vec<OsString>>, CliError> {
+        let path = format!("runs/{}/command", segment(&self.run));
+        let step = &self.step;
+        if !self.command.is_empty() {
+            let request = StepCommandRequest { step: step.clone(), argv: Some(as_text(&self.command)) };
+            // A daemon that is away does not hold the command up, because it checks the record too.
+            if let Ok(reply) = client.send(Method::POST, &path, Some(&request), None).await
+                && reply.status == StatusCode::BAD_REQUEST
+            {
+                return Err(CliError::Usage(reply.error()));
+            }
+            return Ok(Some(self.command.clone()));
+        }
+        if self.file.is_some() || self.text.is_some() || self.fail {
+            return Ok(None);
+        }
+
+        let request = StepCommandRequest { step: step.clone(), argv: None };
+        let reply = client.post_with_retry(&path, &request, None, RETRY_EVIDENCE_FOR).await?;
+        let Some(StepCommand { argv: Some(argv) }) = client.require_success(reply)?.parse() else {
+            let advice = "give --file, --text, --fail or a command after --";
+            return Err(CliError::Usage(format!("the task fixes no command for the step `{step}`; {advice}")));
+        };
+        Ok(Some(argv.into_iter().map(OsString::from).collect()))
+    }
+}
+
+fn as_text(command: &[OsString]) -> Vec<String> {
+    command.iter().map(|word| word.to_string_lossy().into_owned()).collect()
 }
 
 fn read_evidence_file(path: &Path) -> Result<EvidenceFile, CliError> {

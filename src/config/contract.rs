@@ -3,9 +3,13 @@
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use super::{node::Node, problem::Problems};
+use super::{
+    evidence_step::{EvidenceStep, FixedCommand},
+    node::Node,
+    problem::Problems,
+};
 use crate::{
     expr::Expr,
     model::setting::{List, ValidationErrors},
@@ -24,8 +28,8 @@ pub struct Contract {
     pub max_attempts: u32,
     /// For an idempotent task: try again when the work could not be verified.
     pub retry_unverified: bool,
-    /// The steps that an attempt must record, each with its kind.
-    pub evidence: BTreeMap<String, EvidenceKind>,
+    /// The steps that an attempt must record, each with its kind or with the one command that satisfies it.
+    pub evidence: BTreeMap<String, EvidenceStep>,
     /// Or only how many.
     pub min_evidence: usize,
     /// Keep running the `after` checks hourly for this long.
@@ -59,14 +63,6 @@ impl Default for Contract {
             after: List::default(),
         }
     }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum EvidenceKind {
-    Text,
-    File,
-    Command,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -135,6 +131,14 @@ impl Contract {
         self.once || !self.before.is_empty()
     }
 
+    /// Returns the only command that satisfies a step, if the contract names one.
+    pub fn fixed_command(&self, step: &str) -> Option<&FixedCommand> {
+        match self.evidence.get(step)? {
+            EvidenceStep::Any(_) => None,
+            EvidenceStep::Fixed(command) => Some(command),
+        }
+    }
+
     pub fn requeues(&self) -> bool {
         self.on_stuck == OnStuck::Requeue
     }
@@ -146,6 +150,11 @@ impl Contract {
         for (key, is_set) in [("retry_unverified", self.retry_unverified), ("on_stuck", self.requeues())] {
             if is_set && !self.idempotent {
                 errors.add(key, format!("`{key}` runs the work again, so it needs idempotent = true"));
+            }
+        }
+        for step in self.evidence.keys() {
+            if let Some(command) = self.fixed_command(step) {
+                errors.within(&format!("evidence.{step}"), |errors| command.check(errors));
             }
         }
         let nothing_to_watch = self.watch.is_some() && self.after.is_empty() && task.get("after").is_none();

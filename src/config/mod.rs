@@ -6,6 +6,7 @@ mod contract_scan;
 mod de;
 mod defaults;
 mod digests;
+mod evidence_step;
 mod expand;
 mod files;
 mod job;
@@ -28,9 +29,10 @@ pub mod tests;
 mod top;
 mod written_hosts;
 
-pub use contract::{Check, Contract, EvidenceKind};
+pub use contract::{Check, Contract};
 pub use contract_scan::shows_contract;
 pub use digests::Digests;
+pub use evidence_step::{EvidenceKind, EvidenceStep, FixedCommand};
 pub use files::{is_config_file, locate};
 pub use job::Job;
 pub use load::{

@@ -42,6 +42,7 @@ pub fn router(app: Arc<App>) -> Router {
         (Access::ReadRun, "/api/v1/runs/{id}/evidence/{step}", get(task_api::evidence_file)),
         (Access::Report, "/api/v1/runs", post(task_api::begin)),
         (Access::Report, "/api/v1/runs/{id}/report", post(task_api::progress)),
+        (Access::Report, "/api/v1/runs/{id}/command", post(task_api::step_command)),
         (Access::Report, "/api/v1/runs/{id}/evidence", post(task_api::add_evidence)),
         (Access::Report, "/api/v1/runs/{id}/finish", post(task_api::finish)),
         (Access::Report, "/api/v1/tasks/{name}/report", post(task_api::report)),

@@ -17,7 +17,7 @@ use super::{
     exchange::{ApiQuery, ApiResult, parse_body, reply},
 };
 use crate::{
-    api::{BeginOutcome, Decide, ErrorBody, PlainReport, Recorded, RunList, Terms},
+    api::{BeginOutcome, Decide, ErrorBody, PlainReport, Recorded, RunList, StepCommand, StepCommandRequest, Terms},
     config::Task,
     tasks::{self, Begin, BeginOptions, Begun, Progress, Refusal, Report, ReportEvent, Run, Sender, UnsentGoAhead},
 };
@@ -104,6 +104,11 @@ pub async fn progress(State(app): AppState, Path(id): Path<String>, body: Bytes)
     let tasks = app.tasks.clone();
     let run = app.run_detached(async move { tasks.progress(&id, progress).await }).await?;
     reply(run.receipt())
+}
+
+pub async fn step_command(State(app): AppState, Path(id): Path<String>, body: Bytes) -> ApiResult {
+    let StepCommandRequest { step, argv } = parse_body(&body)?;
+    reply(StepCommand { argv: app.tasks.fixed_command(&id, &step, argv.as_deref()).await? })
 }
 
 pub async fn add_evidence(State(app): AppState, Path(id): Path<String>, body: Bytes) -> ApiResult {

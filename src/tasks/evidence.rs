@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     audits::ProgressReport,
-    config::EvidenceKind,
+    config::{EvidenceKind, FixedCommand},
     engine::ActionError,
     model::{
         MASK, Secrets,
@@ -59,6 +59,24 @@ impl NewFile {
 }
 
 impl Tasks {
+    /// Returns the command that the contract fixes for a step, if any. It refuses a worker that means to run another.
+    pub async fn fixed_command(
+        &self,
+        id: &str,
+        step: &str,
+        intended: Option<&[String]>,
+    ) -> ActionResult<Option<Vec<String>>> {
+        let run = self.find(id).await?;
+        let task = self.task(&run.task)?;
+        let Some(fixed) = task.contract.fixed_command(step) else { return Ok(None) };
+
+        let argv = fixed.argv();
+        if intended.is_some_and(|intended| intended != argv) {
+            return Err(only_the_fixed_command(id, step, fixed));
+        }
+        Ok(Some(argv))
+    }
+
     /// Records a step of a run. A step that is recorded again replaces its earlier record.
     pub async fn add_evidence(&self, id: &str, new: NewEvidence) -> ActionResult<Run> {
         let NewEvidence { step, ok, text, file, command } = new;
@@ -72,6 +90,15 @@ impl Tasks {
         };
 
         let (mut transaction, mut run) = self.transaction_for_executing_run(id).await?;
+        let ok = ok.unwrap_or(true) && command.as_ref().is_none_or(|command| command.exit_code == 0);
+        let fixed = match (transaction.task.contract.fixed_command(&step), &command) {
+            (Some(wanted), Some(ran)) if ran.argv == wanted.argv() => true,
+            // A worker that cannot run the command may still say that the step failed.
+            (Some(_), None) if !ok => false,
+            (Some(wanted), _) => return Err(only_the_fixed_command(id, &step, wanted)),
+            (None, _) => false,
+        };
+
         let earlier_failures = remove_step(&mut run, &step);
         if run.evidence.len() >= MAX_STEPS {
             return Err(ActionError::Invalid(format!("a run may record {MAX_STEPS} steps")));
@@ -79,12 +106,21 @@ impl Tasks {
 
         let now = transaction.now();
         let secrets = &transaction.job.config.secrets;
-        let ok = ok.unwrap_or(true) && command.as_ref().is_none_or(|command| command.exit_code == 0);
         let text = text.map(|text| clip_bytes(&secrets.redact(&text), MAX_TEXT_BYTES).into_owned());
         let command = command.map(|command| RanCommand { argv: clean_argv(&command.argv, secrets), ..command });
 
         transaction.job.write.evidence_file(id, &step, file.map(|file| file.base64));
-        run.evidence.push(Evidence { step, kind, ok, text, file: stored_file, command, earlier_failures, at: now });
+        run.evidence.push(Evidence {
+            step,
+            kind,
+            ok,
+            text,
+            file: stored_file,
+            command,
+            fixed,
+            earlier_failures,
+            at: now,
+        });
         // Evidence also shows that the worker is alive.
         run.activity.record(&ProgressReport::default(), now);
 
@@ -92,6 +128,12 @@ impl Tasks {
         transaction.commit().await?;
         Ok(run)
     }
+}
+
+fn only_the_fixed_command(run: &str, step: &str, fixed: &FixedCommand) -> ActionError {
+    ActionError::Invalid(format!(
+        "only `{fixed}` satisfies the step `{step}`; to run and record it, use `roundsman evidence {run} {step}`"
+    ))
 }
 
 /// Removes a step's record from a run, and returns how often the step has failed so far.

@@ -8,7 +8,7 @@ use super::{
     run::{CheckResult, Evidence, Params, Run, Stage, State, WorkerOutcome},
 };
 use crate::{
-    config::{Contract, EvidenceKind},
+    config::{Contract, EvidenceKind, EvidenceStep},
     model::{RunReason, Time, Verdict},
 };
 
@@ -80,10 +80,17 @@ pub fn missing_evidence(run: &Run, contract: &Contract) -> Vec<String> {
     let counted: Vec<&Evidence> = run.evidence.iter().filter(|evidence| has_content(evidence)).collect();
 
     let mut missing = Vec::new();
-    for (step, kind) in &contract.evidence {
-        let is_recorded = counted.iter().any(|evidence| evidence.step == *step && evidence.kind == *kind);
-        if !is_recorded {
-            missing.push(format!("{step} ({})", kind_name(*kind)));
+    for (step, wanted) in &contract.evidence {
+        let record = counted.iter().find(|evidence| evidence.step == *step);
+        match wanted {
+            EvidenceStep::Any(kind) if record.is_none_or(|record| record.kind != *kind) => {
+                missing.push(format!("{step} ({})", kind_name(*kind)));
+            }
+            // A record of another command can be there if a reload fixed the command in the middle of the run.
+            EvidenceStep::Fixed(command) if record.is_none_or(|record| !record.fixed) => {
+                missing.push(format!("{step} ({command})"));
+            }
+            EvidenceStep::Any(_) | EvidenceStep::Fixed(_) => {}
         }
     }
     if counted.len() < contract.min_evidence {
@@ -296,6 +303,7 @@ mod tests {
 
     fn evidence(ok: bool, text: &str) -> Evidence {
         Evidence {
+            fixed: false,
             earlier_failures: 0,
             step: "proof".into(),
             kind: EvidenceKind::Text,

@@ -101,6 +101,9 @@ pub struct Evidence {
     pub text: Option<String>,
     pub file: Option<StoredFile>,
     pub command: Option<RanCommand>,
+    /// Whether `command` is the one that the contract fixed for this step.
+    #[serde(default)]
+    pub fixed: bool,
     /// How often the step failed in the records that this one replaced.
     #[serde(default)]
     pub earlier_failures: u32,
