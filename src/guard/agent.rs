@@ -35,12 +35,39 @@ pub struct AgentLink {
 struct OpenRequest {
     id: Id,
     progress_token: Option<Id>,
-    highest_progress: Mutex<Option<f64>>,
+    progress: Mutex<Progress>,
     /// When the server last reported progress, or was last given an answer that it may have waited for.
     active_at: Mutex<Instant>,
     /// The agent's notification, which is set before `cancelled` fires.
     cancellation: OnceLock<Message>,
     cancelled: CancellationToken,
+}
+
+/// What the agent has been told of a request's progress.
+#[derive(Default)]
+struct Progress {
+    highest: Option<f64>,
+    /// Whether the guard has reported some of it. Until then, the server's numbers are none of the guard's business.
+    is_shared: bool,
+}
+
+impl Progress {
+    /// Returns a number just above the highest, which then is the highest.
+    fn step(&mut self) -> f64 {
+        let next = self.highest.map_or(0.0, |highest| (highest + PROGRESS_STEP).max(highest.next_up()));
+        self.highest = Some(next);
+        self.is_shared = true;
+        next
+    }
+
+    /// Takes the server's number, and returns a higher one if the guard's own reports have overtaken it.
+    fn raise(&mut self, reported: f64) -> Option<f64> {
+        if Some(reported) > self.highest {
+            self.highest = Some(reported);
+            return None;
+        }
+        self.is_shared.then(|| self.step())
+    }
 }
 
 impl AgentLink {
@@ -69,7 +96,7 @@ impl AgentLink {
         let request = Arc::new(OpenRequest {
             id: id.clone(),
             progress_token: request.id_at(&["params", "_meta", "progressToken"]),
-            highest_progress: Mutex::default(),
+            progress: Mutex::default(),
             active_at: Mutex::new(Instant::now()),
             cancellation: OnceLock::new(),
             cancelled: CancellationToken::new(),
@@ -88,7 +115,7 @@ impl AgentLink {
     }
 
     /// Passes on a message from the server that no request of the guard's was waiting for.
-    pub async fn deliver(&self, message: Message) {
+    pub async fn deliver(&self, mut message: Message) {
         match (message.method(), message.id()) {
             // The request was cancelled or has timed out, so the agent expects no response, or has had one.
             (None, Some(_)) => return,
@@ -96,7 +123,11 @@ impl AgentLink {
                 self.questions.lock().insert(id.clone(), message.clone());
                 self.new_question.notify_one();
             }
-            (Some(PROGRESS), None) => self.note_progress(&message),
+            (Some(PROGRESS), None) => {
+                if let Some(raised) = self.note_progress(&message) {
+                    message = message.with(&["params", "progress"], &raised);
+                }
+            }
             (Some(CANCELLED), None) => {
                 if let Some(id) = message.id_at(&["params", "requestId"]) {
                     self.close_question(&id);
@@ -107,17 +138,15 @@ impl AgentLink {
         self.write(message.into_text()).await;
     }
 
-    fn note_progress(&self, notification: &Message) {
-        let Some(token) = notification.id_at(&["params", "progressToken"]) else { return };
+    /// Returns the number that must replace the server's, if any.
+    fn note_progress(&self, notification: &Message) -> Option<f64> {
+        let token = notification.id_at(&["params", "progressToken"])?;
         let requests = self.requests.lock();
-        let Some(request) = requests.values().find(|open| open.progress_token.as_ref() == Some(&token)) else { return };
+        let request = requests.values().find(|open| open.progress_token.as_ref() == Some(&token))?;
 
         *request.active_at.lock() = Instant::now();
-        let progress = notification.get(&["params", "progress"]).and_then(|progress| progress.as_f64());
-        let mut highest = request.highest_progress.lock();
-        if progress > *highest {
-            *highest = progress;
-        }
+        let reported = notification.get(&["params", "progress"])?.as_f64()?;
+        request.progress.lock().raise(reported)
     }
 
     /// Notes that a request of the server's is settled. Returns whether it was open.
@@ -171,10 +200,7 @@ impl Agent {
     /// Reports progress on the request, if the agent asked for that.
     pub fn progress(&self, text: &str) {
         let Some(token) = &self.request.progress_token else { return };
-        let mut highest = self.request.highest_progress.lock();
-        let progress = highest.map_or(0.0, |highest| (highest + PROGRESS_STEP).max(highest.next_up()));
-        *highest = Some(progress);
-
+        let progress = self.request.progress.lock().step();
         let notification = Message::notification(PROGRESS, json!({ "progress": progress, "message": text }));
         self.notify(notification.with(&["params", "progressToken"], token));
     }
@@ -202,5 +228,57 @@ impl Agent {
 impl Drop for Agent {
     fn drop(&mut self) {
         self.link.requests.lock().remove(&self.request.id);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn open_call(link: &Arc<AgentLink>) -> (Message, Agent) {
+        let call = Message::notification("tools/call", json!({ "_meta": { "progressToken": "t" } })).with_new_id();
+        let agent = link.open(call.id().unwrap(), &call).unwrap();
+        (call, agent)
+    }
+
+    fn server_progress(progress: f64) -> Message {
+        Message::notification(PROGRESS, json!({ "progressToken": "t", "progress": progress }))
+    }
+
+    #[tokio::test]
+    async fn progress_increases_once_the_guard_has_added_its_own() {
+        let (output, mut lines) = mpsc::channel(16);
+        let link = Arc::new(AgentLink::new(output));
+        let (_, agent) = open_call(&link);
+        link.deliver(server_progress(0.0)).await;
+        link.deliver(server_progress(0.0)).await;
+        agent.progress("checking");
+        link.deliver(server_progress(0.0)).await;
+        link.deliver(server_progress(5.0)).await;
+        agent.progress("checking");
+
+        for expected in [0.0, 0.0, 0.001, 0.002, 5.0, 5.001] {
+            let told = Message::parse(lines.try_recv().unwrap().into()).unwrap();
+            assert_eq!(told.get(&["params", "progress"]), Some(expected.into()));
+            assert_eq!(told.string(&["params", "progressToken"]).unwrap(), "t");
+        }
+    }
+
+    #[tokio::test]
+    async fn progress_and_open_questions_put_off_the_timeout_and_pings_do_not() {
+        let (output, _lines) = mpsc::channel(16);
+        let link = Arc::new(AgentLink::new(output));
+        let (call, _agent) = open_call(&link);
+        let opened_at = link.active_at(&call);
+        link.deliver(Message::notification("ping", json!({})).with_new_id()).await;
+        assert_eq!(link.active_at(&call), opened_at);
+
+        let before_progress = Instant::now();
+        link.deliver(server_progress(1.0)).await;
+        assert!(link.active_at(&call) >= Some(before_progress));
+
+        link.deliver(Message::notification("elicitation/create", json!({})).with_new_id()).await;
+        let after_question = Instant::now();
+        assert!(link.active_at(&call) >= Some(after_question));
     }
 }

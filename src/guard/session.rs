@@ -376,6 +376,8 @@ async fn listen(session: Weak<Session>, tried: Arc<Notify>) {
                     }
                 }
             }
+            // The server may have forgotten only the event, and not the session.
+            Err(error) if is_final(&error) && position.last_event_id.is_some() => position.last_event_id = None,
             Err(error) if is_final(&error) => {
                 // A server that had this stream has restarted. Knowing that now saves the next request from failing.
                 if has_opened && state.has_id() {
