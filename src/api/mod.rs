@@ -1,9 +1,10 @@
-//! The JSON requests and responses of `/api/v1/`, shared by the server and the command line.
+//! The JSON requests and responses of `/api/v1/`, shared by the server and its clients, and the client itself.
 //!
 //! Field names, their order and their nulls are the public interface. The server refuses a request with a field that
 //! it does not know. A client ignores such a field in a response, because the daemon may be a later release.
 
 mod actions;
+mod client;
 mod error;
 mod incidents;
 mod promises;
@@ -14,6 +15,7 @@ mod status;
 mod zone;
 
 pub use actions::{CreatedSilence, Note, Resend, Resent, SilenceList};
+pub use client::{Answer, DaemonClient, NO_BODY, RETRY_BEGIN_FOR, Reply, SendError, segment};
 pub use error::ErrorBody;
 pub use incidents::{Action, History, Incident};
 pub use promises::{Promise, PromiseList, PromiseState};

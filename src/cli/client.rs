@@ -1,115 +1,29 @@
-//! A client of the daemon's API. Every `path` here is below `/api/v1/`, and is already encoded.
+//! How the commands find the daemon and a token, and turn its refusals into their errors.
 
-use std::time::Duration;
+use std::{ops::Deref, time::Duration};
 
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use reqwest::{Method, RequestBuilder, StatusCode};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::Value;
-use tokio::time::{Instant, sleep, timeout};
-use url::Url;
+use reqwest::{Method, StatusCode};
+use serde::{Serialize, de::DeserializeOwned};
 
-use super::{common::Common, error::CliError, local_daemon, output, token::TokenError};
+use super::{common::Common, error::CliError, local_daemon, token::TokenError};
+pub use crate::api::{Answer, NO_BODY, Reply, SendError, segment};
 use crate::{
-    api::{BeginRequest, ErrorBody, Heartbeat, Receipt},
+    api::{BeginRequest, DaemonClient, RETRY_BEGIN_FOR},
     config::Role,
-    model::{setting::Secret, text::excerpt},
-    transport::{address, http, reach::Reach},
+    model::setting::Secret,
+    transport::address,
 };
-
-/// An answer may take as long as a task's checks do, so a request has no timeout. The daemon's health is checked
-/// this often instead.
-const HEALTH_EVERY: Duration = Duration::from_secs(3);
-const HEALTH_WITHIN: Duration = Duration::from_secs(5);
-const RETRY_EVERY: Duration = Duration::from_millis(500);
-/// A `begin` with a key is retried, so that a short absence of the daemon does not put off the work.
-const RETRY_BEGIN_FOR: Duration = Duration::from_secs(3);
-/// A confirmation is retried for long, because one that is recorded but not answered leaves the key to a person.
-const RETRY_CONFIRMATION_FOR: Duration = Duration::from_secs(120);
-/// How often a go-ahead is asked for, if it lapses each time before it is confirmed.
-const MAX_GO_AHEADS: usize = 3;
-
-pub const NO_BODY: Option<&()> = None;
 
 /// The daemon's address, and the token to show it.
 pub struct Client {
-    base: Url,
-    /// The error is shown only if a token turns out to be needed.
-    token: Result<Secret, TokenError>,
-}
-
-/// What the daemon answered, which may be a refusal.
-pub struct Reply {
-    pub status: StatusCode,
-    pub body: Value,
-}
-
-/// The body of a reply, read as the type that was expected.
-pub struct Answer<T> {
-    pub value: T,
-    /// The body as it came, with any fields that `T` does not know. This is what `--json` prints.
-    pub json: Value,
-}
-
-/// Why a request got no reply from the daemon.
-#[derive(Debug, thiserror::Error)]
-pub enum SendError {
-    #[error("{0}")]
-    NoHttpClient(String),
-    #[error("cannot reach the daemon at {address}: {cause}")]
-    Unreachable { address: String, cause: Cause },
-    #[error("what answered is not a roundsman daemon")]
-    UnexpectedBody,
-    #[error("each go-ahead lapsed before it could be confirmed")]
-    Unconfirmed,
-}
-
-/// What happened in place of a reply.
-#[derive(Debug, thiserror::Error)]
-pub enum Cause {
-    #[error("{0}")]
-    Transport(String),
-    /// The daemon is there, but cannot record anything.
-    #[error("{0}")]
-    ServerError(String),
-    #[error("something else answered, with HTTP {status}: {excerpt}")]
-    OtherServer { status: StatusCode, excerpt: String },
-    #[error("it does not answer")]
-    Unhealthy,
+    daemon: DaemonClient,
+    /// This is shown only if a token turns out to be needed.
+    why_no_token: Option<TokenError>,
 }
 
 impl From<SendError> for CliError {
     fn from(error: SendError) -> CliError {
         CliError::Unreachable(error.to_string())
-    }
-}
-
-impl From<reqwest::Error> for Cause {
-    fn from(error: reqwest::Error) -> Cause {
-        Cause::Transport(http::describe(error))
-    }
-}
-
-/// Encodes text as one segment of a path.
-pub fn segment(text: &str) -> String {
-    utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
-}
-
-impl Reply {
-    /// Reads the body as a `T`, if it is one.
-    pub fn parse<T: DeserializeOwned>(&self) -> Option<T> {
-        T::deserialize(&self.body).ok()
-    }
-
-    /// Reads the body as a `T`, and keeps its JSON too.
-    pub fn into_answer<T: DeserializeOwned>(self) -> Result<Answer<T>, SendError> {
-        let value = self.parse().ok_or(SendError::UnexpectedBody)?;
-        Ok(Answer { value, json: self.body })
-    }
-
-    /// Returns the daemon's words for a refusal.
-    pub fn error(&self) -> String {
-        output::or_dash(self.parse::<ErrorBody>().map(|body| body.error))
     }
 }
 
@@ -154,19 +68,10 @@ impl Client {
         let with_one_slash = format!("{}/", url.trim().trim_end_matches('/'));
         let base = address::parse_web_url(&with_one_slash)
             .map_err(|problem| CliError::Usage(format!("$ROUNDSMAN_URL {problem}")))?;
-        Ok(Client { base, token })
-    }
-
-    pub fn into_token(self) -> Option<Secret> {
-        self.token.ok()
-    }
-
-    /// Puts the daemon's address before a URL that is only a path.
-    pub fn absolute(&self, url: &str) -> String {
-        match url.strip_prefix('/') {
-            Some(path) => format!("{}{path}", self.base),
-            None => url.to_owned(),
-        }
+        Ok(match token {
+            Ok(token) => Client { daemon: DaemonClient::new(base, Some(token)), why_no_token: None },
+            Err(error) => Client { daemon: DaemonClient::new(base, None), why_no_token: Some(error) },
+        })
     }
 
     /// Sends a GET and reads its answer. A refusal is an error.
@@ -198,112 +103,37 @@ impl Client {
     /// Words a refusal. If it was for lack of a token, this says why we had none.
     pub fn why_refused(&self, refusal: &Reply) -> String {
         let error = refusal.error();
-        match &self.token {
-            Err(why_no_token) if refusal.status == StatusCode::UNAUTHORIZED => format!("{why_no_token}: {error}"),
+        match &self.why_no_token {
+            Some(why_no_token) if refusal.status == StatusCode::UNAUTHORIZED => format!("{why_no_token}: {error}"),
             _ => error,
         }
     }
 
-    /// Asks for a go-ahead, and confirms one that has a key or a contract. The daemon takes back a go-ahead that is
-    /// not confirmed, so an answer that is lost on its way leaves no key taken.
+    /// Asks for a go-ahead for a run, and confirms it.
     pub async fn begin(&self, request: &BeginRequest<'_>) -> Result<Reply, SendError> {
         let retry_for = if request.key.is_some() { RETRY_BEGIN_FOR } else { Duration::ZERO };
-        for _ in 0..MAX_GO_AHEADS {
-            let request_key = uuid::Uuid::new_v4().to_string();
-            let reply = self.post_with_retry("runs?confirm=true", request, Some(&request_key), retry_for).await?;
-            let is_go_ahead = reply.status == StatusCode::CREATED;
-            let Some(receipt) = reply.parse::<Receipt>().filter(|receipt| is_go_ahead && receipt.contract) else {
-                return Ok(reply);
-            };
-
-            let path = format!("runs/{}/report", receipt.run);
-            let confirmed =
-                self.post_with_retry(&path, &Heartbeat { text: None }, None, RETRY_CONFIRMATION_FOR).await?;
-            if confirmed.status == StatusCode::OK {
-                return Ok(reply);
-            }
-        }
-        Err(SendError::Unconfirmed)
+        self.daemon.get_go_ahead("runs?confirm=true", request, retry_for).await
     }
 
-    /// Sends a POST that is safe to repeat, and tries again until the daemon has been away for `retry_for`.
-    pub async fn post_with_retry(
-        &self,
-        path: &str,
-        body: &impl Serialize,
-        request_key: Option<&str>,
-        retry_for: Duration,
-    ) -> Result<Reply, SendError> {
-        let mut first_failure = None;
-        loop {
-            let error = match self.send(Method::POST, path, Some(body), request_key).await {
-                Ok(reply) => return Ok(reply),
-                Err(error) => error,
-            };
-
-            let away_since = *first_failure.get_or_insert_with(Instant::now);
-            if away_since.elapsed() >= retry_for {
-                return Err(error);
-            }
-            sleep(RETRY_EVERY).await;
-        }
+    pub fn into_token(self) -> Option<Secret> {
+        self.daemon.into_token()
     }
 
-    /// Sends one request. An error means that the daemon cannot be reached, or cannot record anything.
-    pub async fn send(
-        &self,
-        method: Method,
-        path: &str,
-        body: Option<&impl Serialize>,
-        request_key: Option<&str>,
-    ) -> Result<Reply, SendError> {
-        let http_client = http::client_for(&self.base, None, Reach::Anywhere).map_err(SendError::NoHttpClient)?;
-        let mut request = http_client.request(method, format!("{}api/v1/{path}", self.base));
-        if let Ok(token) = &self.token {
-            request = request.bearer_auth(token.expose());
-        }
-        if let Some(body) = body {
-            request = request.json(body);
-        }
-        if let Some(key) = request_key {
-            request = request.header("idempotency-key", key);
-        }
-
-        let outcome = tokio::select! {
-            outcome = exchange(request) => outcome,
-            () = self.wait_until_unhealthy(&http_client) => Err(Cause::Unhealthy),
-        };
-        outcome.map_err(|cause| SendError::Unreachable { address: address::show(&self.base), cause })
-    }
-
-    async fn wait_until_unhealthy(&self, http_client: &reqwest::Client) {
-        loop {
-            sleep(HEALTH_EVERY).await;
-            let probe = http_client.get(format!("{}healthz", self.base)).send();
-            let is_healthy =
-                matches!(timeout(HEALTH_WITHIN, probe).await, Ok(Ok(reply)) if reply.status().is_success());
-            if !is_healthy {
-                return;
-            }
+    /// Returns the connection alone, for code outside the command line.
+    pub fn into_daemon(self) -> Result<DaemonClient, TokenError> {
+        match self.why_no_token {
+            Some(why_no_token) => Err(why_no_token),
+            None => Ok(self.daemon),
         }
     }
 }
 
-/// Sends a request, and checks that the answer looks like the daemon's: an object, with `error` if it refuses.
-async fn exchange(request: RequestBuilder) -> Result<Reply, Cause> {
-    let response = request.send().await?;
-    let status = response.status();
-    let bytes = response.bytes().await?;
-    let other_server = || Cause::OtherServer { status, excerpt: excerpt(&String::from_utf8_lossy(&bytes), 80) };
+impl Deref for Client {
+    type Target = DaemonClient;
 
-    let Ok(body @ Value::Object(_)) = serde_json::from_slice(&bytes) else { return Err(other_server()) };
-    if !status.is_success() {
-        let refusal = ErrorBody::deserialize(&body).map_err(|_| other_server())?;
-        if status.is_server_error() {
-            return Err(Cause::ServerError(refusal.error));
-        }
+    fn deref(&self) -> &DaemonClient {
+        &self.daemon
     }
-    Ok(Reply { status, body })
 }
 
 /// Returns an environment variable, unless it is unset or blank.
