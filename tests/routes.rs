@@ -12,7 +12,7 @@ use crate::support::{
 
 /// The status for: no token, a wrong one, the report token, the read token, the admin token.
 /// Bodies are empty, so where a route lets its caller in, it may still answer 400.
-const ANSWERS: [(&str, [u16; 5]); 36] = [
+const ANSWERS: [(&str, [u16; 5]); 40] = [
     ("GET /healthz", [200, 200, 200, 200, 200]),
     ("ANY /ping/{*path}", [404, 404, 404, 404, 404]),
     ("GET /login", [200, 200, 200, 200, 200]),
@@ -39,6 +39,10 @@ const ANSWERS: [(&str, [u16; 5]); 36] = [
     ("POST /api/v1/runs/{id}/evidence", [401, 401, 400, 403, 400]),
     ("POST /api/v1/runs/{id}/finish", [401, 401, 200, 403, 200]),
     ("POST /api/v1/tasks/{name}/report", [401, 401, 200, 403, 200]),
+    ("GET /api/v1/guarded-tool", [401, 401, 400, 403, 400]),
+    ("POST /api/v1/tool-calls", [401, 401, 400, 403, 400]),
+    ("POST /api/v1/tool-calls/{id}/end", [401, 401, 400, 403, 400]),
+    ("POST /api/v1/tool-calls/{id}/wait", [401, 401, 404, 403, 404]),
     ("POST /api/v1/reviews", [401, 401, 400, 403, 400]),
     ("POST /api/v1/reviews/incomplete", [401, 401, 400, 403, 400]),
     ("POST /api/v1/incidents/{id}/ack", [401, 401, 403, 403, 200]),

@@ -12,6 +12,7 @@ mod receipt;
 mod runs;
 mod sign_in;
 mod status;
+mod tool_calls;
 mod zone;
 
 pub use actions::{CreatedSilence, Note, Resend, Resent, SilenceList};
@@ -19,7 +20,7 @@ pub use client::{Answer, DaemonClient, NO_BODY, RETRY_BEGIN_FOR, Reply, SendErro
 pub use error::ErrorBody;
 pub use incidents::{Action, History, Incident};
 pub use promises::{Promise, PromiseList, PromiseState};
-pub use receipt::{BeginOutcome, Receipt, RunList, RunReason, RunState, Terms, WorkerOutcome};
+pub use receipt::{BeginOutcome, Receipt, RunList, RunReason, RunState, Terms, WorkerOutcome, set_fields};
 pub use runs::{
     BeginRequest, CommandEnding, CommandFinish, CommandResult, Decide, Decision, EvidenceCommand, EvidenceFile,
     EvidenceRequest, ExitReport, FinishRequest, Heartbeat, ManualFinish, ManualReport, PlainReport, ProgressRequest,
@@ -27,3 +28,4 @@ pub use runs::{
 };
 pub use sign_in::SignInLink;
 pub use status::{DaemonStatus, InstanceStatus, JobStatus, SinkStatus, Status};
+pub use tool_calls::{CallFields, CallReceipt, ToolLookup};

@@ -68,6 +68,7 @@ pub enum RunState {
     Pending,
     Completed,
     Failed,
+    NeedsHuman,
     #[serde(untagged)]
     #[strum(to_string = "{0}")]
     Other(String),
@@ -80,6 +81,12 @@ pub enum RunState {
 pub enum RunReason {
     OutcomeUnknown,
     Retryable,
+    /// In a refusal: a live run holds the key.
+    Locked,
+    /// In a refusal: the key was begun with other params.
+    ParamsDiffer,
+    /// In a refusal: the run that the same request began has ended.
+    Over,
     #[serde(untagged)]
     #[strum(to_string = "{0}")]
     Other(String),
@@ -135,11 +142,16 @@ pub enum BeginOutcome {
 impl BeginOutcome {
     /// Sets these fields in a receipt. A field that the receipt already has keeps its place.
     pub fn write_into(&self, receipt: &mut Value) {
-        if let Some(receipt) = receipt.as_object_mut()
-            && let Ok(Value::Object(fields)) = serde_json::to_value(self)
-        {
-            receipt.extend(fields);
-        }
+        set_fields(receipt, self);
+    }
+}
+
+/// Sets the fields of a struct in a receipt.
+pub fn set_fields(receipt: &mut Value, fields: &impl Serialize) {
+    if let Some(receipt) = receipt.as_object_mut()
+        && let Ok(Value::Object(fields)) = serde_json::to_value(fields)
+    {
+        receipt.extend(fields);
     }
 }
 

@@ -113,7 +113,7 @@ pub(super) fn exit_for(receipt: &Receipt) -> Exit {
     match receipt.reason {
         Some(RunReason::OutcomeUnknown) => Exit::Unknown,
         Some(RunReason::Retryable) if may_have_worked => Exit::Unknown,
-        Some(RunReason::Retryable | RunReason::Other(_)) | None => Exit::Failed,
+        Some(_) | None => Exit::Failed,
     }
 }
 

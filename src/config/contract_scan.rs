@@ -13,7 +13,7 @@ use super::{
 use crate::model::JobId;
 
 /// A task with any of these keys is not to be run unchecked.
-const CONTRACT_KEYS: [&str; 6] = ["once", "before", "after", "evidence", "min_evidence", "on_stuck"];
+const CONTRACT_KEYS: [&str; 7] = ["once", "tool", "before", "after", "evidence", "min_evidence", "on_stuck"];
 
 /// Tells whether a task has a contract. It needs no secret. If the files are broken, rejected or not ours to read,
 /// the configuration that the daemon last had in force counts too.

@@ -45,6 +45,8 @@ pub struct Config {
     pub disabled: BTreeMap<Arc<str>, Option<Arc<Job>>>,
     /// The disabled tasks that have a contract.
     pub(super) disabled_contracts: Vec<String>,
+    /// The MCP tool of each disabled task that names one, by the task's name.
+    pub disabled_tools: BTreeMap<String, String>,
     /// The job under which roundsman reports its own failures.
     pub own_profile: Arc<Profile>,
     pub review: Review,

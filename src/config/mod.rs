@@ -9,6 +9,7 @@ mod digests;
 mod evidence_step;
 mod expand;
 mod files;
+mod guarded_tool;
 mod job;
 mod links;
 mod load;
@@ -38,6 +39,7 @@ pub use job::Job;
 pub use load::{
     DaemonSettings, Loaded, Needs, differs_from_files, load, load_daemon_settings, load_for_daemon, load_saved,
 };
+pub use guarded_tool::GuardedTool;
 pub use loaded::{Config, SINK_SUBJECT};
 pub use problem::Problems;
 pub use profile::Profile;

@@ -9,6 +9,7 @@ use uuid::Uuid;
 use super::{
     contract::Contract,
     de,
+    guarded_tool::{GuardedTool, ToolKeys},
     job::{Inherited, MAX_NAME_BYTES, Parsed},
     node::Node,
     problem::Problems,
@@ -29,7 +30,7 @@ use crate::{
 /// The `kind` in the alerts of a task.
 pub const TASK_KIND: &str = "task";
 
-pub type TaskTable = Both<Both<TaskRules, Both<TaskKeys, Contract>>, Both<JobKeys, Policy>>;
+pub type TaskTable = Both<Both<TaskRules, Both<Both<TaskKeys, ToolKeys>, Contract>>, Both<JobKeys, Policy>>;
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -46,6 +47,8 @@ pub struct Task {
     pub profile: Arc<Profile>,
     pub rules: TaskRules,
     pub contract: Contract,
+    /// The MCP tool whose guarded calls are this task's runs.
+    pub tool: Option<GuardedTool>,
     pub instances: Vec<String>,
     pub uuid: Option<Uuid>,
     /// How many failed runs in a row open an incident. The profile has 1, because a deadline is missed only once.
@@ -61,6 +64,7 @@ pub(super) fn read(name: &str, table: Node, inherited: &Inherited, problems: &mu
     let rules = de::read::<TaskRules>(&table, problems);
     let contract = de::read::<Contract>(&table, problems);
     let task_keys: TaskKeys = de::read(&table, problems).unwrap_or_default();
+    let tool_keys: ToolKeys = de::read(&table, problems).unwrap_or_default();
     let job_keys: JobKeys = de::read(&table, problems).unwrap_or_default();
     let policy: Policy = de::read(&table, problems).unwrap_or_default();
     de::report_unknown_keys(&table, problems);
@@ -87,14 +91,18 @@ pub(super) fn read(name: &str, table: Node, inherited: &Inherited, problems: &mu
     let profile = Arc::new(profile);
 
     let mut task = None;
-    if let (Some(rules), Some(contract)) = (rules, contract) {
+    if let (Some(rules), Some(mut contract)) = (rules, contract) {
         rules.check(&mut errors);
         contract.validate(&table, problems);
+        let tool = tool_keys.check(&table, &contract, &mut errors);
+        // Every call of a tool has a key, so such a task takes no report without one.
+        contract.once |= tool.is_some();
         task = Some(Task {
             name: name.to_owned(),
             profile: profile.clone(),
             rules,
             contract,
+            tool,
             instances: task_keys.instances.0,
             uuid: uuid.and_then(Result::ok),
             fail_runs,

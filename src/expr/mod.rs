@@ -25,7 +25,7 @@ pub use condition::Expr;
 pub use error::unreadable;
 pub use json::{JsonReader, MAX_ITEMS, parse_json};
 pub use minijinja::Value;
-pub use place::{BodyType, InBody, InPath, InText, InUrl};
+pub use place::{BodyType, InBody, InKey, InPath, InText, InUrl};
 pub use reads::Reads;
 pub use record::{Columns, Record, column, same_name, with_field};
 pub use scope::Scope;

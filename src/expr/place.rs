@@ -69,6 +69,10 @@ pub trait Place: Clone {
 #[derive(Clone)]
 pub struct InText;
 
+/// The key of a piece of work. An empty value is refused, because it would give different pieces one key.
+#[derive(Clone)]
+pub struct InKey;
+
 #[derive(Clone)]
 pub struct InUrl;
 
@@ -112,6 +116,12 @@ impl BodyType {
 impl Place for InText {
     fn escape(_: Position<'_>) -> Escape {
         Escape::Text
+    }
+}
+
+impl Place for InKey {
+    fn escape(_: Position<'_>) -> Escape {
+        Escape::NonEmpty
     }
 }
 

@@ -28,7 +28,7 @@ use super::{
     error::ApiError,
     pings,
 };
-use crate::{model::setting::ByteSize, tasks::MAX_FILE_BYTES};
+use crate::{model::setting::ByteSize, tasks::{MAX_CALL_BYTES, MAX_FILE_BYTES}};
 
 /// A request has this long for its head, and again for its body. An idle connection is closed after it too.
 const READ_WITHIN: Duration = Duration::from_secs(5);
@@ -56,6 +56,8 @@ impl BodyLimits {
     /// A file grows by a third in Base64.
     const EVIDENCE: BodyLimits =
         BodyLimits { max_bytes: MAX_FILE_BYTES * 3 / 2, kept_bytes: usize::MAX, read_within: Duration::from_secs(60) };
+    /// A result travels as a JSON string, which can double its size.
+    const TOOL_CALL: BodyLimits = BodyLimits { max_bytes: MAX_CALL_BYTES * 5 / 2, ..BodyLimits::EVIDENCE };
     const REVIEW: BodyLimits = BodyLimits { max_bytes: 1 << 20, ..BodyLimits::USUAL };
 
     /// Chooses a request's limits. Only a caller with a token may make us hold a large body in memory.
@@ -67,6 +69,8 @@ impl BodyLimits {
             BodyLimits::PING
         } else if path.ends_with("/evidence") && has_token() {
             BodyLimits::EVIDENCE
+        } else if path.starts_with("/api/v1/tool-calls") && has_token() {
+            BodyLimits::TOOL_CALL
         } else if path == "/api/v1/reviews" && has_token() {
             BodyLimits::REVIEW
         } else {

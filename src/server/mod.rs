@@ -22,6 +22,7 @@ mod sign_in;
 mod status;
 mod task_api;
 mod tokens;
+mod tool_call_api;
 
 use std::sync::Arc;
 

@@ -14,7 +14,7 @@ use super::{
     access::{self, Access},
     app::{App, AppState},
     error::ApiError,
-    listener, metrics, on_call_api, page_forms, pages, pings, promise_api, review_api, sign_in, task_api,
+    listener, metrics, on_call_api, page_forms, pages, pings, promise_api, review_api, sign_in, task_api, tool_call_api,
 };
 
 /// Builds the router. Routes are added only from this list, so that none can be left without an `Access`.
@@ -46,6 +46,10 @@ pub fn router(app: Arc<App>) -> Router {
         (Access::Report, "/api/v1/runs/{id}/evidence", post(task_api::add_evidence)),
         (Access::Report, "/api/v1/runs/{id}/finish", post(task_api::finish)),
         (Access::Report, "/api/v1/tasks/{name}/report", post(task_api::report)),
+        (Access::Report, "/api/v1/guarded-tool", get(tool_call_api::look_up)),
+        (Access::Report, "/api/v1/tool-calls", post(tool_call_api::begin)),
+        (Access::Report, "/api/v1/tool-calls/{id}/end", post(tool_call_api::end)),
+        (Access::Report, "/api/v1/tool-calls/{id}/wait", post(tool_call_api::wait)),
         (Access::Report, "/api/v1/reviews", post(review_api::review)),
         (Access::Report, "/api/v1/reviews/incomplete", post(review_api::incomplete)),
         (Access::Admin, "/api/v1/incidents/{id}/ack", post(on_call_api::ack)),

@@ -5,7 +5,7 @@ use axum::{
     body::Bytes,
     extract::{Path, Query, State},
     http::{HeaderMap, StatusCode},
-    response::{IntoResponse, Response},
+    response::IntoResponse,
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -54,27 +54,33 @@ pub async fn begin(State(app): AppState, query: ApiQuery<BeginQuery>, headers: H
         }
     };
 
-    Ok(match begun {
-        Begun::GoAhead(run) => {
-            let task = app.tasks.task(&task_name)?;
-            if let Some(unsent) = unsent {
-                unsent.sent();
-            }
-            begin_response(StatusCode::CREATED, &run, BeginOutcome::GoAhead(terms(&task, &run)))
-        }
-        Begun::Replayed(run) => begin_response(StatusCode::OK, &run, BeginOutcome::Replayed { replayed: true }),
-        Begun::Precheck(run) => {
-            let outcome = BeginOutcome::FailedPrecheck { error: run.summary.clone() };
-            begin_response(StatusCode::PRECONDITION_FAILED, &run, outcome)
-        }
-        Begun::Refused(reason, run) => begin_response(StatusCode::CONFLICT, &run, refusal(reason, &run)),
-    })
-}
-
-fn begin_response(status: StatusCode, run: &Run, outcome: BeginOutcome) -> Response {
+    let task = app.tasks.task(&task_name)?;
+    if let Some(unsent) = unsent {
+        unsent.sent();
+    }
+    let (status, run, outcome) = outcome_of(begun, &task);
     let mut receipt = run.receipt();
     outcome.write_into(&mut receipt);
-    (status, Json(receipt)).into_response()
+    Ok((status, Json(receipt)).into_response())
+}
+
+/// Returns the status for the answer to a `begin`, the run whose receipt it has, and what it adds to that.
+pub(super) fn outcome_of(begun: Begun, task: &Task) -> (StatusCode, Run, BeginOutcome) {
+    match begun {
+        Begun::GoAhead(run) => {
+            let outcome = BeginOutcome::GoAhead(terms(task, &run));
+            (StatusCode::CREATED, run, outcome)
+        }
+        Begun::Replayed(run) => (StatusCode::OK, run, BeginOutcome::Replayed { replayed: true }),
+        Begun::Precheck(run) => {
+            let outcome = BeginOutcome::FailedPrecheck { error: run.summary.clone() };
+            (StatusCode::PRECONDITION_FAILED, run, outcome)
+        }
+        Begun::Refused(reason, run) => {
+            let outcome = refusal(reason, &run);
+            (StatusCode::CONFLICT, run, outcome)
+        }
+    }
 }
 
 fn terms(task: &Task, run: &Run) -> Terms {

@@ -13,7 +13,7 @@ use crate::{
     time::{Span, SpanError},
 };
 
-const MAX_NAME_BYTES: usize = 200;
+pub(super) const MAX_NAME_BYTES: usize = 200;
 
 /// Who sent a report.
 #[derive(Debug, Clone, Default)]

@@ -189,6 +189,31 @@ pub struct Run {
     /// The note of the person who decided.
     pub decision: Option<String>,
     pub watch: Option<Watch>,
+    #[serde(default, skip_serializing_if = "CallState::is_empty")]
+    pub call: CallState,
+}
+
+/// What a run remembers of its MCP tool's call. It is empty for other runs.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CallState {
+    /// How often the call has been continued with the agent's answers.
+    pub round: u32,
+    /// The `Idempotency-Key` of the request that began this round, unless it is the first.
+    pub round_begun_by: Option<String>,
+    pub awaits_input: bool,
+    /// The tool's last `input_required` result, for an agent that has missed it.
+    pub question_json: Option<String>,
+    /// The SHA-256 of the `requestState` that the answers must come with.
+    pub request_state_digest: Option<String>,
+    /// The tool's successful result, for replays. Its secrets are masked.
+    pub result_json: Option<String>,
+}
+
+impl CallState {
+    fn is_empty(&self) -> bool {
+        *self == CallState::default()
+    }
 }
 
 /// The schedule on which a completed run's `after` checks are repeated.
@@ -246,6 +271,7 @@ impl Run {
             snapshot: None,
             decision: None,
             watch: None,
+            call: CallState::default(),
         }
     }
 

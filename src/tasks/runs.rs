@@ -37,7 +37,23 @@ pub enum Begun {
 
 impl Tasks {
     /// Begins a run, if its key is free and its `before` checks pass.
-    pub async fn begin(&self, begin: Begin, options: BeginOptions) -> ActionResult<Begun> {
+    pub async fn begin(&self, mut begin: Begin, options: BeginOptions) -> ActionResult<Begun> {
+        // A worker that could choose another key for a tool's work could do that work twice.
+        if let Some(task) = self.engine.config().task(&begin.task)
+            && let Some(tool) = &task.tool
+        {
+            let key = self.key_of_call(task, tool, &begin.params)?;
+            if begin.key.as_ref().is_some_and(|given| *given != key) {
+                let name = &task.name;
+                return Err(ActionError::Invalid(format!("`{name}` makes its key from the params, and that is `{key}`")));
+            }
+            begin.key = Some(key);
+        }
+        self.begin_under_key(&begin, &options).await
+    }
+
+    /// Begins a run under the key that the request has.
+    pub(super) async fn begin_under_key(&self, begin: &Begin, options: &BeginOptions) -> ActionResult<Begun> {
         if let Some(key) = &begin.key {
             check_name("a key", key)?;
         }
@@ -45,7 +61,7 @@ impl Tasks {
             check_name("an Idempotency-Key", request_key)?;
         }
         loop {
-            if let Some(begun) = self.try_to_begin(&begin, &options).await? {
+            if let Some(begun) = self.try_to_begin(begin, options).await? {
                 return Ok(begun);
             }
         }
@@ -273,7 +289,7 @@ impl Tasks {
 }
 
 /// Returns the length of a new run's lease. A client may ask for a shorter one than its task allows.
-fn lease_length(task: &Task, requested: Option<Span>) -> TimeDelta {
+pub(super) fn lease_length(task: &Task, requested: Option<Span>) -> TimeDelta {
     let longest = match task.contract.lease {
         Some(lease) => lease.0,
         None => task.rules.stuck.max_runtime().unwrap_or(DEFAULT_LEASE.0),
@@ -295,7 +311,7 @@ fn refuse_changed_params(run: &Run, params: &Params) -> ActionResult<()> {
 }
 
 /// Hands a run in with all that its worker's last report says.
-fn apply_finish(run: &mut Run, finish: Finish, transaction: &TaskTransaction<'_>) {
+pub(super) fn apply_finish(run: &mut Run, finish: Finish, transaction: &TaskTransaction<'_>) {
     let now = transaction.now();
     run.hand_in(worker_outcome(&finish, run, &transaction.task, now));
 

@@ -156,6 +156,7 @@ fn build_config(loader: &mut Loader<'_>, path: &Path, zone: Zone, main: MainFile
         tasks: definitions.tasks.into_iter().map(|(name, task)| (name, Arc::new(task))).collect(),
         disabled: definitions.disabled,
         disabled_contracts: definitions.disabled_contracts,
+        disabled_tools: definitions.disabled_tools,
         own_profile: Profile::plain(OWN_JOB, SELF_WATCH_KIND, zone).into(),
         review_profile: review_profile(&review, zone).into(),
         review,

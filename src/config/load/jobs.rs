@@ -20,7 +20,7 @@ use crate::{
         secrets,
         task::{self, Task},
     },
-    model::{JobId, setting::Both},
+    model::{JobId, setting::{Both, Marked}},
 };
 
 /// The jobs and tasks of a configuration.
@@ -34,6 +34,7 @@ pub(super) struct Definitions {
     pub tasks: BTreeMap<String, Task>,
     pub disabled: BTreeMap<Arc<str>, Option<Arc<Job>>>,
     pub disabled_contracts: Vec<String>,
+    pub disabled_tools: BTreeMap<String, String>,
 }
 
 /// The names that are taken, each with the place of its table.
@@ -200,6 +201,9 @@ impl JobReader<'_, '_> {
         let (parsed, task) = task::read(name, table, self.inherited, &mut self.loader.problems);
         if !parsed.enabled {
             self.found.disabled.insert(parsed.profile.name.clone(), None);
+            if let Some(tool) = parsed.table.get("tool").and_then(Node::text) {
+                self.found.disabled_tools.insert(name.to_owned(), Marked::plain(tool).to_string());
+            }
             if contract_scan::is_in_table(&parsed.table) {
                 let former_names = parsed.profile.renamed_from.iter().map(|former| JobId::parse(former).name());
                 self.found.disabled_contracts.extend(former_names.chain([name]).map(str::to_owned));
