@@ -124,7 +124,12 @@ impl DaemonClient {
 
     /// Asks for a go-ahead, and confirms one that has a key or a contract. The daemon takes back a go-ahead that is
     /// not confirmed, so an answer that is lost on its way leaves no key taken.
-    pub async fn get_go_ahead(&self, path: &str, request: &impl Serialize, retry_for: Duration) -> Result<Reply, SendError> {
+    pub async fn get_go_ahead(
+        &self,
+        path: &str,
+        request: &impl Serialize,
+        retry_for: Duration,
+    ) -> Result<Reply, SendError> {
         for _ in 0..MAX_GO_AHEADS {
             let request_key = uuid::Uuid::new_v4().to_string();
             let reply = self.post_with_retry(path, request, Some(&request_key), retry_for).await?;

@@ -3,6 +3,8 @@
 //! `tasks` writes a receipt whole, as JSON. The types here are the fields that a client acts on, and those that the
 //! response to `POST runs` adds. Each enum has an `Other` for the words that no client treats specially.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::Value;
 
@@ -66,6 +68,7 @@ impl Receipt {
 #[strum(serialize_all = "snake_case")]
 pub enum RunState {
     Pending,
+    Executing,
     Completed,
     Failed,
     NeedsHuman,
@@ -79,6 +82,7 @@ pub enum RunState {
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum RunReason {
+    Unverified,
     OutcomeUnknown,
     Retryable,
     /// In a refusal: a live run holds the key.
@@ -127,6 +131,19 @@ pub struct Terms {
     /// The daemon ends the run if it is stuck, and frees its key.
     #[serde(default)]
     pub requeues: bool,
+}
+
+impl Terms {
+    /// Returns how long the work may take.
+    pub fn timeout(&self) -> Duration {
+        let millis = self.timeout_ms.and_then(|millis| u64::try_from(millis).ok());
+        millis.map_or(Duration::MAX, Duration::from_millis)
+    }
+
+    /// Returns how often to renew the lease, so that a few renewals may be lost.
+    pub fn renewal_interval(&self) -> Duration {
+        Duration::from_millis(self.lease_ms.max(0) as u64 / 4)
+    }
 }
 
 /// The fields that the response to `POST runs` sets in the run's receipt.

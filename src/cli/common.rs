@@ -11,7 +11,7 @@ use crate::{
     time::{self, TimeReader},
 };
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Common {
     /// The main file [default: roundsman.toml in ~/.config/roundsman, then /etc/roundsman]
     #[arg(long, short, global = true, env = "ROUNDSMAN_CONFIG", value_name = "FILE", display_order = 100)]

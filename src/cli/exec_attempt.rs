@@ -81,7 +81,7 @@ impl GoAhead {
 
         let tail = Tail::default();
         let began = Instant::now();
-        let time_is_up = sleep(self.timeout());
+        let time_is_up = sleep(self.terms.timeout());
         let must_stop = async {
             tokio::select! {
                 () = time_is_up => {}
@@ -105,19 +105,13 @@ impl GoAhead {
         Attempt { ended, receipt }
     }
 
-    /// Returns how long the command may run.
-    fn timeout(&self) -> Duration {
-        let millis = self.terms.timeout_ms.and_then(|millis| u64::try_from(millis).ok());
-        millis.map_or(Duration::MAX, Duration::from_millis)
-    }
-
     /// Returns how often the lease is renewed while the command prints nothing.
     fn renewal_interval(&self) -> Duration {
         // A renewal is also how we learn that the daemon has requeued the run, and that must be soon.
         if self.terms.requeues {
             return HEARTBEAT_EVERY;
         }
-        Duration::from_millis(self.terms.lease_ms.max(0) as u64 / 4)
+        self.terms.renewal_interval()
     }
 
     /// Reports new output and renews the lease. Returns only if the command must stop.

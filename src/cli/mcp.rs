@@ -11,6 +11,7 @@ use super::{
     common::Common,
     error::{CliError, Done},
     exit::Exit,
+    reporting::host_name,
 };
 use crate::{
     guard::{self, Endpoint, Gate, ServerCommand, ServerSettings, Transport},
@@ -72,7 +73,7 @@ impl Guard {
         }
         let transport = self.transport(common).map_err(CliError::Usage)?;
         let settings = ServerSettings { transport, timeout: self.timeout, max_size: self.max_size };
-        let gate = self.gate(common)?;
+        let gate = self.gate(common);
 
         let stop = CancellationToken::new();
         let stop_on_drop = stop.clone().drop_guard();
@@ -85,8 +86,13 @@ impl Guard {
         Ok(Exit::Success)
     }
 
-    fn gate(&self, _common: &Common) -> Result<Gate, CliError> {
-        Ok(Gate)
+    fn gate(&self, common: &Common) -> Gate {
+        let common = common.clone();
+        let find_daemon = move || {
+            let client = Client::of_reporter(&common).map_err(|error| error.to_string())?;
+            client.into_daemon().map_err(|error| format!("there is no report token: {error}"))
+        };
+        Gate::new(Box::new(find_daemon), self.tasks.clone(), host_name())
     }
 
     fn transport(&self, common: &Common) -> Result<Transport, String> {

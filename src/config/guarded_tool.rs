@@ -49,8 +49,14 @@ impl ToolKeys {
             errors.add("tool", "`tool` must be the tool's name, exactly as its server lists it");
         }
         check_key(&key, table, errors);
-        for (setting, is_set) in [("evidence", !contract.evidence.is_empty()), ("min_evidence", contract.min_evidence > 0)] {
-            errors.add_if(is_set, setting, "a call of a `tool` records no evidence; read `run.claim` in an `after` check");
+        for (setting, is_set) in
+            [("evidence", !contract.evidence.is_empty()), ("min_evidence", contract.min_evidence > 0)]
+        {
+            errors.add_if(
+                is_set,
+                setting,
+                "a call of a `tool` records no evidence; read `run.claim` in an `after` check",
+            );
         }
         Some(GuardedTool { name, key })
     }

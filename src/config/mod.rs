@@ -35,11 +35,11 @@ pub use contract_scan::shows_contract;
 pub use digests::Digests;
 pub use evidence_step::{EvidenceKind, EvidenceStep, FixedCommand};
 pub use files::{is_config_file, locate};
+pub use guarded_tool::GuardedTool;
 pub use job::Job;
 pub use load::{
     DaemonSettings, Loaded, Needs, differs_from_files, load, load_daemon_settings, load_for_daemon, load_saved,
 };
-pub use guarded_tool::GuardedTool;
 pub use loaded::{Config, SINK_SUBJECT};
 pub use problem::Problems;
 pub use profile::Profile;

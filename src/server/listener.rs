@@ -28,7 +28,10 @@ use super::{
     error::ApiError,
     pings,
 };
-use crate::{model::setting::ByteSize, tasks::{MAX_CALL_BYTES, MAX_FILE_BYTES}};
+use crate::{
+    model::setting::ByteSize,
+    tasks::{MAX_CALL_BYTES, MAX_FILE_BYTES},
+};
 
 /// A request has this long for its head, and again for its body. An idle connection is closed after it too.
 const READ_WITHIN: Duration = Duration::from_secs(5);

@@ -14,7 +14,8 @@ use super::{
     access::{self, Access},
     app::{App, AppState},
     error::ApiError,
-    listener, metrics, on_call_api, page_forms, pages, pings, promise_api, review_api, sign_in, task_api, tool_call_api,
+    listener, metrics, on_call_api, page_forms, pages, pings, promise_api, review_api, sign_in, task_api,
+    tool_call_api,
 };
 
 /// Builds the router. Routes are added only from this list, so that none can be left without an `Access`.

@@ -45,7 +45,9 @@ impl Tasks {
             let key = self.key_of_call(task, tool, &begin.params)?;
             if begin.key.as_ref().is_some_and(|given| *given != key) {
                 let name = &task.name;
-                return Err(ActionError::Invalid(format!("`{name}` makes its key from the params, and that is `{key}`")));
+                return Err(ActionError::Invalid(format!(
+                    "`{name}` makes its key from the params, and that is `{key}`"
+                )));
             }
             begin.key = Some(key);
         }

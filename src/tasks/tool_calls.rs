@@ -66,14 +66,24 @@ pub struct EndCall {
 #[serde(tag = "ending", rename_all = "snake_case")]
 pub enum CallEnding {
     /// The tool gave a result. It is left out if it is larger than `MAX_CALL_BYTES`.
-    Returned { is_error: bool, result_json: Option<String> },
+    Returned {
+        is_error: bool,
+        result_json: Option<String>,
+    },
     /// The tool asks for input.
-    InputRequired { result_json: String, request_state: Option<String> },
+    InputRequired {
+        result_json: String,
+        request_state: Option<String>,
+    },
     /// No result came, and the tool may have run.
-    Failed { error: String },
+    Failed {
+        error: String,
+    },
     TimedOut,
     /// The call certainly did not reach the tool.
-    NotSent { error: String },
+    NotSent {
+        error: String,
+    },
     /// The agent gave up before the call was sent, so it never was.
     Withdrawn,
 }
@@ -170,7 +180,9 @@ impl Tasks {
             CallEnding::NotSent { error } => Finish { started: Some(false), note: Some(error), ..Finish::default() },
             CallEnding::Failed { error } => Finish { ok: Some(false), note: Some(error), ..Finish::default() },
             CallEnding::TimedOut => Finish { timed_out: true, ..Finish::default() },
-            CallEnding::Returned { is_error, result_json } => take_result(&mut run.call, is_error, result_json, secrets),
+            CallEnding::Returned { is_error, result_json } => {
+                take_result(&mut run.call, is_error, result_json, secrets)
+            }
         };
         run.call.question_json = None;
         apply_finish(&mut run, finish, &transaction);

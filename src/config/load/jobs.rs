@@ -20,7 +20,10 @@ use crate::{
         secrets,
         task::{self, Task},
     },
-    model::{JobId, setting::{Both, Marked}},
+    model::{
+        JobId,
+        setting::{Both, Marked},
+    },
 };
 
 /// The jobs and tasks of a configuration.
