@@ -104,7 +104,11 @@ impl Content {
 
         let has_condition = rules.gone_when.is_some() || rules.live_when.is_some() || rules.hidden_when.is_some();
         let always_passes = !has_condition && !rules.probing().probe.needs_no_condition();
-        errors.add_if(always_passes, "probe", "this probe needs `gone_when` or `live_when` to tell what its rows mean");
+        errors.add_if(
+            always_passes,
+            "probe",
+            "this probe needs `gone_when` or `live_when` to tell what its answer means",
+        );
     }
 
     /// Chooses what to probe: the items that the source lists, and those that it listed until recently.

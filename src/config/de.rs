@@ -18,7 +18,7 @@ use super::{
 };
 use crate::model::{
     MASK,
-    setting::{Marked, WANTS_BOTH, WANTS_MARKS, WANTS_PATH, resolve_path},
+    setting::{Marked, WANTS_ANY_WITH_MARKS, WANTS_BOTH, WANTS_MARKS, WANTS_PATH, resolve_path},
     text::{did_you_mean, suggest},
 };
 
@@ -304,7 +304,8 @@ impl<'de> Deserializer<'de> for Reader<'_, '_> {
 
     fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &'static str, visitor: V) -> Result<V::Value, Error> {
         match (name, self.node.text()) {
-            (WANTS_MARKS, Some(text)) => visitor.visit_str(text),
+            (WANTS_MARKS | WANTS_ANY_WITH_MARKS, Some(text)) => visitor.visit_str(text),
+            (WANTS_ANY_WITH_MARKS, None) => self.deserialize_any(visitor),
             (WANTS_PATH, Some(text)) => {
                 let path = resolve_path(&self.node.place.file.dir, &Marked::plain(text));
                 visitor.visit_str(&path.to_string_lossy())

@@ -114,7 +114,7 @@ impl KeyPath<'_> {
 
     /// Whether the value is handed to another program, which may take a secret under any name.
     fn is_sent(&self) -> bool {
-        self.parent == "env" || matches!(self.key, "url" | "argv" | "body")
+        self.parent == "env" || matches!(self.key, "url" | "argv" | "body") || self.whole.contains(".arguments.")
     }
 
     fn is_shown(&self) -> bool {

@@ -4,7 +4,7 @@
 const SAFE_DIGITS: usize = 15;
 
 /// Puts quotes around each number that would lose digits. Returns `None` if there is none. The JSON must be valid.
-pub(super) fn quote_long_numbers(json: &str) -> Option<String> {
+pub fn quote_long_numbers(json: &str) -> Option<String> {
     let bytes = json.as_bytes();
     let mut quoted = String::new();
     let mut copied = 0;

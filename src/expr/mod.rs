@@ -24,6 +24,7 @@ pub mod value;
 pub use condition::Expr;
 pub use error::unreadable;
 pub use json::{JsonReader, MAX_ITEMS, parse_json};
+pub use long_numbers::quote_long_numbers;
 pub use minijinja::Value;
 pub use place::{BodyType, InBody, InKey, InPath, InText, InUrl};
 pub use reads::Reads;

@@ -50,11 +50,16 @@ pub enum ReadError {
     Command(#[from] CommandError),
     #[error(transparent)]
     OpenClaw(#[from] OpenClawError),
+    #[error(transparent)]
+    Mcp(#[from] McpError),
 
     #[error("{file}: {cause}")]
     InFile { file: String, cause: Box<ReadError> },
     #[error("page {page}: {cause}")]
     OnPage { page: usize, cause: Box<ReadError> },
+    /// `stderr` is the end of what the server logged, if roundsman started it.
+    #[error("MCP {step}: {cause}{}", with_stderr(.stderr.as_deref()))]
+    InMcpStep { step: McpStep, cause: Box<ReadError>, stderr: Option<String> },
 
     #[error("it is no source of transcripts")]
     NotTranscripts,
@@ -80,7 +85,16 @@ impl ReadError {
                 File::open("/dev/null").is_err_and(|cause| is_shortage(&cause))
             }
             ReadError::InFile { cause, .. } | ReadError::OnPage { cause, .. } => cause.is_shortage(),
+            // A read that has come as far as its call is not made again.
+            ReadError::InMcpStep { step, cause, .. } => *step != McpStep::Call && cause.is_shortage(),
             _ => false,
+        }
+    }
+
+    pub(super) fn is_timeout(&self) -> bool {
+        match self {
+            ReadError::InMcpStep { cause, .. } => cause.is_timeout(),
+            other => matches!(other, ReadError::TimedOut { .. }),
         }
     }
 
@@ -174,6 +188,13 @@ pub enum HttpError {
     TooManyPages { limit: usize },
 }
 
+impl HttpError {
+    /// Whether the server turned the client away, whatever it asked for.
+    pub(super) fn is_about_access(&self) -> bool {
+        matches!(self, HttpError::Status { status: 401 | 403 | 429, .. })
+    }
+}
+
 fn after_colon(text: Option<&str>) -> String {
     match text {
         Some(text) => format!(": {text}"),
@@ -244,6 +265,64 @@ pub enum CommandError {
     SystemctlFailed { outcome: String },
     #[error("the output is not usable JSON or JSON Lines: {0}")]
     NotJson(FormatError),
+}
+
+/// How far a conversation with an MCP server has come.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+pub enum McpStep {
+    #[strum(serialize = "handshake")]
+    Handshake,
+    #[strum(serialize = "tools/list")]
+    Listing,
+    #[strum(serialize = "tools/call")]
+    Call,
+}
+
+#[derive(Debug, Error)]
+pub enum McpError {
+    #[error("`{key}`: {cause}")]
+    Argument { key: String, cause: String },
+
+    #[error("the server closed its output before it had answered")]
+    Disconnected,
+    #[error("the server ended with exit status {exit_code} before it had answered")]
+    Exited { exit_code: i32 },
+    #[error("the server sent '{start}', which is no JSON-RPC message")]
+    NotAMessage { start: String },
+    #[error("the server's stream of events cannot be read: {0}")]
+    BadEventStream(String),
+    #[error("the server's answer ended without a response to the request")]
+    NoResponse,
+    #[error("the server redirects to {target}; if that is the MCP server, write it as the `url`")]
+    Redirected { target: String },
+
+    #[error("the server speaks no revision of the protocol that roundsman knows; it offers '{offered}'")]
+    UnknownRevision { offered: String },
+    /// The payload is rmcp's own message.
+    #[error("the server does not follow the protocol: {0}")]
+    Protocol(String),
+    #[error("the server answered with the error {code}: {message}")]
+    Refused { code: i32, message: String },
+    #[error("the server's answer has no {0}")]
+    Lacks(&'static str),
+    #[error("`nextCursor` leads back to a page that was already read")]
+    PageLoop,
+
+    #[error("the server has no tool `{tool}`{hint}")]
+    NoSuchTool { tool: String, hint: String },
+    #[error("the tool asks for input from a person or a model, which a check cannot give")]
+    NeedsInput,
+    #[error("the tool returned an error{}", after_colon(.text.as_deref()))]
+    ToolFailed { text: Option<String> },
+    #[error("the tool's text is not usable JSON; it starts with '{start}'")]
+    NotJson { start: String },
+}
+
+fn with_stderr(stderr: Option<&str>) -> String {
+    match stderr {
+        Some(stderr) => format!("; its standard error ends with: {stderr}"),
+        None => String::new(),
+    }
 }
 
 const UNKNOWN_LAYOUT: &str = "this is not a layout of OpenClaw that this roundsman knows";

@@ -12,6 +12,7 @@ mod http;
 mod inline;
 mod limits;
 pub mod log;
+mod mcp;
 pub mod openclaw;
 mod pattern;
 mod permits;

@@ -33,6 +33,8 @@ pub(super) struct PlannedRead {
     pub need: Need,
     pub timeout: Span,
     pub max_size: ByteSize,
+    /// How long after its deadline the read may still take to clean up.
+    pub closing_time: Duration,
 }
 
 impl PlannedRead {
@@ -60,10 +62,11 @@ impl PlannedRead {
         let limits = Limits::starting_now(self.timeout, self.max_size);
 
         // The future is boxed, so that the reads that wait for a permit do not each keep room for it.
-        let reading = Box::pin(limits.enforce(read(permit.clone(), limits)));
+        let with_closing = Limits { deadline: limits.deadline + self.closing_time, ..limits };
+        let reading = Box::pin(with_closing.enforce(read(permit.clone(), limits)));
         let outcome = stagger.hold_while_starting(reading).await;
 
-        if !matches!(outcome, Err(ReadError::TimedOut { .. })) {
+        if !outcome.as_ref().is_err_and(ReadError::is_timeout) {
             permit.note_answer();
         }
         outcome

@@ -9,6 +9,7 @@ use super::{
     files,
     http::{HttpReader, HttpRequest, Purpose},
     limits::{DEFAULT_TIMEOUT, Limits},
+    mcp::McpRequest,
     pattern::Pattern,
     permits::PlannedRead,
     probe_result::ProbeResult,
@@ -61,6 +62,7 @@ enum RequestKind {
     Sql(Vec<Param>),
     Path(Pattern),
     Command(Box<Program>),
+    Mcp(Box<McpRequest>),
     /// The reader has no templates, so it asks the same for every item.
     Constant,
 }
@@ -78,6 +80,7 @@ impl Request {
     pub fn host(&self) -> Option<&str> {
         match &self.0 {
             RequestKind::Http(request) => Some(request.authority()),
+            RequestKind::Mcp(request) => request.host(),
             RequestKind::Sql(_) | RequestKind::Path(_) | RequestKind::Command(_) | RequestKind::Constant => None,
         }
     }
@@ -86,6 +89,7 @@ impl Request {
     pub fn describe(&self) -> Details {
         match &self.0 {
             RequestKind::Http(request) => Details::new().with("url", request.display_url()),
+            RequestKind::Mcp(request) => request.describe(),
             RequestKind::Path(pattern) => Details::new().with("path", pattern.shown()),
             RequestKind::Sql(_) | RequestKind::Command(_) | RequestKind::Constant => Details::new(),
         }
@@ -112,6 +116,7 @@ impl Probe {
             | Reader::File(_)
             | Reader::Files(_)
             | Reader::Command(_)
+            | Reader::Mcp(_)
             | Reader::Inline(_)
             | Reader::Systemd(_) => {}
         }
@@ -124,6 +129,7 @@ impl Probe {
             Reader::Http(_) | Reader::Command(_) | Reader::File(_) => true,
             Reader::Sql(_)
             | Reader::Files(_)
+            | Reader::Mcp(_)
             | Reader::Inline(_)
             | Reader::Systemd(_)
             | Reader::OpenClaw(_)
@@ -139,6 +145,7 @@ impl Probe {
             Reader::File(reader) => RequestKind::Path(reader.pattern(context)?),
             Reader::Files(reader) => RequestKind::Path(reader.pattern(context)?),
             Reader::Command(reader) => RequestKind::Command(reader.program(context)?.into()),
+            Reader::Mcp(reader) => RequestKind::Mcp(reader.request(context)?.into()),
             Reader::Inline(_) | Reader::Systemd(_) | Reader::OpenClaw(_) | Reader::Transcripts(_) => {
                 RequestKind::Constant
             }
@@ -157,11 +164,12 @@ impl Probe {
             RequestKind::Http(request) => Need::Host(request.authority().into()),
             RequestKind::Path(pattern) => pattern.need(),
             RequestKind::Command(program) => program.need(),
+            RequestKind::Mcp(request) => request.need(),
             RequestKind::Sql(_) | RequestKind::Constant => self.reader.need(context)?,
         };
         let timeout = self.keys.timeout.unwrap_or(DEFAULT_TIMEOUT);
         let max_size = self.keys.max_size.unwrap_or(DEFAULT_MAX_SIZE);
-        let read = PlannedRead { need, timeout, max_size };
+        let read = PlannedRead { need, timeout, max_size, closing_time: self.reader.closing_time() };
         read.run(|permit, limits| self.dispatch(request, context, connections, permit, limits)).await
     }
 
@@ -198,6 +206,11 @@ impl Probe {
                 let RequestKind::Command(program) = request else { return Err(ReadError::MismatchedRequest) };
                 let result = Box::pin(reader.run(Program::clone(program), &permit, limits)).await?;
                 Ok(ProbeResult::of_command(result))
+            }
+            Reader::Mcp(reader) => {
+                let RequestKind::Mcp(request) = request else { return Err(ReadError::MismatchedRequest) };
+                let reply = Box::pin(reader.ask(request, context, &permit, limits)).await?;
+                Ok(ProbeResult::of_tool(reply))
             }
             Reader::Systemd(reader) => {
                 let rows = Box::pin(reader.list(context, &permit, limits)).await?;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
-use super::{command::CommandResult, error::ReadError, file_facts::FileFacts, limits::Limits};
+use super::{command::CommandResult, error::ReadError, file_facts::FileFacts, limits::Limits, mcp::ToolReply};
 use crate::{
     expr::{Expr, Reads, Record, Scope, Value, value::sample},
     formats::Rows,
@@ -42,6 +42,7 @@ struct OpenRead {
 pub enum Answer {
     Page(Arc<Page>),
     Exit(Arc<CommandResult>),
+    Tool(Arc<ToolReply>),
     File(Arc<FileFacts>),
     /// The number of rows. The rows themselves are in `result`.
     Rows(usize),
@@ -56,6 +57,10 @@ impl ProbeResult {
     pub(super) fn of_command(command: CommandResult) -> ProbeResult {
         let command = Arc::new(command);
         ProbeResult { result: Value::from_dyn_object(command.clone()), answer: Answer::Exit(command), open_read: None }
+    }
+
+    pub(super) fn of_tool(reply: ToolReply) -> ProbeResult {
+        ProbeResult { result: reply.to_result(), answer: Answer::Tool(reply.into()), open_read: None }
     }
 
     pub(super) fn of_file(file: FileFacts, permit: Permit, limits: Limits) -> ProbeResult {
@@ -88,7 +93,7 @@ impl ProbeResult {
         match &self.answer {
             Answer::Page(page) => page.size() > MAX_LIGHT_BYTES,
             Answer::Exit(command) => command.output.stdout.len() > MAX_LIGHT_BYTES,
-            Answer::File(_) => true,
+            Answer::Tool(_) | Answer::File(_) => true,
             Answer::Rows(count) => *count > MAX_LIGHT_ROWS,
         }
     }
@@ -96,7 +101,7 @@ impl ProbeResult {
     fn may_quote(&self) -> bool {
         match &self.answer {
             Answer::File(file) => file.may_quote,
-            Answer::Page(_) | Answer::Exit(_) | Answer::Rows(_) => true,
+            Answer::Page(_) | Answer::Exit(_) | Answer::Tool(_) | Answer::Rows(_) => true,
         }
     }
 
@@ -132,6 +137,13 @@ impl ProbeResult {
                 hasher.update(command.output.exit_code.to_be_bytes());
                 hasher.update(&command.output.stdout);
             }
+            Answer::Tool(reply) => {
+                hasher.update([u8::from(reply.is_error)]);
+                hasher.update(&reply.text);
+                if let Some(json) = reply.json() {
+                    hasher.update(json.to_string());
+                }
+            }
             Answer::File(file) => hasher.update(file.version()),
             Answer::Rows(_) => hasher.update(self.result.to_string()),
         }
@@ -142,17 +154,26 @@ impl ProbeResult {
         matches!(&self.answer, Answer::File(file) if !file.exists())
     }
 
+    /// Returns the tool's reply, if it is an error.
+    pub fn tool_error(&self) -> Option<&ToolReply> {
+        match &self.answer {
+            Answer::Tool(reply) if reply.is_error => Some(reply),
+            _ => None,
+        }
+    }
+
     /// Adds the few facts that every finding about this answer shows.
     pub fn add_facts(&self, details: Details) -> Details {
         match &self.answer {
             Answer::Page(page) => details.with("status", page.status).with_some("final_url", page.redirected_to()),
             Answer::Exit(command) => details.with("exit_code", command.output.exit_code),
+            Answer::Tool(reply) => details.with("is_error", reply.is_error),
             Answer::File(file) => details.with("exists", file.exists()),
             Answer::Rows(count) => details.with("rows", count),
         }
     }
 
-    /// Returns the start of a page's text or of a command's output, if there is any.
+    /// Returns the start of a page's or a tool's text or of a command's output, if there is any.
     pub fn excerpt(&self, max_length: usize) -> Option<String> {
         let text = match &self.answer {
             Answer::Page(page) => excerpt(page.text().as_str()?, max_length),
@@ -161,6 +182,7 @@ impl ProbeResult {
                 let printed = if output.stdout.is_empty() { &output.stderr } else { &output.stdout };
                 excerpt(&String::from_utf8_lossy(printed), max_length)
             }
+            Answer::Tool(reply) => excerpt(&reply.text, max_length),
             Answer::File(_) | Answer::Rows(_) => return None,
         };
         if text.is_empty() { None } else { Some(text) }
@@ -176,6 +198,10 @@ impl ProbeResult {
                 self.add_samples(facts, &[body_field])
             }
             Answer::Exit(_) => self.add_samples(facts, &["stdout", "stderr"]),
+            Answer::Tool(reply) => {
+                let body_field = if reply.json().is_some() { "json" } else { "text" };
+                self.add_samples(facts, &[body_field, "tools"])
+            }
             Answer::File(_) => self.add_samples(facts, &["size", "modified"]),
             // The sample takes the place of the count, which has the same key.
             Answer::Rows(_) => self.add_samples(Details::new(), &["rows"]),

@@ -1,12 +1,18 @@
 //! The kinds of reader, and what sources and probes do alike with each kind.
 
+use std::time::Duration;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    command, context::ReadContext, error::ReadError, file, files, http, inline, openclaw, sql, systemd, transcripts,
+    command, context::ReadContext, error::ReadError, file, files, http, inline, mcp, openclaw, sql, systemd,
+    transcripts,
 };
 use crate::{model::setting::ValidationErrors, transport::isolation::Need};
+
+/// Enough for an MCP server that ignores the end of its input and SIGTERM, or for a slow end of a session.
+const MCP_CLOSING_TIME: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -22,6 +28,8 @@ pub(super) enum Reader {
     Files(files::FilesReader),
     /// A program's output.
     Command(command::CommandReader),
+    /// The tools of an MCP server, or the result of calling one.
+    Mcp(mcp::McpReader),
     /// Items written in the configuration.
     Inline(inline::InlineReader),
     /// systemd timers, and how their services last ran.
@@ -41,6 +49,7 @@ impl Reader {
             Reader::File(reader) => reader.check(variables, errors),
             Reader::Files(reader) => reader.check(variables, errors),
             Reader::Command(reader) => reader.line.check(variables, errors),
+            Reader::Mcp(reader) => reader.check(variables, errors),
             Reader::Systemd(reader) => reader.check(errors),
             Reader::Transcripts(reader) => reader.check(errors),
             Reader::Inline(_) | Reader::OpenClaw(_) => {}
@@ -55,11 +64,17 @@ impl Reader {
             Reader::File(reader) => reader.pattern(context)?.need(),
             Reader::Files(reader) => reader.pattern(context)?.need(),
             Reader::Command(reader) => reader.program(context)?.need(),
+            Reader::Mcp(reader) => reader.request(context)?.need(),
             Reader::Systemd(reader) => reader.need(context),
             Reader::OpenClaw(reader) => reader.need(),
             Reader::Transcripts(reader) => reader.pattern(context)?.need(),
             Reader::Inline(_) => Need::Nothing,
         };
         Ok(need)
+    }
+
+    /// Returns how long after its deadline a read may take to clean up. Most reads are simply dropped at the deadline.
+    pub fn closing_time(&self) -> Duration {
+        if matches!(self, Reader::Mcp(_)) { MCP_CLOSING_TIME } else { Duration::ZERO }
     }
 }

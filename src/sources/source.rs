@@ -26,6 +26,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 const DEFAULT_MAX_SIZE: ByteSize = ByteSize(256 << 20);
+/// An MCP message is held in memory in several forms at once, and tools write for models, which read far less.
+const DEFAULT_MCP_MAX_SIZE: ByteSize = ByteSize(16 << 20);
 
 /// Where a job's items come from.
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -41,7 +43,7 @@ pub struct SourceKeys {
     rows: Option<Expr>,
     /// For the whole read. Default: "30s".
     timeout: Option<Span>,
-    /// After decompression. Default: "256MiB".
+    /// After decompression. Default: "256MiB", and "16MiB" for `mcp`.
     max_size: Option<ByteSize>,
     /// The zone of times that name none. Default: the job's.
     pub timezone: Option<Zone>,
@@ -108,6 +110,7 @@ impl Source {
             | Reader::File(_)
             | Reader::Files(_)
             | Reader::Command(_)
+            | Reader::Mcp(_)
             | Reader::Inline(_)
             | Reader::Systemd(_) => {}
         }
@@ -133,7 +136,8 @@ impl Source {
     }
 
     fn max_size(&self) -> ByteSize {
-        self.keys.max_size.unwrap_or(DEFAULT_MAX_SIZE)
+        let default = if matches!(*self.reader, Reader::Mcp(_)) { DEFAULT_MCP_MAX_SIZE } else { DEFAULT_MAX_SIZE };
+        self.keys.max_size.unwrap_or(default)
     }
 
     /// Waits for the turn of a `transcripts` source. Its scan may use the time that is left on `clock`.
@@ -156,7 +160,12 @@ impl Source {
         context: &ReadContext,
         wanted_columns: &WantedColumns<'_>,
     ) -> Result<Rows, ReadError> {
-        let read = PlannedRead { need: self.reader.need(context)?, timeout: self.timeout(), max_size: self.max_size() };
+        let read = PlannedRead {
+            need: self.reader.need(context)?,
+            timeout: self.timeout(),
+            max_size: self.max_size(),
+            closing_time: self.reader.closing_time(),
+        };
         let rows = read.run(|permit, limits| self.list(job_kind, context, wanted_columns, permit, limits)).await?;
         rows.check_count()?;
         Ok(rows)
@@ -180,6 +189,7 @@ impl Source {
                 return Box::pin(reader.list(context, picker, &wanted_columns(), &permit, limits)).await;
             }
             Reader::Command(reader) => return Box::pin(reader.list(context, picker, &permit, limits)).await,
+            Reader::Mcp(reader) => return Box::pin(reader.list(context, picker, &permit, limits)).await,
 
             Reader::Sql(reader) => Box::pin(reader.list(context, &permit, limits)).await?,
             Reader::Files(reader) => Box::pin(files::list(reader.pattern(context)?, &permit, limits)).await?,

@@ -326,7 +326,9 @@ fn observation_of(assessment: &Assessment, probed: Option<&ProbeResult>, reads: 
             let is_not_found = (ran.output.exit_code == 1 && stderr.is_empty()) || stderr.contains("No such file");
             if is_not_found { Observation::DidNotHold } else { Observation::NoAnswer }
         }
+        (_, Some(Answer::Tool(reply))) if reply.is_error => Observation::NoAnswer,
         (Assessment::NoAnswer(_), _) => Observation::NoAnswer,
+        (Assessment::Unreadable(_), Some(Answer::Tool(reply))) if reply.json().is_none() => Observation::NoAnswer,
         (Assessment::Unreadable(_), Some(Answer::Page(page))) if page.json().is_err() => Observation::NoAnswer,
         // The condition is unmet, or it reads a row or a field that is not there yet.
         (Assessment::Unreadable(_) | Assessment::Unmet(_), _) => Observation::DidNotHold,

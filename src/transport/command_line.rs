@@ -22,6 +22,14 @@ pub struct CommandLine {
 }
 
 impl CommandLine {
+    pub fn new(
+        argv: Vec<Template<InText>>,
+        cwd: Option<ConfigPath>,
+        env: BTreeMap<String, Template<InText>>,
+    ) -> CommandLine {
+        CommandLine { argv, cwd, env }
+    }
+
     /// Leaves braces that are not our own templates as they are.
     ///
     /// A source has no item to fill in, and `docker ps --format '{{json .}}'` must work as it is written.

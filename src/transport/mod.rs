@@ -7,6 +7,7 @@ mod error;
 pub mod http;
 pub mod isolation;
 mod lookup;
+pub mod mcp_headers;
 mod page;
 pub mod process;
 pub mod reach;

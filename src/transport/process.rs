@@ -11,7 +11,7 @@ use std::{
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
-    process::{Child, ChildStdin, Command},
+    process::{Child, ChildStderr, ChildStdin, ChildStdout, Command},
 };
 
 use super::{
@@ -139,6 +139,41 @@ impl RunningProgram {
         self.guard.disarm();
         Ok(output)
     }
+
+    /// Hands over the pipes of a program that was started with `Stdio::piped()`, to talk with it while it runs.
+    pub fn take_pipes(&mut self) -> Option<(ChildStdin, ChildStdout, ChildStderr)> {
+        Some((self.child.stdin.take()?, self.child.stdout.take()?, self.child.stderr.take()?))
+    }
+
+    /// Waits for the program's exit, kills what it has left in its process group, and returns its exit code.
+    pub async fn wait_and_kill_rest(&mut self) -> Option<i32> {
+        let status = self.child.wait().await;
+        self.signal_group(Signal::KILL);
+        self.guard.leader = None;
+        status.ok().map(exit_code)
+    }
+
+    /// Ends a program whose input has been closed. It has `grace` to exit by itself, and as long after each of SIGTERM
+    /// and SIGKILL. Returns its exit code if it needed no signal.
+    pub async fn stop(mut self, grace: Duration) -> Option<i32> {
+        if let Ok(exit_code) = tokio::time::timeout(grace, self.wait_and_kill_rest()).await {
+            return exit_code;
+        }
+        for signal in [Signal::TERM, Signal::KILL] {
+            self.signal_group(signal);
+            if tokio::time::timeout(grace, self.wait_and_kill_rest()).await.is_ok() {
+                break;
+            }
+        }
+        None
+    }
+
+    fn signal_group(&self, signal: Signal) {
+        if let Some(leader) = self.guard.leader {
+            // The group may be gone already.
+            let _ = kill_process_group(leader, signal);
+        }
+    }
 }
 
 /// Kills a child's process group when the wait for the child is abandoned, as it is on a timeout or an error.
@@ -213,7 +248,7 @@ async fn write_input(pipe: Option<ChildStdin>, input: Option<&[u8]>) -> Result<(
 }
 
 /// Reads a pipe until it closes. With no `max_size`, only the end of the output is kept.
-async fn read_output(
+pub async fn read_output(
     pipe: Option<impl AsyncRead + Unpin>,
     output: &mut Vec<u8>,
     max_size: Option<ByteSize>,

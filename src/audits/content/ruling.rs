@@ -215,6 +215,10 @@ fn by_status(rules: &Preset, probed: &ProbeResult, language: Language) -> Option
 
 /// Decides by the conditions of the job or preset. The error names a condition that could not be evaluated.
 fn by_conditions(rules: &Preset, evaluator: &mut Evaluator<'_>) -> Result<Option<Ruling>, String> {
+    // "The title is not in the text" is also true of a tool's error, so only a condition that asks about one judges it.
+    let tool_error = evaluator.probed.tool_error();
+    let applies = |condition: &&Expr| tool_error.is_none_or(|error| !error.is_error_unread_by(condition));
+
     // Nothing on a block page counts, so an error here ends the evaluation.
     if let Some(condition) = &rules.blocked_when
         && let Some(evidence) = evaluator.evidence_that("blocked_when", condition, Truth::Holds)?
@@ -227,7 +231,7 @@ fn by_conditions(rules: &Preset, evaluator: &mut Evaluator<'_>) -> Result<Option
         [(Reason::Gone, "gone_when", &rules.gone_when), (Reason::Hidden, "hidden_when", &rules.hidden_when)];
     let mut first_error = None;
     for (reason, key, condition) in failure_conditions {
-        let Some(condition) = condition else { continue };
+        let Some(condition) = condition.as_ref().filter(applies) else { continue };
         match evaluator.evidence_that(key, condition, Truth::Holds) {
             Ok(Some(evidence)) => return Ok(Some(Ruling::new(reason, evidence))),
             Ok(None) => {}
@@ -239,7 +243,7 @@ fn by_conditions(rules: &Preset, evaluator: &mut Evaluator<'_>) -> Result<Option
         return Err(cause);
     }
 
-    let Some(condition) = &rules.live_when else { return Ok(None) };
+    let Some(condition) = rules.live_when.as_ref().filter(applies) else { return Ok(None) };
     let Some(values) = evaluator.evidence_that("live_when", condition, Truth::DoesNotHold)? else {
         return Ok(Some(Ruling::live()));
     };
@@ -256,6 +260,7 @@ fn by_default(target: &Target, probed: &ProbeResult, language: Language) -> Ruli
         Answer::Exit(command) if command.output.exit_code != 0 => {
             Ruling::new(Reason::Unrecognized, command.output.describe())
         }
+        Answer::Tool(reply) if reply.is_error => Ruling::new(Reason::Unreachable, reply.describe_error()),
         Answer::Page(page) => by_look_of_page(target, page, language),
         _ => Ruling::live(),
     }

@@ -54,6 +54,9 @@ pub fn assess(
         Some(Answer::Exit(command)) if command.output.exit_code != 0 && !reads_path(condition, "result.exit_code") => {
             return Assessment::NoAnswer(command.output.describe());
         }
+        Some(Answer::Tool(reply)) if reply.is_error_unread_by(condition) => {
+            return Assessment::NoAnswer(reply.describe_error());
+        }
         Some(Answer::Page(page)) if !page.is_success() && !reads_path(condition, "result.status") => {
             let is_refuted_by_absence = !holds && matches!(page.status, 404 | 410);
             if !is_refuted_by_absence {
@@ -76,6 +79,7 @@ fn assess_unevaluated(cause: String, probed: Option<&ProbeResult>, language: Lan
     }
     match &probed.answer {
         Answer::Page(page) if page.status >= 500 => Assessment::NoAnswer(page.describe_status()),
+        Answer::Tool(reply) if reply.is_error => Assessment::NoAnswer(reply.describe_error()),
         _ => Assessment::Unreadable(cause),
     }
 }

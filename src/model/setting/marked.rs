@@ -9,6 +9,8 @@ use crate::model::MASK;
 
 /// The newtype name that asks the configuration loader for text with its `${…}` values marked.
 pub const WANTS_MARKS: &str = "$marked";
+/// The newtype name that asks for a value of any type, with its `${…}` values marked if it is text.
+pub const WANTS_ANY_WITH_MARKS: &str = "$any_marked";
 
 /// Marks the start of a supplied value. Both marks are Unicode noncharacters, which ordinary text never contains.
 pub const VALUE_START: char = '\u{fdd0}';

@@ -10,7 +10,7 @@ mod validation;
 
 pub use byte_size::ByteSize;
 pub use containers::{Both, List, WANTS_BOTH};
-pub use marked::{Marked, Piece, VALUE_END, VALUE_START, WANTS_MARKS};
+pub use marked::{Marked, Piece, VALUE_END, VALUE_START, WANTS_ANY_WITH_MARKS, WANTS_MARKS};
 pub use path::{ConfigPath, WANTS_PATH, resolve_path};
 pub use secret::Secret;
 pub use text_form::parse_text;

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use reqwest::{
-    Method, Response, StatusCode,
+    Client, Method, RequestBuilder, Response, StatusCode,
     cookie::{CookieStore, Jar},
     header::{ACCEPT, CONTENT_TYPE, COOKIE, HeaderMap, HeaderValue, LOCATION, SET_COOKIE},
 };
@@ -43,7 +43,27 @@ struct Hop<'a> {
     cookies: Jar,
 }
 
+/// A server, with the client that may reach it and the headers that it may be sent.
+pub struct Endpoint {
+    pub client: Client,
+    pub url: Url,
+    pub headers: HeaderMap,
+}
+
 impl HttpReader {
+    pub async fn endpoint(&self, request: &HttpRequest, private_hosts: &PrivateHosts) -> Result<Endpoint, ReadError> {
+        let client = self.client(&request.url, request.chosen_by, private_hosts).await?;
+        Ok(Endpoint { client, url: request.url.clone(), headers: self.headers_for(request)? })
+    }
+
+    /// Returns a client that connects only to the addresses that a request to `url` may reach.
+    async fn client(&self, url: &Url, chosen_by: ChosenBy, private_hosts: &PrivateHosts) -> Result<Client, ReadError> {
+        let reach = self.reach(url, chosen_by, private_hosts);
+        reach.check_url(url).map_err(ReadError::Transport)?;
+        http::check_before_proxy(url, &reach).await.map_err(ReadError::Transport)?;
+        http::reader_client_for(url, self.ca_file.as_ref(), reach).map_err(ReadError::Transport)
+    }
+
     /// Returns the final answer to a request, whatever its status.
     pub async fn fetch(
         &self,
@@ -95,11 +115,7 @@ impl HttpReader {
     }
 
     async fn send(&self, hop: &Hop<'_>, as_visitor: bool, private_hosts: &PrivateHosts) -> Result<Response, ReadError> {
-        let reach = self.reach(&hop.url, hop.chosen_by, private_hosts);
-        reach.check_url(&hop.url).map_err(ReadError::Transport)?;
-        http::check_before_proxy(&hop.url, &reach).await.map_err(ReadError::Transport)?;
-        let client = http::reader_client_for(&hop.url, self.ca_file.as_ref(), reach).map_err(ReadError::Transport)?;
-
+        let client = self.client(&hop.url, hop.chosen_by, private_hosts).await?;
         let mut builder = client.request(hop.method.clone(), hop.url.clone());
         if let Some(body) = hop.body {
             builder = builder.header(CONTENT_TYPE, guess_content_type(body)).body(body.to_owned());
@@ -108,13 +124,15 @@ impl HttpReader {
             builder = builder.header(ACCEPT, ACCEPT_OF_VISITOR);
         }
         // The configured headers come last, so that they replace those above.
-        builder = builder.headers(hop.headers_with_cookies());
+        send(builder.headers(hop.headers_with_cookies())).await
+    }
+}
 
-        match builder.send().await {
-            Ok(response) => Ok(response),
-            Err(error) if http::is_shortage(&error) => Err(ReadError::NoSocket),
-            Err(error) => Err(ReadError::Transport(http::describe(error))),
-        }
+pub async fn send(request: RequestBuilder) -> Result<Response, ReadError> {
+    match request.send().await {
+        Ok(response) => Ok(response),
+        Err(error) if http::is_shortage(&error) => Err(ReadError::NoSocket),
+        Err(error) => Err(ReadError::Transport(http::describe(error))),
     }
 }
 

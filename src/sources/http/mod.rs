@@ -6,5 +6,6 @@ mod reader;
 mod refresh;
 mod request;
 
+pub use fetch::{Endpoint, send};
 pub use reader::HttpReader;
 pub use request::{HttpRequest, Purpose};

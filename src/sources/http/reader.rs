@@ -41,6 +41,16 @@ pub struct HttpReader {
 }
 
 impl HttpReader {
+    /// Returns a reader that only says where a server is, for a protocol on top of HTTP.
+    pub fn of_endpoint(
+        url: Option<Template<InUrl>>,
+        headers: BTreeMap<String, Template<InText>>,
+        hosts: List<String>,
+        ca_file: Option<CaFile>,
+    ) -> HttpReader {
+        HttpReader { url, headers, hosts, ca_file, ..HttpReader::default() }
+    }
+
     pub fn is_paged(&self) -> bool {
         self.next.is_some()
     }

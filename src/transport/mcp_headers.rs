@@ -1,0 +1,71 @@
+//! The HTTP headers that repeat parts of an MCP request, so that a gateway can route it without reading its body.
+//!
+//! Since the revision 2026-07-28 a server refuses a request that lacks them.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use serde_json::Value;
+
+const REVISION_IN_META: &str = "io.modelcontextprotocol/protocolVersion";
+const BASE64_START: &str = "=?base64?";
+const BASE64_END: &str = "?=";
+
+/// Returns the headers for a request that names its own revision, and none for a message of an earlier revision.
+///
+/// `input_schema` is that of the tool that is called. It says which arguments are repeated as headers.
+pub fn routing_headers(message: &Value, input_schema: Option<&Value>) -> HeaderMap {
+    let mut headers = HeaderMap::new();
+    let params = &message["params"];
+    let revision = &params["_meta"][REVISION_IN_META];
+    if !revision.is_string() {
+        return headers;
+    }
+
+    insert(&mut headers, "mcp-protocol-version", revision);
+    insert(&mut headers, "mcp-method", &message["method"]);
+    match message["method"].as_str() {
+        Some("tools/call") => {
+            insert(&mut headers, "mcp-name", &params["name"]);
+            if let Some(schema) = input_schema {
+                insert_arguments(&mut headers, &params["arguments"], schema);
+            }
+        }
+        Some("prompts/get") => insert(&mut headers, "mcp-name", &params["name"]),
+        Some("resources/read") => insert(&mut headers, "mcp-name", &params["uri"]),
+        _ => {}
+    }
+    headers
+}
+
+fn insert_arguments(headers: &mut HeaderMap, arguments: &Value, schema: &Value) {
+    for (key, argument) in arguments.as_object().into_iter().flatten() {
+        let property = &schema["properties"][key];
+        match property["x-mcp-header"].as_str() {
+            Some(name) => insert(headers, &format!("mcp-param-{name}"), argument),
+            None => insert_arguments(headers, argument, property),
+        }
+    }
+}
+
+/// Adds a header, unless the value or the name is one that no header can have.
+fn insert(headers: &mut HeaderMap, name: &str, value: &Value) {
+    let text = match value {
+        Value::String(text) => encode(text),
+        Value::Bool(_) | Value::Number(_) => value.to_string(),
+        Value::Null | Value::Array(_) | Value::Object(_) => return,
+    };
+    if let Ok(name) = HeaderName::try_from(name)
+        && let Ok(value) = HeaderValue::try_from(text)
+    {
+        headers.insert(name, value);
+    }
+}
+
+fn encode(text: &str) -> String {
+    let survives = text.bytes().all(|byte| matches!(byte, b' '..=b'~')) && text.trim() == text;
+    let looks_encoded = text.starts_with(BASE64_START) && text.ends_with(BASE64_END);
+    if survives && !looks_encoded {
+        return text.to_owned();
+    }
+    format!("{BASE64_START}{}{BASE64_END}", BASE64_STANDARD.encode(text))
+}
