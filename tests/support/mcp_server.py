@@ -11,7 +11,7 @@ posts.jsonl     A line for each post.
 import argparse
 import json
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import anyio
 import uvicorn
@@ -20,6 +20,7 @@ from mcp.server.context import CallNext, HandlerResult, ServerRequestContext
 from mcp.server.mcpserver import MCPServer
 from mcp.server.stdio import stdio_server
 from mcp.types import CallToolResult, TextContent
+from pydantic import Field
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 DEFAULT_BEHAVIOUR = {"account": "brand", "publish": "works", "seconds_before": 0, "seconds_after": 0}
@@ -105,6 +106,15 @@ def get_my_profile() -> CallToolResult:
         if post["account"] == account
     ]
     return reply(json.dumps({"userBasicInfo": {"nickname": account}, "feeds": feeds}, ensure_ascii=False))
+
+
+@server.tool()
+def search_feeds(
+    keyword: Annotated[str, Field(json_schema_extra={"x-mcp-header": "Keyword"})],
+    limit: Annotated[int, Field(strict=True)],
+) -> dict[str, Any]:
+    """Finds nothing. Over HTTP, the newest revision wants the keyword in a header too."""
+    return {"keyword": keyword, "limit": limit, "feeds": []}
 
 
 async def serve_stdio_with_handshake() -> None:
