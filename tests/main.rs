@@ -30,6 +30,7 @@ mod keep_going;
 mod leaks;
 mod limits;
 mod mail_server;
+mod mcp_guard;
 mod mcp_reader;
 mod mcp_relay;
 mod on_call;

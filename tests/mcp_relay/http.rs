@@ -21,7 +21,11 @@ fn start(site: &Site, server: &Server, options: &[&str]) -> McpClient {
 
 /// The JSON-RPC method of a POST, and otherwise the HTTP method.
 fn method(request: &Request) -> String {
-    if request.method == "POST" { request.json()["method"].as_str().unwrap().to_owned() } else { request.method.clone() }
+    if request.method == "POST" {
+        request.json()["method"].as_str().unwrap().to_owned()
+    } else {
+        request.method.clone()
+    }
 }
 
 /// Each request's method, with the values of these headers.
@@ -89,7 +93,9 @@ fn an_expired_session_fails_one_request_which_is_not_repeated_and_the_next_gets_
 #[test]
 fn the_get_stream_is_relayed_and_resumed() {
     let server = Server::new(|request| match (method(request).as_str(), request.header("last-event-id")) {
-        ("GET", "") => events(Reply::new(200, "id: 1\nretry: 1\ndata: {\"jsonrpc\":\"2.0\",\ndata: \"method\":\"a\"}\n\n")),
+        ("GET", "") => {
+            events(Reply::new(200, "id: 1\nretry: 1\ndata: {\"jsonrpc\":\"2.0\",\ndata: \"method\":\"a\"}\n\n"))
+        }
         ("GET", "1") => events(Reply::new(200, ": alive\n\nid: 2\ndata: {\"jsonrpc\":\"2.0\",\"method\":\"b\"}\n\n")),
         ("GET", _) => events(Reply::hang()),
         _ => in_session(request, "s"),
@@ -183,7 +189,8 @@ fn the_newest_revision_gets_its_headers_even_for_a_tool_from_the_agents_cache() 
     let mut agent = start(&site, &server, &[]);
     let meta = json!({ "io.modelcontextprotocol/protocolVersion": "2026-07-28" });
     for _ in 0..2 {
-        let id = agent.request("tools/call", json!({ "name": "查", "arguments": { "place": { "zone": 8 } }, "_meta": meta }));
+        let id = agent
+            .request("tools/call", json!({ "name": "查", "arguments": { "place": { "zone": 8 } }, "_meta": meta }));
         assert_eq!(agent.response(id)["result"], json!({ "content": [] }));
     }
     let id = agent.request("subscriptions/listen", json!({ "_meta": meta }));

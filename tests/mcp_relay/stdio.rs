@@ -68,7 +68,8 @@ fn assert_no_process_is_left(site: &Site) {
 #[test]
 fn messages_pass_byte_for_byte_and_in_order() {
     let site = site();
-    let odd = r#"{"jsonrpc":"2.0","id":"a","method":"echo", "new":[1e999,1.10,123456789012345678901234567890,"\ud83d"]}"#;
+    let odd =
+        r#"{"jsonrpc":"2.0","id":"a","method":"echo", "new":[1e999,1.10,123456789012345678901234567890,"\ud83d"]}"#;
     let input = [
         r#"{"jsonrpc":"2.0","id":1,"method":"initialize"}"#,
         r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#,
