@@ -95,7 +95,7 @@ fn a_broken_server_gives_a_clear_error_and_leaves_no_process() {
         ("echo 'Listening...'; on_call() { say fine; }", "'Listening...', which is no JSON-RPC message", "handshake"),
         (r#"on_call() { echo '{"level":"info"}'; say fine; }"#, "no JSON-RPC message", "level"),
         ("on_call() { printf '{\"jsonrpc\":\"2.0\",\"id\":'; exit 0; }", "no JSON-RPC message", ""),
-        ("on_call() { say \"$(printf %070000d 0)\"; }", "larger than `max_size` (64KiB)", ""),
+        ("on_call() { say \"$(printf %070000d 0)\"; }", "larger than `max_size` (64 KiB)", ""),
         ("on_call() { answer '{}'; }", "has no `content`", ""),
         ("on_call() { refuse; }", "the error -32601: not here", ""),
         (r#"on_call() { answer '{"resultType":"input_required","inputRequests":{"a":{}}}'; }"#, "asks for input", ""),
