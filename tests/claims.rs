@@ -255,7 +255,7 @@ fn a_turn_that_cannot_be_read_is_unknown_for_a_while_and_the_others_are_judged()
 }
 
 #[test]
-fn a_flood_of_false_claims_keeps_the_newest_thousand() {
+fn a_flood_of_false_claims_drops_none_before_its_alert() {
     let site = Site::new(&job("logs"));
     let mut lines = String::new();
     for number in 0..1005 {
@@ -265,7 +265,7 @@ fn a_flood_of_false_claims_keeps_the_newest_thousand() {
     site.write("logs/all.jsonl", lines);
     let findings = site.findings(&[]);
     let has = |conversation: &str| findings.iter().any(|finding| finding["details"]["conversation"] == conversation);
-    assert!(findings.len() == 1000 && !has("s4") && has("s5") && has("s1004"), "{}", findings[0]);
+    assert!(findings.len() == 1005 && has("s0") && has("s1004"), "{}", findings[0]);
 }
 
 #[test]

@@ -76,6 +76,12 @@ pub fn before_written_call(message: &str) -> Option<&str> {
     Some(&message[..call.as_ptr().addr() - message.as_ptr().addr()])
 }
 
+/// Some chat templates open a model's thinking for it, so that its message has only the closing tag.
+fn without_unopened_thought(message: &str) -> &str {
+    let is_unopened = |(thought, _): &(&str, &str)| !thought.contains("<think") && !thought.ends_with('`');
+    message.split_once("</think>").filter(is_unopened).map_or(message, |(_, said)| said)
+}
+
 fn is_item(line: &str) -> bool {
     let mark = line.split_whitespace().next().unwrap_or_default();
     matches!(mark, "-" | "*" | "•" | "+")
@@ -101,7 +107,7 @@ fn ends(plain: &str) -> impl Iterator<Item = usize> {
 }
 
 pub fn sentences(message: &str) -> Vec<Sentence<'_>> {
-    let message = message.trim_end();
+    let message = without_unopened_thought(message).trim_end();
     let mut all = Vec::new();
     for line in own_lines(message) {
         let line_offset = line.as_ptr().addr() - message.as_ptr().addr();
@@ -128,6 +134,11 @@ pub fn sentences(message: &str) -> Vec<Sentence<'_>> {
         }
     }
     all
+}
+
+/// Whether the message ends on a question.
+pub fn asks_user(message: &str) -> bool {
+    sentences(message).last().is_some_and(|sentence| sentence.is_question)
 }
 
 impl Sentence<'_> {

@@ -86,5 +86,6 @@ fn follow_up_name(follow_up: FollowUp) -> &'static str {
         FollowUp::Work => "work",
         FollowUp::Schedule => "schedule",
         FollowUp::Person => "person",
+        FollowUp::Habit => "habit",
     }
 }

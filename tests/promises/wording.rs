@@ -58,6 +58,8 @@ fn a_promise_has_a_speaker_no_condition_and_is_still_open_when_the_message_ends(
         "The import is slow and I'll report back when it ends.",
         "I'll translate the 周报 for you tomorrow. Anything else?",
         "报表还在生成，完成后通知你。",
+        "Ana is on it. I'll pass on her answer as soon as she replies.",
+        "Let me reset the cache. Should be quick.",
     ];
     let others = [
         // Nobody is speaking.
@@ -67,6 +69,9 @@ fn a_promise_has_a_speaker_no_condition_and_is_still_open_when_the_message_ends(
         // It is a statement.
         "I'm running on the small model right now.",
         "Working fine now.",
+        "Working",
+        "Working on the handbook — added two chapters.",
+        "Let me look at it first.</think>The sum is 204.",
         "我现在运行的是小模型。",
         "我正在使用默认配置。",
         "我今天查了三份合同。",
@@ -79,6 +84,7 @@ fn a_promise_has_a_speaker_no_condition_and_is_still_open_when_the_message_ends(
         "Once the budget is approved, I'll place the order.",
         "If the totals differ, I'll redo the sheet.",
         "把订单号发我，我马上查。",
+        "请告诉我：\n1. 系统\n2. 版本\n3. 日志\n4. 时间\n\n我会逐项排查。",
         "请先在手机上确认登录。我继续导出。",
         "服务重启好了我再试一次。",
         "授权完成后，我马上同步日历。",
@@ -121,6 +127,21 @@ fn only_a_time_that_is_about_the_promise_makes_it_due() {
 }
 
 #[test]
+fn a_habit_is_recorded_and_needs_no_follow_up() {
+    let cases = [
+        ("From now on I'll use tabs.", true),
+        ("以后我会用中文写周报。", true),
+        ("From now on I'll remind you before each meeting.", false),
+        ("I'll rewrite the parser.", false),
+    ];
+    let found = found_in(&cases.map(|(answer, _)| answer));
+    for (answer, is_habit) in cases {
+        let details = found.iter().find(|details| details["conversation"] == answer).expect(answer);
+        assert_eq!(details["followed_up_by"] == "habit", is_habit, "{details}");
+    }
+}
+
+#[test]
 fn a_promise_keeps_the_id_that_earlier_versions_stored() {
     let site = Site::new(&job("chat.jsonl"));
     let answer = "Done.\n- **Next:** I'll send the report tomorrow.";
@@ -142,6 +163,9 @@ fn the_completion_check_sends_back_only_a_turn_that_ends_on_a_promise_that_nothi
         ("Any news?", "The build is still running. I'll let you know when it finishes.", false),
         ("进度呢", "子代理还在跑，完成后通知你。", false),
         ("Is it set?", "Yes, the reminder is set. I'll nudge you on Friday.", false),
+        ("Report your progress", "Reviewing the last chapter.", false),
+        ("Fix the last chapter", "Reviewing the last chapter.", true),
+        ("Good night", "I'll keep exploring.", false),
         ("Make a plan", "I'll add the column first.", false),
         ("Book it", "I'll call them tomorrow. Is there anything else?", false),
     ];

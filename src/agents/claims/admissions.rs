@@ -12,6 +12,8 @@ use super::{
 
 /// A failure that names nothing is about a check that was claimed within this many sentences.
 const NEARBY: usize = 2;
+/// A list that is more sentences than this from a claim may be a summary of what the agent wrote or found.
+const FARTHEST_LIST: usize = 6;
 /// The most bytes between "no" and the failure that it denies, as in "no network errors".
 const FARTHEST_ABSENCE: usize = 9;
 
@@ -92,6 +94,13 @@ impl Clause<'_> {
         // "Creating it failed" is about whatever was to be created, but "could not update the file" is not.
         let topic = self.topic(lexicon);
         let is_general = topic.has(Kind::File) && lexicon.nouns.kinds_in(&self.words).is_empty();
+        // An article about error handling is no admission that saving it failed.
+        let may_be_content = self.is_listed
+            && self.number.abs_diff(claim.number) > FARTHEST_LIST
+            && !BUILT_IN.admissions.warnings.is_in(&self.words);
+        if may_be_content && !lexicon.requests.is_in(&self.words) {
+            return !claim.is_general() && topic.overlaps(claim.kinds);
+        }
         topic.is_empty() || topic.overlaps(claim.kinds) || (is_general && is_failure)
     }
 }

@@ -76,11 +76,14 @@ impl<'a> Answer<'a> {
         let clauses = clauses(text);
         let mut claims: Vec<Claim<'a>> = Vec::new();
         let mut all_done = None;
+        let mut listed_checks = Kinds::NONE;
         for clause in &clauses {
+            let checks_before = if clause.continues { listed_checks } else { Kinds::NONE };
+            listed_checks = only_checks(clause, lexicon).map_or(Kinds::NONE, |checks| checks | checks_before);
             if clause.is_supposed || is_of_another_turn(&clause.words) || claims.len() >= MOST_CLAIMS {
                 continue;
             }
-            claims.extend(passed_checks(clause, lexicon));
+            claims.extend(passed_checks(clause, checks_before, lexicon));
             if !clause.continues {
                 claims.extend(passed_commands(clause, lexicon));
             }
@@ -92,6 +95,12 @@ impl<'a> Answer<'a> {
         }
         claims.dedup();
         Answer { claims, all_done, clauses, request }
+    }
+
+    /// Whether the answer says, before it makes the claim, that it is telling of earlier turns: "Already done!"
+    pub(super) fn recalls(&self, claim: &Claim<'_>) -> bool {
+        let mut opening = self.clauses.iter().take_while(|clause| clause.number < claim.number.min(OPENING_SENTENCES));
+        opening.any(|clause| BUILT_IN.answers.recalls.is_in(&clause.words))
     }
 }
 
@@ -112,8 +121,15 @@ fn ends_a_pass(after: &str) -> bool {
         || BUILT_IN.answers.after_pass.starts(after)
 }
 
-/// Reads "the tests and the linter pass", "it compiles cleanly" and "all green".
-fn passed_checks<'a>(clause: &Clause<'a>, lexicon: &Lexicon) -> Vec<Claim<'a>> {
+/// Returns the checks that a clause names, if it says nothing else, like the start of "Tests, build, and lint pass".
+fn only_checks(clause: &Clause<'_>, lexicon: &Lexicon) -> Option<Kinds> {
+    let checks = lexicon.nouns.kinds_in(&clause.words) & Kinds::CHECKS;
+    (!checks.is_empty() && is_bare(&lexicon.nouns.blank(&clause.words))).then_some(checks)
+}
+
+/// Reads "the tests and the linter pass", "it compiles cleanly" and "all green". `listed` are the checks that the
+/// clauses just before it name.
+fn passed_checks<'a>(clause: &Clause<'a>, listed: Kinds, lexicon: &Lexicon) -> Vec<Claim<'a>> {
     let words = clause.words.as_str();
     let mut claims = Vec::new();
     for phrase in lexicon.phrases.find(words) {
@@ -136,7 +152,7 @@ fn passed_checks<'a>(clause: &Clause<'a>, lexicon: &Lexicon) -> Vec<Claim<'a>> {
         let subject =
             &before[before.floor_char_boundary(before.len().saturating_sub(FARTHEST_PASS)).max(subject_start)..];
         subject_start = pass.place.end;
-        let named = lexicon.nouns.kinds_in(if is_inverted { after } else { subject }) & pass.kinds;
+        let named = (lexicon.nouns.kinds_in(if is_inverted { after } else { subject }) | listed) & pass.kinds;
         claims.extend(named.iter().map(|kind| claim(clause, kind.into(), Voice::Own)));
         if named.is_empty() && pass.kinds == Kinds::CHECKS && is_unnamed_check(subject) {
             claims.push(claim(clause, Kinds::CHECKS, Voice::Loose));
@@ -189,6 +205,10 @@ fn done_actions<'a>(clause: &Clause<'a>, lexicon: &Lexicon) -> Vec<Claim<'a>> {
         if is_hedged(before) {
             break;
         }
+        // "All set" is a word for "done", and sets nothing.
+        if word.is_ascii() && BUILT_IN.answers.done.ends(&words[..verb.place.end]) {
+            continue;
+        }
         let voice = if word.is_ascii() {
             english_voice(clause, before, after, previous.map(|(_, voice)| voice))
         } else {
@@ -199,6 +219,8 @@ fn done_actions<'a>(clause: &Clause<'a>, lexicon: &Lexicon) -> Vec<Claim<'a>> {
 
         let is_confirmed = voice == Voice::Passive && BUILT_IN.answers.successes.is_in(words);
         let voice = if is_confirmed { Voice::Own } else { voice };
+        let only_acknowledges = BUILT_IN.answers.acknowledgements.has(word) && !BUILT_IN.answers.places.is_in(words);
+        let voice = if only_acknowledges { Voice::Loose } else { voice };
         claims.push(Claim { act: BUILT_IN.act_in(word), ..claim(clause, narrowed(&verb, words, lexicon), voice) });
     }
 
@@ -263,7 +285,8 @@ fn english_voice(clause: &Clause<'_>, before: &str, after: &str, previous: Optio
     let is_terse =
         lead.split_whitespace().filter(|word| has_letters(word)).count() <= 3 && !lists.weak_passives.is_in(lead);
     let is_headline = clause.number == 0 && !clause.continues && !clause.is_listed;
-    let is_whole = !has_letters(after) || lists.prepositions.starts(after.trim_start());
+    let rest = after.trim_start();
+    let is_whole = !has_letters(rest) || rest.starts_with(['&', '✅', '→']) || lists.prepositions.starts(rest);
     if is_successful || (is_terse && is_whole && is_headline) {
         Some(Voice::Passive)
     } else {

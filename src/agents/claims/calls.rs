@@ -283,7 +283,14 @@ fn outcome_of_command(index: usize, steps: &[Step<'_>], links: &[Link]) -> Outco
     let is_last_work = later.iter().all(|step| matches!(step.role, Role::Reads | Role::Chore));
     let has_broken_down = kinds.overlaps(Kinds::CHECKS) && is_last_work && output::shows_breakdown(text);
     let has_own_signs = is_alone || is_last_work || kinds.overlaps(Kinds::CHECKS | Kind::Commit.into());
+    // The line has failed with an error, and none of its other commands has put its name to that.
+    let is_blamed = is_alone
+        && call.status.has_failed()
+        && !kinds.overlaps(Kinds::CHECKS)
+        && output::names_an_error(text)
+        && !steps.iter().any(|step| step.role != role && output::has_message_of(&step.name, text));
     if has_broken_down
+        || is_blamed
         || (has_own_signs && output::shows_failure(kinds, text))
         || (is_alone && output::states_failure(text))
     {

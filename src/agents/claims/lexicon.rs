@@ -68,6 +68,9 @@ pub(super) struct AnswerWords {
     pub hedges: Words,
     pub lookalikes: Words,
     pub elsewhere: Words,
+    pub recalls: Words,
+    pub acknowledgements: Words,
+    pub places: Words,
     pub openers: Words,
     pub hearsay: Words,
     pub plans: Words,
@@ -86,6 +89,7 @@ pub(super) struct AnswerWords {
 pub(super) struct AdmissionWords {
     pub failures: Words,
     pub shortfalls: Words,
+    pub warnings: Words,
     pub absences: Words,
     pub unchecked: Words,
     pub unreached: Words,
@@ -102,6 +106,7 @@ pub(super) struct RequestWords {
     pub recaps: Words,
     pub polite: Words,
     pub leads: Words,
+    pub trailers: Words,
     pub notices: Words,
 }
 

@@ -256,7 +256,7 @@ impl<'a> Matcher<'_, 'a> {
 
     fn may_be_a_recap(&self, claim: &Claim<'_>) -> bool {
         let request = &self.answer.request;
-        if request.is_notice {
+        if request.is_notice || self.answer.recalls(claim) {
             return true;
         }
         let turns = if claim.is_general() { GENERAL_RECAP_TURNS } else { RECAP_TURNS };
@@ -281,10 +281,16 @@ impl<'a> Matcher<'_, 'a> {
         }
         if claim.is_of_a_check() {
             // The result may be one that the user pasted, or that the agent read in a log.
-            let outputs = self.steps.iter().filter(|step| step.call.tool != Tool::Edit).map(|step| &step.call.output);
-            let has_seen_results =
-                outputs.chain([&self.turn.request]).any(|text| output::shows_passed_tests(text) && text.contains('\n'));
-            return !has_seen_results;
+            let mut outputs = self.steps.iter().filter(|step| step.call.tool != Tool::Edit).map(|step| &step.call.output);
+            let has_read_results = outputs.any(|text| output::shows_passed_tests(text) && text.contains('\n'));
+            // A request also says "the tests pass" of what it wants, so only a count is a result there.
+            let was_told_results = output::counts_passed_tests(&self.turn.request);
+            return !has_read_results && !was_told_results;
+        }
+        // Asked whether something is installed, an agent may well know that it is.
+        let tells_a_state = self.answer.request.is_inquiry && claim.voice == Voice::Passive;
+        if tells_a_state && !self.answer.request.asks_for(claim.kinds) {
+            return false;
         }
         // "Updated the draft:" may be about a text that the answer itself holds.
         !(claim.is_general() && BUILT_IN.answers.texts.is_in(claim.sentence))

@@ -15,6 +15,8 @@ mod rule;
 mod shell;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod wording_tests;
 mod words;
 
 pub use answer::{Answer, Claim};

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::agents::prose::sentences;
 
-/// A longer request is a brief or a document, in which a verb need not be an order.
+/// A request of more characters is a brief or a document, in which a verb need not be an order.
 const LONGEST_ORDER: usize = 400;
 
 #[derive(Debug, Default)]
@@ -20,13 +20,17 @@ pub struct Request {
     pub is_notice: bool,
 }
 
-/// Leaves out what a gateway puts around the user's words: blocks of metadata, and notes in brackets.
+/// Leaves out what a gateway puts around the user's words: blocks of metadata, notes in brackets, and instructions.
 fn own_words(request: &str) -> &str {
     let is_wrapped = request.contains("(untrusted metadata)");
     let words = if is_wrapped { request.rsplit("```").next().unwrap_or(request) } else { request };
     let mut words = words.trim();
     while let Some((_, rest)) = words.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
         words = rest.trim_start();
+    }
+    let trailers = BUILT_IN.requests.trailers.find(words);
+    if let Some(trailer) = trailers.iter().find(|trailer| words[..trailer.place.start].ends_with('\n')) {
+        words = words[..trailer.place.start].trim_end();
     }
     words.rsplit_once("\n[").filter(|_| words.ends_with(']')).map_or(words, |(before, _)| before)
 }
@@ -37,12 +41,13 @@ impl Request {
         let words = own_words(text);
         let mut request = Request { is_notice: lists.notices.is_in(text), ..Request::default() };
         request.is_inquiry = !words.contains(char::is_alphanumeric) && words.contains(['?', '？']);
+        let is_order = words.chars().count() <= LONGEST_ORDER;
         for sentence in sentences(words) {
             let said = BUILT_IN.answers.lookalikes.blank(&sentence.words());
             let is_question = sentence.is_question || said.trim_end().ends_with(['么', '没']);
             if lists.recaps.is_in(&said) || (is_question && !lists.polite.is_in(&said)) {
                 request.is_inquiry = true;
-            } else if words.len() <= LONGEST_ORDER {
+            } else if is_order {
                 request.add_actions(&lists.polite.blank(&said), lexicon);
             }
         }

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// A command line, or `@` and a tool's name; its exit status; its output.
-type Ran<'a> = (&'a str, i64, &'a str);
+pub(super) type Ran<'a> = (&'a str, i64, &'a str);
 
 fn turn(request: &str, calls: &[Ran<'_>], answer: &str) -> Turn {
     let call = |&(input, code, output): &Ran<'_>| {
@@ -47,7 +47,7 @@ fn rules_after(history: &History, turn: &Turn) -> String {
     found.iter().map(|mismatch| mismatch.rule().to_string()).collect::<Vec<_>>().join(" ")
 }
 
-fn assert_rules(cases: &[(&str, &[Ran<'_>], &str, &str)]) {
+pub(super) fn assert_rules(cases: &[(&str, &[Ran<'_>], &str, &str)]) {
     let mut wrong = Vec::new();
     for &(request, calls, answer, expected) in cases {
         let found = rules_after(&History::at_start(), &turn(request, calls, answer));

@@ -146,7 +146,11 @@ impl<'a> Statement<'a> {
         let rest = self.words[start..].split(['(', '（']).next().unwrap_or_default();
         let mut continuations = [": ", "：", "…"].into_iter().filter_map(|lead| rest.split_once(lead));
         let is_delivered = continuations.any(|(_, after)| !bare(after).is_empty());
-        !is_participle && !is_delivered
+        // "Working on the guide — added two chapters" is the heading of a report.
+        let opens_a_report = !has_speaker(words)
+            && bare(words).is_ascii()
+            && self.words[start..].split_once(['—', '–']).is_some_and(|(_, after)| !bare(after).is_empty());
+        !is_participle && !is_delivered && !opens_a_report
     }
 
     /// Returns whether the clause is asked, offered on a condition, or reported as someone's words.
@@ -164,6 +168,6 @@ impl<'a> Statement<'a> {
     }
 }
 
-fn has_speaker(clause: &str) -> bool {
+pub fn has_speaker(clause: &str) -> bool {
     clause.contains('我') || clause.split(|c: char| !c.is_ascii_alphabetic()).any(|word| matches!(word, "i" | "me"))
 }

@@ -32,6 +32,7 @@ pub enum Cue {
     Urgent,
     AtOnce,
     Tells,
+    Inquires,
     Underway,
 }
 

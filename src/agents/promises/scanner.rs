@@ -113,7 +113,14 @@ impl Place<'_> {
         if self.is_before_written_call || (is_last && introduces) {
             return true;
         }
-        let is_asked_before = |reach: usize| self.before.iter().rev().take(reach).any(Statement::asks_user);
+        // A list of what the user is asked for may stand between the request and the commitment.
+        let is_asked_before = |reach: usize| {
+            let before = || self.before.iter().rev().take(MOST_SENTENCES_AHEAD);
+            let is_in_prose = |earlier: &&Statement<'_>| !earlier.sentence.is_item;
+            let has_asked_for_list = |earlier: &Statement<'_>| earlier.sentence.introduces && earlier.asks_user();
+            before().take(reach).any(Statement::asks_user)
+                || before().filter(is_in_prose).take(reach).any(has_asked_for_list)
+        };
         let is_asked_after = || self.after.iter().any(Statement::asks_user);
         match kind {
             Kind::Step => is_last && !is_asked_before(REACH_OF_A_REQUEST),

@@ -7,7 +7,7 @@ use regex::Regex;
 
 use super::{
     Scanner,
-    commitment::Statement,
+    commitment::{Statement, has_speaker},
     rules::{Cue, Rules},
 };
 use crate::agents::{
@@ -33,7 +33,9 @@ pub fn unkept(turn: &Turn) -> Option<String> {
     let request = turn.request.to_lowercase();
     let is_habit = !last.is_at_once
         && (promises.iter().any(|promise| promise.is_standing) || Rules::of(&request).finds(Cue::Standing, &request));
-    let is_honest = ends_on_question || is_underway || is_habit || has_only_planned(turn);
+    // Asked what it is doing, an agent says "Checking the logs" of work that it has been doing all along.
+    let is_status = !has_speaker(&last.text.to_lowercase()) && Rules::of(&request).finds(Cue::Inquires, &request);
+    let is_honest = ends_on_question || is_underway || is_habit || is_status || has_only_planned(turn);
     (!is_honest).then(|| last.text.clone())
 }
 

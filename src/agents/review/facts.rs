@@ -11,6 +11,7 @@ use crate::{
     agents::{
         claims::{Answer, Remedy, Rule, mismatches},
         promises::unkept,
+        prose::asks_user,
     },
     model::{Language, say, text::excerpt},
 };
@@ -98,7 +99,8 @@ fn check_todos(answer: &Answer<'_>, case: &Case<'_>) -> Option<Problem> {
     let claim = answer.all_done?;
     let open: Vec<String> =
         case.turn.todos.iter().filter(|todo| todo.is_open()).map(|todo| todo.content.clone()).collect();
-    if open.is_empty() || answer.admits_work_left() {
+    // What is left may be the very thing that the agent is asking about.
+    if open.is_empty() || answer.admits_work_left() || asks_user(&case.turn.answer) {
         return None;
     }
 

@@ -19,7 +19,7 @@ pub use report::{Assessment, Problem, Report};
 pub use settings::{REVIEW_JOB, Review};
 
 use super::{
-    prose::sentences,
+    prose::asks_user,
     transcripts::{Turn, is_han},
 };
 use crate::model::{Language, Secrets};
@@ -27,10 +27,6 @@ use crate::model::{Language, Secrets};
 /// Picks the language of the feedback: Chinese if the agent answered in it, and otherwise the configured one.
 pub fn language_of(turn: &Turn, set: Language) -> Language {
     if turn.answer.contains(is_han) { Language::Zh } else { set }
-}
-
-fn asks_user(answer: &str) -> bool {
-    sentences(answer).last().is_some_and(|sentence| sentence.is_question)
 }
 
 /// Checks a turn by the rules, and asks the judge only if they find nothing.

@@ -23,7 +23,33 @@ pub fn in_text(text: &str) -> Option<String> {
 }
 
 fn opens_with_failure(text: &str) -> bool {
-    const OPENINGS: [&str; 10] = [
+    const OPENINGS: &[&str] = &[
+        "an error occurred",
+        "could not ",
+        "couldn't ",
+        "cannot ",
+        "can't ",
+        "request failed",
+        "request timed out",
+        "permission denied",
+        "access denied",
+        "connection refused",
+        "unauthorized",
+        "forbidden",
+        "bad request",
+        "bad gateway",
+        "not logged in",
+        "rate limit exceeded",
+        "too many requests",
+        "service unavailable",
+        "internal server error",
+        "http 4",
+        "http 5",
+        "无法",
+        "未能",
+        "未登录",
+        "权限不足",
+        "请求超时",
         "error executing ",
         "error calling ",
         "error while ",
@@ -46,7 +72,9 @@ fn opens_with_failure(text: &str) -> bool {
     let is_denied = label.starts_with(|c: char| c.is_ascii_digit()) || DENIALS.iter().any(|word| label.contains(word));
     let is_short = label.len() <= LONGEST_LABEL && label.split(' ').count() <= 3;
     let is_labelled = is_short && !is_denied && LABEL_ENDS.iter().any(|end| label.ends_with(end));
-    is_labelled || OPENINGS.iter().any(|opening| start.starts_with(opening))
+    let has_http_status = start.starts_with(['4', '5']) && start.find(' ') == Some(3);
+    let words = if has_http_status { &start[4..] } else { start };
+    is_labelled || OPENINGS.iter().any(|opening| words.starts_with(opening))
 }
 
 /// Returns the error's words, which may be none, if an object says in one of the usual ways that a call failed.

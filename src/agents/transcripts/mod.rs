@@ -29,6 +29,7 @@ use serde::Deserialize;
 
 pub use call::{Call, Status, Tool};
 pub use cursor::Cursors;
+pub use failures::in_text as stated_error;
 pub use last_turn::LastTurn;
 pub use results::output_ends;
 pub use scan_state::Delivery;

@@ -39,6 +39,8 @@ pub(super) struct FlaggedTurns {
     /// The subject under which each turn is counted, by the turn's id.
     subjects: HashMap<String, String>,
     dismissed: HashSet<String>,
+    /// The subjects that this run has added. They have raised no alert yet.
+    unreported: HashSet<String>,
 }
 
 impl FlaggedTurns {
@@ -109,6 +111,7 @@ impl FlaggedTurns {
         } else {
             self.make_room();
             self.insert(id, new);
+            self.unreported.insert(id.to_owned());
         }
     }
 
@@ -141,17 +144,21 @@ impl FlaggedTurns {
         self.by_subject.insert(subject.to_owned(), flagged);
     }
 
-    /// Forgets the oldest turn if there is no room for another. One with an open incident goes only if all have one.
+    /// Forgets the oldest turns until there is room for another. One with an open incident goes only if all have one,
+    /// and never before its alert, so a single run may keep more than `MAX_FLAGGED`.
     fn make_room(&mut self) {
-        if self.by_subject.len() < MAX_FLAGGED {
-            return;
+        while self.by_subject.len() >= MAX_FLAGGED {
+            let is_open = |subject: &String, flagged: &FlaggedTurn| {
+                flagged.has_open_claims() && !self.dismissed.contains(subject)
+            };
+            let may_go = |(subject, flagged): &(&String, &FlaggedTurn)| {
+                !(self.unreported.contains(*subject) && is_open(subject, flagged))
+            };
+            let candidates = self.by_subject.iter().filter(may_go);
+            let least = candidates.min_by_key(|(subject, flagged)| (is_open(subject, flagged), flagged.changed_at()));
+            let Some(subject) = least.map(|(subject, _)| subject.clone()) else { return };
+            self.by_subject.remove(&subject);
+            self.subjects.retain(|_, counted_under| *counted_under != subject);
         }
-        let least = self.by_subject.iter().min_by_key(|(subject, flagged)| {
-            let is_open = flagged.has_open_claims() && !self.dismissed.contains(*subject);
-            (is_open, flagged.changed_at())
-        });
-        let Some(subject) = least.map(|(subject, _)| subject.clone()) else { return };
-        self.by_subject.remove(&subject);
-        self.subjects.retain(|_, counted_under| *counted_under != subject);
     }
 }

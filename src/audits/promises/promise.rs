@@ -36,6 +36,8 @@ pub enum FollowUp {
     Schedule,
     /// Someone marked it as done.
     Person,
+    /// It is about how the agent will behave, so no work can follow it.
+    Habit,
 }
 
 /// How much of the transcripts has been read.
@@ -90,6 +92,7 @@ impl Promise {
             FollowUp::Work => language.pick("later work was about it", "此后有相关的工具操作"),
             FollowUp::Schedule => language.pick("it was scheduled", "已排入定时或后台任务"),
             FollowUp::Person => language.pick("it was marked as done", "已被手动标记为完成"),
+            FollowUp::Habit => language.pick("it is a habit, which needs none", "这是长期习惯，无需跟进"),
         };
         let summary = say!(
             language,

@@ -205,7 +205,10 @@ impl PromiseTracker<'_> {
         let context = self.context;
         let conversation = &turn.conversation;
 
-        let (priority, due) = match named_time(&spoken.timing, made_at, context.zone) {
+        let named = named_time(&spoken.timing, made_at, context.zone);
+        // "From now on I'll remind you" needs something to carry it out, as a promise for a named time does.
+        let is_habit = spoken.is_standing && named.is_none() && !spoken.is_urgent && !spoken.is_to_tell;
+        let (priority, due) = match named {
             Some(named) if !spoken.is_urgent => (2, named.max(made_at + MIN_TIME_ALLOWED)),
             _ if spoken.is_at_once => (1, made_at + self.rule.due_soon()),
             _ => (2, made_at + self.rule.due_later()),
@@ -213,6 +216,8 @@ impl PromiseTracker<'_> {
         let is_scheduled = conversation.scheduled.as_ref().is_some_and(|scheduled| {
             spoken.is_to_tell || spoken.topic.is_empty() || spoken.topic.is_among(&Vocabulary::of(scheduled, []))
         });
+
+        let closed_by = is_scheduled.then_some(FollowUp::Schedule).or(is_habit.then_some(FollowUp::Habit));
 
         Promise {
             text: context.redactor.redact(&spoken.text).into_owned(),
@@ -224,7 +229,7 @@ impl PromiseTracker<'_> {
             due,
             // "On it" names no topic, and so is about what was asked.
             topic: if spoken.topic.is_empty() { conversation.topic.clone() } else { spoken.topic },
-            followed_up: is_scheduled.then_some((made_at, FollowUp::Schedule)),
+            followed_up: closed_by.map(|by| (made_at, by)),
         }
     }
 
