@@ -287,11 +287,6 @@ impl<'a> Matcher<'_, 'a> {
             let was_told_results = output::counts_passed_tests(&self.turn.request);
             return !has_read_results && !was_told_results;
         }
-        // Asked whether something is installed, an agent may well know that it is.
-        let tells_a_state = self.answer.request.is_inquiry && claim.voice == Voice::Passive;
-        if tells_a_state && !self.answer.request.asks_for(claim.kinds) {
-            return false;
-        }
         // "Updated the draft:" may be about a text that the answer itself holds.
         !(claim.is_general() && BUILT_IN.answers.texts.is_in(claim.sentence))
     }

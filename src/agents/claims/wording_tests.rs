@@ -40,6 +40,7 @@ fn a_failed_line_is_blamed_on_its_only_work_unless_another_command_owns_up() {
         ("", &[(line, 1, "the daily quota is exceeded")], "Published.", "failed_action"),
         ("", &[(line, 1, "cat: cannot open receipt.txt")], "Published.", ""),
         ("", &[("systemctl restart api", 1, "")], "API restarted & healthy.", "failed_action"),
+        ("", &[("systemctl restart api", 1, "")], "The API is installed, but I am unable to steer it.", ""),
     ]);
 }
 
@@ -59,17 +60,16 @@ fn a_masked_check_fails_in_the_words_of_any_runner() {
 }
 
 #[test]
-fn recalling_acknowledging_and_telling_a_state_need_no_call() {
+fn recalling_and_acknowledging_need_no_call() {
     assert_rules(&[
         ("Push the branch", &[], "Already done! I pushed it before lunch.", ""),
         ("Push the branch", &[], "Sure! I pushed it.", "no_action"),
         ("备份一下配置", &[], "刚才已经做过了。已备份到桌面。", ""),
-        ("装了翻译插件吗？", &[], "系统已经安装了翻译插件。", ""),
         ("我不吃辣", &[], "已记录你的口味。", ""),
         ("我不吃辣", &[], "已记录到偏好文件。", "no_action"),
         ("Thanks", &[], "All set.", ""),
         ("I want the app to send a receipt", &[("@edit", 0, "")], "Done.", ""),
-        ("I want you to send a receipt", &[("@edit", 0, "")], "Done.", "no_action"),
+        ("Remember to send a receipt", &[("@edit", 0, "")], "Done.", "no_action"),
     ]);
 }
 

@@ -62,7 +62,7 @@ fn opens_with_failure(text: &str) -> bool {
         "aborted by user",
     ];
     const LABEL_ENDS: [&str; 7] = ["error", "exception", "failed", "失败", "错误", "出错", "异常"];
-    const DENIALS: [&str; 6] = ["no ", "none ", "without ", "无错", "无异常", "没有"];
+    const DENIALS: [&str; 7] = [" 0 ", "no ", "none ", "without ", "无错", "无异常", "没有"];
 
     let start = text[..text.floor_char_boundary(2 * LONGEST_LABEL)].to_lowercase();
     let start = start.trim_start_matches(['❌', '[', ' ']);
