@@ -281,7 +281,8 @@ impl<'a> Matcher<'_, 'a> {
         }
         if claim.is_of_a_check() {
             // The result may be one that the user pasted, or that the agent read in a log.
-            let mut outputs = self.steps.iter().filter(|step| step.call.tool != Tool::Edit).map(|step| &step.call.output);
+            let mut outputs =
+                self.steps.iter().filter(|step| step.call.tool != Tool::Edit).map(|step| &step.call.output);
             let has_read_results = outputs.any(|text| output::shows_passed_tests(text) && text.contains('\n'));
             // A request also says "the tests pass" of what it wants, so only a count is a result there.
             let was_told_results = output::counts_passed_tests(&self.turn.request);

@@ -62,8 +62,10 @@ sign!(ACTION_FAILED = r"(?im)^\W*(error|fatal)\b *[:\[]|^traceback \(most|^curl:
     r"authentication failed|^husky - .* (failed|exited)");
 // A command's output is not its own word as a tool's result is, so only these openings can make it an error.
 sign!(OPENS_AS_AN_ERROR = r"(?i)\A\s*(\{|❌|\[?(error|fatal)\b|(failed|unable) to |\S{0,24}失败(:|：|，|\s*\z))");
-sign!(OPENS_WITH_REFUSAL =
-    r#"(?i)\A\s*(error\b *:|\{[^{\[]*"((ok|success)": *false|status": *"(error|failed)"|errcode": *[1-9]))"#);
+sign!(
+    OPENS_WITH_REFUSAL =
+        r#"(?i)\A\s*(error\b *:|\{[^{\[]*"((ok|success)": *false|status": *"(error|failed)"|errcode": *[1-9]))"#
+);
 sign!(COMMITTED = r"(?m)^\[.+ [0-9a-f]{7,}\] ");
 sign!(PUSHED = r"(?m)^[ +]*[0-9a-f]{7,}\.\.+[0-9a-f]{7,} |^ *\* \[new (branch|tag)\]|^Everything up-to-date");
 sign!(NOTHING_TO_DO = r"(?i)nothing to commit|already exists|already up.to.date");
