@@ -154,6 +154,15 @@ fn the_habits_of_working_servers_are_no_faults() {
 }
 
 #[test]
+fn a_server_that_breaks_at_the_newest_handshake_is_found_out_once() {
+    let items = "source = { kind = 'inline', items = ['x', 'y'] }\nconcurrency = 1";
+    let job = lenient_job(SCRIPT, ", arguments = { id = '{{ item.id }}' }") + items;
+    let site = with_server(&job, "on_discover() { echo once >> crashes; exit 1; }; on_call() { say fine; }");
+    assert_eq!(verdicts(&site), ["x pass", "y pass"]);
+    assert_eq!(site.read("crashes"), "once\n");
+}
+
+#[test]
 fn an_error_proves_nothing_unless_the_condition_asks_about_it() {
     let probe = format!("{SCRIPT}, tool = 'look'");
     let content_job = |name: &str, rules: &str| {

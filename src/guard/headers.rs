@@ -2,14 +2,11 @@
 
 use std::collections::HashMap;
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use reqwest::header::{HeaderMap, HeaderName};
 use serde_json::Value;
 
 use super::message::{Message, TOOL_CALL};
-
-const ENCODED_START: &str = "=?base64?";
-const ENCODED_END: &str = "?=";
+use crate::transport::mcp_headers::encode;
 
 /// The parameter that `Mcp-Name` repeats, by method.
 const NAME_PARAMETERS: [(&str, &str); 6] = [
@@ -96,16 +93,4 @@ fn mirrored_in(schema: &Value, path: &[String]) -> Vec<Mirrored> {
         }
     }
     found
-}
-
-/// Makes a header's value. Text that HTTP would change or refuse is wrapped in Base64.
-pub fn encode(text: &str) -> HeaderValue {
-    let is_printable = text.bytes().all(|byte| matches!(byte, b' '..=b'~'));
-    let looks_encoded = text.starts_with(ENCODED_START) && text.ends_with(ENCODED_END);
-    let value = if is_printable && text.trim() == text && !looks_encoded {
-        text.to_owned()
-    } else {
-        format!("{ENCODED_START}{}{ENCODED_END}", BASE64_STANDARD.encode(text))
-    };
-    HeaderValue::try_from(value).expect("printable ASCII is a valid value")
 }

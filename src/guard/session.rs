@@ -24,10 +24,13 @@ use super::{
     agent::AgentLink,
     error::ServerError,
     events::{Events, Position},
-    headers::{ToolHeaders, encode},
+    headers::ToolHeaders,
     message::{CANCELLED, INITIALIZE, INITIALIZED, Message, quote, read_messages},
 };
-use crate::{model::setting::ByteSize, transport::http};
+use crate::{
+    model::setting::ByteSize,
+    transport::{http, mcp_headers::encode},
+};
 
 const SESSION_ID: &str = "mcp-session-id";
 const PROTOCOL_VERSION: &str = "mcp-protocol-version";

@@ -10,7 +10,7 @@ const REVISION_IN_META: &str = "io.modelcontextprotocol/protocolVersion";
 const BASE64_START: &str = "=?base64?";
 const BASE64_END: &str = "?=";
 
-/// Returns the headers for a request that names its own revision, and none for a message of an earlier revision.
+/// Returns the headers for one of the reader's requests. There are none unless it names its own revision.
 ///
 /// `input_schema` is that of the tool that is called. It says which arguments are repeated as headers.
 pub fn routing_headers(message: &Value, input_schema: Option<&Value>) -> HeaderMap {
@@ -23,16 +23,11 @@ pub fn routing_headers(message: &Value, input_schema: Option<&Value>) -> HeaderM
 
     insert(&mut headers, "mcp-protocol-version", revision);
     insert(&mut headers, "mcp-method", &message["method"]);
-    match message["method"].as_str() {
-        Some("tools/call") => {
-            insert(&mut headers, "mcp-name", &params["name"]);
-            if let Some(schema) = input_schema {
-                insert_arguments(&mut headers, &params["arguments"], schema);
-            }
+    if message["method"] == "tools/call" {
+        insert(&mut headers, "mcp-name", &params["name"]);
+        if let Some(schema) = input_schema {
+            insert_arguments(&mut headers, &params["arguments"], schema);
         }
-        Some("prompts/get") => insert(&mut headers, "mcp-name", &params["name"]),
-        Some("resources/read") => insert(&mut headers, "mcp-name", &params["uri"]),
-        _ => {}
     }
     headers
 }
@@ -49,23 +44,24 @@ fn insert_arguments(headers: &mut HeaderMap, arguments: &Value, schema: &Value) 
 
 /// Adds a header, unless the value or the name is one that no header can have.
 fn insert(headers: &mut HeaderMap, name: &str, value: &Value) {
-    let text = match value {
+    let value = match value {
         Value::String(text) => encode(text),
-        Value::Bool(_) | Value::Number(_) => value.to_string(),
+        Value::Bool(_) | Value::Number(_) => encode(&value.to_string()),
         Value::Null | Value::Array(_) | Value::Object(_) => return,
     };
-    if let Ok(name) = HeaderName::try_from(name)
-        && let Ok(value) = HeaderValue::try_from(text)
-    {
+    if let Ok(name) = HeaderName::try_from(name) {
         headers.insert(name, value);
     }
 }
 
-fn encode(text: &str) -> String {
-    let survives = text.bytes().all(|byte| matches!(byte, b' '..=b'~')) && text.trim() == text;
+/// Makes a header's value. Text that HTTP would change or refuse is wrapped in Base64.
+pub fn encode(text: &str) -> HeaderValue {
+    let is_printable = text.bytes().all(|byte| matches!(byte, b' '..=b'~'));
     let looks_encoded = text.starts_with(BASE64_START) && text.ends_with(BASE64_END);
-    if survives && !looks_encoded {
-        return text.to_owned();
-    }
-    format!("{BASE64_START}{}{BASE64_END}", BASE64_STANDARD.encode(text))
+    let value = if is_printable && text.trim() == text && !looks_encoded {
+        text.to_owned()
+    } else {
+        format!("{BASE64_START}{}{BASE64_END}", BASE64_STANDARD.encode(text))
+    };
+    HeaderValue::try_from(value).expect("printable ASCII is a valid value")
 }

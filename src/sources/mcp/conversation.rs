@@ -32,12 +32,22 @@ pub(super) struct ToolCall {
 }
 
 /// How a conversation is opened.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) enum Opening {
     /// Try the newest revision, which has no `initialize`, and fall back to the earlier ones.
+    #[default]
     Newest,
     /// Start with `initialize`, for a server that breaks at anything else.
     Initialize,
+}
+
+impl Opening {
+    pub fn other(self) -> Opening {
+        match self {
+            Opening::Newest => Opening::Initialize,
+            Opening::Initialize => Opening::Newest,
+        }
+    }
 }
 
 /// What the server said, as it wrote it.

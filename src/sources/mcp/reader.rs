@@ -1,7 +1,8 @@
 //! The `mcp` reader's settings: their validation, the request that they give, and one read.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
+use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -51,6 +52,9 @@ pub struct McpReader {
     /// The tool's arguments. Their strings are templates.
     #[schemars(with = "BTreeMap<String, serde_json::Value>")]
     arguments: BTreeMap<String, Argument>,
+    /// How the next read opens. It changes when a handshake fails, so an older server is found out only once.
+    #[serde(skip)]
+    opening: Arc<Mutex<Opening>>,
 }
 
 /// What a read will ask of which server, with its templates filled in.
@@ -158,12 +162,16 @@ impl McpReader {
         permit: &Permit,
         limits: Limits,
     ) -> Result<ToolReply, ReadError> {
-        let said = match self.converse(Opening::Newest, request, context, permit, limits).await {
-            Err(error) if may_be_fault_of_opening(&error) && limits.check_time().is_ok() => {
-                self.converse(Opening::Initialize, request, context, permit, limits).await?
+        let opening = *self.opening.lock();
+        let mut outcome = self.converse(opening, request, context, permit, limits).await;
+        if outcome.as_ref().is_err_and(may_be_fault_of_opening) {
+            *self.opening.lock() = opening.other();
+            if limits.check_time().is_ok() {
+                outcome = self.converse(opening.other(), request, context, permit, limits).await;
             }
-            outcome => outcome?,
-        };
+        }
+
+        let said = outcome?;
         Ok(compute(move || ToolReply::of(said)).await)
     }
 
@@ -187,12 +195,12 @@ impl McpReader {
 }
 
 /// Whether the handshake failed as it does with an older server that expects `initialize` first. Some of those exit,
-/// or answer with an HTTP error. No tool has been called by then, so it is safe to start over.
+/// fall silent or answer with an HTTP error. No tool has been called by then, so it is safe to start over.
 fn may_be_fault_of_opening(error: &ReadError) -> bool {
     let ReadError::InMcpStep { step: McpStep::Handshake, cause, .. } = error else { return false };
     match &**cause {
         ReadError::Mcp(McpError::NotAMessage { .. } | McpError::Redirected { .. }) => false,
-        ReadError::Mcp(_) => true,
+        ReadError::Mcp(_) | ReadError::TimedOut { .. } => true,
         ReadError::Http(error) => !error.is_about_access(),
         _ => false,
     }
