@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use super::{ask, assert_error, end};
 use crate::support::{
     Site, json, lines, list,
-    mcp::{McpClient, guard_command},
+    mcp::{McpClient, McpServer, guard_command, note},
     site::{LOG_SINK, REPORTER, signal},
     wait_until,
 };
@@ -88,7 +88,8 @@ fn messages_pass_byte_for_byte_and_in_order() {
 }
 
 #[test]
-fn a_batch_is_answered_as_one_and_unclear_messages_are_refused() {
+fn a_batch_is_answered_as_one_and_no_call_slips_past_the_gate() {
+    // No daemon runs, so the gate lets no call through.
     let site = site();
     let mut agent = start(&site, &["--max-size", "1KiB"]);
     let call = json!({ "jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": { "name": "post" } });
@@ -107,7 +108,7 @@ fn a_batch_is_answered_as_one_and_unclear_messages_are_refused() {
         assert_error(&agent.next_matching(|_| true).unwrap(), words);
     }
     end(agent);
-    assert_eq!(received_methods(&site)[0], "ping");
+    assert_eq!(received_methods(&site), ["ping"]);
 }
 
 #[test]
@@ -210,6 +211,28 @@ fn no_process_outlives_the_guard_however_it_ends() {
             });
         }
     });
+}
+
+#[test]
+fn a_guarded_call_is_finished_and_reported_before_its_server_is_stopped() {
+    let server = McpServer::start();
+    let site = Site::new(&format!(
+        "{LOG_SINK}[tasks.publish]\ntool = 'publish_content'\nkey = '{{{{ run.params.title }}}}'\n"
+    ));
+    let daemon = site.start();
+    let command = server.stdio_command(&site);
+    let args: Vec<&str> = ["--"].into_iter().chain(command.iter().map(String::as_str)).collect();
+    let mut agent = McpClient::connect(&mut guard_command(&site, &args));
+    server.hold();
+    agent.start_call("publish_content", note("a"));
+    wait_until("the call", || server.publish_calls() == ["a"]);
+
+    // This is how an agent ends its servers.
+    agent.hang_up();
+    signal(&agent.child, Signal::TERM);
+    server.release();
+    assert_eq!(agent.wait_for_exit(), Some(0));
+    assert_eq!(lines(list(&daemon.api("GET", "runs", "").json()["runs"]), &["key", "state"]), ["a completed"]);
 }
 
 #[test]
