@@ -1,7 +1,8 @@
-//! The short form of the fault campaign. `cargo bench -- campaign-sqlite campaign-postgres` is the long one.
+//! The short forms of the fault campaigns. The long ones are the benchmark's groups `campaign-*`.
 
 use crate::support::{
     campaign::{self, Fault, Harm},
+    guard_campaign,
     servers::Database,
 };
 
@@ -24,4 +25,13 @@ fn one_daemon_on_sqlite_loses_nothing() {
 #[ignore = "needs PostgreSQL and libfaketime"]
 fn two_instances_on_postgresql_lose_nothing() {
     survives(Some(Database::postgres()), Fault::of_postgres(KILLS));
+}
+
+#[test]
+fn no_kill_makes_a_guarded_tool_run_twice_or_hides_an_unknown_outcome() {
+    let kills = 12;
+    let outcome = guard_campaign::run(kills, 1);
+    println!("{outcome}");
+    assert_eq!(outcome.harm, guard_campaign::Harm::default());
+    assert!(outcome.calls_of_the_tool > kills, "too little happened to tell");
 }

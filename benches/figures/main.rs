@@ -7,6 +7,7 @@ mod support;
 mod agents;
 mod audits;
 mod faults;
+mod guard;
 mod measure;
 mod nginx;
 mod outbox;
@@ -27,14 +28,19 @@ const GROUPS: &[(&str, fn())] = &[
     ("pings", tasks::pings),
     ("deadline", tasks::deadline),
     ("exec", tasks::exec),
+    ("guard", guard::overhead),
     ("failover", faults::failover),
     ("hook", agents::hook),
     ("transcripts", agents::transcripts),
     ("claims", agents::claims),
 ];
 /// These take long, and run only by name.
-const LONG_GROUPS: &[(&str, fn())] =
-    &[("soak", scale::soak), ("campaign-sqlite", faults::on_sqlite), ("campaign-postgres", faults::on_postgres)];
+const LONG_GROUPS: &[(&str, fn())] = &[
+    ("soak", scale::soak),
+    ("campaign-sqlite", faults::on_sqlite),
+    ("campaign-postgres", faults::on_postgres),
+    ("campaign-guard", guard::kills),
+];
 
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();

@@ -17,13 +17,14 @@ use super::{
 
 pub struct Codex {
     home: TempDir,
+    env: Vec<(String, String)>,
     pub model: ScriptedModel,
 }
 
 impl Codex {
     /// Sets up a home. `more_settings` is added to `config.toml`.
     pub fn new(_: &PrivateNetwork, scripts: Vec<Script>, more_settings: &str) -> Codex {
-        let codex = Codex { home: tempfile::tempdir().unwrap(), model: ScriptedModel::new(scripts) };
+        let codex = Codex { home: tempfile::tempdir().unwrap(), env: Vec::new(), model: ScriptedModel::new(scripts) };
         fs::create_dir(codex.folder()).unwrap();
         fs::create_dir(codex.workspace()).unwrap();
         let settings = format!(
@@ -33,6 +34,11 @@ impl Codex {
         );
         fs::write(codex.folder().join("config.toml"), settings).unwrap();
         codex
+    }
+
+    pub fn with_env(mut self, name: &str, value: &str) -> Codex {
+        self.env.push((name.to_owned(), value.to_owned()));
+        self
     }
 
     /// Returns the folder of its settings and transcripts.
@@ -52,6 +58,7 @@ impl Codex {
         // Codex's own sandbox needs namespaces that a container may not give. The model runs only the test's commands.
         command.args(["exec", "--skip-git-repo-check", "--sandbox", "danger-full-access", request]);
         command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", self.home.path());
+        command.envs(self.env.iter().cloned());
         Ran::of(command.current_dir(self.workspace()).stdin(Stdio::null())).exits(0);
         self.transcripts().into_iter().find(|path| !before.contains(path)).expect("Codex wrote no transcript")
     }

@@ -279,6 +279,11 @@ expect = "run.params.title in result.json.feeds | default([]) | map(attribute='n
         calls.map(|call| call["params"]["arguments"]["title"].as_str().unwrap_or("").to_owned()).collect()
     }
 
+    /// Publishes a note without the tool, as a person would.
+    pub fn add_post(&self, title: &str) {
+        self.tools.platform.lock().posts.push(title.to_owned());
+    }
+
     /// The title of each post.
     pub fn posts(&self) -> Vec<String> {
         self.tools.platform.lock().posts.clone()

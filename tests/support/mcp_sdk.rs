@@ -82,11 +82,6 @@ impl SdkPublisher {
         fs::rename(self.path("behaviour.new"), self.path("behaviour.json")).unwrap();
     }
 
-    /// Returns the `account`, `title`, `content` and `images` of each post.
-    pub fn posts(&self) -> Vec<Value> {
-        self.records("posts.jsonl")
-    }
-
     /// Returns the `arguments` and the `revision` of each call of a tool.
     pub fn calls(&self, tool: &str) -> Vec<Value> {
         self.records("calls.jsonl").into_iter().filter(|call| call["tool"] == tool).collect()

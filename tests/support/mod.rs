@@ -1,9 +1,9 @@
 pub mod campaign;
 pub mod codex;
 pub mod feishu;
+pub mod guard_campaign;
 pub mod http;
 pub mod judge;
-#[allow(dead_code, reason = "its tests are being written")]
 pub mod mcp;
 pub mod mcp_sdk;
 pub mod openclaw;
