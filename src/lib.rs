@@ -15,6 +15,7 @@ mod guard;
 mod incidents;
 mod model;
 mod outbox;
+mod people;
 mod scheduler;
 mod server;
 mod sinks;

@@ -17,6 +17,7 @@ mod local_daemon;
 mod logging;
 mod manual;
 mod mcp;
+mod on_call;
 mod open;
 mod output;
 mod process;
@@ -71,6 +72,9 @@ enum Command {
     Status,
     /// Print a link that signs in to the status page; it works once, within 5 minutes
     Open,
+    /// Show who is on duty in each rotation, and who is next
+    #[command(name = "oncall")]
+    OnCall(on_call::OnCall),
     /// Show past incidents and who was told
     History(history::History),
     /// Stop an incident's reminders and escalation until its reason changes
@@ -166,6 +170,7 @@ async fn dispatch(command: Command, common: &Common) -> Done {
         Command::TestSink(test) => test.run(common).await,
         Command::Status => status::run(common).await,
         Command::Open => open::run(common).await,
+        Command::OnCall(on_call) => on_call.run(common),
         Command::History(history) => history.run(common).await,
         Command::Ack(incident) => incident.ack(common).await,
         Command::Dismiss(incident) => incident.dismiss(common).await,

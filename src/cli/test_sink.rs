@@ -83,7 +83,7 @@ fn sample_alert(level: Level, subject: &str, config: &Config) -> Alert {
         summary,
         details: Details::new().with("owner", subject),
     };
-    let notice = Notice { incident: 0, event: Event::Opened, level, since: time::now(), evidence, sinks: Vec::new() };
+    let notice = Notice::standalone(0, Event::Opened, level, time::now(), evidence);
     let profile = Profile::plain(OWN_JOB, TEST_KIND, config.zone);
     let alert = alert_of(&notice, Some(subject), &profile, config, notice.since);
     // The sample has no incident to link to.

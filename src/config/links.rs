@@ -1,6 +1,6 @@
-//! Checks across tables: sinks and jobs that are named, levels that go nowhere, cycles and former names.
+//! Checks across tables: sinks, jobs and people that are named, levels that go nowhere, cycles and former names.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::{
     job::{Parsed, check_name},
@@ -87,6 +87,38 @@ fn unrouted_level(job: &str, key: LevelKey, level: Level, config: &Config) -> St
         format!("add {level} to a sink's `levels`, or name one in the job's `sinks`")
     };
     format!("`{job}` can raise {level}{when}, and no sink would get it; {fix}")
+}
+
+/// Checks that the sinks of each job can address the people whom its escalation notifies.
+pub(super) fn check_notified_people(jobs: &[Parsed], config: &mut Config, problems: &mut Problems) {
+    for Parsed { profile, table, .. } in jobs.iter().filter(|job| job.enabled) {
+        let names: Vec<_> = profile.policy.escalate.iter().flat_map(|step| step.notify.iter()).collect();
+        if names.is_empty() {
+            continue;
+        }
+        let mut errors = ValidationErrors::default();
+        let mut warnings = ValidationErrors::default();
+
+        let mut services = BTreeMap::new();
+        for sink in profile.levels().flat_map(|(_, level)| config.route(profile, level, None)) {
+            if let Some(service) = sink.channel.service().filter(|_| sink.wants(Event::Escalated, Verdict::Fail)) {
+                services.insert(&sink.name, service);
+            }
+        }
+        for name in names {
+            let reach = |(sink, service): (&&String, &_)| config.team.check_reach(name, sink, *service);
+            if let Err(problem) = config.team.check_name(name).and_then(|()| services.iter().try_for_each(reach)) {
+                errors.add("escalate", problem);
+            }
+        }
+        if services.is_empty() {
+            let job = &profile.name;
+            warnings.add("escalate", format!("none of the sinks of `{job}` can address the people in `notify`"));
+        }
+
+        table.report(errors, problems);
+        table.report(warnings, &mut config.warnings);
+    }
 }
 
 /// Checks the keys that name other jobs: `depends_on` and `renamed_from`.

@@ -17,6 +17,7 @@ use crate::{
     agents::review::{REVIEW_JOB, Review},
     incidents::Dependency,
     model::{Event, JobId, Level, OWN_JOB, Secrets, Time, Verdict, Zone, setting::Secret},
+    people::Team,
     sinks::Sink,
     time::{Calendar, Hours, Window},
 };
@@ -35,6 +36,7 @@ pub struct Config {
     pub store: PathBuf,
     /// The URL of the store, if that is PostgreSQL.
     pub postgres: Option<Secret>,
+    pub team: Arc<Team>,
     pub sinks: BTreeMap<String, Arc<Sink>>,
     /// The enabled jobs.
     pub jobs: BTreeMap<Arc<str>, Arc<Job>>,

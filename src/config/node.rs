@@ -222,11 +222,13 @@ impl Node {
         }
     }
 
-    /// Follows a dotted key as far as it is written. Returns `None` if a value on the way has failed.
+    /// Follows a dotted key as far as it is written. A number in it stands for an item of a list.
+    /// Returns `None` if a value on the way has failed.
     fn place_to_report(&self, dotted_key: &str) -> Option<&Place> {
         let mut node = self;
         for key in dotted_key.split('.') {
-            let Some(inner) = node.get(key) else { break };
+            let item = || node.valid_items().nth(key.parse().ok()?);
+            let Some(inner) = node.get(key).or_else(item) else { break };
             if inner.has_failed() {
                 return None;
             }

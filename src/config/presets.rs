@@ -1,4 +1,4 @@
-//! Presets: the built-in ones, and the users' own laid over them.
+//! Presets: the built-in ones for platforms, the users' own laid over those, and the built-in ones for chat services.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,12 +12,14 @@ use crate::model::{setting::Marked, text::suggest};
 const MERGED: &[&str] = &["probe", "headers"];
 
 macro_rules! built_in {
-    ($($name:literal),*) => { [$(($name, include_str!(concat!("../../config/presets/", $name, ".toml")))),*] };
+    ($folder:literal: $($name:literal),*) => {
+        [$(($name, include_str!(concat!("../../config/", $folder, "/", $name, ".toml")))),*]
+    };
 }
 
 /// The name and the TOML of each built-in preset.
 const BUILT_IN: [(&str, &str); 10] = built_in!(
-    "bluesky",
+    "presets": "bluesky",
     "github",
     "hackernews",
     "mastodon",
@@ -28,6 +30,25 @@ const BUILT_IN: [(&str, &str); 10] = built_in!(
     "youtube",
     "zhihu"
 );
+
+/// The name and the TOML of each preset for a webhook.
+const FOR_WEBHOOKS: [(&str, &str); 5] = built_in!("sinks": "dingtalk", "ntfy", "slack", "telegram", "wecom");
+
+/// Gives an expanded sink the keys of the preset that it names, if it is a webhook that names one.
+pub fn apply_to_sink(sink: &mut Node, problems: &mut Problems) {
+    let lowercase = |node: &Node| Some(Marked::plain(node.text()?).trim().to_lowercase());
+    let is_webhook = sink.get("kind").and_then(lowercase).is_some_and(|kind| kind == "webhook");
+    let Some(preset) = sink.get("preset").filter(|preset| is_webhook && !preset.has_failed()) else { return };
+    let Some(name) = lowercase(preset) else { return };
+
+    if let Some((_, text)) = FOR_WEBHOOKS.iter().find(|(known, _)| *known == name) {
+        let keys = node::parse(format!("(built-in preset {name})").into(), text, problems);
+        sink.fill_from(&keys, MERGED);
+    } else {
+        let known = FOR_WEBHOOKS.map(|(name, _)| name);
+        problems.add(&preset.place, format!("no preset `{name}`{}", suggest(&name, known)));
+    }
+}
 
 /// The users' presets, and the built-in ones that a job has named, by their lowercase names. They are not expanded.
 #[derive(Default)]

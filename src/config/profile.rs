@@ -157,8 +157,8 @@ impl Profile {
             Some((LevelKey::UnknownLevel, self.policy.unknown_level)),
             self.failure_level.map(|level| (LevelKey::Level, level)),
             self.inferred_level.map(|level| (LevelKey::Level, level)),
-            self.policy.escalate.map(|escalation| (LevelKey::Escalate, escalation.to)),
         ];
-        levels.into_iter().flatten()
+        let escalated = self.policy.escalate.iter().filter_map(|step| Some((LevelKey::Escalate, step.to?)));
+        levels.into_iter().flatten().chain(escalated)
     }
 }

@@ -15,6 +15,7 @@ use crate::{
     audits::{Audit, Listing, Preset, PresetKeys},
     incidents::Policy,
     model::setting::Both,
+    people::{Person, RotationKeys},
     sinks::{Channel, SinkKeys},
 };
 
@@ -28,6 +29,10 @@ struct ConfigFile {
     server: Option<Server>,
     /// The completion check.
     review: Option<Review>,
+    /// Who can be mentioned or mailed, by name.
+    people: Option<BTreeMap<String, Person>>,
+    /// Who is on duty when, by name.
+    rotations: Option<BTreeMap<String, RotationKeys>>,
     /// Where alerts go, by name.
     sinks: Option<BTreeMap<String, Both<Channel, SinkKeys>>>,
     /// The audits, by name.

@@ -29,7 +29,7 @@ pub struct Settings {
     #[allow(dead_code, reason = "the loader reads it from the tree, for its line numbers")]
     include: List<String>,
     /// Default: the host's.
-    pub(super) timezone: Option<Zone>,
+    timezone: Option<Zone>,
     /// Of alert text and pages.
     pub language: Language,
     /// "sqlite:PATH" or "postgres://…". Default: roundsman.db in the state folder.
@@ -89,6 +89,10 @@ impl Settings {
     /// Returns what follows `sqlite:` in `store`.
     fn sqlite_path(&self) -> Option<&str> {
         self.store.as_ref()?.expose().strip_prefix("sqlite:")
+    }
+
+    pub(super) fn zone(&self) -> Zone {
+        self.timezone.unwrap_or_else(Zone::of_host)
     }
 
     pub fn startup_grace(&self) -> Span {

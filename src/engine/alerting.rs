@@ -123,5 +123,6 @@ pub fn alert_of(notice: &Notice, subject: Option<&str>, profile: &Profile, confi
         description: profile.description.clone(),
         runbook: profile.runbook.clone(),
         timezone: profile.zone,
+        notify: notice.notify.clone(),
     }
 }

@@ -99,6 +99,11 @@ impl<P: Place> Template<P> {
         }
     }
 
+    /// Tells whether the template reads a variable.
+    pub fn reads(&self, variable: &str) -> bool {
+        matches!(&self.body, Body::Compiled(compiled) if compiled.variables.contains(variable))
+    }
+
     /// Takes the text literally unless it is a template over `now` alone.
     pub fn keep_foreign_braces(&mut self) {
         self.start = match &self.body {

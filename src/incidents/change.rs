@@ -50,7 +50,7 @@ impl Change {
     /// Holds do not apply: whoever was told that the incident opened must be told that it is over.
     pub(super) fn end_incident(&mut self, incident: OpenIncident, event: Event, evidence: Evidence) {
         if !incident.audience.is_empty() {
-            self.notice = Some(Box::new(Notice::of_end(&incident, event, evidence)));
+            self.notice = Some(Box::new(Notice::to_audience(&incident, event, evidence)));
         }
         self.ended = Some(Box::new(EndedIncident { incident, event }));
     }

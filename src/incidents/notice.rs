@@ -17,9 +17,21 @@ pub struct Notice {
     pub evidence: Evidence,
     /// Each sink's name, and whether this is the first that it hears of the incident.
     pub sinks: Vec<(String, bool)>,
+    /// The people and rotations whom the escalation has added.
+    pub notify: Vec<String>,
 }
 
 impl Notice {
+    /// Makes a notice that comes from no stored incident, and so has no sinks yet.
+    pub fn standalone(incident: i64, event: Event, level: Level, since: Time, evidence: Evidence) -> Notice {
+        Notice { incident, event, level, since, evidence, sinks: Vec::new(), notify: Vec::new() }
+    }
+
+    fn new(incident: &OpenIncident, event: Event, evidence: Evidence, sinks: Vec<(String, bool)>) -> Notice {
+        let notify = incident.notified.clone();
+        Notice { sinks, notify, ..Notice::standalone(incident.id, event, incident.level, incident.since, evidence) }
+    }
+
     /// Tells on-call what is due about an incident that stays open, unless a hold keeps it back.
     /// It notes in the incident who was told and when.
     pub(super) fn if_due(
@@ -56,12 +68,12 @@ impl Notice {
                 "{name} 反复失败又恢复（{FLAP_RUNS} 次检查内切换 {FLAP_SWITCHES} 次），连续通过 {FLAP_PASSES} 次后才会解除；最近一次失败：{last}",
             );
         }
-        Notice { incident: incident.id, event, level: incident.level, since: incident.since, evidence, sinks }
+        Notice::new(incident, event, evidence, sinks)
     }
 
-    /// Tells the end of an incident to the sinks that heard of it.
-    pub(super) fn of_end(incident: &OpenIncident, event: Event, evidence: Evidence) -> Notice {
+    /// Tells the sinks that heard of an incident what has become of it.
+    pub(super) fn to_audience(incident: &OpenIncident, event: Event, evidence: Evidence) -> Notice {
         let sinks = incident.audience.iter().map(|sink| (sink.clone(), false)).collect();
-        Notice { incident: incident.id, event, level: incident.level, since: incident.since, evidence, sinks }
+        Notice::new(incident, event, evidence, sinks)
     }
 }

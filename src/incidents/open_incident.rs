@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Evidence, IncidentContext, Policy, Recipient, recipients::awaits_hours};
+use super::{Evidence, IncidentContext, Policy, Recipient, policy::EscalationStep, recipients::awaits_hours};
 use crate::model::{Event, Level, Time, Verdict};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -18,7 +18,11 @@ pub struct OpenIncident {
     pub(super) passes: u32,
     pub flapping: bool,
     pub acked: bool,
+    /// Whether a step of the escalation has raised the level.
     escalated: bool,
+    /// The people and rotations whom the escalation has added, each with its `@`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notified: Vec<String>,
     /// When on-call was told. It stays `None` while a hold keeps the first alert back.
     pub told: Option<Told>,
     /// What has happened since on-call was last told.
@@ -85,6 +89,7 @@ impl OpenIncident {
             flapping: false,
             acked: false,
             escalated: false,
+            notified: Vec::new(),
             told: None,
             untold_event: None,
             audience: Vec::new(),
@@ -119,9 +124,9 @@ impl OpenIncident {
 
     /// The incident's level, if the configuration gives its failure the level `unescalated`.
     pub(super) fn level_given(&self, unescalated: Level, policy: &Policy) -> Level {
-        match policy.escalate {
+        match policy.highest_escalation() {
             // An escalation to a still more urgent level comes as an alert of its own.
-            Some(escalation) if self.escalated => unescalated.min(self.level.max(escalation.to)),
+            Some(highest) if self.escalated => unescalated.min(self.level.max(highest)),
             _ => unescalated,
         }
     }
@@ -132,7 +137,7 @@ impl OpenIncident {
             self.untold_event.get_or_insert(Event::Changed);
         }
         self.level = level;
-        self.escalated &= policy.escalate.is_some();
+        self.escalated &= policy.highest_escalation().is_some();
     }
 }
 
@@ -147,8 +152,30 @@ impl OpenIncident {
     /// When the incident escalates, unless it is acknowledged first.
     fn escalates_at(&self, policy: &Policy) -> Option<Time> {
         let told = self.told_if_pressing().filter(|told| told.unseen != Some(Unseen::Trouble))?;
-        let escalation = policy.escalate.filter(|escalation| escalation.to < self.level)?;
-        Some(told.unacked_since + escalation.after.0)
+        let steps_ahead = policy.escalate.iter().filter(|step| self.is_changed_by(step));
+        steps_ahead.map(|step| told.unacked_since + step.after.0).min()
+    }
+
+    /// Whether a step has yet to be taken. Steps are not counted, so the configuration may change them at any time.
+    fn is_changed_by(&self, step: &EscalationStep) -> bool {
+        step.to.is_some_and(|to| to < self.level)
+            || step.notify.iter().any(|name| !self.notified.contains(&name.to_string()))
+    }
+
+    /// Takes every step that has come due, so that several of them give one alert.
+    fn escalate(&mut self, policy: &Policy, now: Time) {
+        let Some(told) = self.told else { return };
+        for step in policy.escalate.iter().filter(|step| told.unacked_since + step.after.0 <= now) {
+            if let Some(to) = step.to.filter(|&to| to < self.level) {
+                self.level = to;
+                self.escalated = true;
+            }
+            for name in step.notify.iter().map(ToString::to_string) {
+                if !self.notified.contains(&name) {
+                    self.notified.push(name);
+                }
+            }
+        }
     }
 
     /// When the next reminder is due, unless the incident is acknowledged first.
@@ -262,11 +289,8 @@ impl OpenIncident {
 
     /// Notes an alert to all sinks. It counts as unseen until `start_clocks_if_seen` finds one of them open.
     fn mark_told(&mut self, event: Event, policy: &Policy, now: Time) {
-        if event == Event::Escalated
-            && let Some(escalation) = policy.escalate
-        {
-            self.level = escalation.to;
-            self.escalated = true;
+        if event == Event::Escalated {
+            self.escalate(policy, now);
         }
 
         // An acknowledgement was for the trouble as it then was, so a change cancels it.

@@ -5,7 +5,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
-    model::{Level, setting::ValidationErrors},
+    model::{
+        Level,
+        setting::{List, ValidationErrors},
+    },
+    people::Name,
     time::{Limit, Span},
 };
 
@@ -23,19 +27,24 @@ pub struct Policy {
     pub unknown_level: Level,
     /// How often an open incident is repeated. Default: P1 "30m", P2 "4h", P3 "24h", P4 "never".
     pub remind: Option<Limit>,
-    /// Raises the level of an incident that nobody has acknowledged.
-    pub escalate: Option<Escalation>,
+    /// The steps that are taken for as long as nobody acknowledges an incident.
+    pub escalate: List<EscalationStep>,
     /// The job's failures are events that are over, so only `remind` makes it remind of them. Its blindness lasts, and
     /// is repeated like any other.
     #[serde(skip)]
     pub tells_failures_once: bool,
 }
 
-#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Escalation {
+pub struct EscalationStep {
+    /// Counted from when on-call was told.
     pub after: Span,
-    pub to: Level,
+    /// Raises the incident to this level.
+    pub to: Option<Level>,
+    /// Adds people or rotations to the incident's mentions and recipients.
+    #[serde(default)]
+    pub notify: List<Name>,
 }
 
 impl Default for Policy {
@@ -46,7 +55,7 @@ impl Default for Policy {
             unknown_runs: 2,
             unknown_level: Level::P3,
             remind: None,
-            escalate: None,
+            escalate: List::default(),
             tells_failures_once: false,
         }
     }
@@ -61,9 +70,18 @@ impl Policy {
         }
         let too_often = self.remind.and_then(|remind| remind.0).is_some_and(|every| every < TimeDelta::seconds(1));
         errors.add_if(too_often, "remind", "`remind` must be at least \"1s\", or \"never\"");
-        if let Some(escalation) = self.escalate.filter(|escalation| escalation.to >= level.max(self.unknown_level)) {
-            errors.add("escalate.to", format!("{} is no more urgent than the job's level, {level}", escalation.to));
+        for (index, step) in self.escalate.iter().enumerate() {
+            let key = format!("escalate.{index}.to");
+            errors.add_if(step.to.is_none() && step.notify.is_empty(), &key, "a step needs `to` or `notify`");
+            if let Some(to) = step.to.filter(|&to| to >= level.max(self.unknown_level)) {
+                errors.add(key, format!("{to} is no more urgent than the job's level, {level}"));
+            }
         }
+    }
+
+    /// The most urgent level to which a step raises an incident.
+    pub fn highest_escalation(&self) -> Option<Level> {
+        self.escalate.iter().filter_map(|step| step.to).min()
     }
 
     /// How often an open incident of this level is repeated. `None` is never.

@@ -90,4 +90,7 @@ pub struct Alert {
     pub runbook: Option<String>,
     /// The job's zone, in which people are shown times.
     pub timezone: Zone,
+    /// The people and rotations whom the incident's escalation has added, each with its `@`.
+    #[serde(default)]
+    pub notify: Vec<String>,
 }

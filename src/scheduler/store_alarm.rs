@@ -140,14 +140,7 @@ impl StoreAlarm {
         now: Time,
     ) {
         let verdict = evidence.verdict;
-        let notice = Notice {
-            incident: alarm.incident_id(),
-            event,
-            level: config.own_profile.level,
-            since: alarm.since,
-            evidence,
-            sinks: Vec::new(),
-        };
+        let notice = Notice::standalone(alarm.incident_id(), event, config.own_profile.level, alarm.since, evidence);
         // The incident has no page, because the store has never heard of it.
         let alert = Alert { url: None, ..alert_of(&notice, Some(SUBJECT), &config.own_profile, config, now) };
 

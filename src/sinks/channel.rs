@@ -12,15 +12,18 @@ use super::{
     outcome::SendResult,
     webhook,
 };
-use crate::model::{Language, setting::ValidationErrors};
+use crate::{
+    model::{Language, setting::ValidationErrors},
+    people::{Service, Team},
+};
 
 #[derive(Deserialize, JsonSchema, strum::IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 #[schemars(tag = "kind")]
 pub enum Channel {
-    /// An HTTP POST.
-    Webhook(webhook::Webhook),
+    /// An HTTP POST: to a program, or with a `preset` to a chat service.
+    Webhook(Box<webhook::Webhook>),
     /// A Feishu or Lark custom bot.
     Feishu(feishu::Feishu),
     /// Mail, over SMTP.
@@ -47,9 +50,11 @@ pub(super) enum Effect {
 }
 
 /// What a channel needs to know of its sink to make an attempt.
+#[derive(Clone, Copy)]
 pub(super) struct SendContext<'a> {
     pub sink: &'a str,
     pub language: Language,
+    pub team: &'a Team,
     /// Where relative paths start.
     pub dir: &'a Path,
     /// After this long, the attempt is cut off.
@@ -74,6 +79,26 @@ impl Channel {
         }
     }
 
+    /// Checks that the channel can address each person whom it names.
+    pub fn check_people(&self, sink: &str, team: &Team, errors: &mut ValidationErrors) {
+        match self {
+            Channel::Webhook(channel) => channel.check_people(sink, team, errors),
+            Channel::Feishu(channel) => channel.check_people(sink, team, errors),
+            Channel::Email(channel) => channel.check_people(sink, team, errors),
+            Channel::Log(_) | Channel::Command(_) | Channel::File(_) | Channel::OpenClaw(_) => {}
+        }
+    }
+
+    /// Returns how the channel addresses people, if it can.
+    pub fn service(&self) -> Option<Service<'_>> {
+        match self {
+            Channel::Webhook(channel) => channel.service(),
+            Channel::Feishu(_) => Some(Service::Feishu),
+            Channel::Email(_) => Some(Service::Email),
+            Channel::Log(_) | Channel::Command(_) | Channel::File(_) | Channel::OpenClaw(_) => None,
+        }
+    }
+
     pub(super) fn effect(&self) -> Effect {
         match self {
             Channel::Webhook(_) | Channel::Feishu(_) | Channel::Email(_) => Effect::Notifies,
@@ -92,9 +117,9 @@ impl Channel {
         }
     }
 
-    pub(super) fn trim(&self, message: &mut Message, language: Language) {
+    pub(super) fn trim(&self, message: &mut Message, context: SendContext<'_>) {
         match self {
-            Channel::Webhook(webhook) => webhook.trim(message, language),
+            Channel::Webhook(webhook) => webhook.trim(message, context),
             // A digest counts the alerts that it has no room to list.
             Channel::Feishu(_) | Channel::Email(_) => {}
             // These have no limit in bytes, or take one alert at a time.
@@ -104,11 +129,11 @@ impl Channel {
 
     /// Makes one attempt.
     pub(super) async fn send(&self, message: &Message, context: SendContext<'_>) -> SendResult {
-        let SendContext { sink, language, dir, timeout } = context;
+        let SendContext { sink, language, dir, .. } = context;
         match self {
-            Channel::Webhook(channel) => channel.send(message, language).await,
-            Channel::Feishu(channel) => channel.send(message, language).await,
-            Channel::Email(channel) => channel.send(message, language, timeout).await,
+            Channel::Webhook(channel) => channel.send(message, context).await,
+            Channel::Feishu(channel) => channel.send(message, context).await,
+            Channel::Email(channel) => channel.send(message, context).await,
             Channel::Log(channel) => channel.send(message, language).await,
             Channel::Command(channel) => channel.send(message, language, dir).await,
             Channel::File(channel) => channel.send(message, language, dir, sink).await,

@@ -1,6 +1,7 @@
 //! The sink that sends mail over SMTP.
 
 use std::{
+    collections::BTreeSet,
     net::Ipv6Addr,
     time::{Duration, SystemTime},
 };
@@ -17,6 +18,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
+    channel::SendContext,
     mail_recipients::Mailing,
     message::Message,
     outcome::{SendError, SendResult},
@@ -25,10 +27,11 @@ use super::{
 };
 use crate::{
     model::{
-        Language, Level,
+        Event, Language, Level, Time,
         setting::{List, Secret, ValidationErrors, text_setting},
         text::one_line,
     },
+    people::{Name, Service, Team},
     transport::CaFile,
 };
 
@@ -50,7 +53,7 @@ pub struct Email {
     username: Option<String>,
     password: Option<Secret>,
     from: Address,
-    to: List<Address>,
+    to: List<Recipient>,
     /// The name with which roundsman greets the server. Default: this machine's if it has a dot, or else its address.
     hello: Option<String>,
     ca_file: Option<CaFile>,
@@ -76,6 +79,31 @@ impl std::str::FromStr for Address {
     }
 }
 
+enum Recipient {
+    Address(Address),
+    Named(Name),
+}
+
+text_setting!(Recipient, "an address, or a person or a rotation such as \"@ops\"");
+
+impl std::str::FromStr for Recipient {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match Name::if_marked(text) {
+            Some(name) => Ok(Recipient::Named(name)),
+            None => text.parse().map(Recipient::Address),
+        }
+    }
+}
+
+/// Returns since when those on duty must get a message. Whoever was told that an incident opened is told what became
+/// of it, even after a handover.
+fn start_of_interest(message: &Message) -> Time {
+    let outcomes = message.alerts.iter().filter(|alert| matches!(alert.event, Event::Resolved | Event::Dropped));
+    outcomes.map(|alert| alert.since).fold(message.created_at, Time::min)
+}
+
 impl Email {
     pub(super) fn check(&self, errors: &mut ValidationErrors) {
         errors.add_if(self.to.is_empty(), "to", "`to` is empty");
@@ -95,13 +123,54 @@ impl Email {
         }
     }
 
-    pub(super) async fn send(&self, message: &Message, language: Language, timeout: Duration) -> SendResult {
-        let mail = self.render(message, language).map_err(SendError::permanent)?.formatted();
-        let mailing = Mailing { server: self.server(), from: &self.from.0.email, mail: &mail, timeout };
-        mailing.send(self.to.iter().map(|Address(mailbox)| &mailbox.email).collect(), message).await
+    pub(super) fn check_people(&self, sink: &str, team: &Team, errors: &mut ValidationErrors) {
+        for recipient in self.to.iter() {
+            if let Recipient::Named(name) = recipient
+                && let Err(problem) = team.check_reach(name, sink, Service::Email)
+            {
+                errors.add("to", problem);
+            }
+        }
     }
 
-    fn render(&self, message: &Message, language: Language) -> Result<lettre::Message, lettre::error::Error> {
+    pub(super) async fn send(&self, message: &Message, context: SendContext<'_>) -> SendResult {
+        let to = self.recipients(message, context.team);
+        let mail = self.render(message, &to, context.language).map_err(SendError::permanent)?.formatted();
+        let mailing =
+            Mailing { server: self.server(), from: &self.from.0.email, mail: &mail, timeout: context.timeout };
+        mailing.send(to.iter().map(|mailbox| &mailbox.email).collect(), message).await
+    }
+
+    /// Lists those in `to`, and then those whom the escalations of the message's incidents have added.
+    fn recipients(&self, message: &Message, team: &Team) -> Vec<Mailbox> {
+        let mut mailboxes = Vec::new();
+        let mut names = BTreeSet::new();
+        for recipient in self.to.iter() {
+            match recipient {
+                Recipient::Address(Address(mailbox)) => mailboxes.push(mailbox.clone()),
+                Recipient::Named(name) => names.extend([name.clone()]),
+            }
+        }
+        let notified = message.alerts.iter().flat_map(|alert| &alert.notify).filter_map(|name| Name::if_marked(name));
+        names.extend(notified);
+
+        let during = start_of_interest(message)..=message.created_at;
+        for person in names.iter().flat_map(|name| team.resolve(name, during.clone())) {
+            if let Some(Ok(address)) = person.id(Service::Email).map(str::parse)
+                && mailboxes.iter().all(|mailbox| mailbox.email != address)
+            {
+                mailboxes.push(Mailbox::new(Some(one_line(person.name()).into_owned()), address));
+            }
+        }
+        mailboxes
+    }
+
+    fn render(
+        &self,
+        message: &Message,
+        to: &[Mailbox],
+        language: Language,
+    ) -> Result<lettre::Message, lettre::error::Error> {
         let wording = Wording::new(message, language);
         let mail_id = |id: &String| format!("<{id}@{}>", self.from.0.email.domain());
         let mut mail = lettre::Message::builder()
@@ -111,7 +180,7 @@ impl Email {
             .message_id(Some(mail_id(&message.id)))
             // Keeps out-of-office replies away.
             .raw_header(HeaderValue::new(HeaderName::new_from_ascii_str("Auto-Submitted"), "auto-generated".into()));
-        for Address(recipient) in self.to.iter() {
+        for recipient in to {
             mail = mail.to(recipient.clone());
         }
 

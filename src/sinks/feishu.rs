@@ -1,9 +1,6 @@
 //! The sink that posts cards to a Feishu or Lark custom bot.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::time::Duration;
 
 use reqwest::{
     Method,
@@ -14,7 +11,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
+    channel::SendContext,
     feishu_reply::{Meaning, code_of, meaning_of},
+    mentions::{Mention, Mentions},
     message::Message,
     outcome::{SendError, SendResult, Setback},
     post::{self, hmac_base64},
@@ -22,9 +21,10 @@ use super::{
 };
 use crate::{
     model::{
-        Language, Level,
-        setting::{List, Secret, ValidationErrors},
+        Level,
+        setting::{Secret, ValidationErrors},
     },
+    people::{Service, Team},
     time,
     transport::{CaFile, Page},
 };
@@ -44,17 +44,17 @@ pub struct Feishu {
     secret: Option<Secret>,
     /// For a bot with a keyword rule; it goes into every message.
     keyword: Option<String>,
-    /// Whom to mention at each level: "all", or open ids.
+    /// Whom to mention at each level: "all", "@NAME", or open ids.
     #[serde(default)]
-    mention: BTreeMap<Level, List<String>>,
+    mention: Mentions,
     ca_file: Option<CaFile>,
 }
 
 /// How a message is put to Feishu.
-#[derive(Clone, Copy, PartialEq)]
-struct Form {
+#[derive(Clone, Copy)]
+struct Form<'a> {
     layout: Layout,
-    has_mentions: bool,
+    mentions: &'a [Mention],
 }
 
 /// The layouts of a message, from the richest to the plainest.
@@ -65,17 +65,19 @@ enum Layout {
     ShortText,
 }
 
-impl Form {
+impl Form<'_> {
+    fn has_mentions(self) -> bool {
+        !self.mentions.is_empty()
+    }
+
     /// Returns the plainer form that could pass after such a refusal, if there is one.
-    fn fallback(self, refusal: Meaning) -> Option<Form> {
+    fn fallback(self, refusal: Meaning) -> Option<Self> {
         match (refusal, self.layout) {
             // A group may forbid @all, and the code of that refusal is not published.
-            (Meaning::BadCard | Meaning::Unfamiliar, _) if self.has_mentions => {
-                Some(Form { has_mentions: false, ..self })
-            }
+            (Meaning::BadCard | Meaning::Unfamiliar, _) if self.has_mentions() => Some(Form { mentions: &[], ..self }),
             (Meaning::BadCard | Meaning::BadSize, Layout::Card) => Some(Form { layout: Layout::Text, ..self }),
             (Meaning::BadSize, Layout::Text) => Some(Form { layout: Layout::ShortText, ..self }),
-            (Meaning::BadSize, Layout::ShortText) if self.has_mentions => Some(Form { has_mentions: false, ..self }),
+            (Meaning::BadSize, Layout::ShortText) if self.has_mentions() => Some(Form { mentions: &[], ..self }),
             _ => None,
         }
     }
@@ -90,23 +92,22 @@ impl Feishu {
         if is_of_another_product {
             errors.add("url", "this is not a custom bot's URL, which has /open-apis/bot/v2/hook/ in it");
         }
+    }
 
-        let is_id =
-            |id: &String| !id.is_empty() && id.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
-        if !self.mention.values().flat_map(|ids| ids.iter()).all(is_id) {
-            errors.add("mention", "mention \"all\", or people by open id (ou_…); names and addresses do not work");
-        }
+    pub(super) fn check_people(&self, sink: &str, team: &Team, errors: &mut ValidationErrors) {
+        self.mention.check(sink, Service::Feishu, team, errors);
     }
 
     /// Sends the message in the richest form that Feishu takes. One wrong id, or an @all that the group forbids,
     /// must not cost the alert itself.
-    pub(super) async fn send(&self, message: &Message, language: Language) -> SendResult {
-        let wording = Wording::new(message, language);
-        let mut form = Form { layout: Layout::Card, has_mentions: !self.mentioned(&wording).is_empty() };
+    pub(super) async fn send(&self, message: &Message, context: SendContext<'_>) -> SendResult {
+        let wording = Wording::new(message, context.language);
+        let mentions = self.mention.of(&wording, Service::Feishu, context.team);
+        let mut form = Form { layout: Layout::Card, mentions: &mentions };
         let mut first_refusal = None;
         loop {
             let mut reply = self.post(&wording, form).await?;
-            if meaning_of(&reply) == Meaning::Unfamiliar && form.has_mentions {
+            if meaning_of(&reply) == Meaning::Unfamiliar && form.has_mentions() {
                 // The code may be a passing fault, so the mentions are not given up at the first refusal.
                 if message.is_retried_soon {
                     return Err(Setback::Unfamiliar.because(post::describe(&reply)));
@@ -131,13 +132,13 @@ impl Feishu {
         }
     }
 
-    async fn post(&self, wording: &Wording<'_>, form: Form) -> Result<Page, SendError> {
+    async fn post(&self, wording: &Wording<'_>, form: Form<'_>) -> Result<Page, SendError> {
         let headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
         post::exchange(Method::POST, &self.url, self.ca_file.as_ref(), headers, self.body(wording, form)).await
     }
 
     /// Returns the signed body of a request, with as many lines as fit.
-    fn body(&self, wording: &Wording<'_>, form: Form) -> String {
+    fn body(&self, wording: &Wording<'_>, form: Form<'_>) -> String {
         let mut room = MAX_BODY;
         let mut body = self.render(wording, form, room);
         // Escaping can double a line's size, so only the serialized whole tells what fits.
@@ -154,18 +155,17 @@ impl Feishu {
         body.to_string()
     }
 
-    fn render(&self, wording: &Wording<'_>, form: Form, room: usize) -> Value {
-        let mentioned = if form.has_mentions { self.mentioned(wording) } else { BTreeSet::new() };
+    fn render(&self, wording: &Wording<'_>, form: Form<'_>, room: usize) -> Value {
         match form.layout {
-            Layout::Card => self.card(wording, &mentioned, room),
-            Layout::Text => self.text(wording, &mentioned, TEXT_ROOM),
-            Layout::ShortText => self.text(wording, &mentioned, SHORT_TEXT_ROOM),
+            Layout::Card => self.card(wording, form.mentions, room),
+            Layout::Text => self.text(wording, form.mentions, TEXT_ROOM),
+            Layout::ShortText => self.text(wording, form.mentions, SHORT_TEXT_ROOM),
         }
     }
 
-    fn text(&self, wording: &Wording<'_>, mentioned: &BTreeSet<&String>, room: usize) -> Value {
+    fn text(&self, wording: &Wording<'_>, mentioned: &[Mention], room: usize) -> Value {
         let mut lines = vec![self.title(wording), wording.body(room, defuse)];
-        lines.extend(mentioned.iter().map(|id| format!("<at user_id=\"{id}\">{id}</at>")));
+        lines.extend(mentioned.iter().map(|Mention { id, name }| format!("<at user_id=\"{id}\">{name}</at>")));
         json!({ "msg_type": "text", "content": { "text": lines.join("\n") } })
     }
 
@@ -174,14 +174,14 @@ impl Feishu {
         format!("{} {keyword}", defuse(&wording.title())).trim_end().to_owned()
     }
 
-    fn card(&self, wording: &Wording<'_>, mentioned: &BTreeSet<&String>, room: usize) -> Value {
+    fn card(&self, wording: &Wording<'_>, mentioned: &[Mention], room: usize) -> Value {
         let mut lines = wording.lines(room, defuse);
         // Which fields the keyword rule reads is not documented, so the keyword is here as well as in the title.
         lines.extend(self.keyword.clone());
         let mut elements = vec![json!({ "tag": "div", "text": plain_text(&lines.join("\n")) })];
 
         if !mentioned.is_empty() {
-            let mentions: String = mentioned.iter().map(|id| format!("<at id={id}></at>")).collect();
+            let mentions: String = mentioned.iter().map(|Mention { id, .. }| format!("<at id={id}></at>")).collect();
             elements.push(json!({ "tag": "div", "text": { "tag": "lark_md", "content": mentions } }));
         }
 
@@ -192,11 +192,6 @@ impl Feishu {
 
         let header = json!({ "template": colour(wording.tone()), "title": plain_text(&self.title(wording)) });
         json!({ "msg_type": "interactive", "card": { "header": header, "elements": elements } })
-    }
-
-    /// Returns the ids to mention for the levels that are still open.
-    fn mentioned(&self, wording: &Wording<'_>) -> BTreeSet<&String> {
-        wording.open_levels().filter_map(|level| self.mention.get(&level)).flat_map(|ids| ids.iter()).collect()
     }
 }
 
@@ -236,7 +231,7 @@ fn report_delivery(reply: &Page, first_refusal: Option<i64>) -> String {
 mod tests {
     use super::*;
     use crate::{
-        model::Event,
+        model::{Event, Language},
         sinks::samples::{alert, message},
         testing::settings,
     };
@@ -254,8 +249,9 @@ mod tests {
         );
         for subject in ["\"\\".repeat(300), "<at id=all></at>".repeat(50), "汉".repeat(300)] {
             let message = message((0..2000).map(|n| alert(n, Event::Opened, Level::P2, &subject)));
-            let body =
-                feishu.body(&Wording::new(&message, Language::En), Form { layout: Layout::Card, has_mentions: true });
+            let wording = Wording::new(&message, Language::En);
+            let mentions = feishu.mention.of(&wording, Service::Feishu, &Team::default());
+            let body = feishu.body(&wording, Form { layout: Layout::Card, mentions: &mentions });
             assert!((10_000..20_000).contains(&body.len()), "{}", body.len());
             assert_eq!(body.matches("<at").count(), 1);
             assert_eq!(body.matches("<at id=ou_1>").count(), 1);

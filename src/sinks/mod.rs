@@ -9,6 +9,7 @@ mod feishu_reply;
 mod file;
 mod log;
 mod mail_recipients;
+mod mentions;
 mod message;
 mod named_locks;
 mod openclaw;
@@ -17,6 +18,7 @@ mod payload;
 mod post;
 #[cfg(test)]
 pub mod samples;
+mod signing;
 mod sink;
 mod smtp;
 mod splice;

@@ -40,12 +40,16 @@ fn meanwhile_json(alerts: &[Alert]) -> serde_json::Value {
 
 /// Returns what a sink's templates see. `text` is cut to `text_limit` bytes.
 pub fn template_scope(message: &Message, language: Language, text_limit: usize) -> Scope {
+    scope_with(message, &Wording::new(message, language), text_limit, defuse)
+}
+
+/// Returns the same variables, with `title` and `text` passed through `escape`.
+pub fn scope_with(message: &Message, wording: &Wording<'_>, text_limit: usize, escape: fn(&str) -> String) -> Scope {
     let zone = message.alerts.first().map_or(Zone::UTC, |alert| alert.timezone);
     let alerts = Value::from(minijinja::value::Serde(&message.alerts));
-    let wording = Wording::new(message, language);
     Scope::new(message.created_at, TimeReader::in_zone(zone))
         .with("alert", alerts.get_item_by_index(0).unwrap_or_default())
         .with("alerts", alerts)
-        .with("title", defuse(&wording.title()).into())
-        .with("text", wording.body(text_limit, defuse).into())
+        .with("title", escape(&wording.title()).into())
+        .with("text", wording.body(text_limit, escape).into())
 }

@@ -26,6 +26,7 @@ pub fn alert(incident: u32, event: Event, level: Level, subject: &str) -> Alert 
         description: None,
         runbook: None,
         timezone: crate::testing::zone("Asia/Shanghai"),
+        notify: Vec::new(),
     }
 }
 

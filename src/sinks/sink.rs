@@ -21,6 +21,7 @@ use crate::{
         setting::{List, ValidationErrors},
         text::excerpt,
     },
+    people::Team,
     time::{Span, Window},
 };
 
@@ -62,6 +63,7 @@ pub struct Sink {
     pub language: Language,
     /// The redactor of the whole configuration, for what receivers answer.
     pub secrets: Arc<Secrets>,
+    pub team: Arc<Team>,
     /// Where relative paths start.
     pub dir: Arc<Path>,
 }
@@ -106,11 +108,16 @@ impl Sink {
 
     /// Leaves in the message only the leading alerts that fit one request, and at least one.
     pub fn trim(&self, message: &mut Message) {
-        let has_panicked = catch_unwind(AssertUnwindSafe(|| self.channel.trim(message, self.language))).is_err();
+        let has_panicked = catch_unwind(AssertUnwindSafe(|| self.channel.trim(message, self.context()))).is_err();
         if has_panicked {
             // Alerts then go one at a time, so that the one at fault is parked alone.
             message.alerts.truncate(1);
         }
+    }
+
+    fn context(&self) -> SendContext<'_> {
+        let timeout = self.timeout().to_std();
+        SendContext { sink: &self.name, language: self.language, team: &self.team, dir: &self.dir, timeout }
     }
 
     /// Returns the time that one attempt may take.
@@ -131,9 +138,7 @@ impl Sink {
     /// Makes one attempt. The answer, or the cause of the failure, comes back short and without secrets.
     pub async fn send(&self, message: &Message) -> SendResult {
         let timeout = self.timeout();
-        let context =
-            SendContext { sink: &self.name, language: self.language, dir: &self.dir, timeout: timeout.to_std() };
-        let attempt = Box::pin(self.channel.send(message, context));
+        let attempt = Box::pin(self.channel.send(message, self.context()));
         let result = match tokio::time::timeout(timeout.to_std(), AssertUnwindSafe(attempt).catch_unwind()).await {
             Ok(Ok(result)) => result,
             // The message is parked, so that the sink goes on with the others.

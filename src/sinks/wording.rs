@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use serde::Serialize;
 use serde_json::Value;
 
 use super::message::Message;
 use crate::{
     model::{
-        Alert, Event, Language, Level, say,
+        Alert, Event, Language, Level, Time, say,
         text::{clip, clip_bytes, one_line},
     },
     time::show_span,
@@ -35,6 +36,7 @@ pub enum Tone {
     Resolved,
 }
 
+#[derive(Serialize)]
 pub struct Link<'a> {
     pub label: &'static str,
     pub url: &'a str,
@@ -53,6 +55,16 @@ pub struct Wording<'a> {
 /// Makes text safe for chat services, which read `<…>` as mentions and links.
 pub fn defuse(text: &str) -> String {
     text.replace('<', "＜")
+}
+
+/// Also makes text safe for services that read `@name` as a mention. An `@` inside an address or a URL stays.
+pub fn defuse_mentions(text: &str) -> String {
+    let mut defused = String::with_capacity(text.len());
+    for c in defuse(text).chars() {
+        let is_inside_word = defused.ends_with(|before: char| before.is_ascii_alphanumeric() || before == '/');
+        defused.push(if c == '@' && !is_inside_word { '＠' } else { c });
+    }
+    defused
 }
 
 fn tone_of(alert: &Alert) -> Tone {
@@ -226,6 +238,16 @@ impl<'a> Wording<'a> {
     /// Lists the levels of the incidents that are still open.
     pub fn open_levels(&self) -> impl Iterator<Item = Level> {
         self.counts.keys().filter_map(|tone| if let Tone::Open(level) = tone { Some(*level) } else { None })
+    }
+
+    /// Lists the people and rotations whom the escalations of the incidents that are still open have added.
+    pub fn notified(&self) -> BTreeSet<&'a str> {
+        let open = self.latest.iter().filter(|alert| matches!(tone_of(alert), Tone::Open(_)));
+        open.flat_map(|alert| &alert.notify).map(String::as_str).collect()
+    }
+
+    pub fn created_at(&self) -> Time {
+        self.message.created_at
     }
 
     /// Words the title. For one incident only the tag ever changes, which keeps mail clients threading.

@@ -89,7 +89,8 @@ const SELF_WATCH_KIND: &str = "self";
 pub(super) fn assemble(loader: &mut Loader<'_>, path: &Path, root: Node) -> Result<Config, Problems> {
     let (mut main, mut job_files) = main_file::read(loader, root);
     let declared_sinks = mem::take(&mut main.declared_sinks);
-    let zone = main.settings.timezone.unwrap_or_else(Zone::of_host);
+    let zone = main.settings.zone();
+    let is_team_known = main.team.is_some();
 
     // What the parser made of a broken file would only give misleading errors.
     let has_syntax_error = job_files.iter().any(|file| file.has_syntax_error);
@@ -119,6 +120,9 @@ pub(super) fn assemble(loader: &mut Loader<'_>, path: &Path, root: Node) -> Resu
         check_requested_jobs(loader, path, &declared_jobs);
         if loader.needs.everything() {
             config.warnings = links::check_routes(&parsed, &config, &declared_sinks, &mut loader.problems);
+            if is_team_known {
+                links::check_notified_people(&parsed, &mut config, &mut loader.problems);
+            }
         }
     }
     check_requested_sinks(loader, path, &declared_sinks);
@@ -137,9 +141,11 @@ fn build_config(loader: &mut Loader<'_>, path: &Path, zone: Zone, main: MainFile
         settings.digests = digests.in_zone(zone);
     }
 
+    let team = Arc::new(main.team.unwrap_or_default());
     let mut sinks = BTreeMap::new();
     for SinkSettings { name, channel, keys, dir } in main.sinks {
-        let sink = Sink { name, channel, keys, language: settings.language, secrets: secrets.clone(), dir };
+        let language = settings.language;
+        let sink = Sink { name, channel, keys, language, secrets: secrets.clone(), team: team.clone(), dir };
         sinks.insert(sink.name.clone(), Arc::new(sink));
     }
 
@@ -151,6 +157,7 @@ fn build_config(loader: &mut Loader<'_>, path: &Path, zone: Zone, main: MainFile
         settings,
         server,
         zone,
+        team,
         sinks,
         jobs: definitions.jobs,
         tasks: definitions.tasks.into_iter().map(|(name, task)| (name, Arc::new(task))).collect(),

@@ -1,19 +1,21 @@
-//! Reads what only the main file may hold: the top-level settings, `[server]`, `[review]` and the sinks.
+//! Reads what only the main file may hold: the top-level settings, `[server]`, `[review]`, the team and the sinks.
 
 use std::{path::Path, sync::Arc};
 
-use super::{job_file::JobFile, loader::Loader};
+use super::{job_file::JobFile, loader::Loader, team::TeamTables};
 use crate::{
     agents::review::Review,
     config::{
         digests::Digests,
         job, links,
         node::Node,
+        presets,
         role::Role,
         secrets,
         top::{Server, Settings},
     },
     model::setting::{Both, ValidationErrors},
+    people::Team,
     sinks::{Channel, SinkKeys},
 };
 
@@ -23,6 +25,8 @@ pub(super) struct MainFile {
     pub settings: Settings,
     pub server: Server,
     pub review: Review,
+    /// This is `None` if it is wrong or was not read, and then the names that refer to it are not checked.
+    pub team: Option<Team>,
     pub sinks: Vec<SinkSettings>,
     /// The names of all the sinks, including those that were not read.
     pub declared_sinks: Vec<String>,
@@ -38,6 +42,7 @@ pub(super) struct SinkSettings {
 /// Reads the main file's own settings. Also returns the tables of jobs in it and in the files that it includes.
 pub(super) fn read(loader: &mut Loader<'_>, mut root: Node) -> (MainFile, Vec<JobFile>) {
     let sink_tables = root.take_tables("sinks", &mut loader.problems);
+    let team_tables = TeamTables::take_from(&mut root, loader);
     let mut job_files = vec![JobFile::take_from(&mut root, &mut loader.problems)];
     let server_table = root.take("server");
     let review_table = root.take("review");
@@ -67,9 +72,12 @@ pub(super) fn read(loader: &mut Loader<'_>, mut root: Node) -> (MainFile, Vec<Jo
         if let Some(table) = review_table.filter(|_| loader.needs.review()) {
             main.review = read_review(loader, table, &main.declared_sinks);
         }
+        if loader.needs.team() {
+            main.team = team_tables.read(loader, main.settings.zone());
+        }
         for (name, mut table) in sink_tables {
             if loader.needs.sink(&name) {
-                main.sinks.extend(read_sink(loader, name, table));
+                main.sinks.extend(read_sink(loader, name, table, main.team.as_ref()));
             } else if loader.needs.any_job() {
                 secrets::collect_unread(&mut table, &mut loader.expander, &mut loader.secrets);
                 secrets::collect_url(table.get("url"), &mut loader.secrets);
@@ -99,7 +107,10 @@ fn remove_unneeded_settings(loader: &mut Loader<'_>, root: &mut Node) {
 fn read_settings(loader: &mut Loader<'_>, root: &Node) -> Settings {
     // These tables have been taken out, but a misspelling of one should still get its suggestion.
     if let Some(table) = root.table() {
-        table.known_keys.borrow_mut().extend([&JobFile::TABLES[..], &["sinks", "server", "review"]]);
+        table
+            .known_keys
+            .borrow_mut()
+            .extend([&JobFile::TABLES[..], &["sinks", "server", "review", "people", "rotations"]]);
     }
     secrets::collect(root, &mut loader.secrets);
     loader.read_checked(root, Settings::check).unwrap_or_default()
@@ -140,16 +151,20 @@ fn read_review(loader: &mut Loader<'_>, mut table: Node, declared_sinks: &[Strin
     review
 }
 
-fn read_sink(loader: &mut Loader<'_>, name: String, mut table: Node) -> Option<SinkSettings> {
+fn read_sink(loader: &mut Loader<'_>, name: String, mut table: Node, team: Option<&Team>) -> Option<SinkSettings> {
     job::check_name(&name, &table.place, &mut loader.problems);
     loader.digest("sinks", &name, &table);
     loader.expand(&mut table);
+    presets::apply_to_sink(&mut table, &mut loader.problems);
     secrets::collect(&table, &mut loader.secrets);
     secrets::collect_url(table.get("url"), &mut loader.secrets);
 
     let check = |sink: &Both<Channel, SinkKeys>, errors: &mut ValidationErrors| {
         sink.first.check(errors);
         sink.second.check(errors);
+        if let Some(team) = team {
+            sink.first.check_people(&name, team, errors);
+        }
     };
     let Both { first: channel, second: keys } = loader.read_checked(&table, check)?;
     Some(SinkSettings { name, channel, keys, dir: table.place.file.dir.clone() })

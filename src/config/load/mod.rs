@@ -7,6 +7,7 @@ mod loader;
 mod main_file;
 mod needs;
 mod recovery;
+mod team;
 
 #[cfg(test)]
 pub(super) use assemble::load_in;

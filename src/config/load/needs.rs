@@ -14,6 +14,8 @@ pub enum Needs<'a> {
     Store,
     /// What it takes to find the daemon, and `[review]`.
     Review,
+    /// People and rotations.
+    Team,
 }
 
 impl Needs<'_> {
@@ -24,7 +26,7 @@ impl Needs<'_> {
     pub(super) fn any_job(self) -> bool {
         match self {
             Needs::Everything | Needs::Jobs(_) => true,
-            Needs::Sinks(_) | Needs::Daemon | Needs::Store | Needs::Review => false,
+            Needs::Sinks(_) | Needs::Daemon | Needs::Store | Needs::Review | Needs::Team => false,
         }
     }
 
@@ -32,7 +34,7 @@ impl Needs<'_> {
         match self {
             Needs::Everything => true,
             Needs::Jobs(names) => is_selected(names, name),
-            Needs::Sinks(_) | Needs::Daemon | Needs::Store | Needs::Review => false,
+            Needs::Sinks(_) | Needs::Daemon | Needs::Store | Needs::Review | Needs::Team => false,
         }
     }
 
@@ -45,21 +47,28 @@ impl Needs<'_> {
         match self {
             Needs::Everything => true,
             Needs::Sinks(names) => is_selected(names, name),
-            Needs::Jobs(_) | Needs::Daemon | Needs::Store | Needs::Review => false,
+            Needs::Jobs(_) | Needs::Daemon | Needs::Store | Needs::Review | Needs::Team => false,
         }
     }
 
     pub(super) fn review(self) -> bool {
         match self {
             Needs::Everything | Needs::Review => true,
-            Needs::Jobs(_) | Needs::Sinks(_) | Needs::Daemon | Needs::Store => false,
+            Needs::Jobs(_) | Needs::Sinks(_) | Needs::Daemon | Needs::Store | Needs::Team => false,
+        }
+    }
+
+    pub(super) fn team(self) -> bool {
+        match self {
+            Needs::Everything | Needs::Sinks(_) | Needs::Team => true,
+            Needs::Jobs(_) | Needs::Daemon | Needs::Store | Needs::Review => false,
         }
     }
 
     pub(super) fn store(self) -> bool {
         match self {
             Needs::Everything | Needs::Jobs(_) | Needs::Store => true,
-            Needs::Sinks(_) | Needs::Daemon | Needs::Review => false,
+            Needs::Sinks(_) | Needs::Daemon | Needs::Review | Needs::Team => false,
         }
     }
 }
