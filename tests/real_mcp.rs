@@ -56,7 +56,8 @@ fn openclaw_posts_once_from_the_right_account_and_hears_of_a_false_success() {
         let daemon = site.start();
 
         let calls = |title: &str, count: usize| {
-            let mut steps = vec![Step::call("xiaohongshu__publish_content", note(title)); count];
+            let call = json!({ "id": "xiaohongshu__publish_content", "args": note(title) });
+            let mut steps = vec![Step::call("tool_call", call); count];
             steps.push(Step::say("That is all."));
             steps
         };

@@ -6,11 +6,21 @@ use serde::{Deserialize, Serialize};
 
 use crate::incidents::Silence;
 
-/// The request of an action that takes only a note for the history.
+/// The request of `POST dismissals`.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Note {
+pub struct DismissSubject {
+    pub job: String,
+    pub subject: String,
+    pub by: Option<String>,
     pub note: Option<String>,
+}
+
+/// The response of `POST dismissals`.
+#[derive(Serialize, Deserialize)]
+pub struct DismissedSubject {
+    /// The incident that has ended. Without one, it is the subject's next failure that is dismissed.
+    pub incident: Option<String>,
 }
 
 /// The response of `GET silences`.
@@ -38,6 +48,7 @@ pub struct Resend {
     /// Whether to give the undelivered alerts up instead of trying them again.
     #[serde(default)]
     pub discard: bool,
+    pub by: Option<String>,
     pub note: Option<String>,
 }
 

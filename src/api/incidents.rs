@@ -32,11 +32,16 @@ pub struct Incident {
     pub summary: String,
     pub since: String,
     pub acked: bool,
+    #[serde(default)]
+    pub acked_by: Option<String>,
     /// Nobody has been told, because of a mute window, a silence or a dependency.
     pub held: bool,
     pub flapping: bool,
     pub ended_at: Option<String>,
     pub ended_as: Option<String>,
+    /// The reason of the alert that ended it, such as `dismissed`.
+    #[serde(default)]
+    pub ended_reason: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub details: Option<Details>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -60,11 +65,13 @@ pub struct Action {
     pub name: String,
     pub target: String,
     pub note: Option<String>,
+    #[serde(default)]
+    pub by: Option<String>,
 }
 
 impl From<store::Action> for Action {
     fn from(action: store::Action) -> Action {
-        Action { at: stamp(action.at), name: action.verb, target: action.target, note: action.note }
+        Action { at: stamp(action.at), name: action.verb, target: action.target, note: action.note, by: action.by }
     }
 }
 
@@ -80,10 +87,12 @@ impl From<IncidentRecord> for Incident {
             summary: record.summary,
             since: record.since,
             acked: record.acked,
+            acked_by: record.acked_by,
             held: record.held,
             flapping: record.flapping,
             ended_at: record.ended_at,
             ended_as: record.ended_as,
+            ended_reason: record.ended_reason,
             details: None,
             deliveries: None,
             actions: None,

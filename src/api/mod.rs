@@ -15,7 +15,7 @@ mod status;
 mod tool_calls;
 mod zone;
 
-pub use actions::{CreatedSilence, Note, Resend, Resent, SilenceList};
+pub use actions::{CreatedSilence, DismissSubject, DismissedSubject, Resend, Resent, SilenceList};
 pub use client::{Answer, DaemonClient, NO_BODY, RETRY_BEGIN_FOR, Reply, SendError, segment};
 pub use error::ErrorBody;
 pub use incidents::{Action, History, Incident};
@@ -29,3 +29,6 @@ pub use runs::{
 pub use sign_in::SignInLink;
 pub use status::{DaemonStatus, InstanceStatus, JobStatus, SinkStatus, Status};
 pub use tool_calls::{CallFields, CallReceipt, ToolLookup};
+
+/// The request of an action that takes only who does it and why.
+pub use crate::incidents::Note;

@@ -54,6 +54,15 @@ impl Receipt {
         !self.verified && self.checks.iter().any(|check| check.stage == Stage::After)
     }
 
+    /// Returns the summary for someone at a shell, with the command that settles a run which needs a person.
+    pub fn summary_with_advice(&self) -> String {
+        let summary = self.summary.as_deref().unwrap_or_default();
+        match self.state {
+            RunState::NeedsHuman => format!("{summary}; it waits for `roundsman decide {}`", self.run),
+            _ => summary.to_owned(),
+        }
+    }
+
     /// Returns whether another attempt may have begun at this run's key.
     pub fn has_released_key(&self) -> bool {
         self.superseded_by.is_some()

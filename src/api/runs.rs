@@ -178,6 +178,7 @@ pub struct Recorded {
 pub struct Decide {
     pub decision: Decision,
     pub note: String,
+    pub by: Option<String>,
 }
 
 /// How a person settles a run.

@@ -33,6 +33,9 @@ pub struct JobStatus {
     pub next_run: Option<String>,
     #[serde(flatten)]
     pub tally: Tally,
+    /// How many of the subjects that fail have been dismissed.
+    #[serde(default)]
+    pub dismissed: u64,
     /// Its last run had no subject, and it is a job that should have some.
     #[serde(default)]
     pub auditing_nothing: bool,

@@ -1,6 +1,7 @@
 //! The `expect` audit: does a condition hold of what a probe returns?
 
 mod assessment;
+mod phrase;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -142,11 +143,13 @@ impl Expect {
         }
 
         let found = found.unwrap_or_default();
-        let expected = excerpt(&self.expect.to_string(), QUOTED_CONDITION_CHARS);
+        let condition = excerpt(&self.expect.to_string(), QUOTED_CONDITION_CHARS);
+        let expected = phrase::expectation(&condition, language)
+            .unwrap_or_else(|| say!(language, "expected {condition}", "预期 {condition}"));
         say!(
             language,
-            "{subject} is not as expected: {found} (expected {expected})",
-            "{subject} 不符合预期：{found}（预期 {expected}）"
+            "{subject} is not as expected: {found} ({expected})",
+            "{subject} 不符合预期：{found}（{expected}）"
         )
     }
 

@@ -237,8 +237,8 @@ impl Case<'_> {
             ),
             None => say!(
                 self.context.language,
-                "{subject} has reported no progress in {runtime} (expected {min_progress} within {slow_after})",
-                "{subject} 已运行 {runtime}，未报告任何进度（应在 {slow_after}内达到 {min_progress}）"
+                "{subject} has been running for {runtime} and has not ended (expected within {slow_after})",
+                "{subject} 已运行 {runtime}，仍未结束（应在 {slow_after}内结束）"
             ),
         };
         Some(Failure { reason: Reason::Slow, summary })

@@ -4,29 +4,16 @@ use reqwest::Method;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::{Common, Done, Exit, client::Client, output};
+use super::{CliError, Common, Done, Exit, client::Client, note::Note, output};
 use crate::{
-    api::{self, CreatedSilence, Incident, Resent},
+    api::{self, CreatedSilence, DismissSubject, DismissedSubject, Incident, Resent},
     engine::NewSilence,
     model::{Zone, text::one_line},
 };
 
-#[derive(clap::Args)]
-struct Note {
-    /// Why; it is kept in the history
-    #[arg(long, value_name = "TEXT")]
-    note: Option<String>,
-}
-
-impl From<Note> for api::Note {
-    fn from(option: Note) -> api::Note {
-        api::Note { note: option.note }
-    }
-}
-
 /// Why an argument cannot be read.
 #[derive(Debug, thiserror::Error)]
-enum ArgumentError {
+pub(super) enum ArgumentError {
     #[error("an id is a number, as `roundsman status` shows it")]
     NotAnId,
     #[error("write it as KEY=VALUE")]
@@ -38,7 +25,7 @@ fn parse_id(text: &str) -> Result<u64, ArgumentError> {
     text.trim_start_matches('#').parse().map_err(|_| ArgumentError::NotAnId)
 }
 
-fn parse_label(text: &str) -> Result<(String, String), ArgumentError> {
+pub(super) fn parse_label(text: &str) -> Result<(String, String), ArgumentError> {
     let (key, value) = text.split_once('=').ok_or(ArgumentError::NotALabel)?;
     Ok((key.to_owned(), value.to_owned()))
 }
@@ -54,7 +41,7 @@ fn print_outcome(common: &Common, json: &Value, sentence: &str) -> Done {
 }
 
 #[derive(clap::Args)]
-pub struct OnIncident {
+pub struct Ack {
     /// Its number, as `status` and alerts show it
     #[arg(value_parser = parse_id)]
     incident: u64,
@@ -62,20 +49,47 @@ pub struct OnIncident {
     note: Note,
 }
 
-impl OnIncident {
-    pub(super) async fn ack(self, common: &Common) -> Done {
-        self.run(common, "ack", "acknowledged").await
+impl Ack {
+    pub(super) async fn run(self, common: &Common) -> Done {
+        act_on_incident(common, self.incident, "ack", "acknowledged", self.note).await
     }
+}
 
-    pub(super) async fn dismiss(self, common: &Common) -> Done {
-        self.run(common, "dismiss", "dismissed").await
-    }
+async fn act_on_incident(common: &Common, id: u64, action: &str, past_tense: &str, note: Note) -> Done {
+    let path = format!("incidents/{id}/{action}");
+    let incident = Client::of_admin(common)?.post::<Incident>(&path, &api::Note::from(note)).await?;
+    print_outcome(common, &incident.json, &format!("{past_tense} incident {id}: {}", incident.value.summary))
+}
 
-    async fn run(self, common: &Common, action: &str, past_tense: &str) -> Done {
-        let id = self.incident;
-        let path = format!("incidents/{id}/{action}");
-        let incident = Client::of_admin(common)?.post::<Incident>(&path, &api::Note::from(self.note)).await?;
-        print_outcome(common, &incident.json, &format!("{past_tense} incident {id}: {}", incident.value.summary))
+#[derive(clap::Args)]
+pub struct Dismiss {
+    /// An incident's number, as `status` and alerts show it; or with SUBJECT, a job
+    #[arg(value_name = "INCIDENT|JOB")]
+    incident_or_job: String,
+    /// If it has no open incident, its first failure within 7 days is dismissed
+    subject: Option<String>,
+    #[command(flatten)]
+    note: Note,
+}
+
+impl Dismiss {
+    pub(super) async fn run(self, common: &Common) -> Done {
+        let Some(subject) = self.subject else {
+            let id = parse_id(&self.incident_or_job)
+                .map_err(|_| CliError::Usage("give an incident's number, or a job and one of its subjects".into()))?;
+            return act_on_incident(common, id, "dismiss", "dismissed", self.note).await;
+        };
+
+        let api::Note { by, note } = self.note.into();
+        let request = DismissSubject { job: self.incident_or_job, subject, by, note };
+        let dismissed = Client::of_admin(common)?.post::<DismissedSubject>("dismissals", &request).await?;
+        let sentence = match &dismissed.value.incident {
+            Some(id) => format!("dismissed incident {id}"),
+            None => {
+                format!("{} has no open incident; its first failure within 7 days will raise none", request.subject)
+            }
+        };
+        print_outcome(common, &dismissed.json, &sentence)
     }
 }
 
@@ -100,13 +114,15 @@ pub struct Silence {
 
 impl Silence {
     pub(super) async fn run(self, common: &Common) -> Done {
+        let api::Note { by, note } = self.note.into();
         let request = NewSilence {
             job: self.job,
             subject: self.subject,
             labels: self.labels.into_iter().collect(),
             from: self.from,
             duration: self.duration,
-            note: self.note.note,
+            note,
+            by,
         };
         let created = Client::of_admin(common)?.post::<CreatedSilence>("silences", &request).await?;
         let CreatedSilence { silence, warning } = created.value;
@@ -154,7 +170,8 @@ pub struct Resend {
 
 impl Resend {
     pub(super) async fn run(self, common: &Common) -> Done {
-        let request = api::Resend { sink: self.sink, discard: self.discard, note: self.note.note };
+        let api::Note { by, note } = self.note.into();
+        let request = api::Resend { sink: self.sink, discard: self.discard, by, note };
         let resent = Client::of_admin(common)?.post::<Resent>("resend", &request).await?;
 
         let alerts = output::count(resent.value.alerts as usize, "alert");

@@ -84,7 +84,8 @@ fn print_delivery(delivery: &Delivery, zone: Zone) {
 fn print_action(action: &Action, zone: Zone) {
     let time = output::time(&action.at, zone);
     let note = in_brackets(action.note.as_deref());
-    print_line(&format!("    {time}  {} {}{note}", action.name, action.target));
+    let by = action.by.as_ref().map(|name| format!(" by {name}")).unwrap_or_default();
+    print_line(&format!("    {time}  {} {}{by}{note}", action.name, action.target));
 }
 
 fn in_brackets(text: Option<&str>) -> String {

@@ -17,6 +17,7 @@ mod local_daemon;
 mod logging;
 mod manual;
 mod mcp;
+mod note;
 mod on_call;
 mod open;
 mod output;
@@ -78,9 +79,9 @@ enum Command {
     /// Show past incidents and who was told
     History(history::History),
     /// Stop an incident's reminders and escalation until its reason changes
-    Ack(actions::OnIncident),
-    /// End an incident as intended; its subject stays quiet while it fails for the same reason
-    Dismiss(actions::OnIncident),
+    Ack(actions::Ack),
+    /// End an incident as intended, or expect one; its subject stays quiet while it fails for the same reason
+    Dismiss(actions::Dismiss),
     /// Hold alerts for a time
     Silence(actions::Silence),
     /// End a silence
@@ -172,8 +173,8 @@ async fn dispatch(command: Command, common: &Common) -> Done {
         Command::Open => open::run(common).await,
         Command::OnCall(on_call) => on_call.run(common),
         Command::History(history) => history.run(common).await,
-        Command::Ack(incident) => incident.ack(common).await,
-        Command::Dismiss(incident) => incident.dismiss(common).await,
+        Command::Ack(ack) => ack.run(common).await,
+        Command::Dismiss(dismiss) => dismiss.run(common).await,
         Command::Silence(silence) => silence.run(common).await,
         Command::Unsilence(unsilence) => unsilence.run(common).await,
         Command::Resend(resend) => resend.run(common).await,

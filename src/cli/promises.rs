@@ -3,7 +3,7 @@
 use super::{
     Common, Done, Exit,
     client::{Client, segment},
-    output,
+    note, output,
 };
 use crate::{
     api::{Note, Promise, PromiseList},
@@ -25,16 +25,15 @@ enum PromiseAction {
     Done {
         /// As `roundsman promises` and alerts show it
         id: String,
-        /// Why; it is kept in the history
-        #[arg(long, value_name = "TEXT")]
-        note: Option<String>,
+        #[command(flatten)]
+        note: note::Note,
     },
 }
 
 impl Promises {
     pub(super) async fn run(self, common: &Common) -> Done {
         match self.action {
-            Some(PromiseAction::Done { id, note }) => mark_done(common, &id, note).await,
+            Some(PromiseAction::Done { id, note }) => mark_done(common, &id, note.into()).await,
             None => self.list(common).await,
         }
     }
@@ -51,9 +50,9 @@ impl Promises {
     }
 }
 
-async fn mark_done(common: &Common, id: &str, note: Option<String>) -> Done {
+async fn mark_done(common: &Common, id: &str, note: Note) -> Done {
     let path = format!("promises/{}/done", segment(id));
-    let promise = Client::of_admin(common)?.post::<Promise>(&path, &Note { note }).await?;
+    let promise = Client::of_admin(common)?.post::<Promise>(&path, &note).await?;
     if common.json {
         output::json(&promise.json);
     } else {

@@ -209,7 +209,7 @@ impl Report {
         {
             let exit = exit_for(&receipt);
             if exit != Exit::Success {
-                output::warn(output::or_dash(receipt.summary));
+                output::warn(receipt.summary_with_advice());
             }
             return Ok(exit);
         }

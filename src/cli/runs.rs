@@ -5,6 +5,7 @@ use serde::de::IgnoredAny;
 use super::{
     Common, Done, Exit,
     client::{Client, segment},
+    note::By,
     output::{self, or_dash},
 };
 use crate::{
@@ -101,12 +102,14 @@ pub struct Decide {
     /// Why; it is kept in the receipt
     #[arg(long, value_name = "TEXT")]
     note: String,
+    #[command(flatten)]
+    by: By,
 }
 
 impl Decide {
     pub(super) async fn run(self, common: &Common) -> Done {
         let path = format!("runs/{}/decide", segment(&self.run));
-        let request = api::Decide { decision: self.decision(), note: self.note };
+        let request = api::Decide { decision: self.decision(), note: self.note, by: self.by.name() };
         let receipt = Client::of_admin(common)?.post::<Receipt>(&path, &request).await?;
 
         if common.json {

@@ -8,7 +8,7 @@ use super::{
 use crate::{
     api::{Incident, InstanceStatus, JobStatus, SinkStatus, Status},
     config::TASK_KIND,
-    incidents::Silence,
+    incidents::{DISMISSED, Silence},
     model::{Zone, text::one_line},
 };
 
@@ -40,16 +40,17 @@ fn is_unknown(job: &JobStatus) -> bool {
 pub(super) fn incident_state(incident: &Incident) -> String {
     let mut words = Vec::new();
     if let Some(ended_as) = &incident.ended_as {
-        words.push(ended_as.as_str());
+        let is_dismissed = incident.ended_reason.as_deref() == Some(DISMISSED);
+        words.push(if is_dismissed { DISMISSED.into() } else { ended_as.clone() });
     }
     if incident.acked {
-        words.push("acked");
+        words.push(incident.acked_by.as_ref().map_or("acked".into(), |name| format!("acked by {name}")));
     }
     if incident.held {
-        words.push("held");
+        words.push("held".into());
     }
     if incident.flapping {
-        words.push("flapping");
+        words.push("flapping".into());
     }
     if words.is_empty() { "open".into() } else { words.join(", ") }
 }

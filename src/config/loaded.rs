@@ -76,6 +76,13 @@ impl Config {
         }
     }
 
+    /// Returns the full name of a job that a person has named, which for a task may lack the prefix `tasks.`.
+    pub fn job_name(&self, given: &str) -> String {
+        let as_task = JobId::Task(given).to_string();
+        let is_known = |name: &str| self.profile(name).is_some() || self.disabled.contains_key(name);
+        if !is_known(given) && is_known(&as_task) { as_task } else { given.to_owned() }
+    }
+
     /// Lists the profiles of the enabled jobs and tasks, and roundsman's own.
     pub fn profiles(&self) -> impl Iterator<Item = &Arc<Profile>> {
         let of_jobs = self.jobs.values().map(|job| &job.profile);

@@ -139,6 +139,8 @@ pub struct Server {
     pub listen: Listen,
     /// Where people reach the status page, for links in alerts.
     pub public_url: Option<String>,
+    /// Links in alerts open and acknowledge their incidents with no sign-in. Whoever has a link can use it.
+    pub ack_links: bool,
     /// Does everything. Default: generated into the state folder.
     pub admin_token: Option<Secret>,
     /// Reads everything and changes nothing. Default: generated into the state folder.
@@ -157,6 +159,8 @@ impl Server {
         if let Some(Err(cause)) = self.public_url.as_deref().map(parse_web_url) {
             errors.add("public_url", format!("`public_url` {cause}"));
         }
+
+        errors.add_if(self.ack_links && self.public_url.is_none(), "ack_links", "`ack_links` needs `public_url`");
 
         let mut earlier_tokens = Vec::new();
         for role in Role::ALL {

@@ -1,15 +1,15 @@
 //! What on-call can do: ack, dismiss, silence, unsilence and resend.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, ops::RangeInclusive, sync::Arc};
 
 use chrono::{SubsecRound, TimeDelta};
 use serde::{Deserialize, Serialize};
 
-use super::Engine;
+use super::{Engine, JobTransaction};
 use crate::{
     audits::Past,
-    config::Config,
-    incidents::{Change, IncidentContext, JobState, Silence},
+    config::{Config, Profile},
+    incidents::{JobState, Note, Silence},
     model::{
         Labels, Time,
         text::{did_you_mean, excerpt, suggest},
@@ -19,6 +19,8 @@ use crate::{
 };
 
 const LONGEST_SILENCE: Span = Span::hours(366 * 24);
+/// A silence that differs from one in force by less than this is a repeat of it, as from a double tap.
+const SAME_SILENCE_WITHIN: TimeDelta = TimeDelta::seconds(30);
 /// How many subjects are searched for one that is spelled like an unknown one. A job may have a million.
 const SUBJECTS_COMPARED: usize = 10_000;
 
@@ -55,66 +57,147 @@ pub struct NewSilence {
     #[serde(rename = "for")]
     pub duration: String,
     pub note: Option<String>,
+    pub by: Option<String>,
+}
+
+/// What came of dismissing a subject.
+pub enum Dismissed {
+    Incident(i64),
+    /// The subject has no open incident, so its next failure is dismissed.
+    InAdvance,
 }
 
 impl Engine {
-    /// Makes the history's entry for something that a person did just now.
-    pub(super) fn action(&self, verb: &str, target: String, note: Option<&str>) -> Action {
-        let note = note.map(|note| excerpt(&self.config().secrets.redact(note), 500));
-        Action { at: time::now(), verb: verb.into(), target, note: note.filter(|note| !note.is_empty()) }
-    }
-
-    pub async fn ack(&self, incident: i64, note: Option<&str>) -> Result<(), ActionError> {
-        let action = self.action("ack", format!("incident {incident}"), note);
-        self.act_on(incident, &action, |job_state, context| job_state.ack(incident, context)).await
-    }
-
-    pub async fn dismiss(&self, incident: i64, note: Option<&str>) -> Result<(), ActionError> {
-        let action = self.action("dismiss", format!("incident {incident}"), note);
-        let note = action.note.as_deref();
-        self.act_on(incident, &action, |job_state, context| job_state.dismiss(incident, note, context)).await
-    }
-
-    /// Changes an open incident, and records the action. `change` returns `None` if the incident is not open.
-    async fn act_on(
-        &self,
-        incident: i64,
-        action: &Action,
-        change: impl FnOnce(&mut JobState, &IncidentContext<'_>) -> Option<Vec<Change>>,
-    ) -> Result<(), ActionError> {
-        let query = IncidentQuery { id: Some(incident), ..IncidentQuery::default() };
-        let Some(found) = self.store.incidents(query).await?.pop() else {
-            return Err(ActionError::NotFound(format!("there is no incident {incident}")));
+    /// Makes a note fit to store. A person's table gives way to their name.
+    pub fn clean_note(&self, note: &Note) -> Note {
+        let config = self.config();
+        let clean = |text: &str, max_chars| {
+            Some(excerpt(&config.secrets.redact(text), max_chars)).filter(|text| !text.is_empty())
         };
-        let job: Arc<str> = found.job.into();
-        let already_ended = || ActionError::Conflict(format!("incident {incident} has already ended"));
-
-        let mut transaction = self.begin(&job).await;
-        // The incidents of a job that was removed have been ended with it.
-        let profile = transaction.config.profile(&job).cloned().ok_or_else(already_ended)?;
-        let is_open = transaction.apply(&profile, 0, change);
-        if !is_open {
-            return Err(already_ended());
+        Note {
+            by: note.by.as_deref().and_then(|by| clean(config.team.name_of(by.trim().trim_start_matches('@')), 80)),
+            note: note.note.as_deref().and_then(|note| clean(note, 500)),
         }
-        transaction.write.action(Some(incident), action);
-        Ok(transaction.commit(&profile, None).await?)
+    }
+
+    /// Makes the history's entry for something that a person did just now.
+    pub fn action(&self, verb: &str, target: String, note: &Note) -> Action {
+        let Note { by, note } = self.clean_note(note);
+        Action { at: time::now(), verb: verb.into(), target, by, note }
+    }
+
+    pub async fn ack(&self, incident: i64, note: &Note) -> Result<(), ActionError> {
+        let job = self.job_of_incident(incident).await?;
+        let open = self.ack_in_job(&job, &[incident..=incident], note).await?;
+        if open == 0 { Err(already_ended(incident)) } else { Ok(()) }
+    }
+
+    /// Acknowledges those of some incidents that are still open.
+    pub async fn ack_all(&self, incidents: &[RangeInclusive<i64>], note: &Note) -> Result<(), ActionError> {
+        let query = IncidentQuery { ids: Some(incidents), open: true, ..IncidentQuery::default() };
+        let jobs: BTreeSet<String> = self.store.incidents(query).await?.into_iter().map(|open| open.job).collect();
+        for job in jobs {
+            self.ack_in_job(&job.into(), incidents, note).await?;
+        }
+        Ok(())
+    }
+
+    /// Returns how many of the incidents are open in the job.
+    async fn ack_in_job(
+        &self,
+        job: &Arc<str>,
+        incidents: &[RangeInclusive<i64>],
+        note: &Note,
+    ) -> Result<usize, ActionError> {
+        let note = self.clean_note(note);
+        let mut transaction = self.begin(job).await;
+        // The incidents of a job that was removed have been ended with it.
+        let Some(profile) = transaction.config.profile(job).cloned() else { return Ok(0) };
+
+        let mut acked = Default::default();
+        transaction.apply(&profile, 0, |job_state, context| {
+            acked = job_state.ack(|id| incidents.iter().any(|range| range.contains(&id)), &note, context);
+            Some(std::mem::take(&mut acked.changes))
+        });
+        for incident in acked.new {
+            transaction.write.action(Some(incident), &self.action("ack", format!("incident {incident}"), &note));
+        }
+        transaction.commit(&profile, None).await?;
+        Ok(acked.open)
+    }
+
+    pub async fn dismiss(&self, incident: i64, note: &Note) -> Result<(), ActionError> {
+        let job = self.job_of_incident(incident).await?;
+        let transaction = self.begin(&job).await;
+        let profile = transaction.config.profile(&job).cloned().ok_or_else(|| already_ended(incident))?;
+        self.dismiss_open(transaction, &profile, incident, note).await
+    }
+
+    /// Dismisses a subject's open incident or, if it has none, the failure that it is about to have.
+    pub async fn dismiss_subject(&self, job: &str, subject: &str, note: &Note) -> Result<Dismissed, ActionError> {
+        let config = self.config();
+        let profile = config.profile(&config.job_name(job)).ok_or_else(|| no_such_job(job, &config))?;
+        let mut transaction = self.begin(&profile.name).await;
+        if let Some(incident) = transaction.job_state().open_id(subject) {
+            self.dismiss_open(transaction, profile, incident, note).await?;
+            return Ok(Dismissed::Incident(incident));
+        }
+
+        let note = self.clean_note(note);
+        let is_known =
+            transaction.apply(profile, 0, |job_state, context| job_state.dismiss_in_advance(subject, &note, context));
+        if !is_known {
+            return Err(ActionError::NotFound(no_such_subject(&profile.name, subject, transaction.job_state())));
+        }
+        transaction.write.action(None, &self.action("dismiss", format!("{}/{subject}", profile.name), &note));
+        transaction.commit(profile, None).await?;
+        Ok(Dismissed::InAdvance)
+    }
+
+    async fn dismiss_open(
+        &self,
+        mut transaction: JobTransaction<'_>,
+        profile: &Profile,
+        incident: i64,
+        note: &Note,
+    ) -> Result<(), ActionError> {
+        let note = self.clean_note(note);
+        let is_open = transaction.apply(profile, 0, |job_state, context| job_state.dismiss(incident, &note, context));
+        if !is_open {
+            return Err(already_ended(incident));
+        }
+        transaction.write.action(Some(incident), &self.action("dismiss", format!("incident {incident}"), &note));
+        Ok(transaction.commit(profile, None).await?)
+    }
+
+    async fn job_of_incident(&self, incident: i64) -> Result<Arc<str>, ActionError> {
+        let query = IncidentQuery { ids: Some(&[incident..=incident]), ..IncidentQuery::default() };
+        match self.store.incidents(query).await?.pop() {
+            Some(found) => Ok(found.job.into()),
+            None => Err(ActionError::NotFound(format!("there is no incident {incident}"))),
+        }
     }
 
     pub async fn silence(&self, request: NewSilence) -> Result<Silence, ActionError> {
         let config = self.config();
         let duration = request.checked_duration()?;
-        let mut silence = request.to_silence(duration, &config, time::now())?;
+        let note = self.clean_note(&Note { by: request.by.clone(), note: request.note.clone() });
+        let mut silence = request.to_silence(duration, note.clone(), &config, time::now())?;
         check_silence_matches_a_job(&silence, &config)?;
 
+        let _one_at_a_time = self.silencing.lock().await;
+        self.reread_silences().await?;
+        if let Some(earlier) = self.silences().into_iter().find(|earlier| is_repeat(earlier, &silence)) {
+            return Ok(earlier);
+        }
+
         let id = self.store.new_ids(Counter::Silence, 1).await?;
-        let target = format!("silence {id}: {} for {duration}", silence.describe());
-        let action = self.action("silence", target, request.note.as_deref());
         silence.id = id.to_string();
-        silence.note.clone_from(&action.note);
+        let target = format!("silence {id}: {} for {duration}", silence.describe());
 
         let mut write = Write::default();
         write.silence(id, &silence);
-        write.action(None, &action);
+        write.action(None, &self.action("silence", target, &note));
         self.store.write(write).await?;
         self.reread_silences().await?;
         Ok(silence)
@@ -127,15 +210,11 @@ impl Engine {
         let subject = silence.subject.as_deref()?;
         let cached_job = self.cached_job(job);
         let job_state = cached_job.job_state.lock().await;
-        let known_subjects = || job_state.subjects().map(|(subject, _)| subject);
-        if known_subjects().any(|known| known == subject) {
-            return None;
-        }
-        let suggestion = did_you_mean(subject, known_subjects().take(SUBJECTS_COMPARED));
-        Some(format!("`{job}` has no subject `{subject}` so far{suggestion}"))
+        let is_known = job_state.subjects().any(|(known, _)| known == subject);
+        (!is_known).then(|| no_such_subject(job, subject, &job_state))
     }
 
-    pub async fn unsilence(&self, id: i64, note: Option<&str>) -> Result<Silence, ActionError> {
+    pub async fn unsilence(&self, id: i64, note: &Note) -> Result<Silence, ActionError> {
         self.reread_silences().await?;
         let found = self.silences().into_iter().find(|silence| silence.id == id.to_string());
         let silence = found.ok_or_else(|| ActionError::NotFound(format!("there is no silence {id}, or it is over")))?;
@@ -149,7 +228,7 @@ impl Engine {
 
     /// Sends again, or with `discard` gives up, the alerts that wait for one sink or for all.
     /// Returns how many alerts that is.
-    pub async fn resend(&self, sink: Option<&str>, discard: bool, note: Option<&str>) -> Result<i64, ActionError> {
+    pub async fn resend(&self, sink: Option<&str>, discard: bool, note: &Note) -> Result<i64, ActionError> {
         let config = self.config();
         let backlogs = self.store.backlogs().await?;
         let configured = config.sinks.keys().map(String::as_str);
@@ -190,6 +269,30 @@ impl Engine {
     }
 }
 
+fn already_ended(incident: i64) -> ActionError {
+    ActionError::Conflict(format!("incident {incident} has already ended"))
+}
+
+fn no_such_job(job: &str, config: &Config) -> ActionError {
+    let suggestion = suggest(job, config.profiles().map(|profile| &*profile.name));
+    ActionError::NotFound(format!("no job `{job}`{suggestion}"))
+}
+
+fn no_such_subject(job: &str, subject: &str, job_state: &JobState) -> String {
+    let suggestion = did_you_mean(subject, job_state.subjects().map(|(known, _)| known).take(SUBJECTS_COMPARED));
+    format!("`{job}` has no subject `{subject}` so far{suggestion}")
+}
+
+fn is_repeat(earlier: &Silence, new: &Silence) -> bool {
+    let is_alike =
+        *earlier == Silence { id: earlier.id.clone(), from: earlier.from, until: earlier.until, ..new.clone() };
+    let shift = new.from - earlier.from;
+    let is_as_long = ((new.until - earlier.until) - shift).abs() <= TimeDelta::seconds(1);
+    // A short silence that is renewed must not end early.
+    let is_long = new.until - new.from >= SAME_SILENCE_WITHIN * 20;
+    is_alike && is_as_long && is_long && shift.abs() < SAME_SILENCE_WITHIN
+}
+
 impl NewSilence {
     fn checked_duration(&self) -> Result<Span, ActionError> {
         let duration = self.duration.parse::<Span>().map_err(|error| ActionError::Invalid(error.to_string()))?;
@@ -200,8 +303,8 @@ impl NewSilence {
         Ok(duration)
     }
 
-    /// The silence that is asked for, still without its id and note.
-    fn to_silence(&self, duration: Span, config: &Config, now: Time) -> Result<Silence, ActionError> {
+    /// The silence that is asked for, still without its id.
+    fn to_silence(&self, duration: Span, note: Note, config: &Config, now: Time) -> Result<Silence, ActionError> {
         // Silences are stored in whole seconds.
         let now = now.trunc_subsecs(0);
         let from = self.from.as_deref().map(|text| read_start(text, config)).transpose()?;
@@ -216,12 +319,13 @@ impl NewSilence {
         }
         Ok(Silence {
             id: String::new(),
-            job: self.job.clone(),
+            job: self.job.as_deref().map(|job| config.job_name(job)),
             subject: self.subject.clone(),
             labels: self.labels.clone(),
             from: from.unwrap_or(now),
             until,
-            note: None,
+            note: note.note,
+            by: note.by,
         })
     }
 }
@@ -240,8 +344,7 @@ fn check_silence_matches_a_job(silence: &Silence, config: &Config) -> Result<(),
     if let Some(job) = &silence.job
         && config.profile(job).is_none()
     {
-        let suggestion = suggest(job, config.profiles().map(|profile| &*profile.name));
-        return Err(ActionError::NotFound(format!("no job `{job}`{suggestion}")));
+        return Err(no_such_job(job, config));
     }
     if !silence.labels.is_empty() && !config.profiles().any(|profile| silence.covers(&profile.name, &profile.labels)) {
         return Err(ActionError::NotFound("no job has those labels".into()));

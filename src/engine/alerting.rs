@@ -124,5 +124,6 @@ pub fn alert_of(notice: &Notice, subject: Option<&str>, profile: &Profile, confi
         runbook: profile.runbook.clone(),
         timezone: profile.zone,
         notify: notice.notify.clone(),
+        by: notice.by.clone(),
     }
 }

@@ -21,7 +21,7 @@ mod state;
 mod transaction;
 mod upkeep;
 
-pub use actions::{ActionError, NewSilence};
+pub use actions::{ActionError, Dismissed, NewSilence};
 pub use alerting::alert_of;
 pub use cluster::{Agreement, ClusterUpdate, ClusterView, Renewer};
 pub use loops::{Loop, LoopWatch, StoppedLoop};

@@ -6,6 +6,7 @@ use super::{ActionError, Engine, audit};
 use crate::{
     audits::{FollowUp, Memory, Past, Progress, Promise},
     config::Job,
+    incidents::Note,
     model::{JobKind, text::clip},
 };
 
@@ -42,7 +43,7 @@ impl Engine {
     }
 
     /// Marks a promise as followed up, in every job that has it.
-    pub async fn close_promise(&self, id: &str, note: Option<&str>) -> Result<ListedPromise, ActionError> {
+    pub async fn close_promise(&self, id: &str, note: &Note) -> Result<ListedPromise, ActionError> {
         let mut closed = None;
         for mut listed in self.promises().await? {
             if listed.id == id {
@@ -56,7 +57,7 @@ impl Engine {
     }
 
     /// Records in one job that a person has closed the promise, unless it is closed already.
-    async fn mark_done(&self, listed: &mut ListedPromise, note: Option<&str>) -> Result<(), ActionError> {
+    async fn mark_done(&self, listed: &mut ListedPromise, note: &Note) -> Result<(), ActionError> {
         let ListedPromise { job, id, promise, .. } = listed;
         let profile = &job.profile;
         let mut transaction = self.begin(&profile.name).await;

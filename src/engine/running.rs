@@ -119,6 +119,7 @@ impl Engine {
             retry_at: transaction.job_state().retry_at(run.tally, &profile.policy, now, next_run),
             lag: (run.started_at - slot.due).max(TimeDelta::zero()),
             tally: run.tally,
+            dismissed: 0,
         };
         transaction.write.run(&profile.name, record.runs, &run);
         transaction.commit(profile, Some(record)).await.is_ok()

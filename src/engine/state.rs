@@ -31,6 +31,8 @@ pub struct Engine {
     pub(super) holds: Mutex<Holds>,
     /// Held while silences are read from the store, so that an older list never replaces a newer one.
     reading_silences: tokio::sync::Mutex<()>,
+    /// Held while a silence is made, so that a repeat of the request finds it.
+    pub(super) silencing: tokio::sync::Mutex<()>,
     /// Held while renames are carried out, so that those of an older configuration never follow a newer one.
     pub(super) renaming: tokio::sync::Mutex<()>,
     pub(super) membership: Mutex<Membership>,
@@ -50,6 +52,7 @@ impl Engine {
             cached_jobs: Mutex::default(),
             loops: Loops::default(),
             reading_silences: tokio::sync::Mutex::default(),
+            silencing: tokio::sync::Mutex::default(),
             renaming: tokio::sync::Mutex::default(),
             membership: Mutex::default(),
         };

@@ -144,6 +144,7 @@ impl JobTransaction<'_> {
 
     /// Stores the changes, and `record` if the job has a new one. A failure is logged here.
     pub async fn commit(mut self, profile: &Profile, record: Option<JobRecord>) -> anyhow::Result<()> {
+        let record = self.with_dismissed_count(record);
         let mut sinks_to_wake = BTreeSet::new();
         let stored = self.store_all(profile, record, &mut sinks_to_wake).await;
         match &stored {
@@ -158,6 +159,17 @@ impl JobTransaction<'_> {
             self.engine.outbox.wake(sink);
         }
         stored
+    }
+
+    /// Returns the record to store, with its count of dismissed subjects brought up to date.
+    fn with_dismissed_count(&self, new_record: Option<JobRecord>) -> Option<JobRecord> {
+        if new_record.is_none() && self.changes.is_empty() {
+            return None;
+        }
+        let is_new = new_record.is_some();
+        let record = new_record.unwrap_or_else(|| self.cached_job.record());
+        let dismissed = if record.tally.fail > 0 { self.job_state.dismissed_failures() } else { 0 };
+        (is_new || dismissed != record.dismissed).then_some(JobRecord { dismissed, ..record })
     }
 
     async fn store_all(

@@ -11,7 +11,7 @@ use super::{alerting::Alerting, audit, holds::Holds};
 use crate::{
     config::{Config, Job, tests::load_text},
     formats::Rows,
-    incidents::{Change, IncidentContext, JobState, ProvisionalIds},
+    incidents::{Change, IncidentContext, JobState, Note, ProvisionalIds},
     model::{Alert, Time},
     testing::{at, value},
 };
@@ -116,7 +116,7 @@ fn a_week_of_nightly_backups() {
             week.run(&successes.map(|(name, days)| (name, last_success(days))));
         }
         if now == ack_at {
-            week.apply(|job_state, context| job_state.ack(2, context).unwrap());
+            week.apply(|job_state, context| job_state.ack(|id| id == 2, &Note::default(), context).changes);
         }
         week.send_what_is_due();
     }
@@ -129,6 +129,7 @@ fn a_week_of_nightly_backups() {
             "Tue 22:00 #1 db reminder P1 -> pager",
             "Wed 02:00 #1 db resolved P1 -> chat+pager",
             "Sat 09:00 #2 files opened P2 -> chat",
+            "Sat 10:15 #2 files acked P2 -> chat",
             "Sun 02:00 #2 files resolved P2 -> chat",
         ]
     );

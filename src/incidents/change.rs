@@ -1,7 +1,7 @@
 //! What happened to one subject, in the form in which it is stored.
 
 use super::{Evidence, Notice, OpenIncident, SubjectState};
-use crate::model::{Event, Finding};
+use crate::model::{Event, Finding, Reason};
 
 /// The key under which the state of the job as a whole is kept. No subject's id is empty.
 pub const WHOLE_JOB: &str = "";
@@ -34,6 +34,7 @@ pub struct EndedIncident {
     pub incident: OpenIncident,
     /// How it ended.
     pub event: Event,
+    pub reason: Reason,
 }
 
 impl Change {
@@ -49,10 +50,11 @@ impl Change {
     /// Records the end of an incident.
     /// Holds do not apply: whoever was told that the incident opened must be told that it is over.
     pub(super) fn end_incident(&mut self, incident: OpenIncident, event: Event, evidence: Evidence) {
+        let reason = evidence.reason.clone();
         if !incident.audience.is_empty() {
             self.notice = Some(Box::new(Notice::to_audience(&incident, event, evidence)));
         }
-        self.ended = Some(Box::new(EndedIncident { incident, event }));
+        self.ended = Some(Box::new(EndedIncident { incident, event, reason }));
     }
 
     /// Records that an incident ended without a recovery.

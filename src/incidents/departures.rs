@@ -109,7 +109,8 @@ fn depart(subject: String, mut state: SubjectState, outcome: &Outcome, context: 
     let summary = departure.summary(&subject, context.language);
     let is_expected = departure == Departure::Renamed
         || state.memory.leaves_when_done(context.now)
-        || state.incident.phase == Phase::Dismissed;
+        || state.incident.phase == Phase::Dismissed
+        || state.incident.awaits_failure(context.now);
 
     let mut incident = state.incident.end();
     // For some kinds a subject that vanishes is itself trouble, so on-call hears of it even with no incident open.

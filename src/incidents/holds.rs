@@ -18,6 +18,8 @@ pub struct Silence {
     #[serde(serialize_with = "serialize_stamp")]
     pub until: Time,
     pub note: Option<String>,
+    #[serde(default)]
+    pub by: Option<String>,
 }
 
 impl Silence {

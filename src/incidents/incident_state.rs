@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Evidence, OpenIncident, open_incident::Failure};
+use super::{Evidence, Note, OpenIncident, open_incident::Failure};
 use crate::model::{Level, Reason, Time};
 
 /// A subject flaps when it switches between pass and fail `FLAP_SWITCHES` times within `FLAP_RUNS` runs.
@@ -32,6 +32,15 @@ pub enum Phase {
     Dismissed,
 }
 
+/// A person's word that a subject's failure is intended.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Dismissal {
+    pub at: Time,
+    pub note: Note,
+    /// This is set while the failure has yet to come. The first one before this time is dismissed, whatever its reason.
+    pub awaits_failure_until: Option<Time>,
+}
+
 /// A subject's phase, and enough of its past to notice flapping.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -41,6 +50,8 @@ pub struct IncidentState {
     /// The reasons that have been dismissed since the subject last passed.
     #[serde(skip_serializing_if = "is_default")]
     dismissed_reasons: Box<[Reason]>,
+    #[serde(skip_serializing_if = "is_default")]
+    dismissal: Option<Box<Dismissal>>,
     /// One bit for each recent run, the newest lowest. A bit is set if that run's verdict differed from the one before.
     #[serde(skip_serializing_if = "is_default")]
     switches: u32,
@@ -70,6 +81,15 @@ impl IncidentState {
         Some(&self.last_failure.as_ref()?.reason)
     }
 
+    /// The dismissal that keeps the subject quiet now, or that waits for its failure.
+    pub fn dismissal(&self, now: Time) -> Option<&Dismissal> {
+        self.dismissal.as_deref().filter(|_| self.phase == Phase::Dismissed || self.awaits_failure(now))
+    }
+
+    pub fn awaits_failure(&self, now: Time) -> bool {
+        self.dismissal.as_ref().and_then(|dismissal| dismissal.awaits_failure_until).is_some_and(|until| now < until)
+    }
+
     /// Whether one more pass would change nothing.
     pub fn is_settled(&self) -> bool {
         self.phase == Phase::Clear && self.switches == 0 && self.was_failing == Some(false)
@@ -90,6 +110,14 @@ impl IncidentState {
 
     /// Takes in a failed run, which may open an incident.
     pub fn fail(&mut self, failure: Failure, now: Time, new_id: impl FnOnce() -> i64) {
+        if self.open().is_none()
+            && self.awaits_failure(now)
+            && let Some(dismissal) = &mut self.dismissal
+        {
+            dismissal.awaits_failure_until = None;
+            self.dismissed_reasons =
+                [&self.dismissed_reasons[..], std::slice::from_ref(&failure.evidence.reason)].concat().into();
+        }
         if self.open().is_none() && self.dismissed_reasons.contains(&failure.evidence.reason) {
             self.phase = Phase::Dismissed;
             return;
@@ -154,16 +182,25 @@ impl IncidentState {
     /// Clears the subject, and returns the incident that was open.
     pub fn end(&mut self) -> Option<OpenIncident> {
         self.dismissed_reasons = Box::default();
+        self.dismissal.take_if(|dismissal| dismissal.awaits_failure_until.is_none());
         if let Phase::Open(open) = std::mem::take(&mut self.phase) { Some(*open) } else { None }
     }
 
     /// Ends the open incident as intended, and returns it. Its runs no longer count towards flapping.
-    pub fn dismiss(&mut self) -> Option<OpenIncident> {
+    pub fn dismiss(&mut self, dismissal: Dismissal) -> Option<OpenIncident> {
         let mut reasons = self.dismissed_reasons.to_vec();
         let open = self.end()?;
         reasons.push(open.evidence.reason.clone());
-        *self =
-            IncidentState { phase: Phase::Dismissed, dismissed_reasons: reasons.into(), ..IncidentState::default() };
+        *self = IncidentState {
+            phase: Phase::Dismissed,
+            dismissed_reasons: reasons.into(),
+            dismissal: Some(Box::new(dismissal)),
+            ..IncidentState::default()
+        };
         Some(open)
+    }
+
+    pub fn dismiss_in_advance(&mut self, dismissal: Dismissal) {
+        self.dismissal = Some(Box::new(dismissal));
     }
 }

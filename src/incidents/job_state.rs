@@ -87,38 +87,6 @@ impl JobState {
         due.into_iter().filter_map(|(_, key)| self.edit(key, context, |_, _| {})).collect()
     }
 
-    /// Stops an incident's reminders and escalation. Returns `None` if the incident is not open.
-    pub fn ack(&mut self, incident: i64, context: &IncidentContext<'_>) -> Option<Vec<Change>> {
-        let key = self.key_of_incident(incident)?;
-        let change = self.edit(key, context, |state, _| {
-            if let Some(open) = state.incident.open_mut() {
-                open.acked = true;
-            }
-        });
-        Some(Vec::from_iter(change))
-    }
-
-    /// Ends an incident because its failure is intended. Returns `None` if the incident is not open.
-    pub fn dismiss(&mut self, incident: i64, note: Option<&str>, context: &IncidentContext<'_>) -> Option<Vec<Change>> {
-        let key = self.key_of_incident(incident)?;
-        let name = subject_of(&key).unwrap_or(context.job);
-        let note = match note {
-            Some(note) => say!(context.language, ": {note}", "：{note}"),
-            None => String::new(),
-        };
-        let summary = say!(
-            context.language,
-            "{name} was dismissed as intended{note}",
-            "{name} 已被标记为预期情况，不再告警{note}"
-        );
-        let change = self.edit(key, context, |state, change| {
-            if let Some(incident) = state.incident.dismiss() {
-                change.drop_incident(incident, "dismissed", summary);
-            }
-        });
-        Some(Vec::from_iter(change))
-    }
-
     /// Ends every incident and forgets every subject, because the job was removed or disabled.
     pub fn retire(&mut self, context: &IncidentContext<'_>) -> Vec<Change> {
         let job = context.job;
@@ -232,13 +200,8 @@ impl JobState {
         self.states.get(subject)?.waiting_since
     }
 
-    fn open_incidents(&self) -> impl Iterator<Item = (&str, &OpenIncident)> {
+    pub(super) fn open_incidents(&self) -> impl Iterator<Item = (&str, &OpenIncident)> {
         self.states.iter().filter_map(|(key, state)| Some((&**key, state.open()?)))
-    }
-
-    fn key_of_incident(&self, incident: i64) -> Option<String> {
-        let (key, _) = self.open_incidents().find(|(_, open)| open.id == incident)?;
-        Some(key.to_owned())
     }
 }
 

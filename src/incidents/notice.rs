@@ -19,12 +19,14 @@ pub struct Notice {
     pub sinks: Vec<(String, bool)>,
     /// The people and rotations whom the escalation has added.
     pub notify: Vec<String>,
+    /// Who has done what the notice tells of.
+    pub by: Option<String>,
 }
 
 impl Notice {
     /// Makes a notice that comes from no stored incident, and so has no sinks yet.
     pub fn standalone(incident: i64, event: Event, level: Level, since: Time, evidence: Evidence) -> Notice {
-        Notice { incident, event, level, since, evidence, sinks: Vec::new(), notify: Vec::new() }
+        Notice { incident, event, level, since, evidence, sinks: Vec::new(), notify: Vec::new(), by: None }
     }
 
     fn new(incident: &OpenIncident, event: Event, evidence: Evidence, sinks: Vec<(String, bool)>) -> Notice {

@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Evidence, IncidentContext, Policy, Recipient, policy::EscalationStep, recipients::awaits_hours};
+use super::{Evidence, IncidentContext, Note, Policy, Recipient, policy::EscalationStep, recipients::awaits_hours};
 use crate::model::{Event, Level, Time, Verdict};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -18,6 +18,12 @@ pub struct OpenIncident {
     pub(super) passes: u32,
     pub flapping: bool,
     pub acked: bool,
+    /// Who has acknowledged it, and what they said.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ack: Option<Note>,
+    /// How long on-call took to acknowledge it the first time, in milliseconds from when they could know of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ack_wait_ms: Option<i64>,
     /// Whether a step of the escalation has raised the level.
     escalated: bool,
     /// The people and rotations whom the escalation has added, each with its `@`.
@@ -88,6 +94,8 @@ impl OpenIncident {
             passes: 0,
             flapping: false,
             acked: false,
+            ack: None,
+            ack_wait_ms: None,
             escalated: false,
             notified: Vec::new(),
             told: None,
@@ -95,6 +103,15 @@ impl OpenIncident {
             audience: Vec::new(),
             may_be_acted_on: false,
         }
+    }
+
+    /// Notes an acknowledgement, and returns the one that stood until now.
+    pub(super) fn acknowledge(&mut self, note: &Note, now: Time) -> Option<Note> {
+        if let Some(told) = self.told {
+            self.ack_wait_ms.get_or_insert((now - told.unacked_since).num_milliseconds().max(0));
+        }
+        self.acked = true;
+        self.ack.replace(note.clone())
     }
 
     pub(super) fn start_flapping(&mut self) {
@@ -295,7 +312,10 @@ impl OpenIncident {
 
         // An acknowledgement was for the trouble as it then was, so a change cancels it.
         let cancels_ack = event == Event::Changed && self.acked;
-        self.acked &= !cancels_ack;
+        if cancels_ack {
+            self.acked = false;
+            self.ack = None;
+        }
         self.untold_event = None;
         self.told = Some(match self.told {
             // The outbox keeps only the newest of the reminders that wait, so they need not stop.

@@ -5,9 +5,9 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    IncidentContext, OpenIncident,
+    Dismissal, IncidentContext, OpenIncident,
     blind_spots::BlindSpots,
-    incident_state::{IncidentState, is_default},
+    incident_state::{IncidentState, Phase, is_default},
     open_incident::Failure,
     second_read::Doubt,
 };
@@ -64,6 +64,19 @@ pub(super) struct Observed {
 impl SubjectState {
     pub fn open(&self) -> Option<&OpenIncident> {
         self.incident.open()
+    }
+
+    pub fn memory(&self) -> &Memory {
+        &self.memory
+    }
+
+    pub fn dismissal(&self, now: Time) -> Option<&Dismissal> {
+        self.incident.dismissal(now)
+    }
+
+    /// Whether the subject's last finding is a failure that has been dismissed.
+    pub fn fails_on_purpose(&self) -> bool {
+        self.incident.phase == Phase::Dismissed && matches!(self.recorded, Some((Verdict::Fail, _)))
     }
 
     /// Whether the open incident must be edited now, even though there is no new finding.

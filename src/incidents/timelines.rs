@@ -2,7 +2,7 @@
 
 use chrono::TimeDelta;
 
-use super::{Change, IncidentContext, JobState, Policy, ProvisionalIds, Recipient, SubjectState};
+use super::{Change, IncidentContext, JobState, Note, Policy, ProvisionalIds, Recipient, SubjectState};
 use crate::{
     audits::{Judged, Outcome},
     model::{Event, Finding, Language, Level, Time, Verdict},
@@ -211,7 +211,10 @@ fn reminders_keep_their_times_and_an_ack_stops_them_until_the_reason_changes() {
     assert_eq!(replay.run("F"), ["a opened P2"]);
     assert_eq!(replay.runs(&["F"; 55].join(" ")), NOTHING);
     assert_eq!(replay.wait_until(130), ["60m: a reminder P2", "120m: a reminder P2"]);
-    assert_eq!(replay.step(|job_state, context| job_state.ack(1, context).unwrap()), NOTHING);
+    assert_eq!(
+        replay.step(|job_state, context| job_state.ack(|id| id == 1, &Note::default(), context).changes),
+        ["a acked P2"]
+    );
     assert_eq!(replay.wait_until(400), NOTHING);
     assert_eq!(replay.run("G"), ["a changed P2"]);
     assert_eq!(replay.wait_until(460), ["460m: a reminder P2"]);
@@ -239,6 +242,44 @@ fn an_escalation_is_routed_afresh_and_everyone_hears_the_end() {
 }
 
 #[test]
+fn steps_are_taken_in_turn_and_an_ack_stops_them() {
+    let steps = "remind = 'never'\nescalate = [{ after = '30m', notify = '@zhao' }, { after = '2h', to = 'P1' }]";
+    let mut replay = Replay::new(steps);
+    replay.run("FF");
+    assert_eq!(replay.wait_until(60), ["30m: a escalated P2", "30m: b escalated P2"]);
+
+    let mut ack = |by: &str| {
+        let note = Note { by: Some(by.into()), note: None };
+        replay.step(|job_state, context| job_state.ack(|id| id == 1, &note, context).changes)
+    };
+    assert_eq!(ack("li"), ["a acked P2"]);
+    assert_eq!(ack("li"), NOTHING);
+    assert_eq!(ack("wang"), ["a acked P2"]);
+    assert_eq!(replay.wait_until(600), ["120m: b escalated P1"]);
+
+    // Steps that come due during a hold give one alert.
+    let mut replay = Replay::new(steps);
+    replay.run("F");
+    replay.held = true;
+    assert_eq!(replay.wait_until(200), NOTHING);
+    replay.held = false;
+    assert_eq!(replay.wait_until(600), ["201m: a escalated P1"]);
+}
+
+#[test]
+fn a_dismissal_in_advance_covers_the_first_failure_within_a_week() {
+    let mut replay = Replay::new("");
+    replay.run("PP");
+    for subject in ["a", "b"] {
+        replay.step(|job_state, context| job_state.dismiss_in_advance(subject, &Note::default(), context).unwrap());
+    }
+    assert_eq!(replay.runs("PP UP GP GP"), NOTHING);
+    assert_eq!(replay.runs("FP"), ["0: a opened P2"]);
+    replay.minute += 7 * 24 * 60;
+    assert_eq!(replay.runs("PG"), ["0: a resolved P2", "0: b opened P2"]);
+}
+
+#[test]
 fn a_hold_delays_what_is_still_true_and_starts_its_clocks_at_the_end() {
     let mut replay = Replay::new("remind = '1h'\nescalate = { after = '90m', to = 'P1' }");
     assert_eq!(replay.run("FPP"), ["a opened P2"]);
@@ -253,9 +294,12 @@ fn a_hold_delays_what_is_still_true_and_starts_its_clocks_at_the_end() {
 fn a_dismissed_subject_is_quiet_until_it_has_passed_or_fails_otherwise() {
     let mut replay = Replay::new("");
     replay.run("FP");
-    assert_eq!(replay.step(|job_state, context| job_state.dismiss(1, None, context).unwrap()), ["a dropped P2"]);
+    assert_eq!(
+        replay.step(|job_state, context| job_state.dismiss(1, &Note::default(), context).unwrap()),
+        ["a dropped P2"]
+    );
     assert_eq!(replay.runs("FP FP UP FP NP FP PP FP"), ["7: a opened P2"]);
-    replay.step(|job_state, context| job_state.dismiss(2, None, context).unwrap());
+    replay.step(|job_state, context| job_state.dismiss(2, &Note::default(), context).unwrap());
     assert_eq!(replay.runs("FP UP UP GP"), ["2: job opened P3", "3: a opened P2", "3: job resolved P3"]);
 }
 

@@ -22,6 +22,8 @@ pub enum Event {
     Reminder,
     Escalated,
     Flapping,
+    /// Someone has acknowledged the incident. Sinks that people read get this, and others only if they list it.
+    Acked,
     Resolved,
     Dropped,
     /// A task's run has completed. It stands alone, and goes only to sinks that list it.
@@ -32,12 +34,13 @@ pub enum Event {
 
 impl Event {
     #[cfg(test)]
-    pub const ALL: [Event; 9] = [
+    pub const ALL: [Event; 10] = [
         Event::Opened,
         Event::Changed,
         Event::Reminder,
         Event::Escalated,
         Event::Flapping,
+        Event::Acked,
         Event::Resolved,
         Event::Dropped,
         Event::Completed,
@@ -93,4 +96,7 @@ pub struct Alert {
     /// The people and rotations whom the incident's escalation has added, each with its `@`.
     #[serde(default)]
     pub notify: Vec<String>,
+    /// Who has acknowledged or dismissed the incident, if this alert tells of that and they gave a name.
+    #[serde(default)]
+    pub by: Option<String>,
 }

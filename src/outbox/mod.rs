@@ -1,5 +1,6 @@
 //! Takes queued alerts to their sinks, with one worker for each sink: hours, batching, pacing and retries.
 
+mod ack_links;
 mod backoff;
 mod dispatcher;
 mod health;
@@ -9,5 +10,6 @@ mod shared;
 mod trouble;
 mod worker;
 
+pub use ack_links::{LinkError, LinkSigner};
 pub use backoff::backoff;
 pub use dispatcher::Outbox;

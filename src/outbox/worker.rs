@@ -12,6 +12,7 @@ use futures_util::FutureExt;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{
+    ack_links::LinkSigner,
     health::Activity,
     plan::{Batch, plan},
     retries::{Retries, Round},
@@ -222,7 +223,7 @@ impl Worker {
             None => false,
         };
         if is_wanted {
-            let message = Message { lagging, ..self.load_message(batch).await? };
+            let message = Message { lagging, ..self.load_message(sink, batch).await? };
             self.attempt(sink, batch, &message).await?;
         } else {
             self.retries.forget(&batch.key);
@@ -327,14 +328,17 @@ impl Worker {
             known_incidents: Vec::new(),
             owed: None,
         };
-        let mut draft = self.load_message(&draft_batch).await?;
+        let mut draft = self.load_message(sink, &draft_batch).await?;
+        let drafted = draft.alerts.len();
         sink.trim(&mut draft);
 
         // The batch is built as a retry would build it, which may order the alerts differently from the draft.
         let fitting = ready[..draft.alerts.len()].to_vec();
         let batch = Batch { meanwhile: aside, ..Batch::new(key, fitting) };
-        let is_same_as_draft = batch.known_incidents.is_empty() && draft_batch.alerts.starts_with(&batch.alerts);
-        let message = if is_same_as_draft { draft } else { self.load_message(&batch).await? };
+        let has_outdated_link = draft.signed_link.is_some() && draft.alerts.len() < drafted;
+        let is_same_as_draft =
+            batch.known_incidents.is_empty() && draft_batch.alerts.starts_with(&batch.alerts) && !has_outdated_link;
+        let message = if is_same_as_draft { draft } else { self.load_message(sink, &batch).await? };
 
         let mut write = Write::default();
         let all_alerts = batch.alerts.iter().chain(&batch.meanwhile).copied();
@@ -343,8 +347,8 @@ impl Worker {
         Ok((batch, message))
     }
 
-    /// Reads a batch's alerts from the store.
-    async fn load_message(&self, batch: &Batch) -> anyhow::Result<Message> {
+    /// Reads a batch's alerts from the store, and signs their links if that is wanted.
+    async fn load_message(&self, sink: &Sink, batch: &Batch) -> anyhow::Result<Message> {
         let store = &self.context.store;
         let follows = if batch.known_incidents.is_empty() {
             Vec::new()
@@ -353,7 +357,7 @@ impl Worker {
         };
         let alerts = store.alerts(&batch.alerts).await?;
         let meanwhile = store.alerts(&batch.meanwhile).await?;
-        Ok(Message {
+        let mut message = Message {
             id: batch.key.id.clone(),
             created_at: batch.key.created_at,
             alerts,
@@ -362,7 +366,15 @@ impl Worker {
             is_retried_soon: !self.context.closing.is_cancelled() && self.retries.is_patient_with(&batch.key),
             owed: batch.owed.clone(),
             lagging: BTreeSet::new(),
-        })
+            signed_link: None,
+        };
+
+        // A log, a file or an agent gets no such link, because whoever has one can acknowledge.
+        let config = self.context.config();
+        if config.server.ack_links && sink.notifies() {
+            LinkSigner::new(&store.link_salt_or_new().await?, &config).sign_message(&mut message);
+        }
+        Ok(message)
     }
 
     /// Sends, and only then records: a crash in between repeats the message, under the same id.

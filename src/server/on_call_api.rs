@@ -16,9 +16,12 @@ use super::{
     status,
 };
 use crate::{
-    api::{Action, CreatedSilence, DaemonStatus, History, Incident, Note, Resend, Resent, SilenceList, Status},
+    api::{
+        Action, CreatedSilence, DaemonStatus, DismissSubject, DismissedSubject, History, Incident, Note, Resend,
+        Resent, SilenceList, Status,
+    },
     config::Config,
-    engine::NewSilence,
+    engine::{Dismissed, NewSilence},
     model::text::did_you_mean,
     store::{IncidentQuery, IncidentRecord},
 };
@@ -59,10 +62,11 @@ pub struct HistoryQuery {
 
 pub async fn history(State(app): AppState, query: ApiQuery<HistoryQuery>) -> ApiResult {
     let Query(HistoryQuery { job, limit, offset }) = query?;
+    let config = app.engine.config();
+    let job = job.map(|job| config.job_name(&job));
     let job = job.as_deref();
     let limit = limit.unwrap_or(DEFAULT_HISTORY_LIMIT).min(MAX_HISTORY_LIMIT);
     let store = &app.engine.store;
-    let config = app.engine.config();
 
     let wanted = IncidentQuery { job, with_history: true, limit: Some(limit), offset, ..IncidentQuery::default() };
     let incidents = store.incidents(wanted).await?;
@@ -93,7 +97,7 @@ fn check_job_is_configured(job: &str, config: &Config) -> Result<(), ApiError> {
 
 /// Reads an incident with its details, deliveries and actions.
 pub async fn find_incident(app: &App, id: i64) -> Result<IncidentRecord, ApiError> {
-    let wanted = IncidentQuery { id: Some(id), with_history: true, ..IncidentQuery::default() };
+    let wanted = IncidentQuery { ids: Some(&[id..=id]), with_history: true, ..IncidentQuery::default() };
     let mut found = app.engine.store.incidents(wanted).await?;
     found.pop().ok_or_else(|| ApiError::not_found(format!("there is no incident {id}")))
 }
@@ -108,20 +112,32 @@ pub async fn incident(State(app): AppState, Path(id): Path<String>) -> ApiResult
 
 pub async fn ack(State(app): AppState, Path(id): Path<String>, body: Bytes) -> ApiResult {
     let id = parse_id(&id)?;
-    let Note { note } = parse_body(&body)?;
+    let note: Note = parse_body(&body)?;
 
     let engine = app.engine.clone();
-    app.run_detached(async move { engine.ack(id, note.as_deref()).await }).await?;
+    app.run_detached(async move { engine.ack(id, &note).await }).await?;
     reply_with_incident(&app, id).await
 }
 
 pub async fn dismiss(State(app): AppState, Path(id): Path<String>, body: Bytes) -> ApiResult {
     let id = parse_id(&id)?;
-    let Note { note } = parse_body(&body)?;
+    let note: Note = parse_body(&body)?;
 
     let engine = app.engine.clone();
-    app.run_detached(async move { engine.dismiss(id, note.as_deref()).await }).await?;
+    app.run_detached(async move { engine.dismiss(id, &note).await }).await?;
     reply_with_incident(&app, id).await
+}
+
+pub async fn dismiss_subject(State(app): AppState, body: Bytes) -> ApiResult {
+    let DismissSubject { job, subject, by, note } = parse_body(&body)?;
+
+    let engine = app.engine.clone();
+    let dismissing = async move { engine.dismiss_subject(&job, &subject, &Note { by, note }).await };
+    let incident = match app.run_detached(dismissing).await? {
+        Dismissed::Incident(id) => Some(id.to_string()),
+        Dismissed::InAdvance => None,
+    };
+    reply(DismissedSubject { incident })
 }
 
 pub async fn silences(State(app): AppState) -> ApiResult {
@@ -139,19 +155,19 @@ pub async fn silence(State(app): AppState, body: Bytes) -> ApiResult {
 
 pub async fn unsilence(State(app): AppState, Path(id): Path<String>, body: Bytes) -> ApiResult {
     let id = parse_id(&id)?;
-    let Note { note } = parse_body(&body)?;
+    let note: Note = parse_body(&body)?;
 
     let engine = app.engine.clone();
-    let silence = app.run_detached(async move { engine.unsilence(id, note.as_deref()).await }).await?;
+    let silence = app.run_detached(async move { engine.unsilence(id, &note).await }).await?;
     reply(silence)
 }
 
 /// Sends again, or discards, the alerts that wait for a sink.
 pub async fn resend(State(app): AppState, body: Bytes) -> ApiResult {
-    let Resend { sink, discard, note } = parse_body(&body)?;
+    let Resend { sink, discard, by, note } = parse_body(&body)?;
+    let note = Note { by, note };
 
     let engine = app.engine.clone();
-    let alerts =
-        app.run_detached(async move { engine.resend(sink.as_deref(), discard, note.as_deref()).await }).await?;
+    let alerts = app.run_detached(async move { engine.resend(sink.as_deref(), discard, &note).await }).await?;
     reply(Resent { alerts })
 }

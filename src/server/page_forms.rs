@@ -108,18 +108,19 @@ async fn perform(app: Arc<App>, action: Option<FormAction>, fields: FormFields) 
     let action = action.ok_or_else(|| ActionError::Invalid("there is no such action".into()))?;
     let FormFields { id, job, subject, sink, duration, note, .. } = fields;
     let engine = &app.engine;
+    let note = crate::api::Note { by: None, note };
 
     match action {
-        FormAction::Ack => engine.ack(parse_id(&id)?, note.as_deref()).await?,
-        FormAction::Dismiss => engine.dismiss(parse_id(&id)?, note.as_deref()).await?,
+        FormAction::Ack => engine.ack(parse_id(&id)?, &note).await?,
+        FormAction::Dismiss => engine.dismiss(parse_id(&id)?, &note).await?,
         FormAction::Silence => {
-            engine.silence(NewSilence { job, subject, duration, note, ..NewSilence::default() }).await?;
+            engine.silence(NewSilence { job, subject, duration, note: note.note, ..NewSilence::default() }).await?;
         }
         FormAction::Unsilence => {
-            engine.unsilence(parse_id(&id)?, note.as_deref()).await?;
+            engine.unsilence(parse_id(&id)?, &note).await?;
         }
         FormAction::Resend => {
-            engine.resend(sink.as_deref(), false, note.as_deref()).await?;
+            engine.resend(sink.as_deref(), false, &note).await?;
         }
         FormAction::Complete => decide(&app, &id, Decision::Complete, note).await?,
         FormAction::Retry => decide(&app, &id, Decision::Retry, note).await?,
@@ -128,8 +129,8 @@ async fn perform(app: Arc<App>, action: Option<FormAction>, fields: FormFields) 
     Ok(())
 }
 
-async fn decide(app: &App, run_id: &str, decision: Decision, note: Option<String>) -> Result<(), ActionError> {
+async fn decide(app: &App, run_id: &str, decision: Decision, note: crate::api::Note) -> Result<(), ActionError> {
     // A missing note is refused like an empty one.
-    app.tasks.decide(run_id, decision, &note.unwrap_or_default()).await?;
+    app.tasks.decide(run_id, decision, &note).await?;
     Ok(())
 }

@@ -43,10 +43,10 @@ pub async fn list(State(app): AppState, query: ApiQuery<PromiseQuery>) -> ApiRes
 
 /// Marks a promise as followed up.
 pub async fn done(State(app): AppState, Path(id): Path<String>, body: Bytes) -> ApiResult {
-    let Note { note } = parse_body(&body)?;
+    let note: Note = parse_body(&body)?;
 
     let engine = app.engine.clone();
-    let closed = app.run_detached(async move { engine.close_promise(&id, note.as_deref()).await }).await?;
+    let closed = app.run_detached(async move { engine.close_promise(&id, &note).await }).await?;
     reply(to_response(closed, time::now()))
 }
 

@@ -55,6 +55,7 @@ pub fn router(app: Arc<App>) -> Router {
         (Access::Report, "/api/v1/reviews/incomplete", post(review_api::incomplete)),
         (Access::Admin, "/api/v1/incidents/{id}/ack", post(on_call_api::ack)),
         (Access::Admin, "/api/v1/incidents/{id}/dismiss", post(on_call_api::dismiss)),
+        (Access::Admin, "/api/v1/dismissals", post(on_call_api::dismiss_subject)),
         (Access::Admin, "/api/v1/silences", post(on_call_api::silence)),
         (Access::Admin, "/api/v1/silences/{id}", delete(on_call_api::unsilence)),
         (Access::Admin, "/api/v1/promises/{id}/done", post(promise_api::done)),

@@ -52,6 +52,7 @@ pub fn job(name: &str, engine: &Engine, config: &Config) -> Option<JobStatus> {
         last_run: record.last_run.map(stamp),
         next_run: record.retry_at.or(record.next_run).map(stamp),
         tally: record.tally,
+        dismissed: record.dismissed,
         auditing_nothing: expects_subjects && found_no_subject,
         lag_ms: record.lag.num_milliseconds(),
     })

@@ -17,7 +17,9 @@ use super::{
     exchange::{ApiQuery, ApiResult, parse_body, reply},
 };
 use crate::{
-    api::{BeginOutcome, Decide, ErrorBody, PlainReport, Recorded, RunList, StepCommand, StepCommandRequest, Terms},
+    api::{
+        BeginOutcome, Decide, ErrorBody, Note, PlainReport, Recorded, RunList, StepCommand, StepCommandRequest, Terms,
+    },
     config::Task,
     tasks::{self, Begin, BeginOptions, Begun, Progress, Refusal, Report, ReportEvent, Run, Sender, UnsentGoAhead},
 };
@@ -134,7 +136,8 @@ pub async fn finish(State(app): AppState, Path(id): Path<String>, body: Bytes) -
 }
 
 pub async fn decide(State(app): AppState, Path(id): Path<String>, body: Bytes) -> ApiResult {
-    let Decide { decision, note } = app.parse_redacted_body(&body)?;
+    let Decide { decision, note, by } = app.parse_redacted_body(&body)?;
+    let note = Note { by, note: Some(note) };
 
     let tasks = app.tasks.clone();
     let run = app.run_detached(async move { tasks.decide(&id, decision.into(), &note).await }).await?;

@@ -99,6 +99,16 @@ impl Channel {
         }
     }
 
+    /// Tells whether the messages are known to be text for people. A program may not expect a new kind of event.
+    pub(super) fn is_read_by_people(&self) -> bool {
+        match self {
+            Channel::Webhook(channel) => channel.has_preset(),
+            Channel::Log(channel) => channel.is_text(),
+            Channel::Feishu(_) | Channel::Email(_) => true,
+            Channel::Command(_) | Channel::File(_) | Channel::OpenClaw(_) => false,
+        }
+    }
+
     pub(super) fn effect(&self) -> Effect {
         match self {
             Channel::Webhook(_) | Channel::Feishu(_) | Channel::Email(_) => Effect::Notifies,

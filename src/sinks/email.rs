@@ -100,7 +100,8 @@ impl std::str::FromStr for Recipient {
 /// Returns since when those on duty must get a message. Whoever was told that an incident opened is told what became
 /// of it, even after a handover.
 fn start_of_interest(message: &Message) -> Time {
-    let outcomes = message.alerts.iter().filter(|alert| matches!(alert.event, Event::Resolved | Event::Dropped));
+    let outcomes =
+        message.alerts.iter().filter(|alert| matches!(alert.event, Event::Acked | Event::Resolved | Event::Dropped));
     outcomes.map(|alert| alert.since).fold(message.created_at, Time::min)
 }
 
@@ -217,6 +218,7 @@ fn html(wording: &Wording<'_>) -> String {
         Tone::Open(Level::P2) => "#d9480f",
         Tone::Open(Level::P3) => "#a06b00",
         Tone::Open(Level::P4) => "#1565c0",
+        Tone::Acked => "#00796b",
         Tone::Resolved => "#2e7d32",
         Tone::Dropped => "#616161",
     };

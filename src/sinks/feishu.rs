@@ -209,6 +209,7 @@ fn colour(tone: Tone) -> &'static str {
         Tone::Open(Level::P2) => "orange",
         Tone::Open(Level::P3) => "yellow",
         Tone::Open(Level::P4) => "blue",
+        Tone::Acked => "turquoise",
         Tone::Resolved => "green",
         Tone::Dropped => "grey",
     }

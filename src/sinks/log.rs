@@ -45,6 +45,10 @@ enum LogFormat {
 }
 
 impl Log {
+    pub(super) fn is_text(&self) -> bool {
+        self.format == LogFormat::Text
+    }
+
     pub(super) async fn send(&self, message: &Message, language: Language) -> SendResult {
         let text = self.render(message, language);
         let is_diverted = IS_DIVERTED.load(Ordering::Relaxed);

@@ -24,6 +24,8 @@ pub struct Message {
     pub owed: Option<BTreeSet<String>>,
     /// The recipients who are owed an earlier message, which this one must not overtake.
     pub lagging: BTreeSet<String>,
+    /// The link that opens and acknowledges the alerts' incidents with no sign-in, if such links are wanted.
+    pub signed_link: Option<String>,
 }
 
 impl Message {

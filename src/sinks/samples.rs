@@ -27,6 +27,7 @@ pub fn alert(incident: u32, event: Event, level: Level, subject: &str) -> Alert 
         runbook: None,
         timezone: crate::testing::zone("Asia/Shanghai"),
         notify: Vec::new(),
+        by: None,
     }
 }
 

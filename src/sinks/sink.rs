@@ -37,8 +37,10 @@ pub struct SinkKeys {
     levels: Option<List<Level>>,
     /// Only jobs with these labels.
     match_labels: Labels,
-    /// Default: all; for a sink that acts, only a failure's `opened`.
+    /// Default: those of incidents, with `acked` only where people read; for a sink that acts, only a failure's `opened`.
     events: Option<List<Event>>,
+    /// Adds to `events`, or to its default.
+    also_events: List<Event>,
     /// Outside these windows, alerts wait.
     pub hours: List<Window>,
     /// For one attempt. Default: "20s".
@@ -74,9 +76,14 @@ impl Sink {
         self.channel.effect() == Effect::Acts
     }
 
+    /// Tells whether the sink is meant to get a person's attention.
+    pub fn notifies(&self) -> bool {
+        self.channel.effect() == Effect::Notifies
+    }
+
     /// Tells whether a person can be expected to notice a failure that the sink gets.
     pub fn reaches_people(&self) -> bool {
-        self.channel.effect() == Effect::Notifies && self.wants(Event::Opened, Verdict::Fail)
+        self.notifies() && self.wants(Event::Opened, Verdict::Fail)
     }
 
     /// Tells whether the sink takes the alerts of a job that names no sinks.
@@ -88,9 +95,13 @@ impl Sink {
 
     /// Tells whether the sink takes this event.
     pub fn wants(&self, event: Event, verdict: Verdict) -> bool {
+        if self.keys.also_events.contains(&event) {
+            return true;
+        }
         match &self.keys.events {
             Some(events) => events.contains(&event),
             None if self.acts() => event == Event::Opened && verdict == Verdict::Fail,
+            None if event == Event::Acked => self.channel.is_read_by_people(),
             None => !event.is_opt_in(),
         }
     }

@@ -133,6 +133,10 @@ impl Webhook {
         errors.add_if(lacks_everyone, "mention", "this service cannot mention everyone");
     }
 
+    pub(super) fn has_preset(&self) -> bool {
+        self.preset.is_some()
+    }
+
     /// Tells whether one of the templates reads a variable.
     fn reads(&self, variable: &str) -> bool {
         self.url.reads(variable)
@@ -237,7 +241,7 @@ impl Webhook {
     fn scope(&self, message: &Message, context: SendContext<'_>) -> Scope {
         let room = self.digest.map_or(usize::MAX, |size| size.0 as usize);
         let wording = Wording::new(message, context.language);
-        let escape = if self.preset.is_some() { defuse_mentions } else { defuse };
+        let escape = if self.has_preset() { defuse_mentions } else { defuse };
         let mut mentions = match self.service() {
             Some(service) => self.mention.of(&wording, service, context.team),
             None => Vec::new(),

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::message::Message;
 use crate::{
+    incidents::DISMISSED,
     model::{
         Alert, Event, Language, Level, Time, say,
         text::{clip, clip_bytes, one_line},
@@ -32,6 +33,7 @@ const LINE_BREAK_BYTES: usize = 2;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tone {
     Open(Level),
+    Acked,
     Dropped,
     Resolved,
 }
@@ -71,6 +73,7 @@ fn tone_of(alert: &Alert) -> Tone {
     match alert.event {
         Event::Resolved | Event::Completed | Event::Promised => Tone::Resolved,
         Event::Dropped => Tone::Dropped,
+        Event::Acked => Tone::Acked,
         Event::Opened | Event::Changed | Event::Reminder | Event::Escalated | Event::Flapping => {
             Tone::Open(alert.level)
         }
@@ -84,6 +87,7 @@ pub fn event_name(event: Event, language: Language) -> &'static str {
         Event::Reminder => language.pick("still open", "仍未解决"),
         Event::Escalated => language.pick("escalated", "已升级"),
         Event::Flapping => language.pick("flapping", "反复波动"),
+        Event::Acked => language.pick("acknowledged", "已确认"),
         Event::Resolved => language.pick("resolved", "已恢复"),
         Event::Dropped => language.pick("no longer audited", "不再巡检"),
         Event::Completed => language.pick("completed", "已完成"),
@@ -97,6 +101,8 @@ fn tag(alert: &Alert, language: Language) -> String {
         language.pick("[TEST]", "[测试]").into()
     } else if alert.event == Event::Opened {
         format!("[{}]", alert.level)
+    } else if alert.event == Event::Dropped && alert.reason == DISMISSED {
+        language.pick("[dismissed]", "[已忽略]").into()
     } else if alert.event.is_end() {
         format!("[{}]", event_name(alert.event, language))
     } else {
@@ -120,12 +126,18 @@ pub fn line(alert: &Alert, language: Language) -> String {
     format!("{} {about}: {}", tag(alert, language), one_line(&alert.summary))
 }
 
+fn wants_attention(alert: &Alert) -> bool {
+    matches!(tone_of(alert), Tone::Open(_))
+}
+
 /// Words one alert with its evidence and advice, for a message that has no other.
 fn full_lines(alert: &Alert, language: Language) -> Vec<String> {
     let mut lines = vec![alert.summary.clone()];
-    lines.extend(evidence_lines(alert, language));
+    if alert.event != Event::Acked {
+        lines.extend(evidence_lines(alert, language));
+    }
 
-    if !alert.event.is_end() {
+    if wants_attention(alert) {
         lines.extend(alert.description.clone());
         // A runbook that is a link is shown with the other links.
         if let Some(runbook) = &alert.runbook
@@ -165,6 +177,20 @@ fn evidence_lines(alert: &Alert, language: Language) -> Vec<String> {
         && !alert.event.is_end()
     {
         lines.extend(last_lines(output).map(|line| say!(language, "Output: {line}", "输出：{line}")));
+    }
+
+    if details.get("state").is_some_and(|state| state == "needs_human")
+        && let Some(run) = details.get("run").and_then(Value::as_str)
+        && wants_attention(alert)
+    {
+        lines.push(match alert.url {
+            Some(_) => {
+                say!(language, "A person must decide, on the incident's page.", "需要人工裁定，请打开事件页面。")
+            }
+            None => {
+                say!(language, "A person must decide: roundsman decide {run}", "需要人工裁定：roundsman decide {run}")
+            }
+        });
     }
     lines
 }
@@ -242,7 +268,7 @@ impl<'a> Wording<'a> {
 
     /// Lists the people and rotations whom the escalations of the incidents that are still open have added.
     pub fn notified(&self) -> BTreeSet<&'a str> {
-        let open = self.latest.iter().filter(|alert| matches!(tone_of(alert), Tone::Open(_)));
+        let open = self.latest.iter().filter(|alert| wants_attention(alert));
         open.flat_map(|alert| &alert.notify).map(String::as_str).collect()
     }
 
@@ -259,6 +285,7 @@ impl<'a> Wording<'a> {
 
         let tag = match self.tone() {
             Tone::Open(level) => level.as_str(),
+            Tone::Acked => event_name(Event::Acked, language),
             Tone::Dropped => event_name(Event::Dropped, language),
             Tone::Resolved => event_name(Event::Resolved, language),
         };
@@ -278,7 +305,8 @@ impl<'a> Wording<'a> {
         let language = self.language;
         let phrases = self.counts.iter().map(|(tone, count)| match tone {
             Tone::Open(level) => say!(language, "{count} open at {level}", "{count} 项 {level} 告警"),
-            Tone::Dropped => say!(language, "{count} no longer audited", "{count} 项不再巡检"),
+            Tone::Acked => say!(language, "{count} acknowledged", "{count} 项已确认"),
+            Tone::Dropped => say!(language, "{count} dismissed or no longer audited", "{count} 项已忽略或不再巡检"),
             Tone::Resolved => say!(language, "{count} resolved", "{count} 项已恢复"),
         });
         phrases.collect::<Vec<_>>().join(language.pick(", ", "，"))
@@ -293,7 +321,7 @@ impl<'a> Wording<'a> {
 
         let mut lines = match &self.message.alerts[..] {
             [only] => take_fitting(full_lines(only, language).iter().map(|line| escape(line)), room),
-            alerts => take_fitting(alerts.iter().map(|alert| escape(&line(alert, language))), room),
+            alerts => take_fitting(self.digest_lines(alerts).map(|line| escape(&line)), room),
         };
 
         let left_out = self.message.alerts.len().saturating_sub(lines.len());
@@ -306,6 +334,23 @@ impl<'a> Wording<'a> {
         }
         lines.extend(meanwhile);
         lines
+    }
+
+    /// Words each alert on one line, with its incident's number. A job's runbook follows its first open incident,
+    /// unless that runbook is among the message's links.
+    fn digest_lines(&self, alerts: &'a [Alert]) -> impl Iterator<Item = String> {
+        let language = self.language;
+        let mut shown_runbooks = BTreeSet::from_iter(self.runbook_url());
+        alerts.iter().map(move |alert| {
+            let line = format!("#{} {}", alert.incident, line(alert, language));
+            match alert.runbook.as_deref() {
+                Some(runbook) if wants_attention(alert) && shown_runbooks.insert(runbook) => {
+                    let runbook = one_line(runbook);
+                    say!(language, "{line} — What to do: {runbook}", "{line} — 处理方法：{runbook}")
+                }
+                _ => line,
+            }
+        })
     }
 
     /// Words the lines and then the links, within `room` bytes.
@@ -345,7 +390,13 @@ impl<'a> Wording<'a> {
     pub fn links(&self) -> Vec<Link<'a>> {
         let mut links = Vec::new();
         if let Some(url) = self.page_url() {
-            links.push(Link { label: self.language.pick("Details", "查看详情"), url });
+            let can_acknowledge = self.message.signed_link.is_some() && matches!(self.tone(), Tone::Open(_));
+            let label = if can_acknowledge {
+                self.language.pick("Acknowledge", "查看并确认")
+            } else {
+                self.language.pick("Details", "查看详情")
+            };
+            links.push(Link { label, url });
         }
         if let Some(url) = self.runbook_url() {
             links.push(Link { label: self.language.pick("Runbook", "处理手册"), url });
@@ -353,8 +404,11 @@ impl<'a> Wording<'a> {
         links
     }
 
-    /// Returns the incident's page, or the front page for several incidents.
+    /// Returns the signed link, or else the incident's page, or the front page for several incidents.
     fn page_url(&self) -> Option<&'a str> {
+        if let Some(link) = &self.message.signed_link {
+            return Some(link);
+        }
         let incident_url = self.message.alerts.first()?.url.as_deref()?;
         if self.latest.len() == 1 {
             return Some(incident_url);
@@ -405,7 +459,7 @@ mod tests {
         let wording = Wording::new(&message, Language::En);
         assert_eq!(wording.title(), "[P1] cron: 2 open at P1, 498 open at P3");
         let body = wording.body(1000, defuse);
-        assert!(body.len() <= 1000 && body.starts_with("[P1] cron: ＜at>0 is late\n"), "{body}");
+        assert!(body.len() <= 1000 && body.starts_with("#0 [P1] cron: ＜at>0 is late\n"), "{body}");
         assert!(body.ends_with(&format!("… and {} more; see roundsman status", 501 - body.lines().count())), "{body}");
     }
 

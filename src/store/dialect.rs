@@ -5,3 +5,13 @@ pub enum Dialect {
     Sqlite,
     Postgres,
 }
+
+impl Dialect {
+    /// Returns the operator that matches a pattern in any letter case.
+    pub fn like(self) -> &'static str {
+        match self {
+            Dialect::Sqlite => "LIKE",
+            Dialect::Postgres => "ILIKE",
+        }
+    }
+}

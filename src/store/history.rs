@@ -1,19 +1,20 @@
 //! The history that the API and the pages show: incidents, their deliveries, subjects, actions and recent runs.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, ops::RangeInclusive};
 
 use serde::{Deserialize, Serialize};
 use sqlx::{AssertSqlSafe, FromRow};
 
 use super::{
     dialect::Dialect,
-    encoding::{id_list, tally},
+    encoding::{from_json, id_list, tally},
     error::Result,
     records::Records,
     write::{Write, args},
 };
 use crate::{
-    model::{Details, Tally, Time, Verdict, serialize_stamp, stamp},
+    incidents::SubjectState,
+    model::{Details, Level, Tally, Time, Verdict, serialize_stamp, stamp},
     time::from_millis,
 };
 
@@ -29,11 +30,13 @@ pub struct IncidentRecord {
     pub summary: String,
     pub since: String,
     pub acked: bool,
+    pub acked_by: Option<String>,
     /// Nobody has been told, because of a mute window, a silence or a dependency.
     pub held: bool,
     pub flapping: bool,
     pub ended_at: Option<String>,
     pub ended_as: Option<String>,
+    pub ended_reason: Option<String>,
     /// This is present if the query asked for it.
     #[serde(flatten)]
     pub history: Option<IncidentHistory>,
@@ -66,6 +69,7 @@ pub struct Action {
     pub at: Time,
     pub verb: String,
     pub target: String,
+    pub by: Option<String>,
     pub note: Option<String>,
 }
 
@@ -89,13 +93,18 @@ pub struct SubjectRecord {
     pub summary: String,
     pub details: Details,
     pub seen_at: String,
+    #[serde(skip)]
+    pub state: SubjectState,
 }
 
 /// Selects incidents. The default selects all of them.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct IncidentQuery<'a> {
-    pub id: Option<i64>,
+    pub ids: Option<&'a [RangeInclusive<i64>]>,
     pub job: Option<&'a str>,
+    /// The subject must contain this text, in any letter case.
+    pub subject: &'a str,
+    pub level: Option<Level>,
     /// Selects only open incidents, the most urgent first. Otherwise all are listed, the newest first.
     pub open: bool,
     /// Includes each incident's `IncidentHistory`.
@@ -128,9 +137,11 @@ struct IncidentRow {
     since: i64,
     told: i64,
     acked: i64,
+    acked_by: Option<String>,
     flapping: i64,
     ended_at: Option<i64>,
     ended_as: Option<String>,
+    ended_reason: Option<String>,
 }
 
 impl IncidentRow {
@@ -145,10 +156,12 @@ impl IncidentRow {
             summary: self.summary,
             since: stamp_millis(self.since),
             acked: self.acked != 0,
+            acked_by: self.acked_by,
             held: self.told == 0,
             flapping: self.flapping != 0,
             ended_at: self.ended_at.map(stamp_millis),
             ended_as: self.ended_as,
+            ended_reason: self.ended_reason,
             history,
         }
     }
@@ -186,12 +199,13 @@ struct ActionRow {
     at: i64,
     verb: String,
     target: String,
+    actor: Option<String>,
     note: Option<String>,
 }
 
 impl From<ActionRow> for Action {
     fn from(row: ActionRow) -> Action {
-        Action { at: from_millis(row.at), verb: row.verb, target: row.target, note: row.note }
+        Action { at: from_millis(row.at), verb: row.verb, target: row.target, by: row.actor, note: row.note }
     }
 }
 
@@ -223,6 +237,7 @@ struct SubjectRow {
     summary: String,
     details: String,
     seen_at: i64,
+    state: String,
 }
 
 impl From<SubjectRow> for SubjectRecord {
@@ -235,6 +250,7 @@ impl From<SubjectRow> for SubjectRecord {
             summary: row.summary,
             details: Details::from_json(&row.details),
             seen_at: stamp_millis(row.seen_at),
+            state: from_json(&row.state).unwrap_or_default(),
         }
     }
 }
@@ -252,18 +268,25 @@ fn contains_pattern(text: &str) -> String {
 }
 
 impl IncidentQuery<'_> {
-    /// Returns the statement, whose placeholders are the job, the limit and the offset.
-    fn sql(&self) -> String {
+    /// Returns the statement, whose placeholders are the job, the limit, the offset and the subject's pattern.
+    fn sql(&self, dialect: Dialect) -> String {
+        let like = dialect.like();
         let details = if self.with_history { "details" } else { "'{}'" };
         // The job is bound even if there is none, so the statement must mention it.
         let of_job = if self.job.is_some() { "job = $1" } else { "$1 IS NULL" };
         let mut sql = format!(
             "SELECT id, job, subject, level, verdict, reason, summary, {details} AS details, \
-             since, told, acked, flapping, ended_at, ended_as FROM incidents WHERE {of_job}"
+             since, told, acked, acked_by, flapping, ended_at, ended_as, ended_reason FROM incidents \
+             WHERE {of_job} AND ($4 = '%%' OR subject {like} $4 ESCAPE '!')"
         );
 
-        if let Some(id) = self.id {
-            sql += &format!(" AND id = {id}");
+        if let Some(ids) = self.ids {
+            let ranges: Vec<String> =
+                ids.iter().map(|ids| format!("id BETWEEN {} AND {}", ids.start(), ids.end())).collect();
+            sql += &format!(" AND ({})", ranges.join(" OR "));
+        }
+        if let Some(level) = self.level {
+            sql += &format!(" AND level = '{level}'");
         }
         sql += if self.open { " AND ended_at IS NULL ORDER BY level, id" } else { " ORDER BY id DESC" };
         sql + " LIMIT $2 OFFSET $3"
@@ -278,12 +301,13 @@ impl Records {
     }
 
     pub async fn incidents(&self, query: IncidentQuery<'_>) -> Result<Vec<IncidentRecord>> {
-        let rows: Vec<IncidentRow> = sqlx::query_as(AssertSqlSafe(query.sql()))
+        let rows: Vec<IncidentRow> = sqlx::query_as(AssertSqlSafe(query.sql(self.dialect)))
             // A statement with an id in its text is not worth caching.
-            .persistent(query.id.is_none())
+            .persistent(query.ids.is_none())
             .bind(query.job)
             .bind(query.limit.map_or(i64::MAX, i64::from))
             .bind(i64::from(query.offset))
+            .bind(contains_pattern(query.subject))
             .fetch_all(&self.pool)
             .await?;
         if !query.with_history {
@@ -329,13 +353,20 @@ impl Records {
     }
 
     async fn actions_where(&self, clause: &str) -> Result<Vec<ActionRow>> {
-        let sql = format!("SELECT incident, at, verb, target, note FROM actions WHERE {clause}");
+        let sql = format!("SELECT incident, at, verb, target, actor, note FROM actions WHERE {clause}");
         sqlx::query_as(AssertSqlSafe(sql)).persistent(false).fetch_all(&self.pool).await
     }
 
     /// Returns each level that has open incidents, with their number.
     pub async fn open_by_level(&self) -> Result<Vec<(String, i64)>> {
         let sql = "SELECT level, COUNT(*) FROM incidents WHERE ended_at IS NULL GROUP BY level ORDER BY level";
+        sqlx::query_as(sql).fetch_all(&self.pool).await
+    }
+
+    /// Returns each job that has open incidents, with their number. The job with the most urgent one comes first.
+    pub async fn open_by_job(&self) -> Result<Vec<(String, i64)>> {
+        let sql =
+            "SELECT job, COUNT(*) FROM incidents WHERE ended_at IS NULL GROUP BY job ORDER BY MIN(level), MIN(id)";
         sqlx::query_as(sql).fetch_all(&self.pool).await
     }
 
@@ -349,13 +380,9 @@ impl Records {
     /// Lists subjects: first those that fail, then the unknown ones, then those that pass.
     /// The job as a whole is listed only if it does not pass.
     pub async fn subjects(&self, query: SubjectQuery<'_>) -> Result<Vec<SubjectRecord>> {
-        // Only SQLite's `LIKE` ignores letter case.
-        let like = match self.dialect {
-            Dialect::Sqlite => "LIKE",
-            Dialect::Postgres => "ILIKE",
-        };
+        let like = self.dialect.like();
         let sql = format!(
-            "SELECT subject, severity, reason, summary, details, seen_at FROM subjects \
+            "SELECT subject, severity, reason, summary, details, seen_at, state FROM subjects \
              WHERE job = $1 AND severity BETWEEN $2 AND $3 AND (subject <> '' OR severity < 2) \
              AND ($4 = '%%' OR subject {like} $4 ESCAPE '!' OR summary {like} $4 ESCAPE '!') \
              ORDER BY severity, subject LIMIT $5 OFFSET $6"
@@ -379,8 +406,8 @@ impl Records {
 impl Write {
     /// Records an action, and the incident that it concerns if there is one.
     pub fn action(&mut self, incident: Option<i64>, action: &Action) {
-        let Action { at, verb, target, note } = action;
-        let sql = "INSERT INTO actions VALUES ($1, $2, $3, $4, $5)";
-        self.statement(sql, args![*at, verb.as_str(), incident, target.as_str(), note.as_deref()]);
+        let Action { at, verb, target, by, note } = action;
+        let sql = "INSERT INTO actions (at, verb, incident, target, actor, note) VALUES ($1, $2, $3, $4, $5, $6)";
+        self.statement(sql, args![*at, verb.as_str(), incident, target.as_str(), by.as_deref(), note.as_deref()]);
     }
 }

@@ -26,11 +26,12 @@ const RUNS_KEPT: i64 = 60;
 static UPSERT_JOB: Bulk = Bulk {
     key_columns: 1,
     before: "INSERT INTO jobs (name, kind, labels, fingerprint, runs, last_run, next_run, lag, \
-             pass, fail, unknown, reports, retry_at)",
+             pass, fail, unknown, reports, retry_at, dismissed)",
     after: "ON CONFLICT (name) DO UPDATE SET kind = excluded.kind, labels = excluded.labels, \
             fingerprint = excluded.fingerprint, runs = excluded.runs, last_run = excluded.last_run, \
             next_run = excluded.next_run, lag = excluded.lag, reports = excluded.reports, \
-            pass = excluded.pass, fail = excluded.fail, unknown = excluded.unknown, retry_at = excluded.retry_at",
+            pass = excluded.pass, fail = excluded.fail, unknown = excluded.unknown, retry_at = excluded.retry_at, \
+            dismissed = excluded.dismissed",
 };
 static UPSERT_RUN: Bulk = Bulk {
     key_columns: 2,
@@ -58,10 +59,11 @@ static DELETE_SUBJECT: Bulk = Bulk {
 static UPSERT_INCIDENT: Bulk = Bulk {
     key_columns: 1,
     before: "INSERT INTO incidents (id, job, subject, level, verdict, reason, summary, details, \
-             since, told, acked, flapping, ended_at, ended_as)",
+             since, told, acked, flapping, ended_at, ended_as, ended_reason, acked_by, ack_wait)",
     after: "ON CONFLICT (id) DO UPDATE SET level = excluded.level, reason = excluded.reason, \
             summary = excluded.summary, details = excluded.details, told = excluded.told, acked = excluded.acked, \
-            flapping = excluded.flapping, ended_at = excluded.ended_at, ended_as = excluded.ended_as",
+            flapping = excluded.flapping, ended_at = excluded.ended_at, ended_as = excluded.ended_as, \
+            ended_reason = excluded.ended_reason, acked_by = excluded.acked_by, ack_wait = excluded.ack_wait",
 };
 
 /// What is stored about a job or task as a whole.
@@ -82,6 +84,8 @@ pub struct JobRecord {
     pub lag: TimeDelta,
     /// The verdicts of the last run.
     pub tally: Tally,
+    /// How many of the subjects that fail have been dismissed.
+    pub dismissed: u64,
     /// How many plain reports a task has had.
     pub reports: i64,
 }
@@ -100,21 +104,23 @@ struct JobRow {
     pass: i64,
     fail: i64,
     unknown: i64,
+    dismissed: i64,
     reports: i64,
 }
 
 /// When and how an incident ended.
 #[derive(Clone, Copy)]
-struct IncidentEnd {
+struct IncidentEnd<'a> {
     at: Time,
     event: Event,
+    reason: &'a str,
 }
 
 impl Records {
     /// Returns the records of the named jobs, or of all jobs, by name. Only PostgreSQL can select by name.
     pub async fn jobs(&self, names: Option<&[&str]>) -> Result<HashMap<String, JobRecord>> {
         let select_all = "SELECT name, kind, labels, fingerprint, runs, last_run, next_run, lag, \
-                          pass, fail, unknown, reports, retry_at FROM jobs";
+                          pass, fail, unknown, reports, retry_at, dismissed FROM jobs";
         let query = match names {
             None => sqlx::query_as(select_all),
             Some([]) => return Ok(HashMap::new()),
@@ -137,6 +143,7 @@ impl Records {
                 retry_at: row.retry_at.map(from_millis),
                 lag: TimeDelta::milliseconds(row.lag),
                 tally: tally(row.pass, row.fail, row.unknown),
+                dismissed: row.dismissed.cast_unsigned(),
                 reports: row.reports,
             };
             records.insert(row.name, record);
@@ -164,7 +171,8 @@ impl Records {
 impl Write {
     /// Stores a job's record.
     pub fn job(&mut self, name: &str, record: &JobRecord) {
-        let JobRecord { kind, labels, fingerprint, runs, last_run, next_run, retry_at, lag, tally, reports } = record;
+        let JobRecord { kind, labels, fingerprint, runs, last_run, next_run, retry_at, lag, tally, dismissed, reports } =
+            record;
         let values = args![
             name,
             kind.as_str(),
@@ -178,7 +186,8 @@ impl Write {
             tally.fail,
             tally.unknown,
             *reports,
-            *retry_at
+            *retry_at,
+            *dismissed
         ];
         self.row(&UPSERT_JOB, values);
     }
@@ -202,7 +211,7 @@ impl Write {
         self.subject(job, change, now);
 
         if let Some(ended) = &change.ended {
-            let end = IncidentEnd { at: now, event: ended.event };
+            let end = IncidentEnd { at: now, event: ended.event, reason: &ended.reason };
             self.incident(job, change.subject(), &ended.incident, Some(end));
         }
         if let Some(open) = change.state.as_ref().and_then(SubjectState::open) {
@@ -232,7 +241,7 @@ impl Write {
         }
     }
 
-    fn incident(&mut self, job: &str, subject: Option<&str>, incident: &OpenIncident, end: Option<IncidentEnd>) {
+    fn incident(&mut self, job: &str, subject: Option<&str>, incident: &OpenIncident, end: Option<IncidentEnd<'_>>) {
         let evidence = &incident.evidence;
         let was_told = incident.told.is_some() || !incident.audience.is_empty();
         let values = args![
@@ -249,7 +258,10 @@ impl Write {
             incident.acked,
             incident.flapping,
             end.map(|end| end.at),
-            end.map(|end| end.event.as_str())
+            end.map(|end| end.event.as_str()),
+            end.map(|end| end.reason),
+            incident.ack.as_ref().and_then(|ack| ack.by.as_deref()),
+            incident.ack_wait_ms
         ];
         self.row(&UPSERT_INCIDENT, values);
         self.use_id(Counter::Incident, incident.id);

@@ -24,7 +24,7 @@ mod renames;
 mod rescue;
 mod restore;
 mod retention;
-mod sign_in_links;
+mod sign_ins;
 mod silences;
 mod sqlite;
 mod sqlite_files;

@@ -15,7 +15,7 @@ use super::{
 use crate::time;
 
 /// The tables that both databases have.
-pub const TABLES: [&str; 14] = [
+pub const TABLES: [&str; 17] = [
     "counters",
     "jobs",
     "runs",
@@ -30,6 +30,9 @@ pub const TABLES: [&str; 14] = [
     "task_runs",
     "evidence_files",
     "used_sign_in_links",
+    "ended_sessions",
+    "salts",
+    "daily_totals",
 ];
 const READ_EVERY: Duration = Duration::from_secs(2);
 

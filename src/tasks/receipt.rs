@@ -36,6 +36,7 @@ impl Run {
             "outputs": self.outputs,
             "snapshot": self.snapshot,
             "decision": self.decision,
+            "decided_by": self.decided_by,
             "started_at": stamp(self.activity.started_at),
             "ended_at": self.ended_at.map(stamp),
             "watched_until": self.watch.map(|watch| stamp(watch.until)),

@@ -188,6 +188,9 @@ pub struct Run {
     pub snapshot: Option<Details>,
     /// The note of the person who decided.
     pub decision: Option<String>,
+    /// That person's name, if they gave one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub decided_by: Option<String>,
     pub watch: Option<Watch>,
     #[serde(default, skip_serializing_if = "CallState::is_empty")]
     pub call: CallState,
@@ -270,6 +273,7 @@ impl Run {
             retry: false,
             snapshot: None,
             decision: None,
+            decided_by: None,
             watch: None,
             call: CallState::default(),
         }

@@ -14,8 +14,9 @@ use crate::{
     audits::{Observations, ProgressReport},
     config::Task,
     engine::ActionError,
+    incidents::Note,
     model::{Time, text::excerpt},
-    store::{Action, RunQuery},
+    store::RunQuery,
     time::Span,
 };
 
@@ -265,25 +266,24 @@ impl Tasks {
     }
 
     /// Applies a person's decision to a run that did not complete, and logs it with their note.
-    pub async fn decide(&self, id: &str, decision: Decision, note: &str) -> ActionResult<Run> {
+    pub async fn decide(&self, id: &str, decision: Decision, given: &Note) -> ActionResult<Run> {
         let (mut transaction, mut run) = self.transaction_for_run(id).await?;
         let now = transaction.now();
-        let note = excerpt(&transaction.redact(note), 500);
-        if note.is_empty() {
-            return Err(ActionError::Invalid("a decision needs a note that says why".into()));
-        }
+        let Note { by, note } = self.engine.clean_note(given);
+        let note = note.ok_or_else(|| ActionError::Invalid("a decision needs a note that says why".into()))?;
         self.refuse_if_superseded(&run).await?;
 
-        let is_decided = run.decide(decision, note.clone(), now);
+        let is_decided = run.decide(decision, note, now);
         if !is_decided {
             let state = run.state.as_str();
             return Err(ActionError::Conflict(format!("this run is {state}, so there is nothing to decide")));
         }
 
+        run.decided_by = by;
+
         let decision_name: &str = decision.into();
         let target = format!("{decision_name} {} of {}", run.key, run.task);
-        let action = Action { at: now, verb: "decide".into(), target, note: Some(note) };
-        transaction.job.write.action(None, &action);
+        transaction.job.write.action(None, &self.engine.action("decide", target, given));
         transaction.end_run(&mut run);
         transaction.commit().await?;
         Ok(run)

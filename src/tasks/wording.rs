@@ -23,12 +23,7 @@ pub fn summary(run: &Run, task: &Task, language: Language) -> String {
     if run.state == State::Completed {
         return completed_summary(run, task, language);
     }
-    let what = incomplete_summary(run, task, language);
-    if run.state != State::NeedsHuman {
-        return what;
-    }
-    let id = &run.id;
-    say!(language, "{what}; it waits for `roundsman decide {id}`", "{what}；等待人工处理：`roundsman decide {id}`")
+    incomplete_summary(run, task, language)
 }
 
 fn completed_summary(run: &Run, task: &Task, language: Language) -> String {

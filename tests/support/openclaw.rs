@@ -62,7 +62,6 @@ pub fn wait_long_until(what: &str, mut holds: impl FnMut() -> bool) {
 pub struct OpenClaw {
     /// The gateway is dropped before the model, which it would otherwise keep trying to reach.
     gateway: Spawned,
-    #[allow(dead_code, reason = "a test that does not look at the model still needs it to run")]
     pub model: ScriptedModel,
 }
 

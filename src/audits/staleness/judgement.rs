@@ -3,7 +3,7 @@
 use super::recurrence::Recurrence;
 use crate::{
     audits::Context,
-    model::{Details, Finding, Time, Verdict, Zone, say},
+    model::{Details, Finding, Time, Verdict, say},
 };
 
 /// The reason of a finding about a task's deadline.
@@ -78,7 +78,7 @@ impl Judgement<'_> {
     pub fn summary(&self, subject: &str, reason: Reason, context: &Context) -> String {
         let language = context.language;
         let since = self.last_success.unwrap_or(self.waiting_since);
-        let when = self.display_zone(context).show(since);
+        let when = context.show_time(since);
         let elapsed = context.show_span(context.now - since);
         let expected = self.expectation(context);
 
@@ -106,11 +106,6 @@ impl Judgement<'_> {
         }
     }
 
-    /// Returns the zone that times are shown in: that of the cron line, or else that of the job.
-    fn display_zone(&self, context: &Context) -> Zone {
-        self.recurrence.zone().unwrap_or(context.zone)
-    }
-
     /// Says when the task was expected to succeed.
     fn expectation(&self, context: &Context) -> String {
         let language = context.language;
@@ -124,9 +119,16 @@ impl Judgement<'_> {
                 say!(language, "expected every {every}", "应每 {every}成功一次")
             }
             Recurrence::Cron(cron, _) => {
-                let zone = self.display_zone(context);
-                let slot = zone.local(self.expected_at).format("%Y-%m-%d %H:%M");
-                say!(language, "expected at {slot} {zone} by cron {cron}", "按 cron {cron} 应于 {slot} {zone} 运行")
+                let slot = context.show_time(self.expected_at);
+                // Every time in a message is in the job's zone, so the line's own zone is only named.
+                match self.recurrence.zone().filter(|zone| *zone != context.zone && cron.zone().is_none()) {
+                    Some(zone) => say!(
+                        language,
+                        "expected at {slot} by cron {cron} in {zone}",
+                        "按 cron {cron}（{zone}）应于 {slot} 运行"
+                    ),
+                    None => say!(language, "expected at {slot} by cron {cron}", "按 cron {cron} 应于 {slot} 运行"),
+                }
             }
         }
     }

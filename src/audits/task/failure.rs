@@ -1,6 +1,9 @@
 //! A failed run, as its alert describes it.
 
+use std::sync::LazyLock;
+
 use chrono::TimeDelta;
+use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -18,6 +21,18 @@ static FAILURE_REASONS: [RunReason; 8] = [
     RunReason::Retryable,
     RunReason::AttemptsExhausted,
 ];
+
+/// Matches a line that a reporting client or a traced shell adds after the work's own output.
+static CLIENTS_OWN_LINE: LazyLock<Regex> = LazyLock::new(|| {
+    let patterns = [
+        r"^\[(runitor|hc|healthchecks?|cronitor|task-mon|roundsman)\]",
+        r"\b(ping(ing)?|notifying|reporting to|sending .*to) health-? ?checks?",
+        r"\bhc-ping\.com/",
+        r"^\++ ",
+        r"^(command )?(exit(ed)?( with)? (status|code)|exit_code)[:= ]+\d+\.?$",
+    ];
+    Regex::new(&format!("(?i){}", patterns.join("|"))).expect("a valid pattern")
+});
 
 /// Whether a finding's reason comes from the end of a run. A task's other findings come from the passing of time.
 pub fn is_run_failure(reason: &str) -> bool {
@@ -51,7 +66,7 @@ impl RunFailure {
             None | Some(0) => String::new(),
             Some(code) => say!(language, " with exit status {code}", "，退出码 {code}"),
         };
-        let last_line = match output.last() {
+        let last_line = match output.iter().rfind(|line| !CLIENTS_OWN_LINE.is_match(line)) {
             Some(line) => say!(language, ": {line}", "：{line}"),
             None => String::new(),
         };

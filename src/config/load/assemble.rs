@@ -210,10 +210,12 @@ fn private_paths(loader: &Loader<'_>, config: &Config) -> Vec<PathBuf> {
 fn check_requested_jobs(loader: &mut Loader<'_>, path: &Path, declared: &HashSet<&str>) {
     let Needs::Jobs(names) = loader.needs else { return };
     for name in names {
-        if !declared.contains(name.as_str()) {
+        let is_job = declared.contains(name.as_str()) && JobId::parse(name).task().is_none();
+        let is_task = declared.contains(JobId::Task(JobId::parse(name).name()).to_string().as_str());
+        if !is_job && !is_task {
             let hint = suggest(name, declared.iter().copied());
             loader.problems.add_for_file(path, format!("no job `{name}`{hint}"));
-        } else if JobId::parse(name).task().is_some() {
+        } else if !is_job {
             let message = format!("`{name}` reports in, so there is nothing to run; see `roundsman status`");
             loader.problems.add_for_file(path, message);
         }
