@@ -25,6 +25,7 @@ mod tasks;
 #[cfg(test)]
 mod testing;
 mod time;
+mod totals;
 mod transport;
 
 /// Runs the program with this process's arguments.

@@ -27,7 +27,7 @@ pub use runs::{
     Recorded, StepCommand, StepCommandRequest,
 };
 pub use sign_in::SignInLink;
-pub use status::{DaemonStatus, InstanceStatus, JobStatus, SinkStatus, Status};
+pub use status::{DaemonStatus, InstanceStatus, JobStatus, SinkStatus, Status, SummaryText};
 pub use tool_calls::{CallFields, CallReceipt, ToolLookup};
 
 /// The request of an action that takes only who does it and why.

@@ -83,3 +83,10 @@ pub struct InstanceStatus {
     /// A digest of the jobs, tasks and sinks in its configuration. Instances share work only while theirs agree.
     pub digest: String,
 }
+
+/// The words in the response of `GET summary`, beside the figures of `totals::Summary`.
+#[derive(Serialize, Deserialize)]
+pub struct SummaryText {
+    pub title: String,
+    pub lines: Vec<String>,
+}

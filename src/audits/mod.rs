@@ -43,6 +43,6 @@ pub use probing::{Probing, Target};
 pub use promises::{FollowUp, Progress, Promise};
 pub use stream::{FileCheck, StreamRule, StreamRun};
 pub use task::{
-    Activity, Circumstances, InstanceState, Observation, Observations, ProgressReport, RunFailure, TaskRules,
+    Activity, Circumstances, EndedRun, InstanceState, Observation, Observations, ProgressReport, RunFailure, TaskRules,
     is_run_failure,
 };

@@ -14,10 +14,10 @@ use std::{
     path::PathBuf,
 };
 
+pub(super) use self::recurrence::{Recurrence, Tolerance};
 pub use self::settings::Staleness;
 use self::{
     judgement::{Judgement, Reason},
-    recurrence::Recurrence,
     scheduled_task::{CombinedRows, ScheduledTask, TaskReader, TaskState},
 };
 use super::{

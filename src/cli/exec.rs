@@ -162,7 +162,7 @@ impl Exec {
 
         self.write_receipt(&json)?;
         if !receipt.ok || receipt.reason.is_some() || receipt.is_unproven() {
-            warn(&receipt.summary_with_advice());
+            warn(receipt.summary_with_advice());
         }
         if receipt.retry && !attempt.ended.was_interrupted {
             Ok(AfterAttempt::Retry(Box::new(receipt)))

@@ -29,6 +29,7 @@ mod run;
 mod runs;
 mod status;
 mod store;
+mod summary;
 mod test_sink;
 mod token;
 mod validate;
@@ -78,6 +79,8 @@ enum Command {
     OnCall(on_call::OnCall),
     /// Show past incidents and who was told
     History(history::History),
+    /// Show how each job and task did over some days, the worst first
+    Summary(summary::Summary),
     /// Stop an incident's reminders and escalation until its reason changes
     Ack(actions::Ack),
     /// End an incident as intended, or expect one; its subject stays quiet while it fails for the same reason
@@ -173,6 +176,7 @@ async fn dispatch(command: Command, common: &Common) -> Done {
         Command::Open => open::run(common).await,
         Command::OnCall(on_call) => on_call.run(common),
         Command::History(history) => history.run(common).await,
+        Command::Summary(summary) => summary.run(common).await,
         Command::Ack(ack) => ack.run(common).await,
         Command::Dismiss(dismiss) => dismiss.run(common).await,
         Command::Silence(silence) => silence.run(common).await,

@@ -16,9 +16,9 @@ use super::{
 };
 use crate::{
     agents::review::REVIEW_JOB,
-    audits::{Audit, Listing, UrlPreset},
+    audits::{Audit, Listing, UrlPreset, WhenEmpty},
     incidents::Policy,
-    model::{JobId, Level, OWN_JOB, Zone, setting::ValidationErrors, text::is_unprintable},
+    model::{JobId, Level, OWN_JOB, Tally, Zone, setting::ValidationErrors, text::is_unprintable},
     sources::Source,
     time::{Schedule, Span},
     transport::reach::PrivateHosts,
@@ -68,6 +68,11 @@ pub(super) struct Parsed {
 }
 
 impl Job {
+    /// Tells whether a run with these verdicts had no subject, although the job should have some.
+    pub fn audits_nothing(&self, tally: Tally) -> bool {
+        tally == Tally::default() && self.listing.when_empty(&self.audit.kind()) == WhenEmpty::ReportIfLasting
+    }
+
     /// Lets each item's URL choose its preset, if this is a content audit.
     pub(super) fn choose_presets_by_url(&mut self, url_presets: &UrlPresets) {
         if let Audit::Content(content) = &mut self.audit {

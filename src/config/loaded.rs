@@ -10,6 +10,7 @@ use super::{
     job::Job,
     problem::Problems,
     profile::Profile,
+    summary::ScheduledSummary,
     task::Task,
     top::{Server, Settings},
 };
@@ -38,6 +39,7 @@ pub struct Config {
     pub postgres: Option<Secret>,
     pub team: Arc<Team>,
     pub sinks: BTreeMap<String, Arc<Sink>>,
+    pub summaries: BTreeMap<String, ScheduledSummary>,
     /// The enabled jobs.
     pub jobs: BTreeMap<Arc<str>, Arc<Job>>,
     /// The enabled tasks, by their names without the prefix `tasks.`.
@@ -85,9 +87,14 @@ impl Config {
 
     /// Lists the profiles of the enabled jobs and tasks, and roundsman's own.
     pub fn profiles(&self) -> impl Iterator<Item = &Arc<Profile>> {
+        self.audited().chain([&self.own_profile])
+    }
+
+    /// Lists the profiles of the enabled jobs and tasks.
+    pub fn audited(&self) -> impl Iterator<Item = &Arc<Profile>> {
         let of_jobs = self.jobs.values().map(|job| &job.profile);
         let of_tasks = self.tasks.values().map(|task| &task.profile);
-        of_jobs.chain(of_tasks).chain([&self.own_profile])
+        of_jobs.chain(of_tasks)
     }
 
     /// Finds the enabled job or task that lists this name in its `renamed_from`.

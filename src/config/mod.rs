@@ -24,6 +24,7 @@ mod role;
 mod saved;
 mod schema;
 mod secrets;
+mod summary;
 mod task;
 #[cfg(test)]
 pub mod tests;
@@ -46,6 +47,7 @@ pub use profile::Profile;
 pub use role::Role;
 pub use saved::{SavedCopy, SavedFiles};
 pub use schema::schema;
+pub use summary::ScheduledSummary;
 pub use task::{TASK_KIND, Task};
 #[cfg(test)]
 pub use tests::settings_from_text;

@@ -143,6 +143,10 @@ impl Profile {
         }
     }
 
+    pub fn has_labels(&self, wanted: &Labels) -> bool {
+        wanted.iter().all(|(key, value)| self.labels.get(key) == Some(value))
+    }
+
     /// Returns the level of a subject that fails for this reason.
     pub fn level_for(&self, reason: &str) -> Level {
         let failure_level = self.failure_level.filter(|_| is_run_failure(reason));

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use super::{
     defaults::Defaults,
     profile::JobKeys,
+    summary::ScheduledSummary,
     task::TaskTable,
     top::{Server, Settings},
 };
@@ -35,6 +36,8 @@ struct ConfigFile {
     rotations: Option<BTreeMap<String, RotationKeys>>,
     /// Where alerts go, by name.
     sinks: Option<BTreeMap<String, Both<Channel, SinkKeys>>>,
+    /// Summaries that are sent on a schedule, by name.
+    summaries: Option<BTreeMap<String, ScheduledSummary>>,
     /// The audits, by name.
     jobs: Option<BTreeMap<String, JobTable>>,
     /// Work that reports in, by name.

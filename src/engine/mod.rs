@@ -18,6 +18,7 @@ mod reloading;
 mod renaming;
 mod running;
 mod state;
+mod totals;
 mod transaction;
 mod upkeep;
 

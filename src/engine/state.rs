@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use chrono::TimeDelta;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -18,7 +19,11 @@ use crate::{
     outbox::Outbox,
     store::{self, JobRecord, LeaseKey, Store},
     time,
+    totals::Meter,
 };
+
+/// A running daemon notes every minute that it is running. A longer silence before a start was an outage.
+const OUTAGE_AFTER: TimeDelta = TimeDelta::minutes(3);
 
 pub struct Engine {
     pub store: Arc<Store>,
@@ -26,6 +31,9 @@ pub struct Engine {
     pub loops: Loops,
     /// This machine's name, for jobs and sinks that are pinned to one.
     pub node: String,
+    /// When this instance started, if none had been running for a while. Reports from before then may have been lost.
+    pub outage_ended_at: Option<Time>,
+    pub(super) meter: Mutex<Meter>,
     config: watch::Sender<Arc<Config>>,
     cached_jobs: Mutex<HashMap<Arc<str>, Arc<CachedJob>>>,
     pub(super) holds: Mutex<Holds>,
@@ -43,7 +51,11 @@ impl Engine {
     pub async fn open(config: Config, node: String) -> anyhow::Result<Arc<Engine>> {
         let store = Arc::new(Store::open(&config).await?);
         let config = watch::Sender::new(Arc::new(config));
+        let now = time::now();
+        let was_running = store.running_until().await?.is_some_and(|until| now - until <= OUTAGE_AFTER);
         let engine = Engine {
+            outage_ended_at: (!was_running).then_some(now),
+            meter: Mutex::default(),
             outbox: Outbox::open(store.clone(), config.subscribe(), &node).await?,
             holds: Mutex::new(Holds::new(store.silences(time::now()).await?)),
             store,

@@ -14,9 +14,10 @@ use super::{
 use crate::{
     config::{Config, Profile},
     incidents::{Change, IncidentContext, JobState, ProvisionalIds},
-    model::Time,
+    model::{Event, Time},
     store::{Counter, Fenced, JobLock, JobRecord, Lease, Write},
     time,
+    totals::DailyTotals,
 };
 
 /// Holds a job's lock from `Engine::begin` until it is committed or dropped.
@@ -42,6 +43,8 @@ pub struct JobTransaction<'a> {
     pub now: Time,
     /// More rows, which are stored with the last of the changes.
     pub write: Write,
+    /// What is added to the job's daily totals, also with the last of the changes.
+    pub totals: DailyTotals,
 }
 
 /// Which of a transaction's writes this is. The last one releases the job's lock in a cluster.
@@ -74,6 +77,7 @@ impl Engine {
             config: self.config(),
             now: time::now(),
             write: Write::default(),
+            totals: DailyTotals::default(),
         }
     }
 }
@@ -182,6 +186,8 @@ impl JobTransaction<'_> {
             self.check_not_renamed()?;
         }
         self.number_new_incidents().await?;
+        self.count_ended_incidents();
+        self.write.add_counts(&self.job, &self.totals);
         let is_chunked = self.changes.len() > CHUNK;
 
         // At the next start, subjects are found through their job's row, so that row must not be stored after them.
@@ -218,6 +224,14 @@ impl JobTransaction<'_> {
             last.release_alerts(&self.job);
         }
         self.store_part(last, record, Part::Last).await
+    }
+
+    fn count_ended_incidents(&mut self) {
+        let ended = self.changes.iter().filter_map(|change| change.ended.as_ref());
+        // A notice that stands alone is stored as an incident, but is none.
+        for ended in ended.filter(|ended| matches!(ended.event, Event::Resolved | Event::Dropped)) {
+            self.totals.count_incident(ended.incident.since..self.now, ended.incident.ack_wait_ms, self.config.zone);
+        }
     }
 
     async fn number_new_incidents(&mut self) -> anyhow::Result<()> {

@@ -30,11 +30,13 @@ pub enum Event {
     Completed,
     /// An agent has made a promise. It stands alone too.
     Promised,
+    /// A scheduled summary. It is about no incident, and goes to the sinks that its table names.
+    Summary,
 }
 
 impl Event {
     #[cfg(test)]
-    pub const ALL: [Event; 10] = [
+    pub const ALL: [Event; 11] = [
         Event::Opened,
         Event::Changed,
         Event::Reminder,
@@ -45,6 +47,7 @@ impl Event {
         Event::Dropped,
         Event::Completed,
         Event::Promised,
+        Event::Summary,
     ];
 
     pub fn as_str(self) -> &'static str {
@@ -62,7 +65,7 @@ impl Event {
 
     /// Whether only sinks that list this event get it. Such an event wakes nobody, so it is never held back.
     pub fn is_opt_in(self) -> bool {
-        matches!(self, Event::Completed | Event::Promised)
+        matches!(self, Event::Completed | Event::Promised | Event::Summary)
     }
 }
 

@@ -11,7 +11,7 @@ use sha2::Sha256;
 
 use crate::{
     config::{Config, Role},
-    model::Time,
+    model::{Event, Time},
     sinks::Message,
 };
 
@@ -49,7 +49,7 @@ impl LinkSigner {
     pub(super) fn sign_message(&self, message: &mut Message) {
         let expires_at = message.created_at + LINK_LIFE;
         let mut incidents = Vec::new();
-        for alert in &mut message.alerts {
+        for alert in message.alerts.iter_mut().filter(|alert| alert.event != Event::Summary) {
             if let Ok(incident) = alert.incident.parse() {
                 alert.url = Some(self.link(&[incident], expires_at));
                 incidents.push(incident);

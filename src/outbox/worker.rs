@@ -20,7 +20,7 @@ use super::{
     trouble::{trouble_after_failure, trouble_after_success},
 };
 use crate::{
-    model::Time,
+    model::{Event, Time},
     sinks::{Message, SendError, Setback, Sink},
     store::{DeliveryState, Fenced, Lease, LeaseKey, MessageKey, SinkFault, SinkTrouble, Waiting, Write},
     time,
@@ -320,7 +320,9 @@ impl Worker {
         let key = MessageKey { id: format!("msg_{}", uuid::Uuid::new_v4().simple()), created_at: time::now() };
 
         // A draft with the most alerts that the sink allows shows how many of them fit one request.
-        let candidates = ready.iter().take(sink.batch_policy().max_alerts);
+        // A summary is a message of its own.
+        let before_summary = ready.iter().take_while(|delivery| delivery.event != Event::Summary).count();
+        let candidates = ready.iter().take(before_summary.clamp(1, sink.batch_policy().max_alerts));
         let draft_batch = Batch {
             key: key.clone(),
             alerts: candidates.map(|delivery| delivery.alert).collect(),

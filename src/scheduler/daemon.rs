@@ -10,6 +10,7 @@ use tokio::{sync::mpsc, time::timeout};
 
 use super::{
     background_task::BackgroundTask,
+    bookkeeping::Bookkeeping,
     health::{self, Health},
     heartbeat::Heartbeat,
     reload::{ReloadOutcome, Reloads},
@@ -29,10 +30,12 @@ use crate::{
     time,
 };
 
-/// At shutdown, each step may take this long: finishing runs, abandoning the rest, sending alerts, closing the store.
+/// At shutdown, each step may take this long: finishing runs, abandoning the rest, sending alerts, storing the
+/// totals, closing the store.
 const FINISH_RUNS_WITHIN: Duration = Duration::from_secs(5);
 const ABANDON_RUNS_WITHIN: Duration = Duration::from_secs(2);
 const SEND_ALERTS_WITHIN: Duration = Duration::from_secs(22);
+const SAVE_TOTALS_WITHIN: Duration = Duration::from_secs(1);
 const CLOSE_STORE_WITHIN: Duration = Duration::from_secs(2);
 
 /// The wall clock has stepped back if it has lost more than this against the monotonic clock.
@@ -113,6 +116,7 @@ struct Daemon {
     self_watch: BackgroundTask,
     /// Its round begins anew whenever a pass of self-watch ends. A pass that hangs or panics does not end.
     self_watch_loop: Arc<LoopWatch>,
+    bookkeeping: Bookkeeping,
     pruning: BackgroundTask,
     next_pruning: Instant,
     /// The clocks at the last pass of the loop.
@@ -132,6 +136,7 @@ impl Daemon {
             timetable: Timetable::default(),
             heartbeat: Heartbeat::default(),
             self_watch: BackgroundTask::default(),
+            bookkeeping: Bookkeeping::default(),
             pruning: BackgroundTask::default(),
             next_pruning: Instant::now(),
             last_clocks: ClockReading::now(),
@@ -227,6 +232,7 @@ impl Daemon {
         self.launch_retries(now);
         self.report_health();
         self.start_self_watch();
+        self.bookkeeping.tick(&self.engine, now);
         self.prune_if_due(now);
         self.release_memory_if_due();
     }
@@ -312,6 +318,7 @@ impl Daemon {
     async fn shut_down(mut self) {
         systemd::stopping();
         tracing::info!("stopping");
+        self.engine.sample_verdicts(time::now());
         self.engine.begin_leaving();
 
         if timeout(FINISH_RUNS_WITHIN, self.runs.finish()).await.is_err() {
@@ -326,6 +333,9 @@ impl Daemon {
             tracing::warn!("some alerts are still unsent; they go out at the next start");
         }
 
+        if self.engine.store.failure().is_none() {
+            let _ = timeout(SAVE_TOTALS_WITHIN, self.engine.save_totals()).await;
+        }
         let _ = timeout(CLOSE_STORE_WITHIN, self.engine.store.close()).await;
     }
 }

@@ -1,6 +1,7 @@
 //! The daemon's loop: running what is due, reloading, and watching over itself. Start at `daemon.rs`.
 
 mod background_task;
+mod bookkeeping;
 mod daemon;
 mod health;
 mod heartbeat;

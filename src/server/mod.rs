@@ -20,6 +20,7 @@ mod sent_back;
 mod session;
 mod sign_in;
 mod status;
+mod summary_api;
 mod task_api;
 mod tokens;
 mod tool_call_api;

@@ -14,7 +14,7 @@ use super::{
     access::{self, Access},
     app::{App, AppState},
     error::ApiError,
-    listener, metrics, on_call_api, page_forms, pages, pings, promise_api, review_api, sign_in, task_api,
+    listener, metrics, on_call_api, page_forms, pages, pings, promise_api, review_api, sign_in, summary_api, task_api,
     tool_call_api,
 };
 
@@ -37,6 +37,7 @@ pub fn router(app: Arc<App>) -> Router {
         (Access::Read, "/api/v1/history", get(on_call_api::history)),
         (Access::Read, "/api/v1/incidents/{id}", get(on_call_api::incident)),
         (Access::Read, "/api/v1/silences", get(on_call_api::silences)),
+        (Access::Read, "/api/v1/summary", get(summary_api::summary)),
         (Access::Read, "/api/v1/promises", get(promise_api::list)),
         (Access::Read, "/api/v1/runs", get(task_api::list)),
         (Access::ReadRun, "/api/v1/runs/{id}", get(task_api::show)),

@@ -220,7 +220,7 @@ fn html(wording: &Wording<'_>) -> String {
         Tone::Open(Level::P4) => "#1565c0",
         Tone::Acked => "#00796b",
         Tone::Resolved => "#2e7d32",
-        Tone::Dropped => "#616161",
+        Tone::Dropped | Tone::Summary => "#616161",
     };
 
     let lines: String =

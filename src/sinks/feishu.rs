@@ -212,6 +212,7 @@ fn colour(tone: Tone) -> &'static str {
         Tone::Acked => "turquoise",
         Tone::Resolved => "green",
         Tone::Dropped => "grey",
+        Tone::Summary => "indigo",
     }
 }
 

@@ -18,7 +18,7 @@ use super::{
     outcome::{SendError, SendResult},
     wording::{Wording, line},
 };
-use crate::model::{Alert, Language};
+use crate::model::{Alert, Event, Language};
 
 pub const MOST_ALERTS: usize = 1000;
 
@@ -117,5 +117,8 @@ async fn print(text: Arc<str>, to_stderr: bool) -> io::Result<()> {
 fn text_line(alert: &Alert, language: Language) -> String {
     let Alert { kind, reason, event, incident, .. } = alert;
     let time = alert.timezone.show(alert.at);
+    if *event == Event::Summary {
+        return format!("{time} {}\n{}", line(alert, language), alert.description.as_deref().unwrap_or_default());
+    }
     format!("{time} {} ({kind}: {reason}; incident {incident} {event})", line(alert, language))
 }

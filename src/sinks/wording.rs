@@ -36,6 +36,7 @@ pub enum Tone {
     Acked,
     Dropped,
     Resolved,
+    Summary,
 }
 
 #[derive(Serialize)]
@@ -74,6 +75,7 @@ fn tone_of(alert: &Alert) -> Tone {
         Event::Resolved | Event::Completed | Event::Promised => Tone::Resolved,
         Event::Dropped => Tone::Dropped,
         Event::Acked => Tone::Acked,
+        Event::Summary => Tone::Summary,
         Event::Opened | Event::Changed | Event::Reminder | Event::Escalated | Event::Flapping => {
             Tone::Open(alert.level)
         }
@@ -91,6 +93,7 @@ pub fn event_name(event: Event, language: Language) -> &'static str {
         Event::Resolved => language.pick("resolved", "已恢复"),
         Event::Dropped => language.pick("no longer audited", "不再巡检"),
         Event::Completed => language.pick("completed", "已完成"),
+        Event::Summary => language.pick("summary", "汇总"),
         Event::Promised => language.pick("promised", "新承诺"),
     }
 }
@@ -121,6 +124,9 @@ fn incident_name(alert: &Alert, language: Language) -> String {
 
 /// Words one alert on one line.
 pub fn line(alert: &Alert, language: Language) -> String {
+    if alert.event == Event::Summary {
+        return format!("{} {}", tag(alert, language), alert.summary);
+    }
     let summary_names_subject = alert.subject.as_ref().is_none_or(|subject| alert.summary.contains(subject));
     let about = if summary_names_subject { alert.job.clone() } else { incident_name(alert, language) };
     format!("{} {about}: {}", tag(alert, language), one_line(&alert.summary))
@@ -242,6 +248,16 @@ fn take_fitting(lines: impl Iterator<Item = String>, mut room: usize) -> Vec<Str
     taken
 }
 
+/// Takes as many of a summary's lines as fit `room` bytes, and then says that there are more.
+fn summary_lines(alert: &Alert, room: usize, language: Language, escape: impl Fn(&str) -> String) -> Vec<String> {
+    let all = alert.description.as_deref().filter(|text| !text.is_empty()).unwrap_or(&alert.summary).lines();
+    let mut lines = take_fitting(all.clone().map(escape), room);
+    if lines.len() < all.count() {
+        lines.push(say!(language, "… see roundsman summary for the rest", "……其余详见 roundsman summary"));
+    }
+    lines
+}
+
 impl<'a> Wording<'a> {
     pub fn new(message: &'a Message, language: Language) -> Self {
         // A later alert of an incident replaces an earlier one.
@@ -280,6 +296,9 @@ impl<'a> Wording<'a> {
     pub fn title(&self) -> String {
         let language = self.language;
         if let [only] = self.latest[..] {
+            if only.event == Event::Summary {
+                return line(only, language);
+            }
             return format!("{} {}", tag(only, language), incident_name(only, language));
         }
 
@@ -287,7 +306,7 @@ impl<'a> Wording<'a> {
             Tone::Open(level) => level.as_str(),
             Tone::Acked => event_name(Event::Acked, language),
             Tone::Dropped => event_name(Event::Dropped, language),
-            Tone::Resolved => event_name(Event::Resolved, language),
+            Tone::Resolved | Tone::Summary => event_name(Event::Resolved, language),
         };
         format!("[{tag}] {}: {}", self.job_names(), self.state_counts())
     }
@@ -307,7 +326,7 @@ impl<'a> Wording<'a> {
             Tone::Open(level) => say!(language, "{count} open at {level}", "{count} 项 {level} 告警"),
             Tone::Acked => say!(language, "{count} acknowledged", "{count} 项已确认"),
             Tone::Dropped => say!(language, "{count} dismissed or no longer audited", "{count} 项已忽略或不再巡检"),
-            Tone::Resolved => say!(language, "{count} resolved", "{count} 项已恢复"),
+            Tone::Resolved | Tone::Summary => say!(language, "{count} resolved", "{count} 项已恢复"),
         });
         phrases.collect::<Vec<_>>().join(language.pick(", ", "，"))
     }
@@ -320,6 +339,7 @@ impl<'a> Wording<'a> {
         let room = room.saturating_sub(reserved);
 
         let mut lines = match &self.message.alerts[..] {
+            [only] if only.event == Event::Summary => summary_lines(only, room, language, &escape),
             [only] => take_fitting(full_lines(only, language).iter().map(|line| escape(line)), room),
             alerts => take_fitting(self.digest_lines(alerts).map(|line| escape(&line)), room),
         };

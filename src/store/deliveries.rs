@@ -335,6 +335,8 @@ impl Write {
             self.row(&INSERT_DELIVERY, args![id, sink.as_str(), *is_first, not_before]);
         }
         self.use_id(Counter::Alert, id);
+        // A summary has a number of its own among the incidents, but no row there.
+        self.use_id(Counter::Incident, incident);
     }
 
     /// Releases a job's alerts that were waiting for the rest of their run to be stored.

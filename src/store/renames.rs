@@ -148,6 +148,7 @@ impl Write {
              AND NOT EXISTS (SELECT 1 FROM subjects kept WHERE kept.job = $2 AND kept.subject = subjects.subject)",
             "UPDATE incidents SET job = $2 WHERE job = $1",
             "UPDATE alerts SET job = $2 WHERE job = $1",
+            "UPDATE daily_totals SET job = $2 WHERE job = $1 AND day NOT IN (SELECT day FROM daily_totals WHERE job = $2)",
             "UPDATE runs SET job = $2 WHERE job = $1 AND slot NOT IN (SELECT slot FROM runs WHERE job = $2)",
             "UPDATE reports SET job = $2 WHERE job = $1 AND slot NOT IN (SELECT slot FROM reports WHERE job = $2)",
         ] {

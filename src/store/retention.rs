@@ -8,7 +8,11 @@ use super::{
     handle::Store,
     write::{Write, args},
 };
-use crate::{model::Time, time};
+use crate::{
+    model::{Time, Zone},
+    time,
+    totals::{Day, Days},
+};
 
 /// Rows are deleted this many at a time, so that runs never wait long behind housekeeping.
 const BATCH_SIZE: i64 = 500;
@@ -26,15 +30,17 @@ impl Store {
         );
         self.prune_in_batches(&ended_incidents, before, delete_incidents).await?;
 
-        // An incident that stays open would otherwise gather reminders for ever.
+        // An incident that stays open would otherwise gather reminders for ever, and a summary has no incident.
         let repeated_alerts = format!(
-            "SELECT id FROM alerts a WHERE created_at < $1 AND event IN ('reminder', 'changed') \
+            "SELECT id FROM alerts a WHERE created_at < $1 AND event IN ('reminder', 'changed', 'summary') \
              AND NOT EXISTS ({UNDELIVERED}) LIMIT $2"
         );
         self.prune_in_batches(&repeated_alerts, before, delete_alerts).await?;
 
         let mut write = Write::default();
         write.prune_task_runs(before, time::now());
+        // One day more covers every zone.
+        write.prune_totals(Day::of(time::now(), Zone::UTC).plus(-Days::KEPT.0 - 1));
         write.statement("DELETE FROM silences WHERE ends_at < $1", args![before]);
         write.statement("DELETE FROM actions WHERE incident IS NULL AND at < $1", args![before]);
         if self.dialect == Dialect::Postgres {

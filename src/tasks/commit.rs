@@ -100,8 +100,15 @@ impl TaskTransaction<'_> {
 
     /// Judges one instance, and hands its state and its finding to the job's state.
     fn judge_instance(&mut self, subject: &str, failed_keys: FailedKeys, startup_grace: Option<Span>) -> NextTimes {
-        let TouchedInstance { mut state, has_ended_run } =
+        let TouchedInstance { mut state, ended_runs } =
             self.touched.remove(subject).unwrap_or_else(|| TouchedInstance::load(&self.job, subject));
+
+        let slots = self.task.rules.update_slots(&mut state, &ended_runs, self.engine.outage_ended_at, &self.context);
+        for marking in slots.markings {
+            self.job.totals.count_slot(marking.due_at, marking.earlier, marking.outcome, self.job.config.zone);
+        }
+        // A mark raises no alert, so a task whose slots come every second need not be woken as often.
+        let mark_at = slots.next_deadline.map(|deadline| deadline.max(self.now() + REFRESH_INTERVAL));
 
         let job_state = self.job.job_state();
         let needs_person = state.latest_failure().is_some_and(|failure| failure.needs_person());
@@ -133,14 +140,15 @@ impl TaskTransaction<'_> {
         finding.sanitize(&self.job.config.secrets);
         let memory = Memory::Task(state.into());
         self.job.apply(&self.task.profile, 1, |job_state, incident_context| {
-            Some(if has_ended_run || is_news {
+            Some(if !ended_runs.is_empty() || is_news {
                 job_state.observe(finding, Some(memory), incident_context)
             } else {
                 job_state.remember(subject, memory, incident_context)
             })
         });
 
-        NextTimes { deadline: judgement.deadline, wake_at: earliest(judgement.recheck_at, refresh_at) }
+        let wake_at = [judgement.recheck_at, refresh_at, mark_at].into_iter().flatten().min();
+        NextTimes { deadline: judgement.deadline, wake_at }
     }
 
     /// Whether a finding changes what is shown for its subject. An open incident keeps the reason that it shows,

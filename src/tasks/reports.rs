@@ -207,7 +207,7 @@ impl TaskTransaction<'_> {
 
         let started_at = runtime.map(|runtime| now - runtime);
         let verdict = if failure.is_some() { Verdict::Fail } else { Verdict::Pass };
-        self.count_run(instance, verdict, started_at.unwrap_or(now));
+        self.count_run(instance, verdict, started_at);
 
         let state = self.instance_mut(instance);
         match failure {

@@ -73,7 +73,7 @@ impl TaskTransaction<'_> {
     /// Counts a completed run as a success of its instance.
     fn credit_instance(&mut self, run: &Run) {
         let now = self.now();
-        self.count_run(&run.instance, Verdict::Pass, run.activity.started_at);
+        self.count_run(&run.instance, Verdict::Pass, run.activity.known_start());
 
         // Another run's failure can outlast this success: a decision is only about its own run, and a key's success
         // does not verify a run that had no key.
@@ -106,7 +106,7 @@ impl TaskTransaction<'_> {
     fn record_failure(&mut self, ended: &EndedRun<'_>) {
         let run = ended.run;
         if ended.instance_is_audited {
-            self.count_run(&run.instance, Verdict::Fail, run.activity.started_at);
+            self.count_run(&run.instance, Verdict::Fail, run.activity.known_start());
             let now = self.now();
             let instance = self.instance_mut(&run.instance);
             instance.record_failure_time(run.activity.known_start(), now);

@@ -13,7 +13,7 @@ use super::{
     timers::Timers,
 };
 use crate::{
-    audits::{Context, InstanceState, Memory, Past, ProgressReport},
+    audits::{Context, EndedRun, InstanceState, Memory, Past, ProgressReport},
     config::Task,
     engine::{Engine, JobTransaction},
     incidents::Evidence,
@@ -37,8 +37,8 @@ pub(super) struct TaskTransaction<'a> {
 
 pub(super) struct TouchedInstance {
     pub state: InstanceState,
-    /// Whether one of the instance's runs ended in this transaction.
-    pub has_ended_run: bool,
+    /// The instance's runs that ended in this transaction.
+    pub ended_runs: Vec<EndedRun>,
 }
 
 /// What is needed to come back to a run if the commit fails.
@@ -175,10 +175,11 @@ impl TaskTransaction<'_> {
         self.touched.entry(subject.to_owned()).or_insert_with(|| TouchedInstance::load(&self.job, subject))
     }
 
-    /// Notes that a run of an instance has ended, for the thresholds and the timeline.
-    pub fn count_run(&mut self, subject: &str, verdict: Verdict, started_at: Time) {
+    /// Notes that a run of an instance has ended, for the thresholds, the slots and the timeline.
+    pub fn count_run(&mut self, subject: &str, verdict: Verdict, started_at: Option<Time>) {
         let now = self.now();
-        self.touch(subject).has_ended_run = true;
+        let started_at = started_at.unwrap_or(now);
+        self.touch(subject).ended_runs.push(EndedRun { started_at, is_success: verdict == Verdict::Pass });
 
         self.record.runs += 1;
         let took_ms = (now - started_at).num_milliseconds();
@@ -244,6 +245,6 @@ impl TouchedInstance {
             Memory::Task(stored) => InstanceState::clone(stored),
             _ => InstanceState::new(job.now),
         };
-        TouchedInstance { state, has_ended_run: false }
+        TouchedInstance { state, ended_runs: Vec::new() }
     }
 }

@@ -45,6 +45,15 @@ impl Schedule {
         if interval < Span::seconds(1) { Err(ScheduleError::IntervalTooShort) } else { Ok(Schedule::Every(interval)) }
     }
 
+    /// Returns the last slot that has come since `earlier`, which is a slot or the start of the schedule.
+    pub fn last_since(&self, earlier: Time, now: Time, zone: Zone) -> Option<Time> {
+        let last = match self {
+            Schedule::Every(Span(interval)) => self.next(earlier, now, zone) - *interval,
+            Schedule::Cron(cron) => cron.last_before(now, zone)?,
+        };
+        (last > earlier).then_some(last)
+    }
+
     /// Returns the first slot after `now`. `slot` is any earlier slot of this schedule.
     pub fn next(&self, slot: Time, now: Time, zone: Zone) -> Time {
         match self {

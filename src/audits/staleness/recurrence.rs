@@ -19,7 +19,7 @@ const MAX_EARLY: TimeDelta = TimeDelta::minutes(2);
 const EARLY_PERIOD_DIVISOR: i32 = 10;
 
 /// When a task is meant to run.
-pub(super) enum Recurrence {
+pub enum Recurrence {
     Once(Time),
     Every(TimeDelta),
     /// The zone is for the lines that name none.
@@ -27,7 +27,7 @@ pub(super) enum Recurrence {
 }
 
 /// A time at which a task is expected to succeed.
-pub(super) struct Slot {
+pub struct Slot {
     pub at: Time,
     /// The time between runs around this slot, or `None` for a task that runs once.
     period: Option<TimeDelta>,
@@ -72,6 +72,14 @@ impl Recurrence {
         }
     }
 
+    /// Returns the cron slot for which a run that started at this time counts.
+    pub fn slot_of_run(&self, started_at: Time) -> Option<Time> {
+        let Recurrence::Cron(cron, zone) = self else { return None };
+        let first_not_met =
+            self.slot_after_success(started_at).map_or(started_at + TimeDelta::seconds(1), |slot| slot.at);
+        cron.last_before(first_not_met, *zone)
+    }
+
     /// Returns the first slot that a success at this time does not count for.
     pub fn slot_after_success(&self, succeeded_at: Time) -> Option<Slot> {
         let slot = self.first_slot_after(succeeded_at)?;
@@ -91,7 +99,7 @@ impl Slot {
 
 /// The job's settings for how late a success may be.
 #[derive(Clone)]
-pub(super) struct Tolerance {
+pub struct Tolerance {
     pub factor: Option<f64>,
     pub grace: Option<Span>,
 }

@@ -19,7 +19,7 @@ pub struct Staleness {
     /// The job's `cron` as its dialect reads it, or what is wrong with it.
     cron: Option<Result<Schedule, String>>,
     pub(super) cron_dialect: CronDialect,
-    pub(super) tolerance: Tolerance,
+    pub(in crate::audits) tolerance: Tolerance,
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::{failure::RunFailure, open_runs::OpenRun};
+use super::{failure::RunFailure, open_runs::OpenRun, slots::SlotRecord};
 use crate::model::Time;
 
 /// What is remembered of one instance of a task. It is stored, so fields are only added.
@@ -38,6 +38,9 @@ pub struct InstanceState {
     pub(super) outputs: Vec<Time>,
     /// When the grace ends for a deadline that passed while the daemon was down.
     pub(super) grace_until: Option<Time>,
+    /// What became of the recent slots, if the task has a schedule.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slots: Option<SlotRecord>,
 }
 
 /// Failures with no success between them. It is stored as a pair.
@@ -75,6 +78,7 @@ impl InstanceState {
             is_unlisted_reporter: false,
             outputs: Vec::new(),
             grace_until: None,
+            slots: None,
         }
     }
 

@@ -6,9 +6,11 @@ mod failure;
 mod instance;
 mod open_runs;
 mod rules;
+mod slots;
 mod stuck_run;
 
 pub use activity::{Activity, Observation, Observations, ProgressReport};
 pub use failure::{RunFailure, is_run_failure};
 pub use instance::InstanceState;
 pub use rules::{Circumstances, TaskRules};
+pub use slots::EndedRun;

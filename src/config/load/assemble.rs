@@ -133,7 +133,7 @@ pub(super) fn assemble(loader: &mut Loader<'_>, path: &Path, root: Node) -> Resu
 
 /// Builds the configuration. Every table must have been read, because this takes the loader's secrets as complete.
 fn build_config(loader: &mut Loader<'_>, path: &Path, zone: Zone, main: MainFile, definitions: Definitions) -> Config {
-    let MainFile { mut settings, server, review, .. } = main;
+    let MainFile { mut settings, server, review, summaries, .. } = main;
     let secrets = Arc::new(mem::take(&mut loader.secrets));
     log::hide(&secrets);
 
@@ -159,6 +159,7 @@ fn build_config(loader: &mut Loader<'_>, path: &Path, zone: Zone, main: MainFile
         zone,
         team,
         sinks,
+        summaries,
         jobs: definitions.jobs,
         tasks: definitions.tasks.into_iter().map(|(name, task)| (name, Arc::new(task))).collect(),
         disabled: definitions.disabled,

@@ -1,6 +1,6 @@
-//! Reads what only the main file may hold: the top-level settings, `[server]`, `[review]`, the team and the sinks.
+//! Reads what only the main file may hold: the top-level settings, `[server]`, `[review]`, the team, the sinks and the summaries.
 
-use std::{path::Path, sync::Arc};
+use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use super::{job_file::JobFile, loader::Loader, team::TeamTables};
 use crate::{
@@ -12,6 +12,7 @@ use crate::{
         presets,
         role::Role,
         secrets,
+        summary::ScheduledSummary,
         top::{Server, Settings},
     },
     model::setting::{Both, ValidationErrors},
@@ -30,6 +31,7 @@ pub(super) struct MainFile {
     pub sinks: Vec<SinkSettings>,
     /// The names of all the sinks, including those that were not read.
     pub declared_sinks: Vec<String>,
+    pub summaries: BTreeMap<String, ScheduledSummary>,
 }
 
 pub(super) struct SinkSettings {
@@ -42,6 +44,7 @@ pub(super) struct SinkSettings {
 /// Reads the main file's own settings. Also returns the tables of jobs in it and in the files that it includes.
 pub(super) fn read(loader: &mut Loader<'_>, mut root: Node) -> (MainFile, Vec<JobFile>) {
     let sink_tables = root.take_tables("sinks", &mut loader.problems);
+    let summary_tables = root.take_tables("summaries", &mut loader.problems);
     let team_tables = TeamTables::take_from(&mut root, loader);
     let mut job_files = vec![JobFile::take_from(&mut root, &mut loader.problems)];
     let server_table = root.take("server");
@@ -71,6 +74,9 @@ pub(super) fn read(loader: &mut Loader<'_>, mut root: Node) -> (MainFile, Vec<Jo
         }
         if let Some(table) = review_table.filter(|_| loader.needs.review()) {
             main.review = read_review(loader, table, &main.declared_sinks);
+        }
+        if loader.needs.everything() {
+            main.summaries = read_summaries(loader, summary_tables, &main.declared_sinks);
         }
         if loader.needs.team() {
             main.team = team_tables.read(loader, main.settings.zone());
@@ -110,7 +116,7 @@ fn read_settings(loader: &mut Loader<'_>, root: &Node) -> Settings {
         table
             .known_keys
             .borrow_mut()
-            .extend([&JobFile::TABLES[..], &["sinks", "server", "review", "people", "rotations"]]);
+            .extend([&JobFile::TABLES[..], &["sinks", "server", "review", "people", "rotations", "summaries"]]);
     }
     secrets::collect(root, &mut loader.secrets);
     loader.read_checked(root, Settings::check).unwrap_or_default()
@@ -149,6 +155,24 @@ fn read_review(loader: &mut Loader<'_>, mut table: Node, declared_sinks: &[Strin
     let mut review = loader.read_checked(&table, check).unwrap_or_default();
     review.judge_trouble = judge_error;
     review
+}
+
+fn read_summaries(
+    loader: &mut Loader<'_>,
+    tables: Vec<(String, Node)>,
+    declared_sinks: &[String],
+) -> BTreeMap<String, ScheduledSummary> {
+    let mut summaries = BTreeMap::new();
+    for (name, mut table) in tables {
+        job::check_name(&name, &table.place, &mut loader.problems);
+        loader.digest("summaries", &name, &table);
+        loader.expand(&mut table);
+        let check = |summary: &ScheduledSummary, errors: &mut ValidationErrors| summary.check(declared_sinks, errors);
+        if let Some(summary) = loader.read_checked(&table, check) {
+            summaries.insert(name, summary);
+        }
+    }
+    summaries
 }
 
 fn read_sink(loader: &mut Loader<'_>, name: String, mut table: Node, team: Option<&Team>) -> Option<SinkSettings> {

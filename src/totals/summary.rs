@@ -1,0 +1,127 @@
+//! How each job and task did over a period. The field names are part of the API.
+
+use serde::Serialize;
+
+use super::{Period, SlotOutcome, Totals};
+use crate::model::Zone;
+
+#[derive(Serialize)]
+pub struct Summary {
+    pub first_day: String,
+    pub last_day: String,
+    pub timezone: Zone,
+    /// The worst comes first.
+    pub jobs: Vec<JobSummary>,
+    /// How many incidents are open now.
+    pub open_count: i64,
+    /// The most urgent of them.
+    pub open: Vec<OpenEntry>,
+}
+
+#[derive(Serialize)]
+pub struct OpenEntry {
+    pub id: String,
+    pub level: String,
+    pub job: String,
+    pub summary: String,
+    pub acked: bool,
+    pub acked_by: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct JobSummary {
+    pub name: String,
+    /// From 0 to 1: of the slots, those met on time, and without slots, of the period, the time that it passed.
+    /// It is `None` if nothing at all is known.
+    pub share: Option<f64>,
+    pub passed_seconds: i64,
+    pub failed_seconds: i64,
+    pub unknown_seconds: i64,
+    /// This is present for a task that had slots in the period.
+    pub slots: Option<Slots>,
+    pub incidents: i64,
+    pub incident_seconds: i64,
+    pub mean_ack_seconds: Option<i64>,
+    /// The share that is known to be bad.
+    #[serde(skip)]
+    badness: f64,
+}
+
+#[derive(Serialize)]
+pub struct Slots {
+    pub all: i64,
+    pub on_time: i64,
+    pub late: i64,
+    pub missed: i64,
+    pub failed: i64,
+    pub unknown: i64,
+}
+
+impl Slots {
+    fn of(totals: &Totals) -> Option<Slots> {
+        let all = totals.slots.iter().sum();
+        (all > 0).then(|| Slots {
+            all,
+            on_time: totals.slots_that_were(SlotOutcome::OnTime),
+            late: totals.slots_that_were(SlotOutcome::Late),
+            missed: totals.slots_that_were(SlotOutcome::Missed),
+            failed: totals.slots_that_were(SlotOutcome::Failed),
+            unknown: totals.slots_that_were(SlotOutcome::Unknown),
+        })
+    }
+}
+
+impl JobSummary {
+    pub fn new(name: &str, totals: &Totals, period: Period) -> JobSummary {
+        // Time is measured twice when the clock is set back, and that must not make a period better than whole.
+        let length = period.length_ms().max(1);
+        let failed = totals.fail_ms.min(length);
+        let passed = totals.pass_ms.min(length - failed);
+
+        let slots = Slots::of(totals);
+        let (good, bad, whole) = match &slots {
+            Some(slots) => (slots.on_time, slots.late + slots.missed + slots.failed, slots.all),
+            None => (passed, failed, length),
+        };
+        JobSummary {
+            name: name.to_owned(),
+            share: (slots.is_some() || good + bad > 0).then(|| good as f64 / whole as f64),
+            passed_seconds: passed / 1000,
+            failed_seconds: failed / 1000,
+            unknown_seconds: (length - passed - failed) / 1000,
+            slots,
+            incidents: totals.incidents,
+            incident_seconds: totals.incident_ms / 1000,
+            mean_ack_seconds: totals.ack_ms.checked_div(totals.acks).map(|millis| millis / 1000),
+            badness: bad as f64 / whole as f64,
+        }
+    }
+
+    /// Tells whether anything is known to have gone wrong.
+    pub fn has_faults(&self) -> bool {
+        self.badness > 0.0
+    }
+}
+
+impl Summary {
+    pub fn new(
+        period: Period,
+        zone: Zone,
+        mut jobs: Vec<JobSummary>,
+        open: Vec<OpenEntry>,
+        open_count: i64,
+    ) -> Summary {
+        jobs.sort_by(|a, b| {
+            let least_known_first = (b.unknown_seconds, &a.name).cmp(&(a.unknown_seconds, &b.name));
+            b.badness.total_cmp(&a.badness).then(least_known_first)
+        });
+        Summary {
+            first_day: period.first_day.date().to_string(),
+            last_day: period.last_day.date().to_string(),
+            timezone: zone,
+            jobs,
+            open_count,
+            open,
+        }
+    }
+}
