@@ -12,7 +12,8 @@ CREATE INDEX open_incidents_by_job ON incidents (job, level, id) WHERE ended_at 
 ALTER TABLE jobs ADD COLUMN dismissed BIGINT NOT NULL DEFAULT 0;
 
 -- A job's totals for one day of the configuration's zone. `day` counts from 1970-01-01. Time that is neither
--- `pass_ms` nor `fail_ms` is unknown. An incident is added when it ends.
+-- `pass_ms` nor `fail_ms` is unknown. An incident is added when it ends. The earliest `measured_from` of a job's
+-- days is when it first had a verdict.
 CREATE TABLE daily_totals (
     job           TEXT NOT NULL,
     day           BIGINT NOT NULL,
@@ -27,6 +28,7 @@ CREATE TABLE daily_totals (
     incident_ms   BIGINT NOT NULL,
     acks          BIGINT NOT NULL,
     ack_ms        BIGINT NOT NULL,
+    measured_from BIGINT,
     PRIMARY KEY (job, day)
 );
 

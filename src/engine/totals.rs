@@ -66,7 +66,9 @@ impl Engine {
     pub fn period(&self, days: Days, last_day: Option<Day>) -> Period {
         let zone = self.config().zone;
         let now = time::now();
-        Period::ending_with(last_day.unwrap_or(Day::of(now, zone)), days, now, zone)
+        let period = Period::ending_with(last_day.unwrap_or(Day::of(now, zone)), days, now, zone);
+        let counted_until = self.meter.lock().counted_until(now).clamp(period.from, period.until);
+        Period { counted_until, ..period }
     }
 
     /// Returns one job's totals from a day on, without the incidents that are still open.

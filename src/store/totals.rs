@@ -31,7 +31,7 @@ const COLUMNS: [&str; 11] = [
 ];
 
 const INSERT: &str = "INSERT INTO daily_totals (job, day, pass_ms, fail_ms, failed_slots, missed_slots, late_slots, \
-                      unknown_slots, on_time_slots, incidents, incident_ms, acks, ack_ms)";
+                      unknown_slots, on_time_slots, incidents, incident_ms, acks, ack_ms, measured_from)";
 
 // Of the rows that one commit has for one statement and key, only the last counts. So the meter and the jobs'
 // transactions, which may meet in a commit, each have a statement of their own.
@@ -39,7 +39,8 @@ static ADD_TIME: Bulk = Bulk {
     key_columns: 2,
     before: INSERT,
     after: "ON CONFLICT (job, day) DO UPDATE SET pass_ms = daily_totals.pass_ms + excluded.pass_ms, \
-            fail_ms = daily_totals.fail_ms + excluded.fail_ms",
+            fail_ms = daily_totals.fail_ms + excluded.fail_ms, \
+            measured_from = COALESCE(daily_totals.measured_from, excluded.measured_from)",
 };
 static ADD_COUNTS: Bulk = Bulk {
     key_columns: 2,
@@ -68,7 +69,7 @@ fn totals_in(row: &AnyRow) -> Result<Totals> {
         *number = row.try_get(index + 1)?;
     }
     let [pass_ms, fail_ms, slots @ .., incidents, incident_ms, acks, ack_ms] = numbers;
-    Ok(Totals { pass_ms, fail_ms, slots, incidents, incident_ms, acks, ack_ms })
+    Ok(Totals { pass_ms, fail_ms, slots, incidents, incident_ms, acks, ack_ms, measured_from: None })
 }
 
 impl Records {
@@ -79,6 +80,13 @@ impl Records {
         rows.iter().map(|row| Ok((Day(row.try_get(0)?), totals_in(row)?))).collect::<Result<_>>().map(DailyTotals)
     }
 
+    /// Returns when a job first had a verdict, as far as the totals go back.
+    pub async fn measured_from(&self, job: &str) -> Result<Option<Time>> {
+        let query = sqlx::query_scalar("SELECT MIN(measured_from) FROM daily_totals WHERE job = $1").bind(job);
+        let millis: Option<i64> = query.fetch_one(&self.pool).await?;
+        Ok(millis.map(from_millis))
+    }
+
     /// Returns each job's totals over a period, with the incidents that are still open counted in.
     pub async fn totals_by_job(&self, period: Period) -> Result<HashMap<String, Totals>> {
         let sums = COLUMNS.map(|column| format!("CAST(SUM({column}) AS BIGINT)")).join(", ");
@@ -87,6 +95,13 @@ impl Records {
         let mut by_job = HashMap::new();
         for row in query.fetch_all(&self.pool).await? {
             by_job.insert(row.try_get(0)?, totals_in(&row)?);
+        }
+
+        let sql = "SELECT job, MIN(measured_from) FROM daily_totals GROUP BY job";
+        let firsts: Vec<(String, Option<i64>)> = sqlx::query_as(sql).fetch_all(&self.pool).await?;
+        for (job, millis) in firsts {
+            let totals: &mut Totals = by_job.entry(job).or_default();
+            totals.note_measured(millis.map(from_millis));
         }
 
         let sql = "SELECT job, COUNT(CASE WHEN since >= $1 THEN 1 END), \
@@ -134,7 +149,13 @@ impl Write {
         for (day, totals) in &daily.0 {
             let mut values = args![job, day.0, totals.pass_ms, totals.fail_ms];
             values.extend(totals.slots.map(Into::into));
-            values.extend(args![totals.incidents, totals.incident_ms, totals.acks, totals.ack_ms]);
+            values.extend(args![
+                totals.incidents,
+                totals.incident_ms,
+                totals.acks,
+                totals.ack_ms,
+                totals.measured_from
+            ]);
             self.row(bulk, values);
         }
     }

@@ -40,6 +40,8 @@ pub struct Totals {
     /// How many of the incidents that opened were acknowledged, and how long that took in all.
     pub acks: i64,
     pub ack_ms: i64,
+    /// The first moment that is counted in `pass_ms` or `fail_ms`, here or on an earlier day.
+    pub measured_from: Option<Time>,
 }
 
 impl Totals {
@@ -53,6 +55,11 @@ impl Totals {
         self.incident_ms += other.incident_ms;
         self.acks += other.acks;
         self.ack_ms += other.ack_ms;
+        self.note_measured(other.measured_from);
+    }
+
+    pub fn note_measured(&mut self, time: Option<Time>) {
+        self.measured_from = self.measured_from.into_iter().chain(time).min();
     }
 
     pub fn slots_that_were(&self, outcome: SlotOutcome) -> i64 {

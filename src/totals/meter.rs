@@ -14,12 +14,17 @@ const LONGEST_GAP: TimeDelta = TimeDelta::seconds(30);
 
 #[derive(Default)]
 pub struct Meter {
-    pub last_sample: Option<Time>,
+    last_sample: Option<Time>,
     /// What has been measured and not yet stored, by job.
     pub unsaved: HashMap<Arc<str>, DailyTotals>,
 }
 
 impl Meter {
+    /// Returns the time of the last sample if the next one will go on from there, or else `now`.
+    pub fn counted_until(&self, now: Time) -> Time {
+        self.last_sample.filter(|&last| last <= now && now - last <= LONGEST_GAP).unwrap_or(now)
+    }
+
     /// Gives the time since the last sample to each job's present verdict.
     pub fn sample<'a>(&mut self, verdicts: impl Iterator<Item = (&'a Arc<str>, Verdict)>, now: Time, zone: Zone) {
         let Some(last) = self.last_sample.replace(now).filter(|&last| now - last <= LONGEST_GAP) else { return };
@@ -29,6 +34,7 @@ impl Meter {
             let daily = self.unsaved.entry(job.clone()).or_default();
             for &(day, length) in &parts {
                 let totals = daily.on(day);
+                totals.note_measured(Some(last));
                 if verdict == Verdict::Pass {
                     totals.pass_ms += length;
                 } else {

@@ -80,13 +80,16 @@ pub struct Period {
     pub last_day: Day,
     pub from: Time,
     pub until: Time,
+    /// The few seconds after this have yet to be given to any verdict, so they are left out of shares.
+    pub counted_until: Time,
 }
 
 impl Period {
     pub fn ending_with(last_day: Day, days: Days, now: Time, zone: Zone) -> Period {
         let first_day = last_day.plus(1 - days.0);
         let from = first_day.start(zone);
-        Period { first_day, last_day, from, until: last_day.plus(1).start(zone).min(now).max(from) }
+        let until = last_day.plus(1).start(zone).min(now).max(from);
+        Period { first_day, last_day, from, until, counted_until: until }
     }
 
     pub fn length_ms(self) -> i64 {

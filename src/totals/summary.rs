@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::{Period, SlotOutcome, Totals};
-use crate::model::Zone;
+use crate::model::{Zone, stamp};
 
 #[derive(Serialize)]
 pub struct Summary {
@@ -31,9 +31,11 @@ pub struct OpenEntry {
 #[derive(Serialize)]
 pub struct JobSummary {
     pub name: String,
-    /// From 0 to 1: of the slots, those met on time, and without slots, of the period, the time that it passed.
+    /// From 0 to 1: of the slots, those met on time, and without slots, the time that it passed.
     /// It is `None` if nothing at all is known.
     pub share: Option<f64>,
+    /// This is present if a share of time counts from the job's first verdict, which came inside the period.
+    pub share_from: Option<String>,
     pub passed_seconds: i64,
     pub failed_seconds: i64,
     pub unknown_seconds: i64,
@@ -79,13 +81,18 @@ impl JobSummary {
         let passed = totals.pass_ms.min(length - failed);
 
         let slots = Slots::of(totals);
+        // A job that is a day old and has never failed has not passed for just a seventh of its week.
+        let share_from =
+            totals.measured_from.filter(|&first| slots.is_none() && first > period.from && first < period.until);
+        let watched = (period.counted_until - share_from.unwrap_or(period.from)).num_milliseconds();
         let (good, bad, whole) = match &slots {
             Some(slots) => (slots.on_time, slots.late + slots.missed + slots.failed, slots.all),
-            None => (passed, failed, length),
+            None => (passed, failed, watched.max(passed + failed).max(1)),
         };
         JobSummary {
             name: name.to_owned(),
             share: (slots.is_some() || good + bad > 0).then(|| good as f64 / whole as f64),
+            share_from: share_from.map(stamp),
             passed_seconds: passed / 1000,
             failed_seconds: failed / 1000,
             unknown_seconds: (length - passed - failed) / 1000,

@@ -62,6 +62,13 @@ fn job_line(job: &JobSummary, language: Language) -> String {
     let mut parts = Vec::new();
     match (percent(job), &job.slots) {
         (Some(share), Some(slots)) => parts.push(slots_part(&share, slots, language)),
+        (Some(share), None) if job.share_from.is_some() => {
+            parts.push(say!(
+                language,
+                "passed {share} of the time since its first verdict",
+                "自首次巡检起通过时间占 {share}"
+            ));
+        }
         (Some(share), None) => parts.push(say!(language, "passed {share} of the time", "通过时间占 {share}")),
         (None, _) => parts.push(say!(language, "no data", "没有数据")),
     }

@@ -295,7 +295,8 @@ CREATE INDEX open_incidents_by_job ON incidents (job, level, id) WHERE ended_at 
 ALTER TABLE jobs ADD COLUMN dismissed BIGINT NOT NULL DEFAULT 0;
 
 -- A job's totals for one day of the configuration's zone. `day` counts from 1970-01-01. Time that is neither
--- `pass_ms` nor `fail_ms` is unknown. An incident is added when it ends.
+-- `pass_ms` nor `fail_ms` is unknown. An incident is added when it ends. The earliest `measured_from` of a job's
+-- days is when it first had a verdict.
 CREATE TABLE daily_totals (
     job           TEXT NOT NULL,
     day           BIGINT NOT NULL,
@@ -310,6 +311,7 @@ CREATE TABLE daily_totals (
     incident_ms   BIGINT NOT NULL,
     acks          BIGINT NOT NULL,
     ack_ms        BIGINT NOT NULL,
+    measured_from BIGINT,
     PRIMARY KEY (job, day)
 );
 
@@ -324,4 +326,4 @@ CREATE TABLE salts (
     purpose TEXT PRIMARY KEY,
     salt    TEXT NOT NULL
 );
-INSERT INTO public._sqlx_migrations VALUES (5, 'on call', '2026-12-30 01:50:00+00', true, '\xa1c560a938fd0e0509bcecf2d4ef0a39c377b80b3e773df0d892578750d9793fd08e48d64c8e891625f97638ae3396d5', 1);
+INSERT INTO public._sqlx_migrations VALUES (5, 'on call', '2026-12-30 01:50:00+00', true, '\xe59a2c413f61f1649faa393d21316302f9c8114bccf04e384785b7088e9bffff5853df44e980a41eaf614de6392a128d', 1);

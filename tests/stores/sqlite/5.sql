@@ -208,7 +208,8 @@ CREATE INDEX open_incidents_by_job ON incidents (job, level, id) WHERE ended_at 
 ALTER TABLE jobs ADD COLUMN dismissed BIGINT NOT NULL DEFAULT 0;
 
 -- A job's totals for one day of the configuration's zone. `day` counts from 1970-01-01. Time that is neither
--- `pass_ms` nor `fail_ms` is unknown. An incident is added when it ends.
+-- `pass_ms` nor `fail_ms` is unknown. An incident is added when it ends. The earliest `measured_from` of a job's
+-- days is when it first had a verdict.
 CREATE TABLE daily_totals (
     job           TEXT NOT NULL,
     day           BIGINT NOT NULL,
@@ -223,6 +224,7 @@ CREATE TABLE daily_totals (
     incident_ms   BIGINT NOT NULL,
     acks          BIGINT NOT NULL,
     ack_ms        BIGINT NOT NULL,
+    measured_from BIGINT,
     PRIMARY KEY (job, day)
 ) WITHOUT ROWID;
 
@@ -237,5 +239,5 @@ CREATE TABLE salts (
     purpose TEXT PRIMARY KEY,
     salt    TEXT NOT NULL
 );
-INSERT INTO "_sqlx_migrations" VALUES(5,'on call','2026-12-30 01:50:00',1,X'360FD23063E424A26B43238E4E751F6D638B43F5407E63D0A603A048E75B9A1F65E76A055F99C1003A0E43E2A72C4DE5',1);
+INSERT INTO "_sqlx_migrations" VALUES(5,'on call','2026-12-30 01:50:00',1,X'04ACED9AEB7AA2F0FEEB7EC77F68C1935F96E6802F3AB0144621BF931431951703EFFE8DA223498072E33B288A2D35F3',1);
 COMMIT;
