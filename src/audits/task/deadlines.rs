@@ -35,6 +35,14 @@ impl TaskRules {
         if counts_at == ended_at {
             return Some(staleness);
         }
+        // If a slot has been missed since the run's end too, its start needs no explaining.
+        if staleness.is_failure()
+            && let Some(by_end) = self.judge_staleness(subject, state.first_seen, Some(ended_at), context)
+            && by_end.is_failure()
+        {
+            staleness.finding = by_end.finding;
+            return Some(staleness);
+        }
 
         // The finding was worked out from the run's start, but its success was at its end.
         let mut details = staleness.finding.details.to_map();
