@@ -126,7 +126,8 @@ impl Expect {
                 let summary = say!(
                     language,
                     "{subject} could not be checked: `expect`: {cause}",
-                    "{subject} 无法核实：`expect`：{cause}"
+                    "{subject} 无法核实：`expect`：{cause}",
+                    translate = [cause]
                 );
                 let details = details.with_some("excerpt", probed.excerpt(EXCERPT_CHARS));
                 Finding::new(subject, Verdict::Unknown, "bad_condition", summary).with_details(details)
@@ -156,11 +157,21 @@ impl Expect {
     fn no_answer(&self, subject: &str, cause: &str, language: Language) -> Finding {
         match self.unreachable {
             Unreachable::Fail => {
-                let summary = say!(language, "{subject} does not answer: {cause}", "{subject} 没有响应：{cause}");
+                let summary = say!(
+                    language,
+                    "{subject} does not answer: {cause}",
+                    "{subject} 没有响应：{cause}",
+                    translate = [cause]
+                );
                 Finding::new(subject, Verdict::Fail, "unreachable", summary)
             }
             Unreachable::Unknown => {
-                let summary = say!(language, "{subject} could not be checked: {cause}", "{subject} 无法核实：{cause}");
+                let summary = say!(
+                    language,
+                    "{subject} could not be checked: {cause}",
+                    "{subject} 无法核实：{cause}",
+                    translate = [cause]
+                );
                 Finding::new(subject, Verdict::Unknown, "unreachable", summary)
             }
         }

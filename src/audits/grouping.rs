@@ -81,12 +81,18 @@ pub(super) fn flaws(rows: &Rows, context: &Context) -> Option<Finding> {
     let job = &context.job;
     let count = rows.flaw_count;
     let summary = if count == 1 {
-        say!(context.language, "{job} cannot read one of its items: {first}", "{job} 有一条记录无法读取：{first}")
+        say!(
+            context.language,
+            "{job} cannot read one of its items: {first}",
+            "{job} 有一条记录无法读取：{first}",
+            translate = [first]
+        )
     } else {
         say!(
             context.language,
             "{job} cannot read {count} of its items; the first: {first}",
-            "{job} 有 {count} 条记录无法读取，第一条：{first}"
+            "{job} 有 {count} 条记录无法读取，第一条：{first}",
+            translate = [first]
         )
     };
     let details = Details::new().with("count", count).with("problems", &rows.flaws);

@@ -188,7 +188,12 @@ impl Item<'_> {
 
 /// Returns the finding for a subject whose item cannot be judged.
 pub(super) fn bad_item(subject: &str, cause: &str, context: &Context) -> Finding {
-    let summary = say!(context.language, "{subject} cannot be judged: {cause}", "{subject} 无法判定：{cause}");
+    let summary = say!(
+        context.language,
+        "{subject} cannot be judged: {cause}",
+        "{subject} 无法判定：{cause}",
+        translate = [cause]
+    );
     let details = Details::new().with("problem", cause);
     Finding::new(subject, Verdict::Unknown, "bad_item", summary).with_details(details)
 }

@@ -234,7 +234,8 @@ fn auto_disabled(subject: &str, why: &str, task: &ScheduledTask, history: &Histo
     let summary = say!(
         context.language,
         "{subject} was switched off by its scheduler ({why}), and no longer runs",
-        "{subject} 已被调度器自动停用（{why}），不会再运行"
+        "{subject} 已被调度器自动停用（{why}），不会再运行",
+        translate = [why]
     );
     let summary = with_last_error(summary, task, context);
     let details = Details::new()

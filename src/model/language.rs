@@ -23,11 +23,15 @@ impl Language {
 }
 
 /// Formats the English or the Chinese sentence. Both are required, so that no translation is forgotten.
+/// `translate` lists the variables that hold one of our English messages.
 macro_rules! say {
-    ($language:expr, $en:literal, $zh:literal $(,)?) => {
+    ($language:expr, $en:literal, $zh:literal $(, translate = [$($message:ident),+])? $(,)?) => {
         match $language {
             $crate::model::Language::En => format!($en),
-            $crate::model::Language::Zh => format!($zh),
+            $crate::model::Language::Zh => {
+                $($(let $message = $crate::model::Language::Zh.translate(&$message.to_string()).into_owned();)+)?
+                format!($zh)
+            }
         }
     };
 }

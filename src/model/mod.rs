@@ -15,6 +15,7 @@ pub mod setting;
 pub mod text;
 mod timestamp;
 mod tool_result;
+mod translation;
 mod upgrade;
 mod zone;
 

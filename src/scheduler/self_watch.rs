@@ -171,7 +171,8 @@ fn sink_finding(name: &str, trouble: Option<SinkTrouble>, config: &Config, now: 
             let summary = say!(
                 language,
                 "the sink {name} refuses alerts, which are parked until a reload or `roundsman resend`: {error}",
-                "通知渠道 {name} 拒收告警，告警已搁置，修复后请重载配置或执行 `roundsman resend`：{error}"
+                "通知渠道 {name} 拒收告警，告警已搁置，修复后请重载配置或执行 `roundsman resend`：{error}",
+                translate = [error]
             );
             Finding::new(&subject, Verdict::Fail, "sink_refused", summary)
         }
@@ -179,7 +180,8 @@ fn sink_finding(name: &str, trouble: Option<SinkTrouble>, config: &Config, now: 
             let summary = say!(
                 language,
                 "the sink {name} does not reach every recipient: {error}",
-                "通知渠道 {name} 未能送达所有收件人：{error}"
+                "通知渠道 {name} 未能送达所有收件人：{error}",
+                translate = [error]
             );
             Finding::new(&subject, Verdict::Fail, "sink_refused", summary)
         }
@@ -188,13 +190,18 @@ fn sink_finding(name: &str, trouble: Option<SinkTrouble>, config: &Config, now: 
             let summary = say!(
                 language,
                 "the sink {name} has been down since {when}, and its alerts are waiting: {error}",
-                "通知渠道 {name} 自 {when} 起无法送达，告警正在排队：{error}"
+                "通知渠道 {name} 自 {when} 起无法送达，告警正在排队：{error}",
+                translate = [error]
             );
             Finding::new(&subject, Verdict::Fail, "sink_down", summary)
         }
         SinkFault::Down | SinkFault::Deferring => {
-            let summary =
-                say!(language, "the sink {name} is being retried: {error}", "正在重试通知渠道 {name}：{error}");
+            let summary = say!(
+                language,
+                "the sink {name} is being retried: {error}",
+                "正在重试通知渠道 {name}：{error}",
+                translate = [error]
+            );
             Finding::new(&subject, Verdict::Pass, Finding::NOT_DUE, summary)
         }
     };
@@ -220,7 +227,8 @@ fn reload_finding(subject: &str, problems: Option<&[String]>, config: &Config) -
     let summary = say!(
         language,
         "the configuration was rejected, so the last one that loaded is in use: {first}",
-        "配置被拒绝，当前使用的是上一次成功加载的配置：{first}"
+        "配置被拒绝，当前使用的是上一次成功加载的配置：{first}",
+        translate = [first]
     );
     let details = Details::new().with("problems", problems);
     Finding::new(subject, Verdict::Fail, "reload_rejected", summary).with_details(details)
@@ -246,7 +254,8 @@ fn heartbeat_finding(subject: &str, reception: &Reception, config: &Config) -> F
             let summary = say!(
                 language,
                 "`heartbeat_url` does not receive the heartbeat, so nobody may notice if roundsman stops: {cause}",
-                "`heartbeat_url` 收不到心跳，roundsman 停止运行时可能无人察觉：{cause}"
+                "`heartbeat_url` 收不到心跳，roundsman 停止运行时可能无人察觉：{cause}",
+                translate = [cause]
             );
             let details = Details::new().with_time("failing_since", *since);
             Finding::new(subject, Verdict::Fail, "heartbeat_not_received", summary).with_details(details)
@@ -260,8 +269,12 @@ fn loop_finding(subject: &str, stopped: Option<&StoppedLoop>, config: &Config) -
         let summary = say!(language, "every part of roundsman is working", "roundsman 各部分均已正常运行");
         return Finding::new(subject, Verdict::Pass, "turning", summary);
     };
-    let summary =
-        say!(language, "a part of roundsman has stopped: {stopped}", "roundsman 有一部分已停止运行：{stopped}");
+    let summary = say!(
+        language,
+        "a part of roundsman has stopped: {stopped}",
+        "roundsman 有一部分已停止运行：{stopped}",
+        translate = [stopped]
+    );
     Finding::new(subject, Verdict::Fail, "loop_stopped", summary)
 }
 

@@ -192,7 +192,8 @@ fn failure_evidence(failure: &WriteFailure, node: &str, config: &Config) -> Evid
     let summary = say!(
         config.settings.language,
         "{node} cannot write to the store since {when}, so its audits and alerts have stopped: {cause}",
-        "{node} 自 {when} 起无法写入存储，其巡检和告警均已停止：{cause}"
+        "{node} 自 {when} 起无法写入存储，其巡检和告警均已停止：{cause}",
+        translate = [cause]
     );
     Evidence { verdict: Verdict::Fail, reason: "store_unwritable".into(), summary, details: Details::new() }
 }

@@ -82,20 +82,8 @@ fn tone_of(alert: &Alert) -> Tone {
     }
 }
 
-pub fn event_name(event: Event, language: Language) -> &'static str {
-    match event {
-        Event::Opened => language.pick("opened", "告警"),
-        Event::Changed => language.pick("changed", "有变化"),
-        Event::Reminder => language.pick("still open", "仍未解决"),
-        Event::Escalated => language.pick("escalated", "已升级"),
-        Event::Flapping => language.pick("flapping", "反复波动"),
-        Event::Acked => language.pick("acknowledged", "已确认"),
-        Event::Resolved => language.pick("resolved", "已恢复"),
-        Event::Dropped => language.pick("no longer audited", "不再巡检"),
-        Event::Completed => language.pick("completed", "已完成"),
-        Event::Summary => language.pick("summary", "汇总"),
-        Event::Promised => language.pick("promised", "新承诺"),
-    }
+fn event_name(event: Event, language: Language) -> &'static str {
+    language.code(event.as_str())
 }
 
 /// Returns the tag that starts a line or a title, such as `[P2]`, `[P2 still open]` or `[resolved]`.

@@ -209,7 +209,10 @@ impl Checker {
         match self.try_sample(check, read_context).await {
             Ok(sample) => sample,
             Err(cause) => {
-                let finding = Finding::blind("unreachable", cause.to_string());
+                let finding = Finding::blind(
+                    "unreachable",
+                    self.config.settings.language.translate(&cause.to_string()).into_owned(),
+                );
                 Sample { finding, observation: Observation::NoAnswer, file: None }
             }
         }
@@ -303,7 +306,9 @@ fn finding_of(assessment: Assessment, reads: &Reads, language: Language) -> Find
     let (verdict, summary) = match assessment {
         Assessment::Holds => (Verdict::Pass, with_run_values(reads.describe("result", language))),
         Assessment::Unmet(found) => (Verdict::Fail, with_run_values(found)),
-        Assessment::NoAnswer(cause) | Assessment::Unreadable(cause) => (Verdict::Unknown, cause),
+        Assessment::NoAnswer(cause) | Assessment::Unreadable(cause) => {
+            (Verdict::Unknown, language.translate(&cause).into_owned())
+        }
     };
     Finding::new("", verdict, "", summary)
 }

@@ -28,7 +28,8 @@ impl Tasks {
         let summary = say!(
             config.settings.language,
             "work reports as {named}, and nothing audits it: {problem}",
-            "有任务以 {named} 的名义报告，但它未被巡检：{problem}"
+            "有任务以 {named} 的名义报告，但它未被巡检：{problem}",
+            translate = [problem]
         );
         let mut finding = Finding::new(&format!("task/{named}"), Verdict::Unknown, REASON, summary)
             .with_details(Details::new().with("problem", problem.to_string()));

@@ -142,7 +142,9 @@ impl FlaggedTurn {
             Gap::Beginning => {
                 language.pick("its beginning is missing, or it is too long", "缺少开头，或这一轮过长").into()
             }
-            Gap::Folder(cause) => say!(language, "its folder cannot be read: {cause}", "无法读取其工作目录：{cause}"),
+            Gap::Folder(cause) => {
+                say!(language, "its folder cannot be read: {cause}", "无法读取其工作目录：{cause}", translate = [cause])
+            }
         };
         let summary = say!(
             language,

@@ -110,7 +110,12 @@ impl Ruling {
                 "{post} 访问受阻，无法核实：{evidence}"
             ),
             Reason::Redirected | Reason::Unreachable | Reason::Unrecognized | Reason::BadCondition => {
-                say!(language, "{post} could not be checked: {evidence}", "{post} 无法核实：{evidence}")
+                say!(
+                    language,
+                    "{post} could not be checked: {evidence}",
+                    "{post} 无法核实：{evidence}",
+                    translate = [evidence]
+                )
             }
         }
     }

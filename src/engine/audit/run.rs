@@ -172,7 +172,12 @@ pub fn node_absent(job: &Job, node: &str, config: &Config) -> Outcome {
 fn source_error(failure: &SourceFailure, context: &Context) -> Outcome {
     let name = &context.job;
     let cause = failure.to_string();
-    let summary = say!(context.language, "{name} cannot read its source: {cause}", "{name} 无法读取数据源：{cause}");
+    let summary = say!(
+        context.language,
+        "{name} cannot read its source: {cause}",
+        "{name} 无法读取数据源：{cause}",
+        translate = [cause]
+    );
     Outcome::blind(Finding::blind("source_error", summary).with_details(Details::new().with("problem", cause)))
 }
 
