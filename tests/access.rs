@@ -158,7 +158,7 @@ pub fn subjects_are_searched_and_paged_in_either_language() {
         daemon
             .page(&format!("/jobs/cron?{query}"))
             .body
-            .split("<summary><strong>")
+            .split("<summary>\n        <strong>")
             .skip(1)
             .map(|row| row.split('<').next().unwrap().to_owned())
             .collect()

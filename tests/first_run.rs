@@ -18,7 +18,7 @@ fn init_gives_an_alert_of_each_kind_with_nothing_else_running() {
     daemon.stop();
 
     let alerts = site.read("stdout.log");
-    assert_eq!(alerts.lines().count(), 4, "{alerts}");
+    assert_eq!(alerts.lines().filter(|line| !line.ends_with("acked)")).count(), 4, "{alerts}");
     for (level, kind) in [
         ("[P2]", "(content: gone"),
         ("[P3]", "(staleness: stale"),

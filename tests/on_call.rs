@@ -31,10 +31,10 @@ pub fn an_ack_stops_reminders_and_a_dismissal_ends_the_incident() {
     daemon.runs("clock", 3);
     assert_eq!((hook.alerts().len(), &daemon.status()["incidents"][0]["acked"]), (told, &json!(true)));
 
-    site.run(&["dismiss", "1", "--note", "retired"]).exits(0);
+    site.run(&["dismiss", "1", "--note", "retired", "--by", "li"]).exits(0);
     assert_eq!(
         lines(&hook.wait_for(told + 1)[told..], &["event", "summary"]),
-        ["dropped a was dismissed as intended: retired"]
+        ["dropped li dismissed a as intended (retired)"]
     );
     assert!(
         site.run(&["ack", "1"]).exits(2).stderr.contains("already ended")
@@ -42,7 +42,7 @@ pub fn an_ack_stops_reminders_and_a_dismissal_ends_the_incident() {
     );
     let history = site.run(&["history", "cron"]).exits(0).stdout;
     assert!(
-        ["opened to hook: sent", "ack incident 1 (looking)", "dismiss incident 1 (retired)"]
+        ["opened to hook: sent", "ack incident 1 (looking)", "dismiss incident 1 by li (retired)"]
             .iter()
             .all(|part| history.contains(part)),
         "{history}"

@@ -12,12 +12,15 @@ use crate::support::{
 
 /// The status for: no token, a wrong one, the report token, the read token, the admin token.
 /// Bodies are empty, so where a route lets its caller in, it may still answer 400.
-const ANSWERS: [(&str, [u16; 5]); 40] = [
+const ANSWERS: [(&str, [u16; 5]); 45] = [
     ("GET /healthz", [200, 200, 200, 200, 200]),
     ("ANY /ping/{*path}", [404, 404, 404, 404, 404]),
     ("GET /login", [200, 200, 200, 200, 200]),
     ("POST /login", [401, 401, 401, 401, 401]),
     ("POST /act", [403, 403, 403, 403, 403]),
+    ("GET /act", [200, 200, 200, 200, 200]),
+    ("GET /ack/{link}", [403, 403, 403, 403, 403]),
+    ("POST /ack/{link}", [403, 403, 403, 403, 403]),
     ("GET /", [401, 401, 403, 200, 200]),
     ("GET /metrics", [401, 401, 403, 200, 200]),
     ("GET /jobs/{name}", [401, 401, 403, 200, 200]),
@@ -29,6 +32,7 @@ const ANSWERS: [(&str, [u16; 5]); 40] = [
     ("GET /api/v1/history", [401, 401, 403, 200, 200]),
     ("GET /api/v1/incidents/{id}", [401, 401, 403, 200, 200]),
     ("GET /api/v1/silences", [401, 401, 403, 200, 200]),
+    ("GET /api/v1/summary", [401, 401, 403, 200, 200]),
     ("GET /api/v1/promises", [401, 401, 403, 200, 200]),
     ("GET /api/v1/runs", [401, 401, 403, 200, 200]),
     ("GET /api/v1/runs/{id}", [401, 401, 200, 200, 200]),
@@ -47,6 +51,7 @@ const ANSWERS: [(&str, [u16; 5]); 40] = [
     ("POST /api/v1/reviews/incomplete", [401, 401, 400, 403, 400]),
     ("POST /api/v1/incidents/{id}/ack", [401, 401, 403, 403, 200]),
     ("POST /api/v1/incidents/{id}/dismiss", [401, 401, 403, 403, 200]),
+    ("POST /api/v1/dismissals", [401, 401, 403, 403, 400]),
     ("POST /api/v1/silences", [401, 401, 403, 403, 400]),
     ("DELETE /api/v1/silences/{id}", [401, 401, 403, 403, 404]),
     ("POST /api/v1/promises/{id}/done", [401, 401, 403, 403, 404]),

@@ -129,16 +129,18 @@ async fn serve_connection(stream: TcpStream, router: Router) {
 
 /// The middleware in front of every route. It reads the whole body first, so that no handler waits for a client.
 pub async fn guard(State(app): AppState, request: Request, next: Next) -> Response {
-    let (head, body) = request.into_parts();
+    let (mut head, body) = request.into_parts();
+    let session_check = app.ignore_ended_session(&mut head.headers).await;
     let limits = BodyLimits::for_request(&app, &head);
     let body = match timeout(limits.read_within, read_body(body, limits)).await {
         Ok(body) => body,
         Err(_) => Err(ApiError::new(StatusCode::REQUEST_TIMEOUT, "the request's body came too slowly")),
     };
 
-    let mut response = match body {
-        Ok(body) => next.run(Request::from_parts(head, body.into())).await,
-        Err(error) => ([("connection", "close")], error).into_response(),
+    let mut response = match (body, session_check) {
+        (Ok(body), Ok(())) => next.run(Request::from_parts(head, body.into())).await,
+        (Ok(_), Err(error)) => app.error_page(&head.headers, &head.uri, error),
+        (Err(error), _) => ([("connection", "close")], error).into_response(),
     };
     for (name, value) in SECURITY_HEADERS {
         response.headers_mut().insert(name, HeaderValue::from_static(value));

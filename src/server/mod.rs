@@ -2,7 +2,9 @@
 
 mod access;
 mod app;
+mod cookies;
 mod error;
+mod evidence;
 mod exchange;
 #[cfg(test)]
 mod health_test;

@@ -6,15 +6,16 @@ use axum::{
     http::{HeaderMap, StatusCode, Uri},
     response::{Html, IntoResponse, Redirect, Response},
 };
+use chrono::TimeDelta;
 use minijinja::{Environment, State, Value, context, value::Serde};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::{app::App, error::ApiError};
+use super::{app::App, cookies, error::ApiError, evidence::EvidenceWriter};
 use crate::{
     config::Role,
-    model::{Event, Language, Time, Zone, say, stamp},
-    sinks::wording::{event_name, is_link},
-    time::{self, show_span},
+    model::{Language, Time, Zone, say, stamp},
+    sinks::wording::is_link,
+    time::{self, Span, show_span},
 };
 
 /// Lists each named file of `templates/` with its text.
@@ -27,6 +28,9 @@ static PAGES: LazyLock<Environment<'static>> = LazyLock::new(|| {
     for (name, source) in templates!(
         "base.html",
         "parts.html",
+        "forms.html",
+        "charts.html",
+        "ack.html",
         "style.css",
         "overview.html",
         "job.html",
@@ -43,9 +47,21 @@ static PAGES: LazyLock<Environment<'static>> = LazyLock::new(|| {
     pages.add_function("say", |state: &State, en: Value, zh: Value| language(state).pick(en, zh));
     pages.add_filter("when", when);
     pages.add_filter("ago", ago);
-    pages.add_filter("word", word);
+    pages.add_filter("local", |state: &State, time: &str, pattern: &str| {
+        time.parse().map(|time| zone(state).local(time).format(pattern).to_string()).unwrap_or_default()
+    });
+    pages.add_filter("lasting", |state: &State, millis: i64| {
+        show_span(TimeDelta::milliseconds(millis), language(state))
+    });
+    pages.add_filter("schedule", schedule);
+    pages.add_filter("word", |state: &State, code: &str| language(state).code(code).to_owned());
+    pages.add_filter("label", |state: &State, key: &str| language(state).label(key).to_owned());
+    pages.add_filter("message", |state: &State, text: &str| language(state).translate(text).into_owned());
     pages.add_filter("encode", |text: &str| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string());
-    pages.add_filter("shown", text_or_json);
+    pages.add_filter("shown", |state: &State, value: Value, key: &str| {
+        let writer = EvidenceWriter { language: language(state), zone: zone(state) };
+        writer.show(key, &serde_json::to_value(value).unwrap_or_default())
+    });
     pages.add_test("link", |value: Value| value.as_str().is_some_and(is_link));
     pages
 });
@@ -56,63 +72,31 @@ fn language(state: &State) -> Language {
     if is_chinese { Language::Zh } else { Language::En }
 }
 
-/// Shows text as it is, and any other value as indented JSON.
-fn text_or_json(value: Value) -> String {
-    match value.as_str() {
-        Some(text) => text.to_owned(),
-        None => serde_json::to_string_pretty(&value).unwrap_or_default(),
-    }
+/// Returns the zone of the page that is being rendered.
+fn zone(state: &State) -> Zone {
+    state.lookup("zone").and_then(|zone| zone.as_str()?.parse().ok()).unwrap_or(Zone::UTC)
 }
 
 /// Shows a time in the page's zone.
 fn when(state: &State, time: &str) -> String {
-    let Ok(time) = time.parse() else { return String::new() };
-    let zone = state.lookup("zone").and_then(|zone| zone.as_str()?.parse().ok());
-    zone.unwrap_or(Zone::UTC).show(time)
+    time.parse().map(|time| zone(state).show(time)).unwrap_or_default()
+}
+
+/// Shows a schedule. A cron line is the same in any language.
+fn schedule(state: &State, text: &str) -> String {
+    let language = language(state);
+    let Some(Ok(Span(interval))) = text.strip_prefix("every ").map(Span::parse) else { return text.to_owned() };
+    let every = show_span(interval, language);
+    say!(language, "every {every}", "每 {every}")
 }
 
 /// Shows how far a time is from now, in either direction.
 fn ago(state: &State, time: &str) -> String {
     let language = language(state);
     let seconds_ago = (time::now() - time.parse::<Time>().unwrap_or_default()).num_seconds();
-    let span = show_span(chrono::TimeDelta::seconds(seconds_ago.abs()), language);
+    let span = show_span(TimeDelta::seconds(seconds_ago.abs()), language);
 
     if seconds_ago < 0 { say!(language, "in {span}", "{span}后") } else { say!(language, "{span} ago", "{span}前") }
-}
-
-/// Words a verdict, event, state or action in the page's language. A code that is not known is shown as it is.
-fn word(state: &State, code: &str) -> String {
-    let language = language(state);
-    let (en, zh) = match code {
-        "pass" => (code, "通过"),
-        "fail" => (code, "失败"),
-        "unknown" => (code, "未知"),
-        "pending" => ("waiting", "等待发送"),
-        "parked" => (code, "已搁置"),
-        "sent" => (code, "已送达"),
-        "aside" => ("to be mentioned in the next message", "将在下一条消息中提及"),
-        "noted" => ("mentioned in a later message", "已在后续消息中提及"),
-        "skipped" => ("overtaken by a later alert", "已被后续告警取代"),
-        "discarded" | "discard" => ("discarded", "已丢弃"),
-        "executing" => (code, "执行中"),
-        "verifying" => (code, "核实中"),
-        "failed" => (code, "已失败"),
-        "needs_human" => ("needs a person", "需人工处理"),
-        "before" => (code, "执行前"),
-        "after" => (code, "执行后"),
-        "watch" => (code, "持续观察"),
-        "start" => (code, "开始"),
-        "success" => (code, "成功"),
-        "log" => (code, "记录"),
-        "decide" => ("decided", "已裁定"),
-        "ack" => ("acknowledged", "已确认"),
-        "dismiss" => ("dismissed", "已忽略"),
-        "silence" => ("silenced", "已静默"),
-        "unsilence" => ("ended", "已取消静默"),
-        "resend" => ("resent", "已重发"),
-        _ => return Event::parse(code).map_or(code, |event| event_name(event, language)).to_owned(),
-    };
-    language.pick(en, zh).to_owned()
 }
 
 impl App {
@@ -133,7 +117,7 @@ impl App {
         let is_ours = target.starts_with('/')
             && !target.starts_with("//")
             && !target.starts_with("/login")
-            && !target.starts_with("/act")
+            && target != "/act"
             && target.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
         let target = if is_ours { target } else { "/" };
         Redirect::to(&format!("{}{target}", self.link_prefix(uri)))
@@ -145,7 +129,13 @@ impl App {
         let session = self.session(headers);
         // A sign-in link in the address must not be copied into the page.
         let here = uri.path_and_query().filter(|here| here.path() != "/login");
+        let done = cookies::just_done(headers);
+        let people =
+            config.team.people.values().map(|person| context! { key => person.key.as_str(), name => person.name() });
         let common = context! {
+            people => people.collect::<Vec<_>>(),
+            me => cookies::remembered_name(headers),
+            done,
             language => Serde(config.settings.language),
             zone => config.zone.name(),
             now => stamp(time::now()),
@@ -157,7 +147,7 @@ impl App {
 
         let values = context! { ..content, ..common };
         match PAGES.get_template(template).and_then(|template| template.render(values)) {
-            Ok(html) => Html(html).into_response(),
+            Ok(html) => (done.map(|_| [("set-cookie", cookies::forget_done())]), Html(html)).into_response(),
             Err(error) => ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
         }
     }

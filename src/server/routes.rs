@@ -13,7 +13,6 @@ use axum::{
 use super::{
     access::{self, Access},
     app::{App, AppState},
-    error::ApiError,
     listener, metrics, on_call_api, page_forms, pages, pings, promise_api, review_api, sign_in, summary_api, task_api,
     tool_call_api,
 };
@@ -26,6 +25,9 @@ pub fn router(app: Arc<App>) -> Router {
         (Access::Open, "/login", get(sign_in::page)),
         (Access::Open, "/login", post(sign_in::with_token)),
         (Access::Open, "/act", post(page_forms::act)),
+        (Access::Open, "/act", get(sign_in::page)),
+        (Access::Open, "/ack/{link}", get(pages::open_link)),
+        (Access::Open, "/ack/{link}", post(pages::acknowledge_by_link)),
         (Access::Overview, "/", get(pages::overview)),
         (Access::Overview, "/metrics", get(metrics::serve)),
         (Access::Read, "/jobs/{name}", get(pages::job)),
@@ -73,7 +75,7 @@ pub fn router(app: Arc<App>) -> Router {
         router = router.route(path, handler);
     }
     router
-        .fallback(async || ApiError::not_found("not found"))
+        .fallback(pages::not_found)
         .layer(DefaultBodyLimit::disable())
         .layer(middleware::from_fn_with_state(app.clone(), listener::guard))
         .with_state(app)

@@ -5,6 +5,7 @@ use chrono::TimeDelta;
 
 use super::{
     app::App,
+    cookies,
     error::ApiError,
     exchange::header,
     tokens::{Purpose, is_same_secret},
@@ -21,17 +22,15 @@ pub struct Session {
     pub role: Role,
     /// What its forms must send back, to show that they are our own.
     pub form_key: String,
+    /// Its expiry in Unix seconds, a hyphen and a random number.
+    id: String,
+    expires_at: Time,
 }
 
 /// Reads an expiry in Unix seconds. Returns `None` if it has passed.
 fn parse_unexpired(seconds: &str) -> Option<Time> {
     let expiry = Time::from_timestamp(seconds.parse().ok()?, 0)?;
     (expiry > time::now()).then_some(expiry)
-}
-
-/// Returns the `Set-Cookie` value that signs out.
-pub fn sign_out_cookie() -> String {
-    format!("{COOKIE}=; Max-Age=0; Path=/; HttpOnly; SameSite=Lax")
 }
 
 impl App {
@@ -43,37 +42,50 @@ impl App {
         self.sign(role, purpose, text).is_some_and(|expected| is_same_secret(&expected, signature))
     }
 
-    /// Returns the `Set-Cookie` value that signs in. It holds its expiry and a signature, and never the token.
+    /// Returns the `Set-Cookie` value that signs in. It holds its id and a signature, and never the token.
     ///
     /// `site_url` is where the browser reaches us, if that is known. Over HTTPS the cookie is marked `Secure`.
     pub(super) fn session_cookie(&self, role: Role, site_url: Option<&str>) -> String {
-        let expiry = (time::now() + SESSION_LIFE).timestamp().to_string();
+        let id = format!("{}-{:016x}", (time::now() + SESSION_LIFE).timestamp(), fastrand::u64(..));
         // If the token cannot be read, the cookie has no signature and so signs nobody in.
-        let signature = self.sign(role, Purpose::Session, &expiry).unwrap_or_default();
+        let signature = self.sign(role, Purpose::Session, &id).unwrap_or_default();
         let is_https = site_url.is_some_and(|url| url.starts_with("https:"));
         let secure = if is_https { "; Secure" } else { "" };
-        let age = SESSION_LIFE.num_seconds();
-
-        // Lax, so that a link in an alert opens signed in. Forms are guarded by `form_key`.
-        format!("{COOKIE}={expiry}.{signature}; Max-Age={age}; Path=/; HttpOnly; SameSite=Lax{secure}")
+        // Another site can make a browser send it, so forms are guarded by `form_key`.
+        cookies::set(COOKIE, &format!("{id}.{signature}"), SESSION_LIFE.num_seconds()) + secure
     }
 
     /// Returns the session that a request's cookies prove.
     pub(super) fn session(&self, headers: &HeaderMap) -> Option<Session> {
-        let cookie_headers = headers.get_all("cookie").iter().filter_map(|value| value.to_str().ok());
-        let mut cookies = cookie_headers.flat_map(|value| value.split(';'));
-        cookies.find_map(|cookie| self.read_session_cookie(cookie.trim()))
+        cookies::values(headers, COOKIE).find_map(|value| self.read_session_cookie(value))
     }
 
-    fn read_session_cookie(&self, cookie: &str) -> Option<Session> {
-        let value = cookie.strip_prefix(COOKIE)?.strip_prefix('=')?;
-        let (expiry, signature) = value.split_once('.')?;
-        parse_unexpired(expiry)?;
+    fn read_session_cookie(&self, value: &str) -> Option<Session> {
+        let (id, signature) = value.split_once('.')?;
+        let expires_at = parse_unexpired(id.split('-').next()?)?;
 
-        let has_signed = |role: &Role| self.is_signed(*role, Purpose::Session, expiry, signature);
+        let has_signed = |role: &Role| self.is_signed(*role, Purpose::Session, id, signature);
         let role = [Role::Admin, Role::Reader].into_iter().find(has_signed)?;
-        let form_key = self.sign(role, Purpose::Form, expiry)?;
-        Some(Session { role, form_key })
+        let form_key = self.sign(role, Purpose::Form, id)?;
+        Some(Session { role, form_key, id: id.to_owned(), expires_at })
+    }
+
+    /// Ends a session for every copy of its cookie, and returns the `Set-Cookie` value that removes this one.
+    pub(super) async fn sign_out(&self, session: Session) -> Result<String, ApiError> {
+        let store = self.engine.store.clone();
+        let ending = async move { store.sign_out(&session.id, session.expires_at).await.map_err(ActionError::Store) };
+        self.run_detached(ending).await?;
+        Ok(cookies::set(COOKIE, "", 0))
+    }
+
+    /// Removes a request's cookies if its session has signed out.
+    pub(super) async fn ignore_ended_session(&self, headers: &mut HeaderMap) -> Result<(), ApiError> {
+        if let Some(session) = self.session(headers)
+            && self.engine.store.has_signed_out(&session.id).await?
+        {
+            headers.remove("cookie");
+        }
+        Ok(())
     }
 
     /// Makes a link that signs in as the admin. It starts with `public_url`, or else with `fallback_base`.

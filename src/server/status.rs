@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use crate::{
     api::{InstanceStatus, JobStatus, SinkStatus},
-    audits::WhenEmpty,
     config::{Config, TASK_KIND},
     engine::Engine,
     model::{JobId, Tally, Verdict, stamp},
@@ -39,11 +38,7 @@ pub fn job(name: &str, engine: &Engine, config: &Config) -> Option<JobStatus> {
     };
 
     let record = engine.job_record(name);
-    let expects_subjects = config
-        .jobs
-        .get(name)
-        .is_some_and(|job| job.listing.when_empty(&job.audit.kind()) == WhenEmpty::ReportIfLasting);
-    let found_no_subject = record.last_run.is_some() && record.tally == Tally::default();
+    let audits_nothing = config.jobs.get(name).is_some_and(|job| job.audits_nothing(record.tally));
 
     Some(JobStatus {
         name: name.to_owned(),
@@ -53,19 +48,32 @@ pub fn job(name: &str, engine: &Engine, config: &Config) -> Option<JobStatus> {
         next_run: record.retry_at.or(record.next_run).map(stamp),
         tally: record.tally,
         dismissed: record.dismissed,
-        auditing_nothing: expects_subjects && found_no_subject,
+        auditing_nothing: record.last_run.is_some() && audits_nothing,
         lag_ms: record.lag.num_milliseconds(),
     })
 }
 
-/// Returns whether a job has judged any subject yet. A task always has, because it is judged by its silence too.
+/// Returns whether this is a task that has never reported, and is not yet overdue.
+pub fn awaits_first_report(job: &JobStatus) -> bool {
+    job.kind == TASK_KIND && job.last_run.is_none() && job.tally.fail == 0
+}
+
+/// Returns whether a job has judged any subject yet. A task is judged by its silence too.
 pub fn has_judged_anything(job: &JobStatus) -> bool {
-    job.kind == TASK_KIND || (job.last_run.is_some() && !job.auditing_nothing)
+    if job.kind == TASK_KIND { !awaits_first_report(job) } else { job.last_run.is_some() && !job.auditing_nothing }
+}
+
+/// Counts a job's subjects for the pages, where one that is dismissed is no failure, and one that has yet to report no pass.
+pub fn shown_tally(job: &JobStatus) -> Tally {
+    if awaits_first_report(job) {
+        return Tally::default();
+    }
+    Tally { fail: job.tally.fail.saturating_sub(job.dismissed), ..job.tally }
 }
 
 /// Returns a job's worst verdict, which is `unknown` until it has judged anything.
 pub fn verdict(job: &JobStatus) -> Verdict {
-    if has_judged_anything(job) { job.tally.worst() } else { Verdict::Unknown }
+    if has_judged_anything(job) { shown_tally(job).worst() } else { Verdict::Unknown }
 }
 
 /// Lists the configured sinks, and those that have left the configuration with alerts undelivered.
