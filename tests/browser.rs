@@ -1,84 +1,19 @@
-//! The status page in a real browser, through WebDriver.
+//! The status page in a real browser.
 
-use std::process::Command;
-
-use crate::contracts::{IS_LISTED, POST, exec, publishing, receipt};
-use crate::support::{
-    http::{fetch, try_fetch},
-    servers::{Proxy, Spawned, is_root},
-    site::{ADMIN, LOG_SINK, READER, TASKS_JOB},
-    *,
+use crate::{
+    ack_links::configure_with_links,
+    contracts::{IS_LISTED, POST, exec, publishing, receipt},
+    summaries::{NIGHTLY, live_through_the_nights},
+    support::{
+        browser::{Browser, PHONE_WIDTH},
+        feishu::Feishu,
+        pages::assert_says,
+        servers::Proxy,
+        site::{ADMIN, LOG_SINK, READER, TASKS_JOB},
+        *,
+    },
+    team::PEOPLE,
 };
-
-struct Browser {
-    session: String,
-    _driver: Spawned,
-}
-
-impl Browser {
-    fn open() -> Browser {
-        let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-        let home = tempfile::tempdir().unwrap();
-        let mut args = [
-            "--headless",
-            "--disable-gpu",
-            "--disable-quic",
-            "--no-first-run",
-            "--disable-background-networking",
-            "--disable-component-update",
-            "--disable-sync",
-            "--no-proxy-server",
-        ]
-        .map(String::from)
-        .to_vec();
-        args.extend([
-            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.*".into(),
-            format!("--user-data-dir={}/profile", home.path().display()),
-        ]);
-        args.extend(is_root().then(|| "--no-sandbox".into()));
-        let driver = Spawned::new(
-            Command::new("chromedriver").arg(format!("--port={port}")).env("HOME", home.path()),
-            home,
-            rustix::process::Signal::KILL,
-        );
-        let url = format!("http://127.0.0.1:{port}");
-        wait_until("chromedriver", || try_fetch("GET", &format!("{url}/status"), &[], "").is_ok());
-        let wanted = json!({ "capabilities": { "alwaysMatch": { "goog:chromeOptions": { "args": args } } } });
-        let session = fetch("POST", &format!("{url}/session"), &[], &wanted.to_string()).json();
-        Browser {
-            session: format!(
-                "{url}/session/{}",
-                session["value"]["sessionId"].as_str().unwrap_or_else(|| panic!("{session}"))
-            ),
-            _driver: driver,
-        }
-    }
-
-    fn post(&self, path: &str, body: Value) -> Value {
-        fetch("POST", &format!("{}/{path}", self.session), &[], &body.to_string()).json()["value"].clone()
-    }
-
-    fn eval(&self, expression: &str) -> Value {
-        self.post("execute/sync", json!({ "script": format!("return {expression}"), "args": [] }))
-    }
-
-    #[track_caller]
-    fn on(&self, selector: &str, action: &str, body: Value) {
-        let find = || {
-            self.post("element", json!({ "using": "css selector", "value": selector }))["element-6066-11e4-a52e-4f735466cecf"].as_str().map(str::to_owned)
-        };
-        assert_eq!(self.post(&format!("element/{}/{action}", wait_for(selector, find)), body), Value::Null);
-    }
-
-    #[track_caller]
-    fn shows(&self, words: &str) {
-        wait_until(words, || self.eval("document.body.innerText").as_str().is_some_and(|text| text.contains(words)));
-    }
-
-    fn emulate(&self, command: &str, params: Value) {
-        self.post("goog/cdp/execute", json!({ "cmd": format!("Emulation.{command}"), "params": params }));
-    }
-}
 
 #[test]
 #[ignore = "needs Chromium and ChromeDriver"]
@@ -88,18 +23,15 @@ fn on_call_signs_in_acknowledges_and_silences_on_a_phone() {
     site.tasks(&[&subject], &["sync"]);
     let (daemon, browser) = (site.start(), Browser::open());
     daemon.settles("cron");
-    browser.emulate(
-        "setDeviceMetricsOverride",
-        json!({ "width": 375, "height": 700, "deviceScaleFactor": 1, "mobile": true }),
-    );
-    browser.post("url", json!({ "url": site.url("/history") }));
+    browser.be_a_phone();
+    browser.go(&site.url("/history"));
     browser.on("[name=token]", "value", json!({ "text": format!("{READER}\n") }));
     browser.shows("Sign out");
     for path in ["/history", "/jobs/cron", "/incidents/1", "/"] {
-        browser.post("url", json!({ "url": site.url(path) }));
+        browser.go(&site.url(path));
         browser.shows("<script>document.title='owned'</script>");
         let facts = "[document.documentElement.scrollWidth, document.scripts.length, performance.getEntriesByType('resource').length, document.querySelectorAll('[value=ack]').length]";
-        assert_eq!(browser.eval(facts), json!([375, 0, 0, 0]), "{path}");
+        assert_eq!(browser.eval(facts), json!([PHONE_WIDTH, 0, 0, 0]), "{path}");
     }
     browser.shows("1 incident is open");
     assert!(browser.eval("document.querySelectorAll('.timeline .fail').length").as_u64() >= Some(2));
@@ -110,15 +42,15 @@ fn on_call_signs_in_acknowledges_and_silences_on_a_phone() {
     };
     assert_ne!(background("dark"), background("light"));
 
-    browser.on(".incident .summary", "click", json!({}));
+    browser.tap(".incident .summary");
     browser.shows("log: opened (P3)");
-    browser.on(".controls a", "click", json!({}));
+    browser.tap(".controls a");
     browser.on("[name=token]", "value", json!({ "text": format!("{ADMIN}\n") }));
     browser.on("[name=note]", "value", json!({ "text": "我来处理" }));
-    browser.on("[value=ack]", "click", json!({}));
+    browser.tap("[value=ack]");
     browser.shows("我来处理");
     assert_eq!(daemon.status()["incidents"][0]["acked"], true);
-    browser.on("[value=silence]", "click", json!({}));
+    browser.tap("[value=silence]");
     wait_until("the silence", || daemon.status()["silences"][0]["subject"] == *subject);
 }
 
@@ -133,12 +65,12 @@ fn one_click_on_a_link_shows_the_status_page_through_a_proxy() {
     let daemon = site.start();
     daemon.incident("backup");
     let browser = Browser::open();
-    browser.post("url", json!({ "url": site.link() }));
+    browser.go(&site.link());
     browser.shows("1 incident is open");
     assert_eq!(browser.eval("location.href"), proxy.url("/audit/"));
-    browser.on(".incident .summary", "click", json!({}));
+    browser.tap(".incident .summary");
     browser.shows("Who was told");
-    browser.on("[value=ack]", "click", json!({}));
+    browser.tap("[value=ack]");
     browser.shows("acknowledged");
     assert_eq!(browser.eval("location.href"), proxy.url("/audit/incidents/1"));
 }
@@ -151,21 +83,87 @@ fn enter_chooses_no_verb_and_a_retry_that_could_repeat_work_asks_once_more() {
     exec(&site, "a", "exit 1").exits(3);
     let run = receipt(&site, &["run"]);
     let browser = Browser::open();
-    browser.post("url", json!({ "url": site.link() }));
+    browser.go(&site.link());
     for path in [format!("/incidents/{}", daemon.incident("a")), format!("/runs/{run}")] {
-        browser.post("url", json!({ "url": site.url(&path) }));
+        browser.go(&site.url(&path));
         // Had Enter sent the form, the rest would be typed into another page, or nowhere.
         browser.on("[name=note]", "value", json!({ "text": "not\n" }));
         browser.on("[name=note]", "value", json!({ "text": " posted" }));
         assert_eq!(browser.eval("document.querySelector('[name=note]').value"), "not posted");
     }
-    browser.on("[value=retry]", "click", json!({}));
+    browser.tap("[value=retry]");
     browser.shows("Do this work again?");
     assert_eq!(daemon.status()["incidents"][0]["acked"], false);
     exec(&site, "a", POST).exits(1);
     assert_eq!(site.read("posts"), "");
 
-    browser.on("[value=retry]", "click", json!({}));
+    browser.tap("[value=retry]");
     browser.shows("may be tried again: not posted");
     exec(&site, "a", POST).exits(0);
+}
+
+#[test]
+#[ignore = "needs Chromium and ChromeDriver"]
+fn from_a_messages_link_to_an_acknowledged_incident_is_two_taps() {
+    let link = regex::Regex::new(r"http://[\d.:]+/ack/[\w.-]+").unwrap();
+    for (language, has_it) in [("en", "acknowledged by 李"), ("zh", "李 已确认")] {
+        let (feishu, site) = (Feishu::new(), Site::new(""));
+        configure_with_links(&site, &format!("language = '{language}'\n{PEOPLE}{}{TASKS_JOB}", feishu.sink()));
+        site.tasks(&["first"], &[]);
+        let (daemon, browser) = (site.start(), Browser::open());
+        browser.be_a_phone();
+        let link_in = |count: usize| {
+            let message = feishu.wait_for(count)[count - 1].to_string();
+            link.find(&message).unwrap().as_str().to_owned()
+        };
+
+        // Only on a phone's first use does its owner also say who they are.
+        browser.go(&link_in(1));
+        browser.tap("[value=li]");
+        browser.tap("[value=ack]");
+        browser.shows(has_it);
+        assert_says(&feishu.wait_for(2)[1].to_string(), &["李"]);
+
+        site.tasks(&["first", "second"], &[]);
+        browser.go(&link_in(3));
+        let button_bottom = browser.eval("document.querySelector('[value=ack]').getBoundingClientRect().bottom");
+        assert!(button_bottom.as_f64() < Some(600.0), "the button needs scrolling: {button_bottom}");
+        browser.tap("[value=ack]");
+        browser.shows(has_it);
+        assert_eq!(lines(list(&daemon.status()["incidents"]), &["acked_by"]), ["李", "李"]);
+    }
+}
+
+#[test]
+#[ignore = "needs Chromium, ChromeDriver and libfaketime"]
+fn every_page_fits_a_phone_in_either_language() {
+    for language in ["en", "zh"] {
+        let rotation = "[rotations.ops]\npeople = ['li', 'wang']\nstart = '2027-03-01 09:00'\nshift = '7d'\n";
+        let config = format!("language = '{language}'\n{PEOPLE}{rotation}{LOG_SINK}{NIGHTLY}");
+        let site = Site::new(&config).with_movable_clock();
+        let daemon = live_through_the_nights(&site);
+        site.configure(&format!("{config}{TASKS_JOB}"));
+        site.write(
+            "tasks.json",
+            json!([{ "id": "x".repeat(120), "last_success": "2027-03-01T00:00:00Z" }]).to_string(),
+        );
+        daemon.reload();
+        let incident = format!("/incidents/{}", daemon.incident(&"x".repeat(120)));
+        let browser = Browser::open();
+        browser.be_a_phone();
+
+        browser.go(&site.url(&incident));
+        browser.on("[name=token]", "value", json!({ "text": format!("{ADMIN}\n") }));
+        browser.shows("#");
+        assert_eq!(browser.eval("location.pathname"), *incident);
+        for path in ["/", "/jobs/tasks.backup", "/jobs/cron", &incident, "/history", "/login", "/nowhere"] {
+            browser.go(&site.url(path));
+            assert_eq!(browser.eval("document.documentElement.scrollWidth"), PHONE_WIDTH, "{language} {path}");
+        }
+
+        // A task's shares and the marks of all its nights are on the first screen.
+        browser.go(&site.url("/jobs/tasks.backup"));
+        let marks_bottom = browser.eval("document.querySelector('.slots').getBoundingClientRect().bottom");
+        assert!(marks_bottom.as_f64() < Some(700.0), "{marks_bottom}");
+    }
 }

@@ -141,8 +141,7 @@ fn each_folder_is_in_the_architecture_and_imports_only_those_above_it() {
 fn through_recipe(name: &str, count: usize, service: &Server) -> Vec<Value> {
     let recipe = example("docs/recipes.md", &format!("[sinks.{name}]"))
         .replace("https://events.pagerduty.com", &service.url(""));
-    let site = Site::new(&format!("{recipe}{TASKS_JOB}"))
-        .with_env(&format!("{}_URL", name.to_uppercase()), service.url("/hook"));
+    let site = Site::new(&format!("{recipe}{TASKS_JOB}"));
     let site = site.with_env("PAGERDUTY_KEY", "0123456789abcdef0123456789abcdef");
     let subjects: Vec<String> = (0..count).map(|n| format!("{AWKWARD} {n}")).collect();
     site.tasks(&subjects, &[]);
@@ -150,41 +149,6 @@ fn through_recipe(name: &str, count: usize, service: &Server) -> Vec<Value> {
     site.tasks(&[] as &[&str], &subjects.iter().map(String::as_str).collect::<Vec<_>>());
     assert_eq!(site.run(&["run", "--once", "--json"]).exits(0).json()["unsent"], 0);
     service.requests().iter().map(|request| request.json()).collect()
-}
-
-#[test]
-fn the_wecom_recipe_fits_and_mentions_nobody() {
-    let wecom = Server::new(|request| {
-        let fits = request.json()["msgtype"] == "text"
-            && request.json()["text"]["content"].as_str().is_some_and(|text| text.len() <= 2048);
-        Reply::json(200, json!({ "errcode": if fits { 0 } else { 40058 } }))
-    });
-    let [opened, resolved] = &through_recipe("wecom", 300, &wecom)[..] else { panic!("not two messages") };
-    let text = opened["text"]["content"].as_str().unwrap();
-    assert!(text.starts_with("[P3] cron: 300 open at P3\n") && text.contains("中文") && !text.contains("<@"), "{text}");
-    assert!(resolved.to_string().contains("300 resolved"));
-}
-
-#[test]
-fn the_slack_recipe_fits_and_escapes() {
-    for count in [1, 300] {
-        let slack = Server::new(|request| {
-            let fits = |block: usize, most| {
-                request.json()["blocks"][block]["text"]["text"]
-                    .as_str()
-                    .is_some_and(|text| (1..=most).contains(&text.chars().count()))
-            };
-            if fits(0, 150) && fits(1, 3000) { Reply::new(200, "ok") } else { Reply::new(400, "invalid_payload") }
-        });
-        let bodies = through_recipe("slack", count, &slack);
-        let notification = bodies[0]["text"].as_str().unwrap();
-        assert!(
-            bodies.len() == 2 && !bodies[0].to_string().contains('<') && !notification.contains('>'),
-            "{}",
-            bodies[0]
-        );
-        assert!(count > 1 || notification.contains("&amp;"));
-    }
 }
 
 #[test]

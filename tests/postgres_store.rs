@@ -15,6 +15,12 @@ macro_rules! on_postgresql {
 }
 
 on_postgresql! {
+    ack_links::a_link_reads_and_acknowledges_its_own_incident_and_does_nothing_else,
+    pages::a_second_tap_changes_nothing_and_the_page_shows_what_was_done,
+    pages::a_copy_of_the_cookie_is_dead_after_sign_out_also_across_a_restart,
+    pages::one_jobs_many_incidents_bury_no_other_and_history_has_filters,
+    summaries::time_that_was_not_measured_is_unknown_and_the_worst_job_comes_first,
+    team::each_step_adds_its_people_and_an_ack_tells_the_group_and_stops_the_rest,
     delivery::an_alert_and_its_recovery_survive_a_dead_receiver_and_kill_9,
     delivery::a_crash_between_sending_and_recording_repeats_the_very_same_message,
     delivery::a_restart_or_an_idle_reload_sends_nothing,

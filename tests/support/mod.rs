@@ -1,4 +1,6 @@
+pub mod browser;
 pub mod campaign;
+pub mod chats;
 pub mod codex;
 pub mod feishu;
 pub mod guard_campaign;
@@ -7,6 +9,7 @@ pub mod judge;
 pub mod mcp;
 pub mod mcp_sdk;
 pub mod openclaw;
+pub mod pages;
 pub mod receiver;
 pub mod scripted_model;
 pub mod servers;
