@@ -105,11 +105,38 @@ pub fn pages() {
     }
 }
 
+/// Gives each of a site's jobs and tasks totals for all the days that are kept. Its daemon must have run, and stopped.
+fn fill_daily_totals(site: &Site) {
+    site.sqlite("state/roundsman.db").execute(
+        "INSERT OR REPLACE INTO daily_totals WITH RECURSIVE ago (days) AS (SELECT 1 UNION ALL SELECT days + 1 FROM ago WHERE days < 400) \
+         SELECT name, unixepoch() / 86400 - days, 86000000, 400000, name LIKE 'tasks.%', 0, 0, 0, 0, 1, 400000, 1, 60000, \
+         (unixepoch() - days * 86400) * 1000 FROM jobs, ago",
+    );
+}
+
 pub fn status() {
+    const TASKS: usize = 200;
     let site = task_table(100_000, 1000);
+    let hook = Hook::new();
+    let tasks: String = (0..TASKS).map(|n| format!("[tasks.nightly{n}]\ncron = '0 2 * * *'\n")).collect();
+    // `[server]` is the last table so far.
+    site.append("roundsman.toml", format!("\nack_links = true\n{}{tasks}", hook.sink("hook")));
     let daemon = site.start();
     wait_until("the run", || daemon.entry("jobs", "cron")["fail"] == 1000);
+    for n in 0..TASKS {
+        site.run(&["report", &format!("nightly{n}"), "--ok"]).exits(0);
+    }
     daemon.drains();
+    daemon.stop();
+    fill_daily_totals(&site);
+    println!(
+        "  {} days of totals in all",
+        site.sqlite("state/roundsman.db").count("SELECT COUNT(*) FROM daily_totals")
+    );
+
+    let daemon = site.start();
+    daemon.drains();
+    let link = lines(&hook.wait_for(1)[..1], &["url"]).remove(0);
     let report = |name: &str, ask: &dyn Fn()| {
         let timed = |_| {
             let began = Instant::now();
@@ -128,12 +155,18 @@ pub fn status() {
         "/jobs/cron",
         "/jobs/cron?page=2000",
         "/jobs/cron?q=nothing-matches",
+        "/jobs/tasks.nightly0",
         "/incidents/1000",
+        &link[link.find("/ack/").unwrap()..],
         "/history",
+        "/history?subject=nothing-matches",
         "/metrics",
         "/api/v1/status",
     ] {
         report(path, &|| assert_eq!(daemon.page(path).status, 200));
     }
     report("roundsman status", &|| drop(site.run(&["status"]).exits(1)));
+    for period in ["30d", "400d"] {
+        report(&format!("roundsman summary, {period}"), &|| drop(site.run(&["summary", "--period", period]).exits(0)));
+    }
 }
