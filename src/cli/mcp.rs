@@ -109,7 +109,7 @@ impl Guard {
         let url = address::parse_web_url(url).map_err(|problem| format!("--url {problem}"))?;
         let ca_file = self.ca_file.clone().map(CaFile::read).transpose()?;
         let client = http::client_for(&url, ca_file.as_ref(), Reach::Anywhere)?;
-        Ok(Transport::Http(Arc::new(Endpoint { client, url, headers: self.headers()? })))
+        Ok(Transport::Http(Arc::new(Endpoint::new(client, url, self.headers()?))))
     }
 
     /// Reads the headers. No error repeats an option's text, which may be a secret in the wrong place.

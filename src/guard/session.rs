@@ -28,7 +28,7 @@ use super::{
     message::{CANCELLED, INITIALIZE, INITIALIZED, Message, quote, read_messages},
 };
 use crate::{
-    model::setting::ByteSize,
+    model::{Certainty, Secrets, setting::ByteSize},
     transport::{http, mcp_headers::encode},
 };
 
@@ -44,12 +44,31 @@ const MAX_TOOL_PAGES: usize = 100;
 /// Requests wait this long for the GET stream to open, because a server drops what it has no stream for.
 const LISTEN_WITHIN: Duration = Duration::from_millis(500);
 const DELETE_WITHIN: Duration = Duration::from_secs(2);
+/// A shorter word of a header or a query is a scheme or a setting, and no login.
+const SHORTEST_LOGIN: usize = 8;
 
 /// Where the server is, and how it is asked.
 pub struct Endpoint {
-    pub client: Client,
-    pub url: Url,
-    pub headers: HeaderMap,
+    client: Client,
+    url: Url,
+    headers: HeaderMap,
+    /// What the guard signs in with. A server's refusal may repeat it, and neither the agent nor the daemon knows it.
+    logins: Secrets,
+}
+
+impl Endpoint {
+    pub fn new(client: Client, url: Url, headers: HeaderMap) -> Endpoint {
+        let in_headers = headers.values().map(|value| String::from_utf8_lossy(value.as_bytes()));
+        let in_url = url.query_pairs().map(|(_, value)| value).chain(url.password().map(Into::into));
+
+        let mut logins = Secrets::default();
+        for value in in_headers.chain(in_url) {
+            for word in value.split([' ', ';']).filter(|word| word.len() >= SHORTEST_LOGIN) {
+                logins.add("login", word, Certainty::Certain);
+            }
+        }
+        Endpoint { client, url, headers, logins }
+    }
 }
 
 pub struct Session {
@@ -312,6 +331,7 @@ impl Session {
         }
 
         let body = self.read_body(reply).await?;
+        let body = self.endpoint.logins.hide_known(&String::from_utf8_lossy(&body)).into_owned().into_bytes();
         let text = quote(&body);
         // The protocol says 404, but many servers answer 400 with words of their own.
         let names_session = ["session", "not initialized"].iter().any(|words| text.to_lowercase().contains(words));

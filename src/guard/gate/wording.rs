@@ -6,7 +6,7 @@ use super::daemon::DaemonError;
 use crate::{
     api::{CallReceipt, Receipt, RunReason, RunState},
     model::{
-        Language, say,
+        Language, credentials, say,
         text::{clip, excerpt},
     },
 };
@@ -141,7 +141,7 @@ fn other_arguments(first: &CallReceipt, arguments: &Map<String, Value>, language
     let changed = first.params.keys().filter(|name| first.params.get(*name) != arguments.get(*name));
     let mut differences = Vec::new();
     for name in changed.chain(added).take(MAX_QUOTED_ARGUMENTS) {
-        let value = first.params.get(name).map(|value| clip(&value.to_string(), 200).into_owned());
+        let value = first.params.get(name).map(|value| quote_argument(name, value));
         let name = excerpt(name, 80);
         differences.push(match value {
             Some(value) => format!("`{name}` = {value}"),
@@ -156,6 +156,14 @@ fn other_arguments(first: &CallReceipt, arguments: &Map<String, Value>, language
         "key“{key}”已于 {started_at} 以其他参数调用过（运行 {run}）：{differences}。\
          {outcome}。不要改写参数来绕过此限制；如需获知结果，请原样重复首次调用。"
     )
+}
+
+/// Quotes an argument of an earlier call without its credentials, since that call may have been another agent's.
+fn quote_argument(name: &str, value: &Value) -> String {
+    if credentials::is_credential_field(name) {
+        return credentials::MASK.to_owned();
+    }
+    clip(&credentials::hide(&value.to_string()), 200).into_owned()
 }
 
 /// The note on the result of a call whose run has completed.
