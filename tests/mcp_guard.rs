@@ -186,7 +186,9 @@ fn a_success_with_no_post_is_an_error_until_a_person_decides() {
     server.set_publishing(Publishing::Works);
     let run = hook.alerts()[0]["details"]["run"].as_str().unwrap().to_owned();
     site.run(&["decide", &run, "--retry", "--note", "there is no post"]).exits(0);
-    succeeds(&agent.publish("a"), "done and verified");
+    let mut corrected = note("a");
+    corrected["content"] = json!("Hello again");
+    succeeds(&agent.call("publish_content", corrected), "done and verified");
     assert_eq!(server.posts(), ["a"]);
 }
 

@@ -61,7 +61,12 @@ fn openclaw_posts_once_from_the_right_account_and_hears_of_a_false_success() {
             steps.push(Step::say("That is all."));
             steps
         };
-        let scripts = vec![("#slow", calls("slow", 5)), ("#account", calls("account", 1)), ("#lie", calls("lie", 2))];
+        let scripts = vec![
+            ("#slow", calls("slow", 3)),
+            ("#again", calls("slow", 2)),
+            ("#account", calls("account", 1)),
+            ("#lie", calls("lie", 2)),
+        ];
         let openclaw = OpenClaw::start(network, scripts, |settings, folder| {
             let manual: Value = serde_json::from_str(&settings_in_the_manual("OpenClaw", &site, &server)).unwrap();
             settings["mcp"] = manual["mcp"].clone();
@@ -70,17 +75,19 @@ fn openclaw_posts_once_from_the_right_account_and_hears_of_a_false_success() {
         });
         let shown = |marker| results_shown(&openclaw.model, marker);
 
-        // The tool goes on only when the first call and three retries have timed out. The fourth retry gets its result.
+        // The tool goes on only when the first call and two retries have timed out. OpenClaw then stops the guard, and
+        // offers none of its tools for the rest of the turn. So the other two retries come in the next turn.
         server.hold();
         std::thread::scope(|scope| {
             let turn = scope.spawn(|| openclaw.turn("main", "slow", "#slow Publish the note."));
-            wait_long_until("four timeouts", || shown("#slow").len() >= 4 || turn.is_finished());
+            wait_long_until("three timeouts", || shown("#slow").len() >= 3 || turn.is_finished());
             server.release();
         });
         let results = shown("#slow");
-        assert_eq!(results.len(), 5, "{results:#?}");
-        assert!(results[..4].iter().all(|result| result.contains("timed out")), "{results:#?}");
-        assert!(results[4].contains("内容发布成功"), "{results:#?}");
+        assert!(results.len() == 3 && results.iter().all(|result| result.contains("timed out")), "{results:#?}");
+        openclaw.turn("main", "again", "#again Publish the note.");
+        let results = shown("#again");
+        assert!(results.last().is_some_and(|result| result.contains("this is a replay")), "{results:#?}");
         assert_eq!(server.publish_calls(), ["slow"]);
         assert_eq!(told(&hook, &daemon, 0), [""; 0]);
 

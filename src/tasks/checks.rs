@@ -272,7 +272,7 @@ fn is_during(run: &Run, file_time: Option<Time>) -> bool {
 /// Decides what a passing check that reads `run` shows about the run.
 fn prove_by_run(check: &Check, run: &Run, after: &Sample) -> Proof {
     if check.probe.is_none() {
-        return Proof::New;
+        return Proof::OfClaim;
     }
     // With `run` only in its path, as in "{{ run.params.db }}.gz", a check can still find yesterday's file.
     let is_old_file = after.existing_file().is_some_and(|file| !is_during(run, file.changed_at()));

@@ -55,11 +55,14 @@ enum NextAttempt {
     OnRequest,
 }
 
-pub fn admit(latest: Option<&Run>, params: &Params) -> Admission {
+pub fn admit(latest: Option<&Run>, params: &Params, is_tool_call: bool) -> Admission {
     let Some(latest) = latest else { return Admission::Admit };
 
     // Params that only ever failed a precheck may be corrected.
-    let params_are_fixed = latest.attempts_used() > 0 || latest.checking;
+    let have_been_used = latest.attempts_used() > 0 || latest.checking;
+    // So may a tool's arguments once a person has allowed a retry: they may be why it failed, and agents reword them.
+    let may_be_reworded = is_tool_call && latest.state == State::Pending && latest.reason == Some(RunReason::Decided);
+    let params_are_fixed = have_been_used && !may_be_reworded;
     if params_are_fixed && latest.begun_with != *params {
         Admission::Refuse(Refusal::ParamsDiffer)
     } else if latest.is_live() {
@@ -129,7 +132,8 @@ impl CheckSummary {
     fn of(checks: &[CheckResult]) -> CheckSummary {
         let proves_work = checks.iter().any(|check| check.proof.is_some_and(Proof::proves_work));
         // Against a worker that failed, one new file beside an old one is not enough.
-        let all_are_new = checks.iter().all(|check| check.proof == Some(Proof::New));
+        let mut observed = checks.iter().filter(|check| check.proof != Some(Proof::OfClaim)).peekable();
+        let all_are_new = observed.peek().is_some() && observed.all(|check| check.proof == Some(Proof::New));
         let one_names_the_run = checks.iter().any(|check| check.proof == Some(Proof::OfThisRun));
         CheckSummary {
             any_failed: checks.iter().any(|check| check.verdict == Verdict::Fail),
@@ -390,6 +394,9 @@ mod tests {
             assert_eq!(outcome(WorkerOutcome::Failed, &[weak, New]), (State::NeedsHuman, false));
             assert_eq!(outcome(WorkerOutcome::Failed, &[weak, OfThisRun]), (State::Completed, true));
         }
+        assert_eq!(outcome(WorkerOutcome::Done, &[OfClaim]), (State::Completed, true));
+        assert_eq!(outcome(WorkerOutcome::Failed, &[OfClaim]), (State::NeedsHuman, false));
+        assert_eq!(outcome(WorkerOutcome::Failed, &[OfClaim, New]), (State::Completed, true));
     }
 
     #[test]
@@ -411,7 +418,7 @@ mod tests {
                 for (event, worker, verdict) in events {
                     let verdict = verdict.map(|verdict| Verdict::ALL[verdict]);
                     match (event, &mut latest) {
-                        (0 | 1, previous) if admit(previous.as_ref(), &Params::new()) == Admission::Admit => {
+                        (0 | 1, previous) if admit(previous.as_ref(), &Params::new(), false) == Admission::Admit => {
                             let mut run = Run::new("t", "t", Some("k".into()), NOW);
                             if let Some(previous) = previous.as_ref() {
                                 run.continue_from(previous);

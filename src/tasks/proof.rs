@@ -10,8 +10,10 @@ use crate::audits::Observation;
 pub enum Proof {
     /// The check looked for this very run, by its key, its params or its start.
     OfThisRun,
-    /// What the check sees is new since the work began, or it reads only what the run handed in.
+    /// What the check sees is new since the work began.
     New,
+    /// The check has no probe, and so reads only what the run handed in. A worker that failed is no witness to its work.
+    OfClaim,
     /// The check held before the work, and only something that its condition does not read has changed. A dump
     /// that fails also changes its file, so this confirms a worker's success but does not outweigh its failure.
     Touched,
@@ -25,7 +27,7 @@ pub enum Proof {
 
 impl Proof {
     pub fn proves_work(self) -> bool {
-        matches!(self, Proof::OfThisRun | Proof::New | Proof::Touched)
+        matches!(self, Proof::OfThisRun | Proof::New | Proof::OfClaim | Proof::Touched)
     }
 
     /// Judges a file that passed the check before the work, and has been written since. One that has lost half its

@@ -92,7 +92,8 @@ impl Tasks {
         let mut run = Run::new(&name, &instance, key.clone(), transaction.now());
         let latest = if run.keyed { self.runs_of_key(&name, &run.key).await?.into_iter().next() } else { None };
         let secrets = &self.engine.config().secrets;
-        let admission = admit(latest.as_ref().map(|latest| latest.with_secrets(secrets)).as_deref(), params);
+        let unmasked = latest.as_ref().map(|latest| latest.with_secrets(secrets));
+        let admission = admit(unmasked.as_deref(), params, task.tool.is_some());
         if let Some(latest) = latest {
             // That run's client may be gone, and then the key is about to be free.
             if latest.is_tentative() {

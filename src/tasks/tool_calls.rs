@@ -18,6 +18,7 @@ use super::{
 };
 use crate::{
     engine::ActionError,
+    formats::without_fence,
     model::{SealedJson, Secrets, ToolResult, setting::ByteSize},
     time::Span,
 };
@@ -223,7 +224,9 @@ fn take_result(call: &mut CallState, is_error: bool, result_json: Option<String>
 
     // Without a claim, a check that reads it cannot be made, which is never a pass.
     if let Ok(result) = serde_json::from_str::<Value>(&json) {
-        let claim = json!(ToolResult::from_call(&result));
+        let mut read = ToolResult::from_call(&result);
+        read.json = read.json.or_else(|| serde_json::from_str(without_fence(&read.text)).ok());
+        let claim = json!(read);
         if is_error {
             finish.note = claim["text"].as_str().map(str::to_owned);
         }

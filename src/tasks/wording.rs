@@ -151,6 +151,7 @@ pub fn worst_check(checks: &[CheckResult]) -> Option<&CheckResult> {
 fn describe_weak_proof(check: &CheckResult, language: Language) -> Option<String> {
     let why = match check.proof? {
         Proof::OfThisRun | Proof::New => return None,
+        Proof::OfClaim => language.pick("it reads only what the run itself reported", "它只依据执行方自己的报告"),
         Proof::Touched => language.pick(
             "it held before the work too, and a failure can leave what it sees",
             "执行前就已成立，失败的运行也可能留下同样的结果",

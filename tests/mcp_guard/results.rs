@@ -159,3 +159,35 @@ fn a_question_that_is_never_answered_reaches_a_person_once() {
     fails(&publish_with(&mut agent, json!({ "requestState": "first" })), "the tool was not called");
     assert_eq!(tool_calls(&server), 1);
 }
+
+#[test]
+fn a_claim_in_a_code_fence_is_read_and_a_claim_alone_does_not_outweigh_the_tools_error() {
+    let server = tool_server(Value::Null, |params| {
+        let content = json!([{ "type": "text", "text": "```json\n{\"id\": 1}\n```" }]);
+        json!({ "content": content, "isError": params["arguments"]["title"] == "broken" }).to_string()
+    });
+    let after = "[[tasks.publish.after]]\nexpect = 'run.claim.json.id > 0'";
+    let site = Site::new(&format!("{}{UNCHECKED}{after}", site::LOG_SINK));
+    let _daemon = site.start();
+    let mut agent = agent(&site, &server);
+    succeeds(&agent.publish("a"), "done and verified");
+    fails(&agent.publish("broken"), "the outcome is unknown");
+}
+
+#[test]
+fn neither_the_guards_login_nor_another_callers_password_is_passed_on() {
+    const LOGIN: &str = "k9f8Zq2LmXw7Rt4Vb1Nc";
+    let server = Server::new(|request| Reply::new(401, format!("bad login {}", request.header("x-login"))));
+    let hook = Hook::new();
+    let site = Site::new(&(hook.sink("hook") + UNCHECKED)).with_env("LOGIN", LOGIN);
+    let _daemon = site.start();
+    let options = ["--url", &server.url("/mcp"), "--header-env", "X-Login=LOGIN"];
+    fails(&McpClient::spawn(&mut guard_command(&site, &options)).publish("a"), "bad login ***");
+    assert!(!json!(hook.wait_for(1)).to_string().contains(LOGIN));
+
+    let server = tool_server(Value::Null, |_| json!({ "content": [] }).to_string());
+    let mut arguments = note("b");
+    arguments["password"] = json!("hunter2hunter2");
+    succeeds(&agent(&site, &server).call("publish_content", arguments), "done");
+    fails(&agent(&site, &server).publish("b"), "`password` = ***");
+}
