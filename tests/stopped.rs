@@ -51,6 +51,23 @@ pub fn a_missed_slot_ends_the_ack_of_a_failed_run() {
 }
 
 #[test]
+fn an_ack_covers_the_slots_that_were_missed_before_it() {
+    let hook = Hook::new();
+    let site = Site::new(&format!("{}[tasks.backup]\ninterval = '6s'", hook.sink("hook")));
+    let daemon = site.start();
+    site.run(&["report", "backup", "--fail"]).exits(0);
+    let deadline = now() + chrono::TimeDelta::seconds(10);
+    wait_until("the deadline", || now() > deadline);
+
+    let acked_at = now();
+    site.run(&["ack", &daemon.incident("backup")]).exits(0);
+    assert_eq!(told(&hook, &daemon, 2), ["opened backup run_failed", "changed backup stale"]);
+    let deadline: chrono::DateTime<chrono::Utc> =
+        hook.alerts()[1]["details"]["deadline"].as_str().unwrap().parse().unwrap();
+    assert!(deadline > acked_at);
+}
+
+#[test]
 fn a_dismissed_failure_and_an_acknowledged_key_hide_no_missed_slot() {
     for (key, verb, subject) in [(&[][..], "dismiss", "backup"), (&["--key", "monday"], "ack", "monday")] {
         let hook = Hook::new();

@@ -167,6 +167,15 @@ impl JobState {
         self.is_dismissed(subject) || open.is_some_and(|open| open.acked)
     }
 
+    /// When on-call acknowledged or dismissed the subject's trouble, if that still stands.
+    pub fn quieted_at(&self, subject: &str, now: Time) -> Option<Time> {
+        let state = self.states.get(subject)?;
+        match state.open() {
+            Some(open) => open.acked_at.filter(|_| open.acked),
+            None => state.dismissal(now).filter(|_| self.is_dismissed(subject)).map(|dismissal| dismissal.at),
+        }
+    }
+
     /// The verdict and reason that were last recorded for the subject.
     pub fn last_finding(&self, subject: &str) -> Option<(Verdict, &str)> {
         let (verdict, reason) = self.states.get(subject)?.recorded.as_ref()?;

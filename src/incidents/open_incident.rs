@@ -24,6 +24,9 @@ pub struct OpenIncident {
     /// How long on-call took to acknowledge it the first time, in milliseconds from when they could know of it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ack_wait_ms: Option<i64>,
+    /// When it was last acknowledged.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub acked_at: Option<Time>,
     /// Whether a step of the escalation has raised the level.
     escalated: bool,
     /// The people and rotations whom the escalation has added, each with its `@`.
@@ -96,6 +99,7 @@ impl OpenIncident {
             acked: false,
             ack: None,
             ack_wait_ms: None,
+            acked_at: None,
             escalated: false,
             notified: Vec::new(),
             told: None,
@@ -109,6 +113,9 @@ impl OpenIncident {
     pub(super) fn acknowledge(&mut self, note: &Note, now: Time) -> Option<Note> {
         if let Some(told) = self.told {
             self.ack_wait_ms.get_or_insert((now - told.unacked_since).num_milliseconds().max(0));
+        }
+        if !self.acked {
+            self.acked_at = Some(now);
         }
         self.acked = true;
         self.ack.replace(note.clone())

@@ -114,7 +114,9 @@ impl TaskTransaction<'_> {
         let needs_person = state.latest_failure().is_some_and(|failure| failure.needs_person());
         let shows_stuck_run =
             matches!(job_state.last_finding(subject), Some((_, "overrun" | "slow" | "stalled" | "silent")));
+        let shows_failed_run = job_state.last_finding(subject).is_some_and(|(_, reason)| is_run_failure(reason));
         let circumstances = Circumstances {
+            failure_quieted_at: job_state.quieted_at(subject, self.context.now).filter(|_| shows_failed_run),
             open_reason: job_state.open_reason(subject),
             fail_runs: if needs_person { 1 } else { self.task.fail_runs },
             has_failed_key: failed_keys.any,

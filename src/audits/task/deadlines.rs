@@ -95,19 +95,20 @@ impl TaskRules {
         Some(TimedFinding { finding: Finding::new(subject, Verdict::Pass, Finding::NOT_DUE, summary), ..at_best })
     }
 
-    /// Judges whether an instance whose last run failed has since missed a slot altogether.
+    /// Judges whether an instance whose last run failed has since missed a slot altogether. No slot before
+    /// `counted_from` counts.
     pub(super) fn judge_since_failure(
         &self,
         subject: &str,
         state: &mut InstanceState,
-        restored_at: Time,
+        counted_from: Time,
         context: &Context,
     ) -> Option<TimedFinding> {
         if state.failures.is_none() && !state.key_has_failed {
             return None;
         }
         let failed_at = *state.failed_at.get_or_insert(context.now);
-        let counts_at = self.scheduled_time(state.failure_started_at, failed_at).max(restored_at);
+        let counts_at = self.scheduled_time(state.failure_started_at, failed_at).max(counted_from);
         let mut staleness = self.judge_staleness(subject, state.first_seen, Some(counts_at), context)?;
         let deadline = staleness.changes_at?;
 

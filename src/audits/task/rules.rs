@@ -68,6 +68,8 @@ pub struct Circumstances<'a> {
     pub keys_are_quieted: bool,
     /// Whether on-call has acknowledged or dismissed the subject's own incident.
     pub is_acked_or_dismissed: bool,
+    /// When on-call did so, if the incident is about a failed run.
+    pub failure_quieted_at: Option<Time>,
     /// Whether the subject's incident, open or dismissed, is about a stuck run.
     pub is_told_of_stuck_run: bool,
     /// The configured `startup_grace`, if the daemon has just started or taken over the task.
@@ -130,7 +132,13 @@ impl TaskRules {
         let is_excused = excused.is_some();
         staleness = excused.or(staleness);
         let output = self.judge_output(subject, state, restored_at, context);
-        let since_failure = self.judge_since_failure(subject, state, restored_at, context);
+        let mut since_failure = self.judge_since_failure(subject, state, restored_at, context);
+        // An ack also covers the slots that had been missed by then. Otherwise it would be undone at once.
+        if let Some(quieted_at) = circumstances.failure_quieted_at
+            && since_failure.as_ref().and_then(|missed| missed.changes_at).is_some_and(|deadline| deadline < quieted_at)
+        {
+            since_failure = self.judge_since_failure(subject, state, quieted_at, context);
+        }
 
         let deadline = staleness.as_ref().and_then(|staleness| staleness.changes_at);
         let missed_slot = failure_in(since_failure.as_ref());
