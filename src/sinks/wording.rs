@@ -125,18 +125,20 @@ fn wants_attention(alert: &Alert) -> bool {
 }
 
 /// Words one alert with its evidence and advice, for a message that has no other.
-fn full_lines(alert: &Alert, language: Language) -> Vec<String> {
+/// Its description and its runbook may each take `advice_room` bytes.
+fn full_lines(alert: &Alert, advice_room: usize, language: Language) -> Vec<String> {
     let mut lines = vec![alert.summary.clone()];
     if alert.event != Event::Acked {
         lines.extend(evidence_lines(alert, language));
     }
 
     if wants_attention(alert) {
-        lines.extend(alert.description.clone());
+        lines.extend(alert.description.as_ref().map(|text| clip_bytes(text, advice_room).into_owned()));
         // A runbook that is a link is shown with the other links.
         if let Some(runbook) = &alert.runbook
             && !is_link(runbook)
         {
+            let runbook = clip_bytes(runbook, advice_room);
             lines.push(say!(language, "What to do: {runbook}", "处理方法：{runbook}"));
         }
     }
@@ -328,8 +330,8 @@ impl<'a> Wording<'a> {
 
         let mut lines = match &self.message.alerts[..] {
             [only] if only.event == Event::Summary => summary_lines(only, room, language, &escape),
-            [only] => take_fitting(full_lines(only, language).iter().map(|line| escape(line)), room),
-            alerts => take_fitting(self.digest_lines(alerts).map(|line| escape(&line)), room),
+            [only] => take_fitting(full_lines(only, room / 3, language).iter().map(|line| escape(line)), room),
+            alerts => take_fitting(self.digest_lines(alerts, room / 8).map(|line| escape(&line)), room),
         };
 
         let left_out = self.message.alerts.len().saturating_sub(lines.len());
@@ -345,15 +347,16 @@ impl<'a> Wording<'a> {
     }
 
     /// Words each alert on one line, with its incident's number. A job's runbook follows its first open incident,
-    /// unless that runbook is among the message's links.
-    fn digest_lines(&self, alerts: &'a [Alert]) -> impl Iterator<Item = String> {
+    /// unless that runbook is among the message's links. Advice is cut to `advice_room` bytes, so that it pushes out no alert.
+    fn digest_lines(&self, alerts: &'a [Alert], advice_room: usize) -> impl Iterator<Item = String> {
         let language = self.language;
         let mut shown_runbooks = BTreeSet::from_iter(self.runbook_url());
         alerts.iter().map(move |alert| {
             let line = format!("#{} {}", alert.incident, line(alert, language));
             match alert.runbook.as_deref() {
                 Some(runbook) if wants_attention(alert) && shown_runbooks.insert(runbook) => {
-                    let runbook = one_line(runbook);
+                    let kept = if is_link(runbook) { runbook.into() } else { clip_bytes(runbook, advice_room) };
+                    let runbook = one_line(&kept);
                     say!(language, "{line} — What to do: {runbook}", "{line} — 处理方法：{runbook}")
                 }
                 _ => line,
@@ -469,6 +472,19 @@ mod tests {
         let body = wording.body(1000, defuse);
         assert!(body.len() <= 1000 && body.starts_with("#0 [P1] cron: ＜at>0 is late\n"), "{body}");
         assert!(body.ends_with(&format!("… and {} more; see roundsman status", 501 - body.lines().count())), "{body}");
+    }
+
+    #[test]
+    fn a_long_runbook_is_cut_and_pushes_nothing_out() {
+        let mut first = alert(1, Event::Opened, Level::P2, "a");
+        first.runbook = Some("重启".repeat(600));
+        let alone = message([first.clone()]);
+        let body = Wording::new(&alone, Language::En).body(1800, defuse);
+        assert!(body.contains("What to do: 重启") && body.contains("Incident 1"), "{body}");
+
+        let together = message([first, alert(2, Event::Opened, Level::P2, "b")]);
+        let body = Wording::new(&together, Language::En).body(1800, defuse);
+        assert!(body.contains("What to do: 重启") && body.ends_with("#2 [P2] cron: b is late"), "{body}");
     }
 
     #[test]
