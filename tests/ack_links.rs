@@ -26,6 +26,12 @@ fn failing(site: Site, hook: &Hook) -> Site {
     site
 }
 
+/// Finds the signed link in a chat message.
+pub fn link_in(message: &Value) -> String {
+    let link = regex::Regex::new(r"http://[\d.:]+/ack/[\w.-]+").unwrap();
+    link.find(&message.to_string()).unwrap().as_str().to_owned()
+}
+
 fn link_of(hook: &Hook, subject: &str) -> String {
     let alert = hook.wait_for(2).into_iter().find(|alert| alert["subject"] == subject).unwrap();
     alert["url"].as_str().unwrap().to_owned()
@@ -96,6 +102,20 @@ fn a_link_that_is_altered_or_for_another_incident_shows_nothing_and_says_why() {
     assert_refused(&link, 403, "turned off");
     assert_eq!(acknowledged(&daemon), ["backup -", "payroll -"]);
     assert!(!site.read("stderr.log").contains(signature) && !site.read("state/roundsman.db").contains(signature));
+}
+
+#[test]
+fn a_link_for_several_incidents_takes_none_from_whoever_has_it() {
+    let (feishu, site) = (feishu::Feishu::new(), Site::new(""));
+    configure_with_links(&site, &format!("{PEOPLE}{}{TASKS_JOB}", feishu.sink()));
+    site.tasks(&["backup", "payroll"], &[]);
+    let daemon = site.start();
+    let link = link_in(&feishu.wait_for(1)[0]);
+    assert_says(&fetch("GET", &link, &[], "").body, &["Acknowledge all 2"]);
+
+    site.run(&["ack", &daemon.incident("payroll"), "--by", "wang"]).exits(0);
+    post_form(&link, "", &[("by", "li")]);
+    assert_eq!(acknowledged(&daemon), ["backup 李", "payroll wang"]);
 }
 
 #[test]

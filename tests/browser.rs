@@ -1,7 +1,7 @@
 //! The status page in a real browser.
 
 use crate::{
-    ack_links::configure_with_links,
+    ack_links::{configure_with_links, link_in},
     contracts::{IS_LISTED, POST, exec, publishing, receipt},
     summaries::{NIGHTLY, live_through_the_nights},
     support::{
@@ -105,27 +105,22 @@ fn enter_chooses_no_verb_and_a_retry_that_could_repeat_work_asks_once_more() {
 #[test]
 #[ignore = "needs Chromium and ChromeDriver"]
 fn from_a_messages_link_to_an_acknowledged_incident_is_two_taps() {
-    let link = regex::Regex::new(r"http://[\d.:]+/ack/[\w.-]+").unwrap();
     for (language, has_it) in [("en", "acknowledged by 李"), ("zh", "李 已确认")] {
         let (feishu, site) = (Feishu::new(), Site::new(""));
         configure_with_links(&site, &format!("language = '{language}'\n{PEOPLE}{}{TASKS_JOB}", feishu.sink()));
         site.tasks(&["first"], &[]);
         let (daemon, browser) = (site.start(), Browser::open());
         browser.be_a_phone();
-        let link_in = |count: usize| {
-            let message = feishu.wait_for(count)[count - 1].to_string();
-            link.find(&message).unwrap().as_str().to_owned()
-        };
 
         // Only on a phone's first use does its owner also say who they are.
-        browser.go(&link_in(1));
+        browser.go(&link_in(&feishu.wait_for(1)[0]));
         browser.tap("[value=li]");
         browser.tap("[value=ack]");
         browser.shows(has_it);
         assert_says(&feishu.wait_for(2)[1].to_string(), &["李"]);
 
         site.tasks(&["first", "second"], &[]);
-        browser.go(&link_in(3));
+        browser.go(&link_in(&feishu.wait_for(3)[2]));
         let button_bottom = browser.eval("document.querySelector('[value=ack]').getBoundingClientRect().bottom");
         assert!(button_bottom.as_f64() < Some(600.0), "the button needs scrolling: {button_bottom}");
         browser.tap("[value=ack]");

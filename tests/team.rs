@@ -155,6 +155,10 @@ fn commands_take_a_tasks_own_name_and_a_failure_can_be_dismissed_before_it_comes
     site.tasks(&["retired", "kept"], &[]);
     daemon.settles("cron");
     assert_eq!(hook.events(), ["kept opened"]);
+
+    site.write("tasks.json", json!([{ "id": "odd", "last_success": "some day" }]).to_string());
+    daemon.settles("cron");
+    assert_says(&site.run(&["dismiss", "cron", "odd"]).exits(2).stderr, &["cannot be checked now"]);
 }
 
 #[test]

@@ -86,7 +86,10 @@ impl Dismiss {
         let sentence = match &dismissed.value.incident {
             Some(id) => format!("dismissed incident {id}"),
             None => {
-                format!("{} has no open incident; its first failure within 7 days will raise none", request.subject)
+                format!(
+                    "{} has no open incident; if it fails within 7 days, it is quiet until it passes again",
+                    request.subject
+                )
             }
         };
         print_outcome(common, &dismissed.json, &sentence)

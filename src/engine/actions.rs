@@ -1,6 +1,10 @@
 //! What on-call can do: ack, dismiss, silence, unsilence and resend.
 
-use std::{collections::BTreeSet, ops::RangeInclusive, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::RangeInclusive,
+    sync::Arc,
+};
 
 use chrono::{SubsecRound, TimeDelta};
 use serde::{Deserialize, Serialize};
@@ -11,7 +15,7 @@ use crate::{
     config::{Config, Profile},
     incidents::{JobState, Note, Silence},
     model::{
-        Labels, Time,
+        Labels, Time, Verdict,
         text::{did_you_mean, excerpt, suggest},
     },
     store::{Action, Counter, IncidentQuery, Write},
@@ -88,27 +92,25 @@ impl Engine {
 
     pub async fn ack(&self, incident: i64, note: &Note) -> Result<(), ActionError> {
         let job = self.job_of_incident(incident).await?;
-        let open = self.ack_in_job(&job, &[incident..=incident], note).await?;
+        let open = self.ack_in_job(&job, &BTreeSet::from([incident]), note).await?;
         if open == 0 { Err(already_ended(incident)) } else { Ok(()) }
     }
 
-    /// Acknowledges those of some incidents that are still open.
+    /// Acknowledges those of some incidents that are still open, and that nobody has yet.
     pub async fn ack_all(&self, incidents: &[RangeInclusive<i64>], note: &Note) -> Result<(), ActionError> {
         let query = IncidentQuery { ids: Some(incidents), open: true, ..IncidentQuery::default() };
-        let jobs: BTreeSet<String> = self.store.incidents(query).await?.into_iter().map(|open| open.job).collect();
-        for job in jobs {
-            self.ack_in_job(&job.into(), incidents, note).await?;
+        let mut by_job: BTreeMap<String, BTreeSet<i64>> = BTreeMap::new();
+        for open in self.store.incidents(query).await?.into_iter().filter(|open| !open.acked) {
+            by_job.entry(open.job).or_default().extend(open.id.parse::<i64>());
+        }
+        for (job, unacked) in by_job {
+            self.ack_in_job(&job.into(), &unacked, note).await?;
         }
         Ok(())
     }
 
     /// Returns how many of the incidents are open in the job.
-    async fn ack_in_job(
-        &self,
-        job: &Arc<str>,
-        incidents: &[RangeInclusive<i64>],
-        note: &Note,
-    ) -> Result<usize, ActionError> {
+    async fn ack_in_job(&self, job: &Arc<str>, incidents: &BTreeSet<i64>, note: &Note) -> Result<usize, ActionError> {
         let note = self.clean_note(note);
         let mut transaction = self.begin(job).await;
         // The incidents of a job that was removed have been ended with it.
@@ -116,7 +118,7 @@ impl Engine {
 
         let mut acked = Default::default();
         transaction.apply(&profile, 0, |job_state, context| {
-            acked = job_state.ack(|id| incidents.iter().any(|range| range.contains(&id)), &note, context);
+            acked = job_state.ack(|id| incidents.contains(&id), &note, context);
             Some(std::mem::take(&mut acked.changes))
         });
         for incident in acked.new {
@@ -141,6 +143,12 @@ impl Engine {
         if let Some(incident) = transaction.job_state().open_id(subject) {
             self.dismiss_open(transaction, profile, incident, note).await?;
             return Ok(Dismissed::Incident(incident));
+        }
+        // Whoever asks this most likely means the job's blindness, and would hide the subject's next real failure.
+        if transaction.job_state().last_finding(subject).is_some_and(|(verdict, _)| verdict == Verdict::Unknown) {
+            return Err(ActionError::Conflict(format!(
+                "`{subject}` cannot be checked now, which is its job's incident; dismiss that one by its number"
+            )));
         }
 
         let note = self.clean_note(note);
