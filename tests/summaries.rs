@@ -151,6 +151,9 @@ pub fn time_that_was_not_measured_is_unknown_and_the_worst_job_comes_first() {
     assert!(summary["jobs"][1]["share_from"].is_string());
     assert_eq!(lines(list(&summary["open"]), &["job", "level"]), ["cron P3"]);
 
+    let earlier = site.run(&["summary", "--until", &minutes_ago(2 * 24 * 60)[..10]]).exits(0).stdout;
+    assert_says(&earlier, &["0 of 2 had trouble, 2 not known to be well"]);
+
     let labelled = site.run(&["summary", "--label", "team=ops"]).exits(0).stdout;
     assert!(labelled.contains("Still open") && !labelled.contains("alpha"), "{labelled}");
     assert_says(&site.run(&["summary", "--period", "36h"]).exits(2).stderr, &["whole days"]);

@@ -5,6 +5,9 @@ use serde::Serialize;
 use super::{Period, SlotOutcome, Totals};
 use crate::model::{Zone, stamp};
 
+/// Restarts and upgrades take less than the rest of a period.
+const SHARE_CALLED_WELL: f64 = 0.95;
+
 #[derive(Serialize)]
 pub struct Summary {
     pub first_day: String,
@@ -108,6 +111,16 @@ impl JobSummary {
     pub fn has_faults(&self) -> bool {
         self.badness > 0.0
     }
+
+    /// Tells whether it has had a fault or an incident. A job that is blind has only the incident.
+    pub fn had_trouble(&self) -> bool {
+        self.has_faults() || self.incidents > 0 || self.incident_seconds > 0
+    }
+
+    /// Tells whether it has had no trouble, but was not watched enough to be called well.
+    pub fn is_in_doubt(&self) -> bool {
+        !self.had_trouble() && self.share.is_none_or(|share| share < SHARE_CALLED_WELL)
+    }
 }
 
 impl Summary {
@@ -119,8 +132,8 @@ impl Summary {
         open_count: i64,
     ) -> Summary {
         jobs.sort_by(|a, b| {
-            let least_known_first = (b.unknown_seconds, &a.name).cmp(&(a.unknown_seconds, &b.name));
-            b.badness.total_cmp(&a.badness).then(least_known_first)
+            let concern = |job: &JobSummary| (job.had_trouble(), job.is_in_doubt());
+            b.badness.total_cmp(&a.badness).then(concern(b).cmp(&concern(a))).then(a.name.cmp(&b.name))
         });
         Summary {
             first_day: period.first_day.date().to_string(),

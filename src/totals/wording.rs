@@ -30,11 +30,15 @@ impl Summary {
             say!(language, "{first_day} to {last_day}", "{first_day} 至 {last_day}")
         };
         let all = self.jobs.len();
-        let faulty = self.jobs.iter().filter(|job| job.has_faults()).count();
+        let faulty = self.jobs.iter().filter(|job| job.had_trouble()).count();
+        let doubts = match self.jobs.iter().filter(|job| job.is_in_doubt()).count() {
+            0 => String::new(),
+            count => say!(language, ", {count} not known to be well", "，{count} 项情况不明"),
+        };
         say!(
             language,
-            "{days}: {faulty} of {all} had trouble, {open_count} still open",
-            "{days}：{all} 项中 {faulty} 项出现过问题，{open_count} 个事件未解决"
+            "{days}: {faulty} of {all} had trouble{doubts}, {open_count} still open",
+            "{days}：{all} 项中 {faulty} 项出现过问题{doubts}，{open_count} 个事件未解决"
         )
     }
 
