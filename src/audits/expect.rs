@@ -143,10 +143,12 @@ impl Expect {
             return summary;
         }
 
-        let found = found.unwrap_or_default();
         let condition = excerpt(&self.expect.to_string(), QUOTED_CONDITION_CHARS);
         let expected = phrase::expectation(&condition, language)
             .unwrap_or_else(|| say!(language, "expected {condition}", "预期 {condition}"));
+        let Some(found) = found else {
+            return say!(language, "{subject} is not as expected ({expected})", "{subject} 不符合预期（{expected}）");
+        };
         say!(
             language,
             "{subject} is not as expected: {found} ({expected})",

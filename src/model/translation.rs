@@ -107,7 +107,11 @@ impl Pattern {
 
 impl Translation {
     fn apply(&self, text: &str) -> Option<String> {
-        let values = self.english.values_in(text)?;
+        let mut values = self.english.values_in(text)?;
+        if self.english.fixed[0].is_empty() {
+            // This is the space that `to_chinese` has put before the text.
+            values[0] = values[0].trim_start();
+        }
         let mut translated = self.chinese.fixed[0].clone();
         for (index, after) in self.chinese.value_indices().zip(&self.chinese.fixed[1..]) {
             let value = values.get(index)?;
@@ -123,12 +127,25 @@ fn to_chinese(text: &str) -> Option<String> {
     if text.trim().is_empty() || text.len() > LONGEST_MESSAGE {
         return None;
     }
+    if let Some(duration) = duration_in_chinese(text) {
+        return Some(duration);
+    }
     // With a space before it, the end of a sentence, such as "is empty", also fits the pattern of the whole.
     let spaced = format!(" {text}");
     MESSAGES.iter().find_map(|translation| {
         let starts_with_value = translation.english.fixed[0].is_empty();
         translation.apply(if starts_with_value { &spaced } else { text }).map(|text| text.trim_start().to_owned())
     })
+}
+
+/// Translates a text that is only a duration, such as "1h 30m".
+fn duration_in_chinese(text: &str) -> Option<String> {
+    const UNITS: [(&str, &str); 5] = [("ms", "毫秒"), ("s", "秒"), ("m", "分钟"), ("h", "小时"), ("d", "天")];
+    let translate_part = |part: &str| {
+        let (number, unit) = UNITS.iter().find_map(|(short, unit)| Some((part.strip_suffix(short)?, unit)))?;
+        number.parse::<u64>().ok().map(|number| format!("{number} {unit}"))
+    };
+    Some(text.split(' ').map(translate_part).collect::<Option<Vec<_>>>()?.join(" "))
 }
 
 impl Language {

@@ -186,3 +186,12 @@ fn a_message_is_translated_with_the_messages_in_it_but_not_with_what_it_quotes()
         assert_eq!(Language::En.translate(english), english);
     }
 }
+
+#[test]
+fn a_duration_and_a_librarys_cause_are_translated_too() {
+    let translate = |text| Language::Zh.translate(text).into_owned();
+    assert!(
+        translate("a time is 3d 13h in the future, so it has no age; check its time zone").contains("3 天 13 小时")
+    );
+    assert_eq!(translate("key must be a string at line 1 column 2"), "第 1 行第 2 列：键必须是字符串");
+}

@@ -46,6 +46,10 @@ impl EvidenceWriter {
                 let separator = if items.iter().any(Value::is_object) { "\n\n" } else { "\n" };
                 items.iter().map(|item| self.show(key, item)).collect::<Vec<_>>().join(separator)
             }
+            Value::Object(counts) if key == "reasons" => {
+                let lines = counts.iter().map(|(reason, count)| format!("{}: {count}", language.code(reason)));
+                lines.collect::<Vec<_>>().join("\n")
+            }
             Value::Object(fields) => {
                 let lines = fields.iter().map(|(inner_key, value)| self.field(inner_key, value, QUOTED.contains(&key)));
                 lines.collect::<Vec<_>>().join("\n")
