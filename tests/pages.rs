@@ -138,3 +138,20 @@ fn a_wrong_address_is_a_page_and_evidence_is_in_the_configurations_zone() {
     }
     assert!(daemon.api("GET", "nowhere", "").json()["error"].is_string());
 }
+
+#[test]
+fn a_blindness_incident_gives_its_reasons_in_chinese_and_an_unmet_condition_has_no_empty_cause() {
+    let unmet = "[jobs.rows]\nkind = 'expect'\nsource = { kind = 'file', path = 'rows.json' }\n\
+                 probe = { kind = 'file', path = 'rows.json' }\nexpect = 'item.ok'\n";
+    let site = Site::new(&format!("language = 'zh'\n{LOG_SINK}{TASKS_JOB}{unmet}"));
+    site.write("tasks.json", json!([{ "id": "odd", "last_success": "some day" }]).to_string());
+    site.write("rows.json", json!([{ "id": "a", "ok": false }]).to_string());
+    let daemon = site.start();
+    let incident_of = |job: &str| {
+        wait_for("an incident", || list(&daemon.status()["incidents"]).iter().find(|open| open["job"] == job).cloned())
+    };
+
+    assert_eq!(incident_of("rows")["summary"], "a 不符合预期（预期 item.ok）");
+    let page = text_of(&daemon.page(&format!("/incidents/{}", incident_of("cron")["id"].as_str().unwrap())).body);
+    assert!(page.contains("原因") && !page.contains("bad_item"), "{page}");
+}
