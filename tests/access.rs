@@ -8,11 +8,10 @@ use std::{
 
 use crate::support::{
     http::fetch,
+    pages::{FORM, form_key_in},
     site::{ADMIN, LOG_SINK, READER, REPORTER, Ran, TASKS_JOB},
     *,
 };
-
-const FORM: (&str, &str) = ("content-type", "application/x-www-form-urlencoded");
 
 fn site_with(subject: &str) -> Site {
     let site = Site::new(&format!("{LOG_SINK}{TASKS_JOB}"));
@@ -79,10 +78,7 @@ fn a_form_from_another_site_changes_nothing() {
     assert!(set_cookie.contains("HttpOnly") && !set_cookie.contains(ADMIN) && signed_in.headers["location"] == "/");
     let cookie = ("cookie", set_cookie.split(';').next().unwrap());
     let page = fetch("GET", &site.url("/incidents/1"), &[cookie], "").body;
-    let form = format!(
-        "verb=ack&id=1&form_key={}",
-        page.split("name=\"form_key\" value=\"").nth(1).unwrap().split('"').next().unwrap()
-    );
+    let form = format!("verb=ack&id=1&form_key={}", form_key_in(&page));
 
     let act = |headers: &[(&str, &str)], form: &str| {
         fetch("POST", &site.url("/act"), &[headers, &[FORM]].concat(), form).status

@@ -11,22 +11,17 @@ use std::{
 use rustix::process::Signal;
 
 use crate::support::{
-    http::{Fetched, fetch, try_fetch},
+    http::{fetch, try_fetch},
+    pages::{FORM, cookies_of, form_key_in},
     servers::{Proxy, Spawned},
     site::{LOG_SINK, READER, REPORTER, Ran, TASKS_JOB},
     *,
 };
 
-const FORM: (&str, &str) = ("content-type", "application/x-www-form-urlencoded");
-
 fn failing_site() -> Site {
     let site = Site::new(&format!("{LOG_SINK}{TASKS_JOB}"));
     site.tasks(&["backup"], &[]);
     site
-}
-
-fn cookie_of(answer: &Fetched) -> String {
-    answer.headers["set-cookie"].to_str().unwrap().split(';').next().unwrap().to_owned()
 }
 
 #[test]
@@ -36,7 +31,7 @@ pub fn a_link_signs_in_once_even_across_a_restart() {
     daemon.incident("backup");
     let [link, other] = [(); 2].map(|()| site.link());
     assert_eq!(fetch("GET", &format!("{link}0"), &[], "").status, 401);
-    let cookie = cookie_of(&fetch("GET", &link, &[], ""));
+    let cookie = cookies_of(&fetch("GET", &link, &[], ""));
     assert!(fetch("GET", &site.url("/incidents/1"), &[("cookie", &cookie)], "").body.contains("value=\"ack\""));
 
     daemon.stop();
@@ -76,7 +71,7 @@ fn on_a_terminal_run_prints_a_link_that_shows_the_status_page() {
     let link = BufReader::new(&user).lines().map(Result::unwrap).find(|line| line.starts_with("http")).unwrap();
     let signed_in = fetch("GET", link.trim(), &[], "");
     assert_eq!(signed_in.headers["location"], "/");
-    assert!(fetch("GET", &site.url("/"), &[("cookie", &cookie_of(&signed_in))], "").body.contains("cron"));
+    assert!(fetch("GET", &site.url("/"), &[("cookie", &cookies_of(&signed_in))], "").body.contains("cron"));
 }
 
 #[test]
@@ -84,10 +79,10 @@ fn the_read_token_signs_in_to_look_and_not_to_act() {
     let site = failing_site();
     let daemon = site.start();
     daemon.incident("backup");
-    let cookie = cookie_of(&fetch("POST", &site.url("/login"), &[FORM], &format!("token={READER}")));
+    let cookie = cookies_of(&fetch("POST", &site.url("/login"), &[FORM], &format!("token={READER}")));
     let page = fetch("GET", &site.url("/incidents/1"), &[("cookie", &cookie)], "").body;
     assert!(page.contains("backup") && !page.contains("value=\"ack\""));
-    let form_key = page.split("name=\"form_key\" value=\"").nth(1).unwrap().split('"').next().unwrap();
+    let form_key = form_key_in(&page);
     let act = |verb: &str| {
         fetch("POST", &site.url("/act"), &[FORM, ("cookie", &cookie)], &format!("verb={verb}&id=1&form_key={form_key}"))
     };
@@ -130,7 +125,7 @@ fn behind_a_bare_proxy_pass_nothing_is_read_without_signing_in() {
     let signed_in = fetch("GET", link.as_str(), &[], "");
     let overview = link.join(signed_in.headers["location"].to_str().unwrap()).unwrap();
     assert_eq!(overview.as_str(), proxy.url("/audit/"));
-    assert!(fetch("GET", overview.as_str(), &[("cookie", &cookie_of(&signed_in))], "").body.contains("backup"));
+    assert!(fetch("GET", overview.as_str(), &[("cookie", &cookies_of(&signed_in))], "").body.contains("backup"));
 }
 
 #[test]

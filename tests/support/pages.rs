@@ -8,7 +8,7 @@ use super::{
     site::ADMIN,
 };
 
-const FORM: (&str, &str) = ("content-type", "application/x-www-form-urlencoded");
+pub const FORM: (&str, &str) = ("content-type", "application/x-www-form-urlencoded");
 
 /// Posts a form, with a cookie unless that is empty.
 pub fn post_form(url: &str, cookie: &str, fields: &[(&str, &str)]) -> Fetched {
@@ -20,6 +20,12 @@ pub fn post_form(url: &str, cookie: &str, fields: &[(&str, &str)]) -> Fetched {
 pub fn cookies_of(answer: &Fetched) -> String {
     let lines = answer.headers.get_all("set-cookie").iter().map(|line| line.to_str().unwrap());
     lines.map(|line| line.split(';').next().unwrap()).collect::<Vec<_>>().join("; ")
+}
+
+/// Returns the key that a page's forms must send back.
+pub fn form_key_in(html: &str) -> &str {
+    let after_name = html.split("name=\"form_key\" value=\"").nth(1).unwrap();
+    after_name.split('"').next().unwrap()
 }
 
 /// Returns what a page says, with one space between words.
@@ -46,11 +52,8 @@ pub struct Admin<'a> {
 impl<'a> Admin<'a> {
     pub fn sign_in(site: &'a Site) -> Admin<'a> {
         let cookie = cookies_of(&post_form(&site.url("/login"), "", &[("token", ADMIN)]));
-        let mut admin = Admin { site, cookie, form_key: String::new() };
-        let overview = admin.get("/").body;
-        let after_name = overview.split("name=\"form_key\" value=\"").nth(1).unwrap();
-        admin.form_key = after_name.split('"').next().unwrap().to_owned();
-        admin
+        let overview = fetch("GET", &site.url("/"), &[("cookie", &cookie)], "").body;
+        Admin { site, cookie, form_key: form_key_in(&overview).to_owned() }
     }
 
     pub fn get(&self, path: &str) -> Fetched {
