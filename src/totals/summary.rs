@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::{Period, SlotOutcome, Totals};
 use crate::model::{Zone, stamp};
 
-/// Restarts and upgrades take less than the rest of a period.
+/// A job with no trouble counts as well from this share on. It is below 1, because every restart leaves some unknown time.
 const SHARE_CALLED_WELL: f64 = 0.95;
 
 #[derive(Serialize)]
