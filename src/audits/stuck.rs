@@ -113,7 +113,7 @@ impl Stuck {
         let (groups, mut outcome) = group(rows, context, Item::subject);
         for group in groups {
             let subject = &group.subject;
-            let work = match group.only().and_then(Work::read) {
+            let work = match Work::of_group(&group) {
                 Ok(work) => work,
                 Err(cause) => {
                     outcome.add(bad_item(subject, &cause, context), None);

@@ -2,7 +2,7 @@
 
 use super::trail::Trail;
 use crate::{
-    audits::item::Item,
+    audits::{grouping::Group, item::Item},
     expr::value::{as_progress, may_be_fraction},
     model::{Language, Time, say},
     time::ReadTime,
@@ -23,7 +23,26 @@ pub(super) struct Work {
 }
 
 impl Work {
-    pub fn read(item: &Item<'_>) -> Result<Work, String> {
+    /// Reads a subject's work. Of several runs that give only their start, the oldest stands for all, because it passes
+    /// every limit first. So a task whose runs pile up behind one that hangs is one incident.
+    pub fn of_group(group: &Group<'_>) -> Result<Work, String> {
+        if group.rows.len() > 1 {
+            let read = |row: &Result<Item<'_>, String>| Work::read(row.as_ref().map_err(String::clone)?);
+            let runs: Vec<Work> = group.rows.iter().map(read).collect::<Result<_, _>>()?;
+            if runs.iter().all(Work::gives_only_its_start)
+                && let Some(oldest) = runs.into_iter().min_by_key(|run| run.started_at.map(|read| read.time))
+            {
+                return Ok(oldest);
+            }
+        }
+        group.only().and_then(Work::read)
+    }
+
+    fn gives_only_its_start(&self) -> bool {
+        self.started_at.is_some() && self.progress.is_none() && self.heartbeat_at.is_none() && self.log.is_none()
+    }
+
+    fn read(item: &Item<'_>) -> Result<Work, String> {
         Ok(Work {
             started_at: item.time("started_at")?,
             progress: item.read("progress", as_progress)?,
