@@ -125,7 +125,18 @@ impl Audit {
             && rows.flaws.is_empty()
             && folders::last_files(&rows.folders, past, &HashSet::new(), &context.redactor).is_empty();
         let when_empty = context.listing.when_empty(&self.kind());
-        if is_empty && when_empty == WhenEmpty::Report {
+        let has_kept_tasks = || match self {
+            Audit::Staleness(_) => {
+                !staleness::departed_tasks(&[], &Outcome::default(), false, past, context).is_empty()
+            }
+            Audit::Content(_)
+            | Audit::Stuck(_)
+            | Audit::Purpose(_)
+            | Audit::Expect(_)
+            | Audit::Promises(_)
+            | Audit::Claims(_) => false,
+        };
+        if is_empty && when_empty == WhenEmpty::Report && !has_kept_tasks() {
             return Outcome::blind(emptiness::empty_source(context));
         }
 

@@ -5,7 +5,7 @@
 
 mod ruling;
 
-use std::{collections::HashSet, sync::Arc};
+use std::sync::Arc;
 
 use chrono::TimeDelta;
 use schemars::JsonSchema;
@@ -16,28 +16,27 @@ use super::{
     Context, Memory, Outcome, Past, Preset, Probing, Target, UrlPreset,
     grouping::group,
     item::{Item, bad_item},
+    kept::{self, Departed},
     memory::KeptItem,
     probing::EXCERPT_CHARS,
     zone_doubt,
 };
 use crate::{
-    expr::{Reads, Record, Value, parse_json, unreadable, value::why_unreadable},
+    expr::{Reads, Value},
     formats::Rows,
     model::{
-        Details, Finding, Language, SealedJson, Secrets, UpgradeStep, say,
+        Details, Finding, Language, UpgradeStep, say,
         setting::{Both, ValidationErrors},
         text::clip,
     },
     sources::{Answer, ProbeResult, ReadError},
-    time::{Hours, Limit, Lookback},
+    time::{Hours, Lookback},
 };
 
 pub const FIELDS: &[&str] = &["id", "url", "title", "published_at"];
 
 /// How long an item is still probed after it leaves the source. Leaving may be the only sign that it was deleted.
 const DEFAULT_KEEP: TimeDelta = TimeDelta::hours(24);
-/// Columns longer than this, such as the post's body, are left out of a kept item, so that the store stays small.
-const MAX_KEPT_COLUMN_BYTES: usize = 2048;
 /// A title is clipped to this length, to leave room in the summary for what happened to the post.
 const MAX_TITLE_CHARS: usize = 80;
 
@@ -54,46 +53,13 @@ pub struct Content {
 // The keys that a `content` job has and a preset does not.
 #[derive(Clone, Deserialize, JsonSchema)]
 struct JobKeys {
-    /// Supplies the probe and conditions that the job leaves out. Default: by each item's URL, if the job has
-    /// neither. "none" for no preset.
-    #[allow(dead_code, reason = "the loader merges the preset in; this declares the key")]
-    preset: Option<String>,
     /// Audit only items this young. Default: all.
     published_within: Option<Lookback>,
-    /// How long an item is still probed after it leaves the source. Default: "24h".
-    keep: Option<Limit>,
 }
 
 impl From<Both<Preset, JobKeys>> for Content {
     fn from(both: Both<Preset, JobKeys>) -> Self {
         Content { rules: both.first, keys: both.second, url_presets: Arc::default() }
-    }
-}
-
-impl KeptItem {
-    fn of(item: &Item<'_>) -> KeptItem {
-        KeptItem { item: SealedJson::new(json_without_long_columns(&item.row), &item.context.redactor), left_at: None }
-    }
-
-    /// Returns the row, with the values that its secrets have now.
-    fn row(&self, secrets: &Secrets) -> Result<Value, String> {
-        const LOST: &str = "it held a secret that the configuration no longer has";
-
-        let json = self.item.open(secrets);
-        let row = parse_json(&json)?;
-        if !json.contains(SealedJson::LOST) {
-            return Ok(row);
-        }
-
-        // A probe without the secret would be refused, and the post would seem to be gone. So a column that lacks
-        // one is an error, but only for a job that reads it.
-        let lacks_secret =
-            |value: &Value| serde_json::to_string(value).is_ok_and(|json| json.contains(SealedJson::LOST));
-        let columns = row.as_object().and_then(|map| map.try_iter_pairs()).ok_or(LOST)?;
-        let (names, values): (Vec<String>, Vec<Value>) = columns
-            .map(|(name, value)| (name.to_string(), if lacks_secret(&value) { unreadable(LOST) } else { value }))
-            .unzip();
-        Ok(Record::row(&Record::columns(names), values))
     }
 }
 
@@ -115,7 +81,7 @@ impl Content {
     pub(super) fn plan(&self, rows: Rows, past: &dyn Past, context: &Context) -> Outcome {
         let tabular = rows.tabular;
         let (groups, mut outcome) = group(rows, context, Item::subject);
-        let keep_for = self.keep_for(context);
+        let keep_for = context.listing.keep_for(DEFAULT_KEEP);
 
         for group in &groups {
             let item = group.only();
@@ -127,32 +93,10 @@ impl Content {
         }
 
         let Some(keep_for) = keep_for else { return outcome };
-        let listed: HashSet<&str> = groups.iter().map(|group| group.subject.as_str()).collect();
-        for (subject, kept) in departed_items(past, &listed, &outcome.excluded) {
-            // Only a complete read of the source proves that an item has left, so only that starts the clock.
-            let left_at = kept.left_at.or(outcome.is_complete.then_some(context.now));
-            let has_expired = left_at.is_some_and(|left_at| context.now - left_at >= keep_for);
-            if has_expired {
-                continue;
-            }
-
-            let item = kept.row(&context.redactor).map(|row| Item { row, context, tabular });
-            let kept = KeptItem { item: kept.item.resealed(&context.redactor), left_at };
-            self.plan_item(subject, item.as_ref().map_err(String::clone), Some(kept), &mut outcome, context);
+        for Departed { group, kept } in kept::departed(&groups, &outcome, tabular, keep_for, past, context) {
+            self.plan_item(&group.subject, group.only(), Some(kept), &mut outcome, context);
         }
         outcome
-    }
-
-    /// Returns how long an item is probed after it leaves the source, or `None` if items are not kept at all.
-    fn keep_for(&self, context: &Context) -> Option<TimeDelta> {
-        // An item that leaves an inline source was removed from the configuration on purpose.
-        if context.listing.has_inline_source() {
-            return None;
-        }
-        match self.keys.keep {
-            None => Some(DEFAULT_KEEP),
-            Some(Limit(keep)) => keep.filter(|keep| !keep.is_zero()),
-        }
     }
 
     /// Adds one item to the outcome: as a target, as excluded for its age, or as a bad item.
@@ -271,41 +215,6 @@ impl Content {
         let details = details.with_some("title", target.field("title"));
         Finding::new(&target.subject, ruling.reason.verdict(), ruling.reason.into(), summary).with_details(details)
     }
-}
-
-/// Returns the kept items that the source no longer has, sorted by subject.
-fn departed_items<'a>(
-    past: &'a dyn Past,
-    listed: &HashSet<&str>,
-    excluded: &HashSet<String>,
-) -> Vec<(&'a str, &'a KeptItem)> {
-    let mut departed = Vec::new();
-    for (subject, memory) in past.subjects() {
-        let Memory::Content(kept) = memory else { continue };
-        if !listed.contains(subject) && !excluded.contains(subject) {
-            departed.push((subject, kept));
-        }
-    }
-    departed.sort_unstable_by_key(|&(subject, _)| subject);
-    departed
-}
-
-/// Serializes a row, leaving out the columns that are too long to keep or cannot be read.
-fn json_without_long_columns(row: &Value) -> String {
-    // The JSON is empty if some column cannot be serialized.
-    let whole_row = serde_json::to_string(row).unwrap_or_default();
-    if !whole_row.is_empty() && whole_row.len() <= MAX_KEPT_COLUMN_BYTES {
-        return whole_row;
-    }
-    let Some(columns) = row.as_object().and_then(|map| map.try_iter_pairs()) else { return whole_row };
-
-    let short_columns = Value::from_pairs(columns.filter(|(_, value)| is_worth_keeping(value)));
-    serde_json::to_string(&short_columns).unwrap_or_default()
-}
-
-fn is_worth_keeping(column: &Value) -> bool {
-    why_unreadable(column).is_none()
-        && serde_json::to_string(column).is_ok_and(|json| json.len() <= MAX_KEPT_COLUMN_BYTES)
 }
 
 /// Names a post in a summary: by its subject, and by its title if it has one.

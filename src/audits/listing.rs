@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use chrono::TimeDelta;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -9,11 +10,12 @@ use super::{KindDefaults, WhenEmpty};
 use crate::{
     expr::{Expr, Scope, Value, unreadable, value::sample},
     model::{
-        Details,
+        Details, JobKind,
         setting::{ByteSize, ValidationErrors},
         text::suggest,
     },
     sources::Source,
+    time::Limit,
 };
 
 /// Where a job's items come from, and what their fields are.
@@ -32,6 +34,13 @@ pub struct Listing {
     /// From a `files` source, smaller files count for nothing. Default: 1 byte and, for staleness,
     /// a hundredth of the subject's usual size.
     min_size: Option<ByteSize>,
+    /// How long an item is still audited after it leaves the source. Default: "24h" for content, and "0s" for
+    /// staleness.
+    keep: Option<Limit>,
+    /// Supplies the keys that the job leaves out; `roundsman presets` lists the names. For content, the default is by
+    /// each item's URL, if the job has no probe and no conditions. "none" for no preset.
+    #[allow(dead_code, reason = "the loader merges the preset in; this declares the key")]
+    preset: Option<String>,
 }
 
 impl Listing {
@@ -44,6 +53,9 @@ impl Listing {
             }
             None => errors.add("source", format!("a {} job needs a `source`", kind.job_kind.name())),
         }
+
+        let can_keep = matches!(kind.job_kind, JobKind::Content | JobKind::Staleness);
+        errors.add_if(self.keep.is_some() && !can_keep, "keep", "`keep` is for content and staleness jobs");
 
         if let Some(filter) = &self.filter {
             filter.check("where", &["item"], errors);
@@ -62,6 +74,16 @@ impl Listing {
     /// Tells whether the items are written in the configuration itself.
     pub(super) fn has_inline_source(&self) -> bool {
         self.source.as_ref().is_some_and(Source::is_inline)
+    }
+
+    /// Returns how long an item is audited after it leaves the source, or `None` if items are not kept at all.
+    pub(super) fn keep_for(&self, default: TimeDelta) -> Option<TimeDelta> {
+        // An item that leaves an inline source was removed from the configuration on purpose.
+        if self.has_inline_source() {
+            return None;
+        }
+        let keep = self.keep.map_or(Some(default), |Limit(keep)| keep);
+        keep.filter(|keep| !keep.is_zero())
     }
 
     /// Tells whether each item is a file.

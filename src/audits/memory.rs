@@ -48,13 +48,21 @@ impl Memory {
         is_followed_up && finding.reason != FOLLOWED_UP
     }
 
+    pub(super) fn kept_item(&self) -> Option<&KeptItem> {
+        match self {
+            Memory::Content(kept) => Some(kept),
+            Memory::Staleness(history) => history.kept.as_deref(),
+            _ => None,
+        }
+    }
+
     /// Returns whether the subject was meant to leave the source: it runs only once, and its time has come.
     pub fn leaves_when_done(&self, now: Time) -> bool {
         matches!(self, Memory::Staleness(history) if history.due_at.is_some_and(|due| due <= now))
     }
 }
 
-/// A stored copy of a `content` job's item, with which it can be probed after it leaves the source.
+/// A stored copy of an item, with which it can be audited after it leaves the source.
 ///
 /// The copy is needed because a platform's own list omits exactly the posts that it deleted.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -80,6 +88,20 @@ pub struct History {
     /// The subject's files, if the source is `files`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) files: Option<Box<FileSeries>>,
+    /// The subject's row, if the job has `keep`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) kept: Option<Box<KeptItem>>,
+    /// Set once the task has been overdue because its scheduler had stopped, until it next succeeds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) outage: Option<Outage>,
+}
+
+/// How far a scheduler has recovered from an outage that kept a task from running.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Outage {
+    Lasting,
+    EndedAt(Time),
 }
 
 /// What is remembered about an owner in a `purpose` job.

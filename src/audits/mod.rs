@@ -15,6 +15,7 @@ mod folders;
 mod grouping;
 mod inputs;
 mod item;
+mod kept;
 mod kind;
 mod listing;
 mod memory;

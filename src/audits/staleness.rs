@@ -7,6 +7,9 @@ mod history;
 mod judgement;
 mod recurrence;
 mod scheduled_task;
+mod scheduler;
+#[cfg(test)]
+mod scheduler_tests;
 mod settings;
 
 use std::{
@@ -14,11 +17,14 @@ use std::{
     path::PathBuf,
 };
 
+use chrono::TimeDelta;
+
 pub(super) use self::recurrence::{Recurrence, Tolerance};
 pub use self::settings::Staleness;
 use self::{
     judgement::{Judgement, Reason},
     scheduled_task::{CombinedRows, ScheduledTask, TaskReader, TaskState},
+    scheduler::Scheduler,
 };
 use super::{
     Context, Memory, Outcome, Past,
@@ -26,7 +32,8 @@ use super::{
     folders::{FolderNames, last_files},
     grouping::{Group, group},
     item::{bad_item, with_assumed_zone},
-    memory::History,
+    kept::{self, Departed},
+    memory::{History, KeptItem},
 };
 use crate::{
     formats::Rows,
@@ -49,7 +56,29 @@ pub const FIELDS: &[&str] = &[
     "last_error",
     "running_since",
     "counts_from_end",
+    scheduler::LAST_STARTED,
+    scheduler::HEARTBEAT,
 ];
+
+/// By default, a task that leaves the source is no longer audited.
+const DEFAULT_KEEP: TimeDelta = TimeDelta::zero();
+
+/// Where a subject's rows come from.
+enum Origin {
+    Source,
+    /// The memory of the last file in a folder that has been emptied.
+    EmptiedFolder,
+    /// The copy of a row that has left the source.
+    Kept(KeptItem),
+}
+
+/// What the subjects of one run share.
+struct Run<'a> {
+    reader: TaskReader,
+    scheduler: Option<Scheduler>,
+    past: &'a dyn Past,
+    context: &'a Context,
+}
 
 /// The finding about one task, with the parts of its judgement that callers go on to use.
 struct TaskFinding {
@@ -57,13 +86,16 @@ struct TaskFinding {
     reason: Reason,
     /// `None` for a task that is not due again.
     deadline: Option<Time>,
+    /// The slot that the deadline belongs to.
+    expected_at: Option<Time>,
 }
 
 impl Staleness {
-    /// Judges the tasks that the source lists and, for a `files` source, the folders that have been emptied.
+    /// Judges the tasks that the source lists, those that are kept and, for a `files` source, the emptied folders.
     pub(super) fn judge(&self, mut rows: Rows, past: &dyn Past, context: &Context) -> Outcome {
         let names = FolderNames::of(&rows, past);
         let folders = std::mem::take(&mut rows.folders);
+        let tabular = rows.tabular;
         let (listed, mut outcome) = group(rows, context, |item| names.subject_of(item));
         let emptied = emptied_folders(&folders, &listed, &outcome, &names, past, context);
 
@@ -71,17 +103,27 @@ impl Staleness {
         // A task that leaves an inline source was removed from the configuration on purpose.
         outcome.announces_departures = !context.listing.has_inline_source();
 
-        let mut reader = TaskReader::new(self.schedule(), self.cron_dialect);
+        let mut departed = departed_tasks(&listed, &outcome, tabular, past, context);
+        departed.retain(|departed| emptied.iter().all(|group| group.subject != departed.group.subject));
+
+        let reader = TaskReader::new(self.schedule(), self.cron_dialect);
+        let mut run = Run { reader, scheduler: Scheduler::of(&listed, context), past, context };
+        outcome.judged.reserve(listed.len());
+        let listed = listed.into_iter().map(|group| (group, Origin::Source));
+        let emptied = emptied.into_iter().map(|group| (group, Origin::EmptiedFolder));
+        let departed = departed.into_iter().map(|Departed { group, kept }| (group, Origin::Kept(kept)));
+
         let mut disabled = BTreeSet::new();
-        for (groups, newest_file) in [(listed, NewestFile::Present), (emptied, NewestFile::Deleted)] {
-            for group in groups {
-                match self.judge_group(&group, newest_file, &mut reader, past, context) {
-                    Some((finding, history)) => outcome.add(finding, Some(Memory::Staleness(history))),
-                    None => {
-                        disabled.insert(group.subject);
-                    }
+        for (group, origin) in listed.chain(emptied).chain(departed) {
+            match self.judge_group(&group, origin, &mut run) {
+                Some((finding, history)) => outcome.add(finding, Some(Memory::Staleness(history))),
+                None => {
+                    disabled.insert(group.subject);
                 }
             }
+        }
+        if let Some(scheduler) = run.scheduler {
+            outcome.add(scheduler.into_finding(context), None);
         }
 
         outcome.excluded.extend(disabled.iter().cloned());
@@ -90,19 +132,20 @@ impl Staleness {
     }
 
     /// Judges one subject by all of its rows. Returns its finding and its new history, or `None` if it is disabled.
-    fn judge_group(
-        &self,
-        group: &Group<'_>,
-        newest_file: NewestFile,
-        reader: &mut TaskReader,
-        past: &dyn Past,
-        context: &Context,
-    ) -> Option<(Finding, History)> {
-        let mut history = History::recall(&group.subject, past, context.now);
+    fn judge_group(&self, group: &Group<'_>, origin: Origin, run: &mut Run<'_>) -> Option<(Finding, History)> {
+        let context = run.context;
+        let mut history = History::recall(&group.subject, run.past, context.now);
         history.files = FileSeries::of(group.rows.iter().flatten(), history.files.as_deref(), context).map(Box::new);
 
-        let CombinedRows { newest, first_error } = reader.combine(group, history.files.as_deref());
+        let CombinedRows { newest, newest_row, first_error } = run.reader.combine(group, history.files.as_deref());
         let subject = &group.subject;
+
+        match (&origin, &newest, &group.rows[newest_row]) {
+            (Origin::Kept(kept), _, _) => history.kept = Some(kept.clone().into()),
+            _ if context.listing.keep_for(DEFAULT_KEEP).is_none() => history.kept = None,
+            (Origin::Source, Some(task), Ok(row)) => history.keep(task, row),
+            _ => {}
+        }
 
         let judged = match (newest, first_error) {
             (None, first_error) => Err(first_error?),
@@ -113,7 +156,10 @@ impl Staleness {
                 }
                 TaskState::Enabled => {
                     history.update(&task);
-                    let judged = self.judge_task(subject, &task, &history, context);
+                    let mut judged = self.judge_task(subject, &task, &history, context);
+                    if let (Ok(judged), Some(scheduler)) = (&mut judged, &mut run.scheduler) {
+                        self.excuse_by_outage(judged, &task, &mut history, scheduler, context);
+                    }
                     judged.and_then(|judged| unless_doubted_by_bad_row(judged, first_error))
                 }
             },
@@ -121,9 +167,35 @@ impl Staleness {
 
         let mut finding = judged.unwrap_or_else(|cause| bad_item(subject, &cause, context));
         if let Some(files) = &history.files {
+            let newest_file = if matches!(origin, Origin::Source) { NewestFile::Present } else { NewestFile::Deleted };
             finding = files.explain(finding, newest_file, context);
         }
+        if matches!(origin, Origin::Kept(_)) {
+            finding.summary += context.language.pick("; the source no longer lists it", "；它已从数据源中消失");
+        }
         Some((finding, history))
+    }
+
+    /// Replaces the failure of a task that is overdue only because its scheduler stopped.
+    fn excuse_by_outage(
+        &self,
+        judged: &mut TaskFinding,
+        task: &ScheduledTask,
+        history: &mut History,
+        scheduler: &mut Scheduler,
+        context: &Context,
+    ) {
+        let (Some(expected_at), Some(subject)) = (judged.expected_at, &judged.finding.subject) else { return };
+        if judged.reason.verdict() != Verdict::Fail {
+            return;
+        }
+        let deadline_after = |time: Time| {
+            let slot = task.recurrence.as_ref()?.first_slot_after(time)?;
+            Some(slot.at.max(time) + self.tolerance.allowance_for(&slot))
+        };
+        if let Some(excused) = scheduler.excuse(subject, task, expected_at, history, deadline_after, context) {
+            judged.finding = excused;
+        }
     }
 
     /// Judges a task that reports its own runs. Returns its finding and its deadline, or `None` if it is never due.
@@ -177,7 +249,7 @@ impl Staleness {
         let details = details.with_some("last_result", task.last_result.as_ref());
 
         let finding = Finding::new(subject, reason.verdict(), reason.as_str(), summary).with_details(details);
-        Ok(TaskFinding { finding, reason, deadline: Some(deadline) })
+        Ok(TaskFinding { finding, reason, deadline: Some(deadline), expected_at: Some(slot.at) })
     }
 }
 
@@ -192,7 +264,21 @@ fn finished(subject: &str, last_success: Time, context: &Context) -> TaskFinding
     let reason = Reason::OnTime;
     let details = Details::new().with_time("last_success", last_success);
     let finding = Finding::new(subject, reason.verdict(), reason.as_str(), summary).with_details(details);
-    TaskFinding { finding, reason, deadline: None }
+    TaskFinding { finding, reason, deadline: None, expected_at: None }
+}
+
+/// Returns the tasks that have left the source, and that the job's `keep` still covers. Dismissing one lets it go.
+pub(super) fn departed_tasks<'a>(
+    listed: &[Group<'_>],
+    outcome: &Outcome,
+    tabular: bool,
+    past: &dyn Past,
+    context: &'a Context,
+) -> Vec<Departed<'a>> {
+    let Some(keep_for) = context.listing.keep_for(DEFAULT_KEEP) else { return Vec::new() };
+    let mut departed = kept::departed(listed, outcome, tabular, keep_for, past, context);
+    departed.retain(|departed| !past.is_dismissed(&departed.group.subject));
+    departed
 }
 
 /// Returns a group for each known subject that has no file left, though its folder is still there.

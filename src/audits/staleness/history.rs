@@ -4,13 +4,25 @@ use std::collections::BTreeSet;
 
 use super::{recurrence::Recurrence, scheduled_task::ScheduledTask};
 use crate::{
-    audits::{Memory, Outcome, Past, memory::History},
+    audits::{
+        Memory, Outcome, Past,
+        item::Item,
+        memory::{History, KeptItem},
+    },
     model::Time,
 };
 
 impl History {
     pub(super) fn starting(first_seen: Time) -> History {
-        History { first_seen, last_success: None, due_at: None, enabled_at: None, files: None }
+        History {
+            first_seen,
+            last_success: None,
+            due_at: None,
+            enabled_at: None,
+            files: None,
+            kept: None,
+            outage: None,
+        }
     }
 
     /// Returns what is remembered about a subject, or starts its history.
@@ -26,8 +38,22 @@ impl History {
     }
 
     pub(super) fn update(&mut self, task: &ScheduledTask) {
+        if task.succeeded_at() > self.last_success {
+            self.outage = None;
+        }
         self.last_success = task.succeeded_at().or(self.last_success);
         self.due_at = task.recurrence.as_ref().and_then(Recurrence::only_run);
+    }
+
+    /// Keeps a copy of the task's row. It must be called before `update`.
+    ///
+    /// The copy is renewed only with a new success, because a row may hold the time of the read itself, and would then
+    /// have to be stored at every run.
+    pub(super) fn keep(&mut self, task: &ScheduledTask, row: &Item<'_>) {
+        let is_current = self.kept.as_ref().is_some_and(|kept| kept.left_at.is_none());
+        if !is_current || task.succeeded_at() > self.last_success {
+            self.kept = Some(KeptItem::of(row).into());
+        }
     }
 
     /// Returns the time since which a success has been awaited. None is owed for the time that a task was disabled.

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use chrono::TimeDelta;
 use strum::VariantNames;
 
-use super::recurrence::Recurrence;
+use super::{recurrence::Recurrence, scheduler};
 use crate::{
     audits::{file_series::FileSeries, grouping::Group, item::Item},
     expr::value::{as_flag, as_span, as_text, as_time, flag_word},
@@ -35,6 +35,8 @@ pub(super) struct ScheduledTask {
     pub running_since: Option<Time>,
     /// Whether the scheduler waits for a run to end before it starts to count the interval.
     pub counts_from_end: bool,
+    /// When the scheduler last started the task, however that run ended.
+    pub last_started: Option<Time>,
 }
 
 #[derive(Default)]
@@ -66,6 +68,8 @@ impl ScheduledTask {
 pub(super) struct CombinedRows {
     /// The readable row with the newest success. Among equals, it is the last.
     pub newest: Option<ScheduledTask>,
+    /// The index of that row in its group.
+    pub newest_row: usize,
     /// What is wrong with the first unreadable row.
     pub first_error: Option<String>,
 }
@@ -86,7 +90,7 @@ impl TaskReader {
 
     pub fn combine(&mut self, group: &Group<'_>, files: Option<&FileSeries>) -> CombinedRows {
         let mut combined = CombinedRows::default();
-        for row in &group.rows {
+        for (index, row) in group.rows.iter().enumerate() {
             let task = match row {
                 Ok(item) => self.read(item, files),
                 Err(cause) => Err(cause.clone()),
@@ -96,6 +100,7 @@ impl TaskReader {
                     let newest_success = combined.newest.as_ref().and_then(ScheduledTask::succeeded_at);
                     if task.succeeded_at() >= newest_success {
                         combined.newest = Some(task);
+                        combined.newest_row = index;
                     }
                 }
                 Err(cause) => combined.first_error = combined.first_error.or(Some(cause)),
@@ -126,6 +131,7 @@ impl TaskReader {
             last_error,
             running_since: item.time("running_since")?.map(|read| read.time),
             counts_from_end: item.read("counts_from_end", as_flag)?.unwrap_or(false),
+            last_started: scheduler::sign_of_life(item, scheduler::LAST_STARTED)?,
         })
     }
 
