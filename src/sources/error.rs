@@ -31,6 +31,9 @@ pub enum ReadError {
     /// The payload is a message from `transport`, about a request, an address or a child process.
     #[error("{0}")]
     Transport(String),
+    /// The payload is what a row's `error_column` holds, or the error that a test gives.
+    #[error("{0}")]
+    Stated(String),
     #[error("roundsman has too many open files to make the request")]
     NoSocket,
 
@@ -57,6 +60,8 @@ pub enum ReadError {
     InFile { file: String, cause: Box<ReadError> },
     #[error("page {page}: {cause}")]
     OnPage { page: usize, cause: Box<ReadError> },
+    #[error("{cause}; hint: {hint}")]
+    Hinted { cause: Box<ReadError>, hint: String },
     /// `stderr` is the end of what the server logged, if roundsman started it.
     #[error("MCP {step}: {cause}{}", with_stderr(.stderr.as_deref()))]
     InMcpStep { step: McpStep, cause: Box<ReadError>, stderr: Option<String> },
@@ -204,6 +209,8 @@ fn after_colon(text: Option<&str>) -> String {
 
 #[derive(Debug, Error)]
 pub enum SqlError {
+    #[error("`url` names a {database} database, and `query` has no statement for one")]
+    NoStatement { database: String },
     #[error("{}", describe_driver_error(.0))]
     Driver(sqlx::Error),
     #[error("cannot open {}: {}", .path.display(), describe_driver_error(.cause))]

@@ -13,7 +13,10 @@ use super::{
     reader::Reader,
 };
 use crate::{
-    expr::{Expr, Record},
+    expr::{
+        Expr, Record, column,
+        value::{as_text, is_given, quote},
+    },
     formats::Rows,
     model::{
         JobKind, Zone,
@@ -49,6 +52,10 @@ pub struct SourceKeys {
     pub timezone: Option<Zone>,
     /// How times such as 05/01/2027 are written.
     pub time_format: Option<TimeFormat>,
+    /// A column in which any row can say why the rows are not to be trusted. That makes the source unreadable.
+    error_column: Option<String>,
+    /// Added to the message when the source cannot be read.
+    hint: Option<String>,
 }
 
 /// A scan of transcripts whose turn has come.
@@ -166,9 +173,23 @@ impl Source {
             max_size: self.max_size(),
             closing_time: self.reader.closing_time(),
         };
-        let rows = read.run(|permit, limits| self.list(job_kind, context, wanted_columns, permit, limits)).await?;
-        rows.check_count()?;
+        let listed = read.run(|permit, limits| self.list(job_kind, context, wanted_columns, permit, limits)).await;
+        let rows = listed.map_err(|cause| match &self.keys.hint {
+            Some(hint) => ReadError::Hinted { cause: cause.into(), hint: hint.clone() },
+            None => cause,
+        })?;
+        self.check_rows(&rows)?;
         Ok(rows)
+    }
+
+    /// Fails if there are too many rows, or if one of them has an error in the `error_column`.
+    pub fn check_rows(&self, rows: &Rows) -> Result<(), ReadError> {
+        rows.check_count()?;
+        let Some(name) = &self.keys.error_column else { return Ok(()) };
+        match rows.items.iter().filter_map(|row| column(row, name)).find(is_given) {
+            Some(error) => Err(ReadError::Stated(as_text(&error).unwrap_or_else(|_| quote(&error)))),
+            None => Ok(()),
+        }
     }
 
     async fn list(

@@ -5,6 +5,7 @@ mod mysql_times;
 mod params;
 mod placeholders;
 mod postgres;
+mod query;
 mod reader;
 mod results;
 mod server;

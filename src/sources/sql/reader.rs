@@ -9,6 +9,7 @@ use super::{
     mysql,
     params::Param,
     postgres,
+    query::{Dialect, Query},
     server::{Connections, OpenConnection, Server, address_of},
     sqlite,
 };
@@ -31,8 +32,7 @@ use crate::{
 pub struct SqlReader {
     /// "sqlite:PATH", "postgres://…" or "mysql://…".
     url: Secret,
-    /// One statement. It is never a template; use `params`.
-    query: String,
+    query: Query,
     /// Expressions bound to $1, $2, … (each ? on MySQL).
     #[serde(default)]
     params: Vec<Expr>,
@@ -63,14 +63,27 @@ impl SqlReader {
         }
     }
 
+    /// Returns the statement for the database that `url` names.
+    fn statement(&self) -> Result<&str, SqlError> {
+        let dialect = match self.engine()? {
+            Engine::Sqlite { .. } => Dialect::Sqlite,
+            Engine::Postgres(_) => Dialect::Postgres,
+            Engine::MySql(_) => Dialect::MySql,
+        };
+        self.query.statement(dialect).ok_or_else(|| SqlError::NoStatement { database: dialect.to_string() })
+    }
+
     pub fn check(&self, variables: &[&str], errors: &mut ValidationErrors) {
         if let Err(error) = self.address() {
             errors.add("url", error.to_string());
         }
-        if looks_like_template(&self.query) {
-            errors.add("query", "a query is not a template; write $1 (? on MySQL) and pass the value in `params`");
+        match self.statement() {
+            Ok(statement) if looks_like_template(statement) => {
+                errors.add("query", "a query is not a template; write $1 (? on MySQL) and pass the value in `params`");
+            }
+            Ok(statement) => errors.add_if(statement.trim().is_empty(), "query", "`query` is empty"),
+            Err(error) => errors.add("url", error.to_string()),
         }
-        errors.add_if(self.query.trim().is_empty(), "query", "`query` is empty");
         errors.add_if(self.max_connections == Some(0), "max_connections", "`max_connections` must be at least 1");
         for param in &self.params {
             param.check("params", variables, errors);
@@ -137,7 +150,7 @@ impl SqlReader {
         permit: &Permit,
         limits: Limits,
     ) -> Result<Rows, ReadError> {
-        let sql = &self.query;
+        let sql = self.statement()?;
         let address = self.address()?;
         match self.engine()? {
             Engine::Sqlite { path } => {
