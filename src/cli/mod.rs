@@ -21,6 +21,7 @@ mod note;
 mod on_call;
 mod open;
 mod output;
+mod presets;
 mod process;
 mod promises;
 mod reporting;
@@ -122,6 +123,8 @@ enum Command {
     /// Back up the store, or move it into PostgreSQL
     #[command(subcommand)]
     Store(store::Store),
+    /// List the built-in presets for schedulers, platforms and chat services, or print one
+    Presets(presets::Presets),
     /// Print the JSON Schema of the TOML files, for editors
     Schema,
     /// Print the manual page
@@ -196,6 +199,7 @@ async fn dispatch(command: Command, common: &Common) -> Done {
         Command::Review(review) => review.run(common).await,
         Command::Import(import) => import.run(common),
         Command::Store(store) => store.run(common).await,
+        Command::Presets(presets) => presets.run(common),
         Command::Man => {
             output::line(manual::page(Cli::command()).trim_end());
             Ok(Exit::Success)

@@ -42,6 +42,7 @@ pub use load::{
     DaemonSettings, Loaded, Needs, differs_from_files, load, load_daemon_settings, load_for_daemon, load_saved,
 };
 pub use loaded::{Config, SINK_SUBJECT};
+pub use presets::{BuiltInPreset, built_in_presets};
 pub use problem::Problems;
 pub use profile::Profile;
 pub use role::Role;

@@ -10,7 +10,7 @@ use std::{
 use toml::de::{DeTable, DeValue};
 
 use super::{place::Place, problem::Problems};
-use crate::model::setting::{VALUE_END, VALUE_START, ValidationErrors};
+use crate::model::setting::{Marked, VALUE_END, VALUE_START, ValidationErrors};
 
 #[derive(Clone)]
 pub struct Node {
@@ -155,6 +155,13 @@ impl Node {
         table.entries.iter_mut().find(|(name, _)| name == key).map(|(_, node)| node)
     }
 
+    /// Adds a key that a table does not have.
+    pub fn insert(&mut self, key: &str, value: Node) {
+        if let Data::Table(table) = &mut self.data {
+            table.entries.push((key.to_owned(), value));
+        }
+    }
+
     /// Removes every other key from a table.
     pub fn keep_only(&mut self, keys: &[&str]) {
         if let Data::Table(table) = &mut self.data {
@@ -209,8 +216,9 @@ impl Node {
         }
     }
 
-    fn kind(&self) -> Option<String> {
-        self.get("kind")?.text().map(str::to_lowercase)
+    /// Returns a table's `kind`, in lower case.
+    pub fn kind(&self) -> Option<String> {
+        Some(Marked::plain(self.get("kind")?.text()?).trim().to_lowercase())
     }
 
     /// Reports each error at its key, unless a problem that was already reported for that key has caused it.

@@ -1,15 +1,44 @@
-//! Presets: the built-in ones for platforms, the users' own laid over those, and the built-in ones for chat services.
+//! Presets: the built-in ones for platforms and schedulers, the users' own laid over those, and the built-in ones for
+//! chat services.
+//!
+//! A platform's preset holds keys of a `content` job. A scheduler's holds a table for each kind of job that it serves.
 
 use std::collections::{BTreeMap, BTreeSet};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
 
 use super::{
     node::{self, Node},
     problem::Problems,
 };
-use crate::model::{setting::Marked, text::suggest};
+use crate::{
+    audits::{Preset, PresetKeys},
+    model::{
+        setting::{Both, Marked},
+        text::suggest,
+    },
+};
 
 /// Tables that are merged key by key, so that a job can add a header to a preset's probe.
-const MERGED: &[&str] = &["probe", "headers"];
+const MERGED: &[&str] = &["probe", "headers", "source", "env", "fields", "staleness", "stuck"];
+/// The kinds of job that have a table of their own in a preset.
+const KIND_TABLES: [&str; 2] = ["staleness", "stuck"];
+
+/// What `[presets.NAME]` may hold.
+pub type PresetTable = Both<Preset, Both<PresetKeys, SchedulerKeys>>;
+
+/// The keys of a scheduler's preset.
+#[derive(Deserialize, JsonSchema)]
+#[allow(dead_code, reason = "the tables are read as parts of the jobs that use them; this declares the keys")]
+pub struct SchedulerKeys {
+    /// The keys that a `staleness` job gets.
+    staleness: Option<BTreeMap<String, serde_json::Value>>,
+    /// The keys that a `stuck` job gets.
+    stuck: Option<BTreeMap<String, serde_json::Value>>,
+    /// The keys that a job must give itself, such as "source.url" or "interval or cron".
+    needs: Option<Vec<String>>,
+}
 
 macro_rules! built_in {
     ($folder:literal: $($name:literal),*) => {
@@ -18,11 +47,18 @@ macro_rules! built_in {
 }
 
 /// The name and the TOML of each built-in preset.
-const BUILT_IN: [(&str, &str); 10] = built_in!(
-    "presets": "bluesky",
+const BUILT_IN: [(&str, &str); 17] = built_in!(
+    "presets": "airflow",
+    "bluesky",
+    "borg",
+    "celery",
     "github",
     "hackernews",
+    "kubernetes",
     "mastodon",
+    "pg_cron",
+    "prometheus",
+    "restic",
     "wechat",
     "weibo",
     "wordpress",
@@ -33,6 +69,45 @@ const BUILT_IN: [(&str, &str); 10] = built_in!(
 
 /// The name and the TOML of each preset for a webhook.
 const FOR_WEBHOOKS: [(&str, &str); 5] = built_in!("sinks": "dingtalk", "ntfy", "slack", "telegram", "wecom");
+
+/// A built-in preset, as `roundsman presets` shows it.
+pub struct BuiltInPreset {
+    pub name: &'static str,
+    /// The kinds of job or of sink that can name it.
+    pub kinds: Vec<&'static str>,
+    /// The first sentence of its opening comment.
+    pub about: &'static str,
+    pub toml: &'static str,
+}
+
+/// Lists the built-in presets of jobs, and then those of sinks.
+pub fn built_in_presets() -> Vec<BuiltInPreset> {
+    let describe = |name, toml: &'static str, kinds| {
+        let first_line = toml.lines().next().unwrap_or_default().trim_start_matches(['#', ' ']);
+        let about = first_line.split(". ").next().unwrap_or_default().trim_end_matches('.');
+        BuiltInPreset { name, kinds, about, toml }
+    };
+
+    let mut presets = Vec::new();
+    for (name, toml) in BUILT_IN {
+        if let Some(preset) = Presets::built_in(name, &mut Problems::default()) {
+            presets.push(describe(name, toml, kinds_served_by(&preset)));
+        }
+    }
+    presets.sort_by_key(|preset| preset.kinds.contains(&"content"));
+    presets.extend(FOR_WEBHOOKS.map(|(name, toml)| describe(name, toml, vec!["webhook"])));
+    presets
+}
+
+/// Returns the kinds of job that a preset has keys for.
+fn kinds_served_by(preset: &Node) -> Vec<&'static str> {
+    let mut kinds: Vec<&str> = KIND_TABLES.into_iter().filter(|kind| preset.get(kind).is_some()).collect();
+    let is_scheduler_key = |key: &str| key == "needs" || KIND_TABLES.contains(&key);
+    if kinds.is_empty() || preset.entries().iter().any(|(key, _)| !is_scheduler_key(key)) {
+        kinds.push("content");
+    }
+    kinds
+}
 
 /// Gives an expanded sink the keys of the preset that it names, if it is a webhook that names one.
 pub fn apply_to_sink(sink: &mut Node, problems: &mut Problems) {
@@ -86,13 +161,13 @@ impl Presets {
         all
     }
 
-    /// Gives a job the keys of the preset that it names. `preset_name` is the expanded value of its `preset` key.
-    pub fn apply(&mut self, preset_name: &Node, job: &mut Node, problems: &mut Problems) {
+    /// Gives a job the keys of the preset that it names. `preset_name` and `kind` are the expanded values of those keys.
+    pub fn apply(&mut self, preset_name: &Node, kind: &str, job: &mut Node, problems: &mut Problems) {
         if preset_name.has_failed() {
             return;
         }
         let Some(name) = preset_name.text() else { return };
-        let name = Marked::plain(name).to_lowercase();
+        let name = Marked::plain(name).trim().to_lowercase();
 
         if !self.0.contains_key(&name)
             && let Some(built_in) = Presets::built_in(&name, problems)
@@ -101,14 +176,53 @@ impl Presets {
         }
 
         if let Some(preset) = self.0.get(&name) {
-            let mut rules = preset.clone();
-            rules.take("urls");
-            job.fill_from(&rules, MERGED);
+            if let Err(problem) = fill_job(job, kind, preset) {
+                problems.add(&preset_name.place, format!("the preset `{name}` {problem}"));
+                mark_source_as_failed(job, preset_name);
+            }
         } else if name != "none" {
             let mut known: BTreeSet<&str> = built_in_names().collect();
             known.extend(self.0.keys().map(String::as_str));
             problems.add(&preset_name.place, format!("no preset `{name}`{}", suggest(&name, known)));
+            mark_source_as_failed(job, preset_name);
         }
+    }
+}
+
+/// Lays a preset under a job of this kind. The error continues a sentence about the preset.
+fn fill_job(job: &mut Node, kind: &str, preset: &Node) -> Result<(), String> {
+    let kinds = kinds_served_by(preset);
+    if !kinds.contains(&kind) {
+        return Err(format!("is for {} jobs", kinds.join(" and ")));
+    }
+
+    let Some(keys_for_kind) = preset.get(kind) else {
+        let mut rules = preset.clone();
+        for key in ["urls", "needs"].iter().chain(&KIND_TABLES) {
+            rules.take(key);
+        }
+        job.fill_from(&rules, MERGED);
+        return Ok(());
+    };
+    job.fill_from(keys_for_kind, MERGED);
+
+    let has_key = |dotted: &str| dotted.split('.').try_fold(&*job, |table, key| table.get(key)).is_some();
+    let needs = preset.get("needs").map_or(&[][..], Node::items).iter().filter_map(Node::text);
+    let missing: Vec<&str> = needs.filter(|choices| !choices.split(" or ").any(has_key)).collect();
+    if missing.is_empty() {
+        Ok(())
+    } else {
+        Err(format!("needs `{}`", missing.join("` and `").replace(" or ", "` or `")))
+    }
+}
+
+/// Keeps a job whose preset is at fault from also being blamed for the source that the preset would have completed.
+fn mark_source_as_failed(job: &mut Node, placeholder: &Node) {
+    if job.get("source").is_none() {
+        job.insert("source", placeholder.clone());
+    }
+    if let Some(source) = job.get("source") {
+        source.failed.set(true);
     }
 }
 

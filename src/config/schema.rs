@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 
 use super::{
     defaults::Defaults,
+    presets::PresetTable,
     profile::JobKeys,
     summary::ScheduledSummary,
     task::TaskTable,
@@ -13,7 +14,7 @@ use super::{
 };
 use crate::{
     agents::review::Review,
-    audits::{Audit, Listing, Preset, PresetKeys},
+    audits::{Audit, Listing},
     incidents::Policy,
     model::setting::Both,
     people::{Person, RotationKeys},
@@ -42,8 +43,8 @@ struct ConfigFile {
     jobs: Option<BTreeMap<String, JobTable>>,
     /// Work that reports in, by name.
     tasks: Option<BTreeMap<String, TaskTable>>,
-    /// Rules for a platform, by name. They are laid over a built-in preset of the same name.
-    presets: Option<BTreeMap<String, Both<Preset, PresetKeys>>>,
+    /// Rules for a platform or a scheduler, by name. They are laid over a built-in preset of the same name.
+    presets: Option<BTreeMap<String, PresetTable>>,
     /// Keys for every job in this file.
     defaults: Option<Defaults>,
 }

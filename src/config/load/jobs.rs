@@ -15,7 +15,7 @@ use crate::{
         job::{self, Inherited, Job, Parsed, UrlPresets},
         node::{Data, Node},
         place::Place,
-        presets::Presets,
+        presets::{PresetTable, Presets},
         problem::Problems,
         secrets,
         task::{self, Task},
@@ -88,7 +88,7 @@ fn read_presets(loader: &mut Loader<'_>, files: &mut [JobFile]) -> Presets {
             if loader.needs.everything() {
                 loader.expand(&mut merged);
                 secrets::collect(&merged, &mut loader.secrets);
-                loader.read_checked(&merged, |preset: &Both<Preset, PresetKeys>, errors| preset.first.check(errors));
+                loader.read_checked(&merged, |preset: &PresetTable, errors| preset.first.check(errors));
             } else {
                 secrets::collect_unread(&mut merged, &mut loader.expander, &mut loader.secrets);
             }
@@ -159,10 +159,7 @@ impl JobReader<'_, '_> {
         if !self.loader.needs.job(name) {
             return secrets::collect_unread(&mut table, &mut self.loader.expander, &mut self.loader.secrets);
         }
-        if let Some(mut preset_name) = table.get("preset").cloned() {
-            self.loader.expand(&mut preset_name);
-            self.presets.apply(&preset_name, &mut table, &mut self.loader.problems);
-        }
+        self.apply_preset(&mut table);
         self.loader.digest("jobs", name, &table);
         self.expand_and_collect_secrets(&mut table);
 
@@ -182,6 +179,19 @@ impl JobReader<'_, '_> {
             self.found.jobs.insert(name, Arc::new(job));
         }
         self.found.parsed.push(parsed);
+    }
+
+    fn apply_preset(&mut self, job: &mut Node) {
+        if job.get("preset").is_none() {
+            return;
+        }
+        // The job as a whole is expanded later, with the preset's keys in it.
+        let mut choice = job.clone();
+        choice.keep_only(&["preset", "kind"]);
+        self.loader.expand(&mut choice);
+        if let (Some(preset_name), Some(kind)) = (choice.get("preset"), choice.kind()) {
+            self.presets.apply(preset_name, &kind, job, &mut self.loader.problems);
+        }
     }
 
     fn read_task(&mut self, name: &str, mut table: Node, defaults: Option<&Node>) {
