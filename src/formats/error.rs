@@ -2,7 +2,7 @@
 
 use thiserror::Error;
 
-use crate::model::UpgradeStep;
+use crate::model::{UpgradeStep, setting::ByteSize};
 
 const NOT_UTF_8: &str = "is not UTF-8; set `encoding`, such as \"gb18030\", \"windows-1252\" or \"utf-16le\"";
 
@@ -11,7 +11,7 @@ const NOT_UTF_8: &str = "is not UTF-8; set `encoding`, such as \"gb18030\", \"wi
 pub enum FormatError {
     #[error("workbooks are not read; save the sheet as CSV")]
     Workbook,
-    #[error("the file's extension does not tell its format; set `format` to json, jsonl, csv or toml")]
+    #[error("the file's extension does not tell its format; set `format` to json, jsonl, csv, toml or feed")]
     UnknownExtension,
     #[error("this is a workbook or a compressed file, not text")]
     NotText,
@@ -30,6 +30,9 @@ pub enum FormatError {
     ListInsteadOfLines,
     #[error("not valid TOML: line {line}: {message}")]
     Toml { line: usize, message: String },
+
+    #[error(transparent)]
+    Feed(#[from] FeedError),
 
     #[error("the file has no header row")]
     NoHeader,
@@ -60,6 +63,30 @@ pub enum FormatError {
     /// The payload is a message from the expression engine.
     #[error("{0}")]
     Expression(String),
+}
+
+#[derive(Debug, Error)]
+pub enum FeedError {
+    #[error("this is not a feed or a sitemap")]
+    NotXml,
+    #[error("this is not a feed or a sitemap; it starts with <{name}>")]
+    OtherRoot { name: String },
+    #[error("not valid XML: {0}")]
+    Xml(quick_xml::Error),
+    #[error("the XML is cut short")]
+    CutShort,
+    #[error("the XML declares entities, which could expand without limit and are not read")]
+    DeclaresEntities,
+    #[error("not a usable feed: {0}")]
+    Unparsable(feed_rs::parser::ParseFeedError),
+    #[error("the gzip data is damaged: {0}")]
+    Gzip(std::io::Error),
+    #[error("after decompression, it is larger than `max_size` ({max_size})")]
+    TooLarge { max_size: ByteSize },
+    #[error("a sitemap index lists another index or itself; only one level is followed")]
+    NestedIndex,
+    #[error("the index lists the sitemap {url}, and no such file is in or below the index's folder")]
+    NoLocalSitemap { url: String },
 }
 
 /// A problem with one line. The other lines are still read.

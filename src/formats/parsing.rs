@@ -11,6 +11,7 @@ use super::{
     csv,
     encoding::{Decoded, Encoding, decode_file, decode_output, has_utf_16_zeros},
     error::FormatError,
+    feed::{self, Feed},
     fence::without_fence,
     json, toml,
 };
@@ -25,6 +26,8 @@ pub enum Format {
     Jsonl,
     Csv,
     Toml,
+    /// RSS, Atom, JSON Feed or a sitemap.
+    Feed,
 }
 
 /// How a file is read. Each key is needed only where the file itself leaves doubt.
@@ -42,6 +45,13 @@ pub struct Parsing {
     header_row: Option<u64>,
 }
 
+impl Decoded<'_> {
+    /// Returns the text without a code fence around it, or the Ctrl-Z with which DOS programs end a file.
+    fn body(&self) -> &str {
+        without_fence(self.text.trim_end_matches('\x1a'))
+    }
+}
+
 impl Parsing {
     /// Returns the configured format, or else the one that the file's extension implies.
     pub fn format_of(&self, path: &Path) -> Result<Format, FormatError> {
@@ -55,6 +65,10 @@ impl Parsing {
             "jsonl" | "ndjson" => Ok(Format::Jsonl),
             "csv" | "tsv" => Ok(Format::Csv),
             "toml" => Ok(Format::Toml),
+            "xml" | "rss" | "atom" => Ok(Format::Feed),
+            "gz" if path.with_extension("").extension().is_some_and(|inner| inner.eq_ignore_ascii_case("xml")) => {
+                Ok(Format::Feed)
+            }
             "xls" | "xlsx" | "ods" => Err(FormatError::Workbook),
             _ => Err(FormatError::UnknownExtension),
         }
@@ -62,6 +76,35 @@ impl Parsing {
 
     /// Parses a file. `wanted_columns` are the names that the job reads, which help to find a CSV file's header.
     pub fn parse(&self, format: Format, bytes: &[u8], wanted_columns: &[String]) -> Result<Contents, FormatError> {
+        match format {
+            Format::Json => {
+                let text = self.checked_text(format, bytes)?;
+                if text.body().trim().is_empty() {
+                    return Err(FormatError::EmptyFile);
+                }
+                json::parse(text.body()).map_err(|cause| FormatError::UnusableJson(cause.into()))
+            }
+            Format::Jsonl => {
+                let text = self.checked_text(format, bytes)?;
+                if text.body().lines().next().is_some_and(|first| first.trim() == "[") {
+                    return Err(FormatError::ListInsteadOfLines);
+                }
+                json::parse_lines(text.body(), text.is_misread).map(Contents::Rows)
+            }
+            Format::Csv => {
+                let text = self.checked_text(format, bytes)?;
+                csv::parse(text.body(), self.csv_options(), wanted_columns).map(Contents::Rows)
+            }
+            Format::Toml => toml::parse(self.checked_text(format, bytes)?.body()).map(Contents::Document),
+            Format::Feed => {
+                let posts = Feed::parse(bytes, None, feed::DEFAULT_MAX_SIZE)?.into_listed_posts()?;
+                Ok(Contents::Rows(posts))
+            }
+        }
+    }
+
+    /// Decodes a file of one of the formats that are plain text.
+    fn checked_text<'a>(&self, format: Format, bytes: &'a [u8]) -> Result<Decoded<'a>, FormatError> {
         if BINARY_SIGNATURES.iter().any(|signature| bytes.starts_with(signature)) {
             return Err(FormatError::NotText);
         }
@@ -71,19 +114,7 @@ impl Parsing {
         if (decoded.is_misread && format != Format::Jsonl) || has_utf_16_zeros(&decoded.text) {
             return Err(FormatError::NotUtf8);
         }
-        // DOS programs end a file with Ctrl-Z.
-        let text = without_fence(decoded.text.trim_end_matches('\x1a'));
-
-        match format {
-            Format::Jsonl if text.lines().next().is_some_and(|first| first.trim() == "[") => {
-                Err(FormatError::ListInsteadOfLines)
-            }
-            Format::Jsonl => json::parse_lines(text, decoded.is_misread).map(Contents::Rows),
-            Format::Csv => csv::parse(text, self.csv_options(), wanted_columns).map(Contents::Rows),
-            Format::Json if text.trim().is_empty() => Err(FormatError::EmptyFile),
-            Format::Json => json::parse(text).map_err(|cause| FormatError::UnusableJson(cause.into())),
-            Format::Toml => toml::parse(text).map(Contents::Document),
-        }
+        Ok(decoded)
     }
 
     /// Returns a file's text, without parsing it.
@@ -94,7 +125,7 @@ impl Parsing {
     fn decode<'a>(&self, format: Option<Format>, bytes: &'a [u8]) -> Decoded<'a> {
         match format {
             Some(Format::Csv | Format::Toml) => decode_file(bytes, self.encoding),
-            Some(Format::Json | Format::Jsonl) | None => decode_output(bytes, self.encoding),
+            Some(Format::Json | Format::Jsonl | Format::Feed) | None => decode_output(bytes, self.encoding),
         }
     }
 

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     expr::{Columns, Expr, InPath, Scope, Template, Value, with_field},
-    formats::{Parsing, Rows},
+    formats::{Format, Parsing, Rows},
     model::setting::{Both, ValidationErrors},
     transport::isolation::Permit,
 };
@@ -57,6 +57,11 @@ impl FileReader {
         {
             errors.add("path", error.to_string());
         }
+    }
+
+    pub(super) fn reads_feed(&self) -> bool {
+        let path = Path::new(self.path.constant().unwrap_or_default());
+        self.parsing.format_of(path).is_ok_and(|format| format == Format::Feed)
     }
 
     pub(super) fn pattern(&self, context: &ReadContext) -> Result<Pattern, ReadError> {

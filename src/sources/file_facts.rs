@@ -4,7 +4,7 @@ use std::{
     fs::{File, Metadata},
     io::Read,
     os::unix::fs::MetadataExt,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{Arc, OnceLock},
 };
 
@@ -13,7 +13,8 @@ use sha2::Digest;
 
 use super::{
     error::{FileError, ReadError},
-    filesystem::{modified_at, modified_field},
+    feed_files,
+    filesystem::{self, modified_at, modified_field},
     limits::Limits,
     steady_read::read_steadily,
 };
@@ -49,6 +50,8 @@ struct Cache {
 }
 
 impl FileFacts {
+    pub(super) const FIELDS: &[&str] = &["exists", "size", "modified", "sha256", "md5", "text", "json"];
+
     pub(super) fn new(
         path: PathBuf,
         metadata: Option<Metadata>,
@@ -57,6 +60,16 @@ impl FileFacts {
         limits: Limits,
     ) -> Self {
         FileFacts { path, metadata, parsing, wanted_columns, limits, may_quote: true, cache: Cache::default() }
+    }
+
+    /// Returns another file, which is read with the same settings.
+    pub(super) fn sibling(&self, path: PathBuf) -> Result<FileFacts, ReadError> {
+        let metadata = filesystem::metadata(&path)?;
+        Ok(FileFacts::new(path, Some(metadata), self.parsing, self.wanted_columns.clone(), self.limits))
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.path
     }
 
     pub fn exists(&self) -> bool {
@@ -95,7 +108,7 @@ impl FileFacts {
         read_steadily(&self.path, self.limits, read)
     }
 
-    fn bytes(&self) -> Result<Vec<u8>, ReadError> {
+    pub(super) fn bytes(&self) -> Result<Vec<u8>, ReadError> {
         let max_size = self.limits.max_size.0;
         let size = self.size().unwrap_or(0);
         if size > max_size {
@@ -116,9 +129,12 @@ impl FileFacts {
     }
 
     pub(super) fn contents(&self) -> Result<Contents, ReadError> {
-        let bytes = self.bytes()?;
         // A condition that reads `result.json` expects JSON, whatever the file is called.
         let format = self.parsing.format_of(&self.path).unwrap_or(Format::Json);
+        if format == Format::Feed {
+            return feed_files::read(self, self.limits).map(Contents::Rows);
+        }
+        let bytes = self.bytes()?;
         self.parsing.parse(format, &bytes, &self.wanted_columns).map_err(|cause| ReadError::in_file(self.name(), cause))
     }
 
@@ -175,6 +191,6 @@ impl Object for FileFacts {
     }
 
     fn enumerate(self: &Arc<Self>) -> Enumerator {
-        Enumerator::Str(&["exists", "size", "modified", "sha256", "md5", "text", "json"])
+        Enumerator::Str(Self::FIELDS)
     }
 }

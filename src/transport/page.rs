@@ -135,6 +135,11 @@ impl Page {
         first_visible == Some(&b'<')
     }
 
+    /// Tells whether the body starts as a feed or a sitemap does.
+    pub fn is_xml(&self) -> bool {
+        self.bytes().trim_ascii_start().starts_with(b"<?xml")
+    }
+
     /// Calls `read` with the parsed HTML, which is parsed only once.
     pub fn with_document<T>(&self, read: impl FnOnce(&Document) -> Result<T, String>) -> Result<T, String> {
         if !self.has_body() {

@@ -1,5 +1,6 @@
 //! The `http` reader.
 
+mod feed;
 mod fetch;
 mod paging;
 mod reader;

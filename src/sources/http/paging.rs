@@ -4,7 +4,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use url::Url;
 
-use super::{reader::HttpReader, request::ChosenBy};
+use super::reader::HttpReader;
 use crate::{
     expr::{
         Expr, Scope, Value,
@@ -20,7 +20,7 @@ use crate::{
     transport::{Page, isolation::compute},
 };
 
-const MAX_PAGES: usize = 10_000;
+pub(super) const MAX_PAGES: usize = 10_000;
 /// How much of an error page's text is quoted.
 const ERROR_EXCERPT_LENGTH: usize = 160;
 
@@ -32,6 +32,9 @@ struct ParsedPage {
 impl HttpReader {
     /// Lists the items on every page, or those that `picker` picks from each.
     pub async fn list(&self, context: &ReadContext, picker: Option<&Expr>, limits: Limits) -> Result<Rows, ReadError> {
+        if self.reads_feed() {
+            return self.list_feed(context, limits).await;
+        }
         let first = self.request(context, None)?;
         let mut request = first.clone();
         let mut all_rows = Rows::default();
@@ -63,9 +66,7 @@ impl HttpReader {
             all_rows.append(rows)?;
 
             let Some(next_url) = next_url else { return Ok(all_rows) };
-            let is_same_origin = next_url.origin() == first.url.origin();
-            request.chosen_by = if is_same_origin { first.chosen_by } else { ChosenBy::Data };
-            request.url = next_url;
+            request = first.leading_to(next_url);
         }
     }
 }
@@ -84,6 +85,7 @@ fn parse_page(page: Page, scope: &Scope, picker: Option<Expr>, next: Option<Expr
     let result = Value::from_dyn_object(page.clone());
     let rows = match picker {
         Some(picker) => Rows::picked(&picker, scope, result.clone())?,
+        None if page.is_xml() => return Err(HttpError::XmlWithoutFormat.into()),
         None => page.rows().map_err(ReadError::Transport)?,
     };
 
@@ -96,7 +98,7 @@ fn parse_page(page: Page, scope: &Scope, picker: Option<Expr>, next: Option<Expr
     Ok(ParsedPage { rows, next_url })
 }
 
-fn status_error(page: &Page) -> HttpError {
+pub(super) fn status_error(page: &Page) -> HttpError {
     let text = page.text().as_str().map(|text| excerpt(text, ERROR_EXCERPT_LENGTH));
     HttpError::Status { status: page.status, excerpt: text.filter(|text| !text.is_empty()) }
 }

@@ -35,9 +35,18 @@ pub struct HttpReader {
     hosts: List<String>,
     /// In a source: the next page's URL, or none after the last.
     pub(super) next: Option<Expr>,
+    /// In a source: "feed" for RSS, Atom, JSON Feed or a sitemap. Default: "json".
+    format: Option<AnswerFormat>,
     /// For a server that declares none, or the wrong one.
     pub(super) encoding: Option<Encoding>,
     pub(super) ca_file: Option<CaFile>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum AnswerFormat {
+    Json,
+    Feed,
 }
 
 impl HttpReader {
@@ -53,6 +62,10 @@ impl HttpReader {
 
     pub fn is_paged(&self) -> bool {
         self.next.is_some()
+    }
+
+    pub fn reads_feed(&self) -> bool {
+        self.format == Some(AnswerFormat::Feed)
     }
 
     /// Whether the configuration settles the scheme, host and port, whatever the data says.
@@ -85,6 +98,7 @@ impl HttpReader {
         }
         if let Some(next) = &self.next {
             next.check("next", &["result"], errors);
+            errors.add_if(self.reads_feed(), "next", "a feed has no `next`; a sitemap index is followed without it");
         }
 
         let no_host_gets_headers = has_item && !self.has_fixed_origin() && self.hosts.is_empty();

@@ -45,6 +45,12 @@ pub struct HttpRequest {
 }
 
 impl HttpRequest {
+    /// Returns the request for a URL that the answer to this one has named, such as its next page.
+    pub(super) fn leading_to(&self, url: Url) -> HttpRequest {
+        let chosen_by = if url.origin() == self.url.origin() { self.chosen_by } else { ChosenBy::Data };
+        HttpRequest { url, chosen_by, ..self.clone() }
+    }
+
     pub fn authority(&self) -> &str {
         reach::authority(&self.url)
     }
