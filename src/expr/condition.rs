@@ -80,6 +80,15 @@ impl Expr {
         self.0.paths.iter().map(String::as_str)
     }
 
+    /// Returns the fields of a variable that the expression reads: `json` for `result.json.deleted` or `result['json']`.
+    pub fn fields_of<'a>(&'a self, variable: &'a str) -> impl Iterator<Item = &'a str> {
+        self.paths().filter_map(move |path| {
+            let rest = path.strip_prefix(variable)?;
+            let rest = rest.strip_prefix('.').or_else(|| rest.strip_prefix("['"))?;
+            rest.split(['.', '[', '\'', '(']).next()
+        })
+    }
+
     /// Evaluates the expression. A missing or unreadable result is an error.
     pub fn eval(&self, scope: &Scope) -> Result<Value, String> {
         self.require_value(self.0.program.eval(scope.to_value()).map_err(|error| Budget::USUAL.explain(&error))?)

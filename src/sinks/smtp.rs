@@ -23,16 +23,12 @@ use tokio::{
 };
 use tokio_rustls::{
     TlsConnector,
-    rustls::{
-        ClientConfig,
-        crypto::aws_lc_rs,
-        pki_types::{CertificateDer, ServerName, pem::PemObject},
-    },
+    rustls::{ClientConfig, pki_types::ServerName},
 };
 
 use crate::{
     formats::decode_file,
-    transport::{CaFile, blocking, explain_certificate_error},
+    transport::{CaFile, blocking, explain_certificate_error, trust},
 };
 
 const MAX_REPLY_BYTES: u64 = 64 << 10;
@@ -263,19 +259,8 @@ fn default_hello(own_address: IpAddr) -> ClientId {
     }
 }
 
-/// Trusts the system's certificates, if it has any, and those of `ca_file`.
 fn tls_config(ca_file: Option<&CaFile>) -> Result<ClientConfig, SmtpError> {
-    let own_roots = ca_file.into_iter().flat_map(|file| CertificateDer::pem_slice_iter(&file.pem).flatten());
-    let provider = Arc::new(aws_lc_rs::default_provider());
-    let verifier = rustls_platform_verifier::Verifier::new_with_extra_roots(own_roots, provider.clone());
-    let verifier = Arc::new(verifier.map_err(SmtpError::connection)?);
-
-    let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-    Ok(builder
-        .map_err(SmtpError::connection)?
-        .dangerous()
-        .with_custom_certificate_verifier(verifier)
-        .with_no_client_auth())
+    trust::verifier(ca_file).and_then(trust::client_config).map_err(SmtpError::connection)
 }
 
 /// Ends a mail with a line of one dot, and doubles a dot that starts a line of its own text.

@@ -88,7 +88,7 @@ impl CommandReader {
 pub(super) async fn run(program: Program, permit: &Permit, limits: Limits) -> Result<CommandResult, ReadError> {
     let running = permit.run(move || program.start(Stdio::null())).await?;
     let output = running.finish(None, Some(limits.max_size)).await?;
-    Ok(CommandResult { output, encoding: None, stdout: OnceLock::new(), json: OnceLock::new() })
+    Ok(CommandResult::of(output))
 }
 
 /// A command's `result`. Its output is decoded and parsed when a condition first asks for it.
@@ -101,6 +101,12 @@ pub struct CommandResult {
 }
 
 impl CommandResult {
+    pub(super) const FIELDS: &[&str] = &["exit_code", "stdout", "stderr", "json"];
+
+    pub(super) fn of(output: Output) -> CommandResult {
+        CommandResult { output, encoding: None, stdout: OnceLock::new(), json: OnceLock::new() }
+    }
+
     fn stdout_text(&self) -> Result<Cow<'_, str>, FormatError> {
         decode_output(&self.output.stdout, self.encoding).checked()
     }
@@ -134,6 +140,6 @@ impl Object for CommandResult {
     }
 
     fn enumerate(self: &Arc<Self>) -> Enumerator {
-        Enumerator::Str(&["exit_code", "stdout", "stderr", "json"])
+        Enumerator::Str(Self::FIELDS)
     }
 }

@@ -8,6 +8,7 @@ use std::{
 
 use thiserror::Error;
 
+use super::tcp::TcpError;
 use crate::{
     formats::FormatError,
     model::{UpgradeStep, Zone, setting::ByteSize},
@@ -15,6 +16,7 @@ use crate::{
     transport::{
         ProcessError,
         isolation::{PermitError, is_shortage},
+        tcp::ConnectError,
     },
 };
 
@@ -48,6 +50,10 @@ pub enum ReadError {
     #[error(transparent)]
     Http(#[from] HttpError),
     #[error(transparent)]
+    Tcp(#[from] TcpError),
+    #[error(transparent)]
+    Connect(#[from] ConnectError),
+    #[error(transparent)]
     Sql(#[from] SqlError),
     #[error(transparent)]
     Command(#[from] CommandError),
@@ -68,6 +74,8 @@ pub enum ReadError {
 
     #[error("it is no source of transcripts")]
     NotTranscripts,
+    #[error("a `tcp` reader is a probe, and lists nothing")]
+    TcpNotListable,
     #[error("transcripts are scanned, not listed")]
     TranscriptsNotListable,
     #[error("the request was made by another probe")]
@@ -85,6 +93,7 @@ impl ReadError {
             ReadError::NoSocket | ReadError::Process(ProcessError::Shortage { .. }) => true,
             ReadError::File(FileError::Unreadable { cause, .. })
             | ReadError::Sql(SqlError::Driver(sqlx::Error::Io(cause))) => is_shortage(cause),
+            ReadError::Connect(cause) => cause.is_shortage(),
             // SQLite does not say why it cannot open a file.
             ReadError::Sql(SqlError::CannotOpen { .. }) => {
                 File::open("/dev/null").is_err_and(|cause| is_shortage(&cause))
@@ -185,6 +194,8 @@ pub enum HttpError {
         "there are more pages; set next = \"result.next_link\" to read them, or next = \"none\" to audit only the first"
     )]
     UnreadPages,
+    #[error("the answer is XML, and not JSON; for a feed or a sitemap, set format = \"feed\"")]
+    XmlWithoutFormat,
     #[error("`next` gave {quoted}, which is not a URL")]
     NextIsNoUrl { quoted: String },
     #[error("after page {page}, `next` leads back to a page that was already read")]

@@ -4,6 +4,7 @@
 mod command;
 mod context;
 mod error;
+mod feed_files;
 mod file;
 mod file_facts;
 pub mod files;
@@ -23,6 +24,8 @@ mod source;
 pub mod sql;
 mod steady_read;
 mod systemd;
+mod tcp;
+mod timed;
 mod transcripts;
 
 pub use context::ReadContext;

@@ -1,5 +1,7 @@
 //! A job's or a task's `probe`: a reader that looks at one item.
 
+use std::time::Instant;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -15,11 +17,15 @@ use super::{
     probe_result::ProbeResult,
     reader::Reader,
     sql::{Connections, Param},
+    tcp::TcpRequest,
+    timed::ELAPSED_FIELD,
 };
 use crate::{
+    expr::{Expr, same_name},
     model::{
         Details,
         setting::{Both, ByteSize, ValidationErrors},
+        text::suggest,
     },
     time::Span,
     transport::{
@@ -63,6 +69,7 @@ enum RequestKind {
     Path(Pattern),
     Command(Box<Program>),
     Mcp(Box<McpRequest>),
+    Tcp(Box<TcpRequest>),
     /// The reader has no templates, so it asks the same for every item.
     Constant,
 }
@@ -76,11 +83,12 @@ impl Request {
         self
     }
 
-    /// Returns the server whose `rate` and `concurrency` this request counts against, if it is an HTTP request.
+    /// Returns the server whose `rate` and `concurrency` this request counts against, if it goes to one.
     pub fn host(&self) -> Option<&str> {
         match &self.0 {
             RequestKind::Http(request) => Some(request.authority()),
             RequestKind::Mcp(request) => request.host(),
+            RequestKind::Tcp(request) => Some(&request.server),
             RequestKind::Sql(_) | RequestKind::Path(_) | RequestKind::Command(_) | RequestKind::Constant => None,
         }
     }
@@ -90,6 +98,7 @@ impl Request {
         match &self.0 {
             RequestKind::Http(request) => Details::new().with("url", request.display_url()),
             RequestKind::Mcp(request) => request.describe(),
+            RequestKind::Tcp(request) => request.describe(),
             RequestKind::Path(pattern) => Details::new().with("path", pattern.shown()),
             RequestKind::Sql(_) | RequestKind::Command(_) | RequestKind::Constant => Details::new(),
         }
@@ -111,7 +120,9 @@ impl Probe {
             }
             Reader::Http(http) => {
                 errors.add_if(http.is_paged(), "next", "`next` is for a source; a probe makes one request");
+                errors.add_if(http.reads_feed(), "format", "`format` is for a source");
             }
+            Reader::Tcp(_) => {}
             Reader::Sql(_)
             | Reader::File(_)
             | Reader::Files(_)
@@ -123,11 +134,28 @@ impl Probe {
         errors.add_if(self.keys.timeout.is_some_and(Span::is_zero), "timeout", "`timeout` must be above zero");
     }
 
+    /// Adds a warning, at `key`, for each field of `result` that the condition reads and that this probe never gives.
+    pub fn warn_of_unknown_fields(&self, key: &str, condition: &Expr, warnings: &mut ValidationErrors) {
+        let fields = || self.reader.result_fields().iter().copied().chain([ELAPSED_FIELD]);
+        for name in condition.fields_of("result") {
+            if !fields().any(|field| field == name || (self.ignores_case() && same_name(field, name))) {
+                let hint = suggest(name, fields());
+                warnings.add(key, format!("`{key}` reads `result.{name}`, which this probe never has{hint}"));
+            }
+        }
+    }
+
+    /// Whether the probe's `result` is a row, whose columns are found however they are spelled.
+    fn ignores_case(&self) -> bool {
+        !matches!(self.reader, Reader::Http(_) | Reader::File(_) | Reader::Command(_))
+    }
+
     /// Whether the answer itself, without any condition, tells a present item from an absent one.
     pub fn needs_no_condition(&self) -> bool {
         match self.reader {
             Reader::Http(_) | Reader::Command(_) | Reader::File(_) => true,
             Reader::Sql(_)
+            | Reader::Tcp(_)
             | Reader::Files(_)
             | Reader::Mcp(_)
             | Reader::Inline(_)
@@ -146,6 +174,7 @@ impl Probe {
             Reader::Files(reader) => RequestKind::Path(reader.pattern(context)?),
             Reader::Command(reader) => RequestKind::Command(reader.program(context)?.into()),
             Reader::Mcp(reader) => RequestKind::Mcp(reader.request(context)?.into()),
+            Reader::Tcp(reader) => RequestKind::Tcp(reader.request(context)?.into()),
             Reader::Inline(_) | Reader::Systemd(_) | Reader::OpenClaw(_) | Reader::Transcripts(_) => {
                 RequestKind::Constant
             }
@@ -165,12 +194,19 @@ impl Probe {
             RequestKind::Path(pattern) => pattern.need(),
             RequestKind::Command(program) => program.need(),
             RequestKind::Mcp(request) => request.need(),
+            RequestKind::Tcp(request) => request.need(),
             RequestKind::Sql(_) | RequestKind::Constant => self.reader.need(context)?,
         };
         let timeout = self.keys.timeout.unwrap_or(DEFAULT_TIMEOUT);
         let max_size = self.keys.max_size.unwrap_or(DEFAULT_MAX_SIZE);
         let read = PlannedRead { need, timeout, max_size, closing_time: self.reader.closing_time() };
-        read.run(|permit, limits| self.dispatch(request, context, connections, permit, limits)).await
+        // The time starts with the permit, because waiting for a turn says nothing about what is probed.
+        let timed = |permit, limits| async move {
+            let started = Instant::now();
+            let result = self.dispatch(request, context, connections, permit, limits).await?;
+            Ok(result.taking(started.elapsed().as_millis() as u64))
+        };
+        read.run(timed).await
     }
 
     async fn dispatch(
@@ -211,6 +247,10 @@ impl Probe {
                 let RequestKind::Mcp(request) = request else { return Err(ReadError::MismatchedRequest) };
                 let reply = Box::pin(reader.ask(request, context, &permit, limits)).await?;
                 Ok(ProbeResult::of_tool(reply))
+            }
+            Reader::Tcp(reader) => {
+                let RequestKind::Tcp(request) = request else { return Err(ReadError::MismatchedRequest) };
+                Ok(ProbeResult::of_connection(Box::pin(reader.connect(request)).await?))
             }
             Reader::Systemd(reader) => {
                 let rows = Box::pin(reader.list(context, &permit, limits)).await?;

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
-use super::{command::CommandResult, error::ReadError, file_facts::FileFacts, limits::Limits, mcp::ToolReply};
+use super::{
+    command::CommandResult, error::ReadError, file_facts::FileFacts, limits::Limits, mcp::ToolReply, timed::Timed,
+};
 use crate::{
     expr::{Expr, Reads, Record, Scope, Value, value::sample},
     formats::Rows,
@@ -20,14 +22,16 @@ const MAX_LIGHT_BYTES: usize = 16 << 10;
 const MAX_LIGHT_ROWS: usize = 500;
 
 /// The fields of a file's `result` that do not reveal its contents.
-const FILE_METADATA_FIELDS: [&str; 5] =
-    ["result.exists", "result.size", "result.modified", "result.sha256", "result.md5"];
+const FILE_METADATA_FIELDS: [&str; 6] =
+    ["result.elapsed_ms", "result.exists", "result.size", "result.modified", "result.sha256", "result.md5"];
 
 #[derive(Clone)]
 pub struct ProbeResult {
     /// The value that conditions know as `result`.
     pub result: Value,
     pub answer: Answer,
+    /// How long the probe took.
+    pub elapsed_ms: u64,
     /// A file is read only when a condition asks for its contents, so its read goes on until it has been judged.
     open_read: Option<OpenRead>,
 }
@@ -46,33 +50,49 @@ pub enum Answer {
     File(Arc<FileFacts>),
     /// The number of rows. The rows themselves are in `result`.
     Rows(usize),
+    /// A port took a connection. What is known of it is in `result`.
+    Connection,
 }
 
 impl ProbeResult {
+    fn new(result: Value, answer: Answer) -> ProbeResult {
+        ProbeResult { result, answer, elapsed_ms: 0, open_read: None }
+    }
+
     pub fn of_page(page: impl Into<Arc<Page>>) -> ProbeResult {
         let page: Arc<Page> = page.into();
-        ProbeResult { result: Value::from_dyn_object(page.clone()), answer: Answer::Page(page), open_read: None }
+        ProbeResult::new(Value::from_dyn_object(page.clone()), Answer::Page(page))
     }
 
     pub(super) fn of_command(command: CommandResult) -> ProbeResult {
         let command = Arc::new(command);
-        ProbeResult { result: Value::from_dyn_object(command.clone()), answer: Answer::Exit(command), open_read: None }
+        ProbeResult::new(Value::from_dyn_object(command.clone()), Answer::Exit(command))
     }
 
     pub(super) fn of_tool(reply: ToolReply) -> ProbeResult {
-        ProbeResult { result: reply.to_result(), answer: Answer::Tool(reply.into()), open_read: None }
+        ProbeResult::new(reply.to_result(), Answer::Tool(reply.into()))
     }
 
     pub(super) fn of_file(file: FileFacts, permit: Permit, limits: Limits) -> ProbeResult {
         let open_read = Some(OpenRead { permit, limits });
         let file = Arc::new(file);
-        ProbeResult { result: Value::from_dyn_object(file.clone()), answer: Answer::File(file), open_read }
+        ProbeResult { open_read, ..ProbeResult::new(Value::from_dyn_object(file.clone()), Answer::File(file)) }
     }
 
     pub(super) fn of_rows(rows: Rows) -> Result<ProbeResult, ReadError> {
         let items = rows.into_complete_items()?;
         let answer = Answer::Rows(items.len());
-        Ok(ProbeResult { result: Record::of([("rows", items.into())]), answer, open_read: None })
+        Ok(ProbeResult::new(Record::of([("rows", items.into())]), answer))
+    }
+
+    pub(super) fn of_connection(result: Value) -> ProbeResult {
+        ProbeResult::new(result, Answer::Connection)
+    }
+
+    /// Gives `result` its `elapsed_ms`.
+    pub fn taking(self, elapsed_ms: u64) -> ProbeResult {
+        let result = Value::from_object(Timed { result: self.result, elapsed_ms });
+        ProbeResult { result, elapsed_ms, ..self }
     }
 
     /// Runs `judge` off the async threads. It fails if a file's contents do not come within the probe's `timeout`.
@@ -95,13 +115,14 @@ impl ProbeResult {
             Answer::Exit(command) => command.output.stdout.len() > MAX_LIGHT_BYTES,
             Answer::Tool(_) | Answer::File(_) => true,
             Answer::Rows(count) => *count > MAX_LIGHT_ROWS,
+            Answer::Connection => false,
         }
     }
 
     fn may_quote(&self) -> bool {
         match &self.answer {
             Answer::File(file) => file.may_quote,
-            Answer::Page(_) | Answer::Exit(_) | Answer::Tool(_) | Answer::Rows(_) => true,
+            Answer::Page(_) | Answer::Exit(_) | Answer::Tool(_) | Answer::Rows(_) | Answer::Connection => true,
         }
     }
 
@@ -146,6 +167,8 @@ impl ProbeResult {
             }
             Answer::File(file) => hasher.update(file.version()),
             Answer::Rows(_) => hasher.update(self.result.to_string()),
+            // A name may lead to another of its addresses each time, which is no change.
+            Answer::Connection => hasher.update(self.field("cert_expires_at").to_string()),
         }
         hex::encode(hasher.finalize())
     }
@@ -170,6 +193,7 @@ impl ProbeResult {
             Answer::Tool(reply) => details.with("is_error", reply.is_error),
             Answer::File(file) => details.with("exists", file.exists()),
             Answer::Rows(count) => details.with("rows", count),
+            Answer::Connection => details.with_some("cert_expires_at", self.field("cert_expires_at").as_str()),
         }
     }
 
@@ -183,14 +207,15 @@ impl ProbeResult {
                 excerpt(&String::from_utf8_lossy(printed), max_length)
             }
             Answer::Tool(reply) => excerpt(&reply.text, max_length),
-            Answer::File(_) | Answer::Rows(_) => return None,
+            Answer::File(_) | Answer::Rows(_) | Answer::Connection => return None,
         };
         if text.is_empty() { None } else { Some(text) }
     }
 
     /// Describes the answer for `check --verbose`.
     pub fn verbose_details(&self) -> Details {
-        let facts = self.add_facts(Details::new());
+        let elapsed = Details::new().with("elapsed_ms", self.elapsed_ms);
+        let facts = self.add_facts(elapsed.clone());
         match &self.answer {
             Answer::Page(page) => {
                 let facts = facts.with("size", page.size()).with_some("content_type", page.header("content-type"));
@@ -204,16 +229,23 @@ impl ProbeResult {
             }
             Answer::File(_) => self.add_samples(facts, &["size", "modified"]),
             // The sample takes the place of the count, which has the same key.
-            Answer::Rows(_) => self.add_samples(Details::new(), &["rows"]),
+            Answer::Rows(_) => self.add_samples(elapsed, &["rows"]),
+            Answer::Connection if self.field("cert_valid").is_undefined() => self.add_samples(facts, &["address"]),
+            Answer::Connection => {
+                self.add_samples(facts, &["address", "cert_valid", "cert_error", "cert_names", "cert_issuer"])
+            }
         }
     }
 
     /// Adds a sample of each of these fields of `result`.
     fn add_samples(&self, mut details: Details, fields: &[&'static str]) -> Details {
         for &field in fields {
-            let value = self.result.get_attr(field).unwrap_or(Value::UNDEFINED);
-            details = details.with(field, sample(&value));
+            details = details.with(field, sample(&self.field(field)));
         }
         details
+    }
+
+    fn field(&self, name: &str) -> Value {
+        self.result.get_attr(name).unwrap_or(Value::UNDEFINED)
     }
 }

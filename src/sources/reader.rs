@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    command, context::ReadContext, error::ReadError, file, files, http, inline, mcp, openclaw, sql, systemd,
-    transcripts,
+    command, context::ReadContext, error::ReadError, file, file_facts::FileFacts, files, http, inline, mcp, openclaw,
+    sql, systemd, tcp, transcripts,
 };
 use crate::{model::setting::ValidationErrors, transport::isolation::Need};
 
@@ -30,6 +30,8 @@ pub(super) enum Reader {
     Command(command::CommandReader),
     /// The tools of an MCP server, or the result of calling one.
     Mcp(mcp::McpReader),
+    /// A connection to a port, and the server's certificate. It is only a probe.
+    Tcp(tcp::TcpReader),
     /// Items written in the configuration.
     Inline(inline::InlineReader),
     /// systemd timers, and how their services last ran.
@@ -50,6 +52,7 @@ impl Reader {
             Reader::Files(reader) => reader.check(variables, errors),
             Reader::Command(reader) => reader.line.check(variables, errors),
             Reader::Mcp(reader) => reader.check(variables, errors),
+            Reader::Tcp(reader) => reader.check(variables, errors),
             Reader::Systemd(reader) => reader.check(errors),
             Reader::Transcripts(reader) => reader.check(errors),
             Reader::Inline(_) | Reader::OpenClaw(_) => {}
@@ -65,12 +68,38 @@ impl Reader {
             Reader::Files(reader) => reader.pattern(context)?.need(),
             Reader::Command(reader) => reader.program(context)?.need(),
             Reader::Mcp(reader) => reader.request(context)?.need(),
+            Reader::Tcp(reader) => reader.request(context)?.need(),
             Reader::Systemd(reader) => reader.need(context),
             Reader::OpenClaw(reader) => reader.need(),
             Reader::Transcripts(reader) => reader.pattern(context)?.need(),
             Reader::Inline(_) => Need::Nothing,
         };
         Ok(need)
+    }
+
+    pub fn reads_feed(&self) -> bool {
+        match self {
+            Reader::Http(reader) => reader.reads_feed(),
+            Reader::File(reader) => reader.reads_feed(),
+            _ => false,
+        }
+    }
+
+    /// Returns the fields of the `result` that this reader gives as a probe, apart from `elapsed_ms`.
+    pub fn result_fields(&self) -> &'static [&'static str] {
+        match self {
+            Reader::Http(_) => &["status", "url", "headers", "body", "text", "json", "next_link", "select"],
+            Reader::File(_) => FileFacts::FIELDS,
+            Reader::Command(_) => command::CommandResult::FIELDS,
+            Reader::Mcp(_) => &["is_error", "text", "json", "tools"],
+            Reader::Tcp(reader) => reader.result_fields(),
+            Reader::Sql(_)
+            | Reader::Files(_)
+            | Reader::Inline(_)
+            | Reader::Systemd(_)
+            | Reader::OpenClaw(_)
+            | Reader::Transcripts(_) => &["rows"],
+        }
     }
 
     /// Returns how long after its deadline a read may take to clean up. Most reads are simply dropped at the deadline.

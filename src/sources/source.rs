@@ -17,7 +17,7 @@ use crate::{
         Expr, Record, column,
         value::{as_text, is_given, quote},
     },
-    formats::Rows,
+    formats::{Rows, feed},
     model::{
         JobKind, Zone,
         setting::{Both, ByteSize, ValidationErrors},
@@ -46,7 +46,7 @@ pub struct SourceKeys {
     rows: Option<Expr>,
     /// For the whole read. Default: "30s".
     timeout: Option<Span>,
-    /// After decompression. Default: "256MiB", and "16MiB" for `mcp`.
+    /// After decompression. Default: "256MiB", "50MiB" for a feed or each sitemap, and "16MiB" for `mcp`.
     max_size: Option<ByteSize>,
     /// The zone of times that name none. Default: the job's.
     pub timezone: Option<Zone>,
@@ -87,6 +87,7 @@ impl Source {
         }
         if let Some(rows) = &self.keys.rows {
             rows.check("rows", &["result"], errors);
+            errors.add_if(self.reader.reads_feed(), "rows", "a feed has no rows to pick; choose posts with `where`");
         }
         errors.add_if(self.keys.timeout.is_some_and(Span::is_zero), "timeout", "`timeout` must be above zero");
     }
@@ -107,6 +108,7 @@ impl Source {
             Reader::Transcripts(_) => {
                 errors.add("kind", "a `transcripts` source is for a promises job or a claims job")
             }
+            Reader::Tcp(_) => errors.add("kind", ReadError::TcpNotListable.to_string()),
             Reader::OpenClaw(_) => {
                 if ItemKind::for_job_kind(job_kind).is_none() {
                     errors.add("kind", OpenClawError::UnsupportedJobKind.to_string());
@@ -143,7 +145,11 @@ impl Source {
     }
 
     fn max_size(&self) -> ByteSize {
-        let default = if matches!(*self.reader, Reader::Mcp(_)) { DEFAULT_MCP_MAX_SIZE } else { DEFAULT_MAX_SIZE };
+        let default = match &*self.reader {
+            Reader::Mcp(_) => DEFAULT_MCP_MAX_SIZE,
+            reader if reader.reads_feed() => feed::DEFAULT_MAX_SIZE,
+            _ => DEFAULT_MAX_SIZE,
+        };
         self.keys.max_size.unwrap_or(default)
     }
 
@@ -218,6 +224,7 @@ impl Source {
             Reader::OpenClaw(reader) => Box::pin(reader.list(job_kind, self.keys.timezone, &permit, limits)).await?,
             Reader::Inline(reader) => reader.list(),
             Reader::Transcripts(_) => return Err(ReadError::TranscriptsNotListable),
+            Reader::Tcp(_) => return Err(ReadError::TcpNotListable),
         };
 
         let Some(picker) = picker else { return Ok(listed) };

@@ -182,7 +182,7 @@ impl Resolve for GuardedResolver {
 }
 
 /// Returns those of a name's addresses that may be connected to. It is an error if all are refused.
-fn within_reach(
+pub(super) fn within_reach(
     reach: &Reach,
     name: &str,
     found: impl Iterator<Item = SocketAddr>,

@@ -11,7 +11,8 @@ pub mod mcp_headers;
 mod page;
 pub mod process;
 pub mod reach;
-mod trust;
+pub mod tcp;
+pub mod trust;
 
 pub use command_line::CommandLine;
 pub use error::ProcessError;

@@ -3,6 +3,12 @@
 use std::{path::PathBuf, sync::Arc};
 
 use serde::{Deserialize, Deserializer, de};
+use tokio_rustls::rustls::{
+    self, ClientConfig,
+    client::danger::ServerCertVerifier,
+    crypto::aws_lc_rs,
+    pki_types::{CertificateDer, pem::PemObject},
+};
 
 use super::error::HttpError;
 use crate::model::setting::{ConfigPath, text_schema};
@@ -32,6 +38,20 @@ impl CaFile {
             _ => Err(format!("{shown} holds no PEM certificate")),
         }
     }
+}
+
+/// Returns a verifier that trusts the system's certificates, if it has any, and those of `ca_file`.
+pub fn verifier(ca_file: Option<&CaFile>) -> Result<Arc<dyn ServerCertVerifier>, rustls::Error> {
+    let own_roots = ca_file.into_iter().flat_map(|file| CertificateDer::pem_slice_iter(&file.pem).flatten());
+    let provider = Arc::new(aws_lc_rs::default_provider());
+    Ok(Arc::new(rustls_platform_verifier::Verifier::new_with_extra_roots(own_roots, provider)?))
+}
+
+/// Returns the settings of a TLS client that leaves the server's certificate to `verifier`.
+pub fn client_config(verifier: Arc<dyn ServerCertVerifier>) -> Result<ClientConfig, rustls::Error> {
+    let builder = ClientConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()));
+    let builder = builder.with_safe_default_protocol_versions()?;
+    Ok(builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth())
 }
 
 /// Replaces the TLS library's name for a common mistake with what to do about it. Other messages stay as they are.

@@ -167,7 +167,7 @@ fn by_notice(
     reads: &mut Reads,
     context: &Context,
 ) -> Option<Ruling> {
-    let probed = ProbeResult::of_page(notice.clone());
+    let probed = ProbeResult::of_page(notice.clone()).taking(0);
     let mut own_reads = Reads::default();
     let ruling = by_answer(rules, target, &probed, &mut own_reads, context);
     if ruling.reason.verdict() != Verdict::Fail {

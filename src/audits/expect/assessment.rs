@@ -107,7 +107,7 @@ fn block_that_voids(condition: &Expr, evaluated: &Result<bool, String>, page: &P
 }
 
 fn holds_on_empty_page(condition: &Expr, page: &Page, scope: &Scope) -> bool {
-    let empty = ProbeResult::of_page(page.without_body());
+    let empty = ProbeResult::of_page(page.without_body()).taking(0);
     condition.holds(&scope.with("result", empty.result)) == Ok(true)
 }
 
