@@ -2,7 +2,7 @@
 //!
 //! No match in this file has a wildcard, so the compiler lists what a new kind must decide.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::Arc};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -78,6 +78,21 @@ impl Audit {
             Audit::Claims(rule) => rule.check(errors),
             Audit::Expect(rule) => rule.check(listing.source.is_some(), errors),
         }
+    }
+
+    /// Adds to `warnings` what is allowed in the job's settings, but is probably a mistake.
+    pub fn warn(&self, warnings: &mut ValidationErrors) {
+        match self {
+            Audit::Content(rule) => rule.warn(warnings),
+            Audit::Expect(rule) => rule.warn(warnings),
+            Audit::Staleness(_) | Audit::Stuck(_) | Audit::Purpose(_) | Audit::Promises(_) | Audit::Claims(_) => {}
+        }
+    }
+
+    /// Returns the names of the columns that the job may read.
+    pub fn columns(&self, listing: &Listing) -> Arc<[String]> {
+        let condition = if let Audit::Expect(rule) = self { rule.condition_on_rows() } else { None };
+        listing.columns(&self.kind(), condition)
     }
 
     fn source_is_optional(&self) -> bool {
@@ -179,7 +194,7 @@ impl Audit {
             Audit::Staleness(rule) => rule.judge(rows, past, context),
             Audit::Stuck(rule) => rule.judge(rows, logs, past, context),
             Audit::Purpose(rule) => rule.judge(rows, past, context),
-            Audit::Expect(_) => expect::plan(rows, context),
+            Audit::Expect(rule) => rule.plan(rows, context),
             // A kind that has a `stream` finds nothing to audit in rows.
             Audit::Promises(_) | Audit::Claims(_) => Outcome::blind(emptiness::empty_source(context)),
         }
@@ -189,7 +204,7 @@ impl Audit {
     pub fn probing(&self, target: &Target) -> Option<Probing<'_>> {
         match self {
             Audit::Content(rule) => Some(rule.probing(target)),
-            Audit::Expect(rule) => Some(rule.probing()),
+            Audit::Expect(rule) => rule.probing(),
             Audit::Staleness(_) | Audit::Stuck(_) | Audit::Purpose(_) | Audit::Promises(_) | Audit::Claims(_) => None,
         }
     }

@@ -77,6 +77,10 @@ impl Content {
         );
     }
 
+    pub(super) fn warn(&self, warnings: &mut ValidationErrors) {
+        self.rules.warn(warnings);
+    }
+
     /// Chooses what to probe: the items that the source lists, and those that it listed until recently.
     pub(super) fn plan(&self, rows: Rows, past: &dyn Past, context: &Context) -> Outcome {
         let tabular = rows.tabular;

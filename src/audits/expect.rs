@@ -1,4 +1,4 @@
-//! The `expect` audit: does a condition hold of what a probe returns?
+//! The `expect` audit: does a condition hold of what a probe returns or, without a probe, of each row?
 
 mod assessment;
 mod phrase;
@@ -27,7 +27,8 @@ const QUOTED_CONDITION_CHARS: usize = 200;
 
 #[derive(Clone, Deserialize, JsonSchema)]
 pub struct Expect {
-    probe: Probe,
+    /// Without one, the condition is on the source's `item`.
+    probe: Option<Probe>,
     /// What must hold of `result`.
     expect: Expr,
     /// The summary when it does not.
@@ -54,35 +55,69 @@ pub(super) fn without_source(context: &Context) -> Outcome {
     Outcome { targets: vec![Target::whole_job(context)], is_complete: true, ..Outcome::default() }
 }
 
-/// Makes a target of each item that the source lists.
-pub(super) fn plan(rows: Rows, context: &Context) -> Outcome {
-    let (groups, mut outcome) = group(rows, context, Item::subject);
-    for group in groups {
-        match group.only().and_then(|item| Target::of(group.subject.clone(), item)) {
-            Ok(target) => outcome.targets.push(target),
-            Err(cause) => outcome.add(bad_item(&group.subject, &cause, context), None),
-        }
-    }
-    outcome
-}
-
 impl Expect {
-    pub(super) fn probing(&self) -> Probing<'_> {
+    /// Makes a target of each item that the source lists. Without a probe, it judges the item at once.
+    pub(super) fn plan(&self, rows: Rows, context: &Context) -> Outcome {
+        let (groups, mut outcome) = group(rows, context, Item::subject);
+        for group in groups {
+            match group.only().and_then(|item| Target::of(group.subject.clone(), item)) {
+                Ok(target) if self.probe.is_some() => outcome.targets.push(target),
+                Ok(target) => outcome.add(self.judge_row(&target, context), None),
+                Err(cause) => outcome.add(bad_item(&group.subject, &cause, context), None),
+            }
+        }
+        outcome
+    }
+
+    pub(super) fn probing(&self) -> Option<Probing<'_>> {
+        let probe = self.probe.as_ref()?;
         // A `message` may quote the body.
         let purpose = Purpose { as_visitor: false, reads_body: reads_body(&self.expect) || self.message.is_some() };
-        Probing { probe: &self.probe, dir: None, concurrency: self.concurrency, rate: self.rate, purpose }
+        Some(Probing { probe, dir: None, concurrency: self.concurrency, rate: self.rate, purpose })
+    }
+
+    /// Returns the condition, if it is on the source's rows.
+    pub(super) fn condition_on_rows(&self) -> Option<&Expr> {
+        self.probe.is_none().then_some(&self.expect)
+    }
+
+    pub(super) fn warn(&self, warnings: &mut ValidationErrors) {
+        if let Some(probe) = &self.probe {
+            probe.warn_of_unknown_fields("expect", &self.expect, warnings);
+        }
     }
 
     pub(super) fn check(&self, has_source: bool, errors: &mut ValidationErrors) {
         // A job without a source has no item for its templates and its condition to read.
         let probe_variables = if has_source { PROBE_VARIABLES } else { &[] };
-        let condition_variables = if has_source { CONDITION_VARIABLES } else { &["result"] };
+        let mut condition_variables = if has_source { CONDITION_VARIABLES } else { &["result"] };
 
-        self.probing().check(probe_variables, errors);
+        match self.probing() {
+            Some(probing) => probing.check(probe_variables, errors),
+            None if has_source && self.expect.fields_of("result").next().is_none() => {
+                condition_variables = PROBE_VARIABLES;
+            }
+            None if has_source => errors.add("probe", "`probe` is missing; without one, `expect` reads only `item`"),
+            None => errors.add("probe", "`probe` is missing"),
+        }
         self.expect.check("expect", condition_variables, errors);
         if let Some(message) = &self.message {
             message.check("message", condition_variables, errors);
         }
+    }
+
+    fn judge_row(&self, target: &Target, context: &Context) -> Finding {
+        let scope = target.scope(context);
+        let mut reads = Reads::default();
+        let assessment = match self.expect.holds_recording(&scope, &mut reads) {
+            Ok(true) => Assessment::Holds,
+            Ok(false) => Assessment::Unmet(reads.describe("item", context.language)),
+            Err(cause) => Assessment::Unreadable(cause),
+        };
+        // A row that passes shows nothing that the source does not, and a table may have a million of them.
+        let details =
+            if matches!(assessment, Assessment::Holds) { Details::new() } else { reads.add_to(Details::new()) };
+        self.finding(&target.subject, assessment, details, &scope, context.language)
     }
 
     /// Judges a target by the result of its probe, or by why there is none.
@@ -106,22 +141,32 @@ impl Expect {
         let scope = target.scope_with_result(probed, context);
         let mut reads = Reads::default();
         let assessment = assess(&self.expect, Some(probed), &scope, &mut reads, language);
-        let details = reads.add_to(probed.add_facts(details));
+        let mut details = reads.add_to(probed.add_facts(details));
+        if matches!(assessment, Assessment::NoAnswer(_) | Assessment::Unreadable(_)) {
+            details = details.with_some("excerpt", probed.excerpt(EXCERPT_CHARS));
+        }
+        self.finding(subject, assessment, details, &scope, language)
+    }
 
+    fn finding(
+        &self,
+        subject: &str,
+        assessment: Assessment,
+        details: Details,
+        scope: &Scope,
+        language: Language,
+    ) -> Finding {
         match assessment {
             Assessment::Holds => {
                 let summary = say!(language, "{subject} is as expected", "{subject} 符合预期");
                 Finding::new(subject, Verdict::Pass, "confirmed", summary).with_details(details)
             }
             Assessment::Unmet(found) => {
-                let summary = self.unmet_summary(subject, found, &scope, language);
+                let summary = self.unmet_summary(subject, found, scope, language);
                 let details = details.with("expect", self.expect.to_string());
                 Finding::new(subject, Verdict::Fail, "unmet", summary).with_details(details)
             }
-            Assessment::NoAnswer(cause) => {
-                let details = details.with_some("excerpt", probed.excerpt(EXCERPT_CHARS));
-                self.no_answer(subject, &cause, language).with_details(details)
-            }
+            Assessment::NoAnswer(cause) => self.no_answer(subject, &cause, language).with_details(details),
             Assessment::Unreadable(cause) => {
                 let summary = say!(
                     language,
@@ -129,7 +174,6 @@ impl Expect {
                     "{subject} 无法核实：`expect`：{cause}",
                     translate = [cause]
                 );
-                let details = details.with_some("excerpt", probed.excerpt(EXCERPT_CHARS));
                 Finding::new(subject, Verdict::Unknown, "bad_condition", summary).with_details(details)
             }
         }

@@ -135,20 +135,13 @@ impl Listing {
     }
 
     /// Returns the names of the columns that the job may read.
-    pub fn columns(&self, kind: &KindDefaults) -> Arc<[String]> {
+    pub(super) fn columns(&self, kind: &KindDefaults, condition: Option<&Expr>) -> Arc<[String]> {
         let mut columns = kind.fields.to_vec();
         // These stand in for a missing `id`.
         columns.extend(["name", "key", "url"]);
-        for expr in self.filter.iter().chain(self.fields.values()) {
-            columns.extend(expr.paths().filter_map(column_in_path));
+        for expr in self.filter.iter().chain(self.fields.values()).chain(condition) {
+            columns.extend(expr.fields_of("item"));
         }
         columns.into_iter().map(str::to_owned).collect()
     }
-}
-
-/// Returns the column that a path such as `item.size` or `item['size'].unit` reads.
-fn column_in_path(path: &str) -> Option<&str> {
-    const SEPARATORS: [char; 3] = ['.', '[', '\''];
-    let after_item = path.strip_prefix("item")?.trim_start_matches(SEPARATORS);
-    after_item.split(SEPARATORS).next()
 }

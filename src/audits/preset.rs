@@ -55,8 +55,7 @@ impl Preset {
     }
 
     fn purpose(&self) -> Purpose {
-        let conditions = [&self.gone_when, &self.hidden_when, &self.blocked_when, &self.live_when];
-        let conditions = || conditions.into_iter().flatten();
+        let conditions = || self.conditions().map(|(_, condition)| condition);
         // An API that is asked for HTML may answer with a page about itself.
         let reads_json = conditions().flat_map(Expr::paths).any(|path| path.starts_with("result.json"));
         Purpose { as_visitor: !reads_json, reads_body: conditions().any(reads_body) }
@@ -64,18 +63,26 @@ impl Preset {
 
     pub fn check(&self, errors: &mut ValidationErrors) {
         self.probing().check(PROBE_VARIABLES, errors);
+        for (key, condition) in self.conditions() {
+            condition.check(key, CONDITION_VARIABLES, errors);
+        }
+    }
 
+    pub(super) fn warn(&self, warnings: &mut ValidationErrors) {
+        for (key, condition) in self.conditions() {
+            self.probing().probe.warn_of_unknown_fields(key, condition, warnings);
+        }
+    }
+
+    /// Returns the conditions that are given, each with its key.
+    fn conditions(&self) -> impl Iterator<Item = (&'static str, &Expr)> {
         let conditions = [
             ("gone_when", &self.gone_when),
             ("hidden_when", &self.hidden_when),
             ("blocked_when", &self.blocked_when),
             ("live_when", &self.live_when),
         ];
-        for (key, condition) in conditions {
-            if let Some(condition) = condition {
-                condition.check(key, CONDITION_VARIABLES, errors);
-            }
-        }
+        conditions.into_iter().filter_map(|(key, condition)| Some((key, condition.as_ref()?)))
     }
 }
 

@@ -128,7 +128,7 @@ async fn gather_and_judge(
 async fn read_rows(job: &Job, context: &Context, clock: &RunClock) -> Result<Option<Rows>, SourceFailure> {
     let Some(source) = &job.listing.source else { return Ok(None) };
     let read_context = context.read_context(&job.dir);
-    let columns = || job.listing.columns(&job.audit.kind());
+    let columns = || job.audit.columns(&job.listing);
 
     let reading = std::pin::pin!(source.read(job.audit.job_kind(), &read_context, &columns));
     let rows = clock.limit(reading).await.ok_or(SourceFailure::TimedOut(job.timeout))??;
