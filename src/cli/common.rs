@@ -33,6 +33,11 @@ impl Common {
         config::load(&self.config_path()?, needs).map_err(CliError::Config)
     }
 
+    /// Finds and loads the whole configuration, with stand-ins for the secrets that are missing.
+    pub fn load_without_secrets(&self) -> Result<Config, CliError> {
+        config::load_without_secrets(&self.config_path()?).map_err(CliError::Config)
+    }
+
     /// Tells the user of an error, and with `--json` their script too.
     pub fn print_error(&self, error: &CliError) {
         error.print();

@@ -22,6 +22,9 @@ pub struct Validate {
     /// How many runs to list for each job
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(0..=1000))]
     next: u16,
+    /// Put a stand-in in place of each variable or secret file that is missing, as in CI
+    #[arg(long)]
+    no_secrets: bool,
 }
 
 /// What is listed about one job or task.
@@ -35,7 +38,7 @@ struct JobSummary<'a> {
 
 impl Validate {
     pub(super) fn run(self, common: &Common) -> Done {
-        let config = common.load(Needs::Everything)?;
+        let config = if self.no_secrets { common.load_without_secrets()? } else { common.load(Needs::Everything)? };
         let after = time_or_now(self.at.as_deref(), &config)?;
         for warning in config.warnings.iter() {
             output::remark(format_args!("warning: {warning}"));

@@ -117,6 +117,17 @@ impl Check {
 }
 
 impl Contract {
+    /// Warns of checks that read a field which their probe never gives.
+    pub(super) fn warn(&self, warnings: &mut ValidationErrors) {
+        for (stage, checks) in [("before", &self.before), ("after", &self.after)] {
+            for (index, check) in checks.iter().enumerate() {
+                let Some(probe) = &check.probe else { continue };
+                let key = format!("{stage}.{index}");
+                warnings.within(&key, |warnings| probe.warn_of_unknown_fields("expect", &check.expect, warnings));
+            }
+        }
+    }
+
     /// Tells whether there is anything to hold a run to.
     pub fn has_conditions(&self) -> bool {
         self.guards_start()

@@ -1,6 +1,7 @@
 //! Expands `${VAR}`, `${VAR:-default}` and `${file:PATH}`: once, inside strings, as plain text.
 
 mod login;
+mod stand_in;
 
 use std::{
     io,
@@ -8,6 +9,7 @@ use std::{
 };
 
 pub(super) use self::login::{UrlPart, url_parts};
+use self::stand_in::{Setting, stand_in};
 use super::{
     node::{Data, Node, Supplied},
     problem::Problems,
@@ -29,6 +31,8 @@ pub struct Expander<'a> {
     pub environment: Environment<'a>,
     /// The files that `${file:PATH}` has read.
     pub files: Vec<PathBuf>,
+    /// Whether a variable or a file that is not there gets a stand-in, and is no problem.
+    pub uses_stand_ins: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -59,13 +63,23 @@ enum Replacement<'a> {
 
 impl<'a> Expander<'a> {
     pub fn new(environment: Environment<'a>) -> Self {
-        Expander { environment, files: Vec::new() }
+        Expander { environment, files: Vec::new(), uses_stand_ins: false }
     }
 
     /// Expands every string in a tree. One that cannot be expanded is reported and marked as failed.
     pub fn expand(&mut self, node: &mut Node, problems: &mut Problems) {
+        self.expand_setting(node, Setting::default(), problems);
+    }
+
+    fn expand_setting(&mut self, node: &mut Node, setting: Setting<'_>, problems: &mut Problems) {
+        let mut kind = String::new();
+        if self.uses_stand_ins {
+            kind = node.kind().unwrap_or_default();
+            remove_missing_ca_file(node);
+        }
+
         match &mut node.data {
-            Data::Text(text) if text.contains("${") => match self.expand_text(text, &node.place.file.dir) {
+            Data::Text(text) if text.contains("${") => match self.expand_text(text, setting, &node.place.file.dir) {
                 Ok(expanded) => {
                     *text = expanded.marked;
                     node.supplied = expanded.supplied;
@@ -77,12 +91,12 @@ impl<'a> Expander<'a> {
             },
             Data::List(items) => {
                 for item in items {
-                    self.expand(item, problems);
+                    self.expand_setting(item, setting, problems);
                 }
             }
             Data::Table(table) => {
-                for (_, value) in &mut table.entries {
-                    self.expand(value, problems);
+                for (key, value) in &mut table.entries {
+                    self.expand_setting(value, Setting { key, kind: &kind }, problems);
                 }
             }
             Data::Text(_) | Data::Integer(_) | Data::Float(_) | Data::Flag(_) => {}
@@ -94,7 +108,7 @@ impl<'a> Expander<'a> {
         (self.environment)("CREDENTIALS_DIRECTORY").map(PathBuf::from)
     }
 
-    fn expand_text(&mut self, text: &str, dir: &Path) -> Result<Expanded, ExpandError> {
+    fn expand_text(&mut self, text: &str, setting: Setting<'_>, dir: &Path) -> Result<Expanded, ExpandError> {
         let mut expanded = String::new();
         let mut supplied = Vec::new();
         let mut rest = text;
@@ -108,7 +122,16 @@ impl<'a> Expander<'a> {
 
             let (inside, after) = after.split_once('}').ok_or(ExpandError::Unclosed)?;
             expanded.push_str(before);
-            match self.look_up(inside, dir)? {
+            let replacement = match self.look_up(inside, dir) {
+                Err(ExpandError::Unset { .. } | ExpandError::Unreadable { .. }) if self.uses_stand_ins => {
+                    Replacement::Supplied(Supplied {
+                        name: inside.to_owned(),
+                        value: stand_in(setting, &expanded, inside),
+                    })
+                }
+                found => found?,
+            };
+            match replacement {
                 Replacement::Supplied(found) => {
                     expanded.push(VALUE_START);
                     expanded.push_str(&found.value.replace([VALUE_START, VALUE_END], ""));
@@ -157,6 +180,14 @@ impl<'a> Expander<'a> {
     }
 }
 
+/// Removes a table's `ca_file` unless it plainly names a file. A machine without the secrets lacks those files too.
+fn remove_missing_ca_file(table: &mut Node) {
+    let Some(ca_file) = table.get("ca_file") else { return };
+    if ca_file.text().is_some_and(|path| !resolve_path(&ca_file.place.file.dir, path).exists()) {
+        table.take("ca_file");
+    }
+}
+
 fn is_variable_name(name: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
@@ -170,7 +201,7 @@ mod tests {
     /// Expands a text where the only variable is `SET`, which has `value`.
     fn expand(text: &str, value: &str) -> Result<String, ExpandError> {
         let environment = |name: &str| (name == "SET").then(|| value.to_owned());
-        let marked = Expander::new(&environment).expand_text(text, Path::new("/"))?.marked;
+        let marked = Expander::new(&environment).expand_text(text, Setting::default(), Path::new("/"))?.marked;
         Ok(Marked::plain(&marked).into_owned())
     }
 

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use super::{
     job::{Parsed, check_name},
     loaded::Config,
+    place::Place,
     problem::Problems,
     profile::{LevelKey, Profile},
 };
@@ -51,6 +52,45 @@ pub(super) fn check_routes(jobs: &[Parsed], config: &Config, declared: &[String]
         table.report(warnings, &mut all_warnings);
     }
     all_warnings
+}
+
+/// Warns of conditions that read a field which their probe never gives.
+pub(super) fn warn_of_unknown_fields(jobs: &[Parsed], config: &mut Config) {
+    for Parsed { profile, table, .. } in jobs {
+        let mut warnings = ValidationErrors::default();
+        match JobId::parse(&profile.name) {
+            JobId::Job(name) => {
+                if let Some(job) = config.jobs.get(name).or_else(|| config.disabled.get(name)?.as_ref()) {
+                    job.audit.warn(&mut warnings);
+                }
+            }
+            JobId::Task(name) => {
+                if let Some(task) = config.tasks.get(name) {
+                    task.contract.warn(&mut warnings);
+                }
+            }
+        }
+        table.report(warnings, &mut config.warnings);
+    }
+}
+
+/// Warns of sinks that act and that nothing names. Such a sink gets no alert by its `levels`, so it would never run.
+pub(super) fn warn_of_unused_sinks(jobs: &[Parsed], places: &[(String, Place)], config: &mut Config) {
+    let profiles = jobs.iter().map(|job| &job.profile).chain([&config.review_profile]);
+    let mut named: HashSet<&String> = HashSet::new();
+    for profile in profiles {
+        named.extend(profile.sinks.iter().flatten().chain(&profile.also_sinks));
+    }
+    named.extend(config.summaries.values().flat_map(|summary| summary.sinks.iter()));
+
+    for (name, place) in places {
+        if config.sinks.get(name).is_some_and(|sink| sink.acts()) && !named.contains(name) {
+            let advice = "name it in a job's `also_sinks`";
+            config
+                .warnings
+                .add(place, format!("the sink `{name}` acts, and no job names it, so it never runs; {advice}"));
+        }
+    }
 }
 
 /// Checks that each level that a job can raise reaches a sink.

@@ -40,6 +40,7 @@ pub use guarded_tool::GuardedTool;
 pub use job::Job;
 pub use load::{
     DaemonSettings, Loaded, Needs, differs_from_files, load, load_daemon_settings, load_for_daemon, load_saved,
+    load_without_secrets,
 };
 pub use loaded::{Config, SINK_SUBJECT};
 pub use presets::{BuiltInPreset, built_in_presets};

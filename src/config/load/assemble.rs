@@ -43,6 +43,13 @@ pub fn load_in(path: &Path, needs: Needs<'_>, environment: Environment<'_>) -> R
     load_from(&mut Loader::new(path, needs, environment), path)
 }
 
+/// Loads everything, with a stand-in for each variable or file that is not there. Nothing may be read or sent with it.
+pub fn load_without_secrets(path: &Path) -> Result<Config, Problems> {
+    let mut loader = Loader::new(path, Needs::Everything, &process_variable);
+    loader.expander.uses_stand_ins = true;
+    load_from(&mut loader, path)
+}
+
 /// A whole configuration, and the very text that it was loaded from.
 pub struct Loaded {
     pub config: Config,
@@ -89,6 +96,7 @@ const SELF_WATCH_KIND: &str = "self";
 pub(super) fn assemble(loader: &mut Loader<'_>, path: &Path, root: Node) -> Result<Config, Problems> {
     let (mut main, mut job_files) = main_file::read(loader, root);
     let declared_sinks = mem::take(&mut main.declared_sinks);
+    let sink_places: Vec<_> = main.sinks.iter().map(|sink| (sink.name.clone(), sink.place.clone())).collect();
     let zone = main.settings.zone();
     let is_team_known = main.team.is_some();
 
@@ -120,6 +128,8 @@ pub(super) fn assemble(loader: &mut Loader<'_>, path: &Path, root: Node) -> Resu
         check_requested_jobs(loader, path, &declared_jobs);
         if loader.needs.everything() {
             config.warnings = links::check_routes(&parsed, &config, &declared_sinks, &mut loader.problems);
+            links::warn_of_unknown_fields(&parsed, &mut config);
+            links::warn_of_unused_sinks(&parsed, &sink_places, &mut config);
             if is_team_known {
                 links::check_notified_people(&parsed, &mut config, &mut loader.problems);
             }
@@ -143,7 +153,8 @@ fn build_config(loader: &mut Loader<'_>, path: &Path, zone: Zone, main: MainFile
 
     let team = Arc::new(main.team.unwrap_or_default());
     let mut sinks = BTreeMap::new();
-    for SinkSettings { name, channel, keys, dir } in main.sinks {
+    for SinkSettings { name, channel, keys, place } in main.sinks {
+        let dir = place.file.dir.clone();
         let language = settings.language;
         let sink = Sink { name, channel, keys, language, secrets: secrets.clone(), team: team.clone(), dir };
         sinks.insert(sink.name.clone(), Arc::new(sink));

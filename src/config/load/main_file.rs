@@ -1,6 +1,6 @@
 //! Reads what only the main file may hold: the top-level settings, `[server]`, `[review]`, the team, the sinks and the summaries.
 
-use std::{collections::BTreeMap, path::Path, sync::Arc};
+use std::collections::BTreeMap;
 
 use super::{job_file::JobFile, loader::Loader, team::TeamTables};
 use crate::{
@@ -9,6 +9,7 @@ use crate::{
         digests::Digests,
         job, links,
         node::Node,
+        place::Place,
         presets,
         role::Role,
         secrets,
@@ -38,7 +39,7 @@ pub(super) struct SinkSettings {
     pub name: String,
     pub channel: Channel,
     pub keys: SinkKeys,
-    pub dir: Arc<Path>,
+    pub place: Place,
 }
 
 /// Reads the main file's own settings. Also returns the tables of jobs in it and in the files that it includes.
@@ -191,5 +192,5 @@ fn read_sink(loader: &mut Loader<'_>, name: String, mut table: Node, team: Optio
         }
     };
     let Both { first: channel, second: keys } = loader.read_checked(&table, check)?;
-    Some(SinkSettings { name, channel, keys, dir: table.place.file.dir.clone() })
+    Some(SinkSettings { name, channel, keys, place: table.place })
 }
