@@ -37,6 +37,9 @@ pub struct Listing {
     /// How long an item is still audited after it leaves the source. Default: "24h" for content, and "0s" for
     /// staleness.
     keep: Option<Limit>,
+    /// For staleness: a task that turns disabled raises no `dropped` alert, unless it has an open incident.
+    #[serde(default)]
+    pub(super) allow_pause: bool,
     /// Supplies the keys that the job leaves out; `roundsman presets` lists the names. For content, the default is by
     /// each item's URL, if the job has no probe and no conditions. "none" for no preset.
     #[allow(dead_code, reason = "the loader merges the preset in; this declares the key")]
@@ -56,6 +59,8 @@ impl Listing {
 
         let can_keep = matches!(kind.job_kind, JobKind::Content | JobKind::Staleness);
         errors.add_if(self.keep.is_some() && !can_keep, "keep", "`keep` is for content and staleness jobs");
+        let can_pause = kind.job_kind == JobKind::Staleness;
+        errors.add_if(self.allow_pause && !can_pause, "allow_pause", "`allow_pause` is for staleness jobs");
 
         if let Some(filter) = &self.filter {
             filter.check("where", &["item"], errors);

@@ -29,6 +29,8 @@ pub struct Outcome {
     pub combined_rows: Option<usize>,
     /// Subjects that the source still lists, but that are disabled, too old, or outside `where`.
     pub excluded: HashSet<String>,
+    /// Those of the excluded subjects that were switched off on purpose, which is no news.
+    pub paused: HashSet<String>,
     /// Subjects that were a folder's bare name, and whose files are now audited under the folder's path.
     pub renamed: HashSet<String>,
     /// Subjects that have not left the source, though this run says nothing about them.

@@ -127,6 +127,9 @@ impl Staleness {
         }
 
         outcome.excluded.extend(disabled.iter().cloned());
+        if context.listing.allow_pause {
+            outcome.paused.extend(disabled.iter().cloned());
+        }
         history::remember_disabled(disabled, &mut outcome, past);
         outcome
     }

@@ -108,6 +108,7 @@ fn depart(subject: String, mut state: SubjectState, outcome: &Outcome, context: 
     let departure = Departure::of(&subject, outcome);
     let summary = departure.summary(&subject, context.language);
     let is_expected = departure == Departure::Renamed
+        || outcome.paused.contains(&subject)
         || state.memory.leaves_when_done(context.now)
         || state.incident.phase == Phase::Dismissed
         || state.incident.awaits_failure(context.now);

@@ -47,11 +47,11 @@ impl History {
 
     /// Keeps a copy of the task's row. It must be called before `update`.
     ///
-    /// The copy is renewed only with a new success, because a row may hold the time of the read itself, and would then
+    /// The copy is renewed only when its success changes, because a row may hold the time of the read itself, and would then
     /// have to be stored at every run.
     pub(super) fn keep(&mut self, task: &ScheduledTask, row: &Item<'_>) {
         let is_current = self.kept.as_ref().is_some_and(|kept| kept.left_at.is_none());
-        if !is_current || task.succeeded_at() > self.last_success {
+        if !is_current || task.succeeded_at() != self.last_success {
             self.kept = Some(KeptItem::of(row).into());
         }
     }
