@@ -153,6 +153,17 @@ impl Holds {
         }
     }
 
+    /// Whether any job has an open incident, and so may need attention between its runs.
+    pub fn has_agendas(&self) -> bool {
+        !self.agendas.is_empty()
+    }
+
+    /// Returns the first time after `now` at which an alert comes due or a silence ends.
+    pub fn next_change(&self, now: Time) -> Option<Time> {
+        let alerts = self.agendas.values().filter_map(|agenda| agenda.next_alert_at);
+        alerts.chain(self.silences.iter().map(|silence| silence.until)).filter(|time| *time > now).min()
+    }
+
     /// Has the next `take_due` list the job, whatever its agenda was.
     pub fn check_again(&mut self, job: &Arc<str>, now: Time) {
         self.agendas.insert(job.clone(), Agenda { next_alert_at: Some(now), ..Agenda::default() });

@@ -9,8 +9,10 @@ pub mod audit;
 mod cached_job;
 mod change_writer;
 mod cluster;
+mod draft;
 mod holds;
 mod loops;
+mod memory_engine;
 mod pacing;
 mod probes;
 mod promises;
@@ -25,7 +27,9 @@ mod upkeep;
 pub use actions::{ActionError, Dismissed, NewSilence};
 pub use alerting::alert_of;
 pub use cluster::{Agreement, ClusterUpdate, ClusterView, Renewer};
+pub use draft::JobDraft;
 pub use loops::{Loop, LoopWatch, StoppedLoop};
+pub use memory_engine::{MemoryEngine, RoutedAlert};
 pub use promises::ListedPromise;
 pub use running::Slot;
 pub use state::Engine;
@@ -33,5 +37,3 @@ pub use transaction::JobTransaction;
 
 #[cfg(test)]
 mod store_failure_test;
-#[cfg(test)]
-mod week_test;

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     audits::Outcome,
     config::Job,
-    model::{Event, Tally, Time, Verdict},
+    model::{Tally, Time},
     store::{JobRecord, Lease, LeaseKey, RunRecord},
     time,
 };
@@ -24,6 +24,14 @@ pub struct Slot {
     pub next: Time,
     /// Whether this is a retry of what the last run left unknown, and not a slot of the schedule.
     pub is_retry: bool,
+}
+
+impl Slot {
+    /// Returns which subjects the run judges, given the verdicts of the run before it.
+    pub(super) fn coverage(self, last: Tally) -> Coverage {
+        // After a run that verified nothing, every standing verdict is out of date, so a retry must cover them all.
+        if self.is_retry && last.pass + last.fail > 0 { Coverage::OnlyUnknown } else { Coverage::All }
+    }
 }
 
 impl Engine {
@@ -63,9 +71,8 @@ impl Engine {
             return None;
         }
 
-        // After a run that verified nothing, every standing verdict is out of date, so a retry must cover them all.
         let last = cached_job.read_record(|record| record.tally);
-        let coverage = if slot.is_retry && last.pass + last.fail > 0 { Coverage::OnlyUnknown } else { Coverage::All };
+        let coverage = slot.coverage(last);
 
         let started_at = time::now();
         let stopwatch = Instant::now();
@@ -84,7 +91,7 @@ impl Engine {
     }
 
     /// Returns whether the run was stored.
-    async fn record_run(&self, job: &Job, mut outcome: Outcome, run: RunRecord, slot: Slot, lease: &Lease) -> bool {
+    async fn record_run(&self, job: &Job, outcome: Outcome, run: RunRecord, slot: Slot, lease: &Lease) -> bool {
         let profile = &job.profile;
         let mut transaction = self.begin(&profile.name).await;
         transaction.require_lease(lease.clone());
@@ -96,12 +103,7 @@ impl Engine {
             return false;
         }
 
-        // Each announcement is stored as an incident, which is wasted if no sink asks for it.
-        if !transaction.config.has_audience(profile, Event::Promised, Verdict::Pass) {
-            outcome.announcements.clear();
-        }
-        self.holds.lock().note_run(profile, run.started_at);
-        transaction.apply(profile, outcome.judged.len(), |job_state, context| Some(job_state.settle(outcome, context)));
+        transaction.settle(profile, outcome, run.started_at);
 
         // A run that took longer than the job's interval has used up the next slot.
         let next_run = if slot.next > now { slot.next } else { job.schedule.next(slot.next, now, profile.zone) };

@@ -1,23 +1,23 @@
 //! Changes a job's state, and stores each change in one commit with its alert.
 
-use std::{collections::BTreeSet, sync::Arc};
-
-use tokio::sync::OwnedMutexGuard;
+use std::{
+    collections::BTreeSet,
+    ops::{Deref, DerefMut},
+    sync::Arc,
+};
 
 use super::{
     Engine,
     alerting::Alerting,
-    audit::off_async_if,
     cached_job::{CachedJob, SQLITE_VERSION},
     change_writer::{CHUNK, ChangeWriter},
+    draft::JobDraft,
 };
 use crate::{
-    config::{Config, Profile},
-    incidents::{Change, IncidentContext, JobState, ProvisionalIds},
-    model::{Event, Time},
+    config::Profile,
+    model::Event,
     store::{Counter, Fenced, JobLock, JobRecord, Lease, Write},
     time,
-    totals::DailyTotals,
 };
 
 /// Holds a job's lock from `Engine::begin` until it is committed or dropped.
@@ -29,22 +29,25 @@ pub struct JobTransaction<'a> {
     engine: &'a Engine,
     job: Arc<str>,
     cached_job: Arc<CachedJob>,
-    job_state: OwnedMutexGuard<JobState>,
+    draft: JobDraft<'a>,
     /// In a cluster, this keeps other instances from changing the job.
     job_lock: Option<JobLock>,
     /// If set, the commit is refused once another instance has taken the job over.
     lease: Lease,
-    incident_ids: ProvisionalIds,
-    changes: Vec<Change>,
-    /// Whether `job_state` may differ from the store.
-    is_dirty: bool,
-    pub config: Arc<Config>,
-    /// The one time that everything in the transaction uses.
-    pub now: Time,
-    /// More rows, which are stored with the last of the changes.
-    pub write: Write,
-    /// What is added to the job's daily totals, also with the last of the changes.
-    pub totals: DailyTotals,
+}
+
+impl<'a> Deref for JobTransaction<'a> {
+    type Target = JobDraft<'a>;
+
+    fn deref(&self) -> &JobDraft<'a> {
+        &self.draft
+    }
+}
+
+impl DerefMut for JobTransaction<'_> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.draft
+    }
 }
 
 /// Which of a transaction's writes this is. The last one releases the job's lock in a cluster.
@@ -68,25 +71,14 @@ impl Engine {
             engine: self,
             job: job.clone(),
             cached_job,
-            job_state,
+            draft: JobDraft::new(&self.holds, job_state, self.config(), time::now()),
             job_lock,
             lease: Lease::default(),
-            incident_ids: ProvisionalIds::default(),
-            changes: Vec::new(),
-            is_dirty: false,
-            config: self.config(),
-            now: time::now(),
-            write: Write::default(),
-            totals: DailyTotals::default(),
         }
     }
 }
 
 impl JobTransaction<'_> {
-    pub fn job_state(&self) -> &JobState {
-        &self.job_state
-    }
-
     /// Fails if another instance has renamed the job, and this one's configuration still has the former name.
     /// What it stored under that name would repeat the alerts and the keys that have moved.
     pub fn check_not_renamed(&self) -> anyhow::Result<()> {
@@ -101,49 +93,6 @@ impl JobTransaction<'_> {
     /// For a change that only the job's owner may make, such as recording a run.
     pub(super) fn require_lease(&mut self, lease: Lease) {
         self.lease = lease;
-    }
-
-    /// Changes the job's state in memory. Returns false if `change` declines by returning `None`.
-    /// `findings` is how many findings it takes in, which decides whether it is run off the async threads.
-    pub fn apply(
-        &mut self,
-        profile: &Profile,
-        findings: usize,
-        change: impl FnOnce(&mut JobState, &IncidentContext<'_>) -> Option<Vec<Change>>,
-    ) -> bool {
-        // Set beforehand, because `change` may panic halfway.
-        self.is_dirty = true;
-        let hold = self.engine.holds.lock().on(profile, &self.config, self.now);
-        let alerting = Alerting { profile, config: &self.config, now: self.now };
-        let is_heavy = findings + self.job_state.size() > CHUNK;
-        let changes = off_async_if(is_heavy, || {
-            alerting.with_context(
-                |subject| hold.covers(subject),
-                &self.incident_ids,
-                |context| change(&mut self.job_state, context),
-            )
-        });
-
-        let is_accepted = changes.is_some();
-        if let Some(changes) = changes {
-            self.add_changes(changes);
-        }
-        self.is_dirty = !self.changes.is_empty();
-        is_accepted
-    }
-
-    fn add_changes(&mut self, changes: Vec<Change>) {
-        if self.changes.is_empty() {
-            self.changes = changes;
-            return;
-        }
-        // Rows are stored in no set order, so a subject that changes twice must have its last state in both changes.
-        for earlier in &mut self.changes {
-            if let Some(later) = changes.iter().rfind(|later| later.key == earlier.key) {
-                earlier.state.clone_from(&later.state);
-            }
-        }
-        self.changes.extend(changes);
     }
 
     /// Stores the changes, and `record` if the job has a new one. A failure is logged here.
@@ -187,7 +136,7 @@ impl JobTransaction<'_> {
         }
         self.number_new_incidents().await?;
         self.count_ended_incidents();
-        self.write.add_counts(&self.job, &self.totals);
+        self.draft.write.add_counts(&self.job, &self.draft.totals);
         let is_chunked = self.changes.len() > CHUNK;
 
         // At the next start, subjects are found through their job's row, so that row must not be stored after them.
@@ -227,10 +176,11 @@ impl JobTransaction<'_> {
     }
 
     fn count_ended_incidents(&mut self) {
-        let ended = self.changes.iter().filter_map(|change| change.ended.as_ref());
+        let draft = &mut self.draft;
+        let ended = draft.changes.iter().filter_map(|change| change.ended.as_ref());
         // A notice that stands alone is stored as an incident, but is none.
         for ended in ended.filter(|ended| matches!(ended.event, Event::Resolved | Event::Dropped)) {
-            self.totals.count_incident(ended.incident.since..self.now, ended.incident.ack_wait_ms, self.config.zone);
+            draft.totals.count_incident(ended.incident.since..draft.now, ended.incident.ack_wait_ms, draft.config.zone);
         }
     }
 
@@ -238,7 +188,7 @@ impl JobTransaction<'_> {
         let ids = std::mem::take(&mut self.incident_ids);
         if ids.count() > 0 {
             let first_id = self.engine.store.new_ids(Counter::Incident, ids.count()).await?;
-            ids.replace(first_id, &mut self.job_state, &mut self.changes);
+            ids.replace(first_id, &mut self.draft.job_state, &mut self.draft.changes);
         }
         Ok(())
     }

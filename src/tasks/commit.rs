@@ -1,6 +1,6 @@
 //! Commits a `TaskTransaction`: judges every instance, sets the task's timer, and stores it all.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, ops::DerefMut};
 
 use chrono::TimeDelta;
 
@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     audits::{Circumstances, Memory, Past, is_run_failure},
+    engine::JobDraft,
     model::{Event, Finding, Time, Verdict},
     store::JobRecord,
     time::Span,
@@ -41,24 +42,10 @@ impl TaskTransaction<'_> {
 
     /// Commits, and gives `startup_grace` to any deadline that has passed without an incident being opened.
     pub async fn commit_with_grace(mut self, startup_grace: Option<Span>) -> ActionResult<()> {
-        self.drop_former_instances();
-        let next = self.judge_instances(startup_grace);
-        self.timers.set_for_task(&self.task.name, next.wake_at);
+        let record = self.conclude(startup_grace);
+        let changed_record = (record != self.stored_record).then_some(record);
 
-        let profile = &self.task.profile;
-        let old_record = self.engine.job_record(&profile.name);
-        let has_reported = !self.job.write.is_empty();
-        let record = JobRecord {
-            kind: profile.kind.clone(),
-            labels: profile.labels.clone(),
-            last_run: if has_reported { Some(self.now()) } else { old_record.last_run },
-            next_run: next.deadline,
-            tally: self.job.job_state().tally(),
-            ..self.record
-        };
-        let changed_record = (record != old_record).then_some(record);
-
-        let stored = self.job.commit(profile, changed_record).await;
+        let stored = self.job.commit(&self.task.profile, changed_record).await;
         if stored.is_err() {
             // The store still has these runs as they were, so something must come back to them.
             for run in &self.saved_runs {
@@ -67,6 +54,26 @@ impl TaskTransaction<'_> {
             }
         }
         Ok(stored?)
+    }
+}
+
+impl<'a, J: DerefMut<Target = JobDraft<'a>>> TaskTransaction<'a, J> {
+    /// Judges every instance, and sets the task's timer. Returns the task's new record.
+    pub fn conclude(&mut self, startup_grace: Option<Span>) -> JobRecord {
+        self.drop_former_instances();
+        let next = self.judge_instances(startup_grace);
+        self.timers.set_for_task(&self.task.name, next.wake_at);
+
+        let profile = &self.task.profile;
+        let has_reported = !self.job.write.is_empty();
+        JobRecord {
+            kind: profile.kind.clone(),
+            labels: profile.labels.clone(),
+            last_run: if has_reported { Some(self.now()) } else { self.stored_record.last_run },
+            next_run: next.deadline,
+            tally: self.job.job_state().tally(),
+            ..self.record
+        }
     }
 
     fn judge_instances(&mut self, startup_grace: Option<Span>) -> NextTimes {
@@ -103,9 +110,10 @@ impl TaskTransaction<'_> {
         let TouchedInstance { mut state, ended_runs } =
             self.touched.remove(subject).unwrap_or_else(|| TouchedInstance::load(&self.job, subject));
 
-        let slots = self.task.rules.update_slots(&mut state, &ended_runs, self.engine.outage_ended_at, &self.context);
+        let slots = self.task.rules.update_slots(&mut state, &ended_runs, self.gaps.outage_ended_at, &self.context);
+        let zone = self.job.config.zone;
         for marking in slots.markings {
-            self.job.totals.count_slot(marking.due_at, marking.earlier, marking.outcome, self.job.config.zone);
+            self.job.totals.count_slot(marking.due_at, marking.earlier, marking.outcome, zone);
         }
         // A mark raises no alert, so a task whose slots come every second need not be woken as often.
         let mark_at = slots.next_deadline.map(|deadline| deadline.max(self.now() + REFRESH_INTERVAL));
@@ -124,7 +132,7 @@ impl TaskTransaction<'_> {
             is_acked_or_dismissed: job_state.is_acked_or_dismissed(subject),
             is_told_of_stuck_run: shows_stuck_run,
             startup_grace,
-            restored_at: self.engine.store.restored_at(),
+            restored_at: self.gaps.restored_at,
         };
         let judgement = self.task.rules.judge(subject, &mut state, &circumstances, &self.context);
         let mut finding = judgement.finding;

@@ -3,7 +3,7 @@
 //! The instances are those that the task lists. If it lists none, they are the names that its reports have
 //! given, and the task's own name for reports that give none.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, ops::DerefMut};
 
 use super::{
     requests::{Sender, check_name},
@@ -13,7 +13,7 @@ use super::{
 use crate::{
     audits::Past,
     config::Task,
-    engine::ActionError,
+    engine::{ActionError, JobDraft},
     model::{Event, Finding, UpgradeStep, Verdict, say, text::clip},
 };
 
@@ -69,9 +69,9 @@ fn listed_instance(task: &Task, given: Option<&str>) -> ActionResult<String> {
     Err(ActionError::Invalid(format!("{problem}; `{}` has {}", task.name, task.instances.join(", "))))
 }
 
-impl TaskTransaction<'_> {
+impl<'a, J: DerefMut<Target = JobDraft<'a>>> TaskTransaction<'a, J> {
     /// Returns the instance that a report is about. A task that lists none gains the instance if it is new.
-    fn admit_instance(&mut self, named: Option<&str>, host: Option<&str>) -> ActionResult<String> {
+    pub fn admit_instance(&mut self, named: Option<&str>, host: Option<&str>) -> ActionResult<String> {
         if !self.task.instances.is_empty() {
             return listed_instance(&self.task, named.or(host));
         }

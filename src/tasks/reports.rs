@@ -1,6 +1,6 @@
 //! Plain reports: pings, and `roundsman report` without a run.
 
-use std::time::Duration;
+use std::{ops::DerefMut, time::Duration};
 
 use chrono::TimeDelta;
 use serde::Serialize;
@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     audits::{Activity, Observations, ProgressReport, RunFailure},
-    engine::ActionError,
+    engine::{ActionError, JobDraft},
     model::{RunReason, Verdict, stamp},
     sources::log::last_lines,
 };
@@ -80,32 +80,7 @@ impl Tasks {
         }
 
         let (mut transaction, instance) = self.transaction_for_sender(name, &report.sender).await?;
-        report.progress_report = transaction.clean_progress(report.progress_report);
-        report.output = report.output.and_then(|output| transaction.clean_output_title(&output));
-
-        let contract = &transaction.task.contract;
-        let has_contract = contract.has_conditions();
-        let can_verify = !contract.guards_start() && !contract.after.is_empty();
-        if report.event == Event::Success && has_contract && !can_verify {
-            return Err(ActionError::Conflict(format!(
-                "`{name}` has a contract, so a report cannot complete it; use `roundsman exec`, or `begin` and `finish`"
-            )));
-        }
-
-        transaction.save_report(&instance, &report);
-        let mut run_to_verify = None;
-        match report.event {
-            Event::Start => transaction.start_plain_run(&instance, &report, baseline),
-            Event::Log => transaction.record_plain_progress(&instance, &report),
-            Event::Success | Event::Fail if can_verify => {
-                run_to_verify = Some(transaction.hand_in_reported_run(&instance, &report));
-            }
-            Event::Success | Event::Fail => transaction.end_plain_run(&instance, &report),
-        }
-        // Under a contract, output counts only with a run that completes.
-        if report.output.is_some() && !has_contract && report.event != Event::Fail {
-            transaction.count_outputs(&instance, 1);
-        }
+        let run_to_verify = transaction.take_report(&instance, report, baseline)?;
         transaction.commit().await?;
 
         // The timer is set after the commit, because only then can the run be found.
@@ -123,7 +98,44 @@ impl Tasks {
     }
 }
 
-impl TaskTransaction<'_> {
+impl<'a, J: DerefMut<Target = JobDraft<'a>>> TaskTransaction<'a, J> {
+    /// Applies a report to an instance. Returns the run that an end becomes, if `after` checks can verify it.
+    pub fn take_report(
+        &mut self,
+        instance: &str,
+        mut report: Report,
+        baseline: Observations,
+    ) -> ActionResult<Option<Run>> {
+        report.progress_report = self.clean_progress(report.progress_report);
+        report.output = report.output.and_then(|output| self.clean_output_title(&output));
+
+        let contract = &self.task.contract;
+        let has_contract = contract.has_conditions();
+        let can_verify = !contract.guards_start() && !contract.after.is_empty();
+        if report.event == Event::Success && has_contract && !can_verify {
+            let name = &self.task.name;
+            return Err(ActionError::Conflict(format!(
+                "`{name}` has a contract, so a report cannot complete it; use `roundsman exec`, or `begin` and `finish`"
+            )));
+        }
+
+        self.save_report(instance, &report);
+        let mut run_to_verify = None;
+        match report.event {
+            Event::Start => self.start_plain_run(instance, &report, baseline),
+            Event::Log => self.record_plain_progress(instance, &report),
+            Event::Success | Event::Fail if can_verify => {
+                run_to_verify = Some(self.hand_in_reported_run(instance, &report));
+            }
+            Event::Success | Event::Fail => self.end_plain_run(instance, &report),
+        }
+        // Under a contract, output counts only with a run that completes.
+        if report.output.is_some() && !has_contract && report.event != Event::Fail {
+            self.count_outputs(instance, 1);
+        }
+        Ok(run_to_verify)
+    }
+
     fn save_report(&mut self, instance: &str, report: &Report) {
         let stored = StoredReport {
             at: stamp(self.now()),

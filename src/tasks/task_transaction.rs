@@ -3,6 +3,7 @@
 use std::{
     borrow::Cow,
     collections::{BTreeSet, HashMap},
+    ops::DerefMut,
     sync::Arc,
 };
 
@@ -15,24 +16,37 @@ use super::{
 use crate::{
     audits::{Context, EndedRun, InstanceState, Memory, Past, ProgressReport},
     config::Task,
-    engine::{Engine, JobTransaction},
+    engine::{JobDraft, JobTransaction},
     incidents::Evidence,
     model::{Event, Finding, Tally, Time, Verdict, text::excerpt},
     store::{JobRecord, RunRecord},
 };
 
 /// Holds a task's lock, and gathers changes until `commit` stores them.
-pub(super) struct TaskTransaction<'a> {
-    pub engine: &'a Engine,
+///
+/// `J` holds the task's state. With a bare `JobDraft`, as in `roundsman test`, everything works but the commit.
+pub(super) struct TaskTransaction<'a, J = JobTransaction<'a>> {
     pub timers: &'a Timers,
     pub task: Arc<Task>,
     /// The engine's transaction, to which a task is a job like any other.
-    pub job: JobTransaction<'a>,
+    pub job: J,
     pub context: Context,
+    pub gaps: Gaps,
+    /// The task's record as it is stored, and as this transaction has changed it.
+    pub stored_record: JobRecord,
     pub record: JobRecord,
     /// The instances that this transaction may have changed, by subject.
     pub touched: HashMap<String, TouchedInstance>,
     pub saved_runs: Vec<SavedRun>,
+}
+
+/// The times before which reports may be missing through no fault of the task.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Gaps {
+    /// When the daemon started, if none had been running for a while.
+    pub outage_ended_at: Option<Time>,
+    /// When the store was last restored from a backup.
+    pub restored_at: Option<Time>,
 }
 
 pub(super) struct TouchedInstance {
@@ -61,25 +75,9 @@ impl Tasks {
         };
         job.check_not_renamed()?;
 
-        let context = Context::of_task(
-            &task.profile.name,
-            job.now,
-            task.profile.zone,
-            job.config.settings.language,
-            &job.config.calendar,
-            &task.dir,
-            &job.config.secrets,
-        );
-        Ok(TaskTransaction {
-            engine: &self.engine,
-            timers: &self.timers,
-            record: self.engine.job_record(&task.profile.name),
-            task,
-            job,
-            context,
-            touched: HashMap::new(),
-            saved_runs: Vec::new(),
-        })
+        let gaps = Gaps { outage_ended_at: self.engine.outage_ended_at, restored_at: self.engine.store.restored_at() };
+        let record = self.engine.job_record(&task.profile.name);
+        Ok(TaskTransaction::new(task, job, record, gaps, &self.timers))
     }
 
     /// Begins a transaction of the run's task, and returns it with the run as it stands under the lock.
@@ -91,7 +89,30 @@ impl Tasks {
     }
 }
 
-impl TaskTransaction<'_> {
+impl<'a, J: DerefMut<Target = JobDraft<'a>>> TaskTransaction<'a, J> {
+    pub fn new(task: Arc<Task>, job: J, record: JobRecord, gaps: Gaps, timers: &'a Timers) -> Self {
+        let context = Context::of_task(
+            &task.profile.name,
+            job.now,
+            task.profile.zone,
+            job.config.settings.language,
+            &job.config.calendar,
+            &task.dir,
+            &job.config.secrets,
+        );
+        TaskTransaction {
+            timers,
+            task,
+            job,
+            context,
+            gaps,
+            stored_record: record.clone(),
+            record,
+            touched: HashMap::new(),
+            saved_runs: Vec::new(),
+        }
+    }
+
     pub fn now(&self) -> Time {
         self.job.now
     }
@@ -240,7 +261,7 @@ impl TaskTransaction<'_> {
 
 impl TouchedInstance {
     /// Copies the stored state of an instance, or starts one for an instance that is new.
-    pub fn load(job: &JobTransaction<'_>, subject: &str) -> TouchedInstance {
+    pub fn load(job: &JobDraft<'_>, subject: &str) -> TouchedInstance {
         let state = match job.job_state().memory(subject) {
             Memory::Task(stored) => InstanceState::clone(stored),
             _ => InstanceState::new(job.now),

@@ -131,10 +131,13 @@ impl Timers {
         due
     }
 
+    pub fn earliest(&self) -> Option<Time> {
+        self.state.lock().queue.first().map(|(time, _)| *time)
+    }
+
     /// Sleeps until a timer may be due.
     pub async fn sleep_until_next(&self) {
-        let earliest = self.state.lock().queue.first().map(|(time, _)| *time);
-        let pause = match earliest {
+        let pause = match self.earliest() {
             Some(earliest) => (time::until(earliest) + Duration::from_millis(1)).min(LONGEST_SLEEP),
             None => LONGEST_SLEEP,
         };

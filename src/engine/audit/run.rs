@@ -136,7 +136,7 @@ async fn read_rows(job: &Job, context: &Context, clock: &RunClock) -> Result<Opt
 }
 
 /// Applies the job's rule, and puts the targets in the order in which they are to be probed.
-fn judge(job: &Job, inputs: Inputs, job_state: &JobState, coverage: Coverage, context: &Context) -> Outcome {
+pub(super) fn judge(job: &Job, inputs: Inputs, job_state: &JobState, coverage: Coverage, context: &Context) -> Outcome {
     let mut outcome = job.audit.judge(inputs, job_state, context);
     if coverage == Coverage::OnlyUnknown {
         job_state.keep_only_unknown(&mut outcome);
@@ -146,7 +146,7 @@ fn judge(job: &Job, inputs: Inputs, job_state: &JobState, coverage: Coverage, co
     outcome
 }
 
-fn sanitize(outcome: &mut Outcome, secrets: &Secrets) {
+pub(super) fn sanitize(outcome: &mut Outcome, secrets: &Secrets) {
     for judged in &mut outcome.judged {
         judged.finding.sanitize(secrets);
     }
@@ -169,7 +169,7 @@ pub fn node_absent(job: &Job, node: &str, config: &Config) -> Outcome {
     Outcome::blind(Finding::blind("node_absent", summary).with_details(Details::new().with("node", node)))
 }
 
-fn source_error(failure: &SourceFailure, context: &Context) -> Outcome {
+pub(super) fn source_error(failure: &SourceFailure, context: &Context) -> Outcome {
     let name = &context.job;
     let cause = failure.to_string();
     let summary = say!(
