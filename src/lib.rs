@@ -18,6 +18,7 @@ mod outbox;
 mod people;
 mod scheduler;
 mod server;
+mod simulation;
 mod sinks;
 mod sources;
 mod store;

@@ -13,6 +13,8 @@ pub type Done = Result<Exit, CliError>;
 pub enum CliError {
     #[error("the configuration has {}", output::count(.0.len(), "problem"))]
     Config(Problems),
+    #[error("the tests have {}", output::count(.0.len(), "problem"))]
+    Tests(Problems),
     #[error("{0}")]
     Usage(String),
     #[error("{0}")]
@@ -38,7 +40,7 @@ struct ErrorOutput {
 impl CliError {
     pub fn exit(&self) -> Exit {
         match self {
-            CliError::Config(_) | CliError::Usage(_) => Exit::Usage,
+            CliError::Config(_) | CliError::Tests(_) | CliError::Usage(_) => Exit::Usage,
             CliError::Unreachable(_) => Exit::Unknown,
             CliError::Refused(_) => Exit::Failed,
         }
@@ -46,7 +48,7 @@ impl CliError {
 
     /// Prints the error on standard error, after the configuration's problems if it has any.
     pub fn print(&self) {
-        if let CliError::Config(problems) = self {
+        if let CliError::Config(problems) | CliError::Tests(problems) = self {
             output::remark(problems);
         }
         output::warn(self);
@@ -55,7 +57,7 @@ impl CliError {
     /// Prints the error on standard output, for a script.
     pub fn print_json(&self) {
         let problems = match self {
-            CliError::Config(problems) => problems.clone(),
+            CliError::Config(problems) | CliError::Tests(problems) => problems.clone(),
             CliError::Usage(_) | CliError::Unreachable(_) | CliError::Refused(_) => Problems::default(),
         };
         output::json(&ErrorOutput { error: self.to_string(), problems });

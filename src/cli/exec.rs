@@ -82,7 +82,7 @@ impl Exec {
 
         let why_no_client = match Client::of_reporter(common) {
             Ok(client) => return self.run_attempts(common, &client).await,
-            Err(CliError::Config(problems)) => problems.to_string(),
+            Err(CliError::Config(problems) | CliError::Tests(problems)) => problems.to_string(),
             Err(CliError::Usage(why)) => why,
             Err(error @ (CliError::Unreachable(_) | CliError::Refused(_))) => return Err(error),
         };

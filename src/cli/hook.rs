@@ -71,7 +71,7 @@ enum HookError {
 impl From<CliError> for HookError {
     fn from(error: CliError) -> HookError {
         HookError::Config(match error {
-            CliError::Config(problems) => problems.to_string(),
+            CliError::Config(problems) | CliError::Tests(problems) => problems.to_string(),
             CliError::Usage(why) | CliError::Unreachable(why) | CliError::Refused(why) => why,
         })
     }

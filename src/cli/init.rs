@@ -23,6 +23,11 @@ const FILES: &[(&str, &str)] = &embedded![
     "jobs/purpose.toml",
     "jobs/staleness.toml",
     "jobs/stuck.toml",
+    "jobs/tests/content.toml",
+    "jobs/tests/expect.toml",
+    "jobs/tests/purpose.toml",
+    "jobs/tests/staleness.toml",
+    "jobs/tests/stuck.toml",
     "jobs/sample/cron_tasks.json",
     "jobs/sample/posts.json",
     "jobs/sample/receipts.jsonl",
@@ -67,9 +72,11 @@ impl Init {
             output::line(format_args!("kept  {} (it was already there)", path.display()));
         }
         let config = output::shell_word(&config);
+        let tests = output::shell_word(&self.path_of("jobs/tests").display().to_string());
         output::line(format_args!(
             "\nThe starter jobs audit sample data, and four of them raise an alert. To see them:\n\n  roundsman run --config {config}\n\n\
-             Then point the jobs at your own data, and try them with:\n\n  roundsman check --config {config}"
+             Then point the jobs at your own data, and try them with:\n\n  roundsman check --config {config}\n\n\
+             To test their rules on a simulated clock:\n\n  roundsman test --config {config} {tests}"
         ));
         Ok(Exit::Success)
     }

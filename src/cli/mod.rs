@@ -31,6 +31,7 @@ mod runs;
 mod status;
 mod store;
 mod summary;
+mod test;
 mod test_sink;
 mod token;
 mod validate;
@@ -67,6 +68,8 @@ enum Command {
     Validate(validate::Validate),
     /// Run audits now and print the findings; record and send nothing
     Check(check::Check),
+    /// Play test files against the jobs' rules on a simulated clock; read and send nothing
+    Test(test::Test),
     /// Run the daemon
     Run(run::Run),
     /// Send a marked sample to sinks, and print each answer
@@ -173,6 +176,7 @@ async fn dispatch(command: Command, common: &Common) -> Done {
         Command::Init(init) => init.run(common),
         Command::Validate(validate) => validate.run(common),
         Command::Check(check) => check.run(common).await,
+        Command::Test(test) => test.run(common),
         Command::Run(run) => run.run(common).await,
         Command::TestSink(test) => test.run(common).await,
         Command::Status => status::run(common).await,

@@ -85,10 +85,10 @@ pub(super) fn warn_of_unused_sinks(jobs: &[Parsed], places: &[(String, Place)], 
 
     for (name, place) in places {
         if config.sinks.get(name).is_some_and(|sink| sink.acts()) && !named.contains(name) {
-            let advice = "name it in a job's `also_sinks`";
-            config
-                .warnings
-                .add(place, format!("the sink `{name}` acts, and no job names it, so it never runs; {advice}"));
+            let warning = format!(
+                "the sink `{name}` acts, and no job names it, so it never runs; name it in a job's `also_sinks`"
+            );
+            config.warnings.add(place, warning);
         }
     }
 }

@@ -26,6 +26,7 @@ mod schema;
 mod secrets;
 mod summary;
 mod task;
+pub mod test_file;
 #[cfg(test)]
 pub mod tests;
 mod top;

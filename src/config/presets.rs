@@ -176,8 +176,8 @@ impl Presets {
         }
 
         if let Some(preset) = self.0.get(&name) {
-            if let Err(problem) = fill_job(job, kind, preset) {
-                problems.add(&preset_name.place, format!("the preset `{name}` {problem}"));
+            if let Err(problem) = fill_job(job, kind, &name, preset) {
+                problems.add(&preset_name.place, problem);
                 mark_source_as_failed(job, preset_name);
             }
         } else if name != "none" {
@@ -189,11 +189,11 @@ impl Presets {
     }
 }
 
-/// Lays a preset under a job of this kind. The error continues a sentence about the preset.
-fn fill_job(job: &mut Node, kind: &str, preset: &Node) -> Result<(), String> {
+/// Gives a job of this kind the keys of the preset `name`.
+fn fill_job(job: &mut Node, kind: &str, name: &str, preset: &Node) -> Result<(), String> {
     let kinds = kinds_served_by(preset);
     if !kinds.contains(&kind) {
-        return Err(format!("is for {} jobs", kinds.join(" and ")));
+        return Err(format!("the preset `{name}` is for {} jobs", kinds.join(" and ")));
     }
 
     let Some(keys_for_kind) = preset.get(kind) else {
@@ -210,10 +210,10 @@ fn fill_job(job: &mut Node, kind: &str, preset: &Node) -> Result<(), String> {
     let needs = preset.get("needs").map_or(&[][..], Node::items).iter().filter_map(Node::text);
     let missing: Vec<&str> = needs.filter(|choices| !choices.split(" or ").any(has_key)).collect();
     if missing.is_empty() {
-        Ok(())
-    } else {
-        Err(format!("needs `{}`", missing.join("` and `").replace(" or ", "` or `")))
+        return Ok(());
     }
+    let keys = format!("`{}`", missing.join("`, `")).replace(" or ", "` or `");
+    Err(format!("the preset `{name}` needs {keys}"))
 }
 
 /// Keeps a job whose preset is at fault from also being blamed for the source that the preset would have completed.

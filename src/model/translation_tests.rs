@@ -4,7 +4,7 @@ use super::*;
 
 /// The files whose sentences reach no alert and no page: they are for a terminal, an agent, a model or a program, or
 /// they are words that are searched for.
-const NOT_SHOWN: [&str; 27] = [
+const NOT_SHOWN: [&str; 30] = [
     "agents/claims/calls.rs",
     "agents/promises/due.rs",
     "agents/promises/time_words.rs",
@@ -17,6 +17,9 @@ const NOT_SHOWN: [&str; 27] = [
     "agents/transcripts/topic.rs",
     "api/",
     "cli/",
+    "simulation/",
+    "config/test_file.rs",
+    "engine/audit/given.rs",
     "config/load/recovery.rs",
     "config/saved.rs",
     "formats/error_body.rs",

@@ -13,3 +13,4 @@ mod worker;
 pub use ack_links::{LinkError, LinkSigner};
 pub use backoff::backoff;
 pub use dispatcher::Outbox;
+pub use plan::plan;

@@ -20,3 +20,4 @@ pub use daemon::{Order, serve};
 pub use health::Health;
 pub use once::once;
 pub use stall::Stall;
+pub use timetable::{DueRun, Timetable};

@@ -107,6 +107,10 @@ impl Timetable {
         };
     }
 
+    pub fn next_retry(&self) -> Option<Time> {
+        self.retries.values().copied().min()
+    }
+
     /// Removes and returns the retries that are due. A retry does not move its job's next slot.
     pub fn take_retries(&mut self, now: Time) -> Vec<DueRun> {
         let mut runs = Vec::new();

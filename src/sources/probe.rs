@@ -40,7 +40,7 @@ const DEFAULT_MAX_SIZE: ByteSize = ByteSize(16 << 20);
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(from = "Both<Reader, ProbeKeys>")]
 pub struct Probe {
-    reader: Reader,
+    pub(super) reader: Reader,
     keys: ProbeKeys,
 }
 
@@ -91,6 +91,10 @@ impl Request {
             RequestKind::Tcp(request) => Some(&request.server),
             RequestKind::Sql(_) | RequestKind::Path(_) | RequestKind::Command(_) | RequestKind::Constant => None,
         }
+    }
+
+    pub(super) fn url(&self) -> Option<&url::Url> {
+        if let RequestKind::Http(request) = &self.0 { Some(&request.url) } else { None }
     }
 
     /// Describes what was asked, for a finding's `details`.

@@ -48,6 +48,10 @@ pub enum Answer {
     Exit(Arc<CommandResult>),
     Tool(Arc<ToolReply>),
     File(Arc<FileFacts>),
+    /// A file that a test describes. What is known of it is in `result`.
+    GivenFile {
+        exists: bool,
+    },
     /// The number of rows. The rows themselves are in `result`.
     Rows(usize),
     /// A port took a connection. What is known of it is in `result`.
@@ -55,7 +59,7 @@ pub enum Answer {
 }
 
 impl ProbeResult {
-    fn new(result: Value, answer: Answer) -> ProbeResult {
+    pub(super) fn new(result: Value, answer: Answer) -> ProbeResult {
         ProbeResult { result, answer, elapsed_ms: 0, open_read: None }
     }
 
@@ -115,14 +119,19 @@ impl ProbeResult {
             Answer::Exit(command) => command.output.stdout.len() > MAX_LIGHT_BYTES,
             Answer::Tool(_) | Answer::File(_) => true,
             Answer::Rows(count) => *count > MAX_LIGHT_ROWS,
-            Answer::Connection => false,
+            Answer::Connection | Answer::GivenFile { .. } => false,
         }
     }
 
     fn may_quote(&self) -> bool {
         match &self.answer {
             Answer::File(file) => file.may_quote,
-            Answer::Page(_) | Answer::Exit(_) | Answer::Tool(_) | Answer::Rows(_) | Answer::Connection => true,
+            Answer::Page(_)
+            | Answer::Exit(_)
+            | Answer::Tool(_)
+            | Answer::Rows(_)
+            | Answer::Connection
+            | Answer::GivenFile { .. } => true,
         }
     }
 
@@ -166,7 +175,7 @@ impl ProbeResult {
                 }
             }
             Answer::File(file) => hasher.update(file.version()),
-            Answer::Rows(_) => hasher.update(self.result.to_string()),
+            Answer::Rows(_) | Answer::GivenFile { .. } => hasher.update(self.result.to_string()),
             // A name may lead to another of its addresses each time, which is no change.
             Answer::Connection => hasher.update(self.field("cert_expires_at").to_string()),
         }
@@ -174,7 +183,11 @@ impl ProbeResult {
     }
 
     pub fn is_missing_file(&self) -> bool {
-        matches!(&self.answer, Answer::File(file) if !file.exists())
+        match &self.answer {
+            Answer::File(file) => !file.exists(),
+            Answer::GivenFile { exists } => !exists,
+            _ => false,
+        }
     }
 
     /// Returns the tool's reply, if it is an error.
@@ -192,6 +205,7 @@ impl ProbeResult {
             Answer::Exit(command) => details.with("exit_code", command.output.exit_code),
             Answer::Tool(reply) => details.with("is_error", reply.is_error),
             Answer::File(file) => details.with("exists", file.exists()),
+            Answer::GivenFile { exists } => details.with("exists", exists),
             Answer::Rows(count) => details.with("rows", count),
             Answer::Connection => details.with_some("cert_expires_at", self.field("cert_expires_at").as_str()),
         }
@@ -207,7 +221,7 @@ impl ProbeResult {
                 excerpt(&String::from_utf8_lossy(printed), max_length)
             }
             Answer::Tool(reply) => excerpt(&reply.text, max_length),
-            Answer::File(_) | Answer::Rows(_) | Answer::Connection => return None,
+            Answer::File(_) | Answer::Rows(_) | Answer::Connection | Answer::GivenFile { .. } => return None,
         };
         if text.is_empty() { None } else { Some(text) }
     }
@@ -227,7 +241,7 @@ impl ProbeResult {
                 let body_field = if reply.json().is_some() { "json" } else { "text" };
                 self.add_samples(facts, &[body_field, "tools"])
             }
-            Answer::File(_) => self.add_samples(facts, &["size", "modified"]),
+            Answer::File(_) | Answer::GivenFile { .. } => self.add_samples(facts, &["size", "modified"]),
             // The sample takes the place of the count, which has the same key.
             Answer::Rows(_) => self.add_samples(elapsed, &["rows"]),
             Answer::Connection if self.field("cert_valid").is_undefined() => self.add_samples(facts, &["address"]),

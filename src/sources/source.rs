@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     expr::{
-        Expr, Record, column,
+        Expr, Record, Scope, column,
         value::{as_text, is_given, quote},
     },
     formats::{Rows, feed},
@@ -140,6 +140,12 @@ impl Source {
         matches!(*self.reader, Reader::Inline(_))
     }
 
+    /// Returns the items, if they are written in the configuration.
+    pub fn inline_items(&self, scope: &Scope) -> Option<Result<Rows, ReadError>> {
+        let Reader::Inline(reader) = &*self.reader else { return None };
+        Some(self.pick(reader.list(), scope))
+    }
+
     pub fn timeout(&self) -> Span {
         self.keys.timeout.unwrap_or(DEFAULT_TIMEOUT)
     }
@@ -227,9 +233,14 @@ impl Source {
             Reader::Tcp(_) => return Err(ReadError::TcpNotListable),
         };
 
-        let Some(picker) = picker else { return Ok(listed) };
+        self.pick(listed, &context.scope)
+    }
+
+    /// Applies the `rows` expression to the rows of a reader that has no `result` of its own.
+    fn pick(&self, listed: Rows, scope: &Scope) -> Result<Rows, ReadError> {
+        let Some(picker) = &self.keys.rows else { return Ok(listed) };
         let result = Record::of([("rows", listed.items.into())]);
-        let picked = Rows::picked(picker, &context.scope, result)?;
+        let picked = Rows::picked(picker, scope, result)?;
         Ok(Rows { items: picked.items, tabular: false, folders: picked.folders, ..listed })
     }
 }

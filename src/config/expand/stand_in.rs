@@ -12,6 +12,8 @@ const WEB_URL: &str = "https://stand-in.invalid";
 const DATABASE_URL: &str = "postgres://stand-in.invalid/stand-in";
 const MAIL_ADDRESS: &str = "stand-in@stand-in.invalid";
 const PORT: &str = "1";
+/// This is "stand-in" in the form that Standard Webhooks asks for, which every other way of signing takes too.
+const SIGNING_SECRET: &str = "whsec_c3RhbmQtaW4tc3RhbmQtaW4tc3RhbmQtaW4=";
 
 /// Returns a value that has the form that the setting takes. `before` is the text in front of the `${…}`, and `name` is
 /// what stands between its braces.
@@ -24,6 +26,7 @@ pub(super) fn stand_in(setting: Setting<'_>, before: &str, name: &str) -> String
     let value = match setting.key {
         _ if !before.is_empty() => None,
         "url" if setting.kind == "sql" => Some(DATABASE_URL),
+        "secret" => Some(SIGNING_SECRET),
         "store" => Some(DATABASE_URL),
         "url" | "heartbeat_url" | "public_url" | "base_url" => Some(WEB_URL),
         "from" | "to" | "email" => Some(MAIL_ADDRESS),

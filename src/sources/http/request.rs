@@ -37,7 +37,7 @@ impl Purpose {
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct HttpRequest {
     pub(in crate::sources) purpose: Purpose,
-    pub(super) url: Url,
+    pub(in crate::sources) url: Url,
     pub(super) chosen_by: ChosenBy,
     /// The values of the reader's `headers`, in their order.
     pub(super) header_values: Box<[String]>,

@@ -51,7 +51,7 @@ impl Opening {
 }
 
 /// What the server said, as it wrote it.
-pub(super) enum Said {
+pub(in crate::sources) enum Said {
     Tools(Vec<Value>),
     /// A server that refuses to list its tools may still answer a call.
     Result {

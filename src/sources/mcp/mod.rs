@@ -11,5 +11,6 @@ mod reader;
 mod reply;
 mod stdio;
 
+pub(super) use conversation::Said;
 pub use reader::{McpReader, McpRequest};
 pub use reply::ToolReply;

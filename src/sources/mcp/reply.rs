@@ -20,7 +20,7 @@ pub struct ToolReply {
 }
 
 impl ToolReply {
-    pub(super) fn of(said: Said) -> ToolReply {
+    pub(in crate::sources) fn of(said: Said) -> ToolReply {
         match said {
             Said::Tools(tools) => {
                 let names = names_of(&tools);

@@ -52,10 +52,12 @@ enum Engine<'a> {
 }
 
 impl SqlReader {
-    fn engine(&self) -> Result<Engine<'_>, SqlError> {
+    fn engine<'a>(&'a self) -> Result<Engine<'a>, SqlError> {
         let url = self.url.expose().trim();
         let server = Server { url, ca_file: self.ca_file.as_ref() };
-        match url.split_once(':') {
+        // SQLAlchemy's URLs name a driver too, as in `postgresql+psycopg2:`.
+        let without_driver = |scheme: &'a str| scheme.split_once('+').map_or(scheme, |(database, _)| database);
+        match url.split_once(':').map(|(scheme, rest)| (without_driver(scheme), rest)) {
             Some(("sqlite", rest)) => Ok(Engine::Sqlite { path: sqlite_path(rest) }),
             Some(("postgres" | "postgresql", _)) => Ok(Engine::Postgres(server)),
             Some(("mysql" | "mariadb", _)) => Ok(Engine::MySql(server)),
