@@ -39,9 +39,9 @@ fn every_example_loads() {
     let variable = Regex::new(r"\$\{([A-Z_]+)\}").unwrap();
     let all: Vec<String> = pages().iter().flat_map(examples).collect();
     assert!(all.len() > 15);
-    for example in all {
+    for example in all.iter().filter(|example| !example.starts_with("[[tests]]")) {
         let mut site = Site::new("");
-        for name in variable.captures_iter(&example).map(|found| found[1].to_owned()) {
+        for name in variable.captures_iter(example).map(|found| found[1].to_owned()) {
             let value = match name.rsplit('_').next() {
                 Some("URL") => "https://example.com/hook",
                 Some("TOKEN") => &format!("{name}-for-the-docs"),
@@ -55,6 +55,14 @@ fn every_example_loads() {
         let ran = site.run(&["validate"]);
         assert_eq!(ran.code, 0, "{example}\n{}", ran.stderr);
     }
+}
+
+#[test]
+fn the_example_of_a_test_passes() {
+    let job = "[jobs.cron]\nkind = 'staleness'\nsource = { kind = 'file', path = 'tasks.json' }";
+    let site = Site::new(&format!("[sinks.oncall]\nkind = 'feishu'\nurl = '${{FEISHU_URL}}'\n{job}"));
+    site.write("test.toml", example("docs/testing.md", "[[tests]]"));
+    site.run(&["test", "test.toml"]).exits(0);
 }
 
 #[test]

@@ -1,6 +1,9 @@
 //! Many jobs, large sources, and the pages over them.
 
-use std::time::{Duration, Instant};
+use std::{
+    io::Write,
+    time::{Duration, Instant},
+};
 
 use crate::{
     measure::{REPEATS, cost, percentile},
@@ -85,6 +88,39 @@ pub fn rows() {
         println!("  {rows} rows, run --once into a new store: {}", cost(&site, &["run", "--once"], 1, forget));
         println!("  {rows} rows, run --once again: {}", cost(&site, &["run", "--once"], 1, || {}));
     }
+}
+
+pub fn sitemap() {
+    let entry = |n| {
+        format!(
+            "<url><loc>https://blog.example.com/posts/2027/a-title-of-the-usual-length-{n}/</loc>\
+             <lastmod>2024-01-05T08:00:00+08:00</lastmod><changefreq>weekly</changefreq><priority>0.5</priority></url>\n"
+        )
+    };
+    let xml = format!("<?xml version='1.0'?><urlset>{}</urlset>", (0..50_000).map(entry).collect::<String>());
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+    encoder.write_all(xml.as_bytes()).unwrap();
+
+    for (name, body) in [("plain", xml.into_bytes()), ("gzipped", encoder.finish().unwrap())] {
+        let body = axum::body::Bytes::from(body);
+        let server = Server::new(move |_| Reply::new(200, body.clone()));
+        let source = format!("{{ kind = 'http', url = '{}', format = 'feed' }}", server.url("/sitemap"));
+        let site =
+            Site::new(&format!("[jobs.posts]\nkind = 'expect'\nsource = {source}\nexpect = 'item.published_at < now'"));
+        println!("  50,000 URLs, {name}, each judged: {}", cost(&site, &["check", "--json"], 0, || {}));
+    }
+}
+
+pub fn simulated_week() {
+    let site = Site::new(&format!("{LOG_SINK}{}", TASKS_JOB.replace("'1s'", "'1m'")));
+    site.write(
+        "week.toml",
+        "[[tests]]\nname = 'a week'\njob = 'cron'
+        [[tests.steps]]\nat = '2027-01-04 00:00'
+        items = [{ id = 'late', last_success = '2027-01-04 00:00' }, { id = 'monthly', interval = '30d', last_success = '2027-01-04 00:00' }]
+        [[tests.steps]]\nafter = '7d'\nalerts = [{ event = 'opened' }, { event = 'reminder', times = 6 }]",
+    );
+    println!("  a week of a job that runs every minute: {}", cost(&site, &["test", "week.toml"], 0, || {}));
 }
 
 pub fn pages() {

@@ -23,6 +23,8 @@ const GROUPS: &[(&str, fn())] = &[
     ("storm", audits::storm),
     ("outbox", outbox::backlog),
     ("rows", audits::rows),
+    ("sitemap", audits::sitemap),
+    ("test", audits::simulated_week),
     ("pages", audits::pages),
     ("status", audits::status),
     ("pings", tasks::pings),

@@ -75,7 +75,7 @@ impl Reply {
 }
 
 pub struct Server {
-    pub(super) address: SocketAddr,
+    pub address: SocketAddr,
     router: axum::Router,
     requests: Arc<Mutex<Vec<Request>>>,
     task: Mutex<Option<JoinHandle<()>>>,

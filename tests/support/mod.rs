@@ -11,6 +11,7 @@ pub mod mcp_sdk;
 pub mod openclaw;
 pub mod pages;
 pub mod receiver;
+pub mod scheduler;
 pub mod scripted_model;
 pub mod servers;
 pub mod site;
@@ -55,14 +56,19 @@ impl<F: FnMut()> Drop for OnDrop<F> {
 
 /// Waits for an event, and never just sleeps and hopes.
 #[track_caller]
-pub fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+pub fn wait_for<T>(what: &str, look: impl FnMut() -> Option<T>) -> T {
+    wait_up_to(PATIENCE, Duration::from_millis(25), what, look)
+}
+
+#[track_caller]
+pub fn wait_up_to<T>(patience: Duration, pause: Duration, what: &str, mut look: impl FnMut() -> Option<T>) -> T {
     let began = Instant::now();
     loop {
         if let Some(found) = look() {
             return found;
         }
-        assert!(began.elapsed() < PATIENCE, "gave up waiting for {what}");
-        std::thread::sleep(Duration::from_millis(25));
+        assert!(began.elapsed() < patience, "gave up waiting for {what}");
+        std::thread::sleep(pause);
     }
 }
 

@@ -122,6 +122,11 @@ impl Database {
     }
 
     pub fn postgres() -> Database {
+        Database::postgres_with("")
+    }
+
+    /// `settings` are lines of postgresql.conf. In them, ADDRESS stands for the server's own address.
+    pub fn postgres_with(settings: &str) -> Database {
         let address = own_address();
         let dir = Database::folder(address);
         let program = |name: &str| {
@@ -139,6 +144,8 @@ impl Database {
         ]))
         .exits(0);
         fs::write(dir.path().join("data/pg_hba.conf"), "host all all 127.0.0.0/8 trust\n").unwrap();
+        fs::write(dir.path().join("data/postgresql.auto.conf"), settings.replace("ADDRESS", &address.to_string()))
+            .unwrap();
         let mut server = program("postgres");
         server.args([
             "-h",
