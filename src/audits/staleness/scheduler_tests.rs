@@ -66,6 +66,22 @@ fn a_column_named_like_the_field_adds_no_scheduler() {
     assert_eq!(job.reasons("2027-01-05 04:00", rows), ["a stale"]);
 }
 
+/// The days are those that Airflow 3.3's own timetable gives.
+#[test]
+fn the_kubernetes_dialect_reads_steps_in_day_fields_as_kubernetes_and_airflow_do() {
+    for (cron, next_day) in
+        [("0 0 */2 * 1", "11-29"), ("0 0 * * 1/2", "11-30"), ("0 0 1 * */2", "11-28"), ("0 0 ? * 1", "11-30")]
+    {
+        let row = json!([{ "id": "a", "cron": cron, "last_success": "2026-11-27 00:01" }]).to_string();
+        let outcome = Fixture::new("kind = 'staleness'\ncron_dialect = 'kubernetes'").run("2026-11-27 01:00", &row);
+        assert_eq!(
+            outcome.judged[0].finding.details.to_map()["expected_at"],
+            format!("2026-{next_day}T00:00:00Z"),
+            "{cron}"
+        );
+    }
+}
+
 #[test]
 fn a_kept_task_is_judged_until_keep_ends_or_it_is_dismissed() {
     let row = r#"[{"id": "a", "interval": "1h", "last_success": "2027-01-05 01:00"}]"#;

@@ -19,6 +19,8 @@ pub enum CronDialect {
     Spring,
     /// Celery: both day fields must match.
     Celery,
+    /// Kubernetes and Airflow: `*/2` restricts a day field, and a step such as `1/2` ends on Saturday.
+    Kubernetes,
     /// The JavaScript library that OpenClaw uses: optional seconds first, and 1 is Monday.
     Croner,
     /// A systemd timer's `OnCalendar`, as `systemctl show` prints it.
@@ -31,7 +33,11 @@ impl CronDialect {
     pub(super) fn without_seconds(self) -> CronDialect {
         match self {
             CronDialect::Quartz | CronDialect::Spring => CronDialect::Crontab,
-            CronDialect::Crontab | CronDialect::Celery | CronDialect::Croner | CronDialect::Systemd => self,
+            CronDialect::Crontab
+            | CronDialect::Celery
+            | CronDialect::Kubernetes
+            | CronDialect::Croner
+            | CronDialect::Systemd => self,
         }
     }
 
@@ -41,6 +47,7 @@ impl CronDialect {
             // Vixie cron looks only at the first character, so `*/2` counts as a wildcard too.
             CronDialect::Crontab => day.starts_with('*') || weekday.starts_with('*'),
             CronDialect::Quartz | CronDialect::Spring | CronDialect::Celery | CronDialect::Systemd => true,
+            CronDialect::Kubernetes => [day, weekday].iter().any(|field| matches!(*field, "*" | "?" | "*/1")),
             CronDialect::Croner => false,
         }
     }
@@ -49,7 +56,11 @@ impl CronDialect {
     pub(super) fn makes_up_skipped_times(self) -> bool {
         match self {
             CronDialect::Crontab | CronDialect::Celery => true,
-            CronDialect::Quartz | CronDialect::Spring | CronDialect::Croner | CronDialect::Systemd => false,
+            CronDialect::Quartz
+            | CronDialect::Spring
+            | CronDialect::Kubernetes
+            | CronDialect::Croner
+            | CronDialect::Systemd => false,
         }
     }
 }

@@ -154,10 +154,20 @@ fn rewrite_weekday(field: &str, dialect: CronDialect) -> String {
         CronDialect::Quartz => QUARTZ_WEEKDAYS.unwrap_ranges(field),
         // Spring's week starts on Monday, and so do its steps.
         CronDialect::Spring => WEEKDAYS.unwrap_ranges(&field.replace("*/", "1-7/")),
+        CronDialect::Kubernetes => {
+            let entries: Vec<String> = field.split(',').map(end_step_on_saturday).collect();
+            WEEKDAYS.unwrap_ranges(&entries.join(","))
+        }
         CronDialect::Crontab | CronDialect::Celery | CronDialect::Croner | CronDialect::Systemd => {
             WEEKDAYS.unwrap_ranges(field)
         }
     }
+}
+
+/// Rewrites `1/2` as `1-6/2`. croner would step on to 7, which is Sunday again.
+fn end_step_on_saturday(entry: &str) -> String {
+    let open_step = entry.split_once('/').and_then(|(start, step)| Some((WEEKDAYS.value_of(start)?, step)));
+    open_step.map_or_else(|| entry.to_owned(), |(start, step)| format!("{start}-6/{step}"))
 }
 
 /// The values of a field, which start over after `length` of them.
