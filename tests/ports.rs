@@ -63,6 +63,23 @@ fn a_certificate_gives_its_expiry_whether_or_not_it_is_valid() {
 }
 
 #[test]
+#[ignore = "needs openssl"]
+fn a_server_that_wants_a_client_certificate_still_gives_its_own() {
+    let site = Site::new("");
+    let address = own_address();
+    servers::write_certificates(&site.path(""), address);
+    // Without -www, the server would end with its input.
+    let mut command = scheduler::isolated("openssl", &site.path(""));
+    command.args(["s_server", "-www", "-tls1_2", "-Verify", "1", "-cert", "cert.pem", "-key", "key.pem", "-accept"]);
+    let _server = scheduler::serve(command.arg(format!("{address}:18443")));
+    wait_until("the server", || std::net::TcpStream::connect((address, 18_443)).is_ok());
+
+    let probe = format!("kind = 'tcp', host = '{address}', port = 18443, tls = true, ca_file = 'ca.pem'");
+    site.configure(&job("mutual", &probe, "result.cert_valid"));
+    assert_eq!(site.reasons(&[]), ["mutual confirmed"]);
+}
+
+#[test]
 fn a_closed_or_silent_port_is_no_answer() {
     let address = own_address();
     let _silent = TcpListener::bind((address, 18_001)).unwrap();

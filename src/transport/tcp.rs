@@ -33,6 +33,8 @@ pub enum ConnectError {
     Connect(io::Error),
     #[error("the TLS handshake failed: {0}")]
     Handshake(String),
+    #[error("this port does not speak TLS")]
+    NoTls,
     #[error("the server's certificate cannot be read")]
     UnreadableCertificate,
 }
@@ -97,17 +99,25 @@ pub async fn certificate_of(
     };
 
     // A configuration for each connection has no session to resume, which would skip the certificate.
-    let verifier = Arc::new(LenientVerifier { strict: strict_verifier(ca_file)?, problem: Mutex::default() });
+    let verifier = Arc::new(LenientVerifier { strict: strict_verifier(ca_file)?, seen: Mutex::default() });
     let config = trust::client_config(verifier.clone()).map_err(ConnectError::handshake)?;
-    let mut stream =
-        TlsConnector::from(Arc::new(config)).connect(name, stream).await.map_err(ConnectError::handshake)?;
+    let handshake = TlsConnector::from(Arc::new(config)).connect(name, stream).await;
+    let Seen { problem, proven } = std::mem::take(&mut *verifier.seen.lock());
 
-    let own = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-    let problem = verifier.problem.lock().take();
-    let certificate = own.and_then(|own| describe(own, problem));
-    // Some servers log an error for a client that leaves without a goodbye. The answer does not depend on it.
-    let _ = stream.shutdown().await;
-    certificate.ok_or(ConnectError::UnreadableCertificate)
+    match handshake {
+        // Some servers log an error for a client that leaves without a goodbye. The answer does not depend on it.
+        Ok(mut stream) => drop(stream.shutdown().await),
+        // A server that wants the client's certificate ends the handshake only after it has shown its own.
+        Err(_) if proven.is_some() => {}
+        Err(error) if is_not_tls(&error) => return Err(ConnectError::NoTls),
+        Err(error) => return Err(ConnectError::handshake(error)),
+    }
+    proven.and_then(|own| describe(&own, problem)).ok_or(ConnectError::UnreadableCertificate)
+}
+
+fn is_not_tls(error: &io::Error) -> bool {
+    let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
+    matches!(cause, Some(rustls::Error::InvalidMessage(rustls::InvalidMessage::InvalidContentType)))
 }
 
 fn describe(der: &CertificateDer<'_>, problem: Option<String>) -> Option<Certificate> {
@@ -143,7 +153,20 @@ fn strict_verifier(ca_file: Option<&CaFile>) -> Result<Arc<dyn ServerCertVerifie
 #[derive(Debug)]
 struct LenientVerifier {
     strict: Arc<dyn ServerCertVerifier>,
-    problem: Mutex<Option<String>>,
+    seen: Mutex<Seen>,
+}
+
+#[derive(Debug, Default)]
+struct Seen {
+    problem: Option<String>,
+    /// The server's own certificate, once the server has signed with its key.
+    proven: Option<CertificateDer<'static>>,
+}
+
+impl LenientVerifier {
+    fn note_proof(&self, certificate: &CertificateDer<'_>) {
+        self.seen.lock().proven = Some(certificate.clone().into_owned());
+    }
 }
 
 impl ServerCertVerifier for LenientVerifier {
@@ -156,7 +179,7 @@ impl ServerCertVerifier for LenientVerifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
         let refusal = self.strict.verify_server_cert(own, intermediates, name, ocsp_response, now).err();
-        *self.problem.lock() = refusal.map(|error| explain_certificate_error(error.to_string()));
+        self.seen.lock().problem = refusal.map(|error| explain_certificate_error(error.to_string()));
         Ok(ServerCertVerified::assertion())
     }
 
@@ -166,7 +189,7 @@ impl ServerCertVerifier for LenientVerifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.strict.verify_tls12_signature(message, certificate, signature)
+        self.strict.verify_tls12_signature(message, certificate, signature).inspect(|_| self.note_proof(certificate))
     }
 
     fn verify_tls13_signature(
@@ -175,7 +198,7 @@ impl ServerCertVerifier for LenientVerifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.strict.verify_tls13_signature(message, certificate, signature)
+        self.strict.verify_tls13_signature(message, certificate, signature).inspect(|_| self.note_proof(certificate))
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
