@@ -112,7 +112,14 @@ fn a_test_that_could_pass_by_mistake_is_refused() {
     }
 
     let health = "[[tests]]\nname = 'a'\njob = 'gateway'\n[[tests.steps]]\nat = '2027-01-05 12:00'\nalerts = []\n";
-    assert!(play(&site, health).exits(1).stdout.contains("`results` has no answer"));
-    let misspelt = play(&site, &format!("{health}results.gateway = {{ stauts = 500 }}")).exits(1);
-    assert!(misspelt.stdout.contains("unknown key `stauts`; did you mean `status`?"));
+    for (keys, problem) in [
+        ("", "`results` has no answer"),
+        ("results.gateway = { stauts = 500 }", "unknown key `stauts`; did you mean `status`?"),
+        ("results = { '*' = {}, gatway = { status = 500 } }", "`results` names `gatway`"),
+        ("results.gateway = {}\nfindings.gatway = 'none'", "`findings` names `gatway`"),
+        ("results.gateway = {}\nack = true", "`ack` finds no open incident"),
+    ] {
+        let stdout = play(&site, &format!("{health}{keys}")).exits(2).stdout;
+        assert!(stdout.contains(problem), "{problem}: {stdout}");
+    }
 }

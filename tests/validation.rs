@@ -34,7 +34,7 @@ fn a_misspelt_result_field_and_an_unused_acting_sink_are_warned_of() {
 fn without_secrets_every_other_mistake_is_still_found() {
     let config = "heartbeat_url = '${BEAT}'
         [server]
-        listen = '0.0.0.0:${PORT}'
+        listen = '${LISTEN}'
         admin_token = '${file:admin}'
         report_token = '${file:report}'
         [people.on-call]
@@ -46,7 +46,7 @@ fn without_secrets_every_other_mistake_is_still_found() {
         secret = '${CHAT_SECRET}'
         [sinks.hook]
         kind = 'webhook'
-        url = 'https://${HOOK_HOST}:${HOOK_PORT}/${HOOK_PATH}'
+        url = 'https://${H}:${P}/${HOOK_PATH}'
         secret = '${HOOK_SECRET}'
         [sinks.mail]
         kind = 'email'
@@ -54,8 +54,12 @@ fn without_secrets_every_other_mistake_is_still_found() {
         port = '${SMTP_PORT}'
         username = '${SMTP_USER}'
         password = '${SMTP_PASSWORD}'
-        from = '${FROM}'
+        from = 'Audit <${FROM}>'
         to = ['${TO}']
+        [tasks.first]
+        uuid = '${FIRST_UUID}'
+        [tasks.second]
+        uuid = '${SECOND_UUID}'
         [jobs.dags]
         kind = 'staleness'
         preset = 'airflow'
@@ -109,9 +113,13 @@ fn a_printed_preset_loads_as_the_users_own_and_can_be_changed_key_by_key() {
         [jobs.hung]\nkind = 'stuck'\npreset = 'Kubernetes'",
     );
     let job = |name: &str, status: Value| json!({ "metadata": { "namespace": "ops", "name": name }, "status": status });
-    let jobs = [job("migrate", json!({ "active": 1, "startTime": minutes_ago(61) })), job("done", json!({}))];
+    let jobs = [
+        job("migrate", json!({ "active": 1, "startTime": minutes_ago(61) })),
+        job("refused", json!({ "startTime": minutes_ago(5) })),
+        job("done", json!({ "startTime": minutes_ago(99), "conditions": [{ "type": "Complete" }] })),
+    ];
     site.write("jobs.json", json!({ "items": jobs }).to_string());
-    assert_eq!(site.reasons(&[]), ["ops/migrate overrun"]);
+    assert_eq!(site.reasons(&[]), ["ops/migrate overrun", "ops/refused moving"]);
 }
 
 #[test]

@@ -31,9 +31,11 @@ impl Test {
 
         let mut reports = Vec::new();
         let mut failed = 0;
+        let mut has_mistake = false;
         for test in &tests {
             let failure = play(test, &config);
             failed += usize::from(failure.is_some());
+            has_mistake |= failure.as_ref().is_some_and(|failure| failure.error.is_some());
             if common.json {
                 reports.push(json!({ "name": test.name, "file": test.file, "failure": failure }));
             } else {
@@ -47,7 +49,11 @@ impl Test {
         } else {
             output::line(format_args!("{passed} passed, {failed} failed"));
         }
-        Ok(if failed == 0 { Exit::Success } else { Exit::Failed })
+        Ok(match failed {
+            0 => Exit::Success,
+            _ if has_mistake => Exit::Usage,
+            _ => Exit::Failed,
+        })
     }
 
     fn read(&self, config: &Config) -> Result<Vec<test_file::Test>, CliError> {

@@ -126,7 +126,7 @@ impl<'a> Expander<'a> {
                 Err(ExpandError::Unset { .. } | ExpandError::Unreadable { .. }) if self.uses_stand_ins => {
                     Replacement::Supplied(Supplied {
                         name: inside.to_owned(),
-                        value: stand_in(setting, &expanded, inside),
+                        value: stand_in(setting, &expanded, inside, after),
                     })
                 }
                 found => found?,

@@ -14,7 +14,7 @@ use super::{de, files::FileReader, links::no_such_sink, loaded::Config, node::No
 use crate::{
     expr::Value,
     model::{
-        Event, JobId, Level, Time, Verdict,
+        Event, JobId, JobKind, Level, Time, Verdict,
         setting::{ValidationErrors, text_setting},
         text::suggest,
     },
@@ -296,6 +296,10 @@ impl StepReader<'_> {
         };
 
         errors.add_if(keys.report.is_some(), "report", "`report` is for a task; a job takes `items` or `results`");
+        let reads_logs = job.audit.job_kind() == JobKind::Stuck;
+        errors.add_if(!keys.logs.is_empty() && !reads_logs, "logs", "`logs` is for a stuck job");
+        let probes = matches!(job.audit.job_kind(), JobKind::Content | JobKind::Expect);
+        errors.add_if(!keys.results.is_empty() && !probes, "results", "`results` is for a job that has a probe");
         let gives_source = keys.items.is_some() || keys.source_error.is_some();
         let is_first = self.earlier.iter().all(|step| step.job != *name);
         let problem = match &job.listing.source {

@@ -1,6 +1,9 @@
 //! The engine without its store and its clock: jobs' states in memory, and their alerts as values.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use parking_lot::Mutex;
 
@@ -37,6 +40,8 @@ struct JobInMemory {
     last_tally: Tally,
     /// The findings of the last run that were no pass.
     last_troubles: Vec<Finding>,
+    /// Every subject that a run has listed, even if only to leave it out.
+    listed: HashSet<String>,
 }
 
 /// An alert, with the sinks that it is queued for.
@@ -86,6 +91,11 @@ impl MemoryEngine {
         let tally = outcome.tally();
         if let Some(in_memory) = self.state.lock().jobs.get_mut(&profile.name) {
             in_memory.last_tally = tally;
+            for subject in outcome.findings().filter_map(|finding| finding.subject.as_ref()).chain(&outcome.excluded) {
+                if !in_memory.listed.contains(subject) {
+                    in_memory.listed.insert(subject.clone());
+                }
+            }
             in_memory.last_troubles =
                 outcome.findings().filter(|found| found.verdict != Verdict::Pass).cloned().collect();
         }
@@ -101,6 +111,11 @@ impl MemoryEngine {
         let finding =
             state.jobs.get(job)?.last_troubles.iter().find(|finding| finding.subject.as_deref() == subject)?;
         Some(finding.summary.clone())
+    }
+
+    /// Tells whether any run of the job has listed this subject.
+    pub fn has_listed(&self, job: &str, subject: &str) -> bool {
+        self.state.lock().jobs.get(job).is_some_and(|in_memory| in_memory.listed.contains(subject))
     }
 
     pub fn add_silence(&self, silence: Silence) {

@@ -79,6 +79,8 @@ pub enum FeedError {
     DeclaresEntities,
     #[error("not a usable feed: {0}")]
     Unparsable(feed_rs::parser::ParseFeedError),
+    #[error("post {number} has neither a link nor an id")]
+    Nameless { number: usize },
     #[error("the gzip data is damaged: {0}")]
     Gzip(std::io::Error),
     #[error("after decompression, it is larger than `max_size` ({max_size})")]

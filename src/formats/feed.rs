@@ -103,8 +103,12 @@ fn parse_entries(bytes: &[u8], base: Option<&Url>) -> Result<Rows, FormatError> 
     let feed = parser.parse(bytes).map_err(FeedError::Unparsable)?;
 
     let mut rows = Rows::empty_table();
-    for entry in &feed.entries {
+    for (entry, number) in feed.entries.iter().zip(1..) {
         let url = page_of(entry).map(|link| absolute(link, base));
+        if url.is_none() && entry.id.is_empty() {
+            rows.add_flaw(FeedError::Nameless { number }.to_string());
+            continue;
+        }
         let title = entry.title.as_ref().map(|title| title.content.as_str());
         let published_at = entry.published.or(entry.updated).map(stamp);
         rows.push(post(Some(&entry.id), url.as_deref(), title, published_at.as_deref()))?;

@@ -11,11 +11,11 @@ use super::outbox::Outbox;
 use crate::{
     config::{
         Config,
-        test_file::{ReportKind, Step, StepKeys},
+        test_file::{ExpectedFinding, ReportKind, Step, StepKeys},
     },
     engine::{
         ActionError, MemoryEngine,
-        audit::{Evidence, MissingAnswer},
+        audit::{ANY_SUBJECT, Evidence, MissingAnswer},
     },
     incidents::{Note, Silence},
     model::{JobId, Labels, Time},
@@ -35,6 +35,10 @@ pub(super) enum PlayError {
     MissingAnswer(#[from] MissingAnswer),
     #[error(transparent)]
     ReportRefused(#[from] ActionError),
+    #[error("`{key}` names `{subject}`, and the job has never had such a subject")]
+    UnknownSubject { key: &'static str, subject: String },
+    #[error("`ack` finds no open incident")]
+    NothingToAck,
     #[error("over a million runs lie between this step and the one before; check its `at`")]
     TooLong,
 }
@@ -87,11 +91,15 @@ impl World {
             None => self.change_evidence(step).then_some(&step.job),
         };
         self.do_what_is_due(job_to_run)?;
+        self.check_subjects(step)?;
 
         if step.keys.ack
             && let Some(profile) = self.config.profile(&step.job)
         {
             let mut draft = self.engine.begin(&step.job, self.now);
+            if !draft.job_state().has_open_incidents() {
+                return Err(PlayError::NothingToAck);
+            }
             draft.apply(profile, 0, |job_state, context| {
                 Some(job_state.ack(|_| true, &Note::default(), context).changes)
             });
@@ -99,6 +107,22 @@ impl World {
             self.outbox.deliver(&self.engine, &self.config, self.now);
         }
         Ok(())
+    }
+
+    /// Refuses a misspelt subject where it would go unnoticed: an answer that is never used, or a finding that is
+    /// expected to be absent.
+    fn check_subjects(&self, step: &Step) -> Result<(), PlayError> {
+        let answered = step.keys.results.keys().filter(|subject| *subject != ANY_SUBJECT);
+        let absent = step.keys.findings.iter().filter(|(_, finding)| **finding == ExpectedFinding::Absent);
+        let mut named =
+            answered.map(|subject| ("results", subject)).chain(absent.map(|(subject, _)| ("findings", subject)));
+
+        let is_job = self.evidence.contains_key(&step.job);
+        let is_known = |subject: &str| *subject == *step.job || self.engine.has_listed(&step.job, subject);
+        match named.find(|(_, subject)| is_job && !is_known(subject)) {
+            Some((key, subject)) => Err(PlayError::UnknownSubject { key, subject: subject.clone() }),
+            None => Ok(()),
+        }
     }
 
     /// Does everything that comes due before `end`.

@@ -45,7 +45,7 @@ impl GivenAnswer {
             Reader::Command(_) => ProbeResult::of_command(CommandResult::of(self.output()?)),
             Reader::Mcp(_) => ProbeResult::of_tool(self.tool_reply()?),
             Reader::File(_) => self.file()?,
-            Reader::Tcp(_) => ProbeResult::of_connection(self.with_defaults(json!({ "connected": true }))?),
+            Reader::Tcp(_) => ProbeResult::of_connection(self.connection()?),
             Reader::Sql(_)
             | Reader::Files(_)
             | Reader::Inline(_)
@@ -117,6 +117,12 @@ impl GivenAnswer {
         let names: Vec<&str> = self.get("tools")?.unwrap_or_default();
         let tools = names.into_iter().map(|name| json!({ "name": name })).collect();
         Ok(ToolReply::of(Said::Result { result, tools: Ok(tools) }))
+    }
+
+    /// A certificate is valid unless the answer gives its `cert_error`.
+    fn connection(&self) -> Result<Value, String> {
+        let is_valid = !self.0.contains_key("cert_error");
+        self.with_defaults(json!({ "connected": true, "cert_valid": is_valid, "cert_error": null }))
     }
 
     /// A file's size and hashes follow from its `text`, unless they are given too.

@@ -60,7 +60,7 @@ fn audit_airflow_on(database: Option<Database>) {
 
     let sqlite_url = format!("sqlite:///{}/airflow.db", home.path().display());
     let url = database.as_ref().map_or(sqlite_url, |database| database.url.clone());
-    let connection = url.replace("postgres://", "postgresql+psycopg2://").replace("mysql://", "mysql+pymysql://");
+    let connection = url.replace("postgres://", "postgresql+psycopg2://").replace("mysql://", "mysql+mysqldb://");
     // The job is given Airflow's own connection string, as a user would copy it.
     let audit = Audit::new("airflow", &format!("{{ url = '{connection}' }}"), "45s");
     audit.assert_blind("of Airflow 3");

@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// The key of the answer for every subject that has none of its own.
-const ANY_SUBJECT: &str = "*";
+pub const ANY_SUBJECT: &str = "*";
 
 /// What a job's source, probes and logs would give.
 #[derive(Default)]

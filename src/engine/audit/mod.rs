@@ -10,7 +10,7 @@ mod stream;
 
 pub(super) use blocking::{MAX_QUICK_ROWS, off_async_if};
 pub(super) use given::run_on;
-pub use given::{Evidence, MissingAnswer};
+pub use given::{ANY_SUBJECT, Evidence, MissingAnswer};
 pub use observer::Observer;
 pub use run::{Coverage, run};
 pub(super) use run::{context, node_absent};
