@@ -219,6 +219,8 @@ async fn run_once(config: Config, node: String, common: &Common) -> Done {
     let backlogs = engine.store.backlogs().await.context("cannot read the store")?;
     let unsent: i64 = backlogs.values().map(|backlog| backlog.pending + backlog.parked).sum();
     engine.store.close().await;
+    // The process is about to end, which frees the state of a million subjects much faster than dropping it would.
+    std::mem::forget(engine);
 
     if common.json {
         output::json(

@@ -1,17 +1,32 @@
 //! Turns a transaction's changes into the rows of subjects, incidents and alerts.
 
-use std::{collections::BTreeSet, vec};
+use std::collections::BTreeSet;
 
 use chrono::TimeDelta;
 
 use super::alerting::Alerting;
 use crate::{incidents::Change, model::Time, store::Write};
 
-/// A run with more changes than this is stored in several writes, so that other jobs do not wait behind it.
-pub const CHUNK: usize = 1000;
+/// A run with more rows than this is stored in several writes, so that other jobs do not wait behind it.
+const CHUNK_ROWS: usize = 4000;
+/// A change that raises an alert has a row for each of its subject, its incident, the alert and a delivery.
+const ROWS_WITH_ALERT: usize = 4;
 /// The alerts of a chunk wait for the run's last write, so that a digest has them all.
 /// If that write never comes, they are sent after this long.
 const WAIT_FOR_LAST_WRITE: TimeDelta = TimeDelta::minutes(2);
+
+/// Returns how many of the changes make up the first chunk, or `None` if they all fit into one write.
+/// A subject's changes are never split between two writes.
+pub(super) fn first_chunk_length(changes: &[Change]) -> Option<usize> {
+    let mut rows = 0;
+    for (index, change) in changes.iter().enumerate() {
+        if rows >= CHUNK_ROWS && change.key != changes[index - 1].key {
+            return Some(index);
+        }
+        rows += if change.notice.is_some() { ROWS_WITH_ALERT } else { 1 };
+    }
+    None
+}
 
 pub(super) struct ChangeWriter<'a> {
     pub alerting: Alerting<'a>,
@@ -21,16 +36,11 @@ pub(super) struct ChangeWriter<'a> {
 }
 
 impl ChangeWriter<'_> {
-    /// Makes a write from the first of `changes`, of which there must be more than `CHUNK`.
-    /// A subject's changes are never split between two writes.
-    pub fn take_chunk(&mut self, changes: &mut vec::IntoIter<Change>) -> Write {
-        let (chunk, rest) = changes.as_slice().split_at(CHUNK);
-        let last_key = &chunk[CHUNK - 1].key;
-        let size = CHUNK + rest.iter().take_while(|change| change.key == *last_key).count();
-
+    /// Makes a write from changes that more will follow.
+    pub fn chunk_of(&mut self, changes: impl Iterator<Item = Change>) -> Write {
         let mut write = Write::default();
         let not_before = self.alerting.now + WAIT_FOR_LAST_WRITE;
-        for change in changes.take(size) {
+        for change in changes {
             self.add(change, Some(not_before), &mut write);
         }
         write

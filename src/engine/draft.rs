@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 
-use super::{alerting::Alerting, audit::off_async_if, change_writer::CHUNK, holds::Holds};
+use super::{alerting::Alerting, audit::off_async_if, holds::Holds};
 use crate::{
     audits::Outcome,
     config::{Config, Profile},
@@ -14,6 +14,9 @@ use crate::{
     store::Write,
     totals::DailyTotals,
 };
+
+/// Taking in more findings and subjects than this takes long enough to hold up an async thread.
+const MAX_QUICK_SUBJECTS: usize = 1000;
 
 /// A job's locked state, and what has been done to it. The daemon stores a draft through a `JobTransaction`, and
 /// `roundsman test` takes its alerts through a `MemoryEngine`.
@@ -57,6 +60,10 @@ impl<'a> JobDraft<'a> {
         &self.job_state
     }
 
+    pub(super) fn has_changes(&self) -> bool {
+        !self.changes.is_empty()
+    }
+
     /// Takes in the outcome of a run that began at `started_at`.
     pub(super) fn settle(&mut self, profile: &Profile, mut outcome: Outcome, started_at: Time) {
         // Each announcement is stored as an incident, which is wasted if no sink asks for it.
@@ -79,7 +86,7 @@ impl<'a> JobDraft<'a> {
         self.is_dirty = true;
         let hold = self.holds.lock().on(profile, &self.config, self.now);
         let alerting = Alerting { profile, config: &self.config, now: self.now };
-        let is_heavy = findings + self.job_state.size() > CHUNK;
+        let is_heavy = findings + self.job_state.size() > MAX_QUICK_SUBJECTS;
         let changes = off_async_if(is_heavy, || {
             alerting.with_context(
                 |subject| hold.covers(subject),

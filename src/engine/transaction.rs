@@ -10,7 +10,7 @@ use super::{
     Engine,
     alerting::Alerting,
     cached_job::{CachedJob, SQLITE_VERSION},
-    change_writer::{CHUNK, ChangeWriter},
+    change_writer::{ChangeWriter, first_chunk_length},
     draft::JobDraft,
 };
 use crate::{
@@ -137,7 +137,7 @@ impl JobTransaction<'_> {
         self.number_new_incidents().await?;
         self.count_ended_incidents();
         self.draft.write.add_counts(&self.job, &self.draft.totals);
-        let is_chunked = self.changes.len() > CHUNK;
+        let is_chunked = first_chunk_length(&self.changes).is_some();
 
         // At the next start, subjects are found through their job's row, so that row must not be stored after them.
         let is_row_stored_with_subjects = record.is_some() && !is_chunked;
@@ -156,9 +156,13 @@ impl JobTransaction<'_> {
 
         let mut changes = std::mem::take(&mut self.changes).into_iter();
         let mut ready = Write::default();
-        while changes.len() > CHUNK {
+        while let Some(length) = first_chunk_length(changes.as_slice()) {
             // Each chunk is made while the one before it is being stored.
-            let making_next = async { writer.take_chunk(&mut changes) };
+            let making_next = async {
+                // The store's writer has just been woken on this thread, and could not start before the chunk was made.
+                tokio::task::yield_now().await;
+                writer.chunk_of(changes.by_ref().take(length))
+            };
             let (stored, next) = tokio::join!(biased; self.store_part(ready, None, Part::Earlier), making_next);
             stored?;
             ready = next;

@@ -65,7 +65,7 @@ impl Departure {
 impl JobState {
     pub(super) fn remove_departed(&mut self, outcome: &Outcome, context: &IncidentContext<'_>) -> Vec<Change> {
         // A subject that is missing from a partial listing may still be there.
-        if !outcome.is_complete {
+        if !outcome.is_complete || self.states.is_empty() {
             return Vec::new();
         }
         let judged = outcome.findings().filter_map(|finding| finding.subject.as_deref());

@@ -14,12 +14,14 @@ use super::{
     pool::with_timeout,
     postgres,
     rescue::FileGuard,
-    sqlite,
+    sqlite, sqlite_bulk,
     write::{Arg, Bulk, Statement, Write, bind_all},
 };
 
 /// The numbers of rows that one statement may insert. There are few, so that prepared statements are reused.
 const BATCH_SIZES: [usize; 3] = [64, 8, 1];
+/// From this many rows on, writing them through `sqlite_bulk` saves more than it costs to block a thread.
+const MIN_ROWS_FOR_BULK: usize = 200;
 const POSTGRES_COMMIT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The one connection through which writes are committed.
@@ -138,7 +140,12 @@ async fn begin_and_commit(connection: &mut StoreConnection, writes: &[Write], di
             rows = last_of_each_key(rows, bulk.key_columns);
         }
         let columns = rows[0].len();
-        insert(connection, &rows, |count| bulk.sql(count, columns, dialect)).await?;
+        match connection {
+            StoreConnection::Sqlite(sqlite) if rows.len() >= MIN_ROWS_FOR_BULK => {
+                sqlite_bulk::execute_each(sqlite, bulk.sql(1, columns, dialect), &rows).await?;
+            }
+            _ => insert(connection, &rows, |count| bulk.sql(count, columns, dialect)).await?,
+        }
     }
 
     for statement in writes.iter().flat_map(|write| &write.statements) {

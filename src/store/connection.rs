@@ -1,13 +1,14 @@
 //! A connection to either database, which takes the queries of sqlx's `Any` driver.
 //!
-//! `Any` cannot open the PostgreSQL connections itself: it always sends the start-up parameter `extra_float_digits`,
-//! which PgBouncer refuses.
+//! `Any` cannot open the connections itself. On PostgreSQL, it always sends the start-up parameter `extra_float_digits`,
+//! which PgBouncer refuses. On SQLite, it hides the handle that `sqlite_bulk` needs.
 
 use futures_util::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, future::BoxFuture, stream, stream::BoxStream};
 use sqlx::{
-    Any, AnyConnection, Connection, Either, Execute, Executor, PgConnection, SqlStr,
+    Any, Connection, Either, Execute, Executor, PgConnection, SqlStr, SqliteConnection,
     any::{AnyQueryResult, AnyRow, AnyStatement, AnyTypeInfo},
     postgres::PgArguments,
+    sqlite::SqliteArguments,
 };
 
 use super::error::Result;
@@ -17,7 +18,7 @@ pub type Answers<'a> = BoxStream<'a, Result<Either<AnyQueryResult, AnyRow>>>;
 
 #[derive(Debug)]
 pub enum StoreConnection {
-    Sqlite(AnyConnection),
+    Sqlite(SqliteConnection),
     Postgres(Box<PgConnection>),
 }
 
@@ -30,24 +31,32 @@ impl StoreConnection {
     }
 }
 
-/// Runs a query of the `Any` driver on PostgreSQL.
-pub fn fetch_from_postgres<'e, 'q>(connection: &'e mut PgConnection, mut query: impl Execute<'q, Any>) -> Answers<'e> {
-    let is_persistent = query.persistent();
-    let arguments = query.take_arguments().and_then(|any| any.map(|any| any.convert_into::<PgArguments>()).transpose());
+/// Defines a function that runs a query of the `Any` driver on one database's own connection. A generic function would
+/// need a bound for each type that `Any` can hold.
+macro_rules! fetch_from {
+    ($visibility:vis $name:ident, $connection:ty, $arguments:ty) => {
+        $visibility fn $name<'e, 'q>(connection: &'e mut $connection, mut query: impl Execute<'q, Any>) -> Answers<'e> {
+            let is_persistent = query.persistent();
+            let any_arguments = query.take_arguments();
+            let arguments = any_arguments.and_then(|any| any.map(|any| any.convert_into::<$arguments>()).transpose());
 
-    let answers = match arguments {
-        Ok(Some(arguments)) => {
-            connection.fetch_many(sqlx::query_with(query.sql(), arguments).persistent(is_persistent))
+            let answers = match arguments {
+                Ok(Some(arguments)) => {
+                    connection.fetch_many(sqlx::query_with(query.sql(), arguments).persistent(is_persistent))
+                }
+                Ok(None) => connection.fetch_many(sqlx::raw_sql(query.sql())),
+                Err(error) => return stream::iter([Err(sqlx::Error::Encode(error))]).boxed(),
+            };
+            let converted = answers.map(|answer| match answer? {
+                Either::Left(outcome) => Ok(Either::Left(outcome.into())),
+                Either::Right(row) => Ok(Either::Right(AnyRow::try_from(&row)?)),
+            });
+            converted.boxed()
         }
-        Ok(None) => connection.fetch_many(sqlx::raw_sql(query.sql())),
-        Err(error) => return stream::iter([Err(sqlx::Error::Encode(error))]).boxed(),
     };
-    let converted = answers.map(|answer| match answer? {
-        Either::Left(outcome) => Ok(Either::Left(outcome.into())),
-        Either::Right(row) => Ok(Either::Right(AnyRow::try_from(&row)?)),
-    });
-    converted.boxed()
 }
+fetch_from!(pub fetch_from_postgres, PgConnection, PgArguments);
+fetch_from!(fetch_from_sqlite, SqliteConnection, SqliteArguments);
 
 /// Returns the first row. The whole answer is read, because PostgreSQL commits a statement only at its end.
 pub fn first_row(answers: Answers<'_>) -> BoxFuture<'_, Result<Option<AnyRow>>> {
@@ -69,7 +78,7 @@ impl<'c> Executor<'c> for &'c mut StoreConnection {
         E: 'q + Execute<'q, Any>,
     {
         match self {
-            StoreConnection::Sqlite(connection) => connection.fetch_many(query),
+            StoreConnection::Sqlite(connection) => fetch_from_sqlite(connection, query),
             StoreConnection::Postgres(connection) => fetch_from_postgres(connection, query),
         }
     }

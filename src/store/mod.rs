@@ -27,6 +27,7 @@ mod retention;
 mod sign_ins;
 mod silences;
 mod sqlite;
+mod sqlite_bulk;
 mod sqlite_files;
 pub mod state_dir;
 mod task_runs;

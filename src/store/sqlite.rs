@@ -7,9 +7,10 @@ use libsqlite3_sys::{
 };
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use sqlx::{
-    ConnectOptions,
+    ConnectOptions, SqliteConnection,
     any::{AnyConnectOptions, AnyPoolOptions},
     migrate::MigrateError,
+    sqlite::SqliteConnectOptions,
 };
 
 use super::{
@@ -81,7 +82,11 @@ async fn require_unchanged(place: Place) -> Result<()> {
 }
 
 pub async fn connect(options: &AnyConnectOptions) -> Result<StoreConnection> {
-    options.connect().await.map(StoreConnection::Sqlite)
+    connect_natively(options).await.map(StoreConnection::Sqlite)
+}
+
+async fn connect_natively(options: &AnyConnectOptions) -> Result<SqliteConnection> {
+    SqliteConnectOptions::try_from(options)?.connect().await
 }
 
 /// Writes all that a connection sees, as it is at one moment, into an empty file.
@@ -104,7 +109,7 @@ pub async fn prepare(path: &Path) -> std::result::Result<StoreConnection, Migrat
 }
 
 async fn try_to_prepare(path: &Path) -> std::result::Result<StoreConnection, MigrateError> {
-    let mut connection = options(path, OpenMode::ReadWrite)?.connect().await?;
+    let mut connection = connect_natively(&options(path, OpenMode::ReadWrite)?).await?;
 
     // `synchronous = FULL`: a delivery that is recorded, and an alert that is queued, must survive a power cut.
     // `wal_autocheckpoint`: at the default of 1,000 pages, a burst of pings would checkpoint at every other commit.

@@ -77,7 +77,10 @@ impl Records {
     pub async fn daily_totals(&self, job: &str, first_day: Day) -> Result<DailyTotals> {
         let sql = format!("SELECT day, {} FROM daily_totals WHERE job = $1 AND day >= $2", COLUMNS.join(", "));
         let rows = sqlx::query(AssertSqlSafe(sql)).bind(job).bind(first_day.0).fetch_all(&self.pool).await?;
-        rows.iter().map(|row| Ok((Day(row.try_get(0)?), totals_in(row)?))).collect::<Result<_>>().map(DailyTotals)
+        rows.iter()
+            .map(|row| Ok((Day(row.try_get(0)?), totals_in(row)?.into())))
+            .collect::<Result<_>>()
+            .map(DailyTotals)
     }
 
     /// Returns when a job first had a verdict, as far as the totals go back.

@@ -116,6 +116,8 @@ pub struct Write {
     pub(super) statements: Vec<Statement>,
     /// The highest id of each counter that this write uses, or 0.
     pub(super) highest_ids: PerCounter<i64>,
+    /// Nobody is waiting for the write, so it may wait a moment for others to share its commit.
+    pub is_unhurried: bool,
 }
 
 impl Write {

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::{
     sync::{mpsc, oneshot},
     task::JoinHandle,
-    time::timeout,
+    time::{timeout, timeout_at},
 };
 
 use super::{
@@ -24,6 +24,9 @@ use crate::{model::Time, time};
 
 /// A group takes no more writes once it has this many rows, so that nothing waits long behind its commit.
 const GROUP_ROWS: usize = 4000;
+/// How long unhurried writes wait for others. Jobs that are due together then share a few commits, each of which has to
+/// sync the disk.
+const LINGER: Duration = Duration::from_millis(50);
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 /// An idle writer looks this often at whether the store is still in its place.
 const CHECK_PLACE_EVERY: Duration = Duration::from_millis(500);
@@ -128,22 +131,31 @@ struct Group {
     /// One for each write, in the same order.
     replies: Vec<Reply>,
     rows: usize,
+    is_urgent: bool,
     close: Option<oneshot::Sender<()>>,
 }
 
 impl Group {
-    /// Starts a group with one request, and adds those that are already waiting until it is full.
-    fn gather(first: Request, inbox: &mut mpsc::UnboundedReceiver<Request>) -> Group {
+    /// Starts a group with one request, and adds those that are already waiting until it is full. While all of its writes
+    /// are unhurried, it waits a moment for more.
+    async fn gather(first: Request, inbox: &mut mpsc::UnboundedReceiver<Request>) -> Group {
+        let linger_until = tokio::time::Instant::now() + LINGER;
         let mut group = Group::default();
         group.add(first);
         while group.rows < GROUP_ROWS {
-            let Ok(request) = inbox.try_recv() else { break };
+            let next = if group.is_urgent {
+                inbox.try_recv().ok()
+            } else {
+                timeout_at(linger_until, inbox.recv()).await.ok().flatten()
+            };
+            let Some(request) = next else { break };
             group.add(request);
         }
         group
     }
 
     fn add(&mut self, request: Request) {
+        self.is_urgent |= !matches!(&request, Request::Write(write, _) if write.is_unhurried);
         match request {
             Request::Write(write, reply) => {
                 self.rows += write.size();
@@ -174,7 +186,7 @@ impl WriterTask {
                     continue;
                 }
             };
-            let group = Group::gather(first, &mut inbox);
+            let group = Group::gather(first, &mut inbox).await;
             self.commit_and_reply(&group.writes, group.replies).await;
             close = group.close;
         }
