@@ -15,6 +15,7 @@ use crate::{
     model::{Tally, Time},
     store::{JobRecord, Lease, LeaseKey, RunRecord},
     time,
+    transport::isolation::Stagger,
 };
 
 /// When a run was due, and when the next one is.
@@ -36,14 +37,14 @@ impl Slot {
 
 impl Engine {
     /// Runs a job for a slot, and records the run. Returns `None` if the job is another instance's, or if the run
-    /// was abandoned or could not be stored.
-    pub async fn run(&self, job: &Arc<Job>, slot: Slot, abandon: &CancellationToken) -> Option<Tally> {
+    /// was abandoned or could not be stored. The run's `turn` to start ends when it has its findings, if not before.
+    pub async fn run(&self, job: &Arc<Job>, slot: Slot, turn: Stagger, abandon: &CancellationToken) -> Option<Tally> {
         let lease = self.store.lease(LeaseKey::Job(&job.profile.name))?;
         // The instance that has renamed the job runs it now.
         if self.is_clustered() && self.cached_job(&job.profile.name).renamed_to().is_some() {
             return None;
         }
-        let tally = self.run_under_lease(job, slot, &lease, abandon).await;
+        let tally = self.run_under_lease(job, slot, &lease, turn, abandon).await;
         // The run was not recorded. Give up the lease, so that its next owner runs the missed slot.
         if tally.is_none() && !abandon.is_cancelled() {
             self.give_up_lease(&lease);
@@ -57,13 +58,16 @@ impl Engine {
         job: &Arc<Job>,
         slot: Slot,
         lease: &Lease,
+        mut turn: Stagger,
         abandon: &CancellationToken,
     ) -> Option<Tally> {
         let name = &job.profile.name;
         let config = self.config();
         let cached_job = self.cached_job(name);
         let may_be_out_of_date = self.is_clustered() || cached_job.is_stale();
-        if may_be_out_of_date && let Err(error) = Box::pin(self.reload_before_run(name, &cached_job)).await {
+        if may_be_out_of_date
+            && let Err(error) = turn.hold_during(Box::pin(self.reload_before_run(name, &cached_job))).await
+        {
             // A store that is known to be failing has been reported once for all jobs.
             if self.store.failure().is_none() {
                 tracing::warn!("job {name}: cannot read the store: {error}");
@@ -80,9 +84,10 @@ impl Engine {
             Some(node) => audit::node_absent(job, node, &config),
             None => {
                 let auditing = Box::pin(audit::run(job, &config, started_at, &cached_job.job_state, coverage, None));
-                abandon.run_until_cancelled(auditing).await?
+                abandon.run_until_cancelled(turn.hold_during(auditing)).await?
             }
         };
+        drop(turn);
 
         let tally = outcome.tally();
         let run = RunRecord { started_at, took_ms: stopwatch.elapsed().as_millis() as i64, tally };
@@ -124,6 +129,7 @@ impl Engine {
             dismissed: 0,
         };
         transaction.write.run(&profile.name, record.runs, &run);
+        transaction.write.is_unhurried = !transaction.has_changes();
         transaction.commit(profile, Some(record)).await.is_ok()
     }
 }

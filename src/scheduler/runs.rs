@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tokio::task::JoinSet;
+use tokio::{sync::Semaphore, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use super::timetable::DueRun;
@@ -14,11 +14,18 @@ use crate::{
     config::{Config, Job},
     engine::Engine,
     model::Tally,
-    transport::isolation::RunClock,
+    transport::isolation::{RunClock, Stagger},
 };
 
 /// A run that is past its `timeout` by this much is not going to end.
 const HUNG_AFTER: Duration = Duration::from_secs(300);
+
+/// Of the runs that are due together, this many start at once. A thousand that all begin before any ends take turns on
+/// the processor, and each finds its data gone from the cache and keeps its memory for longer.
+static STARTING_RUNS: Semaphore = Semaphore::const_new(16);
+/// A run that takes longer than this is waiting for something, and lets the next one start. So over 3,000 runs start each
+/// second, even if all of them hang.
+const RUN_STARTING_TIME: Duration = Duration::from_millis(4);
 
 /// After small rounds, memory is given back only this often, since it has to be fetched again for the next round.
 const RELEASE_MEMORY_EVERY: Duration = Duration::from_secs(60);
@@ -196,9 +203,11 @@ impl Runs {
             for other_done in wait_for {
                 abandon.run_until_cancelled(other_done.cancelled()).await;
             }
+            let turn = Stagger::wait(&STARTING_RUNS, RUN_STARTING_TIME).await;
 
             let _ = began.set(Instant::now());
-            let tally = clock.measure(engine.run(&job, slot, &abandon)).await;
+            // Boxed, so that the runs that wait for their turn do not each keep room for it.
+            let tally = Box::pin(clock.measure(engine.run(&job, slot, turn, &abandon))).await;
             TaskOutcome::Ran(FinishedRun { job: job.profile.name.clone(), number, tally })
         });
     }

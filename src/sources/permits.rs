@@ -6,13 +6,13 @@ use std::{
     time::Duration,
 };
 
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::Semaphore;
 
 use super::{error::ReadError, limits::Limits};
 use crate::{
     model::setting::ByteSize,
     time::Span,
-    transport::isolation::{Need, Permit, RunClock},
+    transport::isolation::{Need, Permit, RunClock, Stagger},
 };
 
 /// How many requests to one host may be starting at once, over all jobs.
@@ -58,13 +58,19 @@ impl PlannedRead {
         F: Future<Output = Result<T, ReadError>>,
     {
         let permit = Permit::acquire(&self.need, self.timeout.to_std()).await?;
-        let stagger = Stagger::wait(&self.need).await;
+        let stagger = match &self.need {
+            Need::Host(host) => Some(Stagger::wait(turns_of_host(host), STARTING_TIME).await),
+            _ => None,
+        };
         let limits = Limits::starting_now(self.timeout, self.max_size);
 
         // The future is boxed, so that the reads that wait for a permit do not each keep room for it.
         let with_closing = Limits { deadline: limits.deadline + self.closing_time, ..limits };
         let reading = Box::pin(with_closing.enforce(read(permit.clone(), limits)));
-        let outcome = stagger.hold_while_starting(reading).await;
+        let outcome = match stagger {
+            Some(mut stagger) => stagger.hold_during(reading).await,
+            None => reading.await,
+        };
 
         if !outcome.as_ref().is_err_and(ReadError::is_timeout) {
             permit.note_answer();
@@ -86,29 +92,8 @@ pub async fn read_path<T: Send + 'static>(
     Ok(output)
 }
 
-/// Staggers the requests of jobs that are due together, so that they reuse a quick host's connections instead of each
-/// opening its own.
-struct Stagger(Option<SemaphorePermit<'static>>);
-
-impl Stagger {
-    /// A read that is no HTTP request does not wait.
-    async fn wait(need: &Need) -> Stagger {
-        let Need::Host(host) = need else { return Stagger(None) };
-        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(host);
-        let semaphore = &HOSTS[hash as usize % HOSTS.len()];
-        Stagger(semaphore.acquire().await.ok())
-    }
-
-    /// Runs a request, and lets the next one start when this one ends or `STARTING_TIME` has passed.
-    async fn hold_while_starting<T>(self, request: impl Future<Output = T>) -> T {
-        let mut request = std::pin::pin!(request);
-        if self.0.is_some()
-            && let Ok(answer) = tokio::time::timeout(STARTING_TIME, &mut request).await
-        {
-            return answer;
-        }
-
-        drop(self);
-        request.await
-    }
+/// Requests to one host are staggered, so that they reuse a quick host's connections instead of each opening its own.
+fn turns_of_host(host: &str) -> &'static Semaphore {
+    let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(host);
+    &HOSTS[hash as usize % HOSTS.len()]
 }

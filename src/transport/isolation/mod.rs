@@ -10,9 +10,11 @@ mod mounts;
 mod permit;
 mod resource;
 mod share;
+mod stagger;
 mod threads;
 
 pub use budget::{has_few_descriptors, is_shortage};
 pub use clock::RunClock;
 pub use permit::{Need, Permit, PermitError, abandonment, follow_links};
+pub use stagger::Stagger;
 pub use threads::{block_on, compute, on_reader_runtime, on_reader_thread};
