@@ -28,6 +28,6 @@ pub use long_numbers::quote_long_numbers;
 pub use minijinja::Value;
 pub use place::{BodyType, InBody, InKey, InPath, InText, InUrl};
 pub use reads::Reads;
-pub use record::{Columns, Record, column, same_name, with_field};
+pub use record::{Cells, Columns, Record, column, same_name, with_field};
 pub use scope::Scope;
 pub use template::Template;

@@ -14,14 +14,30 @@ pub type Columns = Arc<[Arc<str>]>;
 #[derive(Debug)]
 pub struct Record {
     columns: Columns,
+    /// The values of the first columns, if they are converted only when they are read.
+    cells: Option<Arc<dyn Cells>>,
+    /// The values of the other columns.
     values: Box<[Value]>,
+}
+
+/// Values that are kept in a smaller form than a `Value`, for rows of which a job reads only a few columns.
+pub trait Cells: std::fmt::Debug + Send + Sync {
+    /// Returns how many there are.
+    fn count(&self) -> usize;
+    fn value(&self, index: usize) -> Value;
 }
 
 impl Record {
     /// Makes a row with one value for each of the shared columns.
     pub fn row(columns: &Columns, values: Vec<Value>) -> Value {
         debug_assert_eq!(columns.len(), values.len());
-        Value::from_object(Record { columns: columns.clone(), values: values.into() })
+        Value::from_object(Record { columns: columns.clone(), cells: None, values: values.into() })
+    }
+
+    /// Makes a row with one cell for each of the shared columns.
+    pub fn of_cells(columns: &Columns, cells: Arc<dyn Cells>) -> Value {
+        debug_assert_eq!(columns.len(), cells.count());
+        Value::from_object(Record { columns: columns.clone(), cells: Some(cells), values: Box::default() })
     }
 
     pub fn columns<S: Into<Arc<str>>>(names: impl IntoIterator<Item = S>) -> Columns {
@@ -38,7 +54,11 @@ impl Record {
         // Search from the end: of two equal keys in a JSON object, the last counts.
         let exact = self.columns.iter().rposition(|column| **column == *name);
         let index = exact.or_else(|| self.columns.iter().position(|column| same_name(column, name)))?;
-        self.values.get(index).cloned()
+        let cell_count = self.columns.len() - self.values.len();
+        match index.checked_sub(cell_count) {
+            Some(index) => self.values.get(index).cloned(),
+            None => Some(self.cells.as_ref()?.value(index)),
+        }
     }
 }
 
@@ -92,21 +112,27 @@ pub fn with_field(item: Value, name: &str, value: Value, last_columns: &mut Opti
         return item;
     }
 
-    let (mut names, mut values): (Vec<Arc<str>>, Vec<Value>) = match item.downcast_object_ref::<Record>() {
-        Some(record) => (record.columns.to_vec(), record.values.to_vec()),
+    let converted;
+    let record = match item.downcast_object_ref::<Record>() {
+        Some(record) => record,
         None => {
             let fields = map.try_iter_pairs().into_iter().flatten();
-            fields.map(|(key, value)| (key.to_string().into(), value)).unzip()
+            let (names, values): (Vec<String>, Vec<Value>) =
+                fields.map(|(key, value)| (key.to_string(), value)).unzip();
+            converted = Record { columns: Record::columns(names), cells: None, values: values.into() };
+            &converted
         }
     };
-    names.push(name.into());
-    values.push(value);
 
-    let columns = match last_columns {
-        Some(columns) if **columns == *names => columns,
-        _ => last_columns.insert(names.into()),
+    let is_extended = |columns: &Columns| {
+        columns.split_last().is_some_and(|(last, first)| **last == *name && *first == *record.columns)
     };
-    Record::row(columns, values)
+    let columns = match last_columns {
+        Some(columns) if is_extended(columns) => columns,
+        _ => last_columns.insert(record.columns.iter().cloned().chain([name.into()]).collect()),
+    };
+    let values = record.values.iter().cloned().chain([value]).collect();
+    Value::from_object(Record { columns: columns.clone(), cells: record.cells.clone(), values })
 }
 
 fn as_map(item: &Value) -> Option<&DynObject> {

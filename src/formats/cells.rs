@@ -81,7 +81,7 @@ fn is_digits(text: &str) -> bool {
 }
 
 /// What is known about a file's decimal mark.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum NumberStyle {
     Known(DecimalMark),
     /// Commas separate the cells, so `1.234` is taken for a fraction. `1,234` is ambiguous.

@@ -3,6 +3,7 @@
 mod decimal_marks;
 mod layout;
 mod options;
+mod packed_row;
 mod records;
 mod table;
 

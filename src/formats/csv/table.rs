@@ -1,18 +1,20 @@
 //! Reads the records below a CSV file's header as rows, without comments, repeated headers and totals.
 
+use std::sync::Arc;
+
 use csv::StringRecord;
 
 use super::{
     decimal_marks::DecimalMarks,
     layout::Layout,
     options::Options,
+    packed_row::{ColumnReading, PackedRow},
     records::{cells, line_of, width},
 };
 use crate::{
-    expr::{Columns, Record, Value, same_name, unreadable},
+    expr::{Columns, Record, Value, same_name},
     formats::{
-        cells::read_cell,
-        error::{CellError, FormatError, LineError},
+        error::{FormatError, LineError},
         rows::Rows,
         totals,
     },
@@ -38,8 +40,7 @@ struct Table<'a> {
     header: StringRecord,
     /// The names in the header, without the empty cells at its end.
     columns: Columns,
-    /// For each column, whether another column has the same name.
-    is_duplicate: Vec<bool>,
+    readings: Arc<[ColumnReading]>,
     decimal_marks: DecimalMarks,
 }
 
@@ -49,12 +50,15 @@ impl<'a> Table<'a> {
         let columns = Record::columns(cells(&header).take(width(&header)));
 
         let count_named = |name: &str| columns.iter().filter(|other| same_name(name, other)).count();
-        let is_duplicate = columns.iter().map(|name| count_named(name) > 1).collect();
         let decimal_marks = match options.decimal {
             Some(mark) => DecimalMarks::configured(mark, columns.len()),
             None => DecimalMarks::detect(layout.body(text), columns.len(), layout.delimiter),
         };
-        Ok(Table { text, layout, header, columns, is_duplicate, decimal_marks })
+        let reading_of = |(name, style): (&Arc<str>, &_)| {
+            if count_named(name) > 1 { ColumnReading::Duplicate(name.clone()) } else { ColumnReading::Cell(*style) }
+        };
+        let readings = columns.iter().zip(&decimal_marks.by_column).map(reading_of).collect();
+        Ok(Table { text, layout, header, columns, readings, decimal_marks })
     }
 
     fn read_rows(&self) -> Result<Rows, FormatError> {
@@ -97,15 +101,8 @@ impl<'a> Table<'a> {
             return Err(LineError::TooManyCells { line, cells: width(record), header_cells: self.header.len() });
         }
 
-        let mut values = Vec::with_capacity(self.columns.len());
-        for (index, cell) in padded_cells(record, self.columns.len()).enumerate() {
-            if self.is_duplicate[index] {
-                values.push(unreadable(CellError::DuplicateColumn { name: &self.columns[index] }.to_string()));
-            } else {
-                values.push(read_cell(cell, self.decimal_marks.by_column[index]));
-            }
-        }
-        Ok(Record::row(&self.columns, values))
+        let cells = PackedRow::new(&self.readings, padded_cells(record, self.columns.len()));
+        Ok(Record::of_cells(&self.columns, Arc::new(cells)))
     }
 
     fn line_of(&self, record: &StringRecord) -> u64 {
