@@ -44,6 +44,8 @@ pub struct Config {
     pub jobs: BTreeMap<Arc<str>, Arc<Job>>,
     /// The enabled tasks, by their names without the prefix `tasks.`.
     pub tasks: BTreeMap<String, Arc<Task>>,
+    /// The name of each enabled task that has a `uuid`.
+    pub tasks_by_uuid: HashMap<uuid::Uuid, String>,
     /// The disabled jobs and tasks. The value is `None` for a task, and for a job that lacks a secret, as a
     /// disabled one may.
     pub disabled: BTreeMap<Arc<str>, Option<Arc<Job>>>,

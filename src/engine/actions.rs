@@ -194,8 +194,8 @@ impl Engine {
         check_silence_matches_a_job(&silence, &config)?;
 
         let _one_at_a_time = self.silencing.lock().await;
-        self.reread_silences().await?;
-        if let Some(earlier) = self.silences().into_iter().find(|earlier| is_repeat(earlier, &silence)) {
+        self.catch_up_on_silences().await?;
+        if let Some(earlier) = self.repeated_silence(&silence) {
             return Ok(earlier);
         }
 
@@ -206,9 +206,15 @@ impl Engine {
         let mut write = Write::default();
         write.silence(id, &silence);
         write.action(None, &self.action("silence", target, &note));
-        self.store.write(write).await?;
-        self.reread_silences().await?;
+        self.change_silences(write, |silences| silences.add(silence.clone(), time::now())).await?;
         Ok(silence)
+    }
+
+    /// Returns the silence that a request has already made, if this is a repeat of that request.
+    fn repeated_silence(&self, new: &Silence) -> Option<Silence> {
+        let holds = self.holds.lock();
+        let mut candidates = holds.silences.that_may_cover(new.job.as_deref());
+        candidates.find(|earlier| earlier.subject == new.subject && is_repeat(earlier, new)).cloned()
     }
 
     /// A warning for a silence whose subject the job has never seen.
@@ -218,19 +224,19 @@ impl Engine {
         let subject = silence.subject.as_deref()?;
         let cached_job = self.cached_job(job);
         let job_state = cached_job.job_state.lock().await;
-        let is_known = job_state.subjects().any(|(known, _)| known == subject);
+        let is_known = job_state.has_subject(subject);
         (!is_known).then(|| no_such_subject(job, subject, &job_state))
     }
 
     pub async fn unsilence(&self, id: i64, note: &Note) -> Result<Silence, ActionError> {
-        self.reread_silences().await?;
-        let found = self.silences().into_iter().find(|silence| silence.id == id.to_string());
+        self.catch_up_on_silences().await?;
+        let wanted = id.to_string();
+        let found = self.holds.lock().silences.current(time::now()).find(|silence| silence.id == wanted).cloned();
         let silence = found.ok_or_else(|| ActionError::NotFound(format!("there is no silence {id}, or it is over")))?;
         let mut write = Write::default();
         write.unsilence(id);
         write.action(None, &self.action("unsilence", format!("silence {id}: {}", silence.describe()), note));
-        self.store.write(write).await?;
-        self.reread_silences().await?;
+        self.change_silences(write, |silences| silences.remove(&silence)).await?;
         Ok(silence)
     }
 

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::alerting::Alerting;
+use super::{alerting::Alerting, silences::Silences};
 use crate::{
     config::{Config, Profile, TASK_KIND},
     incidents::{Dependency, JobState, ProvisionalIds, Silence},
@@ -13,7 +13,7 @@ use crate::{
 };
 
 pub struct Holds {
-    silences: Vec<Silence>,
+    pub(super) silences: Silences,
     failing_dependencies: HashSet<Dependency>,
     recovered_at: HashMap<Dependency, Time>,
     /// For each job that has dependencies: when its last recorded run began.
@@ -42,7 +42,7 @@ impl Agenda {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Hold {
     everything: bool,
-    subjects: Vec<String>,
+    subjects: HashSet<String>,
 }
 
 /// The jobs that need attention now.
@@ -56,29 +56,19 @@ pub struct Due {
 
 impl Hold {
     pub fn covers(&self, subject: Option<&str>) -> bool {
-        self.everything || subject.is_some_and(|subject| self.subjects.iter().any(|held| held == subject))
+        self.everything || subject.is_some_and(|subject| self.subjects.contains(subject))
     }
 }
 
 impl Holds {
     pub fn new(silences: Vec<Silence>) -> Holds {
         Holds {
-            silences,
+            silences: silences.into_iter().collect(),
             failing_dependencies: HashSet::new(),
             recovered_at: HashMap::new(),
             last_run_began: HashMap::new(),
             agendas: HashMap::new(),
         }
-    }
-
-    /// Forgets the silences that have ended, and returns the others.
-    pub fn silences(&mut self, now: Time) -> Vec<Silence> {
-        self.silences.retain(|silence| silence.until > now);
-        self.silences.clone()
-    }
-
-    pub fn set_silences(&mut self, silences: Vec<Silence>) {
-        self.silences = silences;
     }
 
     pub fn note_run(&mut self, profile: &Profile, began: Time) {
@@ -108,13 +98,11 @@ impl Holds {
     pub fn on(&self, profile: &Profile, config: &Config, now: Time) -> Hold {
         let is_muted = !profile.mute.is_empty() && config.hours(&profile.mute, profile.zone).contains(now);
         let everything = is_muted || self.has_failing_dependency(profile) || self.has_stale_evidence(profile);
-        let mut hold = Hold { everything, subjects: Vec::new() };
-        for silence in &self.silences {
+        let mut hold = Hold { everything, subjects: HashSet::new() };
+        for silence in self.silences.that_may_cover(Some(&profile.name)) {
             if silence.is_active(now) && silence.covers(&profile.name, &profile.labels) {
-                match &silence.subject {
-                    Some(subject) => hold.subjects.push(subject.clone()),
-                    None => hold.everything = true,
-                }
+                hold.everything |= silence.subject.is_none();
+                hold.subjects.extend(silence.subject.clone());
             }
         }
         hold
@@ -161,7 +149,7 @@ impl Holds {
     /// Returns the first time after `now` at which an alert comes due or a silence ends.
     pub fn next_change(&self, now: Time) -> Option<Time> {
         let alerts = self.agendas.values().filter_map(|agenda| agenda.next_alert_at);
-        alerts.chain(self.silences.iter().map(|silence| silence.until)).filter(|time| *time > now).min()
+        alerts.chain(self.silences.current(now).map(|silence| silence.until)).filter(|time| *time > now).min()
     }
 
     /// Has the next `take_due` list the job, whatever its agenda was.

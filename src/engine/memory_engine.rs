@@ -119,10 +119,8 @@ impl MemoryEngine {
     }
 
     pub fn add_silence(&self, silence: Silence) {
-        let mut holds = self.holds.lock();
-        let mut silences = holds.silences(silence.from);
-        silences.push(silence);
-        holds.set_silences(silences);
+        let now = silence.from;
+        self.holds.lock().silences.add(silence, now);
     }
 
     /// Lists the jobs that need attention now, between their runs.

@@ -19,6 +19,7 @@ mod promises;
 mod reloading;
 mod renaming;
 mod running;
+mod silences;
 mod state;
 mod totals;
 mod transaction;

@@ -11,13 +11,14 @@ use super::{
     cluster::Membership,
     holds::{Due, Holds},
     loops::Loops,
+    silences::Silences,
 };
 use crate::{
     config::Config,
     incidents::{JobState, Silence},
     model::Time,
     outbox::Outbox,
-    store::{self, JobRecord, LeaseKey, Store},
+    store::{self, JobRecord, LeaseKey, Store, Write},
     time,
     totals::Meter,
 };
@@ -37,7 +38,7 @@ pub struct Engine {
     config: watch::Sender<Arc<Config>>,
     cached_jobs: Mutex<HashMap<Arc<str>, Arc<CachedJob>>>,
     pub(super) holds: Mutex<Holds>,
-    /// Held while silences are read from the store, so that an older list never replaces a newer one.
+    /// Held while silences are read from the store or changed in memory, so that an older list never replaces a newer one.
     reading_silences: tokio::sync::Mutex<()>,
     /// Held while a silence is made, so that a repeat of the request finds it.
     pub(super) silencing: tokio::sync::Mutex<()>,
@@ -125,15 +126,30 @@ impl Engine {
         cached_job.read_record(|record| record.retry_at)
     }
 
-    /// The silences that have not ended.
+    /// The silences that have not ended, the oldest first.
     pub fn silences(&self) -> Vec<Silence> {
-        self.holds.lock().silences(time::now())
+        let mut silences: Vec<Silence> = self.holds.lock().silences.current(time::now()).cloned().collect();
+        silences.sort_by_cached_key(|silence| silence.id.parse::<i64>().ok());
+        silences
+    }
+
+    /// Takes in the silences that other instances have made or ended. With SQLite, there are no others.
+    pub(super) async fn catch_up_on_silences(&self) -> store::Result<()> {
+        if self.is_clustered() { self.reread_silences().await } else { Ok(()) }
+    }
+
+    /// Stores a write that makes or ends a silence, and makes the same change in memory.
+    pub(super) async fn change_silences(&self, write: Write, change: impl FnOnce(&mut Silences)) -> anyhow::Result<()> {
+        self.store.write(write).await?;
+        let _in_order = self.reading_silences.lock().await;
+        change(&mut self.holds.lock().silences);
+        Ok(())
     }
 
     pub(super) async fn reread_silences(&self) -> store::Result<()> {
         let _in_order = self.reading_silences.lock().await;
         let silences = self.store.silences(time::now()).await?;
-        self.holds.lock().set_silences(silences);
+        self.holds.lock().silences = silences.into_iter().collect();
         Ok(())
     }
 

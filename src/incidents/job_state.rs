@@ -187,6 +187,10 @@ impl JobState {
         self.states.values().filter_map(|state| state.recorded.as_ref()).map(|(verdict, _)| *verdict).collect()
     }
 
+    pub fn has_subject(&self, subject: &str) -> bool {
+        subject != WHOLE_JOB && self.states.contains_key(subject)
+    }
+
     pub fn has_open_incidents(&self) -> bool {
         self.open_incidents().next().is_some()
     }

@@ -49,7 +49,7 @@ fn parse_path<'a>(app: &App, path: &'a str) -> Result<PingPath<'a>, ApiError> {
     let config = app.engine.config();
     let (uuid_or_token, rest) = split_first_segment(path);
     if let Some(uuid) = parse_hyphenated_uuid(uuid_or_token)
-        && let Some(task) = config.tasks.values().find(|task| task.uuid == Some(uuid))
+        && let Some(task) = config.tasks_by_uuid.get(&uuid).and_then(|name| config.tasks.get(name))
     {
         return Ok(PingPath { task: task.name.clone(), suffix: rest });
     }

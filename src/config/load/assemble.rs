@@ -173,6 +173,7 @@ fn build_config(loader: &mut Loader<'_>, path: &Path, zone: Zone, main: MainFile
         summaries,
         jobs: definitions.jobs,
         tasks: definitions.tasks.into_iter().map(|(name, task)| (name, Arc::new(task))).collect(),
+        tasks_by_uuid: definitions.tasks_by_uuid,
         disabled: definitions.disabled,
         disabled_contracts: definitions.disabled_contracts,
         disabled_tools: definitions.disabled_tools,

@@ -6,6 +6,8 @@ use std::{
     sync::Arc,
 };
 
+use uuid::Uuid;
+
 use super::{job_file::JobFile, loader::Loader};
 use crate::{
     audits::{Audit, Preset, PresetKeys, UrlPreset},
@@ -35,6 +37,7 @@ pub(super) struct Definitions {
     pub declared: Declared,
     pub jobs: BTreeMap<Arc<str>, Arc<Job>>,
     pub tasks: BTreeMap<String, Task>,
+    pub tasks_by_uuid: HashMap<Uuid, String>,
     pub disabled: BTreeMap<Arc<str>, Option<Arc<Job>>>,
     pub disabled_contracts: Vec<String>,
     pub disabled_tools: BTreeMap<String, String>,
@@ -222,19 +225,17 @@ impl JobReader<'_, '_> {
                 self.found.disabled_contracts.extend(former_names.chain([name]).map(str::to_owned));
             }
         } else if let Some(task) = task {
-            self.check_uuid_is_free(&task, &parsed.table);
+            self.claim_uuid(&task, &parsed.table);
             self.found.tasks.insert(name.to_owned(), task);
         }
         self.found.parsed.push(parsed);
     }
 
-    fn check_uuid_is_free(&mut self, task: &Task, table: &Node) {
-        if task.uuid.is_none() {
-            return;
-        }
-        if let Some(other) = self.found.tasks.values().find(|other| other.uuid == task.uuid) {
+    fn claim_uuid(&mut self, task: &Task, table: &Node) {
+        let Some(uuid) = task.uuid else { return };
+        if let Some(other) = self.found.tasks_by_uuid.insert(uuid, task.name.clone()) {
             let place = &table.get("uuid").unwrap_or(table).place;
-            self.loader.problems.add(place, format!("the task `{}` has the same `uuid`", other.name));
+            self.loader.problems.add(place, format!("the task `{other}` has the same `uuid`"));
         }
     }
 
