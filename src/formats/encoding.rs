@@ -65,7 +65,9 @@ pub fn decode_file(bytes: &[u8], configured: Option<Encoding>) -> Decoded<'_> {
 
 /// Decodes a web page. One that declares no encoding has it detected, as in a browser.
 pub fn decode_page<'a>(bytes: &'a [u8], content_type: Option<&str>, configured: Option<Encoding>) -> Cow<'a, str> {
-    let declared = configured.or_else(|| content_type.and_then(charset_in)).or_else(|| meta_charset(bytes));
+    // A tag can name only an encoding in which ASCII is ASCII, so such a page need not be searched for one.
+    let in_tag = || if bytes.is_ascii() { None } else { meta_charset(bytes) };
+    let declared = configured.or_else(|| content_type.and_then(charset_in)).or_else(in_tag);
     decode_file(bytes, declared).text
 }
 

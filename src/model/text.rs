@@ -37,7 +37,7 @@ pub fn clip_bytes(text: &str, max_bytes: usize) -> Cow<'_, str> {
 pub fn excerpt(text: &str, max_chars: usize) -> String {
     let mut excerpt = String::new();
     let mut length = 0;
-    let words = text.split(|c: char| c.is_whitespace() || is_unprintable(c));
+    let words = text.split(|c: char| !c.is_ascii_graphic() && (c.is_whitespace() || is_unprintable(c)));
     for word in words.filter(|word| !word.is_empty()) {
         let is_first_word = length == 0;
         if !is_first_word {
@@ -46,7 +46,7 @@ pub fn excerpt(text: &str, max_chars: usize) -> String {
         }
 
         let room = max_chars.saturating_sub(length);
-        let word_length = word.chars().take(room + 1).count();
+        let word_length = if word.is_ascii() { word.len() } else { word.chars().take(room + 1).count() };
         if word_length > room {
             let fitting: String = word.chars().take(room.saturating_sub(1)).collect();
             let without_cut_token = fitting.trim_end_matches(is_token_char);

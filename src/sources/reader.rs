@@ -29,7 +29,7 @@ pub(super) enum Reader {
     /// A program's output.
     Command(command::CommandReader),
     /// The tools of an MCP server, or the result of calling one.
-    Mcp(mcp::McpReader),
+    Mcp(Box<mcp::McpReader>),
     /// A connection to a port, and the server's certificate. It is only a probe.
     Tcp(tcp::TcpReader),
     /// Items written in the configuration.

@@ -74,7 +74,10 @@ impl Totals {
 
 /// One job's totals by day, or what is to be added to them.
 #[derive(Debug, Clone, Default)]
-pub struct DailyTotals(pub BTreeMap<Day, Totals>);
+pub struct DailyTotals(
+    /// The totals are boxed, because a map keeps room for eleven entries and every job has one with a single day in it.
+    pub BTreeMap<Day, Box<Totals>>,
+);
 
 impl DailyTotals {
     pub fn on(&mut self, day: Day) -> &mut Totals {

@@ -1,7 +1,12 @@
 //! Loads the certificates that a `ca_file` setting names, and explains why a server's own is refused.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    hash::{Hash, Hasher},
+    path::PathBuf,
+    sync::{Arc, Weak},
+};
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Deserializer, de};
 use tokio_rustls::rustls::{
     self, ClientConfig,
@@ -14,10 +19,17 @@ use super::error::HttpError;
 use crate::model::setting::{ConfigPath, text_schema};
 
 /// Certificates to trust besides the system's. The file is read with the configuration, so a reload picks up new ones.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct CaFile {
     pub path: PathBuf,
     pub pem: Arc<[u8]>,
+}
+
+/// The contents are left out, because every request looks its client up by this, and a bundle is large.
+impl Hash for CaFile {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.path.hash(state);
+    }
 }
 
 text_schema!(CaFile, "a PEM file of certificates to trust besides the system's");
@@ -31,12 +43,23 @@ impl<'de> Deserialize<'de> for CaFile {
 
 impl CaFile {
     pub fn read(path: PathBuf) -> Result<CaFile, String> {
+        /// The files that are in use, so that a thousand jobs which name one bundle parse and keep it once.
+        static IN_USE: Mutex<Vec<Weak<[u8]>>> = Mutex::new(Vec::new());
+
         let shown = path.display();
         let pem = std::fs::read(&path).map_err(|error| format!("cannot read {shown}: {error}"))?;
-        match reqwest::Certificate::from_pem_bundle(&pem) {
-            Ok(certificates) if !certificates.is_empty() => Ok(CaFile { path, pem: pem.into() }),
-            _ => Err(format!("{shown} holds no PEM certificate")),
+        let mut in_use = IN_USE.lock();
+        if let Some(pem) = in_use.iter().filter_map(Weak::upgrade).find(|known| **known == *pem) {
+            return Ok(CaFile { path, pem });
         }
+        if !reqwest::Certificate::from_pem_bundle(&pem).is_ok_and(|certificates| !certificates.is_empty()) {
+            return Err(format!("{shown} holds no PEM certificate"));
+        }
+
+        let pem: Arc<[u8]> = pem.into();
+        in_use.retain(|known| known.strong_count() > 0);
+        in_use.push(Arc::downgrade(&pem));
+        Ok(CaFile { path, pem })
     }
 }
 

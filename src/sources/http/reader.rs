@@ -1,6 +1,6 @@
 //! The `http` reader's settings: their validation, the request that they give, and where it may go.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::OnceLock};
 
 use reqwest::{Method, header::HeaderMap};
 use schemars::JsonSchema;
@@ -40,6 +40,9 @@ pub struct HttpReader {
     /// For a server that declares none, or the wrong one.
     pub(super) encoding: Option<Encoding>,
     pub(super) ca_file: Option<CaFile>,
+    /// A `url` that is no template, once it has been parsed.
+    #[serde(skip)]
+    parsed_url: OnceLock<Box<Url>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
@@ -132,7 +135,7 @@ impl HttpReader {
 
     /// Fills in the templates, and checks that the request may be sent. `item_url` stands in for a missing `url`.
     pub fn request(&self, context: &ReadContext, item_url: Option<&str>) -> Result<HttpRequest, ReadError> {
-        let url = self.render_url(&context.scope, item_url)?;
+        let url = self.url_for(&context.scope, item_url)?;
         let chosen_by = if self.has_fixed_origin() {
             ChosenBy::Config
         } else if context.private_hosts.trusts_items {
@@ -150,6 +153,17 @@ impl HttpReader {
         let header_values = self.render_header_values(&context.scope)?;
         let body = self.render_body(&context.scope)?;
         Ok(HttpRequest { purpose: Purpose::DATA, url, chosen_by, header_values, body })
+    }
+
+    fn url_for(&self, scope: &Scope, item_url: Option<&str>) -> Result<Url, ReadError> {
+        if let Some(url) = self.parsed_url.get() {
+            return Ok(Url::clone(url));
+        }
+        let url = self.render_url(scope, item_url)?;
+        if self.url.as_ref().is_some_and(|template| template.constant().is_some()) {
+            self.parsed_url.get_or_init(|| url.clone().into());
+        }
+        Ok(url)
     }
 
     fn render_url(&self, scope: &Scope, item_url: Option<&str>) -> Result<Url, ReadError> {
