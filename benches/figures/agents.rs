@@ -55,7 +55,7 @@ pub fn hook() {
 
 /// Adds turns of about 20 KB to a session, until they have this many bytes. Each claims something, in English or in
 /// Chinese, and one in 200 claims it falsely.
-fn claiming_turns(session: &mut Transcript, bytes: usize) -> String {
+pub fn claiming_turns(session: &mut Transcript, bytes: usize) -> String {
     let source = "    let total = items.iter().map(|item| item.price(\"net\")).sum::<u64>();\n".repeat(80);
     let mut text = String::new();
     for turn in 1.. {

@@ -90,6 +90,23 @@ pub fn rows() {
     }
 }
 
+pub fn wide_csv() {
+    const COLUMNS: usize = 100;
+    let header: String = (2..COLUMNS).map(|column| format!(",c{column}")).collect();
+    let last_success = minutes_ago(1);
+    for (name, largest) in [("numbers of one digit", 10), ("numbers of up to six digits", 1_000_000)] {
+        let row = |n| {
+            let cells: String = (2..COLUMNS).map(|_| format!(",{}", fastrand::u32(..largest))).collect();
+            format!("task-{n},{last_success}{cells}\n")
+        };
+        let csv = format!("id,last_success{header}\n{}", (0..100_000).map(row).collect::<String>());
+        let site = Site::new(&TASKS_JOB.replace("tasks.json", "tasks.csv"));
+        site.write("tasks.csv", &csv);
+        let size = csv.len() >> 20;
+        println!("  100,000 rows of {COLUMNS} {name}, {size} MiB: {}", cost(&site, &["check", "--json"], 0, || {}));
+    }
+}
+
 pub fn sitemap() {
     let entry = |n| {
         format!(

@@ -7,6 +7,7 @@ mod support;
 mod agents;
 mod audits;
 mod faults;
+mod growth;
 mod guard;
 mod measure;
 mod nginx;
@@ -17,12 +18,15 @@ mod tasks;
 
 const GROUPS: &[(&str, fn())] = &[
     ("peers", peers::compare),
+    ("peers-tls", peers::compare_over_tls),
+    ("growth", growth::tenfold),
     ("scale", scale::three_minutes),
     ("idle", audits::idle),
     ("jobs", audits::jobs),
     ("storm", audits::storm),
     ("outbox", outbox::backlog),
     ("rows", audits::rows),
+    ("csv", audits::wide_csv),
     ("sitemap", audits::sitemap),
     ("test", audits::simulated_week),
     ("pages", audits::pages),

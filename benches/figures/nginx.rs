@@ -9,13 +9,28 @@ use std::{
 
 use rustix::process::Signal;
 
-use crate::support::{own_address, servers::Spawned, wait_until};
+use crate::support::{
+    own_address,
+    servers::{Spawned, write_certificates},
+    wait_until,
+};
 
 /// At the end of the page.
 pub const MARK: &str = "all-is-well";
-pub const PORT: u16 = 18_081;
-/// Here every connection is closed after one answer.
-pub const CLOSING_PORT: u16 = 18_082;
+
+/// A port on which the site is served.
+#[derive(Clone, Copy)]
+pub struct Port {
+    pub number: u16,
+    pub scheme: &'static str,
+    /// Whether every connection is closed after one answer.
+    closes: bool,
+}
+
+pub const PORT: Port = Port { number: 18_081, scheme: "http", closes: false };
+pub const CLOSING_PORT: Port = Port { number: 18_082, scheme: "http", closes: true };
+pub const TLS_PORT: Port = Port { number: 18_443, scheme: "https", closes: false };
+pub const CLOSING_TLS_PORT: Port = Port { number: 18_444, scheme: "https", closes: true };
 
 pub struct Nginx {
     pub address: Ipv4Addr,
@@ -35,22 +50,34 @@ impl Nginx {
         let folders =
             ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|name| format!("{name}_temp_path temp;")).concat();
         let site = "root .; default_type text/html; location / { try_files /page.html =404; }";
+        write_certificates(dir.path(), address);
+        let servers = [PORT, CLOSING_PORT, TLS_PORT, CLOSING_TLS_PORT].map(|Port { number, scheme, closes }| {
+            let ssl = if scheme == "https" { "ssl" } else { "" };
+            let keepalive = if closes { "keepalive_timeout 0;" } else { "" };
+            format!("server {{ listen {address}:{number} {ssl}; {keepalive} {site} }}")
+        });
+        let servers = servers.concat();
         let config = format!(
             "daemon off; pid nginx.pid; error_log stderr; events {{ worker_connections 4096; }} \
              http {{ {folders} open_file_cache max=10; log_format byte '.'; access_log answers.log byte buffer=4k flush=50ms; \
-             server {{ listen {address}:{PORT}; {site} }} \
-             server {{ listen {address}:{CLOSING_PORT}; keepalive_timeout 0; {site} }} }}"
+             ssl_certificate cert.pem; ssl_certificate_key key.pem; ssl_protocols TLSv1.2 TLSv1.3; {servers} }}"
         );
         fs::write(dir.path().join("nginx.conf"), config).unwrap();
         let mut command = Command::new("/usr/sbin/nginx");
         command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(dir.path());
         let server = Spawned::new(&mut command, dir, Signal::TERM);
-        wait_until("nginx", || TcpStream::connect((address, PORT)).is_ok());
+        wait_until("nginx", || TcpStream::connect((address, PORT.number)).is_ok());
         Nginx { address, server }
     }
 
-    pub fn url(&self, port: u16, post: usize) -> String {
-        format!("http://{}:{port}/posts/{post}", self.address)
+    pub fn url(&self, port: Port, post: usize) -> String {
+        format!("{}://{}:{}/posts/{post}", port.scheme, self.address, port.number)
+    }
+
+    /// The keys with which a probe trusts the server's certificate.
+    pub fn probe_keys(&self, port: Port) -> String {
+        let ca_file = format!(", ca_file = '{}/ca.pem'", self.server.dir.path().display());
+        format!("kind = 'http'{}", if port.scheme == "https" { &ca_file } else { "" })
     }
 
     /// The requests that it has answered.

@@ -12,7 +12,7 @@ use rustix::process::Signal;
 
 use crate::{
     measure::cpu,
-    nginx::{CLOSING_PORT, MARK, Nginx, PORT, content_job},
+    nginx::{CLOSING_PORT, CLOSING_TLS_PORT, MARK, Nginx, PORT, Port, TLS_PORT, content_job},
     support::{
         servers::Spawned,
         site::{LOG_SINK, memory_kib},
@@ -51,15 +51,16 @@ fn roundsman(name: &str, nginx: &Nginx, site: &Site) {
     );
 }
 
-fn one_job(name: &str, nginx: &Nginx, port: u16) {
-    let site = Site::new(&format!("{LOG_SINK}{}", content_job("posts", &format!("{EVERY_SECONDS}s"))));
+fn one_job(name: &str, nginx: &Nginx, port: Port) {
+    let job = content_job("posts", &format!("{EVERY_SECONDS}s"));
+    let site = Site::new(&format!("{LOG_SINK}{job}probe = {{ {} }}", nginx.probe_keys(port)));
     site.write("posts.json", (0..TARGETS).map(|post| nginx.url(port, post)).collect::<Value>().to_string());
     roundsman(name, nginx, &site);
 }
 
-fn a_job_each(nginx: &Nginx) {
+fn a_job_each(nginx: &Nginx, port: Port) {
     let job = |post| {
-        let probe = format!("probe = {{ kind = 'http', url = '{}' }}", nginx.url(PORT, post));
+        let probe = format!("probe = {{ {}, url = '{}' }}", nginx.probe_keys(port), nginx.url(port, post));
         format!(
             "[jobs.post{post}]\nkind = 'expect'\nschedule = '{EVERY_SECONDS}s'\n{probe}\nexpect = \"'{MARK}' in result.body\"\n"
         )
@@ -81,11 +82,12 @@ fn start(program: &str, config: impl FnOnce(&str) -> String, arguments: &[&str])
     Spawned::new(&mut command, dir, Signal::KILL)
 }
 
-fn monit(nginx: &Nginx) {
+/// monit does not verify certificates by default, and is left so.
+fn monit(nginx: &Nginx, Port { number, scheme, .. }: Port) {
     let check = |post| {
         let address = nginx.address;
         format!(
-            "check host post{post} with address {address}\n  if failed port {PORT} protocol http request /posts/{post} content = \"{MARK}\" then alert\n"
+            "check host post{post} with address {address}\n  if failed port {number} protocol {scheme} request /posts/{post} content = \"{MARK}\" then alert\n"
         )
     };
     let config = |dir: &str| {
@@ -130,7 +132,15 @@ pub fn compare() {
     let nginx = Nginx::start();
     one_job("roundsman", &nginx, PORT);
     one_job("roundsman, a new connection for each probe", &nginx, CLOSING_PORT);
-    a_job_each(&nginx);
-    monit(&nginx);
+    a_job_each(&nginx, PORT);
+    monit(&nginx, PORT);
     prometheus(&nginx);
+}
+
+pub fn compare_over_tls() {
+    let nginx = Nginx::start();
+    one_job("roundsman", &nginx, TLS_PORT);
+    one_job("roundsman, a new connection for each probe", &nginx, CLOSING_TLS_PORT);
+    a_job_each(&nginx, TLS_PORT);
+    monit(&nginx, TLS_PORT);
 }
