@@ -212,9 +212,7 @@ impl Engine {
 
     /// Returns the silence that a request has already made, if this is a repeat of that request.
     fn repeated_silence(&self, new: &Silence) -> Option<Silence> {
-        let holds = self.holds.lock();
-        let mut candidates = holds.silences.that_may_cover(new.job.as_deref());
-        candidates.find(|earlier| earlier.subject == new.subject && is_repeat(earlier, new)).cloned()
+        self.holds.lock().silences.like(new).iter().find(|earlier| is_repeat(earlier, new)).cloned()
     }
 
     /// A warning for a silence whose subject the job has never seen.

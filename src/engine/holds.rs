@@ -99,7 +99,7 @@ impl Holds {
         let is_muted = !profile.mute.is_empty() && config.hours(&profile.mute, profile.zone).contains(now);
         let everything = is_muted || self.has_failing_dependency(profile) || self.has_stale_evidence(profile);
         let mut hold = Hold { everything, subjects: HashSet::new() };
-        for silence in self.silences.that_may_cover(Some(&profile.name)) {
+        for silence in self.silences.that_may_cover(&profile.name) {
             if silence.is_active(now) && silence.covers(&profile.name, &profile.labels) {
                 hold.everything |= silence.subject.is_none();
                 hold.subjects.extend(silence.subject.clone());
