@@ -6,7 +6,7 @@ mod phrase;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-pub use self::assessment::{Assessment, assess};
+pub use self::assessment::{Assessment, OnEmptyPage, assess};
 use super::{
     Context, Outcome, Probing, Target,
     grouping::group,
@@ -40,6 +40,8 @@ pub struct Expect {
     concurrency: Option<usize>,
     /// Requests a second to one host; 0 for no limit. Default: 10.
     rate: Option<f64>,
+    #[serde(skip)]
+    on_empty_page: OnEmptyPage,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
@@ -140,7 +142,10 @@ impl Expect {
 
         let scope = target.scope_with_result(probed, context);
         let mut reads = Reads::default();
-        let assessment = assess(&self.expect, Some(probed), &scope, &mut reads, language);
+        let assessment = assess(&self.expect, &self.on_empty_page, Some(probed), &scope, &mut reads, language);
+        if target.passes_quietly && matches!(assessment, Assessment::Holds) {
+            return self.finding(subject, assessment, Details::new(), &scope, language);
+        }
         let mut details = reads.add_to(probed.add_facts(details));
         if matches!(assessment, Assessment::NoAnswer(_) | Assessment::Unreadable(_)) {
             details = details.with_some("excerpt", probed.excerpt(EXCERPT_CHARS));

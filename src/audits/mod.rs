@@ -33,7 +33,7 @@ mod zone_doubt;
 pub use audit::Audit;
 pub use claims::is_inferred;
 pub use context::Context;
-pub use expect::{Assessment, assess};
+pub use expect::{Assessment, OnEmptyPage, assess};
 pub use inputs::Inputs;
 pub use kind::{KindDefaults, WhenEmpty};
 pub use listing::Listing;

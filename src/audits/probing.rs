@@ -87,6 +87,8 @@ pub struct Target {
     pub memory: Option<Memory>,
     /// The index among the job's URL presets of the one that matches the target's URL.
     pub preset: Option<u16>,
+    /// Whether one more pass would be neither recorded nor sent, so that its evidence need not be put into words.
+    pub passes_quietly: bool,
     /// The source's row. It is undefined for a job without a source.
     pub(super) row: Value,
     /// The item's `id`, `url` and `title`, whether they came from columns or from the job's `fields`.
@@ -102,7 +104,7 @@ impl Target {
         let url = item.url()?;
         let title = item.remark("title");
         let fields = Record::row(&COLUMNS, vec![id.into(), url.into(), title.into()]);
-        Ok(Target { subject, memory: None, preset: None, row: item.row.clone(), fields })
+        Ok(Target { subject, memory: None, preset: None, passes_quietly: false, row: item.row.clone(), fields })
     }
 
     /// Returns the one target of a job that has no source.
@@ -111,6 +113,7 @@ impl Target {
             subject: context.job.to_string(),
             memory: None,
             preset: None,
+            passes_quietly: false,
             row: Value::UNDEFINED,
             fields: Value::UNDEFINED,
         }

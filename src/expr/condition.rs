@@ -75,6 +75,10 @@ impl Expr {
         check_variables(&self.0.variables, key, allowed, errors);
     }
 
+    pub fn variables(&self) -> impl Iterator<Item = &str> {
+        self.0.variables.iter().map(String::as_str)
+    }
+
     /// Returns the paths that the expression reads, such as `result.json.deleted`.
     pub fn paths(&self) -> impl Iterator<Item = &str> {
         self.0.paths.iter().map(String::as_str)

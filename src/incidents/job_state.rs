@@ -187,6 +187,11 @@ impl JobState {
         self.states.values().filter_map(|state| state.recorded.as_ref()).map(|(verdict, _)| *verdict).collect()
     }
 
+    /// Whether the same pass as the subject's last would change nothing.
+    pub fn passes_quietly(&self, subject: &str) -> bool {
+        self.states.get(subject).is_some_and(SubjectState::passes_quietly)
+    }
+
     pub fn has_subject(&self, subject: &str) -> bool {
         subject != WHOLE_JOB && self.states.contains_key(subject)
     }

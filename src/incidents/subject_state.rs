@@ -117,6 +117,10 @@ impl SubjectState {
         (is_same_pass && self.doubt.is_none() && is_same_memory()) || self.memory.outdates(finding)
     }
 
+    pub(super) fn passes_quietly(&self) -> bool {
+        matches!(self.recorded, Some((Verdict::Pass, _))) && self.incident.is_settled() && self.doubt.is_none()
+    }
+
     fn has_recorded(&self, finding: &Finding) -> bool {
         let Some((verdict, reason)) = &self.recorded else { return false };
         *verdict == finding.verdict && *reason == finding.reason

@@ -13,7 +13,7 @@ use super::{
     run::{CheckResult, Run, Stage},
 };
 use crate::{
-    audits::{Assessment, Observation, Observations, assess},
+    audits::{Assessment, Observation, Observations, OnEmptyPage, assess},
     config::{Check, Config, Task},
     expr::{Reads, Scope, Value, parse_json},
     model::{Details, Finding, Language, Time, Verdict},
@@ -229,7 +229,7 @@ impl Checker {
                 scope = scope.with("result", probed.result.clone());
             }
             let mut reads = Reads::default();
-            let assessment = assess(&expect, probed.as_ref(), &scope, &mut reads, language);
+            let assessment = assess(&expect, &OnEmptyPage::default(), probed.as_ref(), &scope, &mut reads, language);
 
             let mut file = None;
             if let Some(probed) = &probed {

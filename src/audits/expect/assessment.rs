@@ -1,5 +1,7 @@
 //! Evaluates a condition on a probe's result, without taking an error or a block page for an answer.
 
+use std::sync::OnceLock;
+
 use crate::{
     audits::block_pages::{self, BlockKind},
     expr::{Expr, Reads, Scope},
@@ -22,9 +24,14 @@ pub enum Assessment {
     Unreadable(String),
 }
 
+/// Remembers whether one condition holds of an empty page, if that is the same for every page and item.
+#[derive(Clone, Default)]
+pub struct OnEmptyPage(OnceLock<bool>);
+
 /// Evaluates a condition, and adds the values that it reads to `reads`. `probed` is `None` if there is no probe.
 pub fn assess(
     condition: &Expr,
+    on_empty_page: &OnEmptyPage,
     probed: Option<&ProbeResult>,
     scope: &Scope,
     reads: &mut Reads,
@@ -37,7 +44,7 @@ pub fn assess(
     let answer = probed.map(|probed| &probed.answer);
 
     if let Some(Answer::Page(page)) = answer
-        && let Some(evidence) = block_that_voids(condition, &evaluated, page, scope)
+        && let Some(evidence) = block_that_voids(condition, on_empty_page, &evaluated, page, scope)
     {
         let cause = say!(language, "a wall in place of the page ({evidence})", "页面被拦截（{evidence}）");
         return Assessment::NoAnswer(cause);
@@ -85,7 +92,13 @@ fn assess_unevaluated(cause: String, probed: Option<&ProbeResult>, language: Lan
 }
 
 /// Returns the evidence that a page is a captcha or the like, if that makes the condition's value meaningless.
-fn block_that_voids(condition: &Expr, evaluated: &Result<bool, String>, page: &Page, scope: &Scope) -> Option<String> {
+fn block_that_voids(
+    condition: &Expr,
+    on_empty_page: &OnEmptyPage,
+    evaluated: &Result<bool, String>,
+    page: &Page,
+    scope: &Scope,
+) -> Option<String> {
     if let Some(vendor) = block_pages::challenge_by_header(page) {
         return Some(vendor.into());
     }
@@ -97,7 +110,7 @@ fn block_that_voids(condition: &Expr, evaluated: &Result<bool, String>, page: &P
 
     let holds = *evaluated == Ok(true);
     // The condition found the words that it looked for, as when it is meant to check a login page.
-    if holds && !holds_on_empty_page(condition, page, scope) {
+    if holds && !on_empty_page.holds(condition, page, scope) {
         return None;
     }
 
@@ -106,9 +119,21 @@ fn block_that_voids(condition: &Expr, evaluated: &Result<bool, String>, page: &P
     (holds || block.kind == BlockKind::Challenge).then_some(block.evidence)
 }
 
-fn holds_on_empty_page(condition: &Expr, page: &Page, scope: &Scope) -> bool {
-    let empty = ProbeResult::of_page(page.without_body()).taking(0);
-    condition.holds(&scope.with("result", empty.result)) == Ok(true)
+impl OnEmptyPage {
+    fn holds(&self, condition: &Expr, page: &Page, scope: &Scope) -> bool {
+        if let Some(&holds) = self.0.get() {
+            return holds;
+        }
+        let empty = ProbeResult::of_page(page.without_body()).taking(0);
+        let holds = condition.holds(&scope.with("result", empty.result)) == Ok(true);
+
+        let reads_only_page_text = condition.variables().all(|variable| variable == "result")
+            && condition.paths().all(|path| path == "result" || PAGE_TEXT_PATHS.contains(&path));
+        if reads_only_page_text {
+            self.0.get_or_init(|| holds);
+        }
+        holds
+    }
 }
 
 fn reads_path(condition: &Expr, path: &str) -> bool {

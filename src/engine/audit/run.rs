@@ -113,7 +113,14 @@ async fn gather_and_judge(
     let mut outcome = {
         let job_state = job_state.lock().await;
         let is_heavy = row_count + job_state.size() > MAX_QUICK_ROWS;
-        off_async_if(is_heavy, || judge(job, inputs, &job_state, coverage, context))
+        off_async_if(is_heavy, || {
+            let mut outcome = judge(job, inputs, &job_state, coverage, context);
+            // `check` shows the evidence of every finding.
+            for target in outcome.targets.iter_mut().filter(|_| observer.is_none()) {
+                target.passes_quietly = job_state.passes_quietly(&target.subject);
+            }
+            outcome
+        })
     };
 
     if !outcome.targets.is_empty() {
