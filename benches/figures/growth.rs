@@ -147,7 +147,7 @@ fn history(count: usize) -> Cost {
          unixepoch() * 1000 - 8000000 + i, 'resolved' FROM n"
     ));
     cost_of(&site, |daemon| {
-        for path in ["/jobs/n0", "/history?subject=nothing-matches", "/api/v1/incidents", "/api/v1/summary"] {
+        for path in ["/jobs/n0", "/history?subject=nothing-matches", "/api/v1/history", "/api/v1/summary"] {
             assert_eq!(daemon.page(path).status, 200, "{path}");
         }
     })

@@ -42,12 +42,13 @@ fn raise_file_limit() {
     }
 }
 
-/// Keeps memory use low. By default glibc gives each thread its own heap, and keeps ever larger freed blocks in it.
+/// Keeps memory use low. By default glibc gives each thread its own heap, whose free room no other thread can use, and
+/// keeps ever larger freed blocks in it.
 fn tune_allocator() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: no other thread has started yet.
     unsafe {
-        libc::mallopt(libc::M_ARENA_MAX, 2);
+        libc::mallopt(libc::M_ARENA_MAX, 1);
         libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
         libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
     }

@@ -29,9 +29,12 @@ const RUN_STARTING_TIME: Duration = Duration::from_millis(4);
 
 /// After small rounds, memory is given back only this often, since it has to be fetched again for the next round.
 const RELEASE_MEMORY_EVERY: Duration = Duration::from_secs(60);
-/// After this many findings, memory is given back as soon as nothing runs.
+/// After this much work, memory is given back as soon as nothing runs. Otherwise each round of many jobs would be laid
+/// out in other pages than the last, and the heap would grow to several times what one round needs.
 const RELEASE_WHEN_IDLE_AFTER: u64 = 20_000;
-/// After this many findings, memory is given back even while jobs run.
+/// A run takes about as much memory as this many findings.
+const WORK_OF_RUN: u64 = 30;
+/// After this much work, memory is given back even while jobs run.
 const RELEASE_WHILE_BUSY_AFTER: u64 = 100_000;
 
 struct Running {
@@ -108,7 +111,7 @@ pub struct Runs {
     overruns: Arc<HashMap<Arc<str>, u32>>,
     /// The verdicts of all finished runs.
     tally: Tally,
-    /// Counts the runs and findings since memory was last given back.
+    /// The work since memory was last given back, counted in findings.
     work_since_release: u64,
     memory_released_at: Option<Instant>,
 }
@@ -257,7 +260,7 @@ impl Runs {
 
         // A run that could not be recorded has verified nothing.
         let tally = tally.unwrap_or(Tally { unknown: 1, ..Tally::default() });
-        self.work_since_release += 1 + tally.pass + tally.fail + tally.unknown;
+        self.work_since_release += WORK_OF_RUN + tally.pass + tally.fail + tally.unknown;
         self.tally.add(tally);
     }
 

@@ -26,7 +26,7 @@ use crate::{model::Time, time};
 const GROUP_ROWS: usize = 4000;
 /// How long unhurried writes wait for others. Jobs that are due together then share a few commits, each of which has to
 /// sync the disk.
-const LINGER: Duration = Duration::from_millis(50);
+const LINGER: Duration = Duration::from_millis(25);
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 /// An idle writer looks this often at whether the store is still in its place.
 const CHECK_PLACE_EVERY: Duration = Duration::from_millis(500);
