@@ -27,6 +27,7 @@ mod feishu;
 mod files;
 mod first_run;
 mod fixed_evidence;
+mod getting_started;
 mod half_written;
 mod import;
 mod isolation;
