@@ -116,6 +116,12 @@ fn an_index_in_a_file_leads_only_to_files_below_it() {
     };
     assert_eq!(listed_by("https://a.example/blog/en/map.xml.gz"), ["https://a.example/1"]);
     assert!(listed_by("https://a.example/%2e%2e/outside.xml")[0].contains("no such file"));
+
+    // A missing sitemap is not replaced by another of the same name.
+    let urls = ["https://a.example/zh/en/map.xml.gz", "https://a.example/en/map.xml.gz"];
+    site.write("public/index.xml", sitemap("sitemapindex", "sitemap", &urls));
+    let found = listed(&site, "{ kind = 'file', path = 'public/index.xml' }");
+    assert!(found[0].contains("/zh/en/map.xml.gz, and no such file"), "{found:?}");
 }
 
 #[test]

@@ -27,24 +27,37 @@ pub(super) fn read(file: &FileFacts, limits: Limits) -> Result<Rows, ReadError> 
 
     let folder = file.path().parent().unwrap_or(file.path());
     let mut rows = Rows::empty_table();
-    for url in urls {
+    for (url, path) in urls.iter().zip(local_copies(&urls, folder)) {
         limits.check_time()?;
-        let Some(path) = local_copy(&url, folder) else {
-            let missing = FeedError::NoLocalSitemap { url: excerpt(&url, QUOTED_URL_CHARS) };
+        if !path.is_file() {
+            let missing = FeedError::NoLocalSitemap { url: excerpt(url, QUOTED_URL_CHARS) };
             return Err(ReadError::in_file(file.name(), FormatError::from(missing)));
-        };
+        }
         let sitemap = file.sibling(path)?;
         rows.append(parse(&sitemap)?.into_listed_posts().map_err(|cause| ReadError::in_file(sitemap.name(), cause))?)?;
     }
     Ok(without_repeats(rows))
 }
 
-/// Finds the file that a site serves at `url`, given the folder of its index. The site may be served under a prefix, so
-/// the start of the URL is dropped, a name at a time, until a file is found.
-fn local_copy(url: &str, folder: &Path) -> Option<PathBuf> {
-    let without_query = url.split(['?', '#']).next()?;
-    let decoded = percent_decode_str(without_query).decode_utf8().ok()?;
-    // Only plain names are kept, so that the index cannot lead out of its folder.
-    let names: Vec<_> = Path::new(&*decoded).components().filter(|name| matches!(name, Component::Normal(_))).collect();
-    (0..names.len()).map(|skipped| folder.join(PathBuf::from_iter(&names[skipped..]))).find(|path| path.is_file())
+/// Returns the files that a site serves at these URLs, given the folder of its index.
+///
+/// The site may be served under a prefix. The same prefix is dropped from every URL, or a missing `zh/posts.xml` would
+/// be taken for `posts.xml`. Of the prefixes that the URLs share, it is the shortest that leads to the most files.
+fn local_copies(urls: &[String], folder: &Path) -> Vec<PathBuf> {
+    let url_paths: Vec<PathBuf> = urls.iter().map(|url| plain_names(url)).collect();
+    let Some(first) = url_paths.first() else { return Vec::new() };
+
+    let under = |prefix: &Path| -> Option<Vec<PathBuf>> {
+        url_paths.iter().map(|path| Some(folder.join(path.strip_prefix(prefix).ok()?))).collect()
+    };
+    // `ancestors` gives the longest prefix first, and among equals `max_by_key` takes the last.
+    let candidates = first.ancestors().filter_map(under);
+    candidates.max_by_key(|paths| paths.iter().filter(|path| path.is_file()).count()).unwrap_or_default()
+}
+
+/// Returns the names in a URL as a relative path. It has no `..`, so that an index cannot lead out of its folder.
+fn plain_names(url: &str) -> PathBuf {
+    let without_query = url.split(['?', '#']).next().unwrap_or(url);
+    let decoded = percent_decode_str(without_query).decode_utf8_lossy();
+    Path::new(&*decoded).components().filter(|name| matches!(name, Component::Normal(_))).collect()
 }
