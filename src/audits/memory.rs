@@ -39,6 +39,8 @@ pub enum Memory {
     Disabled(BTreeSet<String>),
     /// A turn in which a `claims` job found a false claim, or that it could not check.
     Turn(Box<FlaggedTurn>),
+    /// The last sign of life of a scheduler that was found to have stopped, if it ever gave one.
+    StoppedAfter(Option<Time>),
 }
 
 impl Memory {

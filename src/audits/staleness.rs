@@ -123,7 +123,8 @@ impl Staleness {
             }
         }
         if let Some(scheduler) = run.scheduler {
-            outcome.add(scheduler.into_finding(context), None);
+            let (finding, memory) = scheduler.judge(past, context);
+            outcome.add(finding, Some(memory));
         }
 
         outcome.excluded.extend(disabled.iter().cloned());

@@ -8,9 +8,9 @@ use chrono::TimeDelta;
 use super::scheduled_task::ScheduledTask;
 use crate::{
     audits::{
-        Context,
+        Context, Memory, Past,
         grouping::Group,
-        item::{Field, Item},
+        item::{Field, Item, bad_item},
         memory::{History, Outage},
     },
     model::{Details, Finding, Time, Verdict, say},
@@ -41,6 +41,8 @@ pub(super) fn sign_of_life(item: &Item<'_>, field: &str) -> Field<Time> {
 /// What one read of the source shows about the scheduler.
 pub(super) struct Scheduler {
     heartbeat_at: Option<Time>,
+    /// Why the heartbeat cannot be read, if no row has one that can.
+    heartbeat_error: Option<String>,
     /// Its heartbeat or its latest start of any task, whichever is later.
     seen_at: Option<Time>,
     /// The overdue tasks that it has not started.
@@ -54,12 +56,15 @@ impl Scheduler {
             return None;
         }
         // A row whose time cannot be read is no sign of life.
-        let latest = |field: &str| {
-            let items = groups.iter().flat_map(|group| group.rows.iter().flatten());
-            items.filter_map(|item| sign_of_life(item, field).ok().flatten()).max()
-        };
+        let items = || groups.iter().flat_map(|group| group.rows.iter().flatten());
+        let latest = |field: &str| items().filter_map(|item| sign_of_life(item, field).ok().flatten()).max();
         let heartbeat_at = latest(HEARTBEAT);
-        Some(Scheduler { heartbeat_at, seen_at: heartbeat_at.max(latest(LAST_STARTED)), unstarted: Vec::new() })
+        let heartbeat_error = match heartbeat_at {
+            Some(_) => None,
+            None => items().find_map(|item| sign_of_life(item, HEARTBEAT).err()),
+        };
+        let seen_at = heartbeat_at.max(latest(LAST_STARTED));
+        Some(Scheduler { heartbeat_at, heartbeat_error, seen_at, unstarted: Vec::new() })
     }
 
     /// Looks at an overdue task. Returns a finding in place of its failure, if the failure is the scheduler's.
@@ -102,30 +107,46 @@ impl Scheduler {
     }
 
     /// Judges the scheduler itself, once every overdue task has been looked at.
-    pub fn into_finding(self, context: &Context) -> Finding {
-        let language = context.language;
-        let job = &context.job;
-        let has_heartbeat_stopped = self.heartbeat_at.is_some_and(|time| context.now - time > MAX_HEARTBEAT_AGE);
+    pub fn judge(&self, past: &dyn Past, context: &Context) -> (Finding, Memory) {
         let details = Details::new().with_time("last_seen", self.seen_at);
-        let when = self.seen_at.map(|time| context.show_time(time));
+        let memory = past.memory(SUBJECT);
 
-        if !has_heartbeat_stopped && self.unstarted.is_empty() {
-            let finding = match when {
-                Some(when) => {
-                    let summary =
-                        say!(language, "the scheduler was last at work at {when}", "调度器最近一次工作于 {when}");
-                    Finding::new(SUBJECT, Verdict::Pass, "on_time", summary)
-                }
-                None => {
-                    let summary =
-                        say!(language, "the scheduler has had nothing to start yet", "调度器尚无需要启动的任务");
-                    Finding::new(SUBJECT, Verdict::Pass, Finding::NOT_DUE, summary)
-                }
-            };
-            return finding.with_details(details);
+        let has_heartbeat_stopped = self.heartbeat_at.is_some_and(|time| context.now - time > MAX_HEARTBEAT_AGE);
+        if has_heartbeat_stopped || !self.unstarted.is_empty() {
+            return (self.stopped(context).with_details(details), Memory::StoppedAfter(self.seen_at));
+        }
+        if let Some(cause) = &self.heartbeat_error {
+            return (bad_item(SUBJECT, cause, context), memory.clone());
         }
 
-        let mut summary = match when {
+        // Pausing the overdue tasks takes away the proof of an outage, but only new work shows that it has ended.
+        if matches!(memory, Memory::StoppedAfter(last_sign) if self.seen_at <= *last_sign) {
+            let summary = say!(
+                context.language,
+                "no task is overdue, but the scheduler has done nothing since it stopped",
+                "没有任务逾期，但调度器停止后仍没有任何动作"
+            );
+            let finding = Finding::new(SUBJECT, Verdict::Pass, Finding::NOT_DUE, summary);
+            return (finding.with_details(details), memory.clone());
+        }
+        (self.working(context).with_details(details), Memory::Nothing)
+    }
+
+    fn working(&self, context: &Context) -> Finding {
+        let language = context.language;
+        let Some(seen_at) = self.seen_at else {
+            let summary = say!(language, "the scheduler has had nothing to start yet", "调度器尚无需要启动的任务");
+            return Finding::new(SUBJECT, Verdict::Pass, Finding::NOT_DUE, summary);
+        };
+        let when = context.show_time(seen_at);
+        let summary = say!(language, "the scheduler was last at work at {when}", "调度器最近一次工作于 {when}");
+        Finding::new(SUBJECT, Verdict::Pass, "on_time", summary)
+    }
+
+    fn stopped(&self, context: &Context) -> Finding {
+        let language = context.language;
+        let job = &context.job;
+        let mut summary = match self.seen_at.map(|time| context.show_time(time)) {
             Some(when) => {
                 say!(
                     language,
@@ -141,6 +162,6 @@ impl Scheduler {
             let more = if count > MAX_NAMED_TASKS { ", …" } else { "" };
             summary += &say!(language, "; {count} overdue: {names}{more}", "；{count} 个任务已逾期：{names}{more}");
         }
-        Finding::new(SUBJECT, Verdict::Fail, "scheduler_stopped", summary).with_details(details)
+        Finding::new(SUBJECT, Verdict::Fail, "scheduler_stopped", summary)
     }
 }

@@ -59,6 +59,27 @@ fn a_heartbeat_that_stops_is_told_before_any_task_is_overdue() {
 }
 
 #[test]
+fn an_outage_ends_only_when_the_scheduler_does_something() {
+    let row = |started: &str, is_enabled: bool| {
+        let last_success = "2027-01-05 01:01";
+        json!([{ "id": "a", "interval": "1h", "last_success": last_success, "started": started, "enabled": is_enabled }])
+            .to_string()
+    };
+    let mut job = Fixture::new(WATCHING_JOB);
+    assert_eq!(job.reasons("2027-01-05 05:00", &row("2027-01-05 01:00", true))[1], "(scheduler) scheduler_stopped");
+    for now in ["2027-01-05 05:01", "2027-01-05 05:02"] {
+        assert_eq!(job.reasons(now, &row("2027-01-05 01:00", false)), ["(scheduler) not_due"]);
+    }
+    assert_eq!(job.reasons("2027-01-05 05:03", &row("2027-01-05 05:03", false)), ["(scheduler) on_time"]);
+}
+
+#[test]
+fn a_heartbeat_that_cannot_be_read_is_unknown() {
+    let rows = r#"[{"id": "a", "interval": "1d", "last_success": "2027-01-05 01:00", "started": "2027-01-05 01:00", "beat": "?"}]"#;
+    assert_eq!(Fixture::new(WATCHING_JOB).reasons("2027-01-05 02:00", rows), ["a on_time", "(scheduler) bad_item"]);
+}
+
+#[test]
 fn a_column_named_like_the_field_adds_no_scheduler() {
     let mut job = Fixture::new("kind = 'staleness'");
     let rows =
