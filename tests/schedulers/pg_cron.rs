@@ -68,9 +68,24 @@ fn pg_cron() {
     database.execute("GRANT USAGE ON SCHEMA cron TO auditor");
     audit.assert_blind("ALTER ROLE auditor BYPASSRLS");
     database.execute("ALTER ROLE auditor BYPASSRLS");
+    audit.assert_blind("GRANT pg_read_all_settings TO auditor");
+    database.execute("GRANT pg_read_all_settings TO auditor");
 
     let mut pg_cron = PgCron { database, stopped_launcher: None };
     audit.play(&mut pg_cron, "");
     assert!(audit.found("failing", "/summary").contains("division by zero"));
     assert!(audit.found("job 5", "/details/expected_at").ends_with("-01-01T03:00:00Z"));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL with pg_cron"]
+fn pg_cron_that_records_no_runs_is_unknown() {
+    let database = Database::postgres_with(&format!("{SETTINGS}\ncron.log_run = off"));
+    database.execute(
+        "CREATE EXTENSION pg_cron;
+         CREATE ROLE auditor LOGIN BYPASSRLS IN ROLE pg_read_all_settings;
+         GRANT USAGE ON SCHEMA cron TO auditor",
+    );
+    let source = format!("{{ url = '{}' }}", database.url.replace("app@", "auditor@"));
+    Audit::new("pg_cron", &source, "20s").assert_blind("cron.log_run is off");
 }
