@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use chrono::TimeDelta;
-use futures_util::TryStreamExt;
+use futures_util::{TryStreamExt, stream::TryReadyChunksError};
 use sqlx::AssertSqlSafe;
 
 use super::{
@@ -22,6 +22,8 @@ use crate::{
 
 /// Each job has this many slots in the `runs` table, and a new run overwrites the oldest.
 const RUNS_KEPT: i64 = 60;
+/// How many subjects are taken from a query at a time. It is about as many as sqlx fetches ahead.
+const ROWS_AT_ONCE: usize = 64;
 
 static UPSERT_JOB: Bulk = Bulk {
     key_columns: 1,
@@ -157,12 +159,15 @@ impl Records {
             Some(job) => sqlx::query_as("SELECT job, subject, state FROM subjects WHERE job = $1").bind(job),
             None => sqlx::query_as::<_, (String, String, String)>("SELECT job, subject, state FROM subjects"),
         };
-        let mut rows = query.fetch(&self.pool);
+        // Taken one by one, each row would wake the connection's thread to fetch one more.
+        let mut batches = query.fetch(&self.pool).try_ready_chunks(ROWS_AT_ONCE);
 
         let mut job_states = HashMap::<String, JobState>::new();
-        while let Some((job, subject, state)) = rows.try_next().await? {
-            let state: SubjectState = from_json(&state)?;
-            job_states.entry(job).or_default().extend([(subject, state)]);
+        while let Some(batch) = batches.try_next().await.map_err(|TryReadyChunksError(_, error)| error)? {
+            for (job, subject, state) in batch {
+                let state: SubjectState = from_json(&state)?;
+                job_states.entry(job).or_default().extend([(subject, state)]);
+            }
         }
         Ok(job_states)
     }

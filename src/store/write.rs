@@ -79,18 +79,16 @@ impl Bulk {
 
 /// Returns the placeholders of a `VALUES` list, such as `($1,$2),($3,$4)`.
 pub(super) fn placeholders(rows: usize, columns: usize, dialect: Dialect) -> String {
-    let placeholder = |index: usize| match dialect {
-        Dialect::Postgres => format!("${}", index + 1),
-        // SQLite takes $1, $2, … too, but looks each up in a list, which takes quadratic time.
-        Dialect::Sqlite => "?".into(),
+    let tuple_of_row = |row: usize| {
+        let numbers = row * columns + 1..=(row + 1) * columns;
+        let cells: Vec<String> = numbers.map(|number| format!("${number}")).collect();
+        format!("({})", cells.join(","))
     };
-
-    let mut tuples = Vec::with_capacity(rows);
-    for row in 0..rows {
-        let first = row * columns;
-        let cells: Vec<String> = (first..first + columns).map(placeholder).collect();
-        tuples.push(format!("({})", cells.join(",")));
-    }
+    let tuples = match dialect {
+        Dialect::Postgres => (0..rows).map(tuple_of_row).collect(),
+        // SQLite takes $1, $2, … too, but looks each up in a list, which takes quadratic time.
+        Dialect::Sqlite => vec![format!("({})", vec!["?"; columns].join(",")); rows],
+    };
     tuples.join(",")
 }
 
