@@ -4,9 +4,9 @@
 
 use std::sync::Arc;
 
+use cookie_store::CookieStore;
 use reqwest::{
     Client, Method, RequestBuilder, Response, StatusCode,
-    cookie::{CookieStore, Jar},
     header::{ACCEPT, CONTENT_TYPE, COOKIE, HeaderMap, HeaderValue, LOCATION, SET_COOKIE},
 };
 use url::Url;
@@ -40,7 +40,7 @@ struct Hop<'a> {
     headers: HeaderMap,
     body: Option<&'a str>,
     /// The cookies that earlier answers in the chain have set.
-    cookies: Jar,
+    cookies: CookieStore,
 }
 
 /// A server, with the client that may reach it and the headers that it may be sent.
@@ -77,7 +77,7 @@ impl HttpReader {
             method: self.method()?,
             headers: self.headers_for(request)?,
             body: request.body.as_deref(),
-            cookies: Jar::default(),
+            cookies: CookieStore::default(),
         };
         let as_visitor = request.purpose.as_visitor && matches!(hop.method, Method::GET | Method::HEAD);
         let mut notice = None;
@@ -140,10 +140,15 @@ impl Hop<'_> {
     /// Returns the configured headers, with the chain's cookies after any that are configured.
     fn headers_with_cookies(&self) -> HeaderMap {
         let mut headers = self.headers.clone();
-        let Some(received) = self.cookies.cookies(&self.url) else { return headers };
+        let pairs = self.cookies.get_request_values(&self.url);
+        let received: Vec<String> = pairs.map(|(name, value)| format!("{name}={value}")).collect();
+        if received.is_empty() {
+            return headers;
+        }
 
-        let all: Vec<&[u8]> = headers.get(COOKIE).into_iter().chain([&received]).map(HeaderValue::as_bytes).collect();
-        let mut joined = HeaderValue::from_bytes(&all.join(&b"; "[..])).expect("two header values make one");
+        let configured = headers.get(COOKIE).map(HeaderValue::as_bytes);
+        let all: Vec<&[u8]> = configured.into_iter().chain(received.iter().map(String::as_bytes)).collect();
+        let mut joined = HeaderValue::from_bytes(&all.join(&b"; "[..])).expect("parts of header values make one");
         joined.set_sensitive(true);
         headers.insert(COOKIE, joined);
         headers
@@ -151,7 +156,10 @@ impl Hop<'_> {
 
     /// Turns this request into the one that a redirect asks for. `headers` are those of the redirect.
     fn follow(&mut self, target: Url, headers: &HeaderMap, response: &Response) -> Result<(), HttpError> {
-        self.cookies.set_cookies(&mut headers.get_all(SET_COOKIE).iter(), &self.url);
+        for cookie in headers.get_all(SET_COOKIE) {
+            // A browser ignores a cookie that it cannot read or must not accept.
+            let _ = self.cookies.parse(&String::from_utf8_lossy(cookie.as_bytes()), &self.url);
+        }
 
         let keeps_method = matches!(response.status(), StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT);
         if !keeps_method && self.method != Method::HEAD {
