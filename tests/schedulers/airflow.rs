@@ -73,7 +73,8 @@ fn audit_airflow_on(database: Option<Database>) {
     airflow.start_again();
     audit.play(&mut airflow, "");
 
-    // 09:00 in Shanghai. The DAGs that no clock starts, and the one that has run its only run, are not audited.
+    // 09:00 in Shanghai. The DAGs that no clock starts, and the one whose only run has succeeded, are not audited.
+    // The one whose only run has failed has an hour from when that was queued, though its `start_date` is long past.
     assert!(audit.found("daily", "/details/expected_at").ends_with("T01:00:00Z"));
     assert_eq!(
         sorted(audit.site.reasons(&["late"])),
@@ -83,6 +84,7 @@ fn audit_airflow_on(database: Option<Database>) {
             "failing stale",
             "future not_due",
             "hanging on_time",
+            "once_failing not_due",
             "steady on_time",
             "twice_daily on_time"
         ]

@@ -30,3 +30,6 @@ for name, schedule, start in [
 ]:
     with DAG(name, schedule=schedule, start_date=start):
         EmptyOperator(task_id="work")
+
+with DAG("once_failing", schedule="@once", start_date=START):
+    BashOperator(task_id="work", bash_command="false")
