@@ -73,6 +73,9 @@ fn audit_celery_on(database: Option<Database>) {
     let _worker = serve(&mut celery.worker());
     audit.play(&mut celery, "");
 
+    // Beat has sent the clocked task and switched it off. No worker took it, so it is still awaited.
+    assert_eq!(audit.found("lost", "/reason"), "not_due");
+
     // 09:00 in Shanghai, on a day that is both a 13th and a Friday.
     let next: DateTime<chrono::Utc> = audit.found("rare", "/details/expected_at").parse().unwrap();
     assert_eq!((next.day(), next.weekday(), next.hour()), (13, Weekday::Fri, 1));

@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from datetime import timedelta
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -41,21 +42,26 @@ def work(name):
     if Path("broken").exists() and name == "failing":
         raise RuntimeError("broken on purpose")
     # Only one run hangs, or the runs would take every worker.
-    if Path("broken").exists() and name == "hanging":
-        if Path("hung").exists():
-            raise RuntimeError("the last run has not ended")
+    if Path("broken").exists() and name == "hanging" and not Path("hung").exists():
         Path("hung").touch()
         time.sleep(3600)
 
 
 def create_tasks():
-    from django_celery_beat.models import CrontabSchedule, IntervalSchedule, PeriodicTask
+    from django.utils.timezone import now
+    from django_celery_beat.models import ClockedSchedule, CrontabSchedule, IntervalSchedule, PeriodicTask
 
     often = IntervalSchedule.objects.create(every=15, period="seconds")
     for name in ["steady", "failing", "hanging", "paused"]:
         PeriodicTask.objects.create(name=name, task="work", args=f'["{name}"]', interval=often)
     friday_13th = CrontabSchedule.objects.create(minute=0, hour=9, day_of_month=13, day_of_week="fri")
     PeriodicTask.objects.create(name="rare", task="work", args='["rare"]', crontab=friday_13th)
+    tomorrow = now() + timedelta(days=1)
+    PeriodicTask.objects.create(name="later", task="work", args='["later"]', interval=often, start_time=tomorrow)
+
+    # No worker listens to this queue, so the task is sent and never runs.
+    soon = ClockedSchedule.objects.create(clocked_time=now())
+    PeriodicTask.objects.create(name="lost", task="work", args='["lost"]', clocked=soon, one_off=True, queue="unheard")
 
 
 def pause():
