@@ -50,7 +50,7 @@ impl App {
 
     fn refuse_if_stalled(&self) -> Result<(), ApiError> {
         match self.health.verdict().filter(Stall::prevents_recording) {
-            Some(stall) => Err(ApiError::unavailable(format!("nothing can be recorded now: {stall}"))),
+            Some(stall) => Err(ApiError::unavailable(format!("the store cannot record anything now: {stall}"))),
             None => Ok(()),
         }
     }
