@@ -43,12 +43,12 @@ fn raise_file_limit() {
 }
 
 /// Keeps memory use low. By default glibc gives each thread its own heap, whose free room no other thread can use, and
-/// keeps ever larger freed blocks in it.
+/// keeps ever larger freed blocks in it. A single heap would be smaller still, but large runs would fight over its lock.
 fn tune_allocator() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: no other thread has started yet.
     unsafe {
-        libc::mallopt(libc::M_ARENA_MAX, 1);
+        libc::mallopt(libc::M_ARENA_MAX, 2);
         libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
         libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
     }
