@@ -74,9 +74,14 @@ impl Nginx {
         format!("{}://{}:{}/posts/{post}", port.scheme, self.address, port.number)
     }
 
+    /// The certificate of the authority that has signed the server's.
+    pub fn ca_file(&self) -> String {
+        format!("{}/ca.pem", self.server.dir.path().display())
+    }
+
     /// The keys with which a probe trusts the server's certificate.
     pub fn probe_keys(&self, port: Port) -> String {
-        let ca_file = format!(", ca_file = '{}/ca.pem'", self.server.dir.path().display());
+        let ca_file = format!(", ca_file = '{}'", self.ca_file());
         format!("kind = 'http'{}", if port.scheme == "https" { &ca_file } else { "" })
     }
 

@@ -73,17 +73,16 @@ fn a_job_each(nginx: &Nginx, port: Port) {
 }
 
 /// Runs a program in a folder of its own, in which `config` is its only file.
-fn start(program: &str, config: impl FnOnce(&str) -> String, arguments: &[&str]) -> Spawned {
+fn start(program: &str, config: impl FnOnce(&str) -> String, arguments: &[&str], env: &[(&str, &str)]) -> Spawned {
     let dir = tempfile::tempdir().unwrap();
     fs::write(dir.path().join("config"), config(dir.path().to_str().unwrap())).unwrap();
     fs::set_permissions(dir.path().join("config"), PermissionsExt::from_mode(0o600)).unwrap();
     let mut command = Command::new(program);
-    command.args(arguments).current_dir(dir.path()).env_clear();
+    command.args(arguments).current_dir(dir.path()).env_clear().envs(env.iter().copied());
     Spawned::new(&mut command, dir, Signal::KILL)
 }
 
-/// monit does not verify certificates by default, and is left so.
-fn monit(nginx: &Nginx, Port { number, scheme, .. }: Port) {
+fn monit(name: &str, nginx: &Nginx, Port { number, scheme, .. }: Port, env: &[(&str, &str)]) {
     let check = |post| {
         let address = nginx.address;
         format!(
@@ -93,10 +92,11 @@ fn monit(nginx: &Nginx, Port { number, scheme, .. }: Port) {
     let config = |dir: &str| {
         let files: String =
             ["pidfile", "idfile", "statefile"].map(|file| format!("set {file} {dir}/{file}\n")).concat();
-        format!("set daemon {EVERY_SECONDS}\n{files}{}", (0..TARGETS).map(check).collect::<String>())
+        let trust = format!("set ssl {{ verify: enable, cacertificatefile: {} }}", nginx.ca_file());
+        format!("set daemon {EVERY_SECONDS}\n{trust}\n{files}{}", (0..TARGETS).map(check).collect::<String>())
     };
-    let monit = start("/usr/bin/monit", config, &["-I", "-c", "config"]);
-    measure("monit", nginx, &[monit.id()]);
+    let monit = start("/usr/bin/monit", config, &["-I", "-c", "config"], env);
+    measure(name, nginx, &[monit.id()]);
     assert!(!fs::read_to_string(monit.dir.path().join("server.log")).unwrap().contains("failed"));
 }
 
@@ -107,6 +107,7 @@ fn prometheus(nginx: &Nginx) {
         "/usr/bin/prometheus-blackbox-exporter",
         |_| json!({ "modules": { "page": module } }).to_string(),
         &["--config.file=config", &format!("--web.listen-address={exporter}")],
+        &[],
     );
     let scrape = json!({
         "job_name": "posts", "metrics_path": "/probe", "params": { "module": ["page"] },
@@ -122,6 +123,7 @@ fn prometheus(nginx: &Nginx) {
         "/usr/bin/prometheus",
         |_| json!({ "scrape_configs": [scrape] }).to_string(),
         &["--config.file=config", "--storage.tsdb.path=data", &format!("--web.listen-address={server}")],
+        &[],
     );
     measure("Prometheus with blackbox_exporter", nginx, &[blackbox.id(), prometheus.id()]);
     let passing = http::fetch("GET", &format!("http://{server}/api/v1/query?query=sum(probe_success)"), &[], "").json();
@@ -133,7 +135,7 @@ pub fn compare() {
     one_job("roundsman", &nginx, PORT);
     one_job("roundsman, a new connection for each probe", &nginx, CLOSING_PORT);
     a_job_each(&nginx, PORT);
-    monit(&nginx, PORT);
+    monit("monit", &nginx, PORT, &[]);
     prometheus(&nginx);
 }
 
@@ -142,5 +144,7 @@ pub fn compare_over_tls() {
     one_job("roundsman", &nginx, TLS_PORT);
     one_job("roundsman, a new connection for each probe", &nginx, CLOSING_TLS_PORT);
     a_job_each(&nginx, TLS_PORT);
-    monit(&nginx, TLS_PORT);
+    monit("monit", &nginx, TLS_PORT, &[]);
+    // For each connection, monit has OpenSSL load all of the system's authorities. This spares it that.
+    monit("monit, with a single authority", &nginx, TLS_PORT, &[("SSL_CERT_FILE", &nginx.ca_file())]);
 }
