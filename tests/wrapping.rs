@@ -82,7 +82,8 @@ pub fn whatever_the_daemon_refuses_runs_and_an_unknown_name_is_told_once() {
 fn a_key_strict_and_a_contract_still_refuse() {
     let site = publishing(&Hook::new(), "once = true", "[tasks.paused]\nenabled = false\nmin_evidence = 1");
     let _daemon = site.start();
-    for line in [&["bakcup", "--key", "k"][..], &["bakcup", "--strict"], &["publish"], &["paused"]] {
+    for line in [&["bakcup", "--key", "k"][..], &["bakcup", "--strict"], &["publish"], &["tasks.publish"], &["paused"]]
+    {
         // With no configuration of its own, the client learns of a contract only from the daemon.
         let mut command = site.command(&[&["exec"], line, &WORK].concat());
         command.env("ROUNDSMAN_CONFIG", "none").env("ROUNDSMAN_URL", site.url("")).env("ROUNDSMAN_TOKEN", REPORTER);

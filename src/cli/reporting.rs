@@ -1,6 +1,7 @@
 //! The commands with which a worker takes a run a step at a time: `begin`, `report`, `evidence` and `finish`.
 
 use std::{
+    convert::Infallible,
     ffi::OsString,
     fs::File,
     io::Read,
@@ -73,10 +74,16 @@ pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
+/// Reads a task's name, which may have the prefix `tasks.` that alerts and `status` show.
+pub(super) fn task_name(text: &str) -> Result<String, Infallible> {
+    Ok(JobId::parse(text).name().to_owned())
+}
+
 /// What `begin` and `exec` ask for.
 #[derive(clap::Args)]
 pub struct BeginArgs {
     /// The task
+    #[arg(value_parser = task_name)]
     pub name: String,
     /// The operation's id; work that has completed under it does not run again
     #[arg(long)]
@@ -155,6 +162,7 @@ impl Begin {
 #[derive(clap::Args)]
 pub struct Report {
     /// The task
+    #[arg(value_parser = task_name)]
     name: String,
     /// The run that this is about, such as $ROUNDSMAN_RUN
     #[arg(long)]
@@ -231,8 +239,7 @@ impl Report {
     async fn report_on_run(&self, client: &Client, run_id: &str) -> Result<Reply, CliError> {
         let path = format!("runs/{}", segment(run_id));
         let actual_task = client.get::<Receipt>(&path).await?.value.task;
-        let named_task = JobId::parse(&self.name).task().unwrap_or(&self.name);
-        if actual_task != named_task {
+        if actual_task != self.name {
             return Err(CliError::Usage(format!("that is a run of `{actual_task}`, not of `{}`", self.name)));
         }
 

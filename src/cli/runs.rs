@@ -7,6 +7,7 @@ use super::{
     client::{Client, segment},
     note::By,
     output::{self, or_dash},
+    reporting::task_name,
 };
 use crate::{
     api::{self, Decision, Receipt, RunList},
@@ -17,6 +18,7 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Runs {
     /// Default: every task
+    #[arg(value_parser = task_name)]
     name: Option<String>,
     /// Only keys in this state; pending ones come oldest first
     #[arg(long, value_parser = State::NAMES)]
