@@ -391,6 +391,14 @@ mod tests {
     }
 
     #[test]
+    fn a_task_that_runs_once_is_not_finished_by_a_success_long_before_its_time() {
+        let task = |last_success: &str| format!(r#""due_at": "2027-01-05 08:00", "last_success": "{last_success}""#);
+        assert_eq!(reason("", &task("2027-01-05 07:58"), "2027-03-01 00:00"), "t on_time");
+        assert_eq!(reason("", &task("2027-01-05 07:57"), "2027-01-05 09:00"), "t not_due");
+        assert_eq!(reason("", &task("2027-01-05 07:57"), "2027-01-05 09:01"), "t stale");
+    }
+
+    #[test]
     fn a_task_in_the_wrong_zone_is_told_both_times() {
         let items = r#"[{"id": "t", "last_success": "2027-01-05T00:00:00Z", "cron": "0 8 * * *"}]"#;
         let summary = &Fixture::new("kind = 'staleness'").run("2027-01-05 21:00", items).judged[0].finding.summary;

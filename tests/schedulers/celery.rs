@@ -76,6 +76,12 @@ fn audit_celery_on(database: Option<Database>) {
     // Beat has sent the clocked task and switched it off. No worker took it, so it is still awaited.
     assert_eq!(audit.found("lost", "/reason"), "not_due");
 
+    // A success from before its new time does not finish a clocked task, and does not make a paused one count.
+    celery.manage(&["shell", "-c", "import celery_app; celery_app.move_clocked_tasks()"]);
+    wait_long("an early success", || !audit.found("moved", "/details/last_success").is_empty());
+    assert_eq!(audit.found("moved", "/reason"), "not_due");
+    assert_eq!(audit.found("withdrawn", "/reason"), "");
+
     // 09:00 in Shanghai, on a day that is both a 13th and a Friday.
     let next: DateTime<chrono::Utc> = audit.found("rare", "/details/expected_at").parse().unwrap();
     assert_eq!((next.day(), next.weekday(), next.hour()), (13, Weekday::Fri, 1));

@@ -64,6 +64,17 @@ def create_tasks():
     PeriodicTask.objects.create(name="lost", task="work", args='["lost"]', clocked=soon, one_off=True, queue="unheard")
 
 
+def move_clocked_tasks():
+    """Makes two tasks that have succeeded once and are now set for tomorrow. A person has switched one of them off."""
+    from django.utils.timezone import now
+    from django_celery_beat.models import ClockedSchedule, PeriodicTask
+
+    tomorrow = ClockedSchedule.objects.create(clocked_time=now() + timedelta(days=1))
+    for name, enabled in [("withdrawn", False), ("moved", True)]:
+        PeriodicTask.objects.create(name=name, task="work", clocked=tomorrow, one_off=True, enabled=enabled)
+        app.send_task("work", [name], headers={"periodic_task_name": name})
+
+
 def pause():
     from django_celery_beat.models import PeriodicTask
 

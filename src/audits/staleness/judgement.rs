@@ -49,19 +49,19 @@ pub(super) struct Judgement<'a> {
 impl Judgement<'_> {
     pub fn reason(&self, now: Time) -> Reason {
         let is_overdue = now > self.deadline;
-        if self.last_success.is_none() {
+        let Some(last_success) = self.last_success else {
             return if is_overdue { Reason::NeverRan } else { Reason::NotDue };
+        };
+        if self.recurrence.is_finished_by(last_success) {
+            return Reason::OnTime;
+        }
+        if is_overdue {
+            return Reason::Stale;
         }
 
-        // A task that runs once owes nothing more after its success.
-        let runs_again = self.recurrence.only_run().is_none();
-        // A task that was enabled again has not succeeded since, so its open incident must not resolve.
-        let is_awaited_anew = self.last_success < Some(self.waiting_since);
-        match (runs_again, is_overdue) {
-            (true, true) => Reason::Stale,
-            (true, false) if is_awaited_anew => Reason::NotDue,
-            (true, false) | (false, _) => Reason::OnTime,
-        }
+        // A task that was enabled again, or given a new time, has not succeeded since. Its open incident must not resolve.
+        let is_awaited_anew = last_success < self.waiting_since || self.recurrence.only_run().is_some();
+        if is_awaited_anew { Reason::NotDue } else { Reason::OnTime }
     }
 
     pub fn details(&self) -> Details {

@@ -12,7 +12,7 @@ use crate::{
 const DEFAULT_FACTOR: f64 = 1.5;
 /// How late a task that runs once may be. It has no interval for `factor` to multiply.
 const DEFAULT_ONCE_GRACE: TimeDelta = TimeDelta::hours(1);
-/// A success this long before a cron slot counts for that slot, because clocks and schedulers run a little early.
+/// A success this long before a slot counts for that slot, because clocks and schedulers run a little early.
 const MAX_EARLY: TimeDelta = TimeDelta::minutes(2);
 /// An early success must also be within a tenth of the period. Otherwise a late run of a frequent task would count
 /// for the next slot too.
@@ -55,6 +55,12 @@ impl Recurrence {
             Recurrence::Once(due_at) => Some(*due_at),
             Recurrence::Every(_) | Recurrence::Cron(..) => None,
         }
+    }
+
+    /// Tells whether a task that runs only once has done so. An earlier success was that of a trial, or was for a time
+    /// from which the task has been moved.
+    pub fn is_finished_by(&self, succeeded_at: Time) -> bool {
+        self.only_run().is_some_and(|due_at| due_at - succeeded_at <= MAX_EARLY)
     }
 
     /// Returns the first slot after `time`, or `None` if a cron line never comes due again.
