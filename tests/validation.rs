@@ -87,6 +87,10 @@ fn a_preset_that_does_not_fit_is_one_clear_problem() {
     for (job, problem) in [
         ("kind = 'staleness'\npreset = 'airflow'", "the preset `airflow` needs `source.url`"),
         ("kind = 'staleness'\npreset = 'restic'", "the preset `restic` needs `interval` or `cron`"),
+        (
+            "kind = 'content'\npreset = 'own'\n[presets.own]\nneeds = ['probe.headers']\ngone_when = 'false'",
+            "the preset `own` needs `probe.headers`",
+        ),
         ("kind = 'stuck'\npreset = 'borg'", "the preset `borg` is for staleness jobs"),
         ("kind = 'staleness'\npreset = 'wechat'", "the preset `wechat` is for content jobs"),
         ("kind = 'stuck'\npreset = 'airflwo'\nsource = { url = 'sqlite:a' }", "did you mean `airflow`?"),

@@ -196,15 +196,16 @@ fn fill_job(job: &mut Node, kind: &str, name: &str, preset: &Node) -> Result<(),
         return Err(format!("the preset `{name}` is for {} jobs", kinds.join(" and ")));
     }
 
-    let Some(keys_for_kind) = preset.get(kind) else {
+    if let Some(keys_for_kind) = preset.get(kind) {
+        job.fill_from(keys_for_kind, MERGED);
+    } else {
+        // A platform's preset has the keys of a content job at its top level.
         let mut rules = preset.clone();
         for key in ["urls", "needs"].iter().chain(&KIND_TABLES) {
             rules.take(key);
         }
         job.fill_from(&rules, MERGED);
-        return Ok(());
-    };
-    job.fill_from(keys_for_kind, MERGED);
+    }
 
     let has_key = |dotted: &str| dotted.split('.').try_fold(&*job, |table, key| table.get(key)).is_some();
     let needs = preset.get("needs").map_or(&[][..], Node::items).iter().filter_map(Node::text);
