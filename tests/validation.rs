@@ -102,6 +102,13 @@ fn a_preset_that_does_not_fit_is_one_clear_problem() {
 }
 
 #[test]
+fn keep_refuses_never_which_could_mean_for_ever_or_not_at_all() {
+    let job = "[jobs.a]\nkind = 'content'\nkeep = 'never'\nsource = { kind = 'file', path = 'posts.csv' }";
+    let stderr = Site::new(&format!("{LOG_SINK}{job}")).run(&["validate"]).exits(2).stderr;
+    assert!(stderr.contains("`never` is not a duration"), "{stderr}");
+}
+
+#[test]
 fn a_printed_preset_loads_as_the_users_own_and_can_be_changed_key_by_key() {
     let site = Site::new("");
     let listed = site.run(&["presets", "--json"]).exits(0).json();

@@ -15,7 +15,7 @@ use crate::{
         text::suggest,
     },
     sources::Source,
-    time::Limit,
+    time::Span,
 };
 
 /// Where a job's items come from, and what their fields are.
@@ -36,7 +36,7 @@ pub struct Listing {
     min_size: Option<ByteSize>,
     /// How long an item is still audited after it leaves the source. Default: "24h" for content, and "0s" for
     /// staleness.
-    keep: Option<Limit>,
+    keep: Option<Span>,
     /// For staleness: a task that turns disabled raises no `dropped` alert, unless it has an open incident.
     #[serde(default)]
     pub(super) allow_pause: bool,
@@ -87,8 +87,8 @@ impl Listing {
         if self.has_inline_source() {
             return None;
         }
-        let keep = self.keep.map_or(Some(default), |Limit(keep)| keep);
-        keep.filter(|keep| !keep.is_zero())
+        let keep = self.keep.map_or(default, |Span(keep)| keep);
+        (!keep.is_zero()).then_some(keep)
     }
 
     /// Tells whether each item is a file.
