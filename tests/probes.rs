@@ -191,3 +191,17 @@ fn a_text_item_is_its_own_id_in_a_body_a_folder_and_a_variable() {
     site.write("inner/here", "inner ");
     assert_eq!(lines(&site.findings(&[]), &["job", "reason"]), ["command confirmed", "http confirmed"]);
 }
+
+#[test]
+fn a_body_is_sent_as_the_type_that_it_was_escaped_for() {
+    let server = Server::new(|request| Reply::new(200, request.headers["content-type"].as_bytes().to_vec()));
+    for (body, content_type) in [
+        ("[{{ item.id }}]", "application/json"),
+        ("id={{ item.id }}", "application/x-www-form-urlencoded"),
+        ("[P1] {{ item.id }}", "text/plain; charset=utf-8"),
+    ] {
+        let keys =
+            format!("probe = {{ kind = 'http', body = '{body}' }}\nlive_when = \"result.body == '{content_type}'\"");
+        assert_eq!(content(&[server.url("/")], &keys).reasons(&[]), ["0 live"], "{body}");
+    }
+}

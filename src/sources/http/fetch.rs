@@ -17,6 +17,7 @@ use super::{
     request::{ChosenBy, HttpRequest, Purpose},
 };
 use crate::{
+    expr::BodyType,
     model::setting::ByteSize,
     sources::error::{HttpError, ReadError},
     transport::{
@@ -118,7 +119,7 @@ impl HttpReader {
         let client = self.client(&hop.url, hop.chosen_by, private_hosts).await?;
         let mut builder = client.request(hop.method.clone(), hop.url.clone());
         if let Some(body) = hop.body {
-            builder = builder.header(CONTENT_TYPE, guess_content_type(body)).body(body.to_owned());
+            builder = builder.header(CONTENT_TYPE, BodyType::of(body).content_type()).body(body.to_owned());
         }
         if as_visitor {
             builder = builder.header(ACCEPT, ACCEPT_OF_VISITOR);
@@ -221,16 +222,4 @@ fn is_from_private_address(url: &Url, response: &Response) -> bool {
     }
     // Through a proxy, the peer's address is that of the proxy.
     !http::may_be_proxied(url) && response.remote_addr().is_some_and(|peer| reach::is_private(peer.ip()))
-}
-
-fn guess_content_type(body: &str) -> HeaderValue {
-    let body = body.trim_start();
-    let content_type = if body.starts_with(['{', '[']) {
-        "application/json"
-    } else if body.contains('=') && !body.contains(' ') {
-        "application/x-www-form-urlencoded"
-    } else {
-        "text/plain; charset=utf-8"
-    };
-    HeaderValue::from_static(content_type)
 }
