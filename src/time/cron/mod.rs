@@ -22,7 +22,7 @@ pub enum ScheduleError {
     WrongFieldCount { text: String, fields: usize },
     #[error(
         "`{0}` gives its weekday as a number, and with seconds first schedulers count those differently; \
-         name the day, or set `cron_dialect` to \"quartz\" (1 is Sunday) or \"spring\" (1 is Monday)"
+         name the day or, for a `cron`, set `cron_dialect` to \"quartz\" (1 is Sunday) or \"spring\" (1 is Monday)"
     )]
     AmbiguousWeekday(String),
     #[error("`{0}` is not a systemd calendar that can be followed")]
