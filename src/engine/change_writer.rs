@@ -5,7 +5,11 @@ use std::collections::BTreeSet;
 use chrono::TimeDelta;
 
 use super::alerting::Alerting;
-use crate::{incidents::Change, model::Time, store::Write};
+use crate::{
+    incidents::{Change, JobState},
+    model::Time,
+    store::Write,
+};
 
 /// A run with more rows than this is stored in several writes, so that other jobs do not wait behind it.
 const CHUNK_ROWS: usize = 4000;
@@ -30,6 +34,7 @@ pub(super) fn first_chunk_length(changes: &[Change]) -> Option<usize> {
 
 pub(super) struct ChangeWriter<'a> {
     pub alerting: Alerting<'a>,
+    pub job_state: &'a JobState,
     pub next_alert_id: i64,
     /// The sinks that have been given an alert.
     pub sinks_to_wake: &'a mut BTreeSet<String>,
@@ -49,7 +54,7 @@ impl ChangeWriter<'_> {
     /// Adds a change and its alert to `write`. The alert is not sent before `not_before`.
     pub fn add(&mut self, mut change: Change, not_before: Option<Time>, write: &mut Write) {
         let job = &self.alerting.profile.name;
-        write.change(job, &change, self.alerting.now);
+        write.change(job, &change, self.job_state.state_after(&change), self.alerting.now);
 
         let Some(mut notice) = change.notice.take() else { return };
         let alert = self.alerting.make_alert(&mut notice, change.subject());

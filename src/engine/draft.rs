@@ -104,16 +104,11 @@ impl<'a> JobDraft<'a> {
     }
 
     fn add_changes(&mut self, changes: Vec<Change>) {
+        // The changes of a large run are not copied.
         if self.changes.is_empty() {
             self.changes = changes;
-            return;
+        } else {
+            self.changes.extend(changes);
         }
-        // Rows are stored in no set order, so a subject that changes twice must have its last state in both changes.
-        for earlier in &mut self.changes {
-            if let Some(later) = changes.iter().rfind(|later| later.key == earlier.key) {
-                earlier.state.clone_from(&later.state);
-            }
-        }
-        self.changes.extend(changes);
     }
 }

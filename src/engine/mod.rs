@@ -14,6 +14,7 @@ mod holds;
 mod loops;
 mod memory_engine;
 mod pacing;
+mod part_writer;
 mod probes;
 mod promises;
 mod reloading;

@@ -9,14 +9,15 @@ use std::{
 use super::{
     Engine,
     alerting::Alerting,
-    cached_job::{CachedJob, SQLITE_VERSION},
+    cached_job::CachedJob,
     change_writer::{ChangeWriter, first_chunk_length},
     draft::JobDraft,
+    part_writer::{Part, PartWriter},
 };
 use crate::{
     config::Profile,
     model::Event,
-    store::{Counter, Fenced, JobLock, JobRecord, Lease, Write},
+    store::{Counter, Fenced, JobRecord, Lease, Write},
     time,
 };
 
@@ -30,10 +31,7 @@ pub struct JobTransaction<'a> {
     job: Arc<str>,
     cached_job: Arc<CachedJob>,
     draft: JobDraft<'a>,
-    /// In a cluster, this keeps other instances from changing the job.
-    job_lock: Option<JobLock>,
-    /// If set, the commit is refused once another instance has taken the job over.
-    lease: Lease,
+    parts: PartWriter<'a>,
 }
 
 impl<'a> Deref for JobTransaction<'a> {
@@ -50,13 +48,6 @@ impl DerefMut for JobTransaction<'_> {
     }
 }
 
-/// Which of a transaction's writes this is. The last one releases the job's lock in a cluster.
-#[derive(Clone, Copy, PartialEq)]
-enum Part {
-    Earlier,
-    Last,
-}
-
 impl Engine {
     /// Waits for the job's lock, and begins a transaction on its up-to-date state.
     pub async fn begin(&self, job: &Arc<str>) -> JobTransaction<'_> {
@@ -70,10 +61,9 @@ impl Engine {
         JobTransaction {
             engine: self,
             job: job.clone(),
-            cached_job,
+            cached_job: cached_job.clone(),
             draft: JobDraft::new(&self.holds, job_state, self.config(), time::now()),
-            job_lock,
-            lease: Lease::default(),
+            parts: PartWriter { store: &self.store, job: job.clone(), cached_job, job_lock, lease: Lease::default() },
         }
     }
 }
@@ -92,7 +82,7 @@ impl JobTransaction<'_> {
 
     /// For a change that only the job's owner may make, such as recording a run.
     pub(super) fn require_lease(&mut self, lease: Lease) {
-        self.lease = lease;
+        self.parts.lease = lease;
     }
 
     /// Stores the changes, and `record` if the job has a new one. A failure is logged here.
@@ -144,7 +134,7 @@ impl JobTransaction<'_> {
         if !self.changes.is_empty() && !is_row_stored_with_subjects && !self.cached_job.is_recorded() {
             let first =
                 JobRecord { kind: profile.kind.clone(), labels: profile.labels.clone(), ..JobRecord::default() };
-            self.store_part(Write::default(), Some(first), Part::Earlier).await?;
+            self.parts.store(Write::default(), Some(first), Part::Earlier).await?;
         }
 
         // The ids are taken while the job is locked, so that an incident's alerts are numbered in order.
@@ -152,9 +142,9 @@ impl JobTransaction<'_> {
         let next_alert_id = self.engine.store.new_ids(Counter::Alert, alerts).await?;
         let config = self.config.clone();
         let alerting = Alerting { profile, config: &config, now: self.now };
-        let mut writer = ChangeWriter { alerting, next_alert_id, sinks_to_wake };
-
         let mut changes = std::mem::take(&mut self.changes).into_iter();
+        let mut writer = ChangeWriter { alerting, job_state: &self.draft.job_state, next_alert_id, sinks_to_wake };
+
         let mut ready = Write::default();
         while let Some(length) = first_chunk_length(changes.as_slice()) {
             // Each chunk is made while the one before it is being stored.
@@ -163,20 +153,20 @@ impl JobTransaction<'_> {
                 tokio::task::yield_now().await;
                 writer.chunk_of(changes.by_ref().take(length))
             };
-            let (stored, next) = tokio::join!(biased; self.store_part(ready, None, Part::Earlier), making_next);
+            let (stored, next) = tokio::join!(biased; self.parts.store(ready, None, Part::Earlier), making_next);
             stored?;
             ready = next;
         }
-        self.store_part(ready, None, Part::Earlier).await?;
+        self.parts.store(ready, None, Part::Earlier).await?;
 
-        let mut last = std::mem::take(&mut self.write);
+        let mut last = std::mem::take(&mut self.draft.write);
         for change in changes {
             writer.add(change, None, &mut last);
         }
         if is_chunked {
             last.release_alerts(&self.job);
         }
-        self.store_part(last, record, Part::Last).await
+        self.parts.store(last, record, Part::Last).await
     }
 
     fn count_ended_incidents(&mut self) {
@@ -194,32 +184,6 @@ impl JobTransaction<'_> {
             let first_id = self.engine.store.new_ids(Counter::Incident, ids.count()).await?;
             ids.replace(first_id, &mut self.draft.job_state, &mut self.draft.changes);
         }
-        Ok(())
-    }
-
-    async fn store_part(&mut self, mut write: Write, record: Option<JobRecord>, part: Part) -> anyhow::Result<()> {
-        if let Some(record) = &record
-            && record.is_recorded()
-        {
-            write.job(&self.job, record);
-        }
-        if write.is_empty() {
-            return Ok(());
-        }
-
-        write.require_lease(&self.lease);
-        if let Some(job_lock) = &self.job_lock {
-            job_lock.guard(&mut write, part == Part::Last);
-        }
-        self.engine.store.write(write).await?;
-
-        let mut version = SQLITE_VERSION;
-        if let Some(job_lock) = &mut self.job_lock {
-            job_lock.stored(part == Part::Last);
-            version = job_lock.version;
-        }
-        self.cached_job.set_state_version(version);
-        self.cached_job.set_record(record.unwrap_or_else(|| self.cached_job.record()), version);
         Ok(())
     }
 }

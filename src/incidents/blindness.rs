@@ -47,18 +47,12 @@ impl JobState {
 
     /// Makes every subject count as new to the next blindness incident.
     fn forget_reported_blind_spots(&mut self, changes: &mut Vec<Change>) {
-        // A subject may be stored only once in a run, so a change that is already there is amended.
-        let mut already_changed = HashSet::new();
-        for change in changes.iter_mut() {
-            if let Some(state) = &mut change.state {
-                state.is_reported_blind = false;
-            }
-            already_changed.insert(change.key.clone());
-        }
+        // A subject may be stored only once in a run, so one that has a change already gets no other.
+        let already_changed: HashSet<String> = changes.iter().map(|change| change.key.clone()).collect();
         for (key, state) in self.states.iter_mut().filter(|(_, state)| state.is_reported_blind) {
             state.is_reported_blind = false;
             if !already_changed.contains(&**key) {
-                changes.push(Change { state: Some(state.clone()), ..Change::to(key.to_string()) });
+                changes.push(Change::to(key.to_string()));
             }
         }
     }

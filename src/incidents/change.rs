@@ -1,6 +1,6 @@
 //! What happened to one subject, in the form in which it is stored.
 
-use super::{Evidence, Notice, OpenIncident, SubjectState};
+use super::{Evidence, Notice, OpenIncident};
 use crate::model::{Event, Finding, Reason};
 
 /// The key under which the state of the job as a whole is kept. No subject's id is empty.
@@ -16,13 +16,14 @@ pub fn key_of(finding: &Finding) -> String {
     finding.subject.clone().unwrap_or_else(|| WHOLE_JOB.to_owned())
 }
 
-/// A change to one subject. It is stored whole or not at all, so that no state is stored without its alert.
+/// A change to one subject. It is stored together with the subject's state, so that no state is stored without its alert.
+///
+/// That state is not copied here, because a run may change a million subjects. It is read from the `JobState` when the
+/// change is stored, and a subject that is no longer there is forgotten.
 #[derive(Debug, Default)]
 pub struct Change {
     /// The subject's id, or `WHOLE_JOB`.
     pub key: String,
-    /// The subject's new state, or `None` when the subject is forgotten.
-    pub state: Option<SubjectState>,
     /// The finding to record, if it differs from the recorded one.
     pub finding: Option<Finding>,
     pub ended: Option<Box<EndedIncident>>,
@@ -38,7 +39,7 @@ pub struct EndedIncident {
 }
 
 impl Change {
-    /// A change that so far only forgets the subject.
+    /// A change that so far only has the subject's state stored.
     pub(super) fn to(key: String) -> Change {
         Change { key, ..Change::default() }
     }

@@ -5,7 +5,7 @@
 
 use std::cell::Cell;
 
-use super::{Change, JobState, SubjectState};
+use super::{Change, JobState};
 
 /// Far above any lasting id, so that new incidents still sort after the older ones.
 const FIRST_PROVISIONAL_ID: i64 = i64::MAX / 2;
@@ -34,16 +34,11 @@ impl ProvisionalIds {
                 *id = first_lasting_id + (*id - FIRST_PROVISIONAL_ID);
             }
         };
-        let replace_in_state = |state: Option<&mut SubjectState>| {
-            if let Some(open) = state.and_then(|state| state.incident.open_mut()) {
-                replace_id(&mut open.id);
-            }
-        };
 
-        // Opening an incident is a change, so no other subject can have a provisional id.
+        for open in job_state.states.values_mut().filter_map(|state| state.incident.open_mut()) {
+            replace_id(&mut open.id);
+        }
         for change in changes {
-            replace_in_state(job_state.states.get_mut(&*change.key));
-            replace_in_state(change.state.as_mut());
             if let Some(ended) = &mut change.ended {
                 replace_id(&mut ended.incident.id);
             }

@@ -61,7 +61,6 @@ impl JobState {
         }
 
         let mut change = Change::to(key_of(finding));
-        change.state = self.states.get(&*change.key).cloned();
         change.end_incident(incident, event, finding.into());
         // The alert may say "opened", but the history must show the incident as over.
         if let Some(ended) = &mut change.ended
@@ -146,16 +145,18 @@ impl JobState {
             change.notice = Some(Box::new(notice));
         }
 
-        if *state == before && change.finding.is_none() {
-            return None;
-        }
-        change.state = Some(state.clone());
-        Some(change)
+        let has_changed = change.finding.is_some() || *state != before;
+        has_changed.then_some(change)
     }
 }
 
 /// Questions.
 impl JobState {
+    /// The state to store with a change, or `None` if the subject has been forgotten.
+    pub fn state_after(&self, change: &Change) -> Option<&SubjectState> {
+        self.states.get(change.key.as_str())
+    }
+
     /// The reason of the subject's open incident.
     pub fn open_reason(&self, subject: &str) -> Option<&str> {
         Some(&self.states.get(subject)?.open()?.evidence.reason)

@@ -47,9 +47,9 @@ impl JobState {
             acked.changes.extend(change);
 
             // The edit may have had an alert of its own to send, which may have cancelled the acknowledgement.
-            let state = self.states.get(key.as_str()).filter(|state| state.open().is_some_and(|open| open.acked));
-            if notice.is_some() && state.is_some() {
-                acked.changes.push(Change { state: state.cloned(), notice, ..Change::to(key) });
+            let open = self.states.get(key.as_str()).and_then(|state| state.open());
+            if notice.is_some() && open.is_some_and(|open| open.acked) {
+                acked.changes.push(Change { notice, ..Change::to(key) });
             }
         }
         acked

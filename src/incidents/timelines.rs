@@ -54,7 +54,7 @@ impl Replay {
         ids.replace(first_id, &mut self.job_state, &mut changes);
 
         for change in &changes {
-            match &change.state {
+            match self.job_state.state_after(change) {
                 Some(entry) => self.stored.insert(change.key.clone(), serde_json::to_string(entry).unwrap()),
                 None => self.stored.remove(&change.key),
             };

@@ -212,21 +212,21 @@ impl Write {
     }
 
     /// Stores a subject's new state, with its incidents. Its alert is added separately, by `alert`.
-    pub fn change(&mut self, job: &str, change: &Change, now: Time) {
-        self.subject(job, change, now);
+    pub fn change(&mut self, job: &str, change: &Change, state: Option<&SubjectState>, now: Time) {
+        self.subject(job, change, state, now);
 
         if let Some(ended) = &change.ended {
             let end = IncidentEnd { at: now, event: ended.event, reason: &ended.reason };
             self.incident(job, change.subject(), &ended.incident, Some(end));
         }
-        if let Some(open) = change.state.as_ref().and_then(SubjectState::open) {
+        if let Some(open) = state.and_then(SubjectState::open) {
             self.incident(job, change.subject(), open, None);
         }
     }
 
-    fn subject(&mut self, job: &str, change: &Change, now: Time) {
+    fn subject(&mut self, job: &str, change: &Change, state: Option<&SubjectState>, now: Time) {
         let subject = change.key.as_str();
-        let Some(state) = &change.state else {
+        let Some(state) = state else {
             self.row(&DELETE_SUBJECT, args![job, subject]);
             return;
         };
