@@ -11,7 +11,9 @@ use crate::support::{
 /// The job is stale after 36 hours. Its zone is not UTC, so that a time that is misread changes the verdict.
 fn site_with(hook: &Hook, preset: &str, source: &str) -> Site {
     let job = format!("[jobs.backups]\nkind = 'staleness'\npreset = '{preset}'\ninterval = '24h'\nsource = {source}");
-    Site::new(&format!("timezone = 'Asia/Shanghai'\n{}[defaults]\nschedule = '1s'\n{job}", hook.sink("hook")))
+    // On a busy machine, restic and borg take over a second to list. A shorter schedule would raise `behind_schedule`.
+    let schedule = if preset == "prometheus" { "1s" } else { "5s" };
+    Site::new(&format!("timezone = 'Asia/Shanghai'\n{}[defaults]\nschedule = '{schedule}'\n{job}", hook.sink("hook")))
 }
 
 #[track_caller]
